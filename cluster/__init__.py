@@ -1,0 +1,1 @@
+"""Where tasks run. The only package that imports Dask."""

@@ -1,0 +1,1 @@
+"""Inner loops. They take arrays and numbers, and return arrays."""

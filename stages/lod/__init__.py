@@ -1,0 +1,1 @@
+"""LOD: discovery as ranking on a graph of region matches."""
