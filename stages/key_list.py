@@ -1,0 +1,63 @@
+"""A text file that lists images, one path or URL on each line."""
+
+import re
+
+from findling.stages.decoding import IMAGE_SUFFIXES
+from findling.storage_schemas.errors import UsageError
+
+_REMEDY = "Give a folder of images, or a UTF-8 text file with one path or URL on each line."
+# A spreadsheet pads rows with separators when any other column was ever touched.
+_PADDING = " \t\u00a0\ufeff,;"
+_SUFFIXES = tuple(IMAGE_SUFFIXES)
+_NAME_THEN_COLUMN = re.compile(rf"(?:{'|'.join(map(re.escape, _SUFFIXES))})\"?[,;\t|]", re.I)
+
+
+def parse_key_list(data: bytes, name: str) -> list[str]:
+    """Return the entries of the list called `name`, each once, in file order.
+
+    Blank lines, padding, surrounding quotes and a leading `./` are dropped, and Windows
+    separators become `/`. So is a heading dropped: opening lines with no `.` or `/`, where
+    every later line has one.
+    """
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{name} is not UTF-8 text (line {line}).", _REMEDY) from None
+    if "\0" in text:
+        raise UsageError(f"{name} is not UTF-8 text: it holds NUL bytes.", _REMEDY)
+    # Not `splitlines`, which also splits at characters that a file name may hold.
+    lines = text.replace("\r", "\n").split("\n")
+    entries = _without_heading([entry for entry in dict.fromkeys(map(_clean, lines)) if entry])
+    if not entries:
+        raise UsageError(f"{name} lists no files.", _REMEDY)
+    _refuse_table(entries, name)
+    return entries
+
+
+def _clean(line: str) -> str:
+    entry = line.strip(_PADDING)
+    if len(entry) > 1 and entry[0] == entry[-1] and entry[0] in "\"'":
+        entry = entry[1:-1].replace('""', '"')
+    if "\\" in entry and "/" not in entry:
+        entry = entry.replace("\\", "/")
+    return entry.removeprefix("./")
+
+
+def _without_heading(entries: list[str]) -> list[str]:
+    def is_path(entry: str) -> bool:
+        return "." in entry or "/" in entry
+
+    first = next((index for index, entry in enumerate(entries) if is_path(entry)), 0)
+    return entries[first:] if first and all(map(is_path, entries[first:])) else entries
+
+
+def _refuse_table(entries: list[str], name: str) -> None:
+    """Stop at a table of several columns, whose rows would each be taken for a missing file."""
+    for entry in entries[:20]:
+        is_one_name = entry.lower().endswith(_SUFFIXES) or ("://" in entry and "?" in entry)
+        if _NAME_THEN_COLUMN.search(entry) and not is_one_name:
+            raise UsageError(
+                f"{name} has several columns, as in {entry[:80]!r}.",
+                "Keep only the column of paths.",
+            )
