@@ -1,0 +1,194 @@
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image, ImageOps
+
+from findling.stages.decoding import (
+    IMAGE_SUFFIXES,
+    NotAnImageError,
+    TooLargeError,
+    UndecodableError,
+    decode,
+)
+
+WHITE, RED = (255, 255, 255), (255, 0, 0)
+
+
+def saved(image, format, **options):
+    out = io.BytesIO()
+    image.save(out, format, **options)
+    return out.getvalue()
+
+
+def scene(width=96, height=64):
+    """A smooth picture that no turn or mirror maps onto itself."""
+    y, x = np.mgrid[:height, :width]
+    bands = [255 * x / width, 255 * y / height, 255 * x * y / (width * height)]
+    return Image.fromarray(np.dstack(bands).astype(np.uint8))
+
+
+def difference(a, b):
+    assert a.size == b.size
+    return np.abs(np.asarray(a, float) - np.asarray(b, float)).mean()
+
+
+@pytest.mark.parametrize(
+    "format", ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "AVIF", "JPEG2000", "PPM", "GIF"]
+)
+def test_each_format_is_read_by_content(format):
+    result = decode(saved(scene(), format))
+    assert (result.width, result.height, result.orientation, result.note) == (96, 64, 1, "")
+    assert result.image.mode == "RGB"
+    assert difference(result.image, scene()) < 5
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])
+@pytest.mark.parametrize("tag", range(1, 9))
+def test_orientation_is_applied_once_and_recorded(format, tag):
+    stored = scene()
+    stored.getexif()[ExifTags.Base.Orientation] = tag
+    upright = ImageOps.exif_transpose(stored)
+    result = decode(saved(scene(), format, exif=stored.getexif()))
+    assert (result.width, result.height, result.orientation) == (*upright.size, tag)
+    assert difference(result.image, upright) < 5
+
+
+@pytest.mark.parametrize("exif", [b"Exif\0\0II*\0\xff\xff\xff\xff", b"Exif\0\0rubbish"])
+def test_damaged_metadata_is_ignored(exif, recwarn):
+    assert decode(saved(scene(), "JPEG", exif=exif)).orientation == 1
+    assert not recwarn
+
+
+def test_reduced_jpeg_reports_its_full_upright_size():
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    result = decode(saved(scene(1600, 800), "JPEG", exif=exif), at_least=150)
+    assert (result.width, result.height) == (800, 1600)
+    assert result.image.size == (200, 400)
+
+
+def test_alpha_is_blended_onto_white():
+    image = Image.new("RGBA", (3, 1))
+    image.putdata([(255, 0, 0, 0), (255, 0, 0, 128), (255, 0, 0, 255)])
+    pixels = np.asarray(decode(saved(image, "PNG")).image)
+    assert pixels.tolist() == [[[255, 255, 255], [255, 127, 127], [255, 0, 0]]]
+
+
+@pytest.mark.parametrize(
+    ("mode", "format", "key"),
+    [
+        ("P", "GIF", 0),
+        ("P", "PNG", 0),
+        ("L", "PNG", 0),
+        ("I;16", "PNG", 0),
+        ("RGB", "PNG", (0,) * 3),
+    ],
+)
+def test_a_transparent_colour_is_white(mode, format, key):
+    data = saved(Image.new(mode, (4, 4)), format, transparency=key)
+    assert decode(data).image.getpixel((0, 0)) == WHITE
+
+
+@pytest.mark.parametrize(
+    ("mode", "colour", "expected"),
+    [("CMYK", (0, 255, 255, 0), RED), ("1", 1, WHITE), ("L", 9, (9, 9, 9)), ("LA", (9, 0), WHITE)],
+)
+def test_other_modes_become_rgb(mode, colour, expected):
+    image = decode(saved(Image.new(mode, (4, 4), colour), "TIFF")).image
+    assert image.getpixel((0, 0)) == expected
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype", "expected"),
+    [
+        ([0, 100 * 257, 200 * 257], "uint16", [0, 100, 200]),
+        ([0, 819, 4095], "uint16", [0, 51, 255]),
+        ([0, 819, 4095], ">u2", [0, 51, 255]),
+        ([0, 0.2, 0.8], "float32", [0, 51, 204]),
+        ([0, 51, 204], "float32", [0, 51, 204]),
+        ([-1000, -181, 3095], "int32", [0, 51, 255]),
+        ([np.nan, 0.2, np.inf], "float32", [0, 51, 255]),
+        ([np.nan, np.nan, np.nan], "float32", [0, 0, 0]),
+    ],
+)
+def test_deep_grey_is_scaled_not_clipped(values, dtype, expected):
+    data = saved(Image.fromarray(np.array([values], dtype=dtype)), "TIFF")
+    assert np.asarray(decode(data).image)[0, :, 0].tolist() == expected
+
+
+@pytest.mark.parametrize("format", ["GIF", "PNG", "TIFF", "WEBP", "MPO", "AVIF"])
+def test_the_first_frame_is_taken_and_noted(format):
+    first, *later = (Image.new("RGB", (32, 32), name) for name in ("red", "green", "blue"))
+    result = decode(saved(first, format, save_all=True, append_images=later))
+    assert result.note == "first of 3 frames"
+    assert difference(result.image, first) < 3
+
+
+@pytest.mark.parametrize(
+    ("format", "options"), [("JPEG", {}), ("JPEG", {"progressive": True}), ("PNG", {}), ("PPM", {})]
+)
+def test_a_truncated_file_gives_what_it_holds(format, options):
+    whole = scene(320, 320)
+    data = saved(whole, format, **options)
+    result = decode(data[: len(data) * 3 // 4])
+    assert result.note == "truncated"
+    top = (0, 0, 320, 100)
+    assert difference(result.image.crop(top), whole.crop(top)) < 3
+
+
+@pytest.mark.parametrize(
+    ("format", "kept"), [("JPEG", 100), ("PNG", 20), ("PNG", 43), ("WEBP", 60)]
+)
+def test_a_file_cut_before_its_pixels_is_undecodable(format, kept):
+    with pytest.raises(UndecodableError, match=f"^damaged or unsupported {format} file$"):
+        decode(saved(scene(), format)[:kept])
+
+
+@pytest.mark.parametrize(
+    "data", [b"", b"<html>404</html>", b"%PDF-1.7", saved(scene(), "EPS")[:99]]
+)
+def test_other_content_is_not_an_image(data):
+    with pytest.raises(NotAnImageError):
+        decode(data)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "GIF", "TIFF", "WEBP", "BMP"])
+def test_random_damage_raises_only_the_declared_errors(format):
+    clean, random = saved(scene(32, 24), format), np.random.default_rng(0)
+    for _ in range(40):
+        data = bytearray(clean)
+        data[random.integers(min(len(data), 200))] = random.integers(256)
+        try:
+            result = decode(bytes(data), max_pixels=100_000)
+        except (NotAnImageError, UndecodableError, TooLargeError):
+            continue
+        assert (result.image.mode, result.image.size) == ("RGB", (result.width, result.height))
+
+
+def test_size_is_refused_from_the_header_alone():
+    data = saved(scene(), "PNG")
+    header = b"IHDR" + struct.pack(">II", 50_000, 40_000) + data[24:29]
+    data = data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:]
+    with pytest.raises(TooLargeError, match="50000 × 40000 pixels, over the limit of 400,000,000"):
+        decode(data)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF"])
+def test_our_pixel_limit_replaces_pillows_and_leaves_it_set(format, monkeypatch):
+    data = saved(scene(), format)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert decode(data, max_pixels=96 * 64).image.size == (96, 64)
+    assert Image.MAX_IMAGE_PIXELS == 100
+
+
+def test_real_files_of_every_format(shared_data):
+    paths = [path for path in (shared_data / "formats").rglob("*") if path.suffix in IMAGE_SUFFIXES]
+    images = {path.name: decode(path.read_bytes(), at_least=100).image for path in paths}
+    assert {image.mode for image in images.values()} == {"RGB"}
+    for tag in (3, 5, 6, 8):
+        assert difference(images[f"Portrait_{tag}.jpg"], images["Portrait_1.jpg"]) < 3
+    assert difference(images["RGB_10__128x128.heif"], images["RGB_16__128x128.png"]) < 3
+    assert difference(images["pil_sample_cmyk.jpg"], images["pil_sample_rgb.jpg"]) < 5
