@@ -19,3 +19,20 @@ class UsageError(FindlingError):
     """An argument, a setting or an input file is wrong."""
 
     exit_status = 2
+
+
+class StorageError(FindlingError):
+    """A disk or a service refused a request, or did not answer it."""
+
+
+class UnreachableError(StorageError):
+    """Storage did not answer. The same request may succeed later."""
+
+
+class DamagedError(FindlingError):
+    """Something that the store should hold is missing or corrupt."""
+
+    def __init__(self, cause: str, unit: str) -> None:
+        super().__init__(cause, "Run `findling verify` on the store, then `findling resume`.")
+        self.args = (cause, unit)  # what pickle passes back to __init__
+        self.unit = unit

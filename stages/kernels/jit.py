@@ -15,3 +15,9 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     Keep kernels that call each other in one file: numba's cache misses edits to other files.
     """
     return cast("Callable[P, R]", numba.njit(cache=True, nogil=True)(function))
+
+
+def summing_kernel(function: Callable[P, R]) -> Callable[P, R]:
+    """The same, but free to reorder its additions, without which a sum is not vectorised."""
+    options = {"cache": True, "nogil": True, "fastmath": {"reassoc", "contract"}}
+    return cast("Callable[P, R]", numba.njit(**options)(function))

@@ -1,0 +1,124 @@
+"""What a stage is, and what the runner does for it.
+
+A stage's `run` is a short script of rounds. It runs in the client and sees only addresses and
+statistics; all arrays are made and read in tasks. To resume, the runner plays the script again,
+and a round whose units are all stored returns at once. So `run` must depend on nothing but the
+stage's settings and inputs, and a unit that is computed twice must give the same arrays.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, Protocol, TypeVar
+
+from PIL import Image
+
+from findling.storage_schemas.spec import Arrays, ArraySpec
+from findling.storage_schemas.tables import Table
+from findling.storage_schemas.units import Piece
+
+T = TypeVar("T")
+Block = TypeVar("Block")
+Partial = TypeVar("Partial")
+
+
+class Describer(Protocol):
+    """Turns one image into arrays."""
+
+    @property
+    def shorter_side(self) -> int:
+        """Pixels that are enough: a larger image may be decoded reduced, down to this."""
+
+    def describe(self, image: Image.Image, full_size: tuple[int, int]) -> Arrays:
+        """Return an upright RGB image's rows of each ragged array, and its row of each other."""
+
+    def blank(self) -> Arrays:
+        """Return the same for an image that was not read: no rows if ragged, else zeros."""
+
+
+class Iteration(Protocol[Block, Partial]):
+    """A state that is improved by a pass over fixed blocks, again and again.
+
+    Blocks stay on their workers while they fit, and the state is checkpointed as time passes.
+    """
+
+    @property
+    def blocks(self) -> int: ...
+
+    @property
+    def block_bytes(self) -> int:
+        """Memory that all the blocks need together."""
+
+    @property
+    def most_rounds(self) -> int: ...
+
+    @property
+    def state_arrays(self) -> tuple[ArraySpec, ...]: ...
+
+    def start(self) -> Arrays: ...
+
+    def load(self, index: int) -> Block: ...
+
+    def apply(self, block: Block, state: Arrays) -> Partial: ...
+
+    def combine(self, state: Arrays, partials: Sequence[Partial]) -> tuple[Piece, bool]:
+        """Return the next state, and whether it is final. Partials come in block order."""
+
+
+class Work(Protocol):
+    """The runner, as one stage sees it. Round names are unique in a stage, without "-"."""
+
+    def table(self, stage: str, round_name: str | None = None) -> Table:
+        """Return a round of one of the stage's `inputs`; by default its last."""
+
+    def previous(self, round_name: str) -> Table | None:
+        """Return this round as the stage last finished it, from whatever inputs."""
+
+    def map(
+        self,
+        round_name: str,
+        compute: Callable[[T], Piece],
+        units: Sequence[T],
+        *,
+        span: int = 0,
+        depends_on: Callable[[T], object] | None = None,
+        scratch: bool = False,
+    ) -> Table:
+        """Run one task per unit that is not yet stored.
+
+        `compute` is sent once, so bind tables to it with `functools.partial`.
+        `span` is the number of image ids per unit, if the units are ranges of images.
+        A unit is redone when any input or earlier round changes; with `depends_on`, only when
+        what that returns for it does. A `scratch` round is deleted once the stage has finished.
+        """
+
+    def once(self, round_name: str, compute: Callable[[], Piece], *, scratch: bool = False) -> Table:
+        """Run a round of one task: usually the reduce after a map."""
+
+    def map_images(self, describer: Describer) -> Table:
+        """Read the catalog's images, a block per task. The table also holds `IMAGE_ARRAYS`."""
+
+    def iterate(self, round_name: str, iteration: Iteration[Any, Any]) -> Table:
+        """Run an iteration to its end. The table's one unit is the last state."""
+
+    def put(self, round_name: str, pieces: Iterable[Piece], *, span: int = 0) -> Table:
+        """Store pieces that were made in the client, without starting a cluster."""
+
+
+@dataclass(frozen=True)
+class Stage(ABC):
+    """Fields are the stage's settings, checked by pydantic. A `seed` field follows `--seed`."""
+
+    name: ClassVar[str]
+    version: ClassVar[int]
+    """Raise it whenever results change, or stores will keep the old ones."""
+    inputs: ClassVar[tuple[str, ...]]
+    outputs: ClassVar[tuple[ArraySpec, ...]]
+    """Every array that stays in the store; `inspect` and the schema page explain these."""
+
+    def identity(self) -> Mapping[str, object]:
+        """Return what decides the results. Called before any work, so it may refuse early."""
+        return asdict(self)
+
+    @abstractmethod
+    def run(self, work: Work) -> None: ...

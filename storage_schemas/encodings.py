@@ -1,0 +1,51 @@
+"""Compact forms of embeddings and masks, and their inverses."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from findling.storage_schemas.arrays import BOX, EMBEDDING, MASK_BITS, MASK_SHAPE, SCORE
+from findling.storage_schemas.spec import Array, Arrays, split
+
+Mask = NDArray[np.bool_]
+
+
+def unit_length(vectors: Array) -> NDArray[np.float32]:
+    """Scale along the last axis; zero vectors stay zero."""
+    scaled = vectors.astype(np.float32)
+    lengths = np.sqrt(np.einsum("...i,...i->...", scaled, scaled))
+    scaled /= np.maximum(lengths, 1e-12)[..., None]
+    return scaled
+
+
+def quantise(vectors: Array, levels: float) -> NDArray[np.int8]:
+    """Round to whole steps, of which a unit vector's typical entry is `levels`.
+
+    Fewer levels compress better: an entry costs about log2(levels) + 2 bits.
+    """
+    steps = np.rint(vectors * np.float32(levels * np.sqrt(vectors.shape[-1])))
+    return np.asarray(np.clip(steps, -127, 127), dtype=np.int8)
+
+
+def object_arrays(
+    boxes: Array, scores: Array, embeddings: Array, masks: Sequence[Mask | None]
+) -> Arrays:
+    """Return one image's objects, given best first, as they are stored."""
+    shapes = [(0, 0) if mask is None else mask.shape for mask in masks]
+    bits = [np.packbits(mask) for mask in masks if mask is not None]
+    return {
+        BOX: boxes.reshape(-1, 4),
+        SCORE: scores,
+        EMBEDDING: quantise(unit_length(embeddings), levels=4),
+        MASK_SHAPE: np.array(shapes, dtype=np.int32).reshape(-1, 2),
+        MASK_BITS: np.concatenate([np.zeros(0, np.uint8), *bits]),
+    }
+
+
+def unpack_masks(shapes: Array, bits: Array) -> list[Mask | None]:
+    sizes = shapes.prod(axis=1)
+    return [
+        np.unpackbits(packed, count=size).reshape(shape).astype(bool) if size else None
+        for shape, size, packed in zip(shapes, sizes, split(bits, (sizes + 7) // 8), strict=False)
+    ]

@@ -1,0 +1,39 @@
+"""Paths and URLs, in the one form that is stored and sent to workers."""
+
+import os
+import re
+from urllib.parse import unquote
+
+from findling.storage_schemas.errors import UsageError
+
+Location = str | os.PathLike[str]
+
+_SECRET = re.compile(
+    r"://[^/?#]*:[^/?#]*@|^s3a?://[^/]*:.*@|^https?://[^/?#]*@"
+    r"|[?&][\w-]*(signature|sig|token|credential|secret|password|api_?key)=",
+    re.IGNORECASE,
+)
+
+
+def is_url(location: str) -> bool:
+    return "://" in location
+
+
+def refuse_secret(location: str, what: str) -> None:
+    """Addresses reach the store, logs and tasks, so they must hold no secret."""
+    if is_url(location) and _SECRET.search(location):
+        raise UsageError(
+            f"{what} has a password or a signature in its URL, which would be stored and logged.",
+            "Remove it, and give credentials through the environment (AWS_ACCESS_KEY_ID, ...).",
+        )
+
+
+def absolute(location: Location, what: str) -> str:
+    """Return an absolute local path, or a URL, without a trailing slash."""
+    text = os.fspath(location)
+    if not text.strip():
+        raise UsageError(f"{what} is empty.", "Give a path or a URL.")
+    refuse_secret(text, what)
+    if text.startswith("file://"):
+        text = unquote(text.removeprefix("file://"))
+    return text.rstrip("/") if is_url(text) else os.path.abspath(os.path.expanduser(text))

@@ -1,0 +1,115 @@
+"""What a store says about itself. Each record is the attributes of a Zarr group."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel
+
+from findling.storage_schemas.errors import DamagedError
+from findling.storage_schemas.fingerprint import fingerprint
+
+FORMAT_VERSION = 1
+GROUP_FILE = "zarr.json"
+
+Stats = Mapping[str, float]
+State = Literal["pending", "running", "complete", "interrupted", "failed"]
+
+
+def group_file(attributes: Mapping[str, Any]) -> bytes:
+    return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}).encode()
+
+
+class Record(BaseModel):
+    def encode(self) -> bytes:
+        fields = self.model_dump(mode="json")
+        return group_file({"findling": fields, "checksum": fingerprint(fields)})
+
+    @classmethod
+    def decode(cls, data: bytes, group: str) -> Self:
+        try:
+            attributes = json.loads(data)["attributes"]
+            fields = attributes["findling"]
+            if attributes["checksum"] == fingerprint(fields):
+                return cls.model_validate(fields)
+        except (ValueError, KeyError, TypeError):
+            pass
+        raise DamagedError(f"{group}/{GROUP_FILE} is corrupt.", group)
+
+
+class Receipt(Record):
+    """A finished unit. Written after the unit's arrays, it is also its done marker."""
+
+    path: str
+    """STAGE/FINGERPRINT/ROUND-INDEX-INPUTS-CONTENT, where the last two are hashes."""
+    shapes: dict[str, tuple[int, ...]]
+    bytes: int
+    seconds: float
+    stats: dict[str, float]
+    provisional: bool
+    """Whether something in it failed for a passing reason, so that the next run tries again."""
+
+    @property
+    def digest(self) -> str:
+        return self.path.rpartition("-")[2]
+
+
+class RoundRecord(BaseModel):
+    span: int
+    """Image ids per unit, or 0 if the units are not ranges of images."""
+    units: list[Receipt]
+
+    @property
+    def digest(self) -> str:
+        return fingerprint([unit.digest for unit in self.units])
+
+
+class StageProgress(BaseModel):
+    name: str
+    state: State = "pending"
+    fingerprint: str = ""
+    units_done: int = 0
+    units_total: int = 0
+    """Of the rounds begun so far: a later round's size can depend on an earlier one's result."""
+    rounds: int = 0
+    core_seconds: float = 0.0
+
+
+class Manifest(Record):
+    """A finished stage. Later stages, and readers, use only the units that it names."""
+
+    settings: dict[str, Any]
+    inputs: dict[str, str] | None
+    """The digest of each input. None once a unit of this stage has been found damaged."""
+    rounds: dict[str, RoundRecord]
+    progress: StageProgress
+
+    @property
+    def digest(self) -> str:
+        return fingerprint({name: done.digest for name, done in self.rounds.items()})
+
+    @property
+    def units(self) -> list[Receipt]:
+        return [unit for done in self.rounds.values() for unit in done.units]
+
+
+class Failure(BaseModel):
+    stage: str
+    unit: str
+    cause: str
+    remedy: str
+    damaged: bool = False
+    """Whether `unit` is a stored group that the next run must discard and redo."""
+
+
+class RunRecord(Record):
+    """The root of a store: what was asked for, and how far it has come."""
+
+    format: int = FORMAT_VERSION
+    source: str
+    method: str
+    settings: dict[str, dict[str, Any]]
+    versions: dict[str, str]
+    state: State
+    stages: list[StageProgress]
+    failures: list[Failure] = []

@@ -1,0 +1,62 @@
+"""How an array is declared, and how the rows of several images share one array."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class ArraySpec:
+    """One stored array. Within a unit, dimensions of one name have one length."""
+
+    name: str
+    dtype: str
+    """A NumPy name, or "str"."""
+    dims: tuple[str, ...]
+    meaning: str
+    counts: "ArraySpec | None" = None
+    """If ragged, the per-image array that says how many consecutive rows each image has."""
+    by_row: bool = False
+    """Whether a single row can be read without the rest (the array is then one Zarr shard)."""
+
+    def conform(self, values: Array) -> Array:
+        """Return `values` in the declared type, refusing what does not fit it."""
+        if values.ndim != len(self.dims):
+            raise ValueError(f"{self.name} has dimensions {self.dims}, not shape {values.shape}")
+        if self.dtype == "str":
+            return values.astype(np.dtypes.StringDType())
+        stored = values.astype(self.dtype, copy=False)
+        is_float = stored.dtype.kind == "f"
+        if not (np.isfinite(stored).all() if is_float else np.array_equal(stored, values)):
+            raise ValueError(f"{self.name} holds values that are not a finite {self.dtype}")
+        return stored
+
+
+Arrays = Mapping[ArraySpec, Array]
+
+
+def pack(images: Sequence[Arrays]) -> dict[ArraySpec, Array]:
+    """Join the arrays of single images: ragged ones end to end, with counts; the rest stacked."""
+    packed: dict[ArraySpec, Array] = {}
+    for spec in images[0]:
+        values = [image[spec] for image in images]
+        if spec.counts is None:
+            packed[spec] = np.stack(values)
+        else:
+            packed[spec] = np.concatenate(values)
+            packed[spec.counts] = np.array([len(rows) for rows in values])
+    return packed
+
+
+def offsets(counts: Array) -> NDArray[np.int64]:
+    """Return where each image's rows start, and lastly their total."""
+    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+
+
+def split(values: Array, counts: Array) -> list[Array]:
+    return np.split(values, offsets(counts)[1:-1])

@@ -1,0 +1,103 @@
+"""A findling store: a Zarr v3 hierarchy of STAGE/FINGERPRINT/UNIT/ARRAY."""
+
+import json
+from dataclasses import dataclass
+
+from findling.storage_schemas.errors import DamagedError, FindlingError, StorageError, UsageError
+from findling.storage_schemas.files import PARTIAL_SUFFIX, Files
+from findling.storage_schemas.lease import LEASE_PREFIX
+from findling.storage_schemas.locations import Location, absolute
+from findling.storage_schemas.records import (
+    FORMAT_VERSION,
+    GROUP_FILE,
+    Manifest,
+    RunRecord,
+    StageProgress,
+    group_file,
+)
+from findling.storage_schemas.tables import Table
+
+
+@dataclass(frozen=True)
+class Store:
+    files: Files
+
+    @classmethod
+    def at(cls, location: Location) -> "Store":
+        return cls(Files(absolute(location, "The store")))
+
+    @property
+    def url(self) -> str:
+        return self.files.url
+
+    def find_record(self) -> RunRecord | None:
+        """Return the run's record, or None where a store could be made. Refuse anything else."""
+        first_contact = Files(self.url, patient=False)
+        try:
+            names = first_contact.names()
+        except StorageError as error:
+            raise UsageError(error.cause, error.remedy) from None
+        if all(name.startswith(LEASE_PREFIX) or name.endswith(PARTIAL_SUFFIX) for name in names):
+            return None
+        data = self.files.read(GROUP_FILE) if GROUP_FILE in names else None
+        if data is None or b'"findling"' not in data:
+            raise UsageError(
+                f"{self.url} is not a findling store, and it is not empty.",
+                "Give a findling store, or a new or empty folder.",
+            )
+        try:
+            if json.loads(data)["attributes"]["findling"]["format"] > FORMAT_VERSION:
+                raise UsageError(f"{self.url} was made by a newer findling.", "Upgrade findling.")
+            return RunRecord.decode(data, self.url)
+        except (DamagedError, ValueError, KeyError, TypeError):
+            raise CorruptRecordError(
+                f"{self.url}/{GROUP_FILE}, the record of the run, is corrupt.",
+                "Run `findling discover` as before: it writes the record anew and keeps the rest.",
+            ) from None
+
+    def record(self) -> RunRecord:
+        record = self.find_record()
+        if record is None:
+            raise UsageError(
+                f"There is no findling store at {self.url}.",
+                "Check the path, or make one with `findling discover SOURCE STORE`.",
+            )
+        return record
+
+    def write_record(self, record: RunRecord) -> None:
+        self.files.write(GROUP_FILE, record.encode())
+
+    def open_stage(self, stage: StageProgress) -> None:
+        """Make the groups above a stage's units, so that Zarr can see them during the run."""
+        self.files.write(f"{stage.name}/{GROUP_FILE}", group_file({}))
+        if self.files.read(f"{stage_folder(stage)}/{GROUP_FILE}") is None:
+            self.files.write(f"{stage_folder(stage)}/{GROUP_FILE}", group_file({}))
+
+    def manifest(self, stage: StageProgress) -> Manifest:
+        folder = stage_folder(stage)
+        data = self.files.read(f"{folder}/{GROUP_FILE}")
+        if data is None:
+            raise DamagedError(f"{folder}/{GROUP_FILE} is missing.", folder)
+        return Manifest.decode(data, folder)
+
+    def find_manifest(self, stage: StageProgress) -> Manifest | None:
+        """Return what a stage last finished with these settings, if that can be read."""
+        try:
+            return self.manifest(stage)
+        except DamagedError:
+            return None
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        self.files.write(f"{stage_folder(manifest.progress)}/{GROUP_FILE}", manifest.encode())
+
+    def table(self, manifest: Manifest, round_name: str | None = None) -> Table:
+        """Return one round of a finished stage; by default its last."""
+        return Table(self.files, manifest.rounds[round_name or list(manifest.rounds)[-1]])
+
+
+class CorruptRecordError(FindlingError):
+    """The store is findling's, but its source and settings can no longer be read."""
+
+
+def stage_folder(stage: StageProgress) -> str:
+    return f"{stage.name}/{stage.fingerprint}"

@@ -1,0 +1,58 @@
+"""The output of one round of a stage: its units in order, read a few at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from findling.storage_schemas.files import Files
+from findling.storage_schemas.records import RoundRecord
+from findling.storage_schemas.spec import Array, ArraySpec, split
+from findling.storage_schemas.units import Unit
+
+
+@dataclass(frozen=True)
+class Table:
+    """Holds addresses and statistics only, so it can go into a task."""
+
+    files: Files
+    record: RoundRecord
+
+    def __len__(self) -> int:
+        return len(self.record.units)
+
+    def __getitem__(self, index: int) -> Unit:
+        return Unit(self.files, self.record.units[index])
+
+    def __iter__(self) -> Iterator[Unit]:
+        return (self[index] for index in range(len(self)))
+
+    @property
+    def span(self) -> int:
+        return self.record.span
+
+    def total(self, stat: str) -> float:
+        return sum(unit.stats.get(stat, 0.0) for unit in self.record.units)
+
+    def rows(self, spec: ArraySpec) -> int:
+        return sum(unit.shapes[spec.name][0] for unit in self.record.units)
+
+    def read(self, spec: ArraySpec) -> Array:
+        """Return all the units' arrays, end to end. Only for what is small at any scale."""
+        return np.concatenate([unit.read(spec) for unit in self])
+
+    def per_image(self, spec: ArraySpec, images: range) -> list[Array]:
+        """Return what each of a range of image ids has in a ragged or a per-image array."""
+        first = images.start // self.span
+        rows: list[Array] = []
+        for index in range(first, -(-images.stop // self.span)):
+            unit = self[index]
+            values = unit.read(spec)
+            rows.extend(split(values, unit.read(spec.counts)) if spec.counts else values)
+        skipped = first * self.span
+        return rows[images.start - skipped : images.stop - skipped]
+
+
+def spans(images: int, span: int) -> list[range]:
+    """Cut the image ids into ranges of `span`."""
+    return [range(start, min(start + span, images)) for start in range(0, images, span)]

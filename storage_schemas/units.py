@@ -1,0 +1,155 @@
+"""One unit's output: a Zarr group, named after its content, that is never changed.
+
+Two workers that race on a unit write either the same bytes or different groups, so results
+cannot mix. The group's own metadata is written last, and marks the unit as done.
+"""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest
+from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.core.buffer import Buffer, BufferPrototype
+from zarr.storage import MemoryStore, WrapperStore
+
+from findling.storage_schemas.errors import DamagedError, FindlingError
+from findling.storage_schemas.files import PARTIAL_SUFFIX, Files, concurrently
+from findling.storage_schemas.fingerprint import content_digest
+from findling.storage_schemas.records import GROUP_FILE, Receipt, Stats
+from findling.storage_schemas.spec import Array, Arrays, ArraySpec
+
+
+@dataclass(frozen=True)
+class Piece:
+    """What a unit of work computed."""
+
+    arrays: Arrays
+    stats: Stats = field(default_factory=dict)
+    """A few numbers. They reach the stage's driver and `status`; the arrays never do."""
+    provisional: bool = False
+
+
+def encode(arrays: Arrays) -> dict[str, bytes]:
+    """Return the files of a group's arrays: each is one checksummed chunk, or one shard."""
+    encoded = {}
+    for spec, values in arrays.items():
+        whole = tuple(max(length, 1) for length in values.shape)
+        written: dict[str, Any] = {}
+        array = zarr.create_array(
+            MemoryStore(written),
+            shape=values.shape,
+            dtype=str if spec.dtype == "str" else spec.dtype,
+            chunks=(1, *whole[1:]) if spec.by_row else whole,
+            shards=whole if spec.by_row else None,
+            compressors=[ZstdCodec(level=1), Crc32cCodec()],
+            dimension_names=spec.dims,
+            attributes={"meaning": spec.meaning},
+            config={"write_empty_chunks": True},  # so that an absent chunk always means damage
+        )
+        if values.size:
+            array[...] = spec.conform(values)
+        encoded |= {f"{spec.name}/{key}": data.to_bytes() for key, data in written.items()}
+    return encoded
+
+
+def write_unit(files: Files, stem: str, piece: Piece, started: float) -> Receipt:
+    """Store a piece as STEM-DIGEST. `started` is the `time.perf_counter` when its work began."""
+    encoded = encode(piece.arrays)
+    path = f"{stem}-{content_digest(encoded)}"
+    concurrently(lambda key: files.write(f"{path}/{key}", encoded[key]), encoded)
+    receipt = Receipt(
+        path=path,
+        shapes={spec.name: values.shape for spec, values in piece.arrays.items()},
+        bytes=sum(map(len, encoded.values())),
+        seconds=round(time.perf_counter() - started, 4),
+        stats={name: float(value) for name, value in piece.stats.items()},
+        provisional=piece.provisional,
+    )
+    files.write(f"{path}/{GROUP_FILE}", receipt.encode())
+    return receipt
+
+
+def read_marker(files: Files, path: str) -> Receipt | None:
+    """Return the receipt of the unit at `path`, or None if that unit is not known to be done."""
+    data = files.read(f"{path}/{GROUP_FILE}")
+    try:
+        return None if data is None else Receipt.decode(data, path)
+    except DamagedError:
+        return None
+
+
+def remove_unit(files: Files, path: str) -> None:
+    files.remove(f"{path}/{GROUP_FILE}")  # first, so that a half-removed unit is not done
+    files.remove_folder(path)
+
+
+class _StrictStore(WrapperStore[MemoryStore]):
+    """Gives Zarr one unit's files. Zarr would read an absent chunk as zeros; this refuses."""
+
+    def __init__(self, files: Files, unit: str) -> None:
+        super().__init__(MemoryStore(read_only=True))
+        self._files = files
+        self._unit = unit
+
+    async def get(
+        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
+    ) -> Buffer:
+        start = end = None
+        if isinstance(byte_range, RangeByteRequest):
+            start, end = byte_range.start, byte_range.end
+        elif isinstance(byte_range, OffsetByteRequest):
+            start = byte_range.offset
+        elif byte_range is not None:
+            start = -byte_range.suffix
+        path = f"{self._unit}/{key}"
+        data = await asyncio.to_thread(self._files.read, path, start, end)
+        if not data:
+            raise DamagedError(f"{path} is {'missing' if data is None else 'empty'}.", self._unit)
+        return prototype.buffer.from_bytes(data)
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A finished unit, for reading."""
+
+    files: Files
+    receipt: Receipt
+
+    def read(self, spec: ArraySpec, rows: Sequence[int] | Array | None = None) -> Array:
+        """Return a whole array, or some rows of it."""
+        return self.read_named(spec.name, rows)
+
+    def read_named(self, name: str, rows: Sequence[int] | Array | None = None) -> Array:
+        path, shape = self.receipt.path, self.receipt.shapes[name]
+        try:
+            store = _StrictStore(self.files, path)
+            array = zarr.open_array(store, path=name, mode="r", zarr_format=3)
+            if array.shape == shape:
+                return np.asarray(array[...] if rows is None else array.oindex[np.asarray(rows)])
+        except (FindlingError, MemoryError, IndexError):
+            raise
+        except Exception as error:  # each codec has its own way to fail
+            raise DamagedError(f"{path}/{name} is corrupt ({type(error).__name__}).", path) from None
+        raise DamagedError(f"{path}/{name} does not have its recorded shape {shape}.", path)
+
+    def check(self) -> None:
+        """Read every byte back, and raise a DamagedError that names what is wrong."""
+        path = self.receipt.path
+        keys = [
+            key
+            for key in self.files.sizes(path)
+            if key.partition("/")[0] in self.receipt.shapes
+            and not key.endswith((PARTIAL_SUFFIX, ".DS_Store"))
+        ]
+        stored = {key: self.files.read(f"{path}/{key}") or b"" for key in keys}
+        if content_digest(stored) != self.receipt.digest:
+            for name in self.receipt.shapes:
+                self.read_named(name)  # most damage can be named more exactly
+            raise DamagedError(f"{path} does not match its checksum.", path)
+        if read_marker(self.files, path) is None:
+            raise DamagedError(f"{path}/{GROUP_FILE} is missing or corrupt.", path)
