@@ -1,0 +1,112 @@
+"""Runs a findling command beside a scheduler that may start late or be replaced.
+
+    python -m findling.cluster.supervisor RESTARTS COMMAND...
+
+Waits for DASK_SCHEDULER_ADDRESS to answer, runs the command, and runs it again when it fails,
+which resumes the store. Kubernetes and the Dask operator cannot do this for a bare pod: they
+restart it never or for ever, whatever its exit status.
+"""
+
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from types import FrameType
+from urllib.parse import urlsplit
+
+from findling.storage_schemas.errors import FindlingError, UsageError
+
+logger = logging.getLogger(__name__)
+
+_FAILED = FindlingError.exit_status
+_FINAL = (0, UsageError.exit_status)  # running again would change nothing
+
+
+@dataclass
+class Supervisor:
+    command: Sequence[str]
+    restarts: int
+    scheduler: str
+    patience: float = 1800.0  # seconds; the scheduler may need a new node and the image
+    first_pause: float = 10.0  # doubles, so that a few restarts outlast a dead writer's lease
+    longest_pause: float = 300.0
+    _stopping: bool = field(default=False, init=False)
+    _child: subprocess.Popen[bytes] | None = field(default=None, init=False)
+
+    def run(self) -> int:
+        """Return the command's last exit status, or 1 if it was killed or never ran."""
+        pause = self.first_pause
+        for restarts_left in range(self.restarts, -1, -1):
+            if not self._wait_for_scheduler():
+                break
+            self._child = subprocess.Popen(self.command)
+            if self._stopping:  # the signal came while the command was starting
+                self._child.terminate()
+            status = self._child.wait()
+            if status in _FINAL:
+                return status
+            if self._stopping or not restarts_left:
+                break
+            logger.warning(
+                "The run ended with status %d. Resuming in %.0f s; restarts left: %d.",
+                status,
+                pause,
+                restarts_left - 1,
+            )
+            self._sleep(pause)
+            pause = min(2 * pause, self.longest_pause)
+        return _FAILED
+
+    def stop(self, number: int, _frame: FrameType | None = None) -> None:
+        """Pass a signal on, so that the run releases its store, and start no other."""
+        self._stopping = True
+        if self._child:
+            self._child.send_signal(number)
+
+    def _wait_for_scheduler(self) -> bool:
+        address = urlsplit(self.scheduler if "://" in self.scheduler else f"//{self.scheduler}")
+        deadline = time.monotonic() + self.patience
+        logger.info("Waiting for the scheduler at %s.", self.scheduler)
+        while not self._stopping:
+            try:
+                socket.create_connection((address.hostname, address.port or 8786), 5).close()
+            except OSError as error:
+                if time.monotonic() >= deadline:
+                    logger.error(
+                        "The scheduler at %s did not answer within %.0f s (%s). "
+                        "Check why it does not start, then submit again.",
+                        self.scheduler,
+                        self.patience,
+                        error,
+                    )
+                    break
+                self._sleep(1)
+            else:
+                return True
+        return False
+
+    def _sleep(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not self._stopping and time.monotonic() < deadline:
+            time.sleep(0.1)
+
+
+def main(arguments: Sequence[str]) -> int:
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    scheduler = os.environ.get("DASK_SCHEDULER_ADDRESS")
+    if len(arguments) < 2 or not arguments[0].isdecimal() or not scheduler:
+        logger.error("Give the arguments RESTARTS COMMAND..., and set DASK_SCHEDULER_ADDRESS.")
+        return UsageError.exit_status
+    supervisor = Supervisor(arguments[1:], int(arguments[0]), scheduler)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, supervisor.stop)
+    return supervisor.run()
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
