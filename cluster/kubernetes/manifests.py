@@ -30,7 +30,9 @@ _DO_NOT_EVICT = {
     "karpenter.sh/do-not-disrupt": "true",
 }
 _CREDENTIALS_IN_URL = re.compile(
-    r"://[^/@]*:[^@]*@|://.*[?&][\w-]*(sig|signature|token|secret|password|key)=", re.IGNORECASE
+    r"://[^/@\[]*:(?![0-9]+/)[^@]*@"  # user:password@, but not host:port/path@
+    r"|://.*[?&][\w-]*(sig|signature|token|secret|password|key)=",
+    re.IGNORECASE,
 )
 
 
