@@ -113,7 +113,7 @@ def _scheduler(options: JobOptions, name: str) -> Manifest:
     container = {
         "name": "scheduler",
         "command": ["dask", "scheduler"],
-        "env": _environment(_ONE_THREAD | _SCHEDULER_ENVIRONMENT),
+        "env": _environment(_SCHEDULER_ENVIRONMENT),
         "ports": [
             {"name": label, "containerPort": port, "protocol": "TCP"}
             for label, port in ports.items()

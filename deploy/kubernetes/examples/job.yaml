@@ -109,14 +109,6 @@ spec:
             - dask
             - scheduler
             env:
-            - name: OMP_NUM_THREADS
-              value: '1'
-            - name: OPENBLAS_NUM_THREADS
-              value: '1'
-            - name: MKL_NUM_THREADS
-              value: '1'
-            - name: NUMBA_NUM_THREADS
-              value: '1'
             - name: DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL
               value: 60s
             ports:

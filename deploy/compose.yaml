@@ -1,0 +1,98 @@
+# A small cluster on one machine, with the store on MinIO. From the repository root:
+#
+#   export IMAGES=/path/to/photos MINIO_PASSWORD=...
+#   docker compose -f deploy/compose.yaml run --build --rm runner
+#   docker compose -f deploy/compose.yaml down
+name: findling
+
+x-findling: &findling
+  build:
+    context: ..
+    dockerfile: deploy/Dockerfile
+  init: true
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+x-images: &images
+  type: bind
+  source: ${IMAGES:?set IMAGES to the absolute path of a folder of images}
+  target: /images
+  read_only: true
+  bind:
+    create_host_path: false
+
+x-environment: &environment
+  DASK_SCHEDULER_ADDRESS: tcp://scheduler:8786
+  AWS_ENDPOINT_URL: http://minio:9000
+  AWS_ACCESS_KEY_ID: findling
+  AWS_SECRET_ACCESS_KEY: &password ${MINIO_PASSWORD:?set MINIO_PASSWORD to 8 or more characters}
+  AWS_DEFAULT_REGION: us-east-1
+  AWS_EC2_METADATA_DISABLED: "true"
+  OMP_NUM_THREADS: "1"
+  OPENBLAS_NUM_THREADS: "1"
+  MKL_NUM_THREADS: "1"
+  NUMBA_NUM_THREADS: "1"
+
+services:
+  minio:
+    # conda-forge's build, which the tests use too. A folder in the data folder is a bucket.
+    build:
+      dockerfile_inline: |
+        FROM mambaorg/micromamba:2
+        RUN micromamba install --yes --name base --channel conda-forge minio-server curl \
+         && mkdir -p /home/mambauser/data/findling
+    command: [minio, server, /home/mambauser/data]
+    environment:
+      MINIO_ROOT_USER: findling
+      MINIO_ROOT_PASSWORD: *password
+      MINIO_BROWSER: "off"
+      MINIO_UPDATE: "off"
+    healthcheck:
+      test: [CMD, /opt/conda/bin/curl, --fail, "http://127.0.0.1:9000/minio/health/cluster"]
+      interval: 5s
+      retries: 12
+    ports: ["127.0.0.1:9000:9000"]
+    volumes: ["store:/home/mambauser/data"]
+    restart: unless-stopped
+
+  scheduler:
+    <<: *findling
+    command: [dask, scheduler]
+    environment:
+      DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL: 60s
+    # Only the dashboard: whoever reaches port 8786 can run code on the workers.
+    ports: ["127.0.0.1:8787:8787"]
+    restart: unless-stopped
+
+  worker:
+    <<: *findling
+    command: [dask, worker, --nworkers=1, --nthreads=1, --memory-limit=1947483648, --no-dashboard]
+    environment:
+      <<: *environment
+      DASK_DISTRIBUTED__WORKER__MEMORY__TARGET: "False"
+      DASK_DISTRIBUTED__WORKER__MEMORY__SPILL: "False"
+      DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE: "False"
+    volumes: [*images]
+    deploy:
+      replicas: ${WORKERS:-2}
+      resources:
+        limits:
+          memory: 2G
+    depends_on: [scheduler]
+    restart: unless-stopped
+
+  runner:
+    <<: *findling
+    command:
+      [python, -m, findling.cluster.supervisor, "5",
+       findling, discover, /images, "s3://findling/store.zarr"]
+    environment: *environment
+    volumes: [*images]
+    depends_on:
+      minio: {condition: service_healthy}
+      worker: {condition: service_started}
+
+volumes:
+  store:
