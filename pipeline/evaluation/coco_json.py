@@ -1,0 +1,166 @@
+"""Reads COCO JSON, as truth or as predictions."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from findling.pipeline.evaluation.pairing import stem
+from findling.pipeline.evaluation.records import (
+    Candidate,
+    PredictedImage,
+    TrueImage,
+    as_boxes,
+    read_text,
+)
+from findling.storage_schemas.errors import UsageError
+
+_Length = Annotated[float, Field(ge=0)]
+# Ids are numbers in some tools and strings in others, and 1 becomes 1.0 in a data frame.
+_Id = Annotated[str, AfterValidator(lambda text: text.removesuffix(".0"))]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(
+        str_strip_whitespace=True, coerce_numbers_to_str=True, allow_inf_nan=False
+    )
+
+
+class _Image(_Record):
+    id: _Id
+    file_name: str
+    width: int | None = None
+    height: int | None = None
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        return (self.width, self.height) if self.width and self.height else None
+
+
+class _Annotation(_Record):
+    image_id: _Id
+    bbox: tuple[float, float, _Length, _Length]
+    category_id: _Id | None = None
+    score: float | None = None
+    iscrowd: bool | None = None
+
+    @property
+    def corners(self) -> tuple[float, float, float, float]:
+        x, y, width, height = self.bbox
+        return x, y, x + width, y + height
+
+
+class _Category(_Record):
+    id: _Id
+    name: str
+
+
+class _File(_Record):
+    images: list[_Image] | None = None
+    annotations: list[_Annotation]
+    categories: list[_Category] = []
+
+
+def read_coco_truth(path: Path) -> list[TrueImage]:
+    file = _parse(read_text(path), path)
+    if file.images is None:
+        raise UsageError(f"{path} lists no `images`.", "Truth must be a whole COCO file.")
+    names = {category.id: category.name for category in file.categories}
+    truth = []
+    for image, annotations in _by_image(file.images, file.annotations, path):
+        objects = [each for each in annotations if not each.iscrowd]
+        ids = [each.category_id or "object" for each in objects]
+        truth.append(
+            TrueImage(
+                image.file_name,
+                classes=tuple(names.get(each, each) for each in ids),
+                boxes=as_boxes([each.corners for each in objects]),
+                crowds=as_boxes([each.corners for each in annotations if each.iscrowd]),
+                size=image.size,
+                coco_id=image.id,
+            )
+        )
+    return truth
+
+
+def parse_coco_predictions(
+    text: str, path: Path, truth: Sequence[TrueImage]
+) -> tuple[list[PredictedImage], bool]:
+    """Return the predictions, and whether they include the images where nothing was found."""
+    file = _parse(text, path)
+    if file.images is not None:
+        return [
+            PredictedImage.ranked(image.file_name, _candidates(annotations), image.size)
+            for image, annotations in _by_image(file.images, file.annotations, path)
+        ], True
+
+    # A results list has only ids: those of COCO truth, or else file names or numbered stems.
+    keys = defaultdict(list)
+    for true in truth:
+        keys[_plain(true.coco_id or stem(true.key))].append(true.key)
+    predictions = []
+    for image_id, annotations in _grouped(file.annotations).items():
+        key, *others = keys.get(_plain(image_id), [image_id])
+        if others:
+            raise UsageError(
+                f"{path}: image_id {image_id} is ambiguous: it could be {key!r} or {others[0]!r}.",
+                "Give the one truth file that these results were made for.",
+            )
+        predictions.append(PredictedImage.ranked(key, _candidates(annotations)))
+    return predictions, False
+
+
+def _plain(image_id: str) -> str:
+    return image_id.lstrip("0") if image_id.isdigit() else image_id
+
+
+def _candidates(annotations: Iterable[_Annotation]) -> list[Candidate]:
+    return [
+        Candidate(each.corners, 1.0 if each.score is None else each.score, each.category_id)
+        for each in annotations
+        if not each.iscrowd
+    ]
+
+
+def _grouped(annotations: Iterable[_Annotation]) -> dict[str, list[_Annotation]]:
+    groups = defaultdict(list)
+    for annotation in annotations:
+        groups[annotation.image_id].append(annotation)
+    return groups
+
+
+def _by_image(
+    images: Sequence[_Image], annotations: Iterable[_Annotation], path: Path
+) -> list[tuple[_Image, list[_Annotation]]]:
+    groups, ids = _grouped(annotations), {image.id for image in images}
+    if len(ids) < len(images):
+        raise UsageError(f"{path}: two images have the same id.", "Number them apart.")
+    if unknown := groups.keys() - ids:
+        raise UsageError(
+            f"{path}: an annotation has image_id {min(unknown)}, which is not in `images`.",
+            "Add the image, or remove its annotations.",
+        )
+    return [(image, groups.get(image.id, [])) for image in images]
+
+
+def _parse(text: str, path: Path) -> _File:
+    try:
+        content = json.loads(text, object_hook=_lower_keys)
+        return _File.model_validate({"annotations": content} if type(content) is list else content)
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{path} is not valid JSON: {error}.", "Export it again.") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"])) or "the top level"
+        raise UsageError(
+            f"{path} is not COCO JSON: at {where}, {first['msg'].lower()}.",
+            "Correct that entry. A `bbox` is x, y, width and height.",
+        ) from None
+
+
+def _lower_keys(record: dict[str, Any]) -> dict[str, Any]:
+    # Outlines are most of a COCO file, and boxes are scored without them.
+    return {key.lower(): value for key, value in record.items() if key != "segmentation"}

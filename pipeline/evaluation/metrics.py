@@ -1,0 +1,119 @@
+"""Class-agnostic measures of ranked boxes, in percent. A hit is an IoU of at least 0.5."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from findling.pipeline.evaluation.records import Boxes
+
+HIT = 0.5
+ODAP_THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """One image's predicted boxes, best first, beside its true ones."""
+
+    boxes: Boxes
+    scores: NDArray[np.float64]
+    true_boxes: Boxes
+    classes: tuple[str, ...]
+    crowds: Boxes
+
+    @cached_property
+    def overlaps(self) -> NDArray[np.float64]:
+        """(predicted, true) IoU."""
+        return iou(self.boxes, self.true_boxes)
+
+
+def iou(a: Boxes, b: Boxes) -> NDArray[np.float64]:
+    """Return intersection over union, (len(a), len(b)); 0 for empty boxes."""
+    shared = _intersection(a, b)
+    return _ratio(shared, _area(a)[:, None] + _area(b) - shared)
+
+
+def corloc(images: Sequence[Comparison]) -> float:
+    """Return the share of images whose best box hits a true box. No box is a miss."""
+    return 100 * sum(bool((image.overlaps[:1] >= HIT).any()) for image in images) / len(images)
+
+
+def odap(images: Sequence[Comparison], threshold: float) -> float:
+    """Return the average precision of Vo et al., which never compares scores across images.
+
+    Point m of the curve takes the first m boxes of each image, for m up to the most true boxes in
+    any image, and at least 5. A box is correct if it is the earliest to hit some true box.
+    """
+    depth = max(5, *(len(image.true_boxes) for image in images))
+    taken, correct, found = np.zeros((3, depth))
+    for image in images:
+        hits = image.overlaps[:depth] >= threshold
+        taken[: len(hits)] += 1
+        if hits.any():
+            earliest = hits.argmax(axis=0)[hits.any(axis=0)]
+            correct[np.unique(earliest)] += 1
+            found += np.bincount(earliest, minlength=depth)
+    precision = _ratio(correct.cumsum(), taken.cumsum())
+    return float(100 * precision @ found / sum(len(image.true_boxes) for image in images))
+
+
+def ap50(images: Sequence[Comparison]) -> float:
+    """Return COCO's 101-point average precision. Equal scores rank in the order of `images`."""
+    scores, correct = (np.concatenate(part) for part in zip(*map(_judge, images), strict=True))
+    hits = correct[np.argsort(-scores, kind="stable")].cumsum()
+    recall = hits / sum(len(image.true_boxes) for image in images)
+    precision = np.append(hits / np.arange(1, len(hits) + 1), 0)  # 0 at recalls never reached
+    envelope = np.maximum.accumulate(precision[::-1])[::-1]
+    return float(100 * envelope[np.searchsorted(recall, np.linspace(0, 1, 101))].mean())
+
+
+def recall_by_class(images: Sequence[Comparison]) -> dict[str, float]:
+    """Return the share of each class's true boxes that any predicted box hits."""
+    found = defaultdict(list)
+    for image in images:
+        for name, overlaps in zip(image.classes, image.overlaps.T, strict=True):
+            found[name].append((overlaps >= HIT).any())
+    return {name: float(100 * np.mean(found[name])) for name in sorted(found)}
+
+
+def purity(labels: Iterable[tuple[Hashable, str]]) -> float:
+    """Return the share of (category, class) pairs whose class is their category's commonest."""
+    members: defaultdict[Hashable, Counter[str]] = defaultdict(Counter)
+    for category, name in labels:
+        members[category][name] += 1
+    commonest = sum(max(counts.values()) for counts in members.values())
+    return 100 * commonest / sum(counts.total() for counts in members.values())
+
+
+def _judge(image: Comparison) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """Return the score of each box that counts, and whether it is right.
+
+    Best first, each box takes the free true box that it overlaps most (the last of equals, as in
+    pycocotools). One that takes none and lies half inside a crowd does not count.
+    """
+    correct = np.zeros(len(image.boxes), dtype=bool)
+    free = image.overlaps[:, ::-1].copy()
+    for box in np.flatnonzero((free >= HIT).any(axis=1)):
+        best = free[box].argmax()
+        if free[box, best] >= HIT:
+            correct[box] = True
+            free[:, best] = 0
+    inside = _ratio(_intersection(image.boxes, image.crowds), _area(image.boxes)[:, None])
+    counts = correct | ~(inside >= HIT).any(axis=1)
+    return image.scores[counts], correct[counts]
+
+
+def _area(boxes: Boxes) -> NDArray[np.float64]:
+    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+
+
+def _intersection(a: Boxes, b: Boxes) -> NDArray[np.float64]:
+    sides = np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2])
+    return np.asarray(sides.clip(min=0).prod(axis=2))
+
+
+def _ratio(top: NDArray[np.float64], bottom: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.asarray(np.divide(top, bottom, out=np.zeros_like(top), where=bottom > 0))

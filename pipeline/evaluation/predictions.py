@@ -1,0 +1,32 @@
+"""Reads predictions from a store's records, COCO JSON or a box CSV."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from findling.pipeline.evaluation.box_csv import parse_box_csv
+from findling.pipeline.evaluation.coco_json import parse_coco_predictions
+from findling.pipeline.evaluation.records import Candidate, PredictedImage, TrueImage, read_text
+from findling.pipeline.found import UNCATEGORISED, FoundImage
+
+
+def read_predictions(
+    source: str | Path | Iterable[FoundImage], truth: Sequence[TrueImage]
+) -> tuple[list[PredictedImage], bool]:
+    """Return the predictions, and whether they include the images where nothing was found."""
+    if not isinstance(source, str | Path):
+        return [_from_found(image) for image in source], True
+    path = Path(source).expanduser()
+    text = read_text(path)
+    if path.suffix.lower() == ".json" or text.lstrip().startswith(("{", "[")):
+        return parse_coco_predictions(text, path, truth)
+    return parse_box_csv(text, path), False
+
+
+def _from_found(image: FoundImage) -> PredictedImage:
+    candidates = [
+        Candidate(
+            each.box, each.score, None if each.category == UNCATEGORISED else str(each.category)
+        )
+        for each in image.objects
+    ]
+    return PredictedImage.ranked(image.key, candidates, (image.width, image.height))

@@ -1,0 +1,71 @@
+"""Predictions and truth as scoring sees them, whatever format they came in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from findling.storage_schemas.errors import UsageError
+
+Boxes = NDArray[np.float64]
+"""(box, 4): x0, y0, x1, y1 in 0-based pixel edges."""
+
+
+def as_boxes(rows: ArrayLike = ()) -> Boxes:
+    return np.asarray(rows, dtype=np.float64).reshape(-1, 4)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    box: Sequence[float]
+    score: float
+    category: str | None
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class PredictedImage:
+    key: str
+    boxes: Boxes
+    """Best first."""
+    scores: NDArray[np.float64]
+    category: str | None
+    """Of the best box."""
+    size: tuple[int, int] | None
+
+    @classmethod
+    def ranked(
+        cls, key: str, candidates: Sequence[Candidate] = (), size: tuple[int, int] | None = None
+    ) -> "PredictedImage":
+        """Sort the candidates by score; ties keep their order."""
+        best_first = sorted(candidates, key=lambda candidate: -candidate.score)
+        return cls(
+            key,
+            as_boxes([candidate.box for candidate in best_first]),
+            np.array([candidate.score for candidate in best_first], dtype=np.float64),
+            best_first[0].category if best_first else None,
+            size,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class TrueImage:
+    key: str
+    classes: tuple[str, ...]
+    """One for each box; without boxes, the one class of the image."""
+    boxes: Boxes | None = None
+    crowds: Boxes = field(default_factory=as_boxes)
+    size: tuple[int, int] | None = None
+    normalised: bool = False
+    """The boxes are fractions of the image's width and height."""
+    coco_id: str | None = None
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from None
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None

@@ -1,0 +1,172 @@
+"""Chooses the images to score, and gathers the measures."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from statistics import fmean
+
+from findling.pipeline.evaluation import metrics
+from findling.pipeline.evaluation.pairing import pair_names
+from findling.pipeline.evaluation.predictions import read_predictions
+from findling.pipeline.evaluation.records import PredictedImage, TrueImage
+from findling.pipeline.evaluation.truth import files_under, only_classes, read_truth
+from findling.pipeline.found import FoundImage
+from findling.stages.decoding import IMAGE_SUFFIXES, decode
+from findling.storage_schemas.errors import FindlingError, UsageError
+
+
+@dataclass(frozen=True)
+class ImageCounts:
+    scored: int
+    without_prediction: int
+    """Scored, as misses or as uncategorised."""
+    without_true_box: int
+    """Scored: any box there is wrong, and CorLoc counts a miss."""
+    of_another_size: int
+    """Scored, although the truth was drawn on a picture of another size or orientation."""
+    only_in_predictions: int
+    """Not scored: there is no truth for them."""
+    only_in_truth: int
+    """Not scored: they were not part of the run."""
+    of_other_classes: int
+    """Not scored: they hold none of the chosen classes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scores:
+    """In percent. Box truth leaves `purity` and `categories` None; class folders, the others."""
+
+    corloc: float | None = None
+    ap50: float | None = None
+    odap50: float | None = None
+    odap: float | None = None
+    recall: dict[str, float] = field(default_factory=dict)
+    """By class."""
+    purity: float | None = None
+    categories: int | None = None
+    """How many groups purity was measured over; the uncategorised are one."""
+    images: ImageCounts
+
+
+@dataclass(frozen=True)
+class _Pair:
+    predicted: PredictedImage
+    true: TrueImage
+    file: Path | None
+
+
+def score_predictions(
+    predictions: str | Path | Iterable[FoundImage],
+    truth: Sequence[str | Path],
+    *,
+    classes: Sequence[str] = (),
+    images: str | Path | None = None,
+) -> Scores:
+    """Score a store's records, or a COCO JSON or box CSV file, against the `truth` paths.
+
+    The images of the run that have truth are scored. A box CSV or a COCO results list does not say
+    which images the run had, so it is taken to have had those in the folder `images`, or else all
+    that have truth. `images` also supplies the sizes that YOLO truth needs.
+    """
+    true = read_truth(truth)
+    if classes:
+        true = only_classes(true, classes)
+    predicted, lists_every_image = read_predictions(predictions, true)
+    true_keys = [image.key for image in true]
+    matches = pair_names(true_keys, [image.key for image in predicted])
+    if not matches and (predicted or lists_every_image):
+        raise _nothing_in_common("predictions", [image.key for image in predicted], true_keys)
+    files = {} if images is None else _image_files(Path(images).expanduser(), true_keys)
+
+    pairs = []
+    for index, image in enumerate(true):
+        if index in matches:
+            pairs.append(_Pair(predicted[matches[index]], image, files.get(index)))
+        elif not lists_every_image and (images is None or index in files):
+            pairs.append(_Pair(PredictedImage.ranked(image.key), image, files.get(index)))
+    scored = [pair for pair in pairs if pair.true.classes or not classes]
+    scored.sort(key=lambda pair: pair.predicted.key)
+    if not any(pair.true.classes for pair in scored):
+        raise UsageError("No image of the run has a true object.", "Check --truth and --classes.")
+
+    sizes = [(pair.predicted.size, pair.true.size) for pair in scored]
+    counts = ImageCounts(
+        scored=len(scored),
+        without_prediction=sum(not len(pair.predicted.boxes) for pair in scored),
+        without_true_box=sum(not pair.true.classes for pair in scored),
+        of_another_size=sum(None not in both and both[0] != both[1] for both in sizes),
+        only_in_predictions=len(predicted) - len(matches),
+        only_in_truth=len(true) - len(pairs),
+        of_other_classes=len(pairs) - len(scored),
+    )
+    if true[0].boxes is not None:
+        return _box_scores(scored, counts)
+    if not lists_every_image and all(pair.predicted.category is None for pair in scored):
+        raise UsageError(
+            "Class folders score categories, and the predictions have none.",
+            "Add a `category` column, or give truth with boxes.",
+        )
+    labels = [(pair.predicted.category, pair.true.classes[0]) for pair in scored]
+    categories = len({category for category, _ in labels})
+    return Scores(purity=metrics.purity(labels), categories=categories, images=counts)
+
+
+def _box_scores(pairs: Sequence[_Pair], counts: ImageCounts) -> Scores:
+    compared = [_compare(pair) for pair in pairs]
+    # The published CorLoc figures round COCO's corners; its AP does not.
+    for_corloc = [
+        image if pair.true.coco_id is None else replace(image, true_boxes=image.true_boxes.round())
+        for image, pair in zip(compared, pairs, strict=True)
+    ]
+    odaps = [metrics.odap(compared, threshold) for threshold in metrics.ODAP_THRESHOLDS]
+    return Scores(
+        corloc=metrics.corloc(for_corloc),
+        ap50=metrics.ap50(compared),
+        odap50=odaps[0],
+        odap=fmean(odaps),
+        recall=metrics.recall_by_class(compared),
+        images=counts,
+    )
+
+
+def _compare(pair: _Pair) -> metrics.Comparison:
+    predicted, true, boxes = pair.predicted, pair.true, pair.true.boxes
+    assert boxes is not None
+    if true.normalised and len(boxes) and len(predicted.boxes):  # otherwise nothing can overlap
+        width, height = predicted.size or _size_from_file(pair)
+        boxes = boxes * (width, height, width, height)
+    return metrics.Comparison(predicted.boxes, predicted.scores, boxes, true.classes, true.crowds)
+
+
+def _size_from_file(pair: _Pair) -> tuple[int, int]:
+    if pair.file is None:
+        raise UsageError(
+            f"YOLO truth needs the size of {pair.predicted.key}, which the predictions lack.",
+            "Give the folder that holds it with --images.",
+        )
+    try:
+        decoded = decode(pair.file.read_bytes(), at_least=1)
+    except (FindlingError, OSError) as error:
+        raise UsageError(f"Cannot read the size of {pair.file}: {error}.", "Replace it.") from None
+    return decoded.width, decoded.height
+
+
+def _image_files(folder: Path, true_keys: Sequence[str]) -> dict[int, Path]:
+    """Return {index in the truth: image file}."""
+    if not folder.is_dir():
+        raise UsageError(f"{folder} is not a folder.", "Give --images the folder of the images.")
+    files = files_under(folder, IMAGE_SUFFIXES)
+    keys = [file.relative_to(folder).as_posix() for file in files]
+    matches = pair_names(true_keys, keys)
+    if not matches:
+        raise _nothing_in_common(f"images in {folder}", keys, true_keys)
+    return {index: files[match] for index, match in matches.items()}
+
+
+def _nothing_in_common(what: str, keys: Sequence[str], true_keys: Sequence[str]) -> UsageError:
+    example = repr(keys[0]) if keys else "nothing"
+    return UsageError(
+        f"The {what} and the truth have no image in common: "
+        f"the one begins with {example}, the other with {true_keys[0]!r}.",
+        "Images are matched by relative path, then by file name without its suffix.",
+    )

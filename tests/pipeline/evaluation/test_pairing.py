@@ -1,0 +1,36 @@
+import pytest
+
+from findling.pipeline.evaluation.pairing import pair_names
+from findling.storage_schemas.errors import UsageError
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "pairs"),
+    [
+        (["a/0.jpg", "a/0.png"], ["a/0.png", "a/0.jpg"], {0: 1, 1: 0}),
+        (["a/0.xml", "b/0.txt"], ["b/0.JPG", "a/0.png"], {0: 1, 1: 0}),
+        (["a/0.jpg", "b/0.jpg"], ["C:\\images\\b\\0.jpg", "/images/a/0.jpg"], {0: 1, 1: 0}),
+        (["labels/7.txt", "labels/8.txt"], ["images/8.jpg", "images/9.jpg"], {1: 0}),
+        (["x.rf.1.txt", "x.rf.2.txt"], ["x.rf.2"], {1: 0}),
+        (["e\u0301.xml"], ["\u00e9.jpg"], {0: 0}),
+        (["a/0.jpg"], ["a/0.jpg", "b/0.jpg"], {0: 0}),
+    ],
+)
+def test_names_pair_the_same_both_ways(left, right, pairs):
+    assert pair_names(left, right) == pairs
+    assert pair_names(right, left) == {j: i for i, j in pairs.items()}
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        (["0.xml"], ["a/0.jpg", "b/0.jpg"]),
+        (["0.txt"], ["0.jpg", "0.png"]),
+        (["0.jpg"], ["0.jpg", "0.jpg"]),
+        (["a/0.xml", "b/0.xml"], ["a/0.jpg", "c/0.jpg"]),
+    ],
+)
+def test_ambiguity_is_an_error(left, right):
+    for lists in ((left, right), (right, left)):
+        with pytest.raises(UsageError, match="is ambiguous: it could be"):
+            pair_names(*lists)
