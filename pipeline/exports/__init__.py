@@ -1,0 +1,1 @@
+"""Writes found objects in the formats that other tools read."""
