@@ -1,0 +1,34 @@
+"""The report's folder: whose it is, and what may be deleted from it."""
+
+import shutil
+from pathlib import Path
+
+from findling.storage_schemas.errors import UsageError
+
+MARKER = ".findling-output"
+"""The catalog skips a folder that holds this file, so that output is never taken for input."""
+PAGE = "index.html"
+PICTURES = "pictures"
+_KIND = b"report\n"
+
+
+def claim(folder: Path) -> None:
+    """Make `folder` ready, removing an earlier report's own files and nothing else."""
+    marker = folder / MARKER
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if any(folder.iterdir()) and not (marker.is_file() and marker.read_bytes() == _KIND):
+            raise UsageError(
+                f"{folder} is not empty, and is not an earlier findling report.",
+                "Choose a new or an empty folder.",
+            )
+        marker.write_bytes(_KIND)
+        (folder / PAGE).unlink(missing_ok=True)
+        if (folder / PICTURES).exists():
+            shutil.rmtree(folder / PICTURES)
+        (folder / PICTURES).mkdir()
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write the report to {folder}: {error.strerror or error}.",
+            "Choose a folder that you may write to.",
+        ) from None
