@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from findling.cluster.kubernetes.options import JobOptions, default_job_name
+from findling.cluster.worker_environment import ONE_THREAD, WORKER_ENVIRONMENT
 from findling.storage_schemas.errors import UsageError
 
 Manifest = dict[str, Any]
@@ -17,13 +18,7 @@ CLUSTER_LABEL = "dask.org/cluster-name"  # the operator puts it on all that it m
 DATA_MOUNT = "/data"
 USER_ID = 10001  # as in deploy/Dockerfile
 
-_ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
 _SCHEDULER_ENVIRONMENT = {"DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL": "60s"}
-# A worker's memory is its model and its unit of work. Dask can spill neither, and a paused
-# worker would stay paused.
-_WORKER_ENVIRONMENT = {
-    f"DASK_DISTRIBUTED__WORKER__MEMORY__{name}": "False" for name in ("TARGET", "SPILL", "PAUSE")
-}
 # Asks node autoscalers to spare the pods that the whole job depends on.
 _DO_NOT_EVICT = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
@@ -95,7 +90,7 @@ def _runner(options: JobOptions, arguments: Sequence[str]) -> Manifest:
         "command": [*supervisor, "findling"],
         # Kubernetes would replace $(NAME) by a variable, secrets included; $$ is a plain $.
         "args": [argument.replace("$", "$$") for argument in arguments],
-        "env": _environment(_ONE_THREAD),
+        "env": _environment(ONE_THREAD),
         "resources": _resources(options.runner_cpus, options.runner_memory),
         # Shows the cause of a failure in `kubectl describe`.
         "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -144,7 +139,7 @@ def _workers(options: JobOptions) -> Manifest:
             f"--memory-limit={options.process_bytes}",
             "--no-dashboard",
         ],
-        "env": _environment(_ONE_THREAD | _WORKER_ENVIRONMENT),
+        "env": _environment(WORKER_ENVIRONMENT),
         "resources": _resources(options.worker_cpus, options.worker_pod_memory),
     }
     return {"replicas": options.workers, "spec": _pod(options, container, reads_data=True)}

@@ -70,7 +70,7 @@ def test_dask_understands_the_environment():
         variables = {each["name"]: each["value"] for each in containers(build())[role]["env"]}
         return dask.config.collect_env(variables)["distributed"][role]
 
-    assert settings("worker") == {"memory": {"target": False, "spill": False, "pause": False}}
+    assert settings("worker")["memory"] == {"target": False, "spill": False, "pause": False}
     assert settings("scheduler") == {"worker_ttl": "60s"}
 
 

@@ -189,6 +189,12 @@ spec:
               value: 'False'
             - name: DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE
               value: 'False'
+            - name: DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED
+              value: 'False'
+            - name: DASK_DISTRIBUTED__NANNY__PRE_SPAWN_ENVIRON__MALLOC_TRIM_THRESHOLD_
+              value: '67108864'
+            - name: MALLOC_MMAP_THRESHOLD_
+              value: '16777216'
             resources:
               requests:
                 cpu: '4'
