@@ -191,7 +191,7 @@ spec:
               value: 'False'
             - name: DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED
               value: 'False'
-            - name: DASK_DISTRIBUTED__NANNY__PRE_SPAWN_ENVIRON__MALLOC_TRIM_THRESHOLD_
+            - name: MALLOC_TRIM_THRESHOLD_
               value: '67108864'
             - name: MALLOC_MMAP_THRESHOLD_
               value: '16777216'
