@@ -24,7 +24,7 @@ from findling.storage_schemas.errors import FindlingError, UsageError
 logger = logging.getLogger(__name__)
 
 _FAILED = FindlingError.exit_status
-_FINAL = (0, UsageError.exit_status)  # running again would change nothing
+_BAD_INPUT = UsageError.exit_status
 
 
 @dataclass
@@ -48,7 +48,8 @@ class Supervisor:
             if self._stopping:  # the signal came while the command was starting
                 self._child.terminate()
             status = self._child.wait()
-            if status in _FINAL:
+            # Bad input stays bad, unless it was the address of a scheduler that had just gone.
+            if status == 0 or (status == _BAD_INPUT and self._knock() is None):
                 return status
             if self._stopping or not restarts_left:
                 break
@@ -69,26 +70,29 @@ class Supervisor:
             self._child.send_signal(number)
 
     def _wait_for_scheduler(self) -> bool:
-        address = urlsplit(self.scheduler if "://" in self.scheduler else f"//{self.scheduler}")
         deadline = time.monotonic() + self.patience
         logger.info("Waiting for the scheduler at %s.", self.scheduler)
-        while not self._stopping:
-            try:
-                socket.create_connection((address.hostname, address.port or 8786), 5).close()
-            except OSError as error:
-                if time.monotonic() >= deadline:
-                    logger.error(
-                        "The scheduler at %s did not answer within %.0f s (%s). "
-                        "Check why it does not start, then submit again.",
-                        self.scheduler,
-                        self.patience,
-                        error,
-                    )
-                    break
-                self._sleep(1)
-            else:
-                return True
-        return False
+        while not self._stopping and (error := self._knock()):
+            if time.monotonic() >= deadline:
+                logger.error(
+                    "The scheduler at %s did not answer within %.0f s (%s). "
+                    "Check why it does not start, then submit again.",
+                    self.scheduler,
+                    self.patience,
+                    error,
+                )
+                return False
+            self._sleep(1)
+        return not self._stopping
+
+    def _knock(self) -> OSError | None:
+        """Return why the scheduler takes no connection, or None if it does."""
+        address = urlsplit(self.scheduler if "://" in self.scheduler else f"//{self.scheduler}")
+        try:
+            socket.create_connection((address.hostname, address.port or 8786), 5).close()
+        except OSError as error:
+            return error
+        return None
 
     def _sleep(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -101,7 +105,7 @@ def main(arguments: Sequence[str]) -> int:
     scheduler = os.environ.get("DASK_SCHEDULER_ADDRESS")
     if len(arguments) < 2 or not arguments[0].isdecimal() or not scheduler:
         logger.error("Give the arguments RESTARTS COMMAND..., and set DASK_SCHEDULER_ADDRESS.")
-        return UsageError.exit_status
+        return _BAD_INPUT
     supervisor = Supervisor(arguments[1:], int(arguments[0]), scheduler)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, supervisor.stop)

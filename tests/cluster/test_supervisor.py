@@ -60,6 +60,13 @@ def test_a_late_scheduler_costs_no_restart(tmp_path, scheduler, monkeypatch):
     assert ran_while_waiting == [False]
 
 
+def test_status_2_is_not_final_if_the_scheduler_has_gone(tmp_path, monkeypatch):
+    supervisor = Supervisor(command(tmp_path / "runs", [2, 0]), 1, "unused", first_pause=0)
+    knocks = iter([None, ConnectionRefusedError(), None])
+    monkeypatch.setattr(supervisor, "_knock", lambda: next(knocks))
+    assert supervisor.run() == 0
+
+
 def test_an_absent_scheduler_is_given_up_on(tmp_path, scheduler, caplog):
     runs = tmp_path / "runs"
     assert Supervisor(command(runs, [0]), 3, address(scheduler), patience=0).run() == 1
