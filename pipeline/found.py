@@ -36,7 +36,9 @@ class FoundObject:
             inside[:] = True
         elif inside.size:
             small = Image.fromarray(self.box_mask.astype(np.uint8) * 255)
-            inside[:] = np.asarray(small.resize(inside.shape[::-1], Image.Resampling.BILINEAR)) > 127
+            inside[:] = (
+                np.asarray(small.resize(inside.shape[::-1], Image.Resampling.BILINEAR)) > 127
+            )
         return full
 
 

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Protocol, TypeVar
 
 from PIL import Image
 
+from findling.stages.listing import Listing
 from findling.storage_schemas.spec import Arrays, ArraySpec
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import Piece
@@ -68,6 +69,10 @@ class Iteration(Protocol[Block, Partial]):
 class Work(Protocol):
     """The runner, as one stage sees it. Round names are unique in a stage, without "-"."""
 
+    @property
+    def listing(self) -> Listing:
+        """The source as it was when the run began; the input that is named "source"."""
+
     def table(self, stage: str, round_name: str | None = None) -> Table:
         """Return a round of one of the stage's `inputs`; by default its last."""
 
@@ -92,7 +97,9 @@ class Work(Protocol):
         what that returns for it does. A `scratch` round is deleted once the stage has finished.
         """
 
-    def once(self, round_name: str, compute: Callable[[], Piece], *, scratch: bool = False) -> Table:
+    def once(
+        self, round_name: str, compute: Callable[[], Piece], *, scratch: bool = False
+    ) -> Table:
         """Run a round of one task: usually the reduce after a map."""
 
     def map_images(self, describer: Describer) -> Table:
@@ -119,6 +126,10 @@ class Stage(ABC):
     def identity(self) -> Mapping[str, object]:
         """Return what decides the results. Called before any work, so it may refuse early."""
         return asdict(self)
+
+    def superlinear_seconds(self, images: int) -> float:
+        """For `estimate`: core time on this machine that a small sample does not show."""
+        return 0.0
 
     @abstractmethod
     def run(self, work: Work) -> None: ...

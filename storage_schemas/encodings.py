@@ -37,7 +37,7 @@ def object_arrays(
     return {
         BOX: boxes.reshape(-1, 4),
         SCORE: scores,
-        EMBEDDING: quantise(unit_length(embeddings), levels=4),
+        EMBEDDING: quantise(unit_length(embeddings), levels=2),
         MASK_SHAPE: np.array(shapes, dtype=np.int32).reshape(-1, 2),
         MASK_BITS: np.concatenate([np.zeros(0, np.uint8), *bits]),
     }
@@ -49,3 +49,14 @@ def unpack_masks(shapes: Array, bits: Array) -> list[Mask | None]:
         np.unpackbits(packed, count=size).reshape(shape).astype(bool) if size else None
         for shape, size, packed in zip(shapes, sizes, split(bits, (sizes + 7) // 8), strict=False)
     ]
+
+
+def pack_tokens(tokens: NDArray[np.float32], levels: float) -> NDArray[np.uint8]:
+    """Keep four bits a channel, two to a byte, which zstd then codes close to their entropy."""
+    nibbles = (quantise(tokens, levels).clip(-8, 7) + 8).astype(np.uint8)
+    half = tokens.shape[1] // 2
+    return np.asarray(nibbles[:, :half] | (nibbles[:, half:] << 4), dtype=np.uint8)
+
+
+def unpack_tokens(packed: NDArray[np.uint8]) -> NDArray[np.float32]:
+    return unit_length(np.concatenate([packed & 15, packed >> 4], axis=1).view(np.int8) - 8)

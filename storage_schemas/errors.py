@@ -1,5 +1,8 @@
 """Expected errors. Each is one message that names the cause and the remedy."""
 
+import difflib
+from collections.abc import Iterable
+
 
 class FindlingError(Exception):
     """Work failed. The command line prints the message and exits with `exit_status`."""
@@ -36,3 +39,14 @@ class DamagedError(FindlingError):
         super().__init__(cause, "Run `findling verify` on the store, then `findling resume`.")
         self.args = (cause, unit)  # what pickle passes back to __init__
         self.unit = unit
+
+
+class SourceFileError(FindlingError):
+    """An image is no longer in the source as the run read it."""
+
+
+def unknown(what: str, name: str, valid: Iterable[str]) -> UsageError:
+    choices = list(valid)
+    nearest = difflib.get_close_matches(name.lower(), choices, n=1, cutoff=0)
+    others = f" The choices are {', '.join(choices)}." if len(choices) <= 12 else ""
+    return UsageError(f"There is no {what} {name!r}.", f"Did you mean {nearest[0]}?{others}")

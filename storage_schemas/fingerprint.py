@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 
 LENGTH = 12
@@ -11,6 +12,10 @@ def fingerprint(value: object) -> str:
     """Hash anything that JSON can hold. The order of a mapping's keys does not matter."""
     text = json.dumps(value, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()[:LENGTH]
+
+
+def is_fingerprint(text: str) -> bool:
+    return re.fullmatch(f"[0-9a-f]{{{LENGTH}}}", text) is not None
 
 
 def content_digest(files: Mapping[str, bytes]) -> str:

@@ -52,6 +52,10 @@ class Holder(BaseModel):
     started: float
     renewed: float
 
+    @property
+    def is_run(self) -> bool:
+        return self.command not in ("verify", "clean")
+
     def is_local(self) -> bool:
         return self.process_space == _process_space()
 
@@ -93,6 +97,16 @@ def _newest(files: Files) -> tuple[int, Holder | None]:
 def live_holder(files: Files) -> Holder | None:
     holder = _newest(files)[1]
     return holder if holder and holder.is_alive() else None
+
+
+def _in_use(files: Files, holder: Holder) -> FindlingError:
+    return FindlingError(f"{files.url} is in use by {holder}.", "Wait for that to end, or stop it.")
+
+
+def refuse_if_held(files: Files) -> None:
+    """Refuse at once if a process on this host holds the store. `hold` makes the full check."""
+    if (holder := live_holder(files)) and holder.is_local():
+        raise _in_use(files, holder)
 
 
 @dataclass
@@ -140,9 +154,7 @@ def _acquire(files: Files, command: str) -> Lease:
             return Lease(files, number, holder)
         if holder and holder.is_alive():
             if holder.is_local() or (watched and watched != holder):
-                raise FindlingError(
-                    f"{files.url} is in use by {holder}.", "Wait for that to end, or stop it."
-                )
+                raise _in_use(files, holder)
             # Elsewhere, a live holder renews within seconds and a dead one expires.
             if not watched:
                 log.info("Waiting to see whether %s is still alive.", holder)
@@ -159,9 +171,9 @@ def _acquire(files: Files, command: str) -> Lease:
             renewed=time.time(),
         )
         # The next look decides: a retried request can report a conflict with itself.
-        if not files.create(_lease_file(number + 1), ours.model_dump_json().encode()):
-            if max(_numbers(files), default=0) == number:
-                raise StorageError(f"Cannot create a file in {files.url}.", "Check the path.")
+        created = files.create(_lease_file(number + 1), ours.model_dump_json().encode())
+        if not created and max(_numbers(files), default=0) == number:
+            raise StorageError(f"Cannot create a file in {files.url}.", "Check the path.")
 
 
 @contextlib.contextmanager

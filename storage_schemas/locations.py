@@ -2,11 +2,15 @@
 
 import os
 import re
+from pathlib import Path
 from urllib.parse import unquote
 
 from findling.storage_schemas.errors import UsageError
 
 Location = str | os.PathLike[str]
+
+OUTPUT_MARKER = ".findling-output"
+"""The catalog skips a folder that holds this file, so that output is never taken for input."""
 
 _SECRET = re.compile(
     r"://[^/?#]*:[^/?#]*@|^s3a?://[^/]*:.*@|^https?://[^/?#]*@"
@@ -37,3 +41,10 @@ def absolute(location: Location, what: str) -> str:
     if text.startswith("file://"):
         text = unquote(text.removeprefix("file://"))
     return text.rstrip("/") if is_url(text) else os.path.abspath(os.path.expanduser(text))
+
+
+def local_path(location: Location, what: str) -> Path:
+    path = absolute(location, what)
+    if is_url(path):
+        raise UsageError(f"{what} must be on this machine, not at {path}.", "Give a local path.")
+    return Path(path)

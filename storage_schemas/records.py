@@ -43,7 +43,8 @@ class Receipt(Record):
     path: str
     """STAGE/FINGERPRINT/ROUND-INDEX-INPUTS-CONTENT, where the last two are hashes."""
     shapes: dict[str, tuple[int, ...]]
-    bytes: int
+    sizes: dict[str, int]
+    """Stored bytes of each array."""
     seconds: float
     stats: dict[str, float]
     provisional: bool
@@ -101,15 +102,34 @@ class Failure(BaseModel):
     damaged: bool = False
     """Whether `unit` is a stored group that the next run must discard and redo."""
 
+    @classmethod
+    def of_damage(cls, error: DamagedError) -> Self:
+        stage, remedy = error.unit.partition("/")[0], "Run `findling resume`, which redoes it."
+        return cls(stage=stage, unit=error.unit, cause=error.cause, remedy=remedy, damaged=True)
+
+
+class ImageCounts(BaseModel):
+    """The last three sum to the first. Until a file has been read, it counts as ok."""
+
+    listed: int = 0
+    ok: int = 0
+    skipped: int = 0
+    failed: int = 0
+
 
 class RunRecord(Record):
     """The root of a store: what was asked for, and how far it has come."""
 
     format: int = FORMAT_VERSION
     source: str
+    base: str
+    """The folder or prefix that keys are relative to."""
     method: str
+    label_score: float
+    """The least score of the objects that are exported and shown by default."""
     settings: dict[str, dict[str, Any]]
     versions: dict[str, str]
     state: State
+    images: ImageCounts
     stages: list[StageProgress]
     failures: list[Failure] = []

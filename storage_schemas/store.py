@@ -1,10 +1,12 @@
 """A findling store: a Zarr v3 hierarchy of STAGE/FINGERPRINT/UNIT/ARRAY."""
 
+import contextlib
 import json
 from dataclasses import dataclass
 
 from findling.storage_schemas.errors import DamagedError, FindlingError, StorageError, UsageError
 from findling.storage_schemas.files import PARTIAL_SUFFIX, Files
+from findling.storage_schemas.fingerprint import is_fingerprint
 from findling.storage_schemas.lease import LEASE_PREFIX
 from findling.storage_schemas.locations import Location, absolute
 from findling.storage_schemas.records import (
@@ -40,20 +42,26 @@ class Store:
         if all(name.startswith(LEASE_PREFIX) or name.endswith(PARTIAL_SUFFIX) for name in names):
             return None
         data = self.files.read(GROUP_FILE) if GROUP_FILE in names else None
-        if data is None or b'"findling"' not in data:
-            raise UsageError(
-                f"{self.url} is not a findling store, and it is not empty.",
-                "Give a findling store, or a new or empty folder.",
-            )
-        try:
-            if json.loads(data)["attributes"]["findling"]["format"] > FORMAT_VERSION:
+        with contextlib.suppress(DamagedError, ValueError, KeyError, TypeError):
+            if json.loads(data or b"")["attributes"]["findling"]["format"] > FORMAT_VERSION:
                 raise UsageError(f"{self.url} was made by a newer findling.", "Upgrade findling.")
-            return RunRecord.decode(data, self.url)
-        except (DamagedError, ValueError, KeyError, TypeError):
+            return RunRecord.decode(data or b"", self.url)
+        if "catalog" in names and self._has_catalog():
             raise CorruptRecordError(
-                f"{self.url}/{GROUP_FILE}, the record of the run, is corrupt.",
+                f"{self.url}/{GROUP_FILE}, the record of the run, is missing or corrupt.",
                 "Run `findling discover` as before: it writes the record anew and keeps the rest.",
-            ) from None
+            )
+        raise UsageError(
+            f"{self.url} is not a findling store, and it is not empty.",
+            "Give a findling store, or a new or empty folder.",
+        )
+
+    def _has_catalog(self) -> bool:
+        with contextlib.suppress(StorageError):
+            for name in self.files.names("catalog"):
+                if is_fingerprint(name):
+                    return bool(self.find_manifest(StageProgress(name="catalog", fingerprint=name)))
+        return False
 
     def record(self) -> RunRecord:
         record = self.find_record()

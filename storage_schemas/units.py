@@ -5,6 +5,7 @@ cannot mix. The group's own metadata is written last, and marks the unit as done
 """
 
 import asyncio
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -30,20 +31,24 @@ class Piece:
 
     arrays: Arrays
     stats: Stats = field(default_factory=dict)
-    """A few numbers. They reach the stage's driver and `status`; the arrays never do."""
+    """A few numbers. They reach the stage's `run` and `inspect`; the arrays never do.
+
+    "listed", "skipped" and "failed" are reserved: they add up to the run's counts of files.
+    """
     provisional: bool = False
 
 
 def encode(arrays: Arrays) -> dict[str, bytes]:
     """Return the files of a group's arrays: each is one checksummed chunk, or one shard."""
-    encoded = {}
+    encoded: dict[str, bytes] = {}
     for spec, values in arrays.items():
         whole = tuple(max(length, 1) for length in values.shape)
         written: dict[str, Any] = {}
+        dtype: Any = str if spec.dtype == "str" else spec.dtype
         array = zarr.create_array(
             MemoryStore(written),
             shape=values.shape,
-            dtype=str if spec.dtype == "str" else spec.dtype,
+            dtype=dtype,
             chunks=(1, *whole[1:]) if spec.by_row else whole,
             shards=whole if spec.by_row else None,
             compressors=[ZstdCodec(level=1), Crc32cCodec()],
@@ -57,6 +62,10 @@ def encode(arrays: Arrays) -> dict[str, bytes]:
     return encoded
 
 
+def _array_of(key: str) -> str:
+    return key.partition("/")[0]
+
+
 def write_unit(files: Files, stem: str, piece: Piece, started: float) -> Receipt:
     """Store a piece as STEM-DIGEST. `started` is the `time.perf_counter` when its work began."""
     encoded = encode(piece.arrays)
@@ -65,13 +74,22 @@ def write_unit(files: Files, stem: str, piece: Piece, started: float) -> Receipt
     receipt = Receipt(
         path=path,
         shapes={spec.name: values.shape for spec, values in piece.arrays.items()},
-        bytes=sum(map(len, encoded.values())),
+        sizes={
+            spec.name: sum(
+                len(data) for key, data in encoded.items() if _array_of(key) == spec.name
+            )
+            for spec in piece.arrays
+        },
         seconds=round(time.perf_counter() - started, 4),
         stats={name: float(value) for name, value in piece.stats.items()},
         provisional=piece.provisional,
     )
     files.write(f"{path}/{GROUP_FILE}", receipt.encode())
     return receipt
+
+
+def is_unit_name(name: str) -> bool:
+    return re.fullmatch(r"\w+-\d{6,}-[0-9a-f]{12}-[0-9a-f]{12}", name) is not None
 
 
 def read_marker(files: Files, path: str) -> Receipt | None:
@@ -134,7 +152,9 @@ class Unit:
         except (FindlingError, MemoryError, IndexError):
             raise
         except Exception as error:  # each codec has its own way to fail
-            raise DamagedError(f"{path}/{name} is corrupt ({type(error).__name__}).", path) from None
+            raise DamagedError(
+                f"{path}/{name} is corrupt ({type(error).__name__}).", path
+            ) from None
         raise DamagedError(f"{path}/{name} does not have its recorded shape {shape}.", path)
 
     def check(self) -> None:
@@ -143,7 +163,7 @@ class Unit:
         keys = [
             key
             for key in self.files.sizes(path)
-            if key.partition("/")[0] in self.receipt.shapes
+            if _array_of(key) in self.receipt.shapes
             and not key.endswith((PARTIAL_SUFFIX, ".DS_Store"))
         ]
         stored = {key: self.files.read(f"{path}/{key}") or b"" for key in keys}

@@ -4,9 +4,8 @@ import shutil
 from pathlib import Path
 
 from findling.storage_schemas.errors import UsageError
+from findling.storage_schemas.locations import OUTPUT_MARKER
 
-MARKER = ".findling-output"
-"""The catalog skips a folder that holds this file, so that output is never taken for input."""
 PAGE = "index.html"
 PICTURES = "pictures"
 _KIND = b"report\n"
@@ -14,7 +13,7 @@ _KIND = b"report\n"
 
 def claim(folder: Path) -> None:
     """Make `folder` ready, removing an earlier report's own files and nothing else."""
-    marker = folder / MARKER
+    marker = folder / OUTPUT_MARKER
     try:
         folder.mkdir(parents=True, exist_ok=True)
         if any(folder.iterdir()) and not (marker.is_file() and marker.read_bytes() == _KIND):

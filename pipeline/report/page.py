@@ -25,7 +25,7 @@ def write_report(
 ) -> Path:
     """Show the objects of at least `min_score`, and return the page's path.
 
-    `images` is called twice. Where `load` raises a `FindlingError`, the page has a placeholder.
+    `images` is called twice. Where `load` raises a `SourceFileError`, the page has a placeholder.
     `folder` must be new, empty or an earlier report.
     """
     claim(folder)

@@ -12,12 +12,12 @@ from findling.pipeline.found import FoundImage, FoundObject
 from findling.pipeline.report.drawing import cut_out, overlay
 from findling.pipeline.report.folder import PICTURES
 from findling.pipeline.report.survey import Survey, accepted
-from findling.storage_schemas.errors import FindlingError
+from findling.storage_schemas.errors import SourceFileError
 
 OVERLAY_SIDE = 800
 CUT_OUT_SIDE = 192
 
-Load = Callable[[str, int], Image.Image]
+Load = Callable[[FoundImage, int], Image.Image]
 """(key, least length of the shorter side) -> the upright RGB image, possibly reduced."""
 
 
@@ -62,8 +62,8 @@ def _draw(
 ) -> Drawn:
     categories = Counter(found.category for found in objects).most_common()
     try:
-        picture = load(image.key, _side_needed(image, [objects[rank] for rank in ranks]))
-    except FindlingError as error:
+        picture = load(image, _side_needed(image, [objects[rank] for rank in ranks]))
+    except SourceFileError as error:
         return Drawn(categories, problem=error.cause)
     drawn = Drawn(categories, f"{name}.jpg", {rank: f"{name}-{rank}.webp" for rank in ranks})
     overlay(picture, image, objects, OVERLAY_SIDE).save(folder / drawn.overlay, quality=82)

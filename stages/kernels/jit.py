@@ -19,5 +19,5 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
 
 def summing_kernel(function: Callable[P, R]) -> Callable[P, R]:
     """The same, but free to reorder its additions, without which a sum is not vectorised."""
-    options = {"cache": True, "nogil": True, "fastmath": {"reassoc", "contract"}}
-    return cast("Callable[P, R]", numba.njit(**options)(function))
+    compiled = numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})(function)
+    return cast("Callable[P, R]", compiled)

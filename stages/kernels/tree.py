@@ -45,11 +45,13 @@ def ward_merges(tokens: NDArray[np.float32], columns: int) -> NDArray[np.int32]:
         sizes[node] = sizes[a] + sizes[b]
         share = np.float32(sizes[b] / sizes[node])
         for channel in range(channels):
-            means[node, channel] = means[a, channel] + share * (means[b, channel] - means[a, channel])
+            means[node, channel] = means[a, channel] + share * (
+                means[b, channel] - means[a, channel]
+            )
         kept = 0
         for edge in range(edges):
             one, other, cost = left[edge], right[edge], costs[edge]
-            one_merged, other_merged = one == a or one == b, other == a or other == b
+            one_merged, other_merged = (one == a) | (one == b), (other == a) | (other == b)
             if one_merged or other_merged:
                 one = other if one_merged else one
                 if (one_merged and other_merged) or joined_to[one] == node:

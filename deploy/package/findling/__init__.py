@@ -1,0 +1,67 @@
+"""Finds the objects that recur in a collection of unlabelled images.
+
+Names load on first use: every worker imports this file, and so does `findling --help`.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+_HOMES = {
+    "pipeline.api": ("Tls", "discover", "resume", "submit"),
+    "pipeline.demo": ("demo", "prepare"),
+    "pipeline.estimate": ("estimate",),
+    "pipeline.inspection.arrays": ("inspect",),
+    "pipeline.inspection.image": ("inspect_image",),
+    "pipeline.learn_prior": ("learn_prior",),
+    "pipeline.maintenance": ("clean", "verify"),
+    "pipeline.outputs": ("evaluate", "export", "report"),
+    "pipeline.results": ("Results", "open"),
+    "pipeline.status": ("status",),
+    "storage_schemas.errors": ("DamagedError", "FindlingError", "UsageError"),
+}
+__all__ = [
+    "DamagedError",
+    "FindlingError",
+    "Results",
+    "Tls",
+    "UsageError",
+    "clean",
+    "demo",
+    "discover",
+    "estimate",
+    "evaluate",
+    "export",
+    "inspect",
+    "inspect_image",
+    "learn_prior",
+    "open",
+    "prepare",
+    "report",
+    "resume",
+    "status",
+    "submit",
+    "verify",
+]
+
+if TYPE_CHECKING:
+    from findling.pipeline.api import Tls, discover, resume, submit
+    from findling.pipeline.demo import demo, prepare
+    from findling.pipeline.estimate import estimate
+    from findling.pipeline.inspection.arrays import inspect
+    from findling.pipeline.inspection.image import inspect_image
+    from findling.pipeline.learn_prior import learn_prior
+    from findling.pipeline.maintenance import clean, verify
+    from findling.pipeline.outputs import evaluate, export, report
+    from findling.pipeline.results import Results, open
+    from findling.pipeline.status import status
+    from findling.storage_schemas.errors import DamagedError, FindlingError, UsageError
+else:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"findling.{home}"), name)
+        raise AttributeError(f"module 'findling' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -7,7 +7,7 @@ from PIL import Image
 from findling.pipeline.found import UNCATEGORISED, FileStatus, FoundImage, FoundObject
 from findling.pipeline.report import survey
 from findling.pipeline.report.page import write_report
-from findling.storage_schemas.errors import FindlingError, UsageError
+from findling.storage_schemas.errors import SourceFileError, UsageError
 
 
 class Page(HTMLParser):
@@ -31,7 +31,7 @@ def image(key, *categories, score=0.9):
     return FoundImage(0, key, 40, 30, tuple(objects))
 
 
-def plain(key, at_least):
+def plain(found, at_least):
     return Image.new("RGB", (40, 30), "teal")
 
 
@@ -83,10 +83,10 @@ def test_names_stay_text(tmp_path):
 
 
 def test_a_lost_source_file_gets_a_placeholder(tmp_path):
-    def load(key, at_least):
-        if key == "gone":
-            raise FindlingError("gone has changed.")
-        return plain(key, at_least)
+    def load(found, at_least):
+        if found.key == "gone":
+            raise SourceFileError("gone has changed.")
+        return plain(found, at_least)
 
     page = report(tmp_path, [image("gone", 0), image("here", 0)], load=load)
     assert "1 picture could not be drawn. gone has changed." in page.text
@@ -105,9 +105,9 @@ def test_a_big_collection_is_sampled_whatever_its_order(tmp_path, monkeypatch):
     files = [FileStatus(f"{number}.txt", "skipped", "sidecar") for number in range(50)]
     loaded = []
 
-    def load(key, at_least):
-        loaded.append(key)
-        return plain(key, at_least)
+    def load(found, at_least):
+        loaded.append(found.key)
+        return plain(found, at_least)
 
     text = report(tmp_path / "one", images, files, load).text
     assert "a sample of 5 of the 2,000 images" in text

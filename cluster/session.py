@@ -1,0 +1,105 @@
+"""Gives a run its executor, and starts or joins a cluster only once there is work for it."""
+
+import contextlib
+import importlib.util
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from findling.cluster.address import SchedulerAddress
+from findling.cluster.executor import Executor, InlineExecutor
+from findling.storage_schemas.errors import UsageError
+
+if TYPE_CHECKING:
+    from distributed import Client
+else:
+    Client = object
+
+__all__ = ["Client", "Placement", "Session"]
+
+log = logging.getLogger("findling")
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where to run: on a given client or scheduler, or else on this machine."""
+
+    workers: int | None = None
+    """For this machine. None sizes the cluster to it; 0 runs tasks in the calling process."""
+    scheduler: SchedulerAddress | None = None
+    client: Client | None = None
+    is_own: bool = False
+    """Whether `client` is a local cluster of findling's own, which needs no checking."""
+
+    def __post_init__(self) -> None:
+        if self.workers is not None and self.workers < 0:
+            raise UsageError(f"There cannot be {self.workers} workers.", "Give 1 or more.")
+        if self.workers is not None and self.is_remote:
+            raise UsageError(
+                "--workers sizes a local cluster, but an existing one was given.",
+                "Drop one of them.",
+            )
+
+    @property
+    def is_remote(self) -> bool:
+        return self.scheduler is not None or (self.client is not None and not self.is_own)
+
+
+def _nothing_to_check() -> None:
+    """Local workers share the client's code, files and credentials."""
+
+
+@dataclass
+class Session(contextlib.AbstractContextManager["Session"]):
+    placement: Placement
+    worker_bytes: float
+    """Memory to allow for each worker thread."""
+    most_workers: int
+    """More local workers than this would have nothing to do."""
+    stall_seconds: float
+    connect_seconds: float
+    check: Callable[[], None] = _nothing_to_check
+    """Run on each worker of an existing cluster; raises if it cannot do the work."""
+    _open: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+
+    def __exit__(self, *_: object) -> None:
+        self._open.close()
+
+    def connect(self) -> None:
+        """Fail now if an existing cluster cannot be reached."""
+        if self.placement.is_remote:
+            _ = self._client
+
+    @cached_property
+    def _client(self) -> Client:
+        if self.placement.client is not None:
+            return self.placement.client
+        if self.placement.scheduler is not None:
+            from findling.cluster.remote import remote_client
+
+            connection = remote_client(self.placement.scheduler, self.connect_seconds)
+            return self._open.enter_context(connection)
+        from findling.cluster.local import fitting_workers, local_client
+
+        fitting = min(fitting_workers(self.worker_bytes), self.most_workers)
+        workers = self.placement.workers or fitting
+        log.info("Starting %d local worker(s).", workers)
+        return self._open.enter_context(local_client(workers))
+
+    @cached_property
+    def executor(self) -> Executor:
+        if self.placement.workers == 0:
+            return InlineExecutor()
+        from findling.cluster.dask_executor import DaskExecutor
+        from findling.cluster.remote import check_cluster
+
+        client = self._client
+        if self.placement.is_remote or importlib.util.find_spec("bokeh"):
+            log.info("Dashboard: %s", client.dashboard_link or "none")
+        if not self.placement.is_remote:
+            return DaskExecutor(client, _nothing_to_check, self.stall_seconds)
+        # The allowance has room for large photographs; ordinary ones need about half.
+        check_cluster(client, self.check, self.worker_bytes * 0.6)
+        return DaskExecutor(client, self.check, self.stall_seconds)

@@ -1,0 +1,137 @@
+"""Starting runs: here, on a cluster, or on Kubernetes."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from findling.cluster.address import SchedulerAddress
+from findling.cluster.kubernetes import JobOptions, Submission, job_manifests, render, submit_job
+from findling.cluster.session import Client, Placement
+from findling.pipeline.config import configure, flatten, gather
+from findling.pipeline.progress import LogObserver, Observer
+from findling.pipeline.runner.launch import launch
+from findling.pipeline.status import RunStatus, status
+from findling.storage_schemas.errors import UsageError
+from findling.storage_schemas.locations import Location, absolute
+from findling.storage_schemas.store import Store
+
+
+@dataclass(frozen=True)
+class Tls:
+    """PEM files, for a `tls://` scheduler."""
+
+    ca_file: Location | None = None
+    cert: Location | None = None
+    key: Location | None = None
+
+
+def discover(
+    source: Location,
+    store: Location,
+    *,
+    method: str = "lod",
+    config: Location | None = None,
+    settings: Mapping[str, object] | None = None,
+    seed: int | None = None,
+    until: str | None = None,
+    allow_removals: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    tls: Tls | None = None,
+    client: Client | None = None,
+    observer: Observer | None = None,
+) -> RunStatus:
+    """Find the objects in `source`, doing only what `store` lacks.
+
+    `settings`, such as {"neighbours.count": 20}, override those in the TOML file `config`.
+    The work runs on `client` or `scheduler` if given, and otherwise on this machine.
+    Progress goes to the logger "findling".
+    """
+    launch(
+        absolute(source, "The source"),
+        Store.at(store),
+        configure(method, gather(config, settings), seed),
+        _placement(workers, scheduler, tls, client),
+        observer or LogObserver(),
+        command="discover",
+        until=until,
+        allow_removals=allow_removals,
+    )
+    return status(store)
+
+
+def resume(
+    store: Location,
+    *,
+    source: Location | None = None,
+    settings: Mapping[str, object] | None = None,
+    until: str | None = None,
+    allow_removals: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    tls: Tls | None = None,
+    client: Client | None = None,
+    observer: Observer | None = None,
+) -> RunStatus:
+    """Run `discover` again with the recorded source and settings, or with these in their place."""
+    opened = Store.at(store)
+    record = opened.record()
+    launch(
+        record.source if source is None else absolute(source, "The source"),
+        opened,
+        configure(record.method, flatten(record.settings) | flatten(settings or {})),
+        _placement(workers, scheduler, tls, client),
+        observer or LogObserver(),
+        command="resume",
+        until=until,
+        allow_removals=allow_removals,
+    )
+    return status(store)
+
+
+def submit(
+    source: Location,
+    store: Location,
+    *,
+    image: str,
+    method: str = "lod",
+    config: Location | None = None,
+    settings: Mapping[str, object] | None = None,
+    seed: int | None = None,
+    until: str | None = None,
+    allow_removals: bool = False,
+    dry_run: bool = False,
+    **job: Any,
+) -> Submission | str:
+    """Start `discover` as a Kubernetes DaskJob; with `dry_run`, only return its YAML.
+
+    `job` takes the other fields of `JobOptions`, such as `workers` and `namespace`.
+    """
+    values = gather(config, settings)
+    configure(method, values, seed).check_stage(until)
+    arguments = ["discover", f"--method={method}"]
+    arguments += [f"--set={name}={value}" for name, value in values.items()]
+    arguments += [f"--seed={seed}"] if seed is not None else []
+    arguments += [f"--until={until}"] if until else []
+    arguments += ["--allow-removals"] if allow_removals else []
+    target = absolute(store, "The store")
+    arguments += ["--", absolute(source, "The source"), target]
+    manifests = job_manifests(JobOptions(image, **job), target, arguments)
+    return render(manifests) if dry_run else submit_job(manifests)
+
+
+def _placement(
+    workers: int | None, scheduler: str | None, tls: Tls | None, client: Client | None
+) -> Placement:
+    if scheduler and client:
+        raise UsageError("Both a scheduler and a client were given.", "Drop one of them.")
+    if workers is None and client is None:
+        scheduler = scheduler or os.environ.get("DASK_SCHEDULER_ADDRESS")
+    if not scheduler:
+        return Placement(workers, client=client)
+    tls = tls or Tls()
+    files = (
+        os.path.expanduser(path) if path else None for path in (tls.ca_file, tls.cert, tls.key)
+    )
+    return Placement(workers, SchedulerAddress(scheduler, *files))

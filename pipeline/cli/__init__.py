@@ -1,0 +1,40 @@
+"""The command line: a thin shell over the functions of the same names. Only it prints.
+
+Nothing heavy is imported until a command runs, so that `--help` is quick.
+"""
+
+import logging
+import signal
+import sys
+from types import FrameType
+
+from findling.pipeline.cli import result_commands, run_commands, store_commands  # noqa: F401
+from findling.pipeline.cli.app import app
+from findling.pipeline.cli.terminal import StderrHandler, printable
+from findling.storage_schemas.errors import FindlingError
+
+
+class Interrupted(BaseException):
+    """Ctrl-C or SIGTERM. Typer would turn a KeyboardInterrupt into an exit status of its own."""
+
+
+def _interrupt(number: int, _: FrameType | None) -> None:
+    signal.signal(number, signal.SIG_DFL)  # a second one does not wait for the tidying up
+    raise Interrupted
+
+
+def main() -> None:
+    log = logging.getLogger("findling")
+    log.addHandler(StderrHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _interrupt)
+    try:
+        app(prog_name="findling")
+    except FindlingError as error:
+        print(f"findling: {printable(str(error))}", file=sys.stderr)
+        sys.exit(error.exit_status)
+    except Interrupted:
+        print("findling: interrupted. Finished work is kept; run it again.", file=sys.stderr)
+        sys.exit(FindlingError.exit_status)

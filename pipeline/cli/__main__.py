@@ -1,0 +1,3 @@
+from findling.pipeline.cli import main
+
+main()

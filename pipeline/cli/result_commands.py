@@ -1,0 +1,65 @@
+"""Commands that make something from a finished store."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Argument, Option
+
+import findling
+from findling.pipeline.cli.app import Json, MinScore, Store, app
+from findling.pipeline.cli.terminal import say, say_json, say_table
+
+
+@app.command()
+def report(
+    store: Store,
+    folder: Annotated[str, Argument(help="A new or empty folder, or an earlier report.")],
+    min_score: MinScore = None,
+) -> None:
+    """Write the offline gallery, FOLDER/index.html."""
+    say(f"Open the report in a browser: {findling.report(store, folder, min_score=min_score)}")
+
+
+@app.command()
+def export(
+    store: Store,
+    out: Annotated[str, Argument(help="The file or URL to write.")],
+    format: Annotated[str, Option(help="coco.")] = "coco",
+    min_score: MinScore = None,
+) -> None:
+    """Write the objects as labels."""
+    count = findling.export(store, out, format=format, min_score=min_score)
+    say(f"Wrote {count} objects to {out}")
+
+
+@app.command()
+def evaluate(
+    predictions: Annotated[str, Argument(help="A store, a COCO JSON file or a box CSV.")],
+    truth: Annotated[
+        list[str], Option(help="VOC XML, COCO JSON, YOLO text or class folders; repeatable.")
+    ],
+    classes: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Score only these classes.")
+    ] = None,
+    images: Annotated[str | None, Option(help="The images' folder, for their sizes.")] = None,
+    json: Json = False,
+) -> None:
+    """Score predictions against truth."""
+    names = [name.strip() for listed in classes or () for name in listed.split(",") if name.strip()]
+    scores = findling.evaluate(predictions, truth, classes=names, images=images)
+    if json:
+        say_json(asdict(scores))
+        return
+    measures = {
+        "CorLoc": scores.corloc,
+        "AP50": scores.ap50,
+        "odAP50": scores.odap50,
+        "odAP@[50:95]": scores.odap,
+        f"purity of {scores.categories} categories": scores.purity,
+    }
+    say_table([(name, f"{value:5.1f}") for name, value in measures.items() if value is not None])
+    if scores.recall:
+        say("\nRecall by class")
+        say_table([(name, f"{value:5.1f}") for name, value in scores.recall.items()], indent=2)
+    counts = [f"{n} {name.replace('_', ' ')}" for name, n in asdict(scores.images).items() if n]
+    say(f"\nImages: {', '.join(counts)}")

@@ -1,0 +1,43 @@
+"""Plain text for people. File names are data: they never act as markup or as control codes."""
+
+import json
+import logging
+import sys
+import time
+from collections.abc import Sequence
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def say(text: str = "") -> None:
+    print(printable(text))
+
+
+def say_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def say_table(rows: Sequence[Sequence[object]], indent: int = 0) -> None:
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = (cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+        say(" " * indent + "  ".join(padded).rstrip())
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.1f} TB"
+
+
+class StderrHandler(logging.Handler):
+    """Looks standard error up each time, since progress bars redirect it while they show."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        stamp = "" if sys.stderr.isatty() else time.strftime("%H:%M:%S ")
+        print(stamp + printable(record.getMessage()), file=sys.stderr, flush=True)

@@ -1,0 +1,108 @@
+"""Settings: a method's defaults, then a TOML file, then single values."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from findling.pipeline.recipes import RECIPES, Recipe
+from findling.stages.catalog import Catalog
+from findling.stages.protocol import Stage
+from findling.storage_schemas.errors import UsageError, unknown
+from findling.storage_schemas.locations import Location, refuse_secret
+
+T = TypeVar("T")
+
+Seconds = Annotated[float, Field(gt=0, le=1e6)]
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """How long to wait. These never change a result."""
+
+    read_seconds: Annotated[Seconds, Field(description="Wait for one source file.")] = 60.0
+    stall_seconds: Annotated[Seconds, Field(description="Stop if no unit finishes.")] = 1800.0
+    connect_seconds: Annotated[Seconds, Field(description="Wait for a scheduler.")] = 20.0
+
+
+@dataclass(frozen=True)
+class Configuration:
+    method: str
+    stages: tuple[Stage, ...]
+    run: RunSettings
+
+    @property
+    def recipe(self) -> Recipe:
+        return RECIPES[self.method]
+
+    @property
+    def limits(self) -> Catalog:
+        return next(stage for stage in self.stages if isinstance(stage, Catalog))
+
+    def settings(self) -> dict[str, dict[str, Any]]:
+        """Return every value, defaults too, so that a later release resumes with the same."""
+        return {stage.name: asdict(stage) for stage in self.stages} | {"run": asdict(self.run)}
+
+    def check_stage(self, name: str | None) -> None:
+        names = [stage.name for stage in self.stages]
+        if name is not None and name not in names:
+            raise unknown("stage", name, names)
+
+
+def flatten(settings: Mapping[str, object]) -> dict[str, object]:
+    """Turn {"stage": {"key": 1}} into {"stage.key": 1}."""
+    flat: dict[str, object] = {}
+    for name, value in settings.items():
+        entries = value.items() if isinstance(value, Mapping) else [(None, value)]
+        flat |= {f"{name}.{key}" if key else name: entry for key, entry in entries}
+    return {name.strip().lower().replace("-", "_"): value for name, value in flat.items()}
+
+
+def gather(config: Location | None, settings: Mapping[str, object] | None) -> dict[str, object]:
+    return _read_config(config) | flatten(settings or {})
+
+
+def _read_config(path: Location | None) -> dict[str, object]:
+    if path is None:
+        return {}
+    try:
+        return flatten(tomllib.loads(Path(path).expanduser().read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check --config.") from None
+    except ValueError as error:
+        raise UsageError(
+            f"{path} is not TOML in UTF-8: {error}.", "Write `[stage]`, then `key = value` lines."
+        ) from None
+
+
+def configure(method: str, values: Mapping[str, object], seed: int | None = None) -> Configuration:
+    """Check `values`, which are keyed "stage.key", and build the method's stages from them."""
+    if method not in RECIPES:
+        raise unknown("method", method, RECIPES)
+    if seed is not None and not 0 <= seed < 2**32:
+        raise UsageError(f"The seed cannot be {seed}.", "Give a number from 0 to 4294967295.")
+    kinds = RECIPES[method].stages
+    valid = [f"{kind.name}.{field.name}" for kind in kinds for field in fields(kind)]
+    valid += [f"run.{field.name}" for field in fields(RunSettings)]
+    seeds = {name: seed for name in valid if name.endswith(".seed") and seed is not None}
+    for name, value in values.items():
+        if name not in valid:
+            raise unknown("setting", name, valid)
+        refuse_secret(str(value), name)
+    values = {**seeds, **values}
+    stages = tuple(_build(kind, kind.name, values) for kind in kinds)
+    return Configuration(method, stages, _build(RunSettings, "run", values))
+
+
+def _build(kind: type[T], section: str, values: Mapping[str, object]) -> T:
+    prefix = f"{section}."
+    given = {name.removeprefix(prefix): v for name, v in values.items() if name.startswith(prefix)}
+    try:
+        return TypeAdapter(kind).validate_python(given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = ".".join([section, *map(str, problem["loc"][:1])])
+        raise UsageError(f"{name} cannot be {problem['input']!r}.", f"{problem['msg']}.") from None

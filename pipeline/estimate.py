@@ -1,0 +1,93 @@
+"""Predicts a run's cost from a sample that is really run on this machine."""
+
+import logging
+import math
+import random
+import tempfile
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from findling.cluster.local import fitting_workers, local_client, peak_memory
+from findling.cluster.session import Placement
+from findling.pipeline.config import configure, gather
+from findling.pipeline.progress import SilentObserver
+from findling.pipeline.runner.launch import launch
+from findling.pipeline.snapshot import Snapshot
+from findling.stages.listing import ListedFile, Listing, list_source
+from findling.storage_schemas.arrays import BLOCK_IMAGES
+from findling.storage_schemas.errors import UsageError
+from findling.storage_schemas.locations import Location, absolute
+from findling.storage_schemas.store import Store
+
+WARM_UP_IMAGES = 12
+
+log = logging.getLogger("findling")
+
+
+@dataclass(frozen=True)
+class Estimate:
+    images: int
+    sampled: int
+    core_hours: float
+    workers: int
+    wall_seconds: float
+    """On that many workers as fast as this machine's cores, start-up included."""
+    memory_per_worker_gb: float
+    """What to allow: the method's allowance, or more if the sample needed it."""
+    sample_peak_gb: float
+    store_gb: float
+
+
+def estimate(
+    source: Location,
+    *,
+    method: str = "lod",
+    config: Location | None = None,
+    settings: Mapping[str, object] | None = None,
+    seed: int | None = None,
+    until: str | None = None,
+    workers: int | None = None,
+) -> Estimate:
+    """Run a block of random images on one worker, in a temporary store, and scale the result."""
+    configuration = configure(method, gather(config, settings), seed)
+    configuration.check_stage(until)
+    if workers is not None and workers < 1:
+        raise UsageError(f"There cannot be {workers} workers.", "Give 1 or more.")
+    started = time.monotonic()
+    where = absolute(source, "The source")
+    listing = list_source(where)
+    images = len(listing.files)
+    sample = random.Random(seed or 0).sample(listing.files, min(images, BLOCK_IMAGES))
+    log.info("Timing %d of %d images.", len(sample), images)
+
+    with local_client(1) as client, tempfile.TemporaryDirectory(prefix="findling-") as folder:
+
+        def run(name: str, files: list[ListedFile]) -> Snapshot:
+            store, part = Store.at(f"{folder}/{name}"), Listing(listing.base, sorted(files))
+            where_and_how = (where, store, configuration, Placement(client=client, is_own=True))
+            launch(*where_and_how, SilentObserver(), command="estimate", until=until, listing=part)
+            return Snapshot(store, store.record())
+
+        run("warm-up", sample[:WARM_UP_IMAGES])  # loads libraries, kernels and the model
+        start_up = time.monotonic() - started
+        timed = run("timed", sample)
+        manifests = [timed.manifest(name) for name in timed.finished]
+        peak = peak_memory(client)
+
+    scale = images / len(sample)
+    seconds = scale * sum(manifest.progress.core_seconds for manifest in manifests)
+    seconds += sum(s.superlinear_seconds(images) for s in configuration.stages[: len(manifests)])
+    stored = sum(sum(unit.sizes.values()) for manifest in manifests for unit in manifest.units)
+    workers = workers or fitting_workers(configuration.recipe.worker_bytes)
+    blocks = math.ceil(images / BLOCK_IMAGES)
+    return Estimate(
+        images=images,
+        sampled=len(sample),
+        core_hours=seconds / 3600,
+        workers=workers,
+        wall_seconds=start_up + seconds / blocks * math.ceil(blocks / workers),
+        memory_per_worker_gb=max(configuration.recipe.worker_bytes, 1.2 * peak) / 1e9,
+        sample_peak_gb=peak / 1e9,
+        store_gb=scale * stored / 1e9,
+    )

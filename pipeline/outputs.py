@@ -1,0 +1,76 @@
+"""What is made from results: exports, the report and scores."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from findling.pipeline import results
+from findling.pipeline.evaluation.scoring import Scores, score_predictions
+from findling.pipeline.exports import coco
+from findling.pipeline.exports.output import open_output
+from findling.pipeline.found import FoundImage
+from findling.pipeline.report.page import write_report
+from findling.storage_schemas.errors import UsageError
+from findling.storage_schemas.locations import Location, absolute, is_url, local_path
+
+FORMATS = ("coco",)
+
+
+def export(
+    store: Location, out: Location, *, format: str = "coco", min_score: float | None = None
+) -> int:
+    """Write the objects that score at least `min_score`, and return how many there were."""
+    if format.lower() not in FORMATS:
+        raise UsageError(f"There is no format {format!r}.", f"Choose from: {', '.join(FORMATS)}.")
+    found = results.open(store)
+    threshold = _threshold(found, min_score)
+    with open_output(out, coco.SIGNATURE) as file:
+        return coco.write_coco(found.images, file, min_score=threshold)
+
+
+def report(store: Location, folder: Location, *, min_score: float | None = None) -> Path:
+    """Write the offline gallery, and return the path of its page."""
+    found = results.open(store)
+    record = found.snapshot.record
+    return write_report(
+        found.images,
+        found.files(),
+        found.picture,
+        local_path(folder, "The report's folder"),
+        source=record.source,
+        method=record.method,
+        min_score=_threshold(found, min_score),
+    )
+
+
+def evaluate(
+    predictions: Location,
+    truth: Location | Sequence[Location],
+    *,
+    classes: Sequence[str] = (),
+    images: Location | None = None,
+) -> Scores:
+    """Score a store, or a file of boxes, against one or more sources of truth."""
+    where = absolute(predictions, "The predictions")
+    truths = [truth] if isinstance(truth, str | os.PathLike) else truth
+    is_store = is_url(where) or os.path.isdir(where)
+    return score_predictions(
+        _with_failures(results.open(where)) if is_store else where,
+        [local_path(path, "The truth") for path in truths],
+        classes=classes,
+        images=None if images is None else local_path(images, "--images"),
+    )
+
+
+def _with_failures(found: results.Results) -> Iterator[FoundImage]:
+    """An image that could not be read is a miss, not an absence."""
+    yield from found.images()
+    for file in found.files():
+        if file.status == "failed":
+            yield FoundImage(-1, file.key, 0, 0, ())
+
+
+def _threshold(found: results.Results, min_score: float | None) -> float:
+    if min_score is not None and not 0 <= min_score <= 1:
+        raise UsageError(f"--min-score cannot be {min_score}.", "Scores lie between 0 and 1.")
+    return found.label_score if min_score is None else min_score

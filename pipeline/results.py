@@ -1,0 +1,82 @@
+"""The objects of a finished store, whichever method found them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from PIL import Image
+
+from findling.pipeline.file_statuses import image_statuses, unread_files
+from findling.pipeline.found import FileStatus, FoundImage, FoundObject
+from findling.pipeline.snapshot import Snapshot
+from findling.storage_schemas import arrays
+from findling.storage_schemas.arrays import Status
+from findling.storage_schemas.encodings import unit_length, unpack_masks
+from findling.storage_schemas.locations import Location
+from findling.storage_schemas.spec import offsets
+from findling.storage_schemas.tables import spans
+
+
+def open(store: Location) -> "Results":
+    """Return the results in a finished store."""
+    snapshot = Snapshot.of(store)
+    for stage in snapshot.record.stages:
+        snapshot.manifest(stage.name)
+    return Results(snapshot)
+
+
+@dataclass(frozen=True)
+class Results:
+    """Reads a block at a time, so memory does not grow with the collection."""
+
+    snapshot: Snapshot
+
+    def __repr__(self) -> str:
+        objects = self.snapshot.table("objects").rows(arrays.BOX)
+        images = self.snapshot.record.images.ok
+        return f"<{objects} candidate objects in {images} images, at {self.snapshot.store.url}>"
+
+    @property
+    def label_score(self) -> float:
+        """The least score of the objects that are exported and shown by default."""
+        return self.snapshot.record.label_score
+
+    def images(self) -> Iterator[FoundImage]:
+        """Yield every image that was read, by id, with all its candidates."""
+        for index in range(len(self.snapshot.table("objects"))):
+            yield from images_in_unit(self.snapshot, index)
+
+    def files(self) -> Iterator[FileStatus]:
+        """Yield the status of every listed file."""
+        yield from image_statuses(self.snapshot.catalog, self.snapshot.images)
+        yield from unread_files(self.snapshot.table("catalog", "unread"))
+
+    def picture(self, image: FoundImage, at_least: int | None = None) -> Image.Image:
+        """Return the upright image; with `at_least`, perhaps reduced to that shorter side."""
+        return self.snapshot.picture(image.id, image.key, at_least)
+
+
+def images_in_unit(snapshot: Snapshot, index: int) -> Iterator[FoundImage]:
+    objects = snapshot.table("objects")
+    ids = spans(objects.rows(arrays.OBJECT_COUNT), objects.span)[index]
+    unit = objects[index]
+    first_id = sum(earlier.shapes[arrays.BOX.name][0] for earlier in objects.record.units[:index])
+    found = [
+        FoundObject(first_id + row, tuple(box), score, category, embedding, mask)
+        for row, (box, score, category, embedding, mask) in enumerate(
+            zip(
+                unit.read(arrays.BOX).tolist(),
+                unit.read(arrays.SCORE).tolist(),
+                snapshot.table("categories")[index].read(arrays.CATEGORY).tolist(),
+                unit_length(unit.read(arrays.EMBEDDING)),
+                unpack_masks(unit.read(arrays.MASK_SHAPE), unit.read(arrays.MASK_BITS)),
+                strict=True,
+            )
+        )
+    ]
+    bounds = offsets(unit.read(arrays.OBJECT_COUNT))
+    keys = snapshot.catalog.per_image(arrays.KEY, ids)
+    statuses = snapshot.images.per_image(arrays.STATUS, ids)
+    for row, (width, height, _) in enumerate(snapshot.images.per_image(arrays.GEOMETRY, ids)):
+        if statuses[row] == Status.OK:
+            own = tuple(found[bounds[row] : bounds[row + 1]])
+            yield FoundImage(ids[row], str(keys[row]), int(width), int(height), own)

@@ -1,0 +1,1 @@
+"""Runs any method's stages: fingerprints, resuming, retries and progress, written once."""

@@ -1,0 +1,40 @@
+"""Finds which images of a block kill their worker."""
+
+import logging
+from dataclasses import replace
+from functools import partial
+
+from findling.cluster.executor import Executor, Tick, WorkerDiedError
+from findling.pipeline.runner.tasks import compute_and_discard
+from findling.stages.reading import BlockReader, ImageBlock
+from findling.storage_schemas.errors import FindlingError
+
+MOST_DEADLY = 4
+"""More than this in one block point at the workers, not at the images."""
+
+log = logging.getLogger("findling")
+
+
+def isolate(executor: Executor, reader: BlockReader, block: ImageBlock, tick: Tick) -> ImageBlock:
+    """Read each image in a task of its own, and return the block with the killers marked."""
+    log.warning("Block %d keeps killing its worker; trying its images one by one.", block.index)
+    probe = partial(compute_and_discard, reader)
+    singles = [ImageBlock(block.index, (f,)) for f in block.files if f.key not in block.deadly]
+    suspects = []
+    for single, outcome in executor.map(probe, singles, tick):
+        if isinstance(outcome, WorkerDiedError):
+            suspects.append(single)
+        if len(suspects) > MOST_DEADLY:
+            keys = ", ".join(suspect.files[0].key for suspect in suspects)
+            raise FindlingError(
+                f"Workers die on many images, such as {keys}.",
+                "Give each worker more memory, or lower catalog.max_pixels, and resume.",
+            )
+    if len(suspects) > 1:  # one may only have shared a worker with a killer
+        suspects = [
+            single
+            for suspect in suspects
+            for single, outcome in executor.map(probe, [suspect], tick)
+            if isinstance(outcome, WorkerDiedError)
+        ]
+    return replace(block, deadly=block.deadly | {single.files[0].key for single in suspects})

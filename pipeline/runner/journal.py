@@ -1,0 +1,41 @@
+"""Keeps the store's record of the run current, and passes progress on to whoever watches."""
+
+import time
+from dataclasses import dataclass
+
+from findling.pipeline.progress import Observer
+from findling.storage_schemas.lease import Lease
+from findling.storage_schemas.records import Receipt, RunRecord
+from findling.storage_schemas.store import Store
+
+SAVE_SECONDS = 2.0
+
+
+@dataclass
+class Journal:
+    store: Store
+    lease: Lease
+    observer: Observer
+    record: RunRecord
+    saved: RunRecord | None
+    """What the store holds. A run with nothing to do leaves it untouched."""
+    _saved_at: float = 0.0
+
+    def save(self) -> None:
+        self.lease.check()
+        if self.record != self.saved:
+            self.store.write_record(self.record)
+            self.saved = self.record.model_copy(deep=True)
+            self._saved_at = time.monotonic()
+
+    def tick(self) -> None:
+        self.lease.check()
+        if time.monotonic() - self._saved_at > SAVE_SECONDS:
+            self.save()
+
+    def count_files(self, receipt: Receipt) -> None:
+        counts = self.record.images
+        counts.listed += int(receipt.stats.get("listed", 0))
+        counts.skipped += int(receipt.stats.get("skipped", 0))
+        counts.failed += int(receipt.stats.get("failed", 0))
+        counts.ok = counts.listed - counts.skipped - counts.failed

@@ -1,0 +1,96 @@
+"""Starts a run. All that can be refused is refused before the store is touched."""
+
+import contextlib
+import importlib.metadata
+import platform
+
+from findling.cluster.session import Placement, Session
+from findling.pipeline.config import Configuration
+from findling.pipeline.progress import Observer
+from findling.pipeline.runner.journal import Journal
+from findling.pipeline.runner.stages import discard_damaged, planned, run_stages
+from findling.pipeline.runner.work import Surroundings
+from findling.pipeline.runner.worker_check import WorkerCheck, code_digest
+from findling.stages.catalog import refuse_mass_removal
+from findling.stages.listing import Listing, list_source, locate
+from findling.storage_schemas import lease
+from findling.storage_schemas.records import ImageCounts, RunRecord
+from findling.storage_schemas.store import CorruptRecordError, Store
+
+RECORDED_LIBRARIES = (
+    *("findling", "dask", "distributed", "zarr", "numpy", "scipy", "scikit-learn", "numba"),
+    *("onnxruntime", "pillow"),
+)
+IMAGES_PER_WORKER = 8
+
+
+def launch(
+    source: str,
+    store: Store,
+    configuration: Configuration,
+    placement: Placement,
+    observer: Observer,
+    *,
+    command: str,
+    until: str | None = None,
+    allow_removals: bool = False,
+    listing: Listing | None = None,
+) -> None:
+    """Run `configuration` on all of `source`, or on a `listing` of part of it."""
+    configuration.check_stage(until)
+    is_new = _stored_record(store) is None
+    if not is_new:
+        lease.refuse_if_held(store.files)  # before a listing that may take minutes
+    listing = listing or list_source(source, store.url)
+    progress = [planned(stage) for stage in configuration.stages]
+    session = Session(
+        placement,
+        configuration.recipe.worker_bytes,
+        most_workers=-(-len(listing.files) // IMAGES_PER_WORKER),
+        stall_seconds=configuration.run.stall_seconds,
+        connect_seconds=configuration.run.connect_seconds,
+    )
+    with session:
+        if is_new:
+            session.connect()
+        with lease.hold(store.files, command) as held:
+            saved = _stored_record(store)
+            catalog = store.find_manifest(progress[0])
+            if catalog and not allow_removals and catalog.inputs != {"source": listing.digest}:
+                refuse_mass_removal(store.table(catalog), listing)
+            if saved:
+                discard_damaged(store, saved.failures)
+            record = RunRecord(
+                source=source,
+                base=listing.base,
+                method=configuration.method,
+                label_score=configuration.recipe.label_score,
+                settings=configuration.settings(),
+                versions=_versions(),
+                state="running",
+                images=ImageCounts(),
+                stages=progress,
+            )
+            journal = Journal(store, held, observer, record, saved)
+            if placement.is_remote:
+                session.check = _worker_check(held, listing)
+            limits, patience = configuration.limits, configuration.run.read_seconds
+            run = Surroundings(journal, session, listing, limits, patience)
+            run_stages(run, configuration.stages, until)
+
+
+def _stored_record(store: Store) -> RunRecord | None:
+    with contextlib.suppress(CorruptRecordError):  # this run writes it anew
+        return store.find_record()
+    return None
+
+
+def _versions() -> dict[str, str]:
+    versions = {name: importlib.metadata.version(name) for name in RECORDED_LIBRARIES}
+    return versions | {"python": platform.python_version()}
+
+
+def _worker_check(held: lease.Lease, listing: Listing) -> WorkerCheck:
+    spread = listing.files[:: -(-len(listing.files) // 4)]
+    samples = tuple(locate(listing.base, file.key) for file in spread)
+    return WorkerCheck(code_digest(), held.files, held.key, held.holder.token, samples)

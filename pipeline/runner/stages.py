@@ -1,0 +1,104 @@
+"""Takes a run through its stages, and records how it ended."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+
+from findling.pipeline.runner.work import StageWork, Surroundings
+from findling.stages.catalog import Catalog
+from findling.stages.protocol import Stage
+from findling.storage_schemas.errors import DamagedError, FindlingError
+from findling.storage_schemas.fingerprint import fingerprint
+from findling.storage_schemas.records import FORMAT_VERSION, Failure, Manifest, StageProgress
+from findling.storage_schemas.store import Store
+from findling.storage_schemas.units import remove_unit
+
+
+def planned(stage: Stage) -> StageProgress:
+    """Name a stage's folder after its settings. Its inputs go into the names of its units."""
+    identity = [FORMAT_VERSION, stage.name, stage.version, stage.identity()]
+    return StageProgress(name=stage.name, fingerprint=fingerprint(identity))
+
+
+def discard_damaged(store: Store, failures: Sequence[Failure]) -> None:
+    """Remove the units that were found damaged, so that they count as missing."""
+    units = {failure.unit for failure in failures if failure.damaged}
+    for name, settings in {tuple(unit.split("/")[:2]) for unit in units}:
+        manifest = store.find_manifest(StageProgress(name=name, fingerprint=settings))
+        if manifest is not None:
+            store.write_manifest(manifest.model_copy(update={"inputs": None}))
+    for unit in units:
+        if unit.count("/") == 2:  # otherwise it is the manifest that was damaged
+            remove_unit(store.files, unit)
+
+
+def run_stages(run: Surroundings, stages: Sequence[Stage], until: str | None) -> None:
+    """Bring every stage up to date; after `until`, only take up what is already there."""
+    journal = run.journal
+    limits = asdict(run.limits)
+    digests = {"source": run.listing.digest}
+    manifests: dict[str, Manifest] = {}
+    may_compute = True
+    for index, stage in enumerate(stages):
+        progress = journal.record.stages[index]
+        inputs = {name: digests[name] for name in stage.inputs}
+        manifest = journal.store.find_manifest(progress)
+        if manifest and _is_current(manifest, inputs, retry=may_compute):
+            journal.record.stages[index] = manifest.progress
+            for unit in manifest.units:
+                journal.count_files(unit)
+            journal.observer.finish(manifest.progress, reused=True)
+        elif may_compute:
+            sources = {name: manifests[name] for name in stage.inputs if name in manifests}
+            manifest = _run_stage(stage, StageWork(run, progress, sources, inputs, manifest))
+        else:
+            break
+        manifests[stage.name] = manifest
+        # Content, not settings: a stage that is redone to the same effect disturbs no other.
+        is_catalog = stage.name == Catalog.name
+        digests[stage.name] = fingerprint([manifest.digest, limits if is_catalog else None])
+        may_compute = may_compute and stage.name != until
+    journal.record.state = "complete" if len(manifests) == len(stages) else "interrupted"
+    journal.save()
+
+
+def _is_current(manifest: Manifest, inputs: Mapping[str, str], *, retry: bool) -> bool:
+    return manifest.inputs == inputs and not (retry and any(u.provisional for u in manifest.units))
+
+
+def _run_stage(stage: Stage, work: StageWork) -> Manifest:
+    journal, progress = work.run.journal, work.progress
+    try:
+        progress.state = "running"
+        journal.save()
+        journal.store.open_stage(progress)
+        stage.run(work)
+        manifest = Manifest(
+            settings=asdict(stage),
+            inputs=work.input_digests,
+            rounds=work.rounds,
+            progress=progress.model_copy(update={"state": "complete"}),
+        )
+        journal.lease.check()
+        journal.store.write_manifest(manifest)
+        work.remove_scratch()
+    except BaseException as error:
+        is_failure = isinstance(error, Exception)
+        progress.state = journal.record.state = "failed" if is_failure else "interrupted"
+        if isinstance(error, Exception):
+            journal.record.failures.append(_failure(stage.name, work.unit_at_work, error))
+        with contextlib.suppress(FindlingError):  # the store or the lease may be what failed
+            journal.save()
+        raise
+    progress.state = "complete"
+    journal.observer.finish(progress, reused=False)
+    return manifest
+
+
+def _failure(stage: str, unit: str, error: Exception) -> Failure:
+    if isinstance(error, DamagedError):
+        return Failure.of_damage(error)
+    if isinstance(error, FindlingError):
+        return Failure(stage=stage, unit=unit, cause=error.cause, remedy=error.remedy)
+    remedy = "Run `findling resume`. If it fails again, this is a fault in findling: report it."
+    return Failure(stage=stage, unit=unit, cause=f"{type(error).__name__}: {error}", remedy=remedy)

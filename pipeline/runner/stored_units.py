@@ -1,0 +1,52 @@
+"""Which units a stage already has: one listing, then the markers that matter."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import partial
+
+from findling.storage_schemas.files import Files, concurrently
+from findling.storage_schemas.records import Manifest, Receipt
+from findling.storage_schemas.units import is_unit_name, read_marker
+
+
+class StoredUnits:
+    """A unit's path is STEM-CONTENT, and its stem is FOLDER/ROUND-INDEX-INPUTS."""
+
+    def __init__(self, files: Files, folder: str, previous: Manifest | None = None) -> None:
+        self._files = files
+        self._paths: dict[str, list[str]] = defaultdict(list)
+        for name in files.names(folder):
+            if is_unit_name(name):
+                self._paths[f"{folder}/{name.rpartition('-')[0]}"].append(f"{folder}/{name}")
+        # A manifest spares reading the markers, unless it is known to name a damaged unit.
+        is_sound = previous is not None and previous.inputs is not None
+        self._vouched = (
+            {unit.path: unit for unit in previous.units} if previous and is_sound else {}
+        )
+
+    @property
+    def stems(self) -> list[str]:
+        return sorted(self._paths)
+
+    def paths(self, stem: str) -> list[str]:
+        """Finished or not."""
+        return self._paths.get(stem, [])
+
+    def find(self, stem: str) -> Receipt | None:
+        """Return the best finished unit with this stem: one with no passing failure, if any."""
+        receipts = [
+            self._vouched.get(path) or read_marker(self._files, path) for path in self.paths(stem)
+        ]
+        return min(
+            filter(None, receipts),
+            key=lambda unit: (unit.provisional, unit.path not in self._vouched),
+            default=None,
+        )
+
+    def finished(self) -> list[Receipt]:
+        """Return every finished unit, whatever inputs it was made from."""
+        paths = [path for stem in self.stems for path in self.paths(stem)]
+        return list(filter(None, concurrently(partial(read_marker, self._files), paths)))
+
+    def find_all(self, stems: Iterable[str]) -> list[Receipt | None]:
+        return concurrently(self.find, stems)

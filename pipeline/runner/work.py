@@ -1,0 +1,268 @@
+"""Plays one stage's rounds against the store: computes what is missing, and reuses the rest."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+from findling.cluster.executor import WorkerDiedError
+from findling.cluster.session import Session
+from findling.pipeline.file_statuses import troubled_images
+from findling.pipeline.runner.isolation import isolate
+from findling.pipeline.runner.journal import Journal
+from findling.pipeline.runner.stored_units import StoredUnits
+from findling.pipeline.runner.tasks import Job, SteppedIteration, compute_and_store, ignore_unit
+from findling.stages.catalog import Catalog, catalogued
+from findling.stages.listing import Listing
+from findling.stages.protocol import Describer, Iteration
+from findling.stages.reading import BlockReader, ImageBlock
+from findling.storage_schemas.arrays import BLOCK_IMAGES
+from findling.storage_schemas.errors import FindlingError, UnreachableError, UsageError
+from findling.storage_schemas.files import Files, concurrently
+from findling.storage_schemas.fingerprint import fingerprint
+from findling.storage_schemas.records import Manifest, Receipt, RoundRecord, StageProgress
+from findling.storage_schemas.store import stage_folder
+from findling.storage_schemas.tables import Table, spans
+from findling.storage_schemas.units import Piece, Unit, remove_unit, write_unit
+
+T = TypeVar("T")
+
+ATTEMPTS = 3
+"""For a unit whose storage or worker went away; each attempt has retries of its own below."""
+CHECKPOINT_SECONDS = 20.0
+MOST_TASKS_AHEAD = 4000
+
+_PASSING = (UnreachableError, WorkerDiedError)
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What all the stages of one run share."""
+
+    journal: Journal
+    session: Session
+    listing: Listing
+    limits: Catalog
+    read_seconds: float
+
+
+@dataclass
+class StageWork:
+    """Implements `Work`."""
+
+    run: Surroundings
+    progress: StageProgress
+    input_manifests: Mapping[str, Manifest]
+    input_digests: dict[str, str]
+    previous_manifest: Manifest | None
+    rounds: dict[str, RoundRecord] = field(default_factory=dict)
+    unit_at_work: str = ""
+    """What to blame if the stage fails now."""
+    _history: list[str] = field(default_factory=list)
+    _scratch: set[str] = field(default_factory=set)
+
+    @property
+    def listing(self) -> Listing:
+        return self.run.listing
+
+    def table(self, stage: str, round_name: str | None = None) -> Table:
+        return self.run.journal.store.table(self.input_manifests[stage], round_name)
+
+    def previous(self, round_name: str) -> Table | None:
+        record = self.previous_manifest.rounds.get(round_name) if self.previous_manifest else None
+        return None if record is None else Table(self._files, record)
+
+    def map(
+        self,
+        round_name: str,
+        compute: Callable[[T], Piece],
+        units: Sequence[T],
+        *,
+        span: int = 0,
+        depends_on: Callable[[T], object] | None = None,
+        scratch: bool = False,
+    ) -> Table:
+        lineage = self._lineage()
+        jobs = [
+            Job(i, self._stem(round_name, i, depends_on(unit) if depends_on else lineage), unit)
+            for i, unit in enumerate(units)
+        ]
+        stored = self._stored.find_all(job.stem for job in jobs)
+        receipts = self._complete(round_name, compute, jobs, stored, lambda job: job)
+        if scratch:
+            self._scratch.update(receipt.path for receipt in receipts)
+            self._scratch.update(path for job in jobs for path in self._stored.paths(job.stem))
+        return self._close_round(round_name, receipts, span, keep=not scratch)
+
+    def once(
+        self, round_name: str, compute: Callable[[], Piece], *, scratch: bool = False
+    ) -> Table:
+        return self.map(round_name, partial(ignore_unit, compute), [None], scratch=scratch)
+
+    def map_images(self, describer: Describer) -> Table:
+        catalog = self.table(Catalog.name)
+        files = [file for unit in catalog for file in catalogued(unit)]
+        limits = asdict(self.run.limits)
+        blocks = [tuple(files[ids.start : ids.stop]) for ids in spans(len(files), BLOCK_IMAGES)]
+        stems = [self._stem("images", i, [block, limits]) for i, block in enumerate(blocks)]
+        stored = self._stored.find_all(stems)
+        previous = self.previous("images") or ()
+        earlier = dict(enumerate(previous)) | {
+            i: Unit(self._files, receipt) for i, receipt in enumerate(stored) if receipt
+        }
+        jobs = [
+            Job(i, stem, ImageBlock(i, block, earlier.get(i)))
+            for i, (stem, block) in enumerate(zip(stems, blocks, strict=True))
+        ]
+        reader = BlockReader(describer, self.listing.base, self.run.limits, self.run.read_seconds)
+
+        def mark_killers(job: Job[ImageBlock]) -> Job[ImageBlock]:
+            executor = self.run.session.executor
+            return replace(job, unit=isolate(executor, reader, job.unit, self.run.journal.tick))
+
+        receipts = self._complete("images", reader, jobs, stored, mark_killers)
+        images = self._close_round("images", receipts, BLOCK_IMAGES)
+        _refuse_mass_failure(catalog, images)
+        return images
+
+    def put(self, round_name: str, pieces: Iterable[Piece], *, span: int = 0) -> Table:
+        self._open_round(round_name, 0)
+        receipts = []
+        for index, piece in enumerate(pieces):
+            stem = self._stem(round_name, index, None)
+            receipts.append(write_unit(self._files, stem, piece, time.perf_counter()))
+            self.progress.units_total += 1
+            self._count(receipts[-1])
+        return self._close_round(round_name, receipts, span)
+
+    def iterate(self, round_name: str, iteration: Iteration[Any, Any]) -> Table:
+        self._open_round(round_name, iteration.most_rounds)
+        loop = SteppedIteration(iteration, self._files)
+        prefix = f"{stage_folder(self.progress)}/{round_name}-"
+        inputs = f"-{fingerprint(self._lineage())}"
+        stems = [s for s in self._stored.stems if s.startswith(prefix) and s.endswith(inputs)]
+        self._scratch.update(path for stem in stems for path in self._stored.paths(stem))
+        checkpoint = next(filter(None, map(self._stored.find, reversed(stems))), None)
+        before = self.progress.model_copy()
+        end = partial(loop.end, f"{prefix}{{:06d}}{inputs}")
+        batch, failures = 1, 0
+        while True:
+            done = int(checkpoint.stats["rounds"]) if checkpoint else 0
+            finished = checkpoint is not None and checkpoint.stats["finished"]
+            total = done if finished else iteration.most_rounds
+            self.progress.units_done = before.units_done + done
+            self.progress.units_total = before.units_total - iteration.most_rounds + total
+            self.progress.core_seconds = before.core_seconds + (
+                checkpoint.seconds if checkpoint else 0
+            )
+            self.run.journal.observer.advance(self.progress, round_name, done, total)
+            if checkpoint and finished:
+                self._scratch.discard(checkpoint.path)
+                return self._close_round(round_name, [checkpoint], 0)
+            executor, started = self.run.session.executor, time.monotonic()
+            rounds = min(batch, total - done)
+            begin = partial(loop.begin, checkpoint)
+            try:
+                latest = executor.repeat(loop, rounds, begin, end, self.run.journal.tick)
+            except _PASSING:
+                failures += 1
+                if failures == ATTEMPTS:
+                    raise
+                continue
+            if checkpoint:
+                self.run.journal.lease.check()
+                remove_unit(self._files, checkpoint.path)
+            checkpoint, failures = latest, 0
+            fitting = int(rounds * CHECKPOINT_SECONDS / (time.monotonic() - started))
+            batch = max(1, min(fitting, MOST_TASKS_AHEAD // (iteration.blocks + 1)))
+
+    def remove_scratch(self) -> None:
+        concurrently(partial(remove_unit, self._files), self._scratch)
+
+    @property
+    def _files(self) -> Files:
+        return self.run.journal.store.files
+
+    @cached_property
+    def _stored(self) -> StoredUnits:
+        return StoredUnits(self._files, stage_folder(self.progress), self.previous_manifest)
+
+    def _lineage(self) -> object:
+        return [self.input_digests, self._history]
+
+    def _stem(self, round_name: str, index: int, inputs: object) -> str:
+        return f"{stage_folder(self.progress)}/{round_name}-{index:06d}-{fingerprint(inputs)}"
+
+    def _open_round(self, round_name: str, units: int) -> None:
+        self.unit_at_work = round_name
+        self.progress.rounds += 1
+        self.progress.units_total += units
+
+    def _close_round(
+        self, round_name: str, receipts: list[Receipt], span: int, *, keep: bool = True
+    ) -> Table:
+        record = RoundRecord(span=span, units=receipts)
+        self._history.append(record.digest)
+        if keep:
+            self.rounds[round_name] = record
+        return Table(self._files, record)
+
+    def _count(self, receipt: Receipt) -> None:
+        self.progress.units_done += 1
+        self.progress.core_seconds += receipt.seconds
+        self.run.journal.count_files(receipt)
+
+    def _complete(
+        self,
+        round_name: str,
+        compute: Callable[[T], Piece],
+        jobs: list[Job[T]],
+        stored: list[Receipt | None],
+        after_death: Callable[[Job[T]], Job[T]],
+    ) -> list[Receipt]:
+        """Return every job's receipt, running those that have none or only a provisional one."""
+        journal = self.run.journal
+        self._open_round(round_name, len(jobs))
+        done = {i: unit for i, unit in enumerate(stored) if unit and not unit.provisional}
+        for receipt in done.values():
+            self._count(receipt)
+        task = partial(compute_and_store, self._files, compute)
+        waiting = [job for job in jobs if job.index not in done]
+        for attempt in range(1, ATTEMPTS + 1):
+            if not waiting:
+                break
+            executor = self.run.session.executor
+            journal.observer.advance(self.progress, round_name, len(done), len(jobs))
+            setbacks: list[tuple[Job[T], Exception]] = []
+            for job, outcome in executor.map(task, waiting, journal.tick):
+                if not isinstance(outcome, Exception):
+                    done[job.index] = outcome
+                    self._count(outcome)
+                    journal.observer.advance(self.progress, round_name, len(done), len(jobs))
+                    continue
+                setbacks.append((job, outcome))
+                # When most units fail, the trouble is not passing.
+                widespread = len(setbacks) > max(len(done), 2 * ATTEMPTS)
+                if attempt == ATTEMPTS or widespread or not isinstance(outcome, _PASSING):
+                    self.unit_at_work = f"{round_name}-{job.index:06d}"
+                    raise outcome
+            waiting = [
+                after_death(job) if isinstance(error, WorkerDiedError) else job
+                for job, error in setbacks
+            ]
+        return [done[job.index] for job in jobs]
+
+
+def _refuse_mass_failure(catalog: Table, images: Table) -> None:
+    read, passing = int(images.total("ok")), int(images.total("passing_failures"))
+    if read and passing <= read:
+        return
+    first = next(troubled_images(catalog, images), None)
+    example = f" For one, {first.key}: {first.reason}." if first else ""
+    if passing:
+        raise FindlingError(
+            f"{passing} files could not be read, and only {read} could.{example}",
+            "Check the source and its permissions, then run `findling resume`.",
+        )
+    raise UsageError(f"No file in the source is a usable image.{example}", "Check the source.")

@@ -1,0 +1,69 @@
+"""What a worker of someone else's cluster must prove before it is trusted with a task."""
+
+import functools
+import socket
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+import findling.pipeline
+from findling.storage_schemas.errors import FindlingError, UsageError
+from findling.storage_schemas.files import PARTIAL_SUFFIX, Files, explained, filesystem
+from findling.storage_schemas.fingerprint import content_digest
+
+
+@functools.cache
+def code_digest() -> str:
+    """Hash the installed code: two checkouts can share a version number and differ."""
+    root = Path(findling.pipeline.__file__).parent.parent
+    folders = [root / name for name in ("pipeline", "stages", "cluster", "storage_schemas")]
+    paths = [path for folder in folders for path in folder.rglob("*.py")]
+    return content_digest({path.relative_to(root).as_posix(): path.read_bytes() for path in paths})
+
+
+@dataclass(frozen=True)
+class WorkerCheck:
+    code: str
+    store: Files
+    lease_key: str
+    lease_token: str
+    """Seeing it proves that the worker has this store, not another at the same path."""
+    sample_files: tuple[str, ...]
+
+    def __call__(self) -> None:
+        _check_once(self)
+
+
+@functools.lru_cache(16)
+def _check_once(expected: WorkerCheck) -> None:
+    worker = f"A worker on {socket.gethostname()}"
+    if code_digest() != expected.code:
+        raise UsageError(
+            f"{worker} has another findling than this one.",
+            "Install the same version on every worker, and restart them.",
+        )
+    remedy = "Workers need the same mounts as this machine, and credentials in their environment."
+    try:
+        lease = Files(expected.store.url, patient=False).read(expected.lease_key)
+        if lease is None or expected.lease_token.encode() not in lease:
+            raise FindlingError(f"It does not see this run's {expected.store.url}.")
+        probe = f"probe-{uuid.uuid4().hex}{PARTIAL_SUFFIX}"
+        expected.store.write(probe, b"probe")
+        expected.store.remove(probe)
+    except FindlingError as error:
+        raise UsageError(f"{worker} cannot use the store. {error.cause}", remedy) from None
+    problems = [_problem_with(location) for location in expected.sample_files]
+    if all(problems):
+        raise UsageError(f"{worker} cannot read the source. {problems[0]}", remedy)
+
+
+def _problem_with(location: str) -> str:
+    try:
+        opened, path = filesystem(location, patient=False)
+        with explained("read", location):
+            opened.info(path)
+    except FileNotFoundError:
+        return f"It does not see {location}."
+    except FindlingError as error:
+        return error.cause
+    return ""

@@ -1,0 +1,80 @@
+"""A store as it stands, for reading. Needs no lease, so it also works during a run."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from PIL import Image
+
+from findling.storage_schemas.arrays import BLOCK_IMAGES, HASHES, KEY
+from findling.storage_schemas.errors import FindlingError, SourceFileError
+from findling.storage_schemas.fingerprint import hash64
+from findling.storage_schemas.locations import Location
+from findling.storage_schemas.records import Manifest, RunRecord
+from findling.storage_schemas.store import Store
+from findling.storage_schemas.tables import Table
+
+READ_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    store: Store
+    record: RunRecord
+    _manifests: dict[str, Manifest] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, location: Location) -> "Snapshot":
+        store = Store.at(location)
+        return cls(store, store.record())
+
+    @cached_property
+    def finished(self) -> list[str]:
+        return [stage.name for stage in self.record.stages if stage.state == "complete"]
+
+    @property
+    def reading_stage(self) -> str:
+        return self.record.stages[1].name
+
+    def manifest(self, name: str) -> Manifest:
+        if name not in self.finished:
+            raise FindlingError(
+                f"The run in {self.store.url} has not finished its {name} stage.",
+                "See `findling status`; wait for the run, or carry on with `findling resume`.",
+            )
+        if name not in self._manifests:
+            stage = next(stage for stage in self.record.stages if stage.name == name)
+            self._manifests[name] = self.store.manifest(stage)
+        return self._manifests[name]
+
+    def table(self, stage: str, round_name: str | None = None) -> Table:
+        return self.store.table(self.manifest(stage), round_name)
+
+    @property
+    def catalog(self) -> Table:
+        return self.table("catalog")
+
+    @property
+    def images(self) -> Table:
+        """Each image's status, size and hashes."""
+        return self.table(self.reading_stage, "images")
+
+    def key(self, image_id: int) -> str:
+        unit, row = divmod(image_id, self.catalog.span)
+        return str(self.catalog[unit].read(KEY)[row])
+
+    def picture(self, image_id: int, key: str, at_least: int | None = None) -> Image.Image:
+        """Read an image from the source, refusing one that has changed since the run read it."""
+        from findling.stages.decoding import decode
+        from findling.stages.fetching import fetch
+        from findling.stages.listing import locate
+
+        data = next(fetch([locate(self.record.base, key)], READ_SECONDS))
+        if isinstance(data, FindlingError):
+            raise SourceFileError(
+                data.cause, "If the source has moved, run `findling resume --source`."
+            )
+        block, row = divmod(image_id, BLOCK_IMAGES)
+        if hash64(data) != self.images[block].read(HASHES)[row, 1]:
+            raise SourceFileError(f"{key} has changed since it was read.", "Run `findling resume`.")
+        limit = self.record.settings["catalog"]["max_pixels"]
+        return decode(data, at_least=at_least, max_pixels=limit).image

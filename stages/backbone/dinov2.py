@@ -1,0 +1,86 @@
+"""DINOv2 (Oquab et al. 2023; with registers, Darcet et al. 2023) as an ONNX graph.
+
+The graph takes one image, as raw patches and their position embeddings, so that it has no
+resizing in it. Its output is (1, token, channel): the class token, any registers, the cells.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from findling.stages.backbone.graph import RUNTIME_OPS, GraphWriter
+
+Tensors = Mapping[str, NDArray[np.float32]]
+Layer = tuple[NDArray[np.float32], NDArray[np.float32]]
+
+PIXEL_MEAN = np.array([0.485, 0.456, 0.406], np.float32) * 255
+PIXEL_SPREAD = np.array([0.229, 0.224, 0.225], np.float32) * 255
+
+
+def build_graph(config: Mapping[str, Any], tensors: Tensors, *, int8: bool) -> bytes:
+    graph = GraphWriter()
+
+    def layer(name: str, scaled_by: str | None = None) -> Layer:
+        weight, bias = tensors[f"{name}.weight"], tensors[f"{name}.bias"]
+        scale = tensors[f"{scaled_by}.lambda1"] if scaled_by else None
+        return (weight, bias) if scale is None else (weight * scale[:, None], bias * scale)
+
+    def normalise(x: str, name: str) -> str:
+        return graph.op("LayerNormalization", x, *layer(name), epsilon=config["layer_norm_eps"])
+
+    x = _embed(graph, tensors)
+    for index in range(config["num_hidden_layers"]):
+        at = f"encoder.layer.{index}"
+        normalised = normalise(x, f"{at}.norm1")
+        queries_keys_values = [
+            graph.dense(normalised, *layer(f"{at}.attention.attention.{part}"), int8=int8)
+            for part in ("query", "key", "value")
+        ]
+        attended = graph.op(
+            "MultiHeadAttention",
+            *queries_keys_values,
+            num_heads=config["num_attention_heads"],
+            domain=RUNTIME_OPS,
+        )
+        mixing = layer(f"{at}.attention.output.dense", f"{at}.layer_scale1")
+        x = graph.op("Add", x, graph.dense(attended, *mixing, int8=int8))
+        hidden = graph.dense(normalise(x, f"{at}.norm2"), *layer(f"{at}.mlp.fc1"), int8=int8)
+        hidden = graph.op("FastGelu" if int8 else "Gelu", hidden, domain=RUNTIME_OPS)
+        narrowing = layer(f"{at}.mlp.fc2", f"{at}.layer_scale2")
+        if int8:
+            x = graph.op("Add", x, _dense_scaled_by_token(graph, hidden, narrowing))
+        else:
+            x = graph.op("Add", x, graph.dense(hidden, *narrowing, int8=False))
+    shapes = {
+        "patches": (1, "cells", 3 * config["patch_size"] ** 2),
+        "positions": (1, "cells", config["hidden_size"]),
+    }
+    return graph.serialise(shapes, normalise(x, "layernorm"))
+
+
+def _embed(graph: GraphWriter, tensors: Tensors) -> str:
+    """Project patches of 0..255 values; the usual normalisation is folded into the weights."""
+    name = "embeddings.patch_embeddings.projection"
+    weight = tensors[f"{name}.weight"].transpose(0, 2, 3, 1) / PIXEL_SPREAD
+    bias = tensors[f"{name}.bias"] - (weight * PIXEL_MEAN).sum(axis=(1, 2, 3))
+    cells = graph.dense("patches", weight.reshape(len(weight), -1), bias, int8=False)
+    leading = tensors["embeddings.cls_token"] + tensors["embeddings.position_embeddings"][:, :1]
+    if "embeddings.register_tokens" in tensors:
+        leading = np.concatenate([leading, tensors["embeddings.register_tokens"]], axis=1)
+    return graph.op("Concat", leading, graph.op("Add", cells, "positions"), axis=1)
+
+
+def _dense_scaled_by_token(graph: GraphWriter, x: str, layer: Layer) -> str:
+    """An int8 product that survives outliers.
+
+    Dynamic int8 has one scale for the whole input, and here a few tokens are far larger than the
+    rest. So each token is divided by its own peak first, and the result multiplied back.
+    """
+    weight, bias = layer
+    peak = graph.op("Max", graph.op("ReduceMax", x, axes=[-1]), np.array(1, np.float32))
+    levelled = graph.op("Mul", x, graph.op("Reciprocal", peak))
+    return graph.op(
+        "Add", graph.op("Mul", graph.dense(levelled, weight, None, int8=True), peak), bias
+    )

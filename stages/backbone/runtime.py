@@ -1,0 +1,151 @@
+"""Runs the backbone on one core. Its graph is built once per machine, and checked per worker."""
+
+import functools
+import os
+import threading
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import platformdirs
+from filelock import FileLock
+from numpy.typing import NDArray
+from PIL import Image
+
+from findling.stages.backbone.positions import stretch_positions
+from findling.stages.backbone.weights import Weights, find_weights
+from findling.storage_schemas.encodings import unit_length
+from findling.storage_schemas.errors import FindlingError, UsageError
+
+Precision = Literal["int8", "float32"]
+
+GRAPH_VERSION = 1
+LEAST_AGREEMENT = 0.95
+"""Mean token cosine to float32. It is about 0.99, and near 0 where int8 sums saturate."""
+
+_loaded: dict[tuple[str, Precision], "Backbone"] = {}
+_loading = threading.Lock()
+
+
+def check_supported(weights: Weights) -> None:
+    config = weights.config
+    if not str(config.get("model_type")).startswith("dinov2") or config.get("use_swiglu_ffn"):
+        raise UsageError(
+            f"{weights.config_path} is not a small, base or large DINOv2 model.",
+            "Use one such as facebook/dinov2-with-registers-small.",
+        )
+
+
+def grid_for(width: int, height: int, cells: int) -> tuple[int, int]:
+    """Return the rows and columns, about `cells` in all, that keep an image's aspect."""
+    scale = (cells / (width * height)) ** 0.5
+    rows, columns = (min(max(round(side * scale), 3), cells // 3) for side in (height, width))
+    return rows, columns
+
+
+class Backbone:
+    def __init__(self, config: dict[str, Any], graph: Path | bytes, positions: NDArray[np.float32]):
+        import onnxruntime
+
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.enable_mem_pattern = False  # it keeps a plan, and its memory, for every shape
+        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self._patch = int(config["patch_size"])
+        antialias = config["model_type"] == "dinov2_with_registers"
+        self._positions = functools.lru_cache(32)(
+            functools.partial(stretch_positions, positions, antialias=antialias)
+        )
+
+    def tokens(
+        self, image: Image.Image, rows: int, columns: int
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Return an RGB image's class token, and its (cell, channel) tokens, of unit length.
+
+        One image at a time: int8 scales by the whole input, so a batch would change results.
+        """
+        side = self._patch
+        size = (columns * side, rows * side)
+        pixels = np.asarray(image.resize(size, Image.Resampling.BICUBIC, reducing_gap=3))
+        patches = pixels.reshape(rows, side, columns, side * 3).transpose(0, 2, 1, 3)
+        inputs = {
+            "patches": patches.reshape(1, rows * columns, -1).astype(np.float32),
+            "positions": self._positions(rows, columns)[None],
+        }
+        tokens = unit_length(self._session.run(None, inputs)[0][0])
+        return tokens[0], tokens[-rows * columns :]
+
+    def trial(self) -> NDArray[np.float32]:
+        """Return the tokens of a built-in picture."""
+        size = (140, 112)
+        bands = [
+            Image.effect_mandelbrot(size, (-2, -1, 0.6, 1), 40),
+            Image.linear_gradient("L").resize(size),
+            Image.radial_gradient("L").resize(size),
+        ]
+        return self.tokens(Image.merge("RGB", bands), 8, 10)[1]
+
+
+def load_backbone(model: str, checksum: str, precision: Precision) -> Backbone:
+    """Return this process's one copy of a backbone, whose weights must have this checksum."""
+    with _loading:
+        if (checksum, precision) not in _loaded:
+            weights = find_weights(model)
+            if weights.checksum != checksum:
+                raise FindlingError(
+                    f"The weights in {weights.tensors_path.parent} are not those of this run.",
+                    "Give every machine the same files.",
+                )
+            _loaded[checksum, precision] = _open(weights, precision)
+        return _loaded[checksum, precision]
+
+
+def _open(weights: Weights, precision: Precision) -> Backbone:
+    cache = Path(os.environ.get("FINDLING_CACHE") or platformdirs.user_cache_dir("findling"))
+    stem = cache / f"{weights.checksum}-{precision}-{GRAPH_VERSION}"
+    graph_path, extras_path = stem.with_suffix(".onnx"), stem.with_suffix(".npz")
+    if not extras_path.exists():
+        try:
+            cache.mkdir(parents=True, exist_ok=True)
+            with FileLock(stem.with_suffix(".lock")):
+                if not extras_path.exists():
+                    _build(weights, precision, graph_path, extras_path)
+        except OSError as error:
+            raise FindlingError(
+                f"Cannot keep the backbone in {cache}: {error.strerror}.",
+                "Set FINDLING_CACHE to a folder that can be written.",
+            ) from None
+    with np.load(extras_path) as extras:
+        backbone = Backbone(weights.config, graph_path, extras["positions"])
+        agreement = float((backbone.trial() * extras["trial"]).sum(axis=1).mean())
+    if not agreement > LEAST_AGREEMENT:
+        raise FindlingError(
+            f"The {precision} backbone gives wrong results here (cosine {agreement:.2f}).",
+            f"Delete {cache} and try again. If it stays, use --set features.precision=float32.",
+        )
+    return backbone
+
+
+def _build(weights: Weights, precision: Precision, graph_path: Path, extras_path: Path) -> None:
+    """Write the graph, and last its position embeddings and float32's tokens for the trial."""
+    import safetensors.numpy
+
+    from findling.stages.backbone.dinov2 import build_graph
+
+    try:
+        loaded = safetensors.numpy.load_file(weights.tensors_path)
+        tensors = {name: values.astype(np.float32, copy=False) for name, values in loaded.items()}
+        flat = tensors["embeddings.position_embeddings"][0, 1:]
+        exact = build_graph(weights.config, tensors, int8=False)
+    except (safetensors.SafetensorError, KeyError) as error:
+        raise UsageError(
+            f"{weights.tensors_path} is damaged, or is not DINOv2's: {error}.", "Fetch it again."
+        ) from None
+    positions = flat.reshape(round(len(flat) ** 0.5), -1, flat.shape[1])
+    trial = Backbone(weights.config, exact, positions).trial()
+    int8 = precision == "int8"
+    graph_path.write_bytes(build_graph(weights.config, tensors, int8=True) if int8 else exact)
+    unfinished = extras_path.with_suffix(".partial.npz")
+    np.savez(unfinished, positions=positions, trial=trial)
+    unfinished.replace(extras_path)

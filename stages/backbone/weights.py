@@ -1,0 +1,76 @@
+"""Finds a model's files, on Hugging Face or in a folder."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from findling.storage_schemas.errors import UsageError
+
+CONFIG_FILE = "config.json"
+TENSORS_FILE = "model.safetensors"
+FOLDER_VARIABLE = "FINDLING_WEIGHTS"
+
+
+@dataclass(frozen=True)
+class Weights:
+    config_path: Path
+    tensors_path: Path
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self.config_path.read_bytes()))
+        except (ValueError, TypeError):
+            raise UsageError(f"{self.config_path} is not a model's configuration.") from None
+
+    @cached_property
+    def checksum(self) -> str:
+        """Of both files, wherever they came from."""
+        with open(self.tensors_path, "rb") as tensors:
+            running = hashlib.file_digest(tensors, "sha256")
+        running.update(self.config_path.read_bytes())
+        return running.hexdigest()[:16]
+
+
+def is_folder(model: str) -> bool:
+    return model.startswith(("/", "~", ".")) or os.path.isdir(model)
+
+
+def find_weights(model: str) -> Weights:
+    """Return the files of a folder or a Hugging Face name, downloading them the first time."""
+    folder = model if is_folder(model) else os.environ.get(FOLDER_VARIABLE)
+    if not folder:
+        return Weights(_download(model, CONFIG_FILE), _download(model, TENSORS_FILE))
+    paths = [Path(folder).expanduser() / name for name in (CONFIG_FILE, TENSORS_FILE)]
+    for path in paths:
+        if not path.is_file():
+            raise UsageError(f"The weights are incomplete: there is no {path}.", _remedy(model))
+    return Weights(*paths)
+
+
+def _download(model: str, name: str) -> Path:
+    import huggingface_hub
+
+    try:
+        # The cached copy first: a run needs no network, and a new upload changes no store.
+        cached = huggingface_hub.try_to_load_from_cache(model, name)
+        return Path(
+            cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(model, name)
+        )
+    except Exception as error:  # the hub's client passes on its HTTP library's errors too
+        reason = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+        raise UsageError(
+            f"Cannot get {name} of {model} from Hugging Face: {reason}.", _remedy(model)
+        ) from None
+
+
+def _remedy(model: str) -> str:
+    page = "the model's page on huggingface.co" if is_folder(model) else f"huggingface.co/{model}"
+    return (
+        f"Put {CONFIG_FILE} and {TENSORS_FILE} from {page} in a folder, and give it as "
+        f"--set features.model=FOLDER or in {FOLDER_VARIABLE}."
+    )

@@ -1,0 +1,120 @@
+"""Gives every listed file an id that it keeps for as long as the store lives."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain
+from typing import Annotated, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from findling.stages.listing import ListedFile, Listing, UnreadFile
+from findling.stages.protocol import Stage, Work
+from findling.storage_schemas import arrays
+from findling.storage_schemas.arrays import Status
+from findling.storage_schemas.errors import DamagedError, UsageError
+from findling.storage_schemas.spec import Array, ArraySpec
+from findling.storage_schemas.tables import Table, spans
+from findling.storage_schemas.units import Piece, Unit
+
+UNIT_FILES = 64 * arrays.BLOCK_IMAGES
+REMOVED = -1
+"""The size of a file that has left the source. Its id stays reserved for its key."""
+
+_LOST = ListedFile("", REMOVED, "")
+
+
+@dataclass(frozen=True)
+class Catalog(Stage):
+    """List the source, and give each file an id."""
+
+    name: ClassVar[str] = "catalog"
+    version: ClassVar[int] = 1
+    inputs: ClassVar[tuple[str, ...]] = ("source",)
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (
+        arrays.KEY,
+        arrays.FILE_BYTES,
+        arrays.TAG,
+        arrays.UNREAD_KEY,
+        arrays.UNREAD_STATUS,
+        arrays.UNREAD_REASON,
+    )
+
+    max_pixels: Annotated[int, Field(ge=1, description="Larger images are skipped.")] = 120_000_000
+    max_megabytes: Annotated[float, Field(gt=0, description="Larger files are skipped.")] = 500.0
+
+    def identity(self) -> Mapping[str, object]:
+        return {}  # ids outlive any change of the limits, which act where images are read
+
+    def run(self, work: Work) -> None:
+        unread = work.listing.unread
+        parts = spans(len(unread), 16 * UNIT_FILES)
+        work.put("unread", (_unread_piece(unread[part.start : part.stop]) for part in parts))
+        rows = assign_ids(work.previous("files"), work.listing.files)
+        parts = spans(len(rows), UNIT_FILES)
+        pieces = (_files_piece(rows[part.start : part.stop]) for part in parts)
+        work.put("files", pieces, span=UNIT_FILES)
+
+
+def catalogued(unit: Unit) -> list[ListedFile]:
+    columns = [unit.read(spec).tolist() for spec in (arrays.KEY, arrays.FILE_BYTES, arrays.TAG)]
+    return [ListedFile(*row) for row in zip(*columns, strict=True)]
+
+
+def _earlier_rows(previous: Table | None) -> Iterator[ListedFile]:
+    for unit in previous or ():
+        try:
+            yield from catalogued(unit)
+        except DamagedError:  # hold the places, so that every other id stays
+            yield from [_LOST] * unit.receipt.shapes[arrays.KEY.name][0]
+
+
+def assign_ids(previous: Table | None, files: list[ListedFile]) -> list[ListedFile]:
+    """Return the catalog's rows: known keys where they were, and new ones after, in key order."""
+    new = {file.key: file for file in files}
+    rows = [
+        row if row is _LOST else new.pop(row.key, ListedFile(row.key, REMOVED, ""))
+        for row in _earlier_rows(previous)
+    ]
+    arrivals = iter(new.values())
+    return list(chain([next(arrivals, _LOST) if row is _LOST else row for row in rows], arrivals))
+
+
+def refuse_mass_removal(previous: Table, listing: Listing) -> None:
+    """A lost mount or a wrong path looks like deletion, and must not be taken for it."""
+    listed = {file.key for file in listing.files}
+    stayed = [row.key in listed for row in _earlier_rows(previous) if row.size != REMOVED]
+    if sum(stayed) < len(stayed) / 2:
+        raise UsageError(
+            f"{listing.base} now lists only {sum(stayed)} of the {len(stayed)} files known here.",
+            "Check the path and the mount. If the others were removed on purpose, "
+            "add --allow-removals.",
+        )
+
+
+def _text(values: tuple[str, ...]) -> Array:
+    return np.array(values, dtype=np.dtypes.StringDType())
+
+
+def _files_piece(rows: list[ListedFile]) -> Piece:
+    keys, sizes, tags = zip(*rows, strict=True)
+    return Piece(
+        {arrays.KEY: _text(keys), arrays.FILE_BYTES: np.array(sizes), arrays.TAG: _text(tags)},
+        {"listed": len(rows) - sizes.count(REMOVED)},
+    )
+
+
+def _unread_piece(files: list[UnreadFile]) -> Piece:
+    keys, statuses, reasons = zip(*files, strict=True)
+    return Piece(
+        {
+            arrays.UNREAD_KEY: _text(keys),
+            arrays.UNREAD_STATUS: np.array(statuses),
+            arrays.UNREAD_REASON: _text(reasons),
+        },
+        {
+            "listed": len(files),
+            "skipped": statuses.count(Status.SKIPPED),
+            "failed": statuses.count(Status.FAILED),
+        },
+    )

@@ -1,0 +1,160 @@
+"""The ranking teaches a small model of what foreground looks like in this collection."""
+
+import logging
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Annotated, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import AfterValidator, Field
+
+from findling.stages.lod.prior import read_prior
+from findling.stages.lod.trees import read_trees
+from findling.stages.protocol import Stage, Work
+from findling.stages.sampling import generator, key_hashes, span_for
+from findling.storage_schemas import lod_arrays as stored
+from findling.storage_schemas.arrays import BLOCK_IMAGES
+from findling.storage_schemas.encodings import unpack_tokens
+from findling.storage_schemas.errors import UsageError
+from findling.storage_schemas.spec import ArraySpec
+from findling.storage_schemas.tables import Table, spans
+from findling.storage_schemas.units import Piece, Unit
+
+Model = NDArray[np.float64]
+
+log = logging.getLogger("findling")
+
+
+def _anchored(prior: str) -> str:
+    return prior if prior in ("built-in", "none") else os.path.abspath(os.path.expanduser(prior))
+
+
+@dataclass(frozen=True)
+class Foreground(Stage):
+    """Learn foreground from each image's top region, then from the model's own labels."""
+
+    name: ClassVar[str] = "foreground"
+    version: ClassVar[int] = 1
+    inputs: ClassVar[tuple[str, ...]] = ("features", "proposals", "descriptors", "ranking")
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (stored.FOREGROUND_MODEL,)
+
+    prior: Annotated[
+        str, Field(description="built-in, none, or a file."), AfterValidator(_anchored)
+    ] = "built-in"
+    prior_strength: Annotated[
+        float, Field(gt=0, le=1e9, description="How hard the model is held to the prior.")
+    ] = 15.0
+    rounds: Annotated[int, Field(ge=1, le=20, description="Fits; each labels the next.")] = 3
+    relabel_above: Annotated[
+        float, Field(gt=0, lt=1, description="Probability that counts as foreground next round.")
+    ] = 0.55
+    sample_images: Annotated[int, Field(ge=1, le=5000, description="Images to learn from.")] = 2000
+    sample_tokens: Annotated[int, Field(ge=1, le=120, description="Cells from each.")] = 40
+    seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
+
+    def identity(self) -> Mapping[str, object]:
+        prior = read_prior(self.prior)
+        return asdict(self) | {"prior": prior and prior.model_dump()}
+
+    def run(self, work: Work) -> None:
+        features = work.table("features")
+        sources = (
+            features,
+            work.table("proposals"),
+            work.table("descriptors"),
+            work.table("ranking"),
+        )
+        units = spans(features.rows(stored.GRID), span_for(features.rows(stored.GRID)))
+        sample = work.map("sample", partial(_sample, self, *sources), units, scratch=True)
+        prior = self._prior(work.table("features", "backbone")[0], features[0])
+        model = None
+        for number in range(1, self.rounds + 1):
+            model = work.once(f"fit{number}", partial(_fit, self, sample, prior, model))[0]
+
+    def _prior(self, backbone: Unit, block: Unit) -> Model:
+        prior = read_prior(self.prior)
+        zeros = np.zeros(block.receipt.shapes[stored.CLASS_TOKEN.name][1] + 1)
+        if prior is None:
+            return zeros
+        fits = prior.backbone == backbone.read(stored.BACKBONE)[0]
+        if fits and len(prior.coefficients) == len(zeros):
+            return np.array(prior.coefficients)
+        if self.prior != "built-in":
+            raise UsageError(f"{self.prior} was learnt with other weights.", "Learn it again.")
+        log.warning("The built-in prior is for other weights; learning from this collection alone.")
+        return zeros
+
+
+def probability(tokens: NDArray[np.float32], model: Model) -> NDArray[np.float32]:
+    logits = tokens @ model[:-1].astype(np.float32) + np.float32(model[-1])
+    return np.asarray(0.5 + 0.5 * np.tanh(logits / 2), dtype=np.float32)
+
+
+def _sample(
+    stage: Foreground, features: Table, proposals: Table, nodes: Table, ranking: Table, ids: range
+) -> Piece:
+    share = stage.sample_images / features.total("ok")
+    random = [generator(key, stage.seed) for key in key_hashes(features, ids)]
+    regions, ranks = nodes.per_image(stored.NODE_REGION, ids), ranking.per_image(stored.RANK, ids)
+    is_chosen = [
+        draw.random() < share and rank.any() for draw, rank in zip(random, ranks, strict=True)
+    ]
+    width = features[0].receipt.shapes[stored.TOKENS.name][1]
+    tokens, inside = [np.zeros((0, width), np.uint8)], [np.zeros(0, bool)]
+    for rows in spans(len(ids), BLOCK_IMAGES):
+        if not any(is_chosen[row] for row in rows):
+            continue
+        trees = read_trees(features, proposals, ids[rows.start : rows.stop])
+        for row, tree in zip(rows, trees, strict=True):
+            if is_chosen[row]:
+                cells = random[row].permutation(len(tree.order))[: stage.sample_tokens]
+                tokens.append(tree.packed_tokens[cells])
+                inside.append(tree.masks[regions[row][ranks[row].argmax()], cells])
+    return Piece(
+        {stored.SAMPLE_TOKENS: np.concatenate(tokens), stored.SAMPLE_INSIDE: np.concatenate(inside)}
+    )
+
+
+def _fit(stage: Foreground, sample: Table, prior: Model, last_round: Unit | None) -> Piece:
+    tokens = unpack_tokens(sample.read(stored.SAMPLE_TOKENS))
+    if last_round is None:
+        start, labels = prior, sample.read(stored.SAMPLE_INSIDE)
+    else:
+        start = last_round.read(stored.FOREGROUND_MODEL)
+        labels = probability(tokens, start) > stage.relabel_above
+    model = fit_logistic(tokens, labels, prior, stage.prior_strength, start)
+    stats = {"samples": len(labels), "foreground_samples": labels.sum()}
+    return Piece({stored.FOREGROUND_MODEL: model}, stats)
+
+
+def fit_logistic(
+    tokens: NDArray[np.float32],
+    labels: NDArray[np.bool_],
+    prior: Model,
+    strength: float,
+    start: Model,
+) -> Model:
+    """Minimise the log loss plus strength/2 · |model − prior|².
+
+    scikit-learn can only shrink towards zero. Whitening first lets L-BFGS finish in a few steps.
+    """
+    from scipy.optimize import minimize
+
+    design = np.column_stack([tokens, np.ones(len(tokens), np.float32)])
+    curvature = 0.1 * (design.T @ design).astype(np.float64) + strength * np.eye(len(prior))
+    whiten = np.linalg.inv(np.linalg.cholesky(curvature)).T
+
+    def loss_and_gradient(step: Model) -> tuple[float, Model]:
+        model = start + whiten @ step
+        logits = (design @ model.astype(np.float32)).astype(np.float64)
+        softplus, drift = np.logaddexp(0, logits), model - prior
+        loss = (softplus - labels * logits).sum() + strength / 2 * drift @ drift
+        errors = (np.exp(logits - softplus) - labels).astype(np.float32)
+        return float(loss), whiten.T @ (errors @ design + strength * drift)
+
+    options = {"maxiter": 50, "ftol": 1e-7}
+    found = minimize(loss_and_gradient, 0 * prior, jac=True, method="L-BFGS-B", options=options)
+    return np.asarray(start + whiten @ found.x)

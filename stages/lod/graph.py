@@ -1,0 +1,127 @@
+"""The symmetric graph of region matches, stored as row blocks of whole images."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from findling.stages.kernels.sparse import pair_block_product
+from findling.stages.protocol import Work
+from findling.storage_schemas import lod_arrays as stored
+from findling.storage_schemas.spec import Array, Arrays, offsets
+from findling.storage_schemas.tables import Table, spans
+from findling.storage_schemas.units import Piece, Unit
+
+ROW_BLOCK_IMAGES = 8192
+"""Large, because a round of ranking costs a task per block."""
+
+_ENTRY_ARRAYS = (stored.ENTRY_COUNT, stored.ENTRY_ROW, stored.ENTRY_COLUMN, stored.ENTRY_WEIGHT)
+_PAIR_ARRAYS = (stored.PAIR_IMAGE, stored.PAIR_PARTNER, *_ENTRY_ARRAYS)
+GRAPH_ARRAYS = (*_PAIR_ARRAYS, stored.PAIR_FIRST_NODES, stored.NODE_COUNT, stored.DEGREE)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Matched pairs of images. The first three arrays go by pair, the others by entry."""
+
+    images: Array
+    partners: Array
+    counts: Array
+    rows: Array
+    columns: Array
+    weights: Array
+
+    @classmethod
+    def read(cls, unit: Unit) -> "Pairs":
+        return cls(*(unit.read(spec) for spec in _PAIR_ARRAYS))
+
+    @classmethod
+    def join(cls, parts: Sequence["Pairs"]) -> "Pairs":
+        nothing = cls(*(np.zeros(0, spec.dtype) for spec in _PAIR_ARRAYS))
+        columns = ([getattr(part, f.name) for part in (nothing, *parts)] for f in fields(cls))
+        return cls(*map(np.concatenate, columns))
+
+    def arrays(self) -> Arrays:
+        return dict(zip(_PAIR_ARRAYS, (getattr(self, f.name) for f in fields(self)), strict=True))
+
+    def mirrored(self) -> "Pairs":
+        return Pairs(self.partners, self.images, self.counts, self.columns, self.rows, self.weights)
+
+    def take(self, pairs: Array) -> "Pairs":
+        counts = self.counts[pairs]
+        shifts = offsets(self.counts)[pairs] - offsets(counts)[:-1]
+        entries = np.repeat(shifts, counts) + np.arange(counts.sum(dtype=np.int64))
+        by_entry = (values[entries] for values in (self.rows, self.columns, self.weights))
+        return Pairs(self.images[pairs], self.partners[pairs], counts, *by_entry)
+
+    def of(self, ids: range) -> "Pairs":
+        return self.take(np.flatnonzero((self.images >= ids.start) & (self.images < ids.stop)))
+
+
+def build_graph(work: Work, pairs: Table, nodes: Table) -> Table:
+    """Mirror pairs into row blocks. A pair that was matched from both sides counts once."""
+    units = spans(nodes.rows(stored.NODE_COUNT), ROW_BLOCK_IMAGES)
+    return work.map("rows", partial(_row_block, pairs, nodes), units, span=ROW_BLOCK_IMAGES)
+
+
+def _row_block(matched: Table, nodes: Table, ids: range) -> Piece:
+    node_counts = nodes.read(stored.NODE_COUNT)
+    pairs = Pairs.join(
+        [side.of(ids) for part in map(Pairs.read, matched) for side in (part, part.mirrored())]
+    )
+    codes = pairs.images.astype(np.int64) * len(node_counts) + pairs.partners
+    pairs = pairs.take(np.unique(codes, return_index=True)[1])
+    starts = offsets(node_counts)
+    first_nodes = np.stack([starts[pairs.images] - starts[ids.start], starts[pairs.partners]])
+    degrees = np.bincount(
+        np.repeat(first_nodes[0], pairs.counts) + pairs.rows,
+        pairs.weights,
+        minlength=starts[ids.stop] - starts[ids.start],
+    )
+    return Piece(
+        {
+            **pairs.arrays(),
+            stored.PAIR_FIRST_NODES: first_nodes,
+            stored.NODE_COUNT: node_counts[ids.start : ids.stop],
+            stored.DEGREE: degrees,
+        },
+        {"entries": len(pairs.weights), "linked_nodes": int(np.count_nonzero(degrees))},
+    )
+
+
+@dataclass(frozen=True)
+class RowBlock:
+    nodes: slice
+    """Its rows, among all the graph's nodes."""
+    degrees: NDArray[np.float64]
+    first_nodes: NDArray[np.int64]
+    entries: tuple[Array, Array, Array, Array]
+
+    @classmethod
+    def read(cls, graph: Table, index: int) -> "RowBlock":
+        unit = graph[index]
+        counts, rows, columns, weights = (unit.read(spec) for spec in _ENTRY_ARRAYS)
+        return cls(
+            node_slice(graph, index),
+            unit.read(stored.DEGREE),
+            unit.read(stored.PAIR_FIRST_NODES),
+            (counts, rows, columns, weights),
+        )
+
+    def times(self, vector: NDArray[np.float64]) -> NDArray[np.float64]:
+        return pair_block_product(self.first_nodes, *self.entries, vector, len(self.degrees))
+
+
+def node_slice(graph: Table, index: int) -> slice:
+    sizes = [unit.shapes[stored.DEGREE.name][0] for unit in graph.record.units[: index + 1]]
+    return slice(sum(sizes[:-1]), sum(sizes))
+
+
+def bytes_in_memory(graph: Table) -> int:
+    return (
+        4 * graph.rows(stored.ENTRY_ROW)
+        + 18 * graph.rows(stored.ENTRY_COUNT)
+        + 8 * graph.rows(stored.DEGREE)
+    )

@@ -1,0 +1,75 @@
+"""Each image's most similar images, by exact search in blocks."""
+
+import time
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+from threadpoolctl import threadpool_limits
+
+from findling.stages.kernels.topk import merge_best
+from findling.stages.protocol import Stage, Work
+from findling.storage_schemas.arrays import HASHES
+from findling.storage_schemas.lod_arrays import CLASS_TOKEN, NEIGHBOUR_COSINE, NEIGHBOURS
+from findling.storage_schemas.spec import ArraySpec
+from findling.storage_schemas.tables import Table, spans
+from findling.storage_schemas.units import Piece, Unit
+
+SPAN = 4096
+
+
+@dataclass(frozen=True)
+class Neighbours(Stage):
+    """Find each image's neighbours by the cosine of their class tokens."""
+
+    name: ClassVar[str] = "neighbours"
+    version: ClassVar[int] = 1
+    inputs: ClassVar[tuple[str, ...]] = ("features",)
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (NEIGHBOURS, NEIGHBOUR_COSINE)
+
+    count: Annotated[int, Field(ge=1, le=500, description="Neighbours per image.")] = 40
+
+    def run(self, work: Work) -> None:
+        features = work.table("features")
+        units = spans(features.rows(CLASS_TOKEN), SPAN)
+        gathered = work.map("gather", partial(_gather, features), units, span=SPAN, scratch=True)
+        work.map("search", partial(_search, self.count, gathered), range(len(units)), span=SPAN)
+
+    def superlinear_seconds(self, images: int) -> float:
+        side = 1024
+        tokens = np.random.default_rng(0).standard_normal((side, 384), np.float32)
+        started = time.perf_counter()
+        with threadpool_limits(1):
+            (tokens @ tokens.T.copy()).max()
+        return (time.perf_counter() - started) * (images / side) ** 2
+
+
+def _gather(features: Table, ids: range) -> Piece:
+    return Piece({spec: np.stack(features.per_image(spec, ids)) for spec in (CLASS_TOKEN, HASHES)})
+
+
+def _tokens(unit: Unit) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Return tokens and their lengths. Products of whole numbers are exact in any order."""
+    tokens = unit.read(CLASS_TOKEN).astype(np.float32)
+    return tokens, np.sqrt(np.einsum("ij,ij->i", tokens, tokens))
+
+
+def _search(count: int, gathered: Table, index: int) -> Piece:
+    queries, query_lengths = _tokens(gathered[index])
+    shape = (len(queries), count)
+    cosines, ids = np.full(shape, -np.inf, np.float32), np.full(shape, -1, np.int32)
+    ties = np.zeros(shape, np.uint64)
+    for other, unit in enumerate(gathered):
+        tokens, lengths = _tokens(unit)
+        scores = queries @ tokens.T
+        scores /= np.maximum(lengths, 1)
+        scores[:, lengths == 0] = scores[query_lengths == 0] = -np.inf
+        if other == index:
+            np.fill_diagonal(scores, -np.inf)
+        candidates = np.arange(len(tokens), dtype=np.int32) + other * gathered.span
+        merge_best(scores, candidates, unit.read(HASHES)[:, 0].copy(), cosines, ids, ties)
+    cosines = np.where(ids < 0, 0, cosines / np.maximum(query_lengths, 1)[:, None])
+    return Piece({NEIGHBOURS: ids, NEIGHBOUR_COSINE: cosines})

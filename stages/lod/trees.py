@@ -1,0 +1,45 @@
+"""An image's tokens together with its regions, as the later stages read them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from findling.storage_schemas.arrays import BLOCK_IMAGES
+from findling.storage_schemas.encodings import unpack_tokens
+from findling.storage_schemas.lod_arrays import CELL_ORDER, GRID, REGION_RANGE, TOKENS
+from findling.storage_schemas.tables import Table
+
+
+@dataclass(frozen=True)
+class Tree:
+    grid: tuple[int, int]
+    """Rows and columns; 0, 0 for an image that is blank or was not read."""
+    packed_tokens: NDArray[np.uint8]
+    order: NDArray[np.uint16]
+    ranges: NDArray[np.uint16]
+
+    @cached_property
+    def tokens(self) -> NDArray[np.float32]:
+        return unpack_tokens(self.packed_tokens)
+
+    @cached_property
+    def masks(self) -> NDArray[np.bool_]:
+        """(region, cell)."""
+        position = np.argsort(self.order)
+        return (position >= self.ranges[:, :1]) & (position < self.ranges[:, 1:])
+
+
+def read_trees(features: Table, proposals: Table, ids: range) -> Iterator[Tree]:
+    """Yield a tree for every id, holding one block at a time."""
+    for start in range(ids.start, ids.stop, BLOCK_IMAGES):
+        block = range(start, min(start + BLOCK_IMAGES, ids.stop))
+        yield from map(
+            Tree,
+            ((int(rows), int(columns)) for rows, columns in features.per_image(GRID, block)),
+            features.per_image(TOKENS, block),
+            proposals.per_image(CELL_ORDER, block),
+            proposals.per_image(REGION_RANGE, block),
+        )

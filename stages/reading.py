@@ -1,0 +1,168 @@
+"""Reads a block of images for any method, and gives each file a status and a reason."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from findling.stages.catalog import REMOVED, Catalog
+from findling.stages.decoding import (
+    IMAGE_SUFFIXES,
+    NotAnImageError,
+    TooLargeError,
+    UndecodableError,
+    decode,
+)
+from findling.stages.fetching import fetch
+from findling.stages.listing import ListedFile, locate, suffix
+from findling.stages.protocol import Describer
+from findling.storage_schemas.arrays import GEOMETRY, HASHES, IMAGE_ARRAYS, REASON, STATUS, Status
+from findling.storage_schemas.errors import DamagedError, StorageError, UnreachableError
+from findling.storage_schemas.fingerprint import hash64
+from findling.storage_schemas.spec import Arrays, pack, split
+from findling.storage_schemas.units import Piece, Unit
+
+SMALLEST_SIDE = 16
+OUTAGE_READS = 4
+"""This many unanswered reads in a row mean that the source is down, not that files are bad."""
+DEADLY = "it killed its worker each time, by a crash or for lack of memory"
+
+
+@dataclass(frozen=True)
+class ImageBlock:
+    index: int
+    files: tuple[ListedFile, ...]
+    earlier: Unit | None = None
+    """An older form of this block. Images whose bytes are the same are copied from it."""
+    deadly: frozenset[str] = frozenset()
+    """Keys that have been shown to kill a worker."""
+
+
+@dataclass(frozen=True)
+class BlockReader:
+    describer: Describer
+    base: str
+    limits: Catalog
+    read_seconds: float
+
+    def __call__(self, block: ImageBlock) -> Piece:
+        earlier = self._earlier_images(block.earlier)
+        refusals = [self._refusal(file, block) for file in block.files]
+        wanted = [file for file, refusal in zip(block.files, refusals, strict=True) if not refusal]
+        contents = self._contents(wanted)
+        tally = _Tally()
+        images = []
+        for file, refusal in zip(block.files, refusals, strict=True):
+            content = refusal or next(contents)
+            if isinstance(content, StorageError):
+                tally.counts["passing_failures"] += 1
+                # Without the address, so that the store does not depend on where the source is.
+                reason = content.cause.replace(f"Cannot read {locate(self.base, file.key)}: ", "")
+                content = (Status.FAILED, f"could not be read: {reason.rstrip('.')}")
+            if isinstance(content, bytes):
+                images.append(self._image(file.key, content, earlier, tally))
+            else:
+                images.append(self._unread(file.key, *content))
+        statuses = Counter(Status(int(image[STATUS])).name.lower() for image in images)
+        stats = {**tally.counts, **statuses, "describe_seconds": round(tally.seconds, 4)}
+        return Piece(pack(images), stats, provisional="passing_failures" in stats)
+
+    def _refusal(self, file: ListedFile, block: ImageBlock) -> tuple[Status, str] | None:
+        if file.size == REMOVED:
+            return Status.REMOVED, "no longer in the source"
+        if file.size > self.limits.max_megabytes * 1e6:
+            return Status.SKIPPED, f"{file.size / 1e6:.4g} MB, over catalog.max_megabytes"
+        return (Status.FAILED, DEADLY) if file.key in block.deadly else None
+
+    def _contents(self, files: list[ListedFile]) -> Iterator[bytes | StorageError]:
+        locations = [locate(self.base, file.key) for file in files]
+        unanswered = 0
+        for location, content in zip(locations, fetch(locations, self.read_seconds), strict=True):
+            # A list of web addresses has many hosts, and some are always down.
+            is_down = isinstance(content, UnreachableError) and not location.startswith("http")
+            unanswered = unanswered + 1 if is_down else 0
+            if isinstance(content, UnreachableError) and unanswered == OUTAGE_READS:
+                raise StorageError(
+                    f"The source has stopped answering. {content.cause}",
+                    "When it is back, run `findling resume`. If it is only slow, raise "
+                    "run.read_seconds.",
+                )
+            yield content
+
+    def _image(self, key: str, data: bytes, earlier: dict[int, Arrays], tally: "_Tally") -> Arrays:
+        content = hash64(data)
+        if content in earlier:
+            tally.counts["reused"] += 1
+            return {**earlier[content], HASHES: _hashes(key, content)}
+        try:
+            decoded = decode(
+                data, at_least=self.describer.shorter_side, max_pixels=self.limits.max_pixels
+            )
+        except NotAnImageError as error:
+            claims_to_be = suffix(key) in IMAGE_SUFFIXES
+            return self._unread(key, Status.FAILED if claims_to_be else Status.SKIPPED, error.cause)
+        except UndecodableError as error:
+            return self._unread(key, Status.FAILED, error.cause)
+        except TooLargeError as error:
+            return self._unread(key, Status.SKIPPED, f"{error.cause} (catalog.max_pixels)")
+        except MemoryError:
+            return self._unread(key, Status.FAILED, "not enough memory to decode it")
+        size = (decoded.width, decoded.height)
+        if min(size) < SMALLEST_SIDE:
+            return self._unread(key, Status.SKIPPED, f"too small: {size[0]} × {size[1]} pixels")
+        started = time.perf_counter()
+        description = self.describer.describe(decoded.image, size)
+        tally.seconds += time.perf_counter() - started
+        tally.counts["described"] += 1
+        return {
+            **description,
+            STATUS: np.array(Status.OK),
+            REASON: np.array(decoded.note),
+            GEOMETRY: np.array([*size, decoded.orientation]),
+            HASHES: _hashes(key, content),
+        }
+
+    def _unread(self, key: str, status: Status, reason: str) -> Arrays:
+        return {
+            **self.describer.blank(),
+            STATUS: np.array(status),
+            REASON: np.array(reason),
+            GEOMETRY: np.zeros(3, np.int32),
+            HASHES: _hashes(key, 0),
+        }
+
+    def _earlier_images(self, unit: Unit | None) -> dict[int, Arrays]:
+        """Return the arrays of the images that were read before, by the hash of their bytes."""
+        if unit is None:
+            return {}
+        try:
+            columns = {
+                spec: split(unit.read(spec), unit.read(spec.counts))
+                if spec.counts
+                else list(unit.read(spec))
+                for spec in (*self.describer.blank(), *IMAGE_ARRAYS)
+            }
+        except DamagedError:
+            return {}  # it is being replaced anyway
+        images = [
+            {spec: np.asarray(value) for spec, value in zip(columns, row, strict=True)}
+            for row in zip(*columns.values(), strict=True)
+        ]
+        return {
+            int(image[HASHES][1]): image
+            for image in images
+            if image[STATUS] == Status.OK
+            and image[GEOMETRY][:2].prod(dtype=np.int64) <= self.limits.max_pixels
+        }
+
+
+@dataclass
+class _Tally:
+    counts: Counter[str] = field(default_factory=Counter)
+    seconds: float = 0.0
+
+
+def _hashes(key: str, content: int) -> np.ndarray:
+    return np.array([hash64(key.encode()), content], dtype=np.uint64)

@@ -1,0 +1,23 @@
+"""Samples that follow images' keys, so that they do not depend on ids or on the cluster."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from findling.storage_schemas.arrays import BLOCK_IMAGES, HASHES
+from findling.storage_schemas.tables import Table
+
+
+def key_hashes(images: Table, ids: range) -> NDArray[np.uint64]:
+    return np.stack(images.per_image(HASHES, ids))[:, 0]
+
+
+def generator(key_hash: np.uint64, seed: int) -> np.random.Generator:
+    return np.random.default_rng([seed, int(key_hash)])
+
+
+def span_for(images: int) -> int:
+    """Return the ids per unit for work that takes milliseconds an image."""
+    blocks = 2
+    while blocks < 16 and images > 16 * blocks * BLOCK_IMAGES:
+        blocks *= 2
+    return blocks * BLOCK_IMAGES

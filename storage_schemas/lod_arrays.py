@@ -1,0 +1,109 @@
+"""The arrays of the LOD method.
+
+An image is a grid of *cells*, numbered row by row. A *region* is a set of cells from the image's
+tree, and a *node* is a region that takes part in the graph.
+"""
+
+from findling.storage_schemas.spec import ArraySpec
+
+BACKBONE = ArraySpec("backbone", "str", ("model",), "Checksum of the network's weights.")
+GRID = ArraySpec(
+    "grid", "int16", ("image", "rows_columns"), "Size in cells; 0, 0 if blank or not read."
+)
+CELL_COUNT = ArraySpec("cell_count", "int32", ("image",), "Rows times columns.")
+TOKENS = ArraySpec(
+    "tokens",
+    "uint8",
+    ("cell", "channel_pair"),
+    "Each cell's token, up to scale. A byte holds channel i in its low four bits and channel "
+    "i + half in its high four; subtract 8 from each.",
+    CELL_COUNT,
+)
+CLASS_TOKEN = ArraySpec(
+    "class_token", "int8", ("image", "channel"), "The whole image's token, up to scale."
+)
+
+CELL_ORDER = ArraySpec(
+    "cell_order", "uint16", ("cell",), "Cells, ordered so that each region is a run.", CELL_COUNT
+)
+REGION_COUNT = ArraySpec("region_count", "int32", ("image",), "Regions per image.")
+REGION_RANGE = ArraySpec(
+    "region_range",
+    "uint16",
+    ("region", "start_stop"),
+    "The region's run in its image's `cell_order`.",
+    REGION_COUNT,
+)
+INWARD_SUM = ArraySpec(
+    "inward_sum",
+    "float64",
+    ("channel",),
+    "Mean inner token minus mean border token, summed over the block's images.",
+)
+
+INWARD = ArraySpec(
+    "inward",
+    "float32",
+    ("channel",),
+    "The direction from the collection's borders to its interiors, of unit length.",
+)
+
+NODE_COUNT = ArraySpec("node_count", "int32", ("image",), "Nodes per image.")
+NODE_REGION = ArraySpec(
+    "node_region", "uint8", ("node",), "Which of its image's regions a node is.", NODE_COUNT
+)
+DESCRIPTORS = ArraySpec(
+    "descriptors",
+    "int8",
+    ("image", "node_slot", "channel"),
+    "Mean token inside minus outside, weighted by area and scaled; zeros past the last node.",
+    by_row=True,
+)
+
+NEIGHBOURS = ArraySpec(
+    "neighbours", "int32", ("image", "rank"), "Ids of the most similar images; -1 past the last."
+)
+NEIGHBOUR_COSINE = ArraySpec(
+    "neighbour_cosine", "float16", ("image", "rank"), "Cosine of the two class tokens."
+)
+
+PAIR_IMAGE = ArraySpec("pair_image", "int32", ("pair",), "Id of the image whose rows these are.")
+PAIR_PARTNER = ArraySpec("pair_partner", "int32", ("pair",), "Id of the image it is matched with.")
+PAIR_FIRST_NODES = ArraySpec(
+    "pair_first_nodes",
+    "int64",
+    ("row_column", "pair"),
+    "The two images' first nodes: counted within this row block, and within the whole graph.",
+)
+ENTRY_COUNT = ArraySpec("entry_count", "uint16", ("pair",), "Entries per pair, which follow on.")
+ENTRY_ROW = ArraySpec("entry_row", "uint8", ("entry",), "Node within the pair's image.")
+ENTRY_COLUMN = ArraySpec("entry_column", "uint8", ("entry",), "Node within the partner.")
+ENTRY_WEIGHT = ArraySpec("entry_weight", "uint16", ("entry",), "The descriptors' dot product.")
+DEGREE = ArraySpec("degree", "float64", ("node",), "Sum of the node's weights.", NODE_COUNT)
+
+EIGENVECTOR = ArraySpec("eigenvector", "float64", ("node",), "Q: the graph's leading eigenvector.")
+EIGENVECTOR_SUM = ArraySpec("eigenvector_sum", "float64", ("one",), "Its sum.")
+START_NODES = ArraySpec(
+    "start_nodes", "int64", ("start",), "Q's most confident nodes, where PageRank starts."
+)
+RANK_PER_DEGREE = ArraySpec(
+    "rank_per_degree", "float64", ("node",), "PageRank over degree: what a node passes on."
+)
+RANK = ArraySpec("rank", "float32", ("node",), "Personalised PageRank; sums to 1.", NODE_COUNT)
+
+SAMPLE_TOKENS = ArraySpec("sample_tokens", "uint8", ("sample", "channel_pair"), "As `tokens`.")
+SAMPLE_INSIDE = ArraySpec("sample_inside", "bool", ("sample",), "Whether in the top region.")
+FOREGROUND_MODEL = ArraySpec(
+    "foreground_model",
+    "float64",
+    ("channel_then_bias",),
+    "Logistic regression from a unit-length token to foreground.",
+)
+
+SAMPLE_ORDER = ArraySpec("sample_order", "uint64", ("object",), "Sorts a sample by image key.")
+CATEGORY_CENTRES = ArraySpec(
+    "category_centres",
+    "float32",
+    ("category", "channel"),
+    "Mean embedding of each category, of unit length, largest category first.",
+)
