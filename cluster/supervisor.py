@@ -33,7 +33,7 @@ class Supervisor:
     restarts: int
     scheduler: str
     patience: float = 1800.0  # seconds; the scheduler may need a new node and the image
-    first_pause: float = 10.0  # doubles, so that a few restarts outlast a dead writer's lease
+    first_pause: float = 10.0  # doubles, so that a few restarts outlast an outage of storage
     longest_pause: float = 300.0
     _stopping: bool = field(default=False, init=False)
     _child: subprocess.Popen[bytes] | None = field(default=None, init=False)

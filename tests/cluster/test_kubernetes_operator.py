@@ -1,6 +1,8 @@
 """Submitting to a real API server with the real Dask operator, as a user with only our Role."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -156,6 +158,19 @@ def test_the_operator_makes_pods_that_only_each_other_can_reach(cluster):
         if roles([pod]) != ["scheduler"]:
             variable = {"name": "DASK_SCHEDULER_ADDRESS", "value": address}
             assert variable in pod["spec"]["containers"][0]["env"]
+
+
+def test_the_command_finds_its_job_again_by_the_store(cluster):
+    command = [Path(sys.executable).with_name("findling"), "submit", "--image=findling"]
+    first, second = (
+        subprocess.run([*command, "s3://photos", store], capture_output=True, text=True)
+        for store in ("s3://results/birds.zarr", "s3://results/birds.zarr/")
+    )
+    assert first.returncode == 0, first.stderr
+    runner = first.stdout.split()[-1]  # of the command that follows the log
+    wait_for(lambda: find(cluster, "pod", runner), "the runner's pod")
+    assert second.returncode == 1
+    assert "already running" in second.stderr
 
 
 def test_a_live_job_is_left_alone(cluster):
