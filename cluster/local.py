@@ -17,26 +17,11 @@ from distributed import Client, LocalCluster
 from distributed.system import MEMORY_LIMIT
 
 from findling.cluster.health import describe_workers
+from findling.cluster.worker_environment import WORKER_ENVIRONMENT
 from findling.storage_schemas.errors import FindlingError
 
 LOOPBACK = "127.0.0.1"
 START_SECONDS = 120
-
-_WORKER_ENVIRONMENT = {
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "MKL_NUM_THREADS": "1",
-    "NUMBA_NUM_THREADS": "1",
-    # Most of a worker's memory is a model or a task's own, which cannot be spilled: a worker
-    # that paused for it would never wake.
-    "DASK_DISTRIBUTED__WORKER__MEMORY__TARGET": "False",
-    "DASK_DISTRIBUTED__WORKER__MEMORY__SPILL": "False",
-    "DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE": "False",
-    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
-    # Dask has malloc return every freed array to the system; faulting it back in is slow.
-    "DASK_DISTRIBUTED__NANNY__PRE_SPAWN_ENVIRON__MALLOC_TRIM_THRESHOLD_": str(64 << 20),
-    "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
-}
 
 
 def fitting_workers(worker_bytes: float) -> int:
@@ -90,7 +75,7 @@ def _start_workers(scheduler: str, workers: int, scratch: Path) -> subprocess.Po
     with open(scratch / "log", "wb") as log:
         return subprocess.Popen(
             command,
-            env=os.environ | _WORKER_ENVIRONMENT,
+            env=os.environ | WORKER_ENVIRONMENT,
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

@@ -1,5 +1,6 @@
 """Settings: a method's defaults, then a TOML file, then single values."""
 
+import os
 import tomllib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
@@ -58,7 +59,10 @@ def flatten(settings: Mapping[str, object]) -> dict[str, object]:
     for name, value in settings.items():
         entries = value.items() if isinstance(value, Mapping) else [(None, value)]
         flat |= {f"{name}.{key}" if key else name: entry for key, entry in entries}
-    return {name.strip().lower().replace("-", "_"): value for name, value in flat.items()}
+    return {
+        name.strip().lower().replace("-", "_"): os.fspath(v) if isinstance(v, os.PathLike) else v
+        for name, v in flat.items()
+    }
 
 
 def gather(config: Location | None, settings: Mapping[str, object] | None) -> dict[str, object]:
@@ -85,13 +89,15 @@ def configure(method: str, values: Mapping[str, object], seed: int | None = None
     if seed is not None and not 0 <= seed < 2**32:
         raise UsageError(f"The seed cannot be {seed}.", "Give a number from 0 to 4294967295.")
     kinds = RECIPES[method].stages
-    valid = [f"{kind.name}.{field.name}" for kind in kinds for field in fields(kind)]
-    valid += [f"run.{field.name}" for field in fields(RunSettings)]
+    valid = {f"{kind.name}.{field.name}": field.default for kind in kinds for field in fields(kind)}
+    valid |= {f"run.{field.name}": field.default for field in fields(RunSettings)}
     seeds = {name: seed for name in valid if name.endswith(".seed") and seed is not None}
     for name, value in values.items():
         if name not in valid:
             raise unknown("setting", name, valid)
         refuse_secret(str(value), name)
+        if isinstance(value, bool) and not isinstance(valid[name], bool):  # pydantic reads it as 1
+            raise UsageError(f"{name} cannot be {value}.", "It is not a switch.")
     values = {**seeds, **values}
     stages = tuple(_build(kind, kind.name, values) for kind in kinds)
     return Configuration(method, stages, _build(RunSettings, "run", values))

@@ -18,12 +18,15 @@ def learn_prior(
     out: Location,
     *,
     settings: Mapping[str, object] | None = None,
+    workers: int | None = None,
     observer: Observer | None = None,
 ) -> None:
     """Write a file for the setting `foreground.prior`."""
     values = flatten(settings or {}) | {"foreground.prior": "none"}
     with open_output(out, '{"backbone":') as file, tempfile.TemporaryDirectory() as store:
-        done = discover(source, store, settings=values, until="foreground", observer=observer)
+        done = discover(
+            source, store, settings=values, until="foreground", workers=workers, observer=observer
+        )
         snapshot = Snapshot.of(store)
         prior = Prior(
             backbone=snapshot.table("features", "backbone").read(BACKBONE)[0],

@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from PIL import Image
+from pydantic import ConfigDict
 
 from findling.stages.listing import Listing
 from findling.storage_schemas.spec import Arrays, ArraySpec
@@ -115,6 +116,8 @@ class Work(Protocol):
 @dataclass(frozen=True)
 class Stage(ABC):
     """Fields are the stage's settings, checked by pydantic. A `seed` field follows `--seed`."""
+
+    __pydantic_config__: ClassVar[ConfigDict] = {"allow_inf_nan": False}
 
     name: ClassVar[str]
     version: ClassVar[int]

@@ -1,8 +1,10 @@
 """Bytes on a disk or in object storage, with atomic writes and errors that name their cause."""
 
 import contextlib
+import functools
 import os
 import shutil
+import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +24,7 @@ PARTIAL_SUFFIX = ".findling-partial"
 
 _BAD_CREDENTIALS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken"}
 _PASSING_STATUS = {408, 409, 429, 500, 502, 503, 504}
+_connecting = threading.Lock()
 
 
 def concurrently(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
@@ -37,16 +40,25 @@ def filesystem(url: str, *, patient: bool = True) -> tuple[Any, str]:
     """
     if not is_url(url):
         return fsspec.filesystem("file"), url
-    options: dict[str, Any] = {"use_listings_cache": False}
-    if url.startswith(("s3://", "s3a://")):
+    service = "/".join(url.split("/")[:3])
+    # Keyed on the variables, so that a notebook can correct a credential and try again.
+    variables = tuple((name, os.environ[name]) for name in os.environ if name.startswith("AWS_"))
+    try:
+        with _connecting:
+            opened = _connect(service, patient, variables)
+    except (ValueError, ImportError) as error:
+        raise UsageError(f"Cannot open {url}: {error}.", "Check the URL's scheme.") from None
+    return opened, opened._strip_protocol(url)
+
+
+@functools.lru_cache(64)
+def _connect(service: str, patient: bool, _variables: object) -> Any:
+    options: dict[str, Any] = {"use_listings_cache": False, "skip_instance_cache": True}
+    if service.startswith(("s3://", "s3a://")):
         retries = {"mode": "standard", "total_max_attempts": 10 if patient else 5}
         # Any more concurrency within a file costs a HEAD request before each GET.
         options |= {"max_concurrency": 1, "config_kwargs": {"retries": retries}}
-    try:
-        opened, path = fsspec.core.url_to_fs(url, **options)
-    except (ValueError, ImportError) as error:
-        raise UsageError(f"Cannot open {url}: {error}.", "Check the URL's scheme.") from None
-    return opened, path
+    return fsspec.core.url_to_fs(service, **options)[0]
 
 
 @contextlib.contextmanager

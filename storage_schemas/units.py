@@ -41,7 +41,8 @@ class Piece:
 def encode(arrays: Arrays) -> dict[str, bytes]:
     """Return the files of a group's arrays: each is one checksummed chunk, or one shard."""
     encoded: dict[str, bytes] = {}
-    for spec, values in arrays.items():
+    for spec, computed in arrays.items():
+        values = spec.conform(computed)
         whole = tuple(max(length, 1) for length in values.shape)
         written: dict[str, Any] = {}
         dtype: Any = str if spec.dtype == "str" else spec.dtype
@@ -57,7 +58,7 @@ def encode(arrays: Arrays) -> dict[str, bytes]:
             config={"write_empty_chunks": True},  # so that an absent chunk always means damage
         )
         if values.size:
-            array[...] = spec.conform(values)
+            array[...] = values
         encoded |= {f"{spec.name}/{key}": data.to_bytes() for key, data in written.items()}
     return encoded
 

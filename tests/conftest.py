@@ -1,10 +1,29 @@
+import os
+import shutil
 from pathlib import Path
 
 import pytest
+from hypothesis import settings as hypothesis_settings
 
+import findling
+from support import samples
 from support.s3 import s3_server
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+PICTURES = 70  # two blocks
+
+hypothesis_settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=40
+)
+hypothesis_settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_environment(tmp_path_factory):
+    """Leave the user's cache alone, and never reach for the user's cluster or weights."""
+    os.environ["FINDLING_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    for name in ("DASK_SCHEDULER_ADDRESS", "FINDLING_WEIGHTS"):
+        os.environ.pop(name, None)
 
 
 @pytest.fixture(scope="session")
@@ -18,3 +37,50 @@ def shared_data():
 def s3_service(tmp_path_factory):
     with s3_server(tmp_path_factory.mktemp("s3")) as server:
         yield server
+
+
+@pytest.fixture
+def bucket(s3_service, monkeypatch):
+    """The URL of an empty bucket, with the environment set to reach it."""
+    for name, value in s3_service.environment.items():
+        monkeypatch.setenv(name, value)
+    return f"s3://{s3_service.new_bucket()}"
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Settings for a whole run on the tiny network."""
+    return samples.tiny_settings(samples.write_tiny_model(tmp_path_factory.mktemp("model")))
+
+
+@pytest.fixture(scope="session")
+def pictures(tmp_path_factory):
+    """A source that no test may change."""
+    return samples.write_pictures(tmp_path_factory.mktemp("pictures"), range(PICTURES))
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory, pictures, tiny):
+    """A store of `pictures` that no test may change."""
+    store = tmp_path_factory.mktemp("finished") / "store"
+    findling.discover(pictures, store, settings=tiny, workers=0)
+    return store
+
+
+@pytest.fixture(scope="session")
+def expected(finished):
+    return samples.objects_by_key(finished)
+
+
+@pytest.fixture
+def store(finished, tmp_path):
+    """A copy of `finished`."""
+    return Path(shutil.copytree(finished, tmp_path / "store"))
+
+
+@pytest.fixture
+def source(pictures, store, tmp_path):
+    """A copy of `pictures`, which `store` now follows."""
+    copy = Path(shutil.copytree(pictures, tmp_path / "source"))
+    findling.resume(store, source=copy, workers=0)
+    return copy

@@ -28,6 +28,8 @@ def main() -> None:
     log.addHandler(StderrHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
+    # Dask's client logs a traceback for each loss that we then report in one line.
+    logging.getLogger("distributed.client").addFilter(lambda _: False)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
     try:

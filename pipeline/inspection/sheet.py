@@ -31,13 +31,12 @@ def fitted(picture: Image.Image) -> Image.Image:
 
 
 def highlight(picture: Image.Image, cells: Array) -> Image.Image:
-    """Dim the picture outside a mask, which may be a coarse grid over it."""
+    """Veil the picture outside a mask, which may be a coarse grid over it."""
     mask = Image.fromarray(cells.astype(np.uint8) * 255).resize(
         picture.size, Image.Resampling.NEAREST
     )
-    return Image.composite(
-        picture, picture.convert("L").point(lambda v: v // 4).convert("RGB"), mask
-    )
+    veiled = Image.blend(picture, Image.new("RGB", picture.size, "#5a6ea0"), 0.8)
+    return Image.composite(picture, veiled, mask)
 
 
 def tint(picture: Image.Image, colours: Array) -> Image.Image:

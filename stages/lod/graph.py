@@ -14,9 +14,6 @@ from findling.storage_schemas.spec import Array, Arrays, offsets
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece, Unit
 
-ROW_BLOCK_IMAGES = 8192
-"""Large, because a round of ranking costs a task per block."""
-
 _ENTRY_ARRAYS = (stored.ENTRY_COUNT, stored.ENTRY_ROW, stored.ENTRY_COLUMN, stored.ENTRY_WEIGHT)
 _PAIR_ARRAYS = (stored.PAIR_IMAGE, stored.PAIR_PARTNER, *_ENTRY_ARRAYS)
 GRAPH_ARRAYS = (*_PAIR_ARRAYS, stored.PAIR_FIRST_NODES, stored.NODE_COUNT, stored.DEGREE)
@@ -60,10 +57,10 @@ class Pairs:
         return self.take(np.flatnonzero((self.images >= ids.start) & (self.images < ids.stop)))
 
 
-def build_graph(work: Work, pairs: Table, nodes: Table) -> Table:
+def build_graph(work: Work, pairs: Table, nodes: Table, block_images: int) -> Table:
     """Mirror pairs into row blocks. A pair that was matched from both sides counts once."""
-    units = spans(nodes.rows(stored.NODE_COUNT), ROW_BLOCK_IMAGES)
-    return work.map("rows", partial(_row_block, pairs, nodes), units, span=ROW_BLOCK_IMAGES)
+    units = spans(nodes.rows(stored.NODE_COUNT), block_images)
+    return work.map("rows", partial(_row_block, pairs, nodes), units, span=block_images)
 
 
 def _row_block(matched: Table, nodes: Table, ids: range) -> Piece:

@@ -31,12 +31,15 @@ class Matching(Stage):
     outputs: ClassVar[tuple[ArraySpec, ...]] = GRAPH_ARRAYS
 
     entries: Annotated[int, Field(ge=1, le=1000, description="Matches kept per pair.")] = 20
+    # Large, because a round of ranking costs a task per block.
+    block_images: Annotated[int, Field(ge=1, description="Images per row block.")] = 8192
 
     def run(self, work: Work) -> None:
         nodes = work.table("descriptors")
         match = partial(_match_span, self.entries, nodes, work.table("neighbours"))
         units = spans(nodes.rows(NODE_COUNT), max(nodes.span, LEAST_SPAN))
-        build_graph(work, work.map("pairs", match, units, scratch=True), nodes)
+        pairs = work.map("pairs", match, units, scratch=True)
+        build_graph(work, pairs, nodes, self.block_images)
 
 
 def _descriptors(unit: Unit, rows: Array) -> list[Array]:

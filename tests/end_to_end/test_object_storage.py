@@ -1,0 +1,68 @@
+import json
+
+import pytest
+
+import findling
+from findling.storage_schemas.files import Files
+from support import samples
+from support.command import findling_command
+from support.flaky_proxy import flaky_proxy
+from support.s3 import SECRET_KEY
+
+
+@pytest.fixture
+def remote_pictures(bucket, s3_service, pictures):
+    s3_service.filesystem().put(f"{pictures}/", f"{bucket}/my pictures/", recursive=True)
+    return f"{bucket}/my pictures"
+
+
+def test_s3_gives_the_same_objects_and_holds_no_secret(
+    bucket, remote_pictures, tiny, expected, tmp_path
+):
+    store, options = f"{bucket}/store", samples.set_options(tiny)
+    run = findling_command("discover", remote_pictures, store, "--workers=1", *options)
+    assert run.returncode == 0, run.stderr
+    assert samples.objects_by_key(store) == expected
+    files = Files(store)
+    assert SECRET_KEY not in run.stdout + run.stderr
+    assert not any(SECRET_KEY.encode() in files.read(key) for key in files.sizes(""))
+
+    files.remove(next(key for key in files.sizes("") if key.endswith("score/c/0")))
+    assert len(findling.verify(store).damaged) == 1
+    findling.resume(store, settings={"categories.smallest": 6}, workers=0)
+    assert findling.clean(store).units == 2
+    assert len(files.names("categories")) == 2  # its group's metadata, and one set of settings
+    assert findling.export(store, f"{bucket}/labels.json") > 0
+    assert len(json.loads(Files(bucket).read("labels.json"))["images"]) == 70
+
+
+def test_throttling_and_dropped_connections_are_retried(
+    bucket, remote_pictures, s3_service, tiny, monkeypatch
+):
+    with flaky_proxy(s3_service.endpoint, 0.08, seed=1) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.endpoint)
+        outcome = findling.discover(
+            remote_pictures, f"{bucket}/store", settings=tiny, until="features", workers=0
+        )
+    assert outcome.images.ok == 70
+    assert len(proxy.faults) >= 4
+
+
+@pytest.mark.parametrize("wrong", ["source", "store"])
+@pytest.mark.parametrize("mistake", ["bucket", "secret"])
+def test_mistakes_stop_the_run_without_retries(
+    bucket, s3_service, pictures, tiny, tmp_path, monkeypatch, wrong, mistake
+):
+    if mistake == "secret" and not s3_service.is_minio:
+        pytest.skip("moto accepts any secret")
+    url = "s3://no-such-bucket/x" if mistake == "bucket" else f"{bucket}/x"
+    if mistake == "secret":
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2")
+    places = (url, tmp_path / "store") if wrong == "source" else (pictures, url)
+    with flaky_proxy(s3_service.endpoint, 0, seed=0) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.endpoint)
+        with pytest.raises(findling.UsageError, match=r"bucket's name|credentials") as raised:
+            findling.discover(*places, settings=tiny)
+    assert proxy.requests <= 2
+    assert "hunter2" not in str(raised.value)
+    assert not (tmp_path / "store").exists()

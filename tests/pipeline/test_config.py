@@ -1,0 +1,40 @@
+import pytest
+
+from findling.pipeline.config import configure, gather
+from findling.storage_schemas.errors import UsageError
+
+
+def test_single_values_override_the_file_which_overrides_the_defaults(tmp_path):
+    path = tmp_path / "settings.toml"
+    path.write_bytes(b"\xef\xbb\xbf[Neighbours]\r\ncount = 9\r\n[matching]\r\nentries = 7\r\n")
+    settings = configure("lod", gather(path, {"matching.entries": "8"}), seed=5).settings()
+    assert (settings["neighbours"]["count"], settings["matching"]["entries"]) == (9, 8)
+    assert settings["foreground"]["seed"] == settings["categories"]["seed"] == 5
+    assert settings["ranking"]["q_rounds"] == 50
+
+
+@pytest.mark.parametrize(
+    ("method", "values", "message"),
+    [
+        ("lod", {"neighbors.count": 3}, "Did you mean neighbours.count"),
+        ("lod", {"cells": 3}, "Did you mean features.cells"),
+        ("lod", {"neighbours.count": "many"}, "neighbours.count cannot be 'many'"),
+        ("lod", {"neighbours.count": 0}, "greater than or equal to 1"),
+        ("lod", {"neighbours.count": True}, "cannot be True"),
+        ("lod", {"objects.cut": "nan"}, "objects.cut cannot be"),
+        ("lod", {"ranking.tolerance": "inf"}, "ranking.tolerance cannot be"),
+        ("lod", {"features.precision": "int4"}, "'int8' or 'float32'"),
+        ("LOT", {}, "Did you mean lod"),
+    ],
+)
+def test_mistakes_are_named(method, values, message):
+    with pytest.raises(UsageError, match=message):
+        configure(method, values)
+
+
+@pytest.mark.parametrize(("data", "message"), [(b"a = ", "not TOML"), (None, "Cannot read")])
+def test_a_bad_file_is_named(tmp_path, data, message):
+    if data:
+        (tmp_path / "s.toml").write_bytes(data)
+    with pytest.raises(UsageError, match=message):
+        gather(tmp_path / "s.toml", None)

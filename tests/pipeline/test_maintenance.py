@@ -1,0 +1,78 @@
+import pytest
+
+import findling
+from findling.pipeline.recipes import RECIPES
+from support import samples
+
+STAGES = [stage.name for stage in RECIPES["lod"].stages]
+
+
+def chunks(folder):
+    return sorted(path for path in samples.files_below(folder) if "c" in path.parts[-4:])
+
+
+def flip(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+def test_verify_names_damage_in_every_stage_and_resume_repairs_it(store, expected):
+    assert findling.verify(store).damaged == []
+    victims = [chunks(store / stage)[-1] for stage in STAGES]
+    for number, victim in enumerate(victims):
+        victim.unlink() if number % 2 else flip(victim)
+    units = {"/".join(victim.relative_to(store).parts[:3]) for victim in victims}
+    for _ in range(2):
+        assert {failure.unit for failure in findling.verify(store).damaged} == units
+    assert {stage.state for stage in findling.status(store).stages} == {"failed"}
+    assert findling.resume(store, workers=0).state == "complete"
+    assert findling.verify(store).damaged == []
+    assert samples.objects_by_key(store) == expected
+
+
+@pytest.mark.parametrize("depth", [1, 2, 3, 4], ids=["stage", "manifest", "marker", "array"])
+@pytest.mark.parametrize("harm", [flip, lambda path: path.unlink()], ids=["flipped", "deleted"])
+def test_damaged_metadata_is_repaired_too(store, expected, depth, harm):
+    harm(next(store.glob("objects/" + "*/" * (depth - 1) + "zarr.json")))
+    assert [failure.stage for failure in findling.verify(store).damaged] == ["objects"]
+    findling.resume(store, workers=0)
+    assert findling.verify(store).damaged == []
+    assert samples.objects_by_key(store) == expected
+
+
+def test_damage_stops_a_reader_and_a_run_and_the_next_run_mends_it(store, tmp_path):
+    chunks(next(store.glob("objects/*/*/score")))[0].unlink()
+    with pytest.raises(findling.DamagedError, match="score/c/0 is missing"):
+        findling.export(store, tmp_path / "out.json")
+    assert not (tmp_path / "out.json").exists()
+
+    flip(chunks(next(store.glob("features/*/images-000001*/tokens")))[0])
+    with pytest.raises(findling.DamagedError, match="tokens is corrupt"):
+        findling.resume(store, settings={"objects.cut": 0.6}, workers=0)
+    assert findling.resume(store, workers=0).state == "complete"
+
+
+def test_clean_deletes_only_what_is_superseded(store, source):
+    samples.write_pictures(source, [100])
+    findling.resume(store, settings={"objects.cut": 0.6}, workers=0)
+    mine = [folder / "notes.txt" for folder in (store, *store.glob("objects/*/"))]
+    for path in mine:
+        path.write_text("mine")
+    objects, before = samples.objects_by_key(store), samples.files_below(store)
+    planned = findling.clean(store, dry_run=True)
+    assert samples.files_below(store) == before
+
+    assert findling.clean(store) == planned
+    assert planned.units > 10
+    assert all(path.exists() for path in mine)
+    assert len(list(store.glob("*/*/*/zarr.json"))) == findling.verify(store).units
+    assert (findling.verify(store).damaged, samples.objects_by_key(store)) == ([], objects)
+    assert findling.clean(store).units == 0
+
+
+def test_clean_keeps_what_an_unfinished_run_may_still_use(store, tiny):
+    findling.resume(store, settings={"neighbours.count": 5}, until="neighbours", workers=0)
+    before = samples.files_below(store / "objects")
+    assert findling.clean(store).units == 1
+    assert samples.files_below(store / "objects") == before

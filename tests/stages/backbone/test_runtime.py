@@ -1,0 +1,67 @@
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import findling
+from findling.pipeline.demo import copy_photographs
+from findling.stages.backbone import graph, runtime
+from findling.stages.backbone.weights import find_weights
+from support import samples
+from support.reference import reference_backbone
+
+
+def load(model, precision):
+    return runtime.load_backbone(str(model), find_weights(str(model)).checksum, precision)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["facebook/dinov2-with-registers-small", "facebook/dinov2-small"])
+def test_the_graph_agrees_with_pytorch(model, tmp_path):
+    for package in ("torch", "transformers"):
+        pytest.importorskip(package, reason="needs the `reference` extra")
+    image = Image.open(copy_photographs(tmp_path) / "chelsea.png").convert("RGB")
+    class_token, tokens = reference_backbone(model)(image, 18, 27)
+    for precision, least in {"float32": 0.9999, "int8": 0.97}.items():
+        ours = load(model, precision).tokens(image, 18, 27)
+        assert ours[0] @ class_token > least
+        assert (ours[1] * tokens).sum(axis=1).mean() > least
+
+
+def test_int8_stays_close_to_float32(tiny):
+    image = samples.picture(1)[0]
+    exact, fast = (
+        load(tiny["features.model"], p).tokens(image, 9, 11) for p in ("float32", "int8")
+    )
+    assert 0.99 < (exact[1] * fast[1]).sum(axis=1).min() < 1
+
+
+def test_a_backbone_that_computes_nonsense_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(graph, "WEIGHT_LIMIT", 3000)  # wraps round, as saturated sums mislead
+    real_dense = graph.GraphWriter.dense
+    monkeypatch.setattr(
+        graph.GraphWriter,
+        "dense",
+        lambda self, x, w, b, *, int8: real_dense(self, x, w * 1000 if int8 else w, b, int8=int8),
+    )
+    with pytest.raises(findling.FindlingError, match="wrong results here"):
+        load(samples.write_tiny_model(tmp_path, seed=7), "int8")
+
+
+def test_a_worker_refuses_other_weights(tiny):
+    with pytest.raises(findling.FindlingError, match="not those of this run"):
+        runtime.load_backbone(tiny["features.model"], "0" * 16, "int8")
+
+
+def test_weights_are_known_by_content_not_by_place(tiny, tmp_path, monkeypatch):
+    checksum = find_weights(tiny["features.model"]).checksum
+    monkeypatch.setenv("FINDLING_WEIGHTS", shutil.copytree(tiny["features.model"], f"{tmp_path}/w"))
+    assert find_weights("some/name").checksum == checksum
+    assert find_weights(str(samples.write_tiny_model(tmp_path / "other", 1))).checksum != checksum
+
+
+@pytest.mark.parametrize(("size", "grid"), [((500, 375), (19, 25)), ((16, 90_000), (160, 3))])
+def test_grids_keep_the_aspect_within_bounds(size, grid):
+    assert runtime.grid_for(*size, 480) == grid
+    assert np.prod(grid) <= 500

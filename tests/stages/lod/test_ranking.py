@@ -1,0 +1,99 @@
+"""The stored graph and its ranks, against dense matrices and the paper's formulas."""
+
+import numpy as np
+import pytest
+
+import findling
+from findling.pipeline.snapshot import Snapshot
+from findling.stages.lod.graph import RowBlock
+from findling.storage_schemas import lod_arrays as stored
+from findling.storage_schemas.spec import offsets
+from support import samples
+
+BETA = GAMMA = 1e-4
+
+
+@pytest.fixture(scope="module")
+def few(tmp_path_factory):
+    return samples.write_pictures(tmp_path_factory.mktemp("few"), range(20))
+
+
+def ranked(source, store, tiny, **changes):
+    settings = tiny | {"proposals.merges": 12, "neighbours.count": 3, "matching.block_images": 7}
+    settings |= {name.replace("__", "."): value for name, value in changes.items()}
+    findling.discover(source, store, settings=settings, until="ranking", workers=0)
+    return Snapshot.of(store)
+
+
+def dense_graph(snapshot):
+    graph = snapshot.table("matching")
+    blocks = [RowBlock.read(graph, index) for index in range(len(graph))]
+    identity = np.eye(graph.rows(stored.DEGREE))
+    return np.array([np.concatenate([b.times(column) for b in blocks]) for column in identity]).T
+
+
+def iterate(step, vector, rounds):
+    for _ in range(rounds):
+        vector, before = step(vector), vector
+        if np.linalg.norm(vector - before) < 1e-6:
+            break
+    return vector
+
+
+def test_the_graph_holds_the_strongest_products_of_listed_pairs(few, tmp_path, tiny):
+    snapshot = ranked(few, tmp_path, tiny)
+    counts = snapshot.table("descriptors").read(stored.NODE_COUNT)
+    padded = snapshot.table("descriptors").read(stored.DESCRIPTORS).astype(int)
+    starts, plain = offsets(counts), np.zeros((counts.sum(),) * 2)
+    for a, listed in enumerate(snapshot.table("neighbours").read(stored.NEIGHBOURS)):
+        for b in listed:
+            products = padded[a, : counts[a]] @ padded[b, : counts[b]].T
+            products[products <= max([0, *np.sort(products.ravel())[::-1][20:]])] = 0
+            plain[starts[a] : starts[a + 1], starts[b] : starts[b + 1]] = products
+            plain[starts[b] : starts[b + 1], starts[a] : starts[a + 1]] = products.T
+    assert plain.any()
+    np.testing.assert_array_equal(dense_graph(snapshot), plain)
+    np.testing.assert_array_equal(snapshot.table("matching").read(stored.DEGREE), plain.sum(axis=1))
+
+
+def test_ranks_follow_the_formulas_whatever_the_blocks(few, tmp_path, tiny):
+    snapshot = ranked(few, tmp_path, tiny)
+    graph = dense_graph(snapshot)
+    degrees = graph.sum(axis=1)
+    linked = (degrees > 0) / np.count_nonzero(degrees)
+    assert not linked.all()
+
+    def q_step(v):
+        v = (1 - GAMMA) * graph @ v + GAMMA * v.sum() * linked
+        return v / np.linalg.norm(v)
+
+    q = iterate(q_step, linked / np.linalg.norm(linked), 50)
+    bounds = offsets(snapshot.table("matching").read(stored.NODE_COUNT))
+    best = [bounds[i] + q[bounds[i] : bounds[i + 1]].argmax() for i in range(20)]
+    start = np.zeros(len(q))
+    start[sorted(best, key=lambda node: -q[node])[:2]] = 1 / 2
+    walk = graph / np.maximum(degrees, 1)
+    pagerank = iterate(
+        lambda v: (1 - BETA) * ((1 - GAMMA) * walk @ v + GAMMA * linked) + BETA * start, start, 100
+    )
+
+    np.testing.assert_allclose(
+        snapshot.table("ranking", "q").read(stored.EIGENVECTOR), q, atol=1e-12
+    )
+    ranks = snapshot.table("ranking").read(stored.RANK)
+    np.testing.assert_allclose(ranks, pagerank, rtol=1e-6)
+    assert ranks.sum() == pytest.approx(1)
+    assert not ranks[degrees == 0].any()
+    whole = ranked(few, tmp_path, tiny, matching__block_images=1000)
+    np.testing.assert_array_equal(whole.table("ranking").read(stored.RANK), ranks)
+
+
+def test_q_converges_to_the_leading_eigenvector(few, tmp_path, tiny):
+    snapshot = ranked(few, tmp_path, tiny, ranking__q_rounds=5000, ranking__tolerance=1e-11)
+    graph = dense_graph(snapshot)
+    linked = graph.any(axis=1)
+    matrix = (1 - GAMMA) * graph + GAMMA * np.outer(linked, linked) / linked.sum()
+    q = snapshot.table("ranking", "q")
+    assert q.total("rounds") < 5000
+    leading = np.abs(np.linalg.eigh(matrix)[1][:, -1])
+    np.testing.assert_allclose(q.read(stored.EIGENVECTOR), leading, atol=1e-6)

@@ -1,0 +1,82 @@
+import time
+
+import numpy as np
+import pytest
+
+from findling.storage_schemas.encodings import (
+    object_arrays,
+    pack_tokens,
+    unit_length,
+    unpack_masks,
+    unpack_tokens,
+)
+from findling.storage_schemas.errors import DamagedError
+from findling.storage_schemas.files import Files
+from findling.storage_schemas.spec import ArraySpec
+from findling.storage_schemas.units import Piece, Unit, write_unit
+
+PLAIN = ArraySpec("plain", "float32", ("row", "column"), "Numbers.")
+ROWS = ArraySpec("rows", "int8", ("row", "column"), "Read by row.", by_row=True)
+NAMES = ArraySpec("names", "str", ("row",), "Text.")
+NOTHING = ArraySpec("nothing", "int32", ("none", "column"), "No rows.")
+ARRAYS = {
+    PLAIN: np.zeros((3, 2)),
+    ROWS: np.array([[0, 0], [1, -2], [3, 4]]),
+    NAMES: np.array(["", "=1+1", "església"]),
+    NOTHING: np.zeros((0, 2)),
+}
+
+
+def write(url, arrays=ARRAYS):
+    files = Files(str(url))
+    return Unit(
+        files, write_unit(files, "stage/settings/r-0-0", Piece(arrays), time.perf_counter())
+    )
+
+
+@pytest.mark.parametrize("place", ["tmp_path", "bucket"])
+def test_arrays_come_back_whole_and_by_row(place, request):
+    unit = write(request.getfixturevalue(place))
+    for spec, values in ARRAYS.items():
+        assert unit.read(spec).tolist() == values.tolist()
+    assert unit.read(ROWS, [2, 0]).tolist() == [[3, 4], [0, 0]]
+    unit.check()
+
+
+def test_a_unit_is_named_after_its_content(tmp_path):
+    first = write(tmp_path).receipt.path
+    assert write(tmp_path).receipt.path == first
+    assert write(tmp_path, ARRAYS | {PLAIN: np.ones((3, 2))}).receipt.path != first
+
+
+@pytest.mark.parametrize("spec", [PLAIN, ROWS, NAMES], ids=lambda spec: spec.name)
+def test_any_flipped_cut_or_lost_chunk_is_an_error(tmp_path, spec):
+    unit = write(tmp_path)
+    (chunk,) = [
+        p for p in (tmp_path / unit.receipt.path / spec.name / "c").rglob("*") if p.is_file()
+    ]
+    sound = chunk.read_bytes()
+    flipped = [sound[:i] + bytes([sound[i] ^ 4]) + sound[i + 1 :] for i in range(len(sound))]
+    for damaged in [*flipped, sound[:-1], b"", None]:
+        chunk.unlink() if damaged is None else chunk.write_bytes(damaged)
+        with pytest.raises(DamagedError, match=spec.name):
+            unit.read(spec)
+    with pytest.raises(DamagedError, match="is missing"):
+        unit.check()
+
+
+@pytest.mark.parametrize(
+    ("spec", "values"), [(PLAIN, [[np.nan]]), (ROWS, [[300]]), (ROWS, [[0.5]]), (PLAIN, [1.0])]
+)
+def test_values_that_do_not_fit_their_declaration_are_refused(tmp_path, spec, values):
+    with pytest.raises(ValueError, match=spec.name):
+        write(tmp_path, {spec: np.array(values)})
+
+
+def test_tokens_and_masks_survive_their_encodings():
+    random = np.random.default_rng(0)
+    tokens = unit_length(random.standard_normal((50, 384)))
+    assert (unpack_tokens(pack_tokens(tokens, 2)) * tokens).sum(axis=1).min() > 0.98
+    masks = [random.random((3, 5)) < 0.5, None, np.ones((1, 1), bool)]
+    *_, shapes, bits = object_arrays(np.zeros((3, 4)), np.zeros(3), tokens[:3], masks).values()
+    np.testing.assert_equal(unpack_masks(shapes, bits), masks)

@@ -1,0 +1,47 @@
+"""A method whose reading of certain pictures goes wrong, for workers to import."""
+
+import os
+import signal
+import time
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from findling.pipeline.recipes import Recipe
+from findling.stages.catalog import Catalog
+from findling.stages.protocol import Stage
+from findling.storage_schemas.spec import ArraySpec
+
+WIDTH = ArraySpec("width", "int32", ("image",), "The image's width.")
+KILLS, HANGS, RAISES = 31, 32, 33  # widths
+
+
+class _Describer:
+    shorter_side = 16
+
+    def describe(self, image, full_size):
+        if image.width == KILLS:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if image.width == HANGS:
+            time.sleep(600)
+        if image.width == RAISES:
+            raise ArithmeticError("a bug")
+        return {WIDTH: np.array(image.width)}
+
+    def blank(self):
+        return {WIDTH: np.array(0)}
+
+
+@dataclass(frozen=True)
+class Widths(Stage):
+    name: ClassVar = "widths"
+    version: ClassVar = 1
+    inputs: ClassVar = ("catalog",)
+    outputs: ClassVar = (WIDTH,)
+
+    def run(self, work):
+        work.map_images(_Describer())
+
+
+RECIPE = Recipe((Catalog, Widths), worker_bytes=5e8, label_score=0.5)

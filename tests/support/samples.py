@@ -1,0 +1,105 @@
+"""Made-up pictures and a tiny untrained network: whole runs in a second, with no download."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+from safetensors.numpy import save_file
+
+import findling
+
+COLOURS = [(220, 40, 40), (40, 200, 60), (250, 220, 30)]
+
+
+def picture(number):
+    """Return a coloured ellipse on a mottled ground, and its box."""
+    random = np.random.default_rng(number)
+    width, height = random.integers(120, 200, 2).tolist()
+    ground = random.normal((60, 70, 130), 12, (height // 8, width // 8, 3)).astype(np.uint8)
+    image = Image.fromarray(ground).resize((width, height), Image.Resampling.BICUBIC)
+    x, y = random.uniform(0.15, 0.4, 2) * (width, height)
+    box = tuple(round(edge) for edge in (x, y, x + 0.42 * width, y + 0.42 * height))
+    ImageDraw.Draw(image).ellipse(box, COLOURS[number % len(COLOURS)])
+    return image, box
+
+
+def write_pictures(folder, numbers):
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in numbers:
+        picture(number)[0].save(folder / f"{number:04d}.jpg", quality=90)
+    return folder
+
+
+def write_tiny_model(folder, seed=0, channels=32):
+    """Write a one-layer DINOv2 with random weights, whose tokens follow the local colour."""
+    random = np.random.default_rng(seed)
+
+    def noise(*shape, scale=0.02):
+        return random.normal(0, scale, shape).astype(np.float32)
+
+    at = "encoder.layer.0"
+    tensors = {
+        "embeddings.cls_token": noise(1, 1, channels),
+        "embeddings.register_tokens": noise(1, 2, channels),
+        "embeddings.position_embeddings": noise(1, 1 + 16 * 16, channels),
+        "embeddings.patch_embeddings.projection.weight": noise(channels, 3, 14, 14),
+        "embeddings.patch_embeddings.projection.bias": noise(channels),
+    }
+    dense = {f"attention.attention.{part}": (1, 1) for part in ("query", "key", "value")}
+    dense |= {"attention.output.dense": (1, 1), "mlp.fc1": (4, 1), "mlp.fc2": (1, 4)}
+    for name, (rows, columns) in dense.items():
+        tensors[f"{at}.{name}.weight"] = noise(rows * channels, columns * channels, scale=0.1)
+        tensors[f"{at}.{name}.bias"] = noise(rows * channels)
+    for name in (f"{at}.norm1", f"{at}.norm2", "layernorm"):
+        tensors |= {f"{name}.weight": 1 + noise(channels), f"{name}.bias": noise(channels)}
+    for number in (1, 2):
+        tensors[f"{at}.layer_scale{number}.lambda1"] = 0.3 + noise(channels)
+    config = {
+        "model_type": "dinov2_with_registers",
+        "hidden_size": channels,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "patch_size": 14,
+        "layer_norm_eps": 1e-6,
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    save_file(tensors, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def tiny_settings(model):
+    return {
+        "features.model": str(model),
+        "features.cells": 100,
+        "features.levels": 2,
+        "foreground.prior": "none",
+        "foreground.prior_strength": 1,
+    }
+
+
+def set_options(settings):
+    return [f"--set={name}={value}" for name, value in settings.items()]
+
+
+def objects_by_key(store):
+    """Return everything found, bit for bit, without the ids."""
+    return {
+        image.key: [
+            (
+                found.box,
+                found.score,
+                found.category,
+                hashlib.sha256(found.embedding.tobytes() + found.box_mask.tobytes()).hexdigest(),
+            )
+            for found in image.objects
+        ]
+        for image in findling.open(store).images()
+    }
+
+
+def files_below(folder):
+    """Return every file with the time of its last write."""
+    return {path: path.stat().st_mtime_ns for path in Path(folder).rglob("*") if path.is_file()}
