@@ -7,9 +7,9 @@ from hypothesis import settings as hypothesis_settings
 
 import findling
 from support import samples
+from support.measure import SHARED_DATA
 from support.s3 import s3_server
 
-SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 PICTURES = 70  # two blocks
 
 hypothesis_settings.register_profile(

@@ -1,0 +1,1 @@
+"""Measurements, run by hand from `tests/` as `python -m benchmarks.NAME`. Each prints JSON last."""

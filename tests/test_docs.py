@@ -1,0 +1,28 @@
+import re
+
+from support.reference_pages import DOCS, pages
+
+
+def test_generated_tables_are_current():
+    for path, text in pages():
+        assert path.read_text() == text, "run `python -m support.reference_pages` in tests/"
+
+
+def test_the_store_page_opens_a_store_without_findling(finished, expected):
+    (code,) = re.findall(r"```python\n(.*?)```", (DOCS / "store.md").read_text(), re.DOTALL)
+    names = {}
+    exec(code.replace("my.zarr", str(finished)), names)
+    assert "findling" not in names
+    assert names["keys"].tolist() == list(expected)
+    assert names["boxes"].tolist() == [list(f[0]) for found in expected.values() for f in found]
+
+
+def test_links_lead_somewhere():
+    for page in (DOCS.parent / "README.md", *DOCS.glob("*.md")):
+        for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_ci_runs_the_readmes_test_command():
+    (command,) = re.findall(r"^python3 .*pytest.*$", (DOCS.parent / "README.md").read_text(), re.M)
+    assert command in (DOCS.parent / ".ci/run").read_text().splitlines()
