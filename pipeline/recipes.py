@@ -45,6 +45,6 @@ RECIPES = {
             Categories,
         ),
         worker_bytes=1.5e9,
-        label_score=0.35,
+        label_score=0.3,
     ),
 }

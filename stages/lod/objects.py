@@ -29,6 +29,9 @@ RING_WEIGHT = 0.75
 AREA_POWER = 0.15
 DOUBT = 0.7
 """Scales the score of every candidate that is not a component at the main cut."""
+PART_DOUBT = 0.5
+"""The same, for one that lies mostly within such a component's box, and so may be a part."""
+MOSTLY = 0.7
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 
@@ -47,7 +50,7 @@ class Objects(Stage):
     ] = 0.15
     cut: Annotated[Share, Field(description="Share of the image's peak where objects end.")] = 0.7
     overlap: Annotated[Share, Field(description="Most IoU between two objects.")] = 0.4
-    least_score: Annotated[Share, Field(description="Weaker candidates are not kept.")] = 0.12
+    least_score: Annotated[Share, Field(description="Weaker candidates are not kept.")] = 0.1
 
     def run(self, work: Work) -> None:
         features = work.table("features")
@@ -85,12 +88,13 @@ class Objects(Stage):
         )
 
         inside, ring, cell_boxes = measure_regions(cells, foreground)
-        scores = np.sqrt(np.maximum(inside - RING_WEIGHT * ring, 0))
-        scores *= cells.mean(axis=(1, 2)) ** AREA_POWER
-        scores[len(main) :] *= DOUBT
-        scores[0] = min(scores.max() + 1e-4, 1)
         boxes = cell_boxes.astype(np.float64)
         boxes[: len(components)] = [component.box for component in components]
+        scores = np.sqrt(np.maximum(inside - RING_WEIGHT * ring, 0))
+        scores *= cells.mean(axis=(1, 2)) ** AREA_POWER
+        is_part = _share_within(boxes[len(main) :], boxes[: len(main)]) > MOSTLY
+        scores[len(main) :] *= np.where(is_part, PART_DOUBT, DOUBT)
+        scores[0] = min(scores.max() + 1e-4, 1)
 
         order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores >= self.least_score)]
         kept = order[suppress_overlaps(boxes[order], self.overlap, MOST_OBJECTS)]
@@ -104,6 +108,13 @@ class Objects(Stage):
         pixels[:, :2] = np.minimum(pixels[:, :2], [width - 1, height - 1])
         pixels[:, 2:] = np.maximum(pixels[:, 2:], pixels[:, :2] + 1)
         return object_arrays(pixels, scores[kept], embeddings, masks)
+
+
+def _share_within(boxes: NDArray[np.float64], others: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return, for each box, the greatest share of it that any one of the others covers."""
+    ends = np.minimum(boxes[:, None, 2:], others[:, 2:])
+    shared = (ends - np.maximum(boxes[:, None, :2], others[:, :2])).clip(0).prod(axis=2)
+    return np.asarray(shared.max(axis=1) / (boxes[:, 2:] - boxes[:, :2]).prod(axis=1))
 
 
 @dataclass(frozen=True)
