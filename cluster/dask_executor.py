@@ -22,6 +22,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 INLINE_BYTES = 200_000
+RESTART_SECONDS = 90
 RESIDENT_SHARE = 0.4
 """Of the workers' memory, what a loop's blocks may take before they are streamed instead."""
 
@@ -45,13 +46,19 @@ def _combine(loop: Loop[State], state: State, *partials: Any) -> State:
 
 
 class DaskExecutor:
-    """`check` runs on a worker before each task, so that a late joiner is checked too."""
+    """`check` runs on a worker before each task, so that a late joiner is checked too.
 
-    def __init__(self, client: Client, check: Callable[[], None], stall_seconds: float) -> None:
+    A cluster that `stays_whole` is not waited for when it has lost all its workers.
+    """
+
+    def __init__(
+        self, client: Client, check: Callable[[], None], stall_seconds: float, *, stays_whole: bool
+    ) -> None:
         self._client = client
         self._check = check
         self._stall_seconds = stall_seconds
         self._workers = Workers(client)
+        self._stays_whole = stays_whole
         self._finished: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
         self._resident: tuple[object, list[Future[Any]]] = (None, [])
 
@@ -144,6 +151,10 @@ class DaskExecutor:
                     return future
             if self._client.status != "running":
                 raise lost_scheduler()
+            if self._stays_whole and self._workers.seconds_without_any > RESTART_SECONDS:
+                raise FindlingError(
+                    "The local workers have died, and were not restarted.", "Run `findling resume`."
+                )
             tick()
         raise diagnose_stall(self._client, list(running), self._stall_seconds)
 

@@ -40,12 +40,19 @@ class Workers:
         self._client = client
         self._seen: list[dict[str, Any]] = []
         self._seen_at = -math.inf
+        self._any_at = time.monotonic()
 
     def _current(self) -> list[dict[str, Any]]:
         if time.monotonic() - self._seen_at > 0.4 + 0.01 * len(self._seen):
             self._seen = list(describe_workers(self._client).values())
             self._seen_at = time.monotonic()
         return self._seen
+
+    @property
+    def seconds_without_any(self) -> float:
+        if self._current():
+            self._any_at = time.monotonic()
+        return time.monotonic() - self._any_at
 
     @property
     def threads(self) -> int:

@@ -99,7 +99,7 @@ class Session(contextlib.AbstractContextManager["Session"]):
         if self.placement.is_remote or importlib.util.find_spec("bokeh"):
             log.info("Dashboard: %s", client.dashboard_link or "none")
         if not self.placement.is_remote:
-            return DaskExecutor(client, _nothing_to_check, self.stall_seconds)
+            return DaskExecutor(client, _nothing_to_check, self.stall_seconds, stays_whole=True)
         # The allowance has room for large photographs; ordinary ones need about half.
         check_cluster(client, self.check, self.worker_bytes * 0.6)
-        return DaskExecutor(client, self.check, self.stall_seconds)
+        return DaskExecutor(client, self.check, self.stall_seconds, stays_whole=False)

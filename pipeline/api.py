@@ -12,7 +12,7 @@ from findling.pipeline.config import configure, flatten, gather
 from findling.pipeline.progress import LogObserver, Observer
 from findling.pipeline.runner.launch import launch
 from findling.pipeline.status import RunStatus, status
-from findling.storage_schemas.errors import UsageError
+from findling.storage_schemas.errors import DamagedError, UsageError
 from findling.storage_schemas.locations import Location, absolute
 from findling.storage_schemas.store import Store
 
@@ -58,7 +58,7 @@ def discover(
         until=until,
         allow_removals=allow_removals,
     )
-    return status(store)
+    return _outcome(store)
 
 
 def resume(
@@ -68,13 +68,17 @@ def resume(
     settings: Mapping[str, object] | None = None,
     until: str | None = None,
     allow_removals: bool = False,
+    retry_failed: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
     tls: Tls | None = None,
     client: Client | None = None,
     observer: Observer | None = None,
 ) -> RunStatus:
-    """Run `discover` again with the recorded source and settings, or with these in their place."""
+    """Run `discover` again with the recorded source and settings, or with these in their place.
+
+    With `retry_failed`, images that have killed a worker are tried again too.
+    """
     opened = Store.at(store)
     record = opened.record()
     launch(
@@ -86,8 +90,9 @@ def resume(
         command="resume",
         until=until,
         allow_removals=allow_removals,
+        retry_failed=retry_failed,
     )
-    return status(store)
+    return _outcome(store)
 
 
 def submit(
@@ -119,6 +124,13 @@ def submit(
     arguments += ["--", absolute(source, "The source"), target]
     manifests = job_manifests(JobOptions(image, **job), target, arguments)
     return render(manifests) if dry_run else submit_job(manifests)
+
+
+def _outcome(store: Location) -> RunStatus:
+    outcome = status(store)
+    for failure in outcome.failures:  # damage in something that the run had no need to read
+        raise DamagedError(failure.cause, failure.unit)
+    return outcome
 
 
 def _placement(

@@ -43,6 +43,9 @@ class Configuration:
     def limits(self) -> Catalog:
         return next(stage for stage in self.stages if isinstance(stage, Catalog))
 
+    def worker_bytes(self, images: int) -> float:
+        return max(self.recipe.worker_bytes, *(stage.worker_bytes(images) for stage in self.stages))
+
     def settings(self) -> dict[str, dict[str, Any]]:
         """Return every value, defaults too, so that a later release resumes with the same."""
         return {stage.name: asdict(stage) for stage in self.stages} | {"run": asdict(self.run)}

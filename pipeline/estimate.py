@@ -79,7 +79,7 @@ def estimate(
     seconds = scale * sum(manifest.progress.core_seconds for manifest in manifests)
     seconds += sum(s.superlinear_seconds(images) for s in configuration.stages[: len(manifests)])
     stored = sum(sum(unit.sizes.values()) for manifest in manifests for unit in manifest.units)
-    workers = workers or fitting_workers(configuration.recipe.worker_bytes)
+    workers = workers or fitting_workers(configuration.worker_bytes(images))
     blocks = math.ceil(images / BLOCK_IMAGES)
     return Estimate(
         images=images,
@@ -87,7 +87,7 @@ def estimate(
         core_hours=seconds / 3600,
         workers=workers,
         wall_seconds=start_up + seconds / blocks * math.ceil(blocks / workers),
-        memory_per_worker_gb=max(configuration.recipe.worker_bytes, 1.2 * peak) / 1e9,
+        memory_per_worker_gb=max(configuration.worker_bytes(images), 1.2 * peak) / 1e9,
         sample_peak_gb=peak / 1e9,
         store_gb=scale * stored / 1e9,
     )

@@ -61,7 +61,11 @@ def _receipts(store: Store, stage: StageProgress) -> tuple[list[Receipt], list[D
             return store.manifest(stage).units, problems
         except DamagedError as error:
             problems.append(error)
-    return StoredUnits(store.files, folder).finished(), problems
+    # An unfinished stage may yet take up its last manifest, or any unit with a marker.
+    last = store.find_manifest(stage)
+    named = last.units if last and last.inputs is not None else []
+    units = [*named, *StoredUnits(store.files, folder).finished()]
+    return list({unit.path: unit for unit in units}.values()), problems
 
 
 def _problem(unit: Unit) -> DamagedError | None:

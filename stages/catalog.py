@@ -1,5 +1,6 @@
 """Gives every listed file an id that it keeps for as long as the store lives."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
@@ -22,6 +23,8 @@ REMOVED = -1
 """The size of a file that has left the source. Its id stays reserved for its key."""
 
 _LOST = ListedFile("", REMOVED, "")
+
+log = logging.getLogger("findling")
 
 
 @dataclass(frozen=True)
@@ -80,16 +83,30 @@ def assign_ids(previous: Table | None, files: list[ListedFile]) -> list[ListedFi
     return list(chain([next(arrivals, _LOST) if row is _LOST else row for row in rows], arrivals))
 
 
-def refuse_mass_removal(previous: Table, listing: Listing) -> None:
-    """A lost mount or a wrong path looks like deletion, and must not be taken for it."""
+def refuse_doubtful_removals(previous: Table | None, last_count: int, listing: Listing) -> None:
+    """A lost mount, a wrong path or a locked folder looks like deletion, and must not pass for it.
+
+    `last_count` is how many images the last run had, which still tells if the catalog is damaged.
+    """
     listed = {file.key for file in listing.files}
-    stayed = [row.key in listed for row in _earlier_rows(previous) if row.size != REMOVED]
-    if sum(stayed) < len(stayed) / 2:
+    known = [row.key for row in _earlier_rows(previous) if row.size != REMOVED]
+    gone = [key for key in known if key not in listed]
+    before = max(len(known), last_count)
+    left = len(known) - len(gone) if len(known) == before else len(listed)
+    remedy = "If they were removed on purpose, add --allow-removals."
+    if left < before / 2:
         raise UsageError(
-            f"{listing.base} now lists only {sum(stayed)} of the {len(stayed)} files known here.",
-            "Check the path and the mount. If the others were removed on purpose, "
-            "add --allow-removals.",
+            f"{listing.base} now lists only {left} of the {before} images that this store knows.",
+            f"Check the path and the mount. {remedy}",
         )
+    locked = tuple(file.key for file in listing.unread if file.key.endswith("/"))
+    if hidden := [key for key in gone if key.startswith(locked)]:
+        raise UsageError(
+            f"{len(hidden)} known images, such as {hidden[0]}, are in an unreadable folder.",
+            f"Check its permissions. {remedy}",
+        )
+    if gone:
+        log.warning("%d images have left the source, such as %s.", len(gone), gone[0])
 
 
 def _text(values: tuple[str, ...]) -> Array:

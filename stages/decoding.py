@@ -81,7 +81,7 @@ def decode(data: bytes, *, at_least: int | None = None, max_pixels: int = 400_00
     """Decode an image file; a JPEG as small as is cheap, its shorter side still `at_least`."""
     if not data:
         raise NotAnImageError("empty file")
-    formats = [name for name in _FORMATS if _starts_like(name, data)]
+    formats = formats_like(data)
     if not formats:
         raise NotAnImageError("not an image of a supported format")
     with warnings.catch_warnings():
@@ -94,6 +94,11 @@ def decode(data: bytes, *, at_least: int | None = None, max_pixels: int = 400_00
             except Exception as error:  # decoders raise almost anything on damaged input
                 failure = error
     raise UndecodableError(f"damaged or unsupported {name} file") from failure
+
+
+def formats_like(data: bytes) -> list[str]:
+    """Return the formats that a file beginning with `data` could have."""
+    return [name for name in _FORMATS if _starts_like(name, data)]
 
 
 def _starts_like(name: str, data: bytes) -> bool:

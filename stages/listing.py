@@ -98,15 +98,16 @@ def list_source(source: str, store: str = "") -> Listing:
             "Give a folder of images, a URL such as s3://bucket/prefix, or a text file of paths.",
         ) from None
     except StorageError as error:
-        raise UsageError(error.cause, error.remedy) from None
+        raise error.at_start() from None
     listing.files.sort()
     listing.unread.sort()
     if not listing.files:
         first = min(listing.unread, key=lambda file: -file.status, default=None)
-        others = f" It lists {len(listing.unread)} file(s), such as {first.key}" if first else ""
+        example = f"{first.key}: {first.reason.rstrip('.')}" if first else ""
+        others = f" It lists {len(listing.unread)} file(s), such as {example}." if first else ""
         raise UsageError(
-            f"The source {source} has no images.{others}{f': {first.reason}.' if first else ''}",
-            "Check the path, and that it is mounted.",
+            f"The source {source} has no images.{others}",
+            "Check the path, its mount and your credentials.",
         )
     return listing
 
@@ -123,7 +124,9 @@ def _list(source: str, store: str) -> Listing:
                     raise
                 below = {}  # a key list may be readable where listing is not allowed
             if any(name.startswith(f"{path}/") for name in below):
-                return _collect(source, _below_prefix(below, f"{path}/"))
+                return _collect(
+                    source, _below_prefix(below, f"{path}/", store.removeprefix(f"{source}/"))
+                )
         info = opened.info(path)
         if not is_url(source) and os.path.isdir(source):
             return _collect(source, _walk(source, store))
@@ -148,16 +151,29 @@ def _remote_file(key: str, info: Mapping[str, Any]) -> ListedFile:
     return ListedFile(key, int(info.get("size") or 0), tag)
 
 
-def _below_prefix(found: Mapping[str, Mapping[str, Any]], prefix: str) -> Iterator[ListedFile]:
-    markers = (f"/{OUTPUT_MARKER}", f"/{GROUP_FILE}")
-    outputs: set[str] = set()
-    for name in sorted((name for name in found if name.endswith(markers)), key=len):
-        if not name.startswith(tuple(outputs)):
-            outputs.add(f"{posixpath.dirname(name)}/")
-    left_out = tuple(outputs)
-    for name, info in found.items():
-        if info["type"] == "file" and not name.endswith("/") and not name.startswith(left_out):
-            yield _remote_file(name.removeprefix(prefix), info)
+def _zarr_store(folder: str) -> UnreadFile:
+    return UnreadFile(folder + GROUP_FILE, Status.SKIPPED, "a Zarr store: its folder is left out")
+
+
+def _below_prefix(
+    found: Mapping[str, Mapping[str, Any]], prefix: str, store: str
+) -> Iterator[ListedFile | UnreadFile]:
+    """`store` is the run's own store, relative to the prefix if it lies below it."""
+    keys = {name.removeprefix(prefix): info for name, info in found.items()}
+    left_out: tuple[str, ...] = (f"{store}/",)
+    markers = [key for key in keys if posixpath.basename(key) in (OUTPUT_MARKER, GROUP_FILE)]
+    for key in sorted(markers, key=len):
+        if not key.startswith(left_out):
+            left_out += (key.removesuffix(posixpath.basename(key)),)
+            if key.endswith(GROUP_FILE):
+                yield _zarr_store(left_out[-1])
+    for key, info in keys.items():
+        if info["type"] != "file" or not key or key.endswith("/") or key.startswith(left_out):
+            continue
+        if is_url(key):  # only a key list may send us elsewhere
+            yield UnreadFile(key, Status.FAILED, "its key is itself a URL; rename it")
+        else:
+            yield _remote_file(key, info)
 
 
 def _local_file(key: str, path: str) -> ListedFile | UnreadFile:
@@ -188,9 +204,12 @@ def _walk(root: str, store: str) -> Iterator[ListedFile | UnreadFile]:
         except OSError as error:
             if not folder:
                 raise
-            yield UnreadFile(folder.rstrip("/"), Status.FAILED, f"folder: {error.strerror}".lower())
+            yield UnreadFile(folder, Status.FAILED, f"folder: {error.strerror}".lower())
             continue
-        if any(entry.name in (OUTPUT_MARKER, GROUP_FILE) for entry in entries):
+        names = {entry.name for entry in entries}
+        if GROUP_FILE in names:
+            yield _zarr_store(folder)
+        if names & {OUTPUT_MARKER, GROUP_FILE}:
             continue
         for entry in entries:
             if os.path.isdir(entry.path):

@@ -130,6 +130,13 @@ class Stage(ABC):
         """Return what decides the results. Called before any work, so it may refuse early."""
         return asdict(self)
 
+    def check_with(self, stages: Sequence["Stage"]) -> None:  # noqa: B027 (most need none)
+        """Refuse, before any work, settings that do not go with those of the method's others."""
+
+    def worker_bytes(self, images: int) -> float:
+        """Memory to allow for each worker, where that grows with the collection."""
+        return 0.0
+
     def superlinear_seconds(self, images: int) -> float:
         """For `estimate`: core time on this machine that a small sample does not show."""
         return 0.0

@@ -26,8 +26,8 @@ from findling.storage_schemas.units import Piece, Unit
 
 SMALLEST_SIDE = 16
 OUTAGE_READS = 4
-"""This many unanswered reads in a row mean that the source is down, not that files are bad."""
-DEADLY = "it killed its worker each time, by a crash or for lack of memory"
+"""This many files in a row that are silent, or gone since the listing: the source is down."""
+DEADLY = "it killed its worker (a crash, or lack of memory); see `resume --retry-failed`"
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,7 @@ class BlockReader:
         wanted = [file for file, refusal in zip(block.files, refusals, strict=True) if not refusal]
         contents = self._contents(wanted)
         tally = _Tally()
+        tally.counts.update("deadly" for _ in block.deadly)
         images = []
         for file, refusal in zip(block.files, refusals, strict=True):
             content = refusal or next(contents)
@@ -78,14 +79,15 @@ class BlockReader:
 
     def _contents(self, files: list[ListedFile]) -> Iterator[bytes | StorageError]:
         locations = [locate(self.base, file.key) for file in files]
+        contents = fetch(locations, [file.size for file in files], self.read_seconds)
         unanswered = 0
-        for location, content in zip(locations, fetch(locations, self.read_seconds), strict=True):
+        for location, content in zip(locations, contents, strict=True):
             # A list of web addresses has many hosts, and some are always down.
             is_down = isinstance(content, UnreachableError) and not location.startswith("http")
             unanswered = unanswered + 1 if is_down else 0
             if isinstance(content, UnreachableError) and unanswered == OUTAGE_READS:
                 raise StorageError(
-                    f"The source has stopped answering. {content.cause}",
+                    f"The source has stopped answering, or has gone. {content.cause}",
                     "When it is back, run `findling resume`. If it is only slow, raise "
                     "run.read_seconds.",
                 )
@@ -108,6 +110,7 @@ class BlockReader:
         except TooLargeError as error:
             return self._unread(key, Status.SKIPPED, f"{error.cause} (catalog.max_pixels)")
         except MemoryError:
+            tally.counts["passing_failures"] += 1
             return self._unread(key, Status.FAILED, "not enough memory to decode it")
         size = (decoded.width, decoded.height)
         if min(size) < SMALLEST_SIDE:

@@ -24,8 +24,16 @@ class UsageError(FindlingError):
     exit_status = 2
 
 
+class CredentialsError(UsageError):
+    """Storage does not accept who we are."""
+
+
 class StorageError(FindlingError):
     """A disk or a service refused a request, or did not answer it."""
+
+    def at_start(self) -> FindlingError:
+        """Before any work, a refusal means a wrong argument; silence may still pass."""
+        return self if isinstance(self, UnreachableError) else UsageError(self.cause, self.remedy)
 
 
 class UnreachableError(StorageError):

@@ -14,7 +14,12 @@ from typing import Any, TypeVar
 
 import fsspec
 
-from findling.storage_schemas.errors import StorageError, UnreachableError, UsageError
+from findling.storage_schemas.errors import (
+    CredentialsError,
+    StorageError,
+    UnreachableError,
+    UsageError,
+)
 from findling.storage_schemas.locations import is_url
 
 T = TypeVar("T")
@@ -87,7 +92,7 @@ def _translate(error: Exception, action: str, url: str) -> Exception | None:
     if code == "NoSuchBucket":
         return UsageError(cause, "Check the bucket's name, or create it.")
     if code in _BAD_CREDENTIALS or ancestry & {"NoCredentialsError", "PartialCredentialsError"}:
-        return UsageError(
+        return CredentialsError(
             cause, "Check the credentials (AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, or a role)."
         )
     network = {"ConnectionError", "TimeoutError", "HTTPClientError", "ResponseParserError"}

@@ -7,6 +7,7 @@ number, which only one contender can do; a holder that sees a higher number has 
 import contextlib
 import logging
 import os
+import re
 import socket
 import threading
 import time
@@ -17,7 +18,12 @@ from dataclasses import dataclass
 import psutil
 from pydantic import BaseModel, ValidationError
 
-from findling.storage_schemas.errors import FindlingError, StorageError, UsageError
+from findling.storage_schemas.errors import (
+    FindlingError,
+    StorageError,
+    UnreachableError,
+    UsageError,
+)
 from findling.storage_schemas.files import Files
 
 LEASE_PREFIX = "findling-lease-"
@@ -80,8 +86,8 @@ def _lease_file(number: int) -> str:
 
 
 def _numbers(files: Files) -> list[int]:
-    stems = [name.removeprefix(LEASE_PREFIX).removesuffix(".json") for name in files.names()]
-    return sorted(int(stem) for stem in stems if stem.isdigit())
+    matches = (re.fullmatch(rf"{LEASE_PREFIX}(\d+)\.json", name) for name in files.names())
+    return sorted(int(match[1]) for match in matches if match)
 
 
 def _newest(files: Files) -> tuple[int, Holder | None]:
@@ -181,6 +187,8 @@ def hold(files: Files, command: str) -> Iterator[Lease]:
     """Hold the store's lease, or refuse with the name of its live holder."""
     try:
         lease = _acquire(files, command)
+    except UnreachableError:
+        raise
     except (StorageError, OSError) as error:
         reason = error.cause if isinstance(error, StorageError) else f"{error}."
         raise UsageError(

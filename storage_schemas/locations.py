@@ -12,6 +12,7 @@ Location = str | os.PathLike[str]
 OUTPUT_MARKER = ".findling-output"
 """The catalog skips a folder that holds this file, so that output is never taken for input."""
 
+_SCHEME = re.compile(r"[a-z][a-z0-9+.-]*://", re.IGNORECASE)
 _SECRET = re.compile(
     r"://[^/?#]*:[^/?#]*@|^s3a?://[^/]*:.*@|^https?://[^/?#]*@"
     r"|[?&][\w-]*(signature|sig|token|credential|secret|password|api_?key)=",
@@ -20,7 +21,7 @@ _SECRET = re.compile(
 
 
 def is_url(location: str) -> bool:
-    return "://" in location
+    return "://" in location and _SCHEME.match(location) is not None
 
 
 def refuse_secret(location: str, what: str) -> None:

@@ -38,7 +38,7 @@ class Store:
         try:
             names = first_contact.names()
         except StorageError as error:
-            raise UsageError(error.cause, error.remedy) from None
+            raise error.at_start() from None
         if all(name.startswith(LEASE_PREFIX) or name.endswith(PARTIAL_SUFFIX) for name in names):
             return None
         data = self.files.read(GROUP_FILE) if GROUP_FILE in names else None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from findling.storage_schemas.files import Files
+from findling.storage_schemas.files import Files, concurrently
 from findling.storage_schemas.records import RoundRecord
 from findling.storage_schemas.spec import Array, ArraySpec, split
 from findling.storage_schemas.units import Unit
@@ -39,7 +39,7 @@ class Table:
 
     def read(self, spec: ArraySpec) -> Array:
         """Return all the units' arrays, end to end. Only for what is small at any scale."""
-        return np.concatenate([unit.read(spec) for unit in self])
+        return np.concatenate(concurrently(lambda unit: unit.read(spec), self))
 
     def per_image(self, spec: ArraySpec, images: range) -> list[Array]:
         """Return what each of a range of image ids has in a ragged or a per-image array."""

@@ -90,6 +90,9 @@ def resume(
     settings: Settings = None,
     until: Until = None,
     allow_removals: AllowRemovals = False,
+    retry_failed: Annotated[
+        bool, Option("--retry-failed", help="Also try again images that killed a worker.")
+    ] = False,
     workers: Workers = None,
     scheduler: Scheduler = None,
     tls_ca_file: Pem = None,
@@ -106,6 +109,7 @@ def resume(
             settings=parse_settings(settings),
             until=until,
             allow_removals=allow_removals,
+            retry_failed=retry_failed,
             workers=workers,
             scheduler=scheduler,
             tls=findling.Tls(tls_ca_file, tls_cert, tls_key),

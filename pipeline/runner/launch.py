@@ -11,7 +11,7 @@ from findling.pipeline.runner.journal import Journal
 from findling.pipeline.runner.stages import discard_damaged, planned, run_stages
 from findling.pipeline.runner.work import Surroundings
 from findling.pipeline.runner.worker_check import WorkerCheck, code_digest
-from findling.stages.catalog import refuse_mass_removal
+from findling.stages.catalog import refuse_doubtful_removals
 from findling.stages.listing import Listing, list_source, locate
 from findling.storage_schemas import lease
 from findling.storage_schemas.records import ImageCounts, RunRecord
@@ -34,6 +34,7 @@ def launch(
     command: str,
     until: str | None = None,
     allow_removals: bool = False,
+    retry_failed: bool = False,
     listing: Listing | None = None,
 ) -> None:
     """Run `configuration` on all of `source`, or on a `listing` of part of it."""
@@ -43,9 +44,11 @@ def launch(
         lease.refuse_if_held(store.files)  # before a listing that may take minutes
     listing = listing or list_source(source, store.url)
     progress = [planned(stage) for stage in configuration.stages]
+    for stage in configuration.stages:
+        stage.check_with(configuration.stages)
     session = Session(
         placement,
-        configuration.recipe.worker_bytes,
+        configuration.worker_bytes(len(listing.files)),
         most_workers=-(-len(listing.files) // IMAGES_PER_WORKER),
         stall_seconds=configuration.run.stall_seconds,
         connect_seconds=configuration.run.connect_seconds,
@@ -56,8 +59,11 @@ def launch(
         with lease.hold(store.files, command) as held:
             saved = _stored_record(store)
             catalog = store.find_manifest(progress[0])
-            if catalog and not allow_removals and catalog.inputs != {"source": listing.digest}:
-                refuse_mass_removal(store.table(catalog), listing)
+            if not allow_removals and not (
+                catalog and catalog.inputs == {"source": listing.digest}
+            ):
+                previous = store.table(catalog) if catalog else None
+                refuse_doubtful_removals(previous, saved.images.ok if saved else 0, listing)
             if saved:
                 discard_damaged(store, saved.failures)
             record = RunRecord(
@@ -75,7 +81,7 @@ def launch(
             if placement.is_remote:
                 session.check = _worker_check(held, listing)
             limits, patience = configuration.limits, configuration.run.read_seconds
-            run = Surroundings(journal, session, listing, limits, patience)
+            run = Surroundings(journal, session, listing, limits, patience, retry_failed)
             run_stages(run, configuration.stages, until)
 
 

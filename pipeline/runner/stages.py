@@ -1,13 +1,13 @@
 """Takes a run through its stages, and records how it ended."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 
 from findling.pipeline.runner.work import StageWork, Surroundings
 from findling.stages.catalog import Catalog
 from findling.stages.protocol import Stage
-from findling.storage_schemas.errors import DamagedError, FindlingError
+from findling.storage_schemas.errors import CredentialsError, DamagedError, FindlingError
 from findling.storage_schemas.fingerprint import fingerprint
 from findling.storage_schemas.records import FORMAT_VERSION, Failure, Manifest, StageProgress
 from findling.storage_schemas.store import Store
@@ -43,7 +43,8 @@ def run_stages(run: Surroundings, stages: Sequence[Stage], until: str | None) ->
         progress = journal.record.stages[index]
         inputs = {name: digests[name] for name in stage.inputs}
         manifest = journal.store.find_manifest(progress)
-        if manifest and _is_current(manifest, inputs, retry=may_compute):
+        retry = may_compute and manifest and any(map(run.wants_retry, manifest.units))
+        if manifest and manifest.inputs == inputs and not retry:
             journal.record.stages[index] = manifest.progress
             for unit in manifest.units:
                 journal.count_files(unit)
@@ -60,10 +61,6 @@ def run_stages(run: Surroundings, stages: Sequence[Stage], until: str | None) ->
         may_compute = may_compute and stage.name != until
     journal.record.state = "complete" if len(manifests) == len(stages) else "interrupted"
     journal.save()
-
-
-def _is_current(manifest: Manifest, inputs: Mapping[str, str], *, retry: bool) -> bool:
-    return manifest.inputs == inputs and not (retry and any(u.provisional for u in manifest.units))
 
 
 def _run_stage(stage: Stage, work: StageWork) -> Manifest:
@@ -89,6 +86,8 @@ def _run_stage(stage: Stage, work: StageWork) -> Manifest:
             journal.record.failures.append(_failure(stage.name, work.unit_at_work, error))
         with contextlib.suppress(FindlingError):  # the store or the lease may be what failed
             journal.save()
+        if isinstance(error, CredentialsError):  # they worked at the start, so they have expired
+            raise FindlingError(error.cause, f"{error.remedy} Then resume.") from None
         raise
     progress.state = "complete"
     journal.observer.finish(progress, reused=False)

@@ -45,6 +45,10 @@ class Surroundings:
     listing: Listing
     limits: Catalog
     read_seconds: float
+    retry_failed: bool
+
+    def wants_retry(self, unit: Receipt) -> bool:
+        return unit.provisional or (self.retry_failed and "deadly" in unit.stats)
 
 
 @dataclass
@@ -224,7 +228,7 @@ class StageWork:
         """Return every job's receipt, running those that have none or only a provisional one."""
         journal = self.run.journal
         self._open_round(round_name, len(jobs))
-        done = {i: unit for i, unit in enumerate(stored) if unit and not unit.provisional}
+        done = {i: unit for i, unit in enumerate(stored) if unit and not self.run.wants_retry(unit)}
         for receipt in done.values():
             self._count(receipt)
         task = partial(compute_and_store, self._files, compute)

@@ -105,11 +105,11 @@ def _open(weights: Weights, precision: Precision) -> Backbone:
     cache = Path(os.environ.get("FINDLING_CACHE") or platformdirs.user_cache_dir("findling"))
     stem = cache / f"{weights.checksum}-{precision}-{GRAPH_VERSION}"
     graph_path, extras_path = stem.with_suffix(".onnx"), stem.with_suffix(".npz")
-    if not extras_path.exists():
+    if not (extras_path.exists() and graph_path.exists()):
         try:
             cache.mkdir(parents=True, exist_ok=True)
             with FileLock(stem.with_suffix(".lock")):
-                if not extras_path.exists():
+                if not (extras_path.exists() and graph_path.exists()):
                     _build(weights, precision, graph_path, extras_path)
         except OSError as error:
             raise FindlingError(
@@ -145,6 +145,7 @@ def _build(weights: Weights, precision: Precision, graph_path: Path, extras_path
     positions = flat.reshape(round(len(flat) ** 0.5), -1, flat.shape[1])
     trial = Backbone(weights.config, exact, positions).trial()
     int8 = precision == "int8"
+    extras_path.unlink(missing_ok=True)
     graph_path.write_bytes(build_graph(weights.config, tensors, int8=True) if int8 else exact)
     unfinished = extras_path.with_suffix(".partial.npz")
     np.savez(unfinished, positions=positions, trial=trial)

@@ -10,6 +10,7 @@ from typing import Any
 
 from findling.storage_schemas.errors import UsageError
 
+DEFAULT_MODEL = "facebook/dinov2-with-registers-small"
 CONFIG_FILE = "config.json"
 TENSORS_FILE = "model.safetensors"
 FOLDER_VARIABLE = "FINDLING_WEIGHTS"
@@ -42,13 +43,16 @@ def is_folder(model: str) -> bool:
 
 def find_weights(model: str) -> Weights:
     """Return the files of a folder or a Hugging Face name, downloading them the first time."""
-    folder = model if is_folder(model) else os.environ.get(FOLDER_VARIABLE)
+    stand_in = os.environ.get(FOLDER_VARIABLE) if model == DEFAULT_MODEL else None
+    folder = model if is_folder(model) else stand_in
     if not folder:
         return Weights(_download(model, CONFIG_FILE), _download(model, TENSORS_FILE))
     paths = [Path(folder).expanduser() / name for name in (CONFIG_FILE, TENSORS_FILE)]
     for path in paths:
-        if not path.is_file():
-            raise UsageError(f"The weights are incomplete: there is no {path}.", _remedy(model))
+        try:
+            path.open("rb").close()
+        except OSError as error:
+            raise UsageError(f"Cannot read {path}: {error.strerror}.", _remedy(model)) from None
     return Weights(*paths)
 
 
@@ -72,5 +76,5 @@ def _remedy(model: str) -> str:
     page = "the model's page on huggingface.co" if is_folder(model) else f"huggingface.co/{model}"
     return (
         f"Put {CONFIG_FILE} and {TENSORS_FILE} from {page} in a folder, and give it as "
-        f"--set features.model=FOLDER or in {FOLDER_VARIABLE}."
+        f"--set features.model=FOLDER."
     )

@@ -17,7 +17,7 @@ from findling.stages.backbone.runtime import (
     grid_for,
     load_backbone,
 )
-from findling.stages.backbone.weights import Weights, find_weights, is_folder
+from findling.stages.backbone.weights import DEFAULT_MODEL, Weights, find_weights, is_folder
 from findling.stages.protocol import Stage, Work
 from findling.storage_schemas.arrays import IMAGE_ARRAYS
 from findling.storage_schemas.encodings import pack_tokens, quantise
@@ -54,7 +54,7 @@ class Features(Stage):
         str,
         Field(min_length=1, description="A Hugging Face name, or a folder."),
         AfterValidator(_anchored),
-    ] = "facebook/dinov2-with-registers-small"
+    ] = DEFAULT_MODEL
     precision: Annotated[Precision, Field(description="int8, or the slower float32.")] = "int8"
     cells: Annotated[int, Field(ge=64, le=4096, description="Cells of 14 pixels an image.")] = 480
     levels: Annotated[

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Annotated, ClassVar
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import AfterValidator, Field
 
+from findling.stages.lod.features import Features
 from findling.stages.lod.prior import read_prior
 from findling.stages.lod.trees import read_trees
 from findling.stages.protocol import Stage, Work
@@ -45,7 +46,7 @@ class Foreground(Stage):
         str, Field(description="built-in, none, or a file."), AfterValidator(_anchored)
     ] = "built-in"
     prior_strength: Annotated[
-        float, Field(gt=0, le=1e9, description="How hard the model is held to the prior.")
+        float, Field(ge=0.1, le=1e9, description="How hard the model is held to the prior.")
     ] = 15.0
     rounds: Annotated[int, Field(ge=1, le=20, description="Fits; each labels the next.")] = 3
     relabel_above: Annotated[
@@ -58,6 +59,16 @@ class Foreground(Stage):
     def identity(self) -> Mapping[str, object]:
         prior = read_prior(self.prior)
         return asdict(self) | {"prior": prior and prior.model_dump()}
+
+    def check_with(self, stages: Sequence[Stage]) -> None:
+        prior = read_prior(self.prior)
+        weights = next(stage.weights for stage in stages if isinstance(stage, Features))
+        wanted = (weights.checksum, weights.config["hidden_size"] + 1)
+        if prior is None or (prior.backbone, len(prior.coefficients)) == wanted:
+            return
+        if self.prior != "built-in":
+            raise UsageError(f"{self.prior} was learnt with other weights.", "Learn it again.")
+        log.warning("The built-in prior is for other weights; learning from this collection alone.")
 
     def run(self, work: Work) -> None:
         features = work.table("features")
@@ -76,16 +87,9 @@ class Foreground(Stage):
 
     def _prior(self, backbone: Unit, block: Unit) -> Model:
         prior = read_prior(self.prior)
-        zeros = np.zeros(block.receipt.shapes[stored.CLASS_TOKEN.name][1] + 1)
-        if prior is None:
-            return zeros
-        fits = prior.backbone == backbone.read(stored.BACKBONE)[0]
-        if fits and len(prior.coefficients) == len(zeros):
+        if prior is not None and prior.backbone == backbone.read(stored.BACKBONE)[0]:
             return np.array(prior.coefficients)
-        if self.prior != "built-in":
-            raise UsageError(f"{self.prior} was learnt with other weights.", "Learn it again.")
-        log.warning("The built-in prior is for other weights; learning from this collection alone.")
-        return zeros
+        return np.zeros(block.receipt.shapes[stored.CLASS_TOKEN.name][1] + 1)
 
 
 def probability(tokens: NDArray[np.float32], model: Model) -> NDArray[np.float32]:

@@ -26,5 +26,9 @@ def read_prior(setting: str) -> Prior | None:
         return Prior.model_validate_json(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise UsageError(f"Cannot read the prior {path}: {error.strerror}.", remedy) from None
-    except (ValidationError, UnicodeDecodeError):
-        raise UsageError(f"{path} is not a prior.", remedy) from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text.", remedy) from None
+    except ValidationError as error:
+        problem = error.errors()[0]
+        detail = " ".join([*map(str, problem["loc"]), problem["msg"]])
+        raise UsageError(f"{path} is not a prior: {detail}.", remedy) from None

@@ -61,6 +61,10 @@ class Ranking(Stage):
     ] = 0.1
     tolerance: Annotated[float, Field(ge=0, description="Stop once a step is shorter.")] = 1e-6
 
+    def worker_bytes(self, images: int) -> float:
+        """A round's last step holds about four copies of the vector, of some 57 nodes an image."""
+        return 5e8 + 1.5 * 4 * 8 * 57 * images
+
     def run(self, work: Work) -> None:
         graph = work.table("matching")
         q = work.iterate("q", Quadratic(graph, self.q_rounds, self.tolerance))[0]

@@ -24,7 +24,7 @@ def run(tmp_path, monkeypatch):
     return run
 
 
-def test_an_image_that_kills_its_worker_is_marked(run, tmp_path):
+def test_an_image_that_kills_its_worker_is_marked(run, tmp_path, monkeypatch):
     with dask.config.set({"distributed.scheduler.allowed-failures": 0}):  # spares six restarts
         outcome = run([20, hazards.KILLS, 40], workers=1)
     assert (outcome.state, outcome.images.ok) == ("complete", 2)
@@ -32,6 +32,8 @@ def test_an_image_that_kills_its_worker_is_marked(run, tmp_path):
     assert (file.key, file.status) == ("31.png", "failed")
     assert "killed its worker" in file.reason
     assert findling.resume(tmp_path / "store", workers=0).images.failed == 1  # and is not retried
+    monkeypatch.setattr(hazards, "KILLS", 0)
+    assert findling.resume(tmp_path / "store", workers=0, retry_failed=True).images.failed == 0
 
 
 def test_a_stage_that_hangs_stops_with_a_diagnosis(run, tmp_path):

@@ -66,3 +66,11 @@ def test_mistakes_stop_the_run_without_retries(
     assert proxy.requests <= 2
     assert "hunter2" not in str(raised.value)
     assert not (tmp_path / "store").exists()
+
+
+def test_an_outage_is_a_failure_and_not_bad_usage(bucket, s3_service, monkeypatch):
+    with flaky_proxy(s3_service.endpoint, 1, seed=0, kinds=["internal_error"]) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.endpoint)
+        with pytest.raises(findling.FindlingError, match="Check the network") as raised:
+            findling.resume(f"{bucket}/store")
+    assert raised.value.exit_status == 1

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 import findling
@@ -51,6 +53,12 @@ def test_damage_stops_a_reader_and_a_run_and_the_next_run_mends_it(store, tmp_pa
     with pytest.raises(findling.DamagedError, match="tokens is corrupt"):
         findling.resume(store, settings={"objects.cut": 0.6}, workers=0)
     assert findling.resume(store, workers=0).state == "complete"
+
+
+def test_verify_checks_what_an_unfinished_stage_may_take_up(store):
+    findling.resume(store, settings={"proposals.merges": 5}, until="features")
+    shutil.rmtree(next(store.glob("objects/*/objects-*")))
+    assert [failure.stage for failure in findling.verify(store).damaged] == ["objects"]
 
 
 def test_clean_deletes_only_what_is_superseded(store, source):

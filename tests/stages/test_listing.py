@@ -41,7 +41,8 @@ def test_links_are_followed_once_and_output_is_left_out(tmp_path):
     for name, target in {"a": "z", "z/loop": "..", "up": "..", "more": "../elsewhere"}.items():
         (tmp_path / "source" / name).symlink_to(target)
     listing = list_source(source, store=f"{source}/new")
-    assert (keys(listing), listing.unread) == (["more/e.jpg", "z/real.jpg"], [])
+    assert keys(listing) == ["more/e.jpg", "z/real.jpg"]
+    assert unread(listing) == {"old/zarr.json": "skipped"}
 
 
 def test_a_key_list_resolves_against_its_own_folder(tmp_path):

@@ -1,10 +1,12 @@
 import shutil
 import threading
 
+import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
 import findling
+from findling.pipeline.progress import SilentObserver
 from findling.stages import fetching
 from findling.storage_schemas.errors import StorageError
 from support import samples
@@ -81,7 +83,7 @@ def faults(monkeypatch):
     """Maps a file's name to what happens in place of reading it."""
     planned, real = {}, fetching.read_file
     monkeypatch.setattr(
-        fetching, "read_file", lambda path: planned.get(path.rpartition("/")[2], real)(path)
+        fetching, "read_file", lambda path, _: planned.get(path.rpartition("/")[2], real)(path)
     )
     return planned
 
@@ -113,6 +115,27 @@ def test_a_source_that_goes_away_stops_the_run(pictures, tmp_path, tiny, faults,
     with pytest.raises(findling.FindlingError, match=message):
         findling.discover(pictures, tmp_path, settings=tiny | {"run.read_seconds": 0.5}, workers=0)
     assert findling.status(tmp_path).state == "failed"
+
+
+def test_a_source_that_vanishes_after_the_listing_stops_the_run(pictures, tmp_path, tiny):
+    source = shutil.copytree(pictures, tmp_path / "source")
+
+    class Unmount(SilentObserver):
+        def advance(self, stage, round_name, done, total):
+            if done == 1:
+                source.rename(tmp_path / "elsewhere")
+
+    with pytest.raises(findling.FindlingError, match="has gone"):
+        findling.discover(source, tmp_path / "store", settings=tiny, workers=0, observer=Unmount())
+
+
+def test_a_large_file_that_is_no_image_is_not_read_whole(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (1100, 1000), np.uint8)
+    Image.fromarray(noise).save(tmp_path / "image.bin", "PNG")
+    (tmp_path / "film.webm").write_bytes(noise.tobytes())
+    paths = sorted(tmp_path.iterdir())
+    sizes = [path.stat().st_size for path in paths]
+    assert list(map(len, fetching.fetch(list(map(str, paths)), sizes, 60))) == [32, sizes[1]]
 
 
 def test_a_changed_source_file_is_not_drawn_under_old_boxes(store, source, tmp_path):

@@ -43,6 +43,12 @@ def test_of_racing_writers_one_wins_and_is_named(files):
     assert files.names() == []
 
 
+def test_a_file_with_a_number_for_a_name_is_no_lease(files):
+    with lease.hold(files, "discover") as held:
+        files.write("2026.json", b"{}")
+        assert lease.live_holder(files) == held.holder
+
+
 def test_a_dead_local_holder_is_no_obstacle(files):
     with subprocess.Popen([sys.executable, "-c", ""]) as ended:
         pass

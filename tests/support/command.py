@@ -12,6 +12,12 @@ FINDLING = [sys.executable, "-m", "findling.pipeline.cli"]
 TESTS = str(Path(__file__).resolve().parents[1])
 
 
+def _with_tests():
+    """Return the environment in which a process can import `support`."""
+    paths = filter(None, [TESTS, os.environ.get("PYTHONPATH")])
+    return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+
+
 def findling_command(*words, **options):
     command = [*FINDLING, *map(str, words)]
     return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
@@ -24,7 +30,7 @@ def dask_scheduler(folder, *options, protocol="tcp"):
     log = folder / f"scheduler-{port}.log"
     command = [sys.executable, "-m", "distributed.cli.dask_scheduler", "--host=127.0.0.1"]
     command += [f"--port={port}", "--dashboard-address=127.0.0.1:0", *options]
-    environment = os.environ | {"PYTHONPATH": TESTS}
+    environment = _with_tests()
     with background(command, log, grace=0, env=environment) as process:
         wait_for(lambda: "Scheduler at" in log.read_text(), "a scheduler", process=process, log=log)
         yield f"{protocol}://127.0.0.1:{port}", process
@@ -37,7 +43,7 @@ def dask_worker(folder, address, *options, **process_options):
     command = [sys.executable, "-m", "distributed.cli.dask_worker", address, "--nthreads=1"]
     command += ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", "--no-dashboard"]
     command += ["--no-nanny", f"--local-directory={folder}", *options]
-    process_options.setdefault("env", os.environ | {"PYTHONPATH": TESTS})
+    process_options.setdefault("env", _with_tests())
     with background(command, log, grace=0, **process_options) as process:
         wait_for(lambda: "Registered to" in log.read_text(), "a worker", process=process, log=log)
         yield process

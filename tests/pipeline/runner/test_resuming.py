@@ -157,6 +157,30 @@ def test_a_source_that_has_shrunk_is_refused(store, source, left):
         assert findling.resume(store, allow_removals=True, workers=0).images.ok == left
 
 
+def test_a_damaged_catalog_does_not_hide_a_shrunken_source(store, source):
+    for chunk in store.glob("catalog/*/files-*/key/c/0"):
+        chunk.unlink()
+    for path in sorted(source.iterdir())[3:]:
+        path.unlink()
+    with pytest.raises(findling.UsageError, match="only 3 of the 70"):
+        findling.resume(store, workers=0)
+
+
+def test_images_in_a_locked_folder_are_not_taken_for_deleted(store, source, monkeypatch):
+    samples.write_pictures(source / "locked", [100])
+    findling.resume(store, until="catalog")
+    real_scandir = os.scandir
+
+    def scandir(path):
+        if str(path).endswith("locked/"):
+            raise PermissionError(13, "Permission denied")
+        return real_scandir(path)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    with pytest.raises(findling.UsageError, match=r"such as locked/0100\.jpg"):
+        findling.resume(store, workers=0)
+
+
 @pytest.mark.parametrize(("outages", "state"), [(2, "complete"), (3, "failed")])
 def test_a_unit_is_retried_while_storage_is_away(store, monkeypatch, outages, state):
     real_write, left = Files.write, iter(range(outages))

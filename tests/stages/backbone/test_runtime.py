@@ -7,7 +7,7 @@ from PIL import Image
 import findling
 from findling.pipeline.demo import copy_photographs
 from findling.stages.backbone import graph, runtime
-from findling.stages.backbone.weights import find_weights
+from findling.stages.backbone.weights import DEFAULT_MODEL, find_weights
 from support import samples
 from support.reference import reference_backbone
 
@@ -57,7 +57,7 @@ def test_a_worker_refuses_other_weights(tiny):
 def test_weights_are_known_by_content_not_by_place(tiny, tmp_path, monkeypatch):
     checksum = find_weights(tiny["features.model"]).checksum
     monkeypatch.setenv("FINDLING_WEIGHTS", shutil.copytree(tiny["features.model"], f"{tmp_path}/w"))
-    assert find_weights("some/name").checksum == checksum
+    assert find_weights(DEFAULT_MODEL).checksum == checksum
     assert find_weights(str(samples.write_tiny_model(tmp_path / "other", 1))).checksum != checksum
 
 
