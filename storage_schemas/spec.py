@@ -24,6 +24,11 @@ class ArraySpec:
     by_row: bool = False
     """Whether a single row can be read without the rest (the array is then one Zarr shard)."""
 
+    @property
+    def chunk_key(self) -> str:
+        """Where Zarr keeps the array's one chunk, or shard."""
+        return "c" + "/0" * len(self.dims)
+
     def conform(self, values: Array) -> Array:
         """Return `values` in the declared type, refusing what does not fit it."""
         if values.ndim != len(self.dims):

@@ -4,7 +4,7 @@ Two workers that race on a unit write either the same bytes or different groups,
 cannot mix. The group's own metadata is written last, and marks the unit as done.
 """
 
-import asyncio
+import json
 import re
 import time
 from collections.abc import Sequence
@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest
+from zarr.buffer import cpu
 from zarr.codecs import Crc32cCodec, ZstdCodec
-from zarr.core.buffer import Buffer, BufferPrototype
-from zarr.storage import MemoryStore, WrapperStore
+from zarr.storage import MemoryStore
 
-from findling.storage_schemas.errors import DamagedError, FindlingError
+from findling.storage_schemas.errors import DamagedError
 from findling.storage_schemas.files import PARTIAL_SUFFIX, Files, concurrently
 from findling.storage_schemas.fingerprint import content_digest
 from findling.storage_schemas.records import GROUP_FILE, Receipt, Stats
+from findling.storage_schemas.shards import ShardReader
 from findling.storage_schemas.spec import Array, Arrays, ArraySpec
 
 
@@ -38,25 +38,28 @@ class Piece:
     provisional: bool = False
 
 
+def _in_memory(spec: ArraySpec, shape: tuple[int, ...], files: dict[str, Any]) -> "zarr.Array[Any]":
+    """Return a Zarr array over `files`: one checksummed chunk, or one shard."""
+    whole = tuple(max(length, 1) for length in shape)
+    dtype: Any = str if spec.dtype == "str" else spec.dtype
+    return zarr.create_array(
+        MemoryStore(files),
+        shape=shape,
+        dtype=dtype,
+        chunks=(1, *whole[1:]) if spec.by_row else whole,
+        shards=whole if spec.by_row else None,
+        compressors=[ZstdCodec(level=1), Crc32cCodec()],
+        dimension_names=spec.dims,
+        attributes={"meaning": spec.meaning},
+        config={"write_empty_chunks": True},  # so that an absent chunk always means damage
+    )
+
+
 def encode(arrays: Arrays) -> dict[str, bytes]:
-    """Return the files of a group's arrays: each is one checksummed chunk, or one shard."""
     encoded: dict[str, bytes] = {}
     for spec, computed in arrays.items():
-        values = spec.conform(computed)
-        whole = tuple(max(length, 1) for length in values.shape)
-        written: dict[str, Any] = {}
-        dtype: Any = str if spec.dtype == "str" else spec.dtype
-        array = zarr.create_array(
-            MemoryStore(written),
-            shape=values.shape,
-            dtype=dtype,
-            chunks=(1, *whole[1:]) if spec.by_row else whole,
-            shards=whole if spec.by_row else None,
-            compressors=[ZstdCodec(level=1), Crc32cCodec()],
-            dimension_names=spec.dims,
-            attributes={"meaning": spec.meaning},
-            config={"write_empty_chunks": True},  # so that an absent chunk always means damage
-        )
+        values, written = spec.conform(computed), dict[str, Any]()
+        array = _in_memory(spec, values.shape, written)
         if values.size:
             array[...] = values
         encoded |= {f"{spec.name}/{key}": data.to_bytes() for key, data in written.items()}
@@ -107,31 +110,6 @@ def remove_unit(files: Files, path: str) -> None:
     files.remove_folder(path)
 
 
-class _StrictStore(WrapperStore[MemoryStore]):
-    """Gives Zarr one unit's files. Zarr would read an absent chunk as zeros; this refuses."""
-
-    def __init__(self, files: Files, unit: str) -> None:
-        super().__init__(MemoryStore(read_only=True))
-        self._files = files
-        self._unit = unit
-
-    async def get(
-        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
-    ) -> Buffer:
-        start = end = None
-        if isinstance(byte_range, RangeByteRequest):
-            start, end = byte_range.start, byte_range.end
-        elif isinstance(byte_range, OffsetByteRequest):
-            start = byte_range.offset
-        elif byte_range is not None:
-            start = -byte_range.suffix
-        path = f"{self._unit}/{key}"
-        data = await asyncio.to_thread(self._files.read, path, start, end)
-        if not data:
-            raise DamagedError(f"{path} is {'missing' if data is None else 'empty'}.", self._unit)
-        return prototype.buffer.from_bytes(data)
-
-
 @dataclass(frozen=True)
 class Unit:
     """A finished unit, for reading."""
@@ -140,23 +118,46 @@ class Unit:
     receipt: Receipt
 
     def read(self, spec: ArraySpec, rows: Sequence[int] | Array | None = None) -> Array:
-        """Return a whole array, or some rows of it."""
-        return self.read_named(spec.name, rows)
+        """Return a whole array, or some rows of it.
 
-    def read_named(self, name: str, rows: Sequence[int] | Array | None = None) -> Array:
-        path, shape = self.receipt.path, self.receipt.shapes[name]
+        We fetch the chunk and Zarr decodes it: on its own, Zarr reads an absent one as zeros.
+        """
+        if rows is not None:
+            if spec.by_row and len(rows):
+                return np.stack(ShardReader(self, spec).rows(list(rows)))
+            return self.read(spec)[np.asarray(rows, dtype=np.int64)]
+        path, shape = self.receipt.path, self.receipt.shapes[spec.name]
+        fetched: dict[str, Any] = {}
+        array = _in_memory(spec, shape, fetched)
+        if array.size:
+            key = f"{path}/{spec.name}/{spec.chunk_key}"
+            data = self.files.read(key)
+            if not data:
+                raise DamagedError(f"{key} is {'missing' if data is None else 'empty'}.", path)
+            fetched[spec.chunk_key] = cpu.Buffer.from_bytes(data)
         try:
-            store = _StrictStore(self.files, path)
-            array = zarr.open_array(store, path=name, mode="r", zarr_format=3)
-            if array.shape == shape:
-                return np.asarray(array[...] if rows is None else array.oindex[np.asarray(rows)])
-        except (FindlingError, MemoryError, IndexError):
+            return np.asarray(array[...])
+        except MemoryError:
             raise
         except Exception as error:  # each codec has its own way to fail
-            raise DamagedError(
-                f"{path}/{name} is corrupt ({type(error).__name__}).", path
-            ) from None
-        raise DamagedError(f"{path}/{name} does not have its recorded shape {shape}.", path)
+            cause = f"{path}/{spec.name} is corrupt ({type(error).__name__})."
+            raise DamagedError(cause, path) from None
+
+    def stored_spec(self, name: str) -> ArraySpec:
+        """Return an array's declaration as the store has it."""
+        key = f"{self.receipt.path}/{name}/{GROUP_FILE}"
+        try:
+            metadata = json.loads(self.files.read(key) or b"")
+            stored_type = metadata["data_type"]
+            return ArraySpec(
+                name,
+                "str" if stored_type == "string" else np.dtype(stored_type).name,
+                tuple(metadata["dimension_names"]),
+                metadata["attributes"]["meaning"],
+                by_row=metadata["codecs"][0]["name"] == "sharding_indexed",
+            )
+        except (ValueError, LookupError, TypeError):
+            raise DamagedError(f"{key} is missing or corrupt.", self.receipt.path) from None
 
     def check(self) -> None:
         """Read every byte back, and raise a DamagedError that names what is wrong."""
@@ -170,7 +171,7 @@ class Unit:
         stored = {key: self.files.read(f"{path}/{key}") or b"" for key in keys}
         if content_digest(stored) != self.receipt.digest:
             for name in self.receipt.shapes:
-                self.read_named(name)  # most damage can be named more exactly
+                self.read(self.stored_spec(name))  # most damage can be named more exactly
             raise DamagedError(f"{path} does not match its checksum.", path)
         if read_marker(self.files, path) is None:
             raise DamagedError(f"{path}/{GROUP_FILE} is missing or corrupt.", path)

@@ -1,6 +1,5 @@
 """Every stage's arrays: meaning, shape, size and statistics, from the store's own metadata."""
 
-import json
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
@@ -109,17 +108,14 @@ def _describe_round(
 def _describe_array(snapshot: Snapshot, name: str, units: list[Receipt]) -> ArraySummary:
     files = snapshot.store.files
     sample = units[:: -(-len(units) // SAMPLED_UNITS)]
-    values = np.concatenate([Unit(files, unit).read_named(name).ravel() for unit in sample])
-    data = files.read(f"{sample[0].path}/{name}/{GROUP_FILE}")
-    if data is None:
-        raise DamagedError(f"{sample[0].path}/{name} is missing.", sample[0].path)
-    metadata = json.loads(data)
+    spec = Unit(files, sample[0]).stored_spec(name)
+    values = np.concatenate([Unit(files, unit).read(spec).ravel() for unit in sample])
     shapes = np.array([unit.shapes[name] for unit in units])
     return ArraySummary(
         name=name,
-        meaning=metadata["attributes"]["meaning"],
-        dtype=metadata["data_type"],
-        dims=metadata["dimension_names"],
+        meaning=spec.meaning,
+        dtype=spec.dtype,
+        dims=list(spec.dims),
         shape=[int(shapes[:, 0].sum()), *shapes[:, 1:].max(axis=0).tolist()],
         bytes=sum(unit.sizes[name] for unit in units),
         statistics=_statistics(values),

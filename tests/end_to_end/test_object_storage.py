@@ -1,8 +1,10 @@
 import json
+import pickle
 
 import pytest
 
 import findling
+from findling.cluster.executor import InlineExecutor
 from findling.storage_schemas.files import Files
 from support import samples
 from support.command import findling_command
@@ -34,6 +36,19 @@ def test_s3_gives_the_same_objects_and_holds_no_secret(
     assert len(files.names("categories")) == 2  # its group's metadata, and one set of settings
     assert findling.export(store, f"{bucket}/labels.json") > 0
     assert len(json.loads(Files(bucket).read("labels.json"))["images"]) == 70
+
+
+def test_no_task_holds_a_secret(bucket, remote_pictures, tiny, monkeypatch):
+    sent, real_map = [], InlineExecutor.map
+
+    def recording_map(self, function, items, tick):
+        sent.append(pickle.dumps((function, items)))
+        return real_map(self, function, items, tick)
+
+    monkeypatch.setattr(InlineExecutor, "map", recording_map)
+    findling.discover(remote_pictures, f"{bucket}/s", settings=tiny, until="proposals", workers=0)
+    assert [bucket.encode() in task for task in sent] == [True, True]
+    assert not any(SECRET_KEY.encode() in task for task in sent)
 
 
 def test_throttling_and_dropped_connections_are_retried(

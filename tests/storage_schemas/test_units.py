@@ -61,6 +61,8 @@ def test_any_flipped_cut_or_lost_chunk_is_an_error(tmp_path, spec):
         chunk.unlink() if damaged is None else chunk.write_bytes(damaged)
         with pytest.raises(DamagedError, match=spec.name):
             unit.read(spec)
+        with pytest.raises(DamagedError, match=spec.name):
+            unit.read(spec, [0, 1, 2])
     with pytest.raises(DamagedError, match="is missing"):
         unit.check()
 
