@@ -6,10 +6,10 @@ import tempfile
 from pathlib import Path
 
 from findling.pipeline.api import discover
+from findling.pipeline.output_folder import claiming
 from findling.pipeline.outputs import report
 from findling.pipeline.progress import Observer
-from findling.storage_schemas.errors import UsageError
-from findling.storage_schemas.locations import OUTPUT_MARKER, Location, local_path
+from findling.storage_schemas.locations import Location, local_path
 
 PHOTOGRAPHS = {
     "scikit-image": (
@@ -24,7 +24,6 @@ PHOTOGRAPHS = {
     ),
     "scikit-learn": ("sklearn/datasets/images/china.jpg", "sklearn/datasets/images/flower.jpg"),
 }
-_KIND = b"demo\n"
 
 
 def copy_photographs(folder: Path) -> Path:
@@ -39,19 +38,8 @@ def copy_photographs(folder: Path) -> Path:
 def demo(folder: Location = "findling-demo", *, observer: Observer | None = None) -> Path:
     """Leave the photographs, their store and its report in `folder`; return the report's page."""
     root = local_path(folder, "The demo's folder")
-    marker = root / OUTPUT_MARKER
-    try:
-        root.mkdir(parents=True, exist_ok=True)
-        if any(root.iterdir()) and not (marker.is_file() and marker.read_bytes() == _KIND):
-            raise UsageError(
-                f"{root} is not empty, and is not the demo's.", "Give another --folder."
-            )
-        marker.write_bytes(_KIND)
+    with claiming(root, "demo"):
         images = copy_photographs(root / "images")
-    except OSError as error:
-        raise UsageError(
-            f"Cannot write {root}: {error.strerror}.", "Give another --folder."
-        ) from None
     discover(images, root / "store", workers=1, observer=observer)
     return report(root / "store", root / "report")
 
