@@ -21,3 +21,13 @@ def summing_kernel(function: Callable[P, R]) -> Callable[P, R]:
     """The same, but free to reorder its additions, without which a sum is not vectorised."""
     compiled = numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})(function)
     return cast("Callable[P, R]", compiled)
+
+
+def leaf(function: Callable[P, R]) -> Callable[P, R]:
+    """Compile a kernel that allocates no array, for calls from a hot loop.
+
+    Its array arguments are not reference-counted, which would cost more than a short body does,
+    and division follows IEEE rather than raising.
+    """
+    compiled = numba.njit(cache=True, nogil=True, error_model="numpy", forceinline=True, _nrt=False)
+    return cast("Callable[P, R]", compiled(function))

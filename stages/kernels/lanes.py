@@ -1,0 +1,229 @@
+"""Sixteen float32 values that a kernel keeps in SIMD registers.
+
+Loops of a dozen steps are too short for the compiler to vectorise, so kernels that live on such
+loops say so themselves. In Python, and so under NUMBA_DISABLE_JIT=1, lanes are a NumPy array and
+bounds are checked. Compiled, they are an LLVM vector, which LLVM splits to suit the processor.
+`+ - * /` work between lanes and numbers, and `lanes[k]` reads one lane.
+
+numba's cache does not notice edits to this file: clear `__pycache__` after one.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from llvmlite import ir
+from numba import extending, types
+from numpy.typing import NDArray
+
+WIDTH = 16
+Lanes: TypeAlias = NDArray[Any]
+
+_EXP_LIMIT = 80.0  # keeps results normal numbers: denormals are slow
+# 2^f on [-½, ½], highest power first, to a relative error of 2e-7.
+_EXP2_COEFFICIENTS = (1.3276472e-3, 9.6755413e-3, 5.5507133e-2, 0.24022120, 0.69314697, 1.0000001)
+
+
+def load(flat: NDArray[np.float32], start: int) -> Lanes:
+    """Return `flat[start : start + WIDTH]` of a contiguous one-dimensional array."""
+    _check_bounds(flat, start)
+    return flat[start : start + WIDTH].copy()
+
+
+def store(flat: NDArray[np.float32], start: int, lanes: Lanes) -> None:
+    _check_bounds(flat, start)
+    flat[start : start + WIDTH] = lanes
+
+
+def splat(value: float) -> Lanes:
+    return np.full(WIDTH, value, dtype=np.float32)
+
+
+def ramp() -> Lanes:
+    """Return 0, 1, ..., WIDTH - 1."""
+    return np.arange(WIDTH, dtype=np.float32)
+
+
+def first(count: int) -> Lanes:
+    """Return 1 in the first `count` lanes and 0 in the rest."""
+    return (np.arange(WIDTH) < count).astype(np.float32)
+
+
+def total(lanes: Lanes) -> float:
+    return float(lanes.sum())
+
+
+def exp(lanes: Lanes) -> Lanes:
+    """Return the exponential of `lanes`, which are first clipped to ±80."""
+    return np.asarray(np.exp(np.clip(lanes, -_EXP_LIMIT, _EXP_LIMIT)))
+
+
+def _check_bounds(flat: NDArray[np.float32], start: int) -> None:
+    if not 0 <= start <= len(flat) - WIDTH:
+        raise IndexError(f"lanes at {start} leave an array of {len(flat)}")
+
+
+# What follows tells numba how to compile the functions above. Its extension API has no types.
+
+_numba: Any = extending
+_types: Any = types
+_FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
+_INTEGERS = ir.VectorType(ir.IntType(32), WIDTH)
+_FUSE = ("contract",)
+
+
+class _LanesType(_types.Type):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__(name="Lanes")
+
+
+class _LanesModel(_numba.models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _FLOATS)
+
+
+_numba.register_model(_LanesType)(_LanesModel)
+_LANES = _LanesType()
+
+
+def _constant(value: float, vector: Any = _FLOATS) -> Any:
+    return ir.Constant(vector, [value] * WIDTH)
+
+
+def _shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.Constant(_INTEGERS, order))
+
+
+def _as_lanes(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
+    if numba_type == _LANES:
+        return value
+    number = context.cast(builder, value, numba_type, _types.float32)
+    single = builder.insert_element(_constant(0.0), number, ir.IntType(32)(0))
+    return _shuffle(builder, single, [0] * WIDTH)
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    start = context.cast(builder, arguments[1], signature.args[1], _types.intp)
+    return builder.bitcast(builder.gep(array.data, [start]), _FLOATS.as_pointer())
+
+
+def _is_flat(array: Any) -> bool:
+    return isinstance(array, _types.Array) and (array.dtype, array.ndim, array.layout) == (
+        _types.float32,
+        1,
+        "C",
+    )
+
+
+def _emit_load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.load(_address(context, builder, signature, arguments), align=4, typ=_FLOATS)
+
+
+def _emit_store(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
+    return context.get_dummy_value()
+
+
+def _emit_splat(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return _as_lanes(context, builder, arguments[0], signature.args[0])
+
+
+def _emit_ramp(*_: Any) -> Any:
+    return ir.Constant(_FLOATS, [float(lane) for lane in range(WIDTH)])
+
+
+def _emit_first(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    count = _emit_splat(context, builder, signature, arguments)
+    below = builder.fcmp_ordered("<", _emit_ramp(), count)
+    return builder.select(below, _constant(1.0), _constant(0.0))
+
+
+def _emit_total(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    sums = arguments[0]
+    for step in (8, 4, 2, 1):
+        sums = builder.fadd(sums, _shuffle(builder, sums, [k ^ step for k in range(WIDTH)]))
+    return builder.fpext(builder.extract_element(sums, ir.IntType(32)(0)), ir.DoubleType())
+
+
+def _emit_exp(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    x = arguments[0]
+    for comparison, limit in ((">", _constant(-_EXP_LIMIT)), ("<", _constant(_EXP_LIMIT))):
+        x = builder.select(builder.fcmp_ordered(comparison, x, limit), x, limit)
+    x = builder.fmul(x, _constant(math.log2(math.e)))
+    # Adding 1.5 × 2²³ rounds to an integer and leaves it in the low bits, ready to be an exponent.
+    rounder = _constant(1.5 * 2**23)
+    shifted = builder.fadd(x, rounder)
+    fraction = builder.fsub(x, builder.fsub(shifted, rounder))
+    power = _constant(_EXP2_COEFFICIENTS[0])
+    for coefficient in _EXP2_COEFFICIENTS[1:]:
+        product = builder.fmul(power, fraction, flags=_FUSE)
+        power = builder.fadd(product, _constant(coefficient), flags=_FUSE)
+    exponent = builder.shl(builder.bitcast(shifted, _INTEGERS), _constant(23, _INTEGERS))
+    return builder.bitcast(builder.add(builder.bitcast(power, _INTEGERS), exponent), _FLOATS)
+
+
+def _emit_lane(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.fpext(builder.extract_element(*arguments), ir.DoubleType())
+
+
+def _emit_arithmetic(instruction: str) -> Callable[..., Any]:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        left, right = (
+            _as_lanes(context, builder, *pair)
+            for pair in zip(arguments, signature.args, strict=True)
+        )
+        return getattr(builder, instruction)(left, right, flags=_FUSE)
+
+    return emit
+
+
+def _compile_as(
+    function: Any, typer: Callable[..., Any], emit: Callable[..., Any], *signatures: tuple[Any, ...]
+) -> None:
+    _numba.type_callable(function)(lambda context: typer)
+    for signature in signatures:
+        _numba.lower_builtin(function, *signature)(emit)
+
+
+def _type_arithmetic(left: Any, right: Any) -> Any:
+    numeric = all(isinstance(side, _LanesType | _types.Number) for side in (left, right))
+    return _LANES if numeric and _LANES in (left, right) else None
+
+
+_PLACE = (_types.Array, _types.Integer)
+_compile_as(load, lambda flat, start: _LANES if _is_flat(flat) else None, _emit_load, _PLACE)
+_compile_as(
+    store,
+    lambda flat, start, lanes: _types.none if _is_flat(flat) else None,
+    _emit_store,
+    (*_PLACE, _LanesType),
+)
+_compile_as(splat, lambda value: _LANES, _emit_splat, (_types.Number,))
+_compile_as(ramp, lambda: _LANES, _emit_ramp, ())
+_compile_as(first, lambda count: _LANES, _emit_first, (_types.Integer,))
+_compile_as(total, lambda lanes: _types.float64, _emit_total, (_LanesType,))
+_compile_as(exp, lambda lanes: _LANES, _emit_exp, (_LanesType,))
+_compile_as(
+    operator.getitem,
+    lambda lanes, index: _types.float64 if lanes == _LANES else None,
+    _emit_lane,
+    (_LanesType, _types.Integer),
+)
+for _operator, _instruction in (
+    (operator.add, "fadd"),
+    (operator.iadd, "fadd"),
+    (operator.sub, "fsub"),
+    (operator.mul, "fmul"),
+    (operator.truediv, "fdiv"),
+):
+    _compile_as(
+        _operator,
+        _type_arithmetic,
+        _emit_arithmetic(_instruction),
+        (_LanesType, _LanesType),
+        (_LanesType, _types.Number),
+        (_types.Number, _LanesType),
+    )
