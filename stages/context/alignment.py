@@ -1,0 +1,169 @@
+"""A growing region of a query, kept aligned with each of its predictors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from findling.stages.context.pyramid import Level, Place
+from findling.stages.context.stuff import StuffModel
+from findling.stages.kernels import rings, warp
+from findling.stages.kernels.hog import CHANNELS
+from findling.stages.kernels.lanes import WIDTH
+from findling.stages.kernels.rings import MARGIN
+from findling.stages.kernels.thing import Prediction, Predictors, predict_thing
+from findling.stages.kernels.windows import PATCH
+
+_FIRST_VARIANCE = 2.0
+_UPDATES_PER_RING_CELL = 200
+_PATIENCE = 100
+
+
+@dataclass(frozen=True)
+class WarpRules:
+    rigidity: float = 0.1
+    """λ: the cost of any distortion."""
+    affine_rigidity: float = 0.5
+    """λ′: the cost of distortion that is not locally affine."""
+    sweep_depth: Literal[0, 3, 4] = 3
+    """After a ring, update the cells within this distance of it, or all if 0.
+
+    Others are updated when their neighbours move. The paper sweeps all, at a cost that grows with
+    rings × cells; but only near the new ring has the energy changed.
+    """
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A cluster member: its level, mirrored if its hit was, and laid out for the kernels."""
+
+    level: Level
+    x: int
+    y: int
+    """The patch's first cell in `level`."""
+    whitened: NDArray[np.float32]
+    """(row, column, 31)."""
+    planes: NDArray[np.float32]
+    """As `Warp.planes`."""
+    cells: NDArray[np.float32]
+    """As `Predictors.cells`."""
+
+    @classmethod
+    def of(cls, stored: Level, place: Place, stuff: StuffModel) -> "View":
+        level = stored.mirrored() if place.flip else stored
+        x = level.shape[1] - PATCH - place.x if place.flip else place.x
+        whitened = stuff.whiten(level.features)
+        cells = np.ones((*level.shape, CHANNELS + 1), dtype=np.float32)
+        cells[..., :CHANNELS] = level.features
+        cells[~level.gate] = 0
+        return cls(level, x, place.y, whitened, warp.as_planes(whitened), cells.ravel())
+
+
+class Alignment:
+    """The known cells of a query, and their warps.
+
+    Cells are flat indices into the query's grid with a margin of 4; `flatten` and `as_grid`
+    convert. At first the patch is known, and maps one to one onto each predictor's patch.
+    """
+
+    def __init__(
+        self,
+        whitened: NDArray[np.float32],
+        corner: tuple[int, int],
+        predictors: Sequence[View],
+        beliefs: Sequence[NDArray[np.float32] | None],
+    ) -> None:
+        """`whitened` is the query's (row, column, 31), and `beliefs` each predictor's π, if any."""
+        self.shape: tuple[int, int] = whitened.shape[0], whitened.shape[1]
+        self.stride = self.shape[1] + 2 * MARGIN
+        self.unseen = self.flatten(np.ones(self.shape, dtype=bool))
+        self.known = np.zeros_like(self.unseen)
+        self.cells = np.empty(0, dtype=np.int64)
+        self.query = warp.new_query(self.flatten(whitened), self.known, self.stride)
+        self.fields = np.zeros((len(predictors), len(self.known), 8))
+        self.predictor_shapes = [view.level.shape for view in predictors]
+        self._predictors = _pack(predictors, beliefs)
+        self._warps = [
+            warp.new_warp(field, view.planes, *view.level.shape)
+            for field, view in zip(self.fields, predictors, strict=True)
+        ]
+
+        dy, dx = np.divmod(np.arange(PATCH * PATCH), PATCH)
+        self.patch = (corner[1] + MARGIN + dy) * self.stride + corner[0] + MARGIN + dx
+        spread = np.array([_FIRST_VARIANCE, 0, _FIRST_VARIANCE])
+        for field, view in zip(self.fields, predictors, strict=True):
+            field[self.patch, :2] = np.column_stack([view.x + dx, view.y + dy])
+            field[self.patch, 2:] = *spread, *spread / _FIRST_VARIANCE**2
+        self.add(self.patch)
+
+    def flatten(self, grid: NDArray[Any]) -> NDArray[Any]:
+        """Return (cell, ...) of (row, column, ...), with zeros in the margin."""
+        rows, columns = self.shape
+        padded = np.zeros((rows + 2 * MARGIN, self.stride, *grid.shape[2:]), dtype=grid.dtype)
+        padded[MARGIN : MARGIN + rows, MARGIN : MARGIN + columns] = grid
+        return padded.reshape(-1, *grid.shape[2:])
+
+    def as_grid(self, flat: NDArray[Any]) -> NDArray[Any]:
+        return flat.reshape(-1, self.stride, *flat.shape[1:])[MARGIN:-MARGIN, MARGIN:-MARGIN]
+
+    def coordinates(self, cells: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Return (cell, 2): x and y in the query's grid."""
+        return np.column_stack([cells % self.stride, cells // self.stride]) - MARGIN
+
+    def cell_at(self, point: NDArray[np.float64]) -> int:
+        x, y = np.rint(point).astype(int) + MARGIN
+        return int(y * self.stride + x)
+
+    def next_ring(self, promising: NDArray[np.bool_]) -> NDArray[np.int64]:
+        return rings.next_ring(self.known, self.unseen, promising, self.stride)
+
+    def align(self, confidence: NDArray[np.float64], ring_size: int, rules: WarpRules) -> int:
+        """Optimise every warp, and return the number of cell updates that took.
+
+        `confidence` weighs the matches of each of `cells`; those near the frontier count for more.
+        """
+        frontier = rings.frontier_weights(self.unseen, self.stride, self.cells)
+        self.query.data_weight[self.cells] = confidence * frontier
+        swept = self.cells
+        if rules.sweep_depth:
+            swept = rings.near(self.known, self.stride, self._newest, rules.sweep_depth)
+        warp.share_edges(self.query, swept)
+        budget = _UPDATES_PER_RING_CELL * ring_size
+        schedule = warp.Schedule(
+            float(rules.rigidity), float(rules.affine_rigidity), budget, _PATIENCE, 0.0
+        )
+        return sum(
+            warp.optimise(self.query, one, self.cells, swept, schedule) for one in self._warps
+        )
+
+    def extrapolate(self, ring: NDArray[np.int64]) -> None:
+        rings.extrapolate(self.fields, self.known, self.stride, ring)
+
+    def predict(self, cells: NDArray[np.int64], expert_weights: NDArray[np.float64]) -> Prediction:
+        return predict_thing(self._predictors, self.fields, cells, expert_weights)
+
+    def add(self, ring: NDArray[np.int64]) -> None:
+        self.known[ring], self.unseen[ring] = True, False
+        self.cells, self._newest = np.flatnonzero(self.known), ring
+
+    def repaint(self, whitened: NDArray[np.float32]) -> None:
+        """Give `cells` new features, and forget how the old ones matched."""
+        self.query.whitened[self.cells] = whitened
+        for one in self._warps:
+            one.tiles[:] = one.used[:] = 0
+
+
+def _pack(views: Sequence[View], beliefs: Sequence[NDArray[np.float32] | None]) -> Predictors:
+    shapes = np.array([view.level.shape for view in views])
+    sizes = shapes.prod(axis=1)
+    gated = [
+        (view.level.gate * (0.5 if belief is None else belief)).ravel()
+        for view, belief in zip(views, beliefs, strict=True)
+    ]
+    return Predictors(
+        np.concatenate([view.cells for view in views]),
+        np.concatenate([*gated, np.zeros(WIDTH)], dtype=np.float32),
+        np.column_stack([np.cumsum(sizes) - sizes, shapes]),
+    )

@@ -1,0 +1,169 @@
+"""Carrying keypoints between images: along a verification's warps, or from box to box."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse.csgraph import connected_components
+
+from findling.stages.context.alignment import Alignment
+from findling.stages.context.masks import Footprint, mask_overlap
+from findling.stages.context.pyramid import Place, cell_side, patch_box
+from findling.stages.context.verification import Verification
+from findling.stages.kernels.hog import CELL
+
+_MIN_DENSITY = 1e-4  # where a warp's window ends
+_LINKED_ABOVE = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """The known keypoints."""
+
+    images: NDArray[np.int64]
+    labels: NDArray[np.int64]
+    points: NDArray[np.float64]
+    """(keypoint, 2): x and y, in pixels of level 0."""
+    mirrored: NDArray[np.int64]
+    """(label,): what each label becomes in a mirror, or -1 if that is not known."""
+
+    def seen_from(self, source: Place, target: Place) -> tuple[list[int], NDArray[np.float64]]:
+        """Return the labels and points of `source`'s image, as they apply to `target`'s."""
+        rows = np.flatnonzero(self.images == source.image)
+        labels = self.labels[rows]
+        if source.flip != target.flip:
+            labels = self.mirrored[labels]
+        return labels[labels >= 0].tolist(), self.points[rows[labels >= 0]]
+
+
+class Guess(NamedTuple):
+    label: int
+    x: float
+    y: float
+    """In pixels of level 0."""
+    score: float
+
+
+class Sighting(NamedTuple):
+    """What one hit says about its image."""
+
+    footprint: Footprint
+    guesses: list[Guess]
+
+
+def to_cells(points: NDArray[np.float64], place: Place, columns: int) -> NDArray[np.float64]:
+    """Turn (..., 2) pixels of level 0 into a view's cells, whose centres are whole numbers."""
+    cells = points / cell_side(place.level) - 1.5
+    if place.flip:
+        cells[..., 0] = columns - 1 - cells[..., 0]
+    return np.asarray(cells)
+
+
+def to_pixels(cells: NDArray[np.float64], place: Place, columns: int) -> NDArray[np.float64]:
+    """Invert `to_cells`."""
+    stored = cells.astype(np.float64)
+    if place.flip:
+        stored[..., 0] = columns - 1 - stored[..., 0]
+    return np.asarray((stored + 1.5) * cell_side(place.level))
+
+
+def carry_back(
+    alignment: Alignment, predictor: int, points: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Map (point, 2) cells of a predictor into the query; NaN where no warp reaches.
+
+    Each lands on the mean of the known cells, weighted by their Gaussians' densities at it.
+    """
+    field = alignment.fields[predictor, alignment.cells]
+    dx, dy = points[:, :1] - field[:, 0], points[:, 1:] - field[:, 1]
+    xx, xy, yy = field[:, 5:].T
+    density = np.exp(-0.5 * (xx * dx * dx + yy * dy * dy) - xy * dx * dy)
+    density *= np.sqrt(xx * yy - xy * xy) / (2 * np.pi)
+    density[density < _MIN_DENSITY] = 0
+    totals = density.sum(axis=1, keepdims=True)
+    sums = density @ alignment.coordinates(alignment.cells)
+    return np.asarray(np.divide(sums, totals, out=np.full_like(sums, np.nan), where=totals > 0))
+
+
+def sight(done: Verification, query: Place, predictors: Sequence[Place], known: Labels) -> Sighting:
+    """Carry the predictors' keypoints into the query, and keep the surest of each label.
+
+    A keypoint scores β c T ωⁱ / max ω at the cell where it lands; T is the unclipped score.
+    """
+    alignment, total = done.alignment, done.unclipped_score
+    certainty = done.support.copy()
+    certainty[alignment.patch] = 1
+    certainty[alignment.cells] *= done.confidence(alignment.cells)
+    best: dict[int, tuple[float, Guess]] = {}
+    for index, place in enumerate(predictors):
+        labels, points = known.seen_from(place, query)
+        cells = to_cells(points, place, alignment.predictor_shapes[index][1])
+        for label, landing in zip(labels, carry_back(alignment, index, cells), strict=True):
+            if np.isnan(landing[0]) or not certainty[cell := alignment.cell_at(landing)]:
+                continue
+            weights = done.expert_weights(np.array([cell]))[0]
+            strength = certainty[cell] * weights[index]
+            if label not in best or strength > best[label][0]:
+                x, y = to_pixels(landing, query, alignment.shape[1])
+                best[label] = strength, Guess(label, x, y, total * strength / weights.max())
+    grid = alignment.as_grid(certainty).astype(np.float32)
+    footprint = Footprint(query, grid[:, ::-1] if query.flip else grid)
+    return Sighting(footprint, [guess for _, guess in best.values()])
+
+
+def merge_sightings(sightings: Sequence[Sighting], size: tuple[int, int]) -> list[list[Guess]]:
+    """Join the sightings of one object in an image of `size`; keep its best guess per label."""
+    if not sightings:
+        return []
+    x, y = (np.arange(CELL / 2, length, CELL) for length in size)
+    maps = [sighting.footprint.sample(x, y) for sighting in sightings]
+    maps = [one / max(one.sum(), 1e-30) for one in maps]
+    linked = [[mask_overlap(a, b) > _LINKED_ABOVE for b in maps] for a in maps]
+    count, objects = connected_components(np.array(linked), directed=False)
+    return [
+        best_per_label(g for row in np.flatnonzero(objects == k) for g in sightings[row].guesses)
+        for k in range(count)
+    ]
+
+
+def best_per_label(guesses: Iterable[Guess]) -> list[Guess]:
+    """Return the first of the highest guesses of each label, by label."""
+    best: dict[int, Guess] = {}
+    for guess in guesses:
+        if guess.label not in best or guess.score > best[guess.label].score:
+            best[guess.label] = guess
+    return sorted(best.values())
+
+
+def carry_by_boxes(
+    patch: Place, matches: Iterable[tuple[Place, float]], known: Labels
+) -> list[Guess]:
+    """The baseline: scale the keypoints inside each match's box into the patch's box."""
+    target = patch_box(patch)
+    guesses = []
+    for match, score in matches:
+        source = patch_box(match)
+        labels, points = known.seen_from(match, patch)
+        within = (points - source[:2]) / (source[2:] - source[:2])
+        if match.flip != patch.flip:
+            within[:, 0] = 1 - within[:, 0]
+        for label, share in zip(labels, within, strict=True):
+            if ((share >= 0) & (share <= 1)).all():
+                x, y = target[:2] + share * (target[2:] - target[:2])
+                guesses.append(Guess(label, x, y, score))
+    return best_per_label(guesses)
+
+
+def suppress_in_boxes(proposals: Iterable[tuple[Place, Sequence[Guess]]]) -> list[Guess]:
+    """Going by score, accept a guess unless it lies in the patch of a better one of its label."""
+    pairs = [(guess, patch_box(patch)) for patch, guesses in proposals for guess in guesses]
+    accepted: list[tuple[Guess, NDArray[np.float64]]] = []
+    for guess, box in sorted(pairs, key=lambda pair: -pair[0].score):
+        if not any(
+            other.label == guess.label and x0 <= guess.x <= x1 and y0 <= guess.y <= y1
+            for other, (x0, y0, x1, y1) in accepted
+        ):
+            accepted.append((guess, box))
+    return [guess for guess, _ in accepted]

@@ -1,0 +1,129 @@
+"""Where in its image a hit's object lies, and which clusters say the same thing."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+from scipy.special import expit
+
+from findling.stages.context.growth import Cluster
+from findling.stages.context.pyramid import Place, cell_side, cells_box, patch_box
+from findling.stages.kernels.rings import BLUR_TAPS
+from findling.stages.kernels.windows import PATCH
+
+_PATCH_LOG_RATIO = 20.0
+_OBJECT_FROM = 0.5
+
+
+def blur(values: NDArray[np.float64], present: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Return the Gaussian-weighted mean of the `present` cells about each cell; NaN if none."""
+    sums = np.stack([np.where(present, values, 0.0), present])
+    for axis in (1, 2):
+        sums = ndimage.correlate1d(sums, BLUR_TAPS, axis, mode="constant")
+    return np.asarray(np.divide(*sums, out=np.full(values.shape, np.nan), where=sums[1] > 0))
+
+
+def member_mask(place: Place, maps: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Return how surely each cell of the level, as stored, is part of the object, from 0 to 1."""
+    stored = (maps[:, ::-1] if place.flip else maps).astype(np.float64)
+    stored[place.y : place.y + PATCH, place.x : place.x + PATCH] = _PATCH_LOG_RATIO, 1
+    log_ratio, support = stored[..., 0], stored[..., 1]
+    present = support > 0
+    log_support = np.log(support, out=np.zeros_like(support), where=present)
+    strength = expit(blur(log_ratio, present)) * np.exp(blur(log_support, present))
+    return np.asarray(np.nan_to_num(3.5 * strength - 0.5).clip(0, 1), dtype=np.float32)
+
+
+def outline(
+    place: Place, mask: NDArray[np.float32]
+) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """Return an object's box, in pixels of level 0, and its cells within that box.
+
+    The object is the patch, and every cell joined to it where `mask` is at least ½.
+    """
+    inside = mask >= _OBJECT_FROM
+    inside[place.y : place.y + PATCH, place.x : place.x + PATCH] = True
+    labels, _ = ndimage.label(inside)
+    own = labels == labels[place.y, place.x]
+    rows, columns = ndimage.find_objects(own.astype(np.uint8))[0]
+    box = cells_box(place.level, columns.start, rows.start, columns.stop, rows.stop)
+    return box, own[rows, columns]
+
+
+@dataclass(frozen=True, eq=False)
+class Footprint:
+    """The part of an image that a hit claims."""
+
+    place: Place
+    mask: NDArray[np.float32] | None
+    """On the level as stored, or None for a hit that was not verified."""
+
+    def sample(self, x: NDArray[np.float64], y: NDArray[np.float64]) -> NDArray[np.float32]:
+        """Return the mask on the grid of level-0 pixels `y` × `x`; edge cells reach outwards."""
+        assert self.mask is not None
+        side = cell_side(self.place.level)
+        rows, columns = (
+            (pixels // side - 1).astype(int).clip(0, length - 1)
+            for pixels, length in zip((y, x), self.mask.shape, strict=True)
+        )
+        return self.mask[rows[:, None], columns]
+
+
+def footprints(cluster: Cluster) -> list[Footprint]:
+    maps = {member.hit: member.maps for member in cluster.members}
+    return [
+        Footprint(place, member_mask(place, maps[hit]) if hit in maps else None)
+        for hit, place in enumerate(cluster.hits)
+    ]
+
+
+def overlap(a: Footprint, b: Footprint) -> float:
+    """Compare two hits in one image, from 0 to 1.
+
+    Two masks give Σ min / Σ max, one gives its mean inside the other's box, and none box IoU.
+    """
+    if a.mask is None or (b.mask is not None and b.place.level < a.place.level):
+        a, b = b, a
+    if a.mask is None:
+        first, second = patch_box(a.place), patch_box(b.place)
+        sides = np.minimum(first[2:], second[2:]) - np.maximum(first[:2], second[:2])
+        shared = sides.clip(0).prod()
+        return float(shared / ((first[2] - first[0]) ** 2 + (second[2] - second[0]) ** 2 - shared))
+    if b.mask is None:
+        x0, y0, x1, y1 = patch_box(b.place)
+        steps = (np.arange(20) + 0.5) / 20
+        return float(a.sample(x0 + steps * (x1 - x0), y0 + steps * (y1 - y0)).mean())
+    cell = cell_side(a.place.level)
+    y, x = ((np.arange(length + 2) + 0.5) * cell for length in a.mask.shape)
+    return mask_overlap(a.sample(x, y), b.sample(x, y))
+
+
+def mask_overlap(a: NDArray[np.float32], b: NDArray[np.float32]) -> float:
+    return float(np.minimum(a, b).sum() / max(np.maximum(a, b).sum(), 1e-30))
+
+
+def originals(
+    clusters: Iterable[Sequence[Footprint]], min_overlap: float, max_shared: int
+) -> Iterator[int]:
+    """Go down `clusters`, and yield for each its own index, or that of the one it repeats.
+
+    A cluster repeats the first kept one with which more than `max_shared` of its hits overlap by
+    more than `min_overlap`.
+    """
+    kept: defaultdict[int, list[tuple[int, Footprint]]] = defaultdict(list)
+    for index, cluster in enumerate(clusters):
+        candidates = Counter(other for hit in cluster for other, _ in kept[hit.place.image])
+        shared = Counter(
+            other
+            for hit in cluster
+            for other, theirs in kept[hit.place.image]
+            if candidates[other] > max_shared and overlap(hit, theirs) > min_overlap
+        )
+        original = min((other for other, n in shared.items() if n > max_shared), default=index)
+        if original == index:
+            for hit in cluster:
+                kept[hit.place.image].append((index, hit))
+        yield original

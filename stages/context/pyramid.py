@@ -1,0 +1,139 @@
+"""HOG pyramids, a byte per value, and the patches in them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+from PIL import Image
+from scipy import ndimage
+
+from findling.stages.kernels.hog import CELL, CHANNELS, MIRRORED_CHANNELS, hog
+from findling.stages.kernels.windows import PATCH
+
+LEVELS_PER_OCTAVE = 8
+PATCH_PIXELS = (PATCH + 2) * CELL
+"""A patch's box includes the ring of cells that normalises it."""
+CODES = CHANNELS + 1
+"""Bytes per cell: the channels, then the texture."""
+
+_STEPS = np.array([0.4] * 27 + [0.2357 * 18 * 0.2] * 4, dtype=np.float32) / 255
+_TEXTURE_CODES_PER_OCTAVE = 16
+_TEXTURES = 2 ** (np.arange(256) / _TEXTURE_CODES_PER_OCTAVE) - 1
+_MIN_TEXTURE = 9.0
+_MIRRORED_CODES = np.append(MIRRORED_CHANNELS, CHANNELS)
+
+
+class Place(NamedTuple):
+    """Where a patch is. x and y are its first cell in the level as stored, even if `flip`."""
+
+    image: int
+    level: int
+    x: int
+    y: int
+    flip: int = 0
+
+
+def decode(codes: NDArray[np.uint8]) -> NDArray[np.float32]:
+    """Turn (..., 31 or 32) stored bytes into (..., 31) features."""
+    return np.multiply(codes[..., :CHANNELS], _STEPS, dtype=np.float32, order="C")
+
+
+def encode(features: NDArray[np.float32], texture: NDArray[np.float32]) -> NDArray[np.uint8]:
+    octaves = _TEXTURE_CODES_PER_OCTAVE * np.log2(1 + texture)
+    codes = np.concatenate([features / _STEPS, octaves[..., None]], axis=-1)
+    return np.asarray(np.rint(codes).clip(0, 255), dtype=np.uint8)
+
+
+def mirror(codes: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Return (..., row, column, 32) codes as the mirrored image would give them."""
+    return np.take(codes[..., ::-1, :], _MIRRORED_CODES, axis=-1)
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    codes: NDArray[np.uint8]
+    """(row, column, 32)."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.codes.shape[0], self.codes.shape[1]
+
+    @cached_property
+    def features(self) -> NDArray[np.float32]:
+        """(row, column, 31)."""
+        return decode(self.codes)
+
+    @property
+    def texture(self) -> NDArray[np.float64]:
+        """(row, column): the mean squared gradient, in grey levels per pixel."""
+        return np.asarray(_TEXTURES[self.codes[..., CHANNELS]])
+
+    @cached_property
+    def gate(self) -> NDArray[np.bool_]:
+        """(row, column): whether there is more here than noise, which HOG turns into structure."""
+        sums = ndimage.correlate(self.texture, np.ones((3, 3)), mode="constant")
+        return np.asarray(sums > _MIN_TEXTURE)
+
+    def mirrored(self) -> "Level":
+        return Level(mirror(self.codes))
+
+    def corners(self, side: int = PATCH, *, textured: bool = True) -> NDArray[np.int64]:
+        """Return (window, 2): x and y of the first cell of each window, in reading order."""
+        if min(self.shape) < side:
+            return np.empty((0, 2), dtype=np.int64)
+        strips = sliding_window_view(self.texture, side, axis=0).mean(axis=-1)
+        means = sliding_window_view(strips, side, axis=1).mean(axis=-1)
+        chosen = np.argwhere(means >= (_MIN_TEXTURE if textured else 0))
+        return np.ascontiguousarray(chosen[:, ::-1])
+
+    def patch(self, x: int, y: int) -> "Level":
+        return Level(self.codes[y : y + PATCH, x : x + PATCH])
+
+
+def level_scale(level: int) -> float:
+    """Return the pixels of level 0 that one pixel of `level` spans."""
+    return float(2 ** (level / LEVELS_PER_OCTAVE))
+
+
+def level_shapes(width: int, height: int) -> list[tuple[int, int]]:
+    """Return the rows and columns of cells at each level; none if a side is under 80 pixels."""
+    if min(width, height) < PATCH_PIXELS:
+        return []
+    octaves = math.log2(min(width, height) / PATCH_PIXELS)
+    scales = map(level_scale, range(math.floor(LEVELS_PER_OCTAVE * octaves + 1e-9) + 1))
+    return [(round(height / s) // CELL - 2, round(width / s) // CELL - 2) for s in scales]
+
+
+def describe(image: Image.Image) -> Level:
+    """Describe an RGB image whose sides are multiples of 8."""
+    return Level(encode(*hog(np.array(image))))
+
+
+def pyramid(image: Image.Image) -> Iterator[Level]:
+    """Describe an RGB image at every level, each cut at right and bottom to whole cells."""
+    for level, (rows, columns) in enumerate(level_shapes(*image.size)):
+        size = (columns + 2) * CELL, (rows + 2) * CELL
+        scale = level_scale(level)
+        box = 0, 0, min(size[0] * scale, image.width), min(size[1] * scale, image.height)
+        yield describe(image.resize(size, Image.Resampling.BILINEAR, box))
+
+
+def cell_side(level: int) -> float:
+    """Return the pixels of level 0 that one cell of `level` spans."""
+    return CELL * level_scale(level)
+
+
+def cells_box(level: int, x0: float, y0: float, x1: float, y1: float) -> NDArray[np.float64]:
+    """Turn edges counted in a level's cells into pixel edges of level 0."""
+    return (np.array([x0, y0, x1, y1]) + 1.0) * cell_side(level)
+
+
+def patch_box(place: Place) -> NDArray[np.float64]:
+    """Return x0, y0, x1, y1 in pixels of level 0."""
+    x, y = place.x, place.y
+    return cells_box(place.level, x - 1, y - 1, x + PATCH + 1, y + PATCH + 1)

@@ -1,0 +1,50 @@
+"""Which clusters go on: those that score well, and in images that the others leave bare."""
+
+import heapq
+from bisect import insort
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+
+def survivors(count: int, floor: int) -> int:
+    """Return how many of `count` clusters outlast a round: half, rounded up, down to `floor`."""
+    return min(count, max(floor, (count + 1) // 2))
+
+
+def choose_greedily(clusters: Sequence[Mapping[int, float]], count: int) -> list[int]:
+    """Choose `count` clusters, each given as its members' scores by image.
+
+    Each choice adds most to Σ 2⁻ʲ s_ij, where s_ij is the j-th best positive score of the chosen
+    clusters in image i. Gains only fall as more is chosen, so most need no recomputing. Ties go
+    to the earlier cluster.
+    """
+    chosen: list[int] = []
+    taken: defaultdict[int, list[float]] = defaultdict(list)  # ascending
+    queue = [(-_gain(scores, taken), index, 0) for index, scores in enumerate(clusters)]
+    heapq.heapify(queue)
+    while queue and len(chosen) < count:
+        _, index, chosen_when_scored = heapq.heappop(queue)
+        if chosen_when_scored < len(chosen):
+            heapq.heappush(queue, (-_gain(clusters[index], taken), index, len(chosen)))
+            continue
+        chosen.append(index)
+        for image, score in clusters[index].items():
+            if score > 0:
+                insort(taken[image], score)
+    return chosen
+
+
+def _gain(scores: Mapping[int, float], taken: Mapping[int, list[float]]) -> float:
+    gain = 0.0
+    for image, score in scores.items():
+        if score > 0:
+            # Each weaker score moves down a place, and so loses half its worth.
+            weight, displaced, own = 0.5, 0.0, 0.5
+            for other in reversed(taken.get(image, ())):
+                if other >= score:
+                    own /= 2
+                else:
+                    displaced += weight * other / 2
+                weight /= 2
+            gain += own * score - displaced
+    return gain

@@ -1,0 +1,75 @@
+"""Stage: a HOG pyramid of every image."""
+
+from dataclasses import dataclass
+from typing import Annotated, ClassVar
+
+import numpy as np
+from PIL import Image
+from pydantic import Field
+
+from findling.stages.context.pyramid import CODES, PATCH_PIXELS, describe, pyramid
+from findling.stages.context.stored import as_pages
+from findling.stages.kernels.windows import PATCH
+from findling.stages.protocol import Stage, Work
+from findling.storage_schemas.arrays import IMAGE_ARRAYS
+from findling.storage_schemas.context_arrays import (
+    PAGE_CELLS,
+    PAGE_COUNT,
+    PAGES,
+    SIGNATURE,
+    WORKING_SIZE,
+)
+from findling.storage_schemas.spec import Arrays, ArraySpec
+
+
+@dataclass(frozen=True)
+class Hog(Stage):
+    """Describe every image by its gradients, at eight scales to the octave."""
+
+    name: ClassVar[str] = "hog"
+    version: ClassVar[int] = 1
+    inputs: ClassVar[tuple[str, ...]] = ("catalog",)
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (
+        *IMAGE_ARRAYS,
+        PAGE_COUNT,
+        PAGES,
+        WORKING_SIZE,
+        SIGNATURE,
+    )
+
+    side: Annotated[
+        int, Field(ge=PATCH_PIXELS, le=2048, description="Images shrink to this side squared.")
+    ] = 448
+
+    def run(self, work: Work) -> None:
+        work.map_images(self)
+
+    @property
+    def shorter_side(self) -> int:
+        return self.side
+
+    def describe(self, image: Image.Image, full_size: tuple[int, int]) -> Arrays:
+        image = working_image(image, full_size, self.side)
+        levels = list(pyramid(image))
+        if not any(len(level.corners()) for level in levels):
+            return self.blank()
+        thumbnail = image.resize((PATCH_PIXELS, PATCH_PIXELS), Image.Resampling.BILINEAR)
+        return {
+            PAGES: as_pages(levels),
+            WORKING_SIZE: np.array(image.size),
+            SIGNATURE: describe(thumbnail).codes,
+        }
+
+    def blank(self) -> Arrays:
+        return {
+            PAGES: np.zeros((0, PAGE_CELLS, CODES), dtype=np.uint8),
+            WORKING_SIZE: np.zeros(2, dtype=np.int64),
+            SIGNATURE: np.zeros((PATCH, PATCH, CODES), dtype=np.uint8),
+        }
+
+
+def working_image(image: Image.Image, full_size: tuple[int, int], side: int) -> Image.Image:
+    """Return pyramid level 0 of an image, which may have been decoded smaller than `full_size`."""
+    scale = min(1.0, side / (full_size[0] * full_size[1]) ** 0.5)
+    width, height = (max(1, round(length * scale)) for length in full_size)
+    return image.resize((width, height), Image.Resampling.BILINEAR)

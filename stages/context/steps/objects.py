@@ -1,0 +1,87 @@
+"""Stages: the clusters' members, image by image, as the table that all methods share."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from findling.stages.context.growth import patches_at
+from findling.stages.context.stored import Pyramids, as_places, read_whitening
+from findling.stages.protocol import Stage, Work
+from findling.stages.sampling import span_for
+from findling.storage_schemas import context_arrays as arrays
+from findling.storage_schemas.arrays import BOX, CATEGORY, GEOMETRY, OBJECT_ARRAYS, OBJECT_COUNT
+from findling.storage_schemas.encodings import object_arrays, unpack_masks
+from findling.storage_schemas.spec import ArraySpec, pack
+from findling.storage_schemas.tables import Table, spans
+from findling.storage_schemas.units import Piece
+
+EVEN_SCORE = 200.0
+"""The verification score that becomes an object score of ½."""
+_MOST_OBJECTS = 100
+
+
+@dataclass(frozen=True)
+class Objects(Stage):
+    """Give each image the members that were verified in it, best first."""
+
+    name: ClassVar[str] = "objects"
+    version: ClassVar[int] = 1
+    inputs: ClassVar[tuple[str, ...]] = ("hog", "whitening", "clusters")
+    outputs: ClassVar[tuple[ArraySpec, ...]] = OBJECT_ARRAYS
+
+    def run(self, work: Work) -> None:
+        hog = work.table("hog")
+        span = span_for(hog.rows(GEOMETRY))
+        gather = partial(_objects, hog, work.table("whitening"), work.table("clusters"))
+        work.map("objects", gather, spans(hog.rows(GEOMETRY), span), span=span)
+
+
+@dataclass(frozen=True)
+class Categories(Stage):
+    """Give each object the category of its cluster."""
+
+    name: ClassVar[str] = "categories"
+    version: ClassVar[int] = 1
+    inputs: ClassVar[tuple[str, ...]] = ("clusters", "objects")
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (CATEGORY,)
+
+    def run(self, work: Work) -> None:
+        objects = work.table("objects")
+        units = spans(objects.rows(OBJECT_COUNT), objects.span)
+        label = partial(_categories, work.table("clusters"))
+        work.map("categories", label, units, span=objects.span)
+
+
+def _finds_by_image(clusters: Table, images: range) -> list[NDArray[np.int64]]:
+    """Return each image's rows of the finds, best first; on ties, the better category's."""
+    homes = clusters.read(arrays.FIND_PLACE)[:, 0]
+    order = np.argsort(-clusters.read(arrays.FIND_SCORE), kind="stable")
+    return [order[homes[order] == image][:_MOST_OBJECTS] for image in images]
+
+
+def _objects(hog: Table, model: Table, clusters: Table, images: range) -> Piece:
+    pyramids, whitening = Pyramids(hog), read_whitening(model)
+    places, scores, _, boxes, shapes, bits = (clusters.read(spec) for spec in arrays.FINDS)
+    masks = unpack_masks(shapes, bits)
+    sizes = hog.per_image(GEOMETRY, images)
+    each = []
+    for image, rows, size in zip(images, _finds_by_image(clusters, images), sizes, strict=True):
+        zoom = size[:2] / np.maximum(pyramids.working_size(image), 1)
+        each.append(
+            object_arrays(
+                np.rint(boxes[rows] * np.tile(zoom, 2)),
+                scores[rows] / (scores[rows] + EVEN_SCORE),
+                whitening.embed(patches_at(pyramids, as_places(places[rows]))),
+                [masks[row] for row in rows],
+            )
+        )
+    packed = pack(each)
+    return Piece(packed, {"objects": len(packed[BOX])})
+
+
+def _categories(clusters: Table, images: range) -> Piece:
+    rows = np.concatenate(_finds_by_image(clusters, images))
+    return Piece({CATEGORY: clusters.read(arrays.FIND_CATEGORY)[rows]})

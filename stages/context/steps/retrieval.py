@@ -1,0 +1,100 @@
+"""Stage: each seed's nearest neighbours, one per image."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from findling.stages.context import sizes
+from findling.stages.context.retrieval import best_windows, keep_top
+from findling.stages.context.stored import Collection, Pyramids, read_whitening
+from findling.stages.context.verification import MIN_PREDICTORS
+from findling.stages.protocol import Stage, Work
+from findling.storage_schemas.context_arrays import (
+    FOUND_PLACE,
+    FOUND_SCORE,
+    HIT_PLACE,
+    HIT_SCORE,
+    SEED_PATCH,
+    SEED_PLACE,
+)
+from findling.storage_schemas.spec import ArraySpec
+from findling.storage_schemas.tables import Table, spans
+from findling.storage_schemas.units import Piece
+
+_UNIT_IMAGES = 32
+_MERGED_AT_ONCE = 32
+_NO_HIT = np.finfo(np.float32).min
+
+
+@dataclass(frozen=True)
+class Retrieval(Stage):
+    """Search every position, scale and mirror of every image for every seed."""
+
+    name: ClassVar[str] = "retrieval"
+    version: ClassVar[int] = 1
+    inputs: ClassVar[tuple[str, ...]] = ("hog", "duplicates", "whitening", "seeds")
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (HIT_SCORE, HIT_PLACE)
+
+    hits: Annotated[
+        int | None, Field(gt=MIN_PREDICTORS, description="Images a seed; by default 64 to 200.")
+    ] = None
+    mirrors: Annotated[bool, Field(description="Whether a patch may match a mirror image.")] = True
+
+    def run(self, work: Work) -> None:
+        collection = Collection(work.table("hog"), work.table("duplicates"))
+        seeds, whitening = work.table("seeds"), work.table("whitening")
+        others = min(self.hits or sizes.hits(len(collection)), len(collection)) - 1
+        search = partial(self._search, collection, seeds, whitening)
+        found = work.map("search", search, spans(len(collection), _UNIT_IMAGES), scratch=True)
+        depth = 0
+        while len(found) > _MERGED_AT_ONCE:
+            depth += 1
+            groups = spans(len(found), _MERGED_AT_ONCE)
+            found = work.map(f"merge{depth}", partial(_merge, found, others), groups, scratch=True)
+        work.once("hits", partial(_finish, found, others, seeds, whitening))
+
+    def _search(
+        self, collection: Collection, seeds: Table, model: Table, positions: range
+    ) -> Piece:
+        whitening, pyramids = read_whitening(model), Pyramids(collection.hog)
+        detectors = whitening.detectors(seeds.read(SEED_PATCH))
+        homes = seeds.read(SEED_PLACE)[:, 0]
+        scores = np.empty((len(homes), len(positions)), dtype=np.float32)
+        places = np.empty((*scores.shape, 5), dtype=np.int32)
+        for column, image in enumerate(collection.images(positions)):
+            best = best_windows(pyramids.whole(image), whitening, detectors, mirrors=self.mirrors)
+            scores[:, column] = np.where(homes == image, _NO_HIT, best[0])
+            places[:, column, 0], places[:, column, 1:] = image, best[1]
+        return Piece({FOUND_SCORE: scores, FOUND_PLACE: places})
+
+
+def _best_of(
+    found: Table, count: int, units: range
+) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
+    seeds = found[0].receipt.shapes[FOUND_SCORE.name][0]
+    scores, places = np.empty((seeds, 0), np.float32), np.empty((seeds, 0, 5), np.int32)
+    for unit in units:
+        scores = np.concatenate([scores, found[unit].read(FOUND_SCORE)], axis=1)
+        places = np.concatenate([places, found[unit].read(FOUND_PLACE)], axis=1)
+        scores, places = keep_top(scores, places, count)
+    return scores, places
+
+
+def _merge(found: Table, count: int, units: range) -> Piece:
+    scores, places = _best_of(found, count, units)
+    return Piece({FOUND_SCORE: scores, FOUND_PLACE: places})
+
+
+def _finish(found: Table, count: int, seeds: Table, whitening: Table) -> Piece:
+    scores, places = _best_of(found, count, range(len(found)))
+    embedded = read_whitening(whitening).embed(seeds.read(SEED_PATCH))
+    return Piece(
+        {
+            HIT_SCORE: np.column_stack([np.vecdot(embedded, embedded), scores]),
+            HIT_PLACE: np.concatenate([seeds.read(SEED_PLACE)[:, None], places], axis=1),
+        }
+    )

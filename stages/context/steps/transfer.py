@@ -1,0 +1,163 @@
+"""Stage, run by `findling transfer`: keypoints for some images, from the labels of others."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import InitVar, dataclass
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from findling.stages.context import keypoints
+from findling.stages.context.growth import Grower, patches_at
+from findling.stages.context.keypoints import Guess, Labels
+from findling.stages.context.pyramid import Place
+from findling.stages.context.retrieval import best_windows, keep_top
+from findling.stages.context.sampling import sample_patches
+from findling.stages.context.steps.verification import Verify
+from findling.stages.context.steps.whitening import Whiten
+from findling.stages.context.stored import (
+    Collection,
+    Purpose,
+    Pyramids,
+    as_places,
+    read_clusters,
+    read_stuff,
+    read_whitening,
+)
+from findling.stages.protocol import Stage, Work
+from findling.storage_schemas import context_arrays as arrays
+from findling.storage_schemas.spec import Arrays, ArraySpec
+from findling.storage_schemas.tables import Table, spans
+from findling.storage_schemas.units import Piece
+
+_UNIT_VERIFICATIONS = 48
+_BASELINE_PATCHES = 50
+_BASELINE_MATCHES = 20
+_BASELINE_UNIT_IMAGES = 16
+_LDA_RIDGE = 0.01
+
+
+@dataclass(frozen=True)
+class Transfer(Stage):
+    """Verify every hit in the target images, and carry keypoints along the warps."""
+
+    name: ClassVar[str] = "transfer"
+    version: ClassVar[int] = 1
+    inputs: ClassVar[tuple[str, ...]] = ("hog", "duplicates", "stuff", "verification", "clusters")
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (*arrays.TRANSFER_TASK, *arrays.GUESSES)
+
+    task: InitVar[Arrays]
+    """`TRANSFER_TASK`: the known keypoints, and the images to predict."""
+    task_digest: str
+    verification: Verify
+    """The run's own settings."""
+    least_score: float
+    """A hit whose unclipped score is lower gives no keypoints."""
+    baseline: bool
+    """Whether also to run the paper's exemplar-LDA baseline."""
+    seed: int
+
+    def __post_init__(self, task: Arrays) -> None:
+        object.__setattr__(self, "_task", task)  # no field: it is data, not a setting
+
+    def run(self, work: Work) -> None:
+        task = work.put("task", [Piece(vars(self)["_task"])])
+        collection = Collection(work.table("hog"), work.table("duplicates"))
+        targets = task.rows(arrays.TARGETS)
+        if self.baseline:
+            lda = Whiten("lda", _LDA_RIDGE, seed=self.seed).learn(work, collection, scratch=True)
+            by_boxes = partial(_by_boxes, collection, lda, task, self.seed)
+            work.map("baseline", by_boxes, spans(targets, _BASELINE_UNIT_IMAGES))
+        clusters = work.table("clusters")
+        count, hits, _ = clusters[0].receipt.shapes[arrays.CLUSTER_HITS.name]
+        units = spans(targets, max(1, _UNIT_VERIFICATIONS * len(collection) // (count * hits)))
+        tables = collection.hog, work.table("stuff"), work.table("verification"), clusters, task
+        work.map("guesses", partial(_by_warps, self.verification, self.least_score, *tables), units)
+
+
+def _labels(task: Table) -> Labels:
+    return Labels(*(task.read(spec) for spec in arrays.KNOWN_KEYPOINTS))
+
+
+def _by_warps(
+    settings: Verify,
+    least_score: float,
+    hog: Table,
+    stuff_table: Table,
+    grown: Table,
+    ranking: Table,
+    task: Table,
+    positions: range,
+) -> Piece:
+    known, targets = _labels(task), task.read(arrays.TARGETS)[positions].tolist()
+    pyramids, stuff, labelled = Pyramids(hog), read_stuff(stuff_table), set(known.images.tolist())
+    wanted = np.isin(ranking.read(arrays.CLUSTER_HITS)[..., 0], targets)
+    firing = np.flatnonzero(wanted.any(axis=1))
+    sightings: dict[int, list[keypoints.Sighting]] = {image: [] for image in targets}
+    clusters = read_clusters(grown, ranking.read(arrays.CLUSTER_ROW)[firing])
+    for row, cluster in zip(firing, clusters, strict=True):
+        grower = Grower(cluster, pyramids, stuff, settings.rules)
+        for query in np.flatnonzero(wanted[row]).tolist():
+            verified = [member.hit for member in cluster.best_members()]
+            ranked = dict.fromkeys([*verified, *range(len(cluster.hits))])
+            predictors = [hit for hit in ranked if hit != query][: settings.predictors]
+            places = [cluster.hits[hit] for hit in predictors]
+            if labelled.isdisjoint(place.image for place in places):
+                continue
+            done = grower.start(query, predictors, cluster.members).run()
+            if done.unclipped_score >= least_score:
+                place = cluster.hits[query]
+                sightings[place.image].append(keypoints.sight(done, place, places, known))
+    return _piece(
+        (image, keypoints.merge_sightings(sightings[image], pyramids.working_size(image)))
+        for image in targets
+    )
+
+
+def _by_boxes(
+    collection: Collection, model: Table, task: Table, seed: int, positions: range
+) -> Piece:
+    """Only labelled images are searched: others would just crowd out useful matches."""
+    known, targets = _labels(task), task.read(arrays.TARGETS)[positions].tolist()
+    pyramids, lda = Pyramids(collection.hog), read_whitening(model)
+    roster = collection.images(range(len(collection)))
+    patches = [
+        Place(image, *found)
+        for at in map(roster.index, targets)
+        for image, levels, rng in collection.draw(range(at, at + 1), seed, Purpose.BASELINE)
+        for found in sample_patches(levels, _BASELINE_PATCHES, rng).tolist()
+    ]
+    detectors = lda.detectors(patches_at(pyramids, patches))
+    homes = np.array([patch.image for patch in patches])
+    scores = np.empty((len(patches), 0), dtype=np.float32)
+    places = np.empty((len(patches), 0, 5), dtype=np.int32)
+    mirrors = bool((known.mirrored >= 0).any())
+    for image in np.array(roster)[np.isin(roster, known.images)].tolist():
+        best, where = best_windows(pyramids.whole(image), lda, detectors, mirrors=mirrors)
+        best[homes == image] = -np.inf
+        where = np.column_stack([np.full(len(patches), image), where])[:, None]
+        scores, places = keep_top(
+            np.column_stack([scores, best]), np.hstack([places, where]), _BASELINE_MATCHES
+        )
+    proposals: dict[int, list[tuple[Place, list[Guess]]]] = {image: [] for image in targets}
+    for patch, found, strengths in zip(patches, places, scores, strict=True):
+        real = np.isfinite(strengths)
+        matches = zip(as_places(found[real]), strengths[real].tolist(), strict=True)
+        proposals[patch.image].append((patch, keypoints.carry_by_boxes(patch, matches, known)))
+    return _piece(
+        (image, [[guess] for guess in keypoints.suppress_in_boxes(proposals[image])])
+        for image in targets
+    )
+
+
+def _piece(images: Iterable[tuple[int, Sequence[Sequence[Guess]]]]) -> Piece:
+    rows = np.array(
+        [
+            (image, number, *guess)
+            for image, objects in images
+            for number, guesses in enumerate(objects)
+            for guess in guesses
+        ]
+    ).reshape(-1, 6)
+    columns = rows[:, 0], rows[:, 1], rows[:, 2], rows[:, 3:5], rows[:, 5]
+    return Piece(dict(zip(arrays.GUESSES, columns, strict=True)), {"keypoints": len(rows)})

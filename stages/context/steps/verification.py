@@ -1,0 +1,136 @@
+"""Stage: verify members of every cluster, and spend more on the clusters that do well."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+
+from findling.stages.context import selection, sizes
+from findling.stages.context.growth import Cluster, Grower
+from findling.stages.context.stored import (
+    Pyramids,
+    as_places,
+    cluster_arrays,
+    cluster_rows,
+    read_clusters,
+    read_stuff,
+    read_whitening,
+)
+from findling.stages.context.verification import MIN_PREDICTORS, Rules
+from findling.stages.protocol import Stage, Work
+from findling.storage_schemas import context_arrays as arrays
+from findling.storage_schemas.spec import ArraySpec
+from findling.storage_schemas.tables import Table, spans
+from findling.storage_schemas.units import Piece
+
+_UNIT_VERIFICATIONS = 64
+
+
+@dataclass(frozen=True)
+class Verify(Stage):
+    """Predict each member's surroundings from the other members, halving the clusters by rounds."""
+
+    name: ClassVar[str] = "verification"
+    version: ClassVar[int] = 1
+    inputs: ClassVar[tuple[str, ...]] = ("hog", "duplicates", "whitening", "retrieval", "stuff")
+    outputs: ClassVar[tuple[ArraySpec, ...]] = arrays.CLUSTER_STATE
+
+    rounds: Annotated[
+        int, Field(ge=1, le=8, description="Each doubles the verifications: 1, 2, 4, ...")
+    ] = 5
+    survivors: Annotated[
+        int | None, Field(ge=1, description="Where halving stops; by default 64 to 1,000.")
+    ] = None
+    predictors: Annotated[
+        int, Field(ge=MIN_PREDICTORS, description="Members that predict each query.")
+    ] = 20
+    rigidity: Annotated[float, Field(gt=0, description="λ: the warp's cost of any distortion.")] = (
+        Rules.rigidity
+    )
+    affine_rigidity: Annotated[
+        float,
+        Field(ge=0, description="λ′: the warp's cost of distortion that is not locally affine."),
+    ] = Rules.affine_rigidity
+    sweep_depth: Annotated[
+        Literal[0, 3, 4], Field(description="Realign this near each ring; 0 is everywhere.")
+    ] = Rules.sweep_depth
+    mimic_below: Annotated[
+        float, Field(ge=0, lt=1, description="Cells of no more trust score nothing.")
+    ] = Rules.mimic_below
+    grow_above: Annotated[
+        float, Field(ge=0, lt=1, description="The region grows about cells of more trust.")
+    ] = Rules.grow_above
+    clip: Annotated[
+        float, Field(gt=0, description="Most that one cell adds to, or takes from, a score.")
+    ] = Rules.clip
+    max_cells: Annotated[int, Field(ge=1, description="Stop a verification after this many.")] = (
+        Rules.max_cells
+    )
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(**{field.name: getattr(self, field.name) for field in fields(Rules)})
+
+    def run(self, work: Work) -> None:
+        hits = work.table("retrieval")
+        models = work.table("hog"), work.table("whitening"), work.table("stuff")
+        floor = self.survivors or sizes.survivors(work.table("duplicates").rows(arrays.ROSTER))
+        count, hits_left = hits[0].receipt.shapes[arrays.HIT_SCORE.name]
+        clusters: Callable[[range], Iterable[Cluster]] = partial(_proposed, hits)
+        for number in range(1, self.rounds + 1):
+            turns = min(2 ** (number - 1), hits_left)
+            hits_left -= turns
+            last = number == self.rounds or not hits_left
+            grow = partial(self._grow, *models, clusters, turns)
+            units = spans(count, max(1, _UNIT_VERIFICATIONS // turns))
+            grown = work.map(f"grow{number}", grow, units, scratch=not last)
+            if last:
+                break
+            count = selection.survivors(count, floor)
+            chosen = work.once(f"choose{number}", partial(_choose, grown, count), scratch=True)
+            clusters = partial(_chosen, grown, chosen)
+
+    def _grow(
+        self,
+        hog: Table,
+        whitening_table: Table,
+        stuff_table: Table,
+        source: Callable[[range], Iterable[Cluster]],
+        turns: int,
+        positions: range,
+    ) -> Piece:
+        pyramids, clusters = Pyramids(hog), list(source(positions))
+        whitening, stuff = read_whitening(whitening_table), read_stuff(stuff_table)
+        stats: Counter[str] = Counter()
+        for cluster in clusters:
+            grower = Grower(cluster, pyramids, stuff, self.rules)
+            for _ in range(turns):
+                done = grower.verify_next(self.predictors, whitening)
+                assert done is not None  # `run` asks for no more turns than there are hits
+                stats.update(verifications=1, cells=done.predicted_cells, rings=done.rings)
+        return Piece(cluster_arrays(clusters), stats)
+
+
+def _proposed(hits: Table, seeds: range) -> Iterator[Cluster]:
+    for seed, places in zip(seeds, hits[0].read(arrays.HIT_PLACE, seeds), strict=True):
+        yield Cluster(seed, as_places(places), np.zeros(len(places)))
+
+
+def _chosen(grown: Table, chosen: Table, positions: range) -> Iterator[Cluster]:
+    return read_clusters(grown, chosen.read(arrays.CLUSTER_ROW)[positions])
+
+
+def _choose(grown: Table, count: int) -> Piece:
+    clusters = []
+    for unit in grown:
+        images = np.take_along_axis(
+            unit.read(arrays.CLUSTER_HITS)[..., 0], unit.read(arrays.MEMBER_HIT), axis=1
+        )
+        pairs = zip(images.tolist(), unit.read(arrays.MEMBER_SCORE).tolist(), strict=True)
+        clusters += [dict(zip(*pair, strict=True)) for pair in pairs]
+    chosen = sorted(selection.choose_greedily(clusters, count))
+    return Piece({arrays.CLUSTER_ROW: cluster_rows(grown)[chosen]}, {"clusters": count})

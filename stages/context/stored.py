@@ -1,0 +1,182 @@
+"""Reading what earlier stages stored: pyramids by level, the models, and clusters."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from findling.stages.context.growth import Cluster, Member
+from findling.stages.context.pyramid import CODES, Level, Place, level_shapes
+from findling.stages.context.stuff import StuffModel
+from findling.stages.context.whitening import Whitening
+from findling.storage_schemas import context_arrays as arrays
+from findling.storage_schemas.context_arrays import PAGE_CELLS
+from findling.storage_schemas.shards import ShardReader
+from findling.storage_schemas.spec import Array, Arrays, offsets, split
+from findling.storage_schemas.tables import Table
+from findling.storage_schemas.units import Unit
+
+_MOST_PAGES = 1024  # 64 MB
+
+
+def as_pages(levels: Iterable[Level]) -> NDArray[np.uint8]:
+    cells = np.concatenate([level.codes.reshape(-1, CODES) for level in levels])
+    return np.pad(cells, ((0, -len(cells) % PAGE_CELLS), (0, 0))).reshape(-1, PAGE_CELLS, CODES)
+
+
+class Pyramids:
+    """Reads levels of any images from the HOG stage, and keeps the latest for one task."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._layouts: dict[int, tuple[Array, Array]] = {}
+        self._shards: dict[int, ShardReader] = {}
+        self._pages: dict[tuple[int, int], NDArray[np.uint8]] = {}
+
+    def working_size(self, image: int) -> tuple[int, int]:
+        block, row = divmod(image, self._table.span)
+        if block not in self._layouts:
+            unit = self._table[block]
+            starts = offsets(unit.read(arrays.PAGE_COUNT))
+            self._layouts[block] = unit.read(arrays.WORKING_SIZE), starts
+        width, height = self._layouts[block][0][row].tolist()
+        return width, height
+
+    def levels(self, places: Sequence[Place]) -> list[Level]:
+        """Return the level of each place, as stored."""
+        extents = [self._extent(place) for place in places]
+        if len(self._pages) > _MOST_PAGES:
+            self._pages.clear()
+        missing = defaultdict(set)
+        for block, pages, _, _ in extents:
+            missing[block].update(page for page in pages if (block, page) not in self._pages)
+        for block, wanted in missing.items():
+            if rows := sorted(wanted):
+                if block not in self._shards:
+                    self._shards[block] = ShardReader(self._table[block], arrays.PAGES)
+                for row, page in zip(rows, self._shards[block].rows(rows), strict=True):
+                    self._pages[block, row] = page
+        levels = []
+        for block, pages, skip, (rows_of_cells, columns) in extents:
+            cells = np.concatenate([self._pages[block, page] for page in pages])
+            codes = cells[skip : skip + rows_of_cells * columns].copy()
+            levels.append(Level(codes.reshape(rows_of_cells, columns, CODES)))
+        return levels
+
+    def whole(self, image: int) -> list[Level]:
+        count = len(level_shapes(*self.working_size(image)))
+        levels = self.levels([Place(image, level, 0, 0) for level in range(count)])
+        self._pages.clear()
+        return levels
+
+    def _extent(self, place: Place) -> tuple[int, range, int, tuple[int, int]]:
+        """Return a level's block, its pages there, the cells before it on them, and its shape."""
+        shapes = level_shapes(*self.working_size(place.image))[: place.level + 1]
+        block, row = divmod(place.image, self._table.span)
+        stop = int(self._layouts[block][1][row]) * PAGE_CELLS + sum(r * c for r, c in shapes)
+        first, skip = divmod(stop - shapes[-1][0] * shapes[-1][1], PAGE_CELLS)
+        return block, range(first, -(-stop // PAGE_CELLS)), skip, shapes[-1]
+
+
+class Purpose(IntEnum):
+    """Gives each use of chance in an image a stream of its own."""
+
+    WHITENING = 0
+    SEEDS = 1
+    DICTIONARIES = 2
+    CENTRES = 3
+    BASELINE = 4
+
+
+@dataclass(frozen=True)
+class Collection:
+    """The images in use, in the order of their keys' hashes.
+
+    That order is as good as random and owes nothing to ids, so a prefix of it is a sample, and
+    sums and ties that follow it come out the same however the store was grown.
+    """
+
+    hog: Table
+    duplicates: Table
+
+    def __len__(self) -> int:
+        return self.duplicates.rows(arrays.ROSTER)
+
+    def images(self, positions: range) -> list[int]:
+        return [int(image) for image in self.duplicates.read(arrays.ROSTER)[positions]]
+
+    def draw(
+        self, positions: range, seed: int, purpose: Purpose
+    ) -> Iterator[tuple[int, list[Level], np.random.Generator]]:
+        """Yield the id, the pyramid and a source of chance for each image at `positions`."""
+        pyramids = Pyramids(self.hog)
+        hashes = self.duplicates.read(arrays.ROSTER_HASH)[positions]
+        for image, key_hash in zip(self.images(positions), hashes, strict=True):
+            yield image, pyramids.whole(image), np.random.default_rng([seed, purpose, key_hash])
+
+
+def read_whitening(table: Table) -> Whitening:
+    return Whitening(
+        "cosine" if table.total("normalised") else "lda",
+        table[0].read(arrays.WINDOW_CENTRE),
+        table[0].read(arrays.WHITENING_ROOTS),
+    )
+
+
+def read_stuff(table: Table) -> StuffModel:
+    return StuffModel(*(table[0].read(spec) for spec in arrays.STUFF_MODEL))
+
+
+def as_places(rows: Array) -> list[Place]:
+    return [Place(*row) for row in rows.tolist()]
+
+
+def cluster_arrays(clusters: Sequence[Cluster]) -> Arrays:
+    """Lay out clusters that have equally many hits and members."""
+    members = [cluster.members for cluster in clusters]
+    return {
+        arrays.CLUSTER_SEED: np.array([cluster.seed for cluster in clusters]),
+        arrays.CLUSTER_HITS: np.array([cluster.hits for cluster in clusters]),
+        arrays.USAGE: np.array([cluster.usage for cluster in clusters]),
+        arrays.MEMBER_HIT: np.array([[one.hit for one in row] for row in members]),
+        arrays.MEMBER_SCORE: np.array([[one.score for one in row] for row in members]),
+        arrays.MEMBER_PREDICTORS: np.array([[one.predictors for one in row] for row in members]),
+        arrays.MAP_SHAPE: np.array([[one.maps.shape[:2] for one in row] for row in members]),
+        arrays.MAPS: np.concatenate([one.maps.reshape(-1, 2) for row in members for one in row]),
+    }
+
+
+def read_unit_clusters(unit: Unit) -> list[Cluster]:
+    seeds, hits, usage, member_hits, scores, predictors, shapes, cells = (
+        unit.read(spec) for spec in arrays.CLUSTER_STATE
+    )
+    maps = iter(split(cells, shapes.prod(axis=2).ravel()))
+    clusters = []
+    for row, seed in enumerate(seeds.tolist()):
+        members = [
+            Member(int(hit), float(score), tuple(used.tolist()), next(maps).reshape(*shape, 2))
+            for hit, score, used, shape in zip(
+                member_hits[row], scores[row], predictors[row], shapes[row], strict=True
+            )
+        ]
+        clusters.append(Cluster(seed, as_places(hits[row]), usage[row].copy(), members))
+    return clusters
+
+
+def read_clusters(table: Table, rows: Array) -> Iterator[Cluster]:
+    """Yield the clusters at `rows` (cluster, 2), each a unit of `table` and a row in it."""
+    current, clusters = -1, []
+    for unit, row in rows.tolist():
+        if unit != current:
+            current, clusters = unit, read_unit_clusters(table[unit])
+        yield clusters[row]
+
+
+def cluster_rows(table: Table) -> NDArray[np.int64]:
+    """Return the unit and row of every cluster in a round of verification."""
+    counts = [unit.receipt.shapes[arrays.CLUSTER_SEED.name][0] for unit in table]
+    rows = [(unit, row) for unit, count in enumerate(counts) for row in range(count)]
+    return np.array(rows, dtype=np.int64)

@@ -1,0 +1,182 @@
+"""One verification: do the other members predict a patch's surroundings better than stuff does?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
+
+from findling.stages.context.alignment import Alignment, View, WarpRules
+from findling.stages.context.stuff import RIDGE, TERMS, StuffModel, cell_terms
+from findling.stages.kernels import rings
+from findling.stages.kernels.gaussians import log_densities
+from findling.stages.kernels.hog import CHANNELS
+
+MIN_PREDICTORS = 3
+"""No expert may weigh more than a third."""
+_MIN_CONFIDENCE = 0.1
+_MIN_SHARE = 1e-30
+
+
+@dataclass(frozen=True)
+class Rules(WarpRules):
+    mimic_below: float = 0.3
+    """Where β c is no more than this, the thing model copies the stuff model and scores 0."""
+    grow_above: float = 0.15
+    """The region grows about the cells whose β c exceeds this."""
+    clip: float = 10.0
+    """Most that one cell adds to, or takes from, the score."""
+    max_cells: int = 2000
+    """No ring is begun once this many cells are predicted."""
+
+
+class Forecast(NamedTuple):
+    """What both models expect of a ring, before they see it. Each has a row per cell."""
+
+    thing_mean: NDArray[np.float64]
+    thing_covariance: NDArray[np.float64]
+    stuff_mean: NDArray[np.float64]
+    stuff_covariance: NDArray[np.float64]
+    expert_means: NDArray[np.float64]
+    has_samples: NDArray[np.bool_]
+    """(cell, predictor)."""
+    support: NDArray[np.float64]
+    """β."""
+    trust: NDArray[np.float64]
+    """m = β c."""
+
+
+class Verification:
+    """A verification under way. Its maps are flat, as `Alignment` has them."""
+
+    def __init__(
+        self,
+        query: View,
+        predictors: Sequence[View],
+        beliefs: Sequence[NDArray[np.float32] | None],
+        stuff: StuffModel,
+        rules: Rules,
+    ) -> None:
+        """`beliefs` has π of each predictor that is already verified, and None for the others."""
+        if len(predictors) < MIN_PREDICTORS:
+            raise ValueError(f"a verification needs {MIN_PREDICTORS} predictors")
+        self.alignment = Alignment(query.whitened, (query.x, query.y), predictors, beliefs)
+        self._stuff, self._rules = stuff, rules
+        self._features = self.alignment.flatten(query.level.features)
+        self._gate = self.alignment.flatten(query.level.gate)
+        self._verified = np.array([belief is not None for belief in beliefs])
+        size, patch = len(self._gate), self.alignment.patch
+        self.log_ratio = np.zeros(size)
+        """ℓ: log likelihood of thing over stuff; 0 on the patch and where not predicted."""
+        self.support = np.zeros(size)
+        """β: how far verified predictors found the thing at the corresponding place."""
+        self.trust = np.zeros(size)
+        """m: 1 on the patch."""
+        self.trust[patch] = 1
+        self.rings = self.updates = 0
+        self._terms = np.zeros((size, TERMS), dtype=np.float32)
+        # The blur's sums over the known cells: of 1, of ℓ, and of each expert's log share.
+        self._evidence = np.zeros((size, 2 + len(predictors)))
+        self._reveal(patch, np.full((len(patch), len(predictors)), -np.log(len(predictors))))
+
+    def run(self) -> "Verification":
+        while self.step():
+            pass
+        return self
+
+    def step(self) -> bool:
+        """Predict one more ring, or return False if there is none."""
+        ring = self.next_ring()
+        if len(ring):
+            self.observe(ring, self.forecast(ring))
+        return len(ring) > 0
+
+    def next_ring(self) -> NDArray[np.int64]:
+        if self.predicted_cells >= self._rules.max_cells:
+            return np.empty(0, dtype=np.int64)
+        return self.alignment.next_ring(self.trust > self._rules.grow_above)
+
+    def forecast(self, ring: NDArray[np.int64]) -> Forecast:
+        """Realign, and predict `ring` from the known cells alone."""
+        alignment = self.alignment
+        known = alignment.cells
+        confidence = np.maximum(_MIN_CONFIDENCE, self.confidence(known)) * self._gate[known]
+        self.updates += alignment.align(confidence, len(ring), self._rules)
+        alignment.extrapolate(ring)
+        thing = alignment.predict(ring, self.expert_weights(ring))
+        support = thing.beliefs[:, self._verified].mean(axis=1) if self._verified.any() else 0.5
+        support = support * self._gate[ring]
+        return Forecast(
+            thing.mean,
+            thing.covariance + RIDGE * np.eye(CHANNELS),
+            *self._stuff.predict(self._terms, alignment.stride, ring),
+            thing.expert_means,
+            thing.mass > 0,
+            support,
+            support * self.confidence(ring),
+        )
+
+    def observe(self, ring: NDArray[np.int64], forecast: Forecast) -> None:
+        """Score the forecast, and add `ring` to the known cells."""
+        truth = self._features[ring, None]
+        means = np.concatenate([forecast.thing_mean[:, None], forecast.expert_means], axis=1)
+        thing = log_densities(forecast.thing_covariance, truth - means)
+        stuff = log_densities(forecast.stuff_covariance, truth - forecast.stuff_mean[:, None])
+        informed = forecast.has_samples.any(axis=1)
+        self.log_ratio[ring] = np.where(informed, thing[:, 0] - stuff[:, 0], 0)
+        self.support[ring], self.trust[ring] = forecast.support, forecast.trust
+
+        experts = np.where(forecast.has_samples, thing[:, 1:], -np.inf)
+        experts[~informed] = 0
+        shares = np.exp(experts - experts.max(axis=1, keepdims=True))
+        shares /= shares.sum(axis=1, keepdims=True)
+        self.alignment.add(ring)
+        self._reveal(ring, np.log(np.maximum(shares, _MIN_SHARE)))
+        self.rings += 1
+
+    def _reveal(self, cells: NDArray[np.int64], log_shares: NDArray[np.float64]) -> None:
+        self._terms[cells] = cell_terms(self._features[cells])
+        evidence = np.column_stack([np.ones(len(cells)), self.log_ratio[cells], log_shares])
+        rings.spread(self._evidence, self.alignment.stride, cells, evidence)
+
+    def confidence(self, cells: NDArray[np.int64]) -> NDArray[np.float64]:
+        """Return c, the belief that each of `cells` is thing. They are known, or next to known."""
+        return np.asarray(expit(self._evidence[cells, 1] / self._evidence[cells, 0]))
+
+    def expert_weights(self, cells: NDArray[np.int64]) -> NDArray[np.float64]:
+        """Return ω (cell, predictor): who has predicted well nearby."""
+        evidence = self._evidence[cells]
+        return rings.cap_weights(np.exp(evidence[:, 2:] / evidence[:, :1]), 1 / MIN_PREDICTORS)
+
+    @property
+    def predicted_cells(self) -> int:
+        return len(self.alignment.cells) - len(self.alignment.patch)
+
+    @property
+    def scored_cells(self) -> NDArray[np.int64]:
+        """The predicted cells at which the thing model did not copy the stuff model."""
+        scored = self.trust > self._rules.mimic_below
+        scored[self.alignment.patch] = False
+        return np.flatnonzero(scored)
+
+    @property
+    def score(self) -> float:
+        limit = self._rules.clip
+        return float(self.log_ratio[self.scored_cells].clip(-limit, limit).sum())
+
+    @property
+    def unclipped_score(self) -> float:
+        return float(self.log_ratio[self.scored_cells].sum())
+
+    @property
+    def usage(self) -> NDArray[np.float64]:
+        """(predictor,): how many cells of the thing each explained."""
+        cells = self.scored_cells
+        return np.asarray(self.confidence(cells) @ self.expert_weights(cells))
+
+    def maps(self) -> NDArray[np.float32]:
+        """Return (row, column, 2): ℓ and β."""
+        both = np.column_stack([self.log_ratio, self.support])
+        return self.alignment.as_grid(both).astype(np.float32)

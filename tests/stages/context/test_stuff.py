@@ -1,0 +1,93 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from scipy.special import logsumexp, softmax
+from scipy.stats import norm
+
+from findling.stages.context import mixtures, stuff
+from findling.stages.context.pyramid import describe
+from findling.stages.kernels.gaussians import log_densities, merge_components
+from support import context_reference as reference
+from support import planted
+
+
+def test_there_are_sixteen_distinct_half_diamonds():
+    assert len({tuple(shape) for shape in stuff.SHAPES}) == 16
+    assert Counter(map(len, stuff.SHAPES)) == {21: 8, 22: 4, 24: 4}
+
+
+@pytest.mark.parametrize("share_known", [0.2, 0.6, 1.0])
+def test_masking_equals_deleting_dimensions(stuff_model, share_known):
+    rng = np.random.default_rng(4)
+    features = describe(planted.clutter(rng, (120, 120))).features
+    known = rng.random((13, 13)) < share_known
+    terms = stuff.cell_terms(features.reshape(-1, 31)) * known.reshape(-1, 1)
+    cells = [(x, y) for x in range(4, 9) for y in (4, 6, 8)]
+    means, covariances = stuff_model.predict(terms, 13, np.array([13 * y + x for x, y in cells]))
+    seen = {(x, y) for y, x in np.argwhere(known)}
+    for cell, mean, covariance in zip(cells, means, covariances, strict=True):
+        expected = reference.stuff_prediction(stuff_model, features, seen, cell)
+        np.testing.assert_allclose(mean, expected[0], atol=2e-4)
+        np.testing.assert_allclose(covariance, expected[1], atol=5e-5)
+
+
+def test_merged_moments_match_samples_from_the_mixture():
+    rng = np.random.default_rng(0)
+    means, roots = rng.normal(0, 2, (3, 4)), rng.normal(0, 0.5, (3, 4, 4))
+    weights = np.array([0.7, 0.0, 0.3])
+    picks = rng.choice(3, 200_000, p=weights)
+    samples = means[picks] + np.einsum("sij,sj->si", roots[picks], rng.normal(size=(len(picks), 4)))
+    parts = (part[None].astype(np.float32) for part in (means, roots @ roots.transpose(0, 2, 1)))
+    mean, covariance = merge_components(weights[None], np.zeros(1, np.int64), *parts)
+    np.testing.assert_allclose(mean[0], samples.mean(axis=0), atol=0.02)
+    np.testing.assert_allclose(covariance[0], np.cov(samples.T), atol=0.05)
+
+
+def test_log_densities_match_the_formula():
+    rng = np.random.default_rng(0)
+    roots, residuals = rng.normal(size=(2, 31, 40)), rng.normal(size=(2, 3, 31))
+    covariances = roots @ roots.transpose(0, 2, 1)
+    expected = [
+        [reference.log_gaussian(r, 0, c) for r in rs]
+        for c, rs in zip(covariances, residuals, strict=True)
+    ]
+    np.testing.assert_allclose(log_densities(covariances, residuals), expected, rtol=1e-10)
+
+
+def blobs():
+    rng = np.random.default_rng(0)
+    samples = rng.uniform(0, 0.4, (5, 6))[rng.integers(5, size=600)] + rng.normal(0, 0.1, (600, 6))
+    samples = samples.astype(np.float32)
+    return samples, mixtures.Mixture(samples[:4], np.tile(samples.var(axis=0), (4, 1)))
+
+
+def test_a_round_of_em_in_two_blocks_matches_the_formulas():
+    samples, mixture = blobs()
+    logs = norm.logpdf(samples[:, None], mixture.means, np.sqrt(mixture.variances)).sum(axis=2)
+    shares = softmax(logs, axis=1)
+    means = shares.T @ samples / shares.sum(axis=0)[:, None]
+    variances = [np.average((samples - m) ** 2, 0, s) for m, s in zip(means, shares.T, strict=True)]
+    sums = mixtures.add(*(mixtures.expect(block, mixture) for block in np.split(samples, 2)))
+    assert sums.log_likelihood == pytest.approx(
+        (logsumexp(logs, axis=1) - np.log(4)).sum(), rel=1e-4
+    )
+    np.testing.assert_allclose(mixtures.maximise(sums, mixture), [means, variances], atol=1e-5)
+
+
+def test_without_restarts_em_never_lowers_the_likelihood():
+    samples, mixture = blobs()
+    likelihoods = []
+    for _ in range(15):
+        sums = mixtures.expect(samples, mixture)
+        likelihoods.append(sums.log_likelihood)
+        mixture = mixtures.maximise(sums, mixture)
+    assert np.diff(likelihoods).min() > -1e-3
+    assert likelihoods[-1] > likelihoods[0] + 100
+
+
+def test_a_starved_component_restarts_beside_the_heaviest():
+    samples, mixture = blobs()
+    restarted = mixtures.restart_starved(mixture, np.array([30.0, 1, 60, 9]), samples[10:14])
+    np.testing.assert_allclose(restarted.means[1], 0.999 * samples[2] + 0.001 * samples[11])
+    np.testing.assert_array_equal(restarted.means[[0, 2, 3]], mixture.means[[0, 2, 3]])

@@ -1,0 +1,103 @@
+"""Synthetic scenes: a drawing, jittered, planted on clutter that differs from image to image."""
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFilter
+
+from findling.stages.context import mixtures, stuff
+from findling.stages.context.alignment import View
+from findling.stages.context.pyramid import Place, describe
+from findling.stages.context.sampling import sample_windows
+
+SIDE = 256
+OBJECT = 128
+"""Pixels along the side of the drawing."""
+
+
+def clutter(rng, size=(SIDE, SIDE)):
+    image = Image.new("L", size, 128)
+    draw = ImageDraw.Draw(image)
+    for _ in range(size[0] * size[1] // 150):
+        start = rng.uniform(-8, np.add(size, 8))
+        line = [*start, *(start + rng.normal(0, 14, 2))]
+        draw.line(line, int(rng.integers(30, 226)), int(rng.integers(2, 6)))
+    return image.filter(ImageFilter.GaussianBlur(0.8)).convert("RGB")
+
+
+def stripes(rng, size=(SIDE, SIDE)):
+    y, x = np.mgrid[: size[1], : size[0]]
+    waves = 128 + 90 * np.sin((x + 0.4 * y) / 2.5 + rng.uniform(0, 7)) + rng.normal(0, 4, x.shape)
+    return Image.fromarray(waves.clip(0, 255).astype(np.uint8)).convert("RGB")
+
+
+def drawing(kind, core=None):
+    """Return an object. With `core`, its middle 80 pixels are those of that other kind."""
+    rng = np.random.default_rng([99, kind])
+    image = Image.new("RGB", (OBJECT, OBJECT), (200, 200, 200))
+    draw = ImageDraw.Draw(image)
+    for _ in range(26):
+        centre, radii = rng.uniform(0, OBJECT, 2), rng.uniform(8, 26, 2)
+        shape = draw.ellipse if rng.random() < 0.5 else draw.rectangle
+        shape([*(centre - radii), *(centre + radii)], (int(rng.integers(256)),) * 3, "black", 2)
+    if core is not None:
+        image.paste(drawing(core).crop((24, 24, 104, 104)), (24, 24))
+    return image
+
+
+def scene(rng, thing, corner=(64, 64), size=(SIDE, SIDE), jitter=2):
+    """Return the image, and where in it the object's top left corner went."""
+    image = clutter(rng, size)
+    x, y = np.add(corner, rng.integers(-jitter, jitter + 1, 2)).tolist()
+    image.paste(thing, (x, y))
+    noisy = np.asarray(image) + rng.normal(0, 6, (size[1], size[0], 1))
+    return Image.fromarray(noisy.clip(0, 255).astype(np.uint8)), (x, y)
+
+
+CENTRE = Place(0, 0, 11, 11)
+"""The patch at the middle of a `scene`'s object."""
+
+
+def view(image, model, place=CENTRE):
+    return View.of(describe(image), place, model)
+
+
+def small_stuff_model(components=12):
+    """Train on clutter and stripes, through the same arithmetic as the stage."""
+    rng = np.random.default_rng(0)
+    levels = [describe(make(rng)) for make in [clutter] * 6 + [stripes] * 2]
+    samples = stuff.diamonds(sample_windows(levels, 3500, 9, rng, textured=True))
+    cells = stuff.cell_moments(samples)
+    means = np.zeros((16, components, stuff.DIMENSIONS), np.float32)
+    variances, centres = np.ones_like(means), []
+    for shape in range(16):
+        features = stuff.shape_features(samples, shape)
+        start = features[:: len(features) // components][:components]
+        mixture = mixtures.Mixture(start, np.tile(features.var(axis=0) + 1e-3, (components, 1)))
+        for _ in range(2):
+            mixture = mixtures.maximise(mixtures.expect(features, mixture), mixture)
+        size = features.shape[1]
+        means[shape, :, :size], variances[shape, :, :size] = mixture
+        centres.append(stuff.centre_moments(samples, shape, mixture) + 4 * cells / len(samples))
+    fitted = (*stuff.gaussians(np.array(centres)), *stuff.gaussians(cells))
+    return stuff.StuffModel(means, variances, *(part.astype(np.float32) for part in fitted))
+
+
+class Levels:
+    """A `LevelSource` of single-level images."""
+
+    def __init__(self, images):
+        self._levels = [describe(image) for image in images]
+
+    def levels(self, places):
+        return [self._levels[place.image] for place in places]
+
+
+def write_collection(folder, count, size=(208, 176)):
+    """Write scenes with the object in varying places; return each file's corner by name."""
+    folder.mkdir(parents=True, exist_ok=True)
+    corners = {}
+    for number in range(count):
+        rng = np.random.default_rng([5, number])
+        corner = rng.integers(2, np.subtract(size, OBJECT + 2))
+        image, corners[f"{number:02d}.png"] = scene(rng, drawing(0), corner, size)
+        image.save(folder / f"{number:02d}.png")
+    return corners
