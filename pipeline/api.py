@@ -8,7 +8,7 @@ from typing import Any
 from findling.cluster.address import SchedulerAddress
 from findling.cluster.kubernetes import JobOptions, Submission, job_manifests, render, submit_job
 from findling.cluster.session import Client, Placement
-from findling.pipeline.config import configure, flatten, gather
+from findling.pipeline.config import configure, flatten, gather, recorded
 from findling.pipeline.progress import LogObserver, Observer
 from findling.pipeline.runner.launch import launch
 from findling.pipeline.status import RunStatus, status
@@ -52,7 +52,7 @@ def discover(
         absolute(source, "The source"),
         Store.at(store),
         configure(method, gather(config, settings), seed),
-        _placement(workers, scheduler, tls, client),
+        place_work(workers, scheduler, tls, client),
         observer or LogObserver(),
         command="discover",
         until=until,
@@ -84,8 +84,8 @@ def resume(
     launch(
         record.source if source is None else absolute(source, "The source"),
         opened,
-        configure(record.method, flatten(record.settings) | flatten(settings or {})),
-        _placement(workers, scheduler, tls, client),
+        configure(record.method, recorded(record) | flatten(settings or {})),
+        place_work(workers, scheduler, tls, client),
         observer or LogObserver(),
         command="resume",
         until=until,
@@ -133,7 +133,7 @@ def _outcome(store: Location) -> RunStatus:
     return outcome
 
 
-def _placement(
+def place_work(
     workers: int | None, scheduler: str | None, tls: Tls | None, client: Client | None
 ) -> Placement:
     if scheduler and client:

@@ -14,6 +14,7 @@ from findling.stages.catalog import Catalog
 from findling.stages.protocol import Stage
 from findling.storage_schemas.errors import UsageError, unknown
 from findling.storage_schemas.locations import Location, refuse_secret
+from findling.storage_schemas.records import RunRecord
 
 T = TypeVar("T")
 
@@ -66,6 +67,12 @@ def flatten(settings: Mapping[str, object]) -> dict[str, object]:
         name.strip().lower().replace("-", "_"): os.fspath(v) if isinstance(v, os.PathLike) else v
         for name, v in flat.items()
     }
+
+
+def recorded(record: RunRecord) -> dict[str, object]:
+    """Return a store's settings, less those of stages that other commands added to it."""
+    added = {stage.name for stage in RECIPES[record.method].sequels}
+    return flatten({name: values for name, values in record.settings.items() if name not in added})
 
 
 def gather(config: Location | None, settings: Mapping[str, object] | None) -> dict[str, object]:

@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from findling.pipeline import results
+from findling.pipeline.evaluation.purity_coverage import CLUSTERS, purity_coverage
 from findling.pipeline.evaluation.scoring import Scores, score_predictions
 from findling.pipeline.exports import coco
 from findling.pipeline.exports.output import open_output
 from findling.pipeline.found import FoundImage
+from findling.pipeline.inspection.context_rows import context_figures
 from findling.pipeline.report.page import write_report
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.locations import Location, absolute, is_url, local_path
@@ -40,6 +43,7 @@ def report(store: Location, folder: Location, *, min_score: float | None = None)
         source=record.source,
         method=record.method,
         min_score=_threshold(found, min_score),
+        figures=context_figures(found.snapshot) if record.method == "context" else (),
     )
 
 
@@ -49,17 +53,34 @@ def evaluate(
     *,
     classes: Sequence[str] = (),
     images: Location | None = None,
+    clusters: int = CLUSTERS,
+    plot: Location | None = None,
 ) -> Scores:
-    """Score a store, or a file of boxes, against one or more sources of truth."""
+    """Score a store, or a file of boxes, against one or more sources of truth.
+
+    A store of `--method context` also gets the purity and coverage of its best `clusters`, which
+    are drawn in the SVG file `plot`.
+    """
     where = absolute(predictions, "The predictions")
     truths = [truth] if isinstance(truth, str | os.PathLike) else truth
     is_store = is_url(where) or os.path.isdir(where)
-    return score_predictions(
-        _with_failures(results.open(where)) if is_store else where,
-        [local_path(path, "The truth") for path in truths],
+    found = results.open(where) if is_store else None
+    has_clusters = found is not None and found.snapshot.record.method == "context"
+    if plot is not None and not has_clusters:
+        raise UsageError("--plot needs a store of --method context.", "Leave --plot out.")
+    paths = [local_path(path, "The truth") for path in truths]
+    scores = score_predictions(
+        _with_failures(found) if found else where,
+        paths,
         classes=classes,
         images=None if images is None else local_path(images, "--images"),
     )
+    if found is None or not has_clusters:
+        return scores
+    curves = purity_coverage(found.snapshot, paths, classes, clusters)
+    if plot is not None:
+        curves.plot(plot)
+    return replace(scores, purity_coverage=curves)
 
 
 def _with_failures(found: results.Results) -> Iterator[FoundImage]:

@@ -7,6 +7,7 @@ Every method begins with the catalog, reads its images in its second stage, and 
 from dataclasses import dataclass
 
 from findling.stages.catalog import Catalog
+from findling.stages.context import steps
 from findling.stages.lod.categories import Categories
 from findling.stages.lod.descriptors import Descriptors
 from findling.stages.lod.features import Features
@@ -27,6 +28,8 @@ class Recipe:
     """Memory to allow for each worker."""
     label_score: float
     """Objects that score at least this are exported and shown by default."""
+    sequels: tuple[type[Stage], ...] = ()
+    """Stages that other commands add to a finished store."""
 
 
 RECIPES = {
@@ -46,5 +49,8 @@ RECIPES = {
         ),
         worker_bytes=1.5e9,
         label_score=0.3,
+    ),
+    "context": Recipe(
+        (Catalog, *steps.STAGES), worker_bytes=2e9, label_score=0.2, sequels=(steps.Transfer,)
     ),
 }

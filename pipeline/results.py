@@ -21,6 +21,8 @@ def open(store: Location) -> "Results":
     snapshot = Snapshot.of(store)
     for stage in snapshot.record.stages:
         snapshot.manifest(stage.name)
+        if stage.name == "categories":  # what other commands add after it may be unfinished
+            break
     return Results(snapshot)
 
 

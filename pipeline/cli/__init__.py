@@ -8,7 +8,7 @@ import signal
 import sys
 from types import FrameType
 
-from findling.pipeline.cli import result_commands, run_commands, store_commands  # noqa: F401
+from findling.pipeline.cli import result_commands, run_commands, store_commands, transfer_command  # noqa: F401
 from findling.pipeline.cli.app import app
 from findling.pipeline.cli.terminal import StderrHandler, printable
 from findling.storage_schemas.errors import FindlingError

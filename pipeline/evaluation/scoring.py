@@ -8,6 +8,7 @@ from statistics import fmean
 from findling.pipeline.evaluation import metrics
 from findling.pipeline.evaluation.pairing import pair_names
 from findling.pipeline.evaluation.predictions import read_predictions
+from findling.pipeline.evaluation.purity_coverage import PurityCoverage
 from findling.pipeline.evaluation.records import PredictedImage, TrueImage
 from findling.pipeline.evaluation.truth import files_under, only_classes, read_truth
 from findling.pipeline.found import FoundImage
@@ -45,6 +46,8 @@ class Scores:
     purity: float | None = None
     categories: int | None = None
     """How many groups purity was measured over; the uncategorised are one."""
+    purity_coverage: PurityCoverage | None = None
+    """Of a store that `--method context` made."""
     images: ImageCounts
 
 

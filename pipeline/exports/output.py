@@ -21,14 +21,14 @@ def open_output(out: Location, signature: str) -> Iterator[IO[str]]:
     that marks this format's files as findling's.
     """
     address = absolute(out, "The output")
-    _refuse_foreign(address, signature)
+    refuse_foreign(address, signature)
     opener = _upload if is_url(address) else _replace
     with explained("write", address), opener(address) as file:
         yield file
-        _refuse_foreign(address, signature)  # a long export gives one time to appear
+        refuse_foreign(address, signature)  # a long export gives one time to appear
 
 
-def _refuse_foreign(address: str, signature: str) -> None:
+def refuse_foreign(address: str, signature: str) -> None:
     opened, path = filesystem(address, patient=False)
     with contextlib.suppress(FileNotFoundError), explained("read", address):
         if not opened.exists(path):

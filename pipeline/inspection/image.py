@@ -9,6 +9,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from findling.pipeline.file_statuses import unread_files
 from findling.pipeline.found import category_name
+from findling.pipeline.inspection.context_rows import context_rows
 from findling.pipeline.inspection.lod_rows import lod_rows
 from findling.pipeline.inspection.sheet import COLUMNS, SIDE, Panel, Row, draw_sheet, fitted
 from findling.pipeline.report.drawing import overlay
@@ -18,7 +19,7 @@ from findling.storage_schemas.arrays import KEY, REASON, STATUS, Status
 from findling.storage_schemas.errors import UsageError, unknown
 from findling.storage_schemas.locations import Location, local_path
 
-METHOD_ROWS = {"lod": lod_rows}
+METHOD_ROWS = {"lod": lod_rows, "context": context_rows}
 _SOFTWARE = "findling inspect"
 
 

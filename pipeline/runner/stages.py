@@ -51,7 +51,7 @@ def run_stages(run: Surroundings, stages: Sequence[Stage], until: str | None) ->
             journal.observer.finish(manifest.progress, reused=True)
         elif may_compute:
             sources = {name: manifests[name] for name in stage.inputs if name in manifests}
-            manifest = _run_stage(stage, StageWork(run, progress, sources, inputs, manifest))
+            manifest = run_stage(stage, StageWork(run, progress, sources, inputs, manifest))
         else:
             break
         manifests[stage.name] = manifest
@@ -63,7 +63,7 @@ def run_stages(run: Surroundings, stages: Sequence[Stage], until: str | None) ->
     journal.save()
 
 
-def _run_stage(stage: Stage, work: StageWork) -> Manifest:
+def run_stage(stage: Stage, work: StageWork) -> Manifest:
     journal, progress = work.run.journal, work.progress
     try:
         progress.state = "running"

@@ -17,6 +17,7 @@ _HOMES = {
     "pipeline.outputs": ("evaluate", "export", "report"),
     "pipeline.results": ("Results", "open"),
     "pipeline.status": ("status",),
+    "pipeline.transfer.command": ("transfer",),
     "storage_schemas.errors": ("DamagedError", "FindlingError", "UsageError"),
 }
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "resume",
     "status",
     "submit",
+    "transfer",
     "verify",
 ]
 
@@ -54,6 +56,7 @@ if TYPE_CHECKING:
     from findling.pipeline.outputs import evaluate, export, report
     from findling.pipeline.results import Results, open
     from findling.pipeline.status import status
+    from findling.pipeline.transfer.command import transfer
     from findling.storage_schemas.errors import DamagedError, FindlingError, UsageError
 else:
 

@@ -1,0 +1,67 @@
+"""The command that carries keypoints between images."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Argument, Option
+
+import findling
+from findling.pipeline.cli.app import Json, Store, app
+from findling.pipeline.cli.run_commands import Pem, Scheduler, Workers
+from findling.pipeline.cli.terminal import say, say_json, say_table
+
+
+@app.command()
+def transfer(
+    store: Store,
+    out: Annotated[str, Argument(help="The COCO keypoint file or URL to write.")],
+    keypoints: Annotated[str, Option(metavar="FILE", help="COCO keypoint JSON of some images.")],
+    leave_one_out: Annotated[
+        bool, Option("--leave-one-out", help="Predict and score the labelled images instead.")
+    ] = False,
+    least_score: Annotated[float, Option(help="Of a verification that gives keypoints.")] = 100.0,
+    plot: Annotated[
+        str | None, Option(metavar="FILE.svg", help="Draw precision against recall.")
+    ] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    tls_ca_file: Pem = None,
+    tls_cert: Pem = None,
+    tls_key: Pem = None,
+    json: Json = False,
+) -> None:
+    """Carry keypoints from labelled images to the others, in a store of --method context."""
+    from findling.pipeline.cli.bars import watching
+
+    with watching() as observer:
+        done = findling.transfer(
+            store,
+            keypoints,
+            out,
+            leave_one_out=leave_one_out,
+            least_score=least_score,
+            plot=plot,
+            workers=workers,
+            scheduler=scheduler,
+            tls=findling.Tls(tls_ca_file, tls_cert, tls_key),
+            observer=observer,
+        )
+    if json:
+        say_json(asdict(done))
+        return
+    say(
+        f"Wrote {done.keypoints} keypoints in {done.images_with_keypoints} of "
+        f"{done.target_images} images to {out}, from {done.labelled_images} labelled images."
+    )
+    if done.unused_labelled_images:
+        say(f"{done.unused_labelled_images} more are not in the store, or are set aside as copies.")
+    if not done.mirrors:
+        say("The file has no flip pairs, so no keypoint was carried through a mirror.")
+    for score in done.scores:
+        say(f"\nEach labelled image from the others, within {score.tolerance:.0%} of its object")
+        rows = [
+            ("", "area to the lower recall", "recall"),
+            ("context prediction", f"{score.area:.1f}", f"{score.recall:.1f}"),
+            ("exemplar LDA", f"{score.baseline_area:.1f}", f"{score.baseline_recall:.1f}"),
+        ]
+        say_table(rows, indent=2)

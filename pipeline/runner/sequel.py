@@ -1,0 +1,69 @@
+"""Runs one further stage on a finished store, without going back to its source.
+
+The stage joins the record, so `status`, `inspect` and `verify` see it. The next `discover` or
+`resume` drops it from there; its units stay for another time, until `clean`.
+"""
+
+from dataclasses import asdict
+
+from findling.cluster.session import Placement, Session
+from findling.pipeline.config import Configuration
+from findling.pipeline.progress import Observer
+from findling.pipeline.runner.journal import Journal
+from findling.pipeline.runner.stages import discard_damaged, planned, run_stage
+from findling.pipeline.runner.work import StageWork, Surroundings
+from findling.pipeline.runner.worker_check import WorkerCheck, code_digest
+from findling.pipeline.snapshot import Snapshot
+from findling.stages.listing import Listing
+from findling.stages.protocol import Stage
+from findling.storage_schemas import lease
+from findling.storage_schemas.errors import FindlingError
+from findling.storage_schemas.records import Manifest
+
+
+def run_sequel(
+    snapshot: Snapshot,
+    configuration: Configuration,
+    stage: Stage,
+    placement: Placement,
+    observer: Observer,
+) -> Manifest:
+    """`snapshot` is the store as it was when `stage` was set up."""
+    store, saved, waits = snapshot.store, snapshot.record, configuration.run
+    if any(
+        not failure.unit.startswith(stage.name) for failure in saved.failures if failure.damaged
+    ):
+        raise FindlingError(f"{store.url} is damaged.", "Run `findling resume` first.")
+    sources = {name: snapshot.manifest(name) for name in stage.inputs}
+    inputs = {name: manifest.digest for name, manifest in sources.items()}
+    session = Session(
+        placement,
+        configuration.recipe.worker_bytes,
+        most_workers=saved.images.ok,
+        stall_seconds=waits.stall_seconds,
+        connect_seconds=waits.connect_seconds,
+    )
+    with session, lease.hold(store.files, stage.name) as held:
+        if store.record() != saved:
+            raise FindlingError(f"{store.url} changed meanwhile.", "Run the command again.")
+        discard_damaged(store, saved.failures)
+        progress = planned(stage)
+        record = saved.model_copy(deep=True, update={"state": "running", "failures": []})
+        record.stages = [*(one for one in record.stages if one.name != stage.name), progress]
+        record.settings[stage.name] = asdict(stage)
+        journal = Journal(store, held, observer, record, saved)
+        manifest = store.find_manifest(progress)
+        if manifest and manifest.inputs == inputs:
+            record.stages[-1] = manifest.progress
+            observer.finish(manifest.progress, reused=True)
+        else:
+            if placement.is_remote:
+                session.check = WorkerCheck(
+                    code_digest(), held.files, held.key, held.holder.token, ()
+                )
+            no_files = Listing(saved.base, [])
+            run = Surroundings(journal, session, no_files, configuration.limits, waits.read_seconds)
+            manifest = run_stage(stage, StageWork(run, progress, sources, inputs, manifest))
+        record.state = "complete"
+        journal.save()
+    return manifest

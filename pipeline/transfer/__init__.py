@@ -1,0 +1,1 @@
+"""`findling transfer`: keypoints from labelled images to others, through a `context` store."""
