@@ -159,7 +159,7 @@ CLUSTER_ROW = ArraySpec(
 )
 
 CLUSTER_SCORE = ArraySpec(
-    "cluster_score", "float64", ("cluster",), "Sum of its members' positive scores; best first."
+    "cluster_score", "float64", ("cluster",), "Sum of its members' positive scores, each saturated."
 )
 CLUSTER_CATEGORY = ArraySpec(
     "cluster_category",

@@ -138,7 +138,8 @@ class _Artist:
             mask = masks.member_mask(place, member.maps)
             shown = drawing.masked_member(self.picture(place.image), place, mask, SIDE)
             panels.append(Panel(shown, f"{self.snapshot.key(place.image)}: {member.score:.0f}"))
-        return Row(f"{title}: score {cluster.score:.0f}", panels)
+        positives = sum(member.score > 0 for member in cluster.members)
+        return Row(f"{title}: {positives} of {len(cluster.members)} members score above 0", panels)
 
     def progress(self, cluster: Cluster, member: Member) -> Iterator[Row]:
         """Replay a verification: once to learn which predictors matter, and once to draw it."""

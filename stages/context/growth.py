@@ -50,10 +50,6 @@ class Cluster:
     members: list[Member] = field(default_factory=list)
     """In the order of their verification."""
 
-    @property
-    def score(self) -> float:
-        return sum(max(member.score, 0.0) for member in self.members)
-
     def best_members(self) -> list[Member]:
         """Return the members by score; ties go to the one verified first."""
         return sorted(self.members, key=lambda member: -member.score)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -123,7 +124,7 @@ def merge_sightings(sightings: Sequence[Sighting], size: tuple[int, int]) -> lis
     linked = [[mask_overlap(a, b) > _LINKED_ABOVE for b in maps] for a in maps]
     count, objects = connected_components(np.array(linked), directed=False)
     return [
-        best_per_label(g for row in np.flatnonzero(objects == k) for g in sightings[row].guesses)
+        best_per_label(g for one in compress(sightings, objects == k) for g in one.guesses)
         for k in range(count)
     ]
 

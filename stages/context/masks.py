@@ -23,7 +23,7 @@ def blur(values: NDArray[np.float64], present: NDArray[np.bool_]) -> NDArray[np.
     sums = np.stack([np.where(present, values, 0.0), present])
     for axis in (1, 2):
         sums = ndimage.correlate1d(sums, BLUR_TAPS, axis, mode="constant")
-    return np.asarray(np.divide(*sums, out=np.full(values.shape, np.nan), where=sums[1] > 0))
+    return np.asarray(sums[0] / np.where(sums[1] > 0, sums[1], np.nan))
 
 
 def member_mask(place: Place, maps: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -69,7 +69,7 @@ class Footprint:
             (pixels // side - 1).astype(int).clip(0, length - 1)
             for pixels, length in zip((y, x), self.mask.shape, strict=True)
         )
-        return self.mask[rows[:, None], columns]
+        return np.asarray(self.mask[rows[:, None], columns])
 
 
 def footprints(cluster: Cluster) -> list[Footprint]:

@@ -130,7 +130,7 @@ def cell_side(level: int) -> float:
 
 def cells_box(level: int, x0: float, y0: float, x1: float, y1: float) -> NDArray[np.float64]:
     """Turn edges counted in a level's cells into pixel edges of level 0."""
-    return (np.array([x0, y0, x1, y1]) + 1.0) * cell_side(level)
+    return np.asarray((np.array([x0, y0, x1, y1]) + 1.0) * cell_side(level))
 
 
 def patch_box(place: Place) -> NDArray[np.float64]:

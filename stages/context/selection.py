@@ -5,6 +5,19 @@ from bisect import insort
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+
+
+def worth(scores: NDArray[np.float64], saturation: float) -> NDArray[np.float64]:
+    """Return what verification scores count for: 0 if negative, and never quite `saturation`.
+
+    The paper sums plain scores, as a `saturation` of 0 does. Three photographs of one scene then
+    outweigh thirty of a kind of object, because they predict each other to the frame's edge.
+    """
+    positive = scores.clip(0)
+    return np.asarray(positive / (1 + positive / saturation) if saturation else positive)
+
 
 def survivors(count: int, floor: int) -> int:
     """Return how many of `count` clusters outlast a round: half, rounded up, down to `floor`."""

@@ -30,4 +30,4 @@ def samples_per_component(images: int) -> int:
 
 
 def survivors(images: int) -> int:
-    return _in_proportion(images, 64, 1000)
+    return min(images, _in_proportion(images, 64, 1000))

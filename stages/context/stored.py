@@ -50,7 +50,7 @@ class Pyramids:
         extents = [self._extent(place) for place in places]
         if len(self._pages) > _MOST_PAGES:
             self._pages.clear()
-        missing = defaultdict(set)
+        missing: defaultdict[int, set[int]] = defaultdict(set)
         for block, pages, _, _ in extents:
             missing[block].update(page for page in pages if (block, page) not in self._pages)
         for block, wanted in missing.items():

@@ -13,7 +13,7 @@ from scipy import linalg
 
 from findling.stages.context.mixtures import Mixture, responsibilities, with_squares
 from findling.stages.context.pyramid import decode
-from findling.stages.kernels.gaussians import merge_components
+from findling.stages.kernels.gaussians import blend_with_surroundings, merge_components
 from findling.stages.kernels.hog import CHANNELS
 
 RADIUS = 4
@@ -39,8 +39,11 @@ TERMS = 2 * CHANNELS + 1
 """What a known cell gives to the log density: x, x² and 1."""
 
 _MEMBERSHIP = np.array([np.isin(np.arange(len(DIAMOND)), shape) for shape in SHAPES], np.float32)
+_OWN_TAPS = np.exp(-0.5 * (np.arange(-7, 8) / 4) ** 2)
 _MIN_RESPONSIBILITY = 1e-4
 _MIN_TRAINING_RESPONSIBILITY = 1e-3
+_PRIOR_SAMPLES = 8.0
+_ENOUGH_SAMPLES = 128.0
 
 
 def diamonds(windows: NDArray[np.uint8]) -> NDArray[np.uint8]:
@@ -87,6 +90,15 @@ def gaussians(moments: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArra
     return means, scaled[..., :-1, :-1] - means[..., :, None] * means[..., None, :]
 
 
+def shrunk(moments: NDArray[np.float32], cells: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Add a few average cells, from `cell_moments`, to the `centre_moments` of small components.
+
+    Large ones get none: even a little would blunt those that describe a regular texture.
+    """
+    lack = np.maximum(1 - moments[:, -1:, -1:] / _ENOUGH_SAMPLES, 0)
+    return np.asarray(moments + _PRIOR_SAMPLES * lack * cells / cells[-1, -1])
+
+
 @dataclass(frozen=True, eq=False)
 class StuffModel:
     means: NDArray[np.float32]
@@ -107,13 +119,17 @@ class StuffModel:
         return np.asarray(whitened).reshape(features.shape)
 
     def predict(
-        self, terms: NDArray[np.float32], stride: int, cells: NDArray[np.int64]
+        self, terms: NDArray[np.float32], stride: int, cells: NDArray[np.int64], own_share: float
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Return the mean (cell, 31) and covariance (cell, 31, 31), ridge included, at `cells`.
 
         `terms` (grid cell, 63) holds `cell_terms` where the grid is known and 0 elsewhere, which
         marginalises those dimensions. The grid has rows of `stride` and a margin of 4. Each cell
         uses the shape that covers most known cells; on ties, the first.
+
+        `own_share` of the prediction is the mean and covariance of the known cells nearby. The
+        paper has none, and its commonest failure is a texture that the dictionaries describe less
+        well than the cluster does. A texture's own cells describe it best.
         """
         around = cells[:, None] + DIAMOND @ (1, stride)
         shapes = np.argmax(terms[around, -1] @ _MEMBERSHIP.T, axis=1)
@@ -128,6 +144,10 @@ class StuffModel:
         mean, covariance = merge_components(
             weights, shapes, self.centre_means, self.centre_covariances
         )
+        if own_share:
+            grid = terms.reshape(-1, stride, TERMS)
+            places = np.column_stack([cells % stride, cells // stride])
+            blend_with_surroundings(mean, covariance, grid, places, _OWN_TAPS, own_share)
         covariance += RIDGE * np.eye(CHANNELS)
         return mean, covariance
 

@@ -22,6 +22,11 @@ _MIN_SHARE = 1e-30
 
 @dataclass(frozen=True)
 class Rules(WarpRules):
+    own_texture: float = 0.7
+    """The share of the stuff model that is the query's own cells nearby; the paper's is 0."""
+    allowance: float = 1.0
+    """Added to every ℓ. Neighbouring cells share pixels, so own texture gains about this much
+    on objects too, where the thing model has no such help."""
     mimic_below: float = 0.3
     """Where β c is no more than this, the thing model copies the stuff model and scores 0."""
     grow_above: float = 0.15
@@ -111,7 +116,7 @@ class Verification:
         return Forecast(
             thing.mean,
             thing.covariance + RIDGE * np.eye(CHANNELS),
-            *self._stuff.predict(self._terms, alignment.stride, ring),
+            *self._stuff.predict(self._terms, alignment.stride, ring, self._rules.own_texture),
             thing.expert_means,
             thing.mass > 0,
             support,
@@ -124,8 +129,9 @@ class Verification:
         means = np.concatenate([forecast.thing_mean[:, None], forecast.expert_means], axis=1)
         thing = log_densities(forecast.thing_covariance, truth - means)
         stuff = log_densities(forecast.stuff_covariance, truth - forecast.stuff_mean[:, None])
+        ratios = thing[:, 0] - stuff[:, 0] + self._rules.allowance
         informed = forecast.has_samples.any(axis=1)
-        self.log_ratio[ring] = np.where(informed, thing[:, 0] - stuff[:, 0], 0)
+        self.log_ratio[ring] = np.where(informed, ratios, 0)
         self.support[ring], self.trust[ring] = forecast.support, forecast.trust
 
         experts = np.where(forecast.has_samples, thing[:, 1:], -np.inf)

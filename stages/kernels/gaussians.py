@@ -71,3 +71,42 @@ def merge_components(
                     spread = covariances[mixture, k, i, j] + offset[i] * offset[j]
                     covariance[case, i, j] += weight * spread
     return mean, covariance
+
+
+@kernel
+def blend_with_surroundings(
+    mean: NDArray[np.float64],
+    covariance: NDArray[np.float64],
+    grid: NDArray[np.float32],
+    cells: NDArray[np.int64],
+    taps: NDArray[np.float64],
+    share: float,
+) -> None:
+    """Mix each Gaussian, in place, with the moments of the known cells around its own.
+
+    `mean` is (case, d), `covariance` (case, d, d) and `cells` (case, 2): x and y. The last axis of
+    `grid` (row, column, value) starts with d features and ends in 1 where a cell is known, else 0.
+    Known cells weigh `taps[dx] × taps[dy]`, counted from the middle tap, and together `share`.
+    Each case needs at least one.
+    """
+    size, reach, roots = mean.shape[1], len(taps) // 2, np.sqrt(taps).astype(np.float32)
+    samples = np.empty((len(taps) ** 2, size + 1), dtype=np.float32)
+    for case in range(len(cells)):
+        left, top = cells[case, 0] - reach, cells[case, 1] - reach
+        count = 0
+        for y in range(max(top, 0), min(top + len(taps), grid.shape[0])):
+            for x in range(max(left, 0), min(left + len(taps), grid.shape[1])):
+                if grid[y, x, -1]:
+                    root = roots[x - left] * roots[y - top]
+                    for i in range(size):
+                        samples[count, i] = root * grid[y, x, i]
+                    samples[count, size] = root
+                    count += 1
+        moments = np.dot(samples[:count].T, samples[:count])
+        scale = share / moments[size, size]
+        blended = (1 - share) * mean[case] + scale * moments[size, :size]
+        for i in range(size):
+            for j in range(size):
+                own = (1 - share) * (covariance[case, i, j] + mean[case, i] * mean[case, j])
+                covariance[case, i, j] = own + scale * moments[i, j] - blended[i] * blended[j]
+        mean[case] = blended

@@ -1,7 +1,7 @@
 """The one place that holds numba's options."""
 
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 
@@ -29,5 +29,5 @@ def leaf(function: Callable[P, R]) -> Callable[P, R]:
     Its array arguments are not reference-counted, which would cost more than a short body does,
     and division follows IEEE rather than raising.
     """
-    compiled = numba.njit(cache=True, nogil=True, error_model="numpy", forceinline=True, _nrt=False)
-    return cast("Callable[P, R]", compiled(function))
+    options: dict[str, Any] = {"error_model": "numpy", "forceinline": True, "_nrt": False}
+    return cast("Callable[P, R]", numba.njit(cache=True, nogil=True, **options)(function))

@@ -73,7 +73,7 @@ def diamond_shapes():
     return [[(x, y) for x, y in diamond if bx * y - by * x >= 0] for bx, by in rim]
 
 
-def stuff_prediction(model, features, known, cell):
+def stuff_prediction(model, features, known, cell, own_share):
     shapes = [[(cell[0] + x, cell[1] + y) for x, y in shape] for shape in diamond_shapes()]
     shape = int(np.argmax([sum(other in known for other in cells) for cells in shapes]))
     logs = np.zeros(model.means.shape[1])
@@ -91,7 +91,15 @@ def stuff_prediction(model, features, known, cell):
     for k in np.flatnonzero(weights):
         offset = model.centre_means[shape, k] - mean
         covariance += weights[k] * (model.centre_covariances[shape, k] + np.outer(offset, offset))
-    return mean, covariance
+    near = [p for p in known if max(abs(p[0] - cell[0]), abs(p[1] - cell[1])) <= 7]
+    weights = softmax([-(math.dist(p, cell) ** 2) / 32 for p in near])
+    own = np.array([features[y, x] for x, y in near], dtype=float)
+    own_covariance = np.cov(own.T, aweights=weights, bias=True) + 1e-3 * np.eye(31)
+    gap = weights @ own - mean
+    between = own_share * (1 - own_share) * np.outer(gap, gap)
+    return mean + own_share * gap, (
+        1 - own_share
+    ) * covariance + own_share * own_covariance + between
 
 
 def window(mean, spread, reach=0):
@@ -377,8 +385,9 @@ def verify(query, predictors, beliefs, stuff, rules):
             trust[p] = support * gate[p[1], p[0]] * expit(blur(ratio, p))
             new_ratios[p], logs = 0.0, np.zeros(count)
             if thing is not None:
-                texture = stuff_prediction(stuff, features, known, p)
+                texture = stuff_prediction(stuff, features, known, p, rules.own_texture)
                 new_ratios[p] = log_gaussian(truth, *thing) - log_gaussian(truth, *texture)
+                new_ratios[p] += rules.allowance
                 logs = [-np.inf if e is None else log_gaussian(truth, e, thing[1]) for e in experts]
             new_shares[p] = np.log(np.maximum(softmax(logs), 1e-30))
         ratio |= new_ratios

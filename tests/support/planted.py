@@ -76,7 +76,7 @@ def small_stuff_model(components=12):
             mixture = mixtures.maximise(mixtures.expect(features, mixture), mixture)
         size = features.shape[1]
         means[shape, :, :size], variances[shape, :, :size] = mixture
-        centres.append(stuff.centre_moments(samples, shape, mixture) + 4 * cells / len(samples))
+        centres.append(stuff.shrunk(stuff.centre_moments(samples, shape, mixture), cells))
     fitted = (*stuff.gaussians(np.array(centres)), *stuff.gaussians(cells))
     return stuff.StuffModel(means, variances, *(part.astype(np.float32) for part in fitted))
 

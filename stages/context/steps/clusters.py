@@ -16,7 +16,13 @@ from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import Piece
 
 _FEWEST_MEMBERS = 2
-_COPIED = (arrays.CLUSTER_SEED, arrays.CLUSTER_HITS, arrays.MEMBER_HIT, arrays.MEMBER_SCORE)
+_COPIED = (
+    arrays.CLUSTER_SEED,
+    arrays.CLUSTER_HITS,
+    arrays.MEMBER_HIT,
+    arrays.MEMBER_SCORE,
+    arrays.CLUSTER_SCORE,
+)
 
 
 @dataclass(frozen=True)
@@ -29,7 +35,6 @@ class Clusters(Stage):
     outputs: ClassVar[tuple[ArraySpec, ...]] = (
         *_COPIED,
         arrays.CLUSTER_ROW,
-        arrays.CLUSTER_SCORE,
         arrays.CLUSTER_CATEGORY,
         *arrays.FINDS,
     )
@@ -45,11 +50,10 @@ class Clusters(Stage):
         work.once("ranking", partial(self._rank, work.table("verification")))
 
     def _rank(self, grown: Table) -> Piece:
-        member_scores = grown.read(arrays.MEMBER_SCORE)
-        scores = member_scores.clip(0).sum(axis=1)
-        order = np.argsort(-scores, kind="stable")
+        order = np.argsort(-grown.read(arrays.CLUSTER_SCORE), kind="stable")
+        positives = (grown.read(arrays.MEMBER_SCORE)[order] > 0).sum(axis=1)
         rows = cluster_rows(grown)[order]
-        viable = np.flatnonzero((member_scores[order] > 0).sum(axis=1) >= _FEWEST_MEMBERS)
+        viable = np.flatnonzero(positives >= _FEWEST_MEMBERS)
         footprints = map(masks.footprints, read_clusters(grown, rows[viable]))
         originals = np.fromiter(masks.originals(footprints, self.overlap, self.shared), dtype=int)
         kept = viable[originals == np.arange(len(viable))]
@@ -59,7 +63,6 @@ class Clusters(Stage):
             {
                 **{spec: grown.read(spec)[order] for spec in _COPIED},
                 arrays.CLUSTER_ROW: rows,
-                arrays.CLUSTER_SCORE: scores[order],
                 arrays.CLUSTER_CATEGORY: categories,
                 **_finds(grown, rows[kept]),
             },

@@ -29,7 +29,6 @@ _COMPONENTS_AT_ONCE = 3200  # bounds the state of one iteration, and each block'
 _MOST_BLOCKS = 32
 _BLOCK_SAMPLES = 12_000
 _CENTRE_SAMPLE_RATIO = 4  # a full covariance needs more samples than a diagonal one
-_PRIOR_SAMPLES = 4.0
 
 
 @dataclass(frozen=True)
@@ -138,8 +137,9 @@ def _measure_centres(trained: Sequence[Table], samples: Table, shape: int) -> Pi
 
 def _assemble(trained: Sequence[Table], centres: Table, samples: Table) -> Piece:
     cells = np.sum([stuff.cell_moments(unit.read(DIAMONDS)) for unit in samples], axis=0)
-    prior = _PRIOR_SAMPLES * cells / cells[-1, -1]
-    fitted = [stuff.gaussians(unit.read(arrays.CENTRE_MOMENTS) + prior) for unit in centres]
+    fitted = [
+        stuff.gaussians(stuff.shrunk(unit.read(arrays.CENTRE_MOMENTS), cells)) for unit in centres
+    ]
     cell_mean, cell_covariance = stuff.gaussians(cells)
     return Piece(
         {

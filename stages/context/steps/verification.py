@@ -37,7 +37,7 @@ class Verify(Stage):
     name: ClassVar[str] = "verification"
     version: ClassVar[int] = 1
     inputs: ClassVar[tuple[str, ...]] = ("hog", "duplicates", "whitening", "retrieval", "stuff")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = arrays.CLUSTER_STATE
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (*arrays.CLUSTER_STATE, arrays.CLUSTER_SCORE)
 
     rounds: Annotated[
         int, Field(ge=1, le=8, description="Each doubles the verifications: 1, 2, 4, ...")
@@ -58,6 +58,15 @@ class Verify(Stage):
     sweep_depth: Annotated[
         Literal[0, 3, 4], Field(description="Realign this near each ring; 0 is everywhere.")
     ] = Rules.sweep_depth
+    own_texture: Annotated[
+        float, Field(ge=0, le=1, description="Share of the stuff model that is the query's own.")
+    ] = Rules.own_texture
+    allowance: Annotated[
+        float, Field(ge=-10, le=10, description="Added to each cell's log ratio, to offset that.")
+    ] = Rules.allowance
+    saturation: Annotated[
+        float, Field(ge=0, description="Most that a member adds to its cluster; 0 is no limit.")
+    ] = 200.0
     mimic_below: Annotated[
         float, Field(ge=0, lt=1, description="Cells of no more trust score nothing.")
     ] = Rules.mimic_below
@@ -91,7 +100,9 @@ class Verify(Stage):
             if last:
                 break
             count = selection.survivors(count, floor)
-            chosen = work.once(f"choose{number}", partial(_choose, grown, count), scratch=True)
+            chosen = work.once(
+                f"choose{number}", partial(_choose, grown, count, self.saturation), scratch=True
+            )
             clusters = partial(_chosen, grown, chosen)
 
     def _grow(
@@ -112,7 +123,9 @@ class Verify(Stage):
                 done = grower.verify_next(self.predictors, whitening)
                 assert done is not None  # `run` asks for no more turns than there are hits
                 stats.update(verifications=1, cells=done.predicted_cells, rings=done.rings)
-        return Piece(cluster_arrays(clusters), stats)
+        state = cluster_arrays(clusters)
+        worth = selection.worth(state[arrays.MEMBER_SCORE], self.saturation)
+        return Piece({**state, arrays.CLUSTER_SCORE: worth.sum(axis=1)}, stats)
 
 
 def _proposed(hits: Table, seeds: range) -> Iterator[Cluster]:
@@ -124,13 +137,14 @@ def _chosen(grown: Table, chosen: Table, positions: range) -> Iterator[Cluster]:
     return read_clusters(grown, chosen.read(arrays.CLUSTER_ROW)[positions])
 
 
-def _choose(grown: Table, count: int) -> Piece:
+def _choose(grown: Table, count: int, saturation: float) -> Piece:
     clusters = []
     for unit in grown:
         images = np.take_along_axis(
             unit.read(arrays.CLUSTER_HITS)[..., 0], unit.read(arrays.MEMBER_HIT), axis=1
         )
-        pairs = zip(images.tolist(), unit.read(arrays.MEMBER_SCORE).tolist(), strict=True)
+        worth = selection.worth(unit.read(arrays.MEMBER_SCORE), saturation)
+        pairs = zip(images.tolist(), worth.tolist(), strict=True)
         clusters += [dict(zip(*pair, strict=True)) for pair in pairs]
     chosen = sorted(selection.choose_greedily(clusters, count))
     return Piece({arrays.CLUSTER_ROW: cluster_rows(grown)[chosen]}, {"clusters": count})

@@ -17,17 +17,18 @@ def test_there_are_sixteen_distinct_half_diamonds():
     assert Counter(map(len, stuff.SHAPES)) == {21: 8, 22: 4, 24: 4}
 
 
-@pytest.mark.parametrize("share_known", [0.2, 0.6, 1.0])
-def test_masking_equals_deleting_dimensions(stuff_model, share_known):
+@pytest.mark.parametrize(("share_known", "own"), [(0.2, 0.0), (1.0, 0.0), (0.6, 0.7)])
+def test_masking_equals_deleting_dimensions(stuff_model, share_known, own):
     rng = np.random.default_rng(4)
     features = describe(planted.clutter(rng, (120, 120))).features
     known = rng.random((13, 13)) < share_known
     terms = stuff.cell_terms(features.reshape(-1, 31)) * known.reshape(-1, 1)
     cells = [(x, y) for x in range(4, 9) for y in (4, 6, 8)]
-    means, covariances = stuff_model.predict(terms, 13, np.array([13 * y + x for x, y in cells]))
+    flat = np.array([13 * y + x for x, y in cells])
+    means, covariances = stuff_model.predict(terms, 13, flat, own)
     seen = {(x, y) for y, x in np.argwhere(known)}
     for cell, mean, covariance in zip(cells, means, covariances, strict=True):
-        expected = reference.stuff_prediction(stuff_model, features, seen, cell)
+        expected = reference.stuff_prediction(stuff_model, features, seen, cell, own)
         np.testing.assert_allclose(mean, expected[0], atol=2e-4)
         np.testing.assert_allclose(covariance, expected[1], atol=5e-5)
 

@@ -172,7 +172,7 @@ def test_growth_keeps_to_the_seeds_kind(stuff_model):
 def test_a_cluster_with_under_three_predictors_is_left_unverified(stuff_model):
     grower = grower_of(scenes(drawing(0), 3, seed=4), stuff_model)
     assert grower.verify_next(20, UNWHITENED) is None
-    assert grower.cluster.score == 0
+    assert not grower.cluster.members
 
 
 def test_predictors_are_the_best_members_then_the_unverified_most_like_them():

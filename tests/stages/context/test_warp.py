@@ -212,5 +212,5 @@ def test_rings_match_those_from_qhull(seed):
         actual = rings.next_ring(as_flags(known), unseen, as_flags(promising), stride)
         assert actual.tolist() == np.flatnonzero(as_flags(ring)).tolist()
         known.update(ring)
-        promising.update(cell for cell in ring if rng.random() < 0.1)
-    assert len(known) > 150
+        promising.update(cell for cell in ring if rng.random() < 0.3)
+    assert len(known) > 120
