@@ -119,17 +119,13 @@ class StuffModel:
         return np.asarray(whitened).reshape(features.shape)
 
     def predict(
-        self, terms: NDArray[np.float32], stride: int, cells: NDArray[np.int64], own_share: float
+        self, terms: NDArray[np.float32], stride: int, cells: NDArray[np.int64]
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Return the mean (cell, 31) and covariance (cell, 31, 31), ridge included, at `cells`.
 
         `terms` (grid cell, 63) holds `cell_terms` where the grid is known and 0 elsewhere, which
         marginalises those dimensions. The grid has rows of `stride` and a margin of 4. Each cell
         uses the shape that covers most known cells; on ties, the first.
-
-        `own_share` of the prediction is the mean and covariance of the known cells nearby. The
-        paper has none, and its commonest failure is a texture that the dictionaries describe less
-        well than the cluster does. A texture's own cells describe it best.
         """
         around = cells[:, None] + DIAMOND @ (1, stride)
         shapes = np.argmax(terms[around, -1] @ _MEMBERSHIP.T, axis=1)
@@ -144,10 +140,6 @@ class StuffModel:
         mean, covariance = merge_components(
             weights, shapes, self.centre_means, self.centre_covariances
         )
-        if own_share:
-            grid = terms.reshape(-1, stride, TERMS)
-            places = np.column_stack([cells % stride, cells // stride])
-            blend_with_surroundings(mean, covariance, grid, places, _OWN_TAPS, own_share)
         covariance += RIDGE * np.eye(CHANNELS)
         return mean, covariance
 
@@ -174,3 +166,24 @@ def cell_terms(features: NDArray[np.float32]) -> NDArray[np.float32]:
     """Return (cell, 63) of (cell, 31): x, x² and 1."""
     ones = np.ones((len(features), 1), dtype=np.float32)
     return np.concatenate([features, np.square(features), ones], axis=1)
+
+
+def with_own_texture(
+    mean: NDArray[np.float64],
+    covariance: NDArray[np.float64],
+    terms: NDArray[np.float32],
+    stride: int,
+    cells: NDArray[np.int64],
+    share: float,
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Make `share` of what `StuffModel.predict` gave the moments of the known cells nearby.
+
+    This is not in the paper, whose commonest failure is a texture that the dictionaries describe
+    less well than the cluster does. A texture's own cells describe it best. They are weighted by
+    a 15×15 Gaussian of standard deviation 4.
+    """
+    mean, covariance = mean.copy(), covariance.copy()
+    places = np.column_stack([cells % stride, cells // stride])
+    grid = terms.reshape(-1, stride, TERMS)
+    blend_with_surroundings(mean, covariance, grid, places, _OWN_TAPS, share)
+    return mean, covariance + share * RIDGE * np.eye(CHANNELS)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from findling.stages.context.alignment import Alignment, View, WarpRules
-from findling.stages.context.stuff import RIDGE, TERMS, StuffModel, cell_terms
+from findling.stages.context.stuff import RIDGE, TERMS, StuffModel, cell_terms, with_own_texture
 from findling.stages.kernels import rings
 from findling.stages.kernels.gaussians import log_densities
 from findling.stages.kernels.hog import CHANNELS
@@ -18,15 +18,17 @@ MIN_PREDICTORS = 3
 """No expert may weigh more than a third."""
 _MIN_CONFIDENCE = 0.1
 _MIN_SHARE = 1e-30
+_WEIGHT, _RATIO, _GAIN, _SHARES = range(4)  # columns of the evidence
 
 
 @dataclass(frozen=True)
 class Rules(WarpRules):
     own_texture: float = 0.7
     """The share of the stuff model that is the query's own cells nearby; the paper's is 0."""
-    allowance: float = 1.0
-    """Added to every ℓ. Neighbouring cells share pixels, so own texture gains about this much
-    on objects too, where the thing model has no such help."""
+    allowance: float = 1.5
+    """What own texture has gained a cell over the dictionaries nearby is added back to ℓ, up to
+    this. Neighbouring cells share pixels, so it gains a little on objects too; on textures, more.
+    """
     mimic_below: float = 0.3
     """Where β c is no more than this, the thing model copies the stuff model and scores 0."""
     grow_above: float = 0.15
@@ -42,8 +44,12 @@ class Forecast(NamedTuple):
 
     thing_mean: NDArray[np.float64]
     thing_covariance: NDArray[np.float64]
+    generic_mean: NDArray[np.float64]
+    """By the dictionaries alone."""
+    generic_covariance: NDArray[np.float64]
     stuff_mean: NDArray[np.float64]
     stuff_covariance: NDArray[np.float64]
+    refund: NDArray[np.float64]
     expert_means: NDArray[np.float64]
     has_samples: NDArray[np.bool_]
     """(cell, predictor)."""
@@ -82,9 +88,12 @@ class Verification:
         self.trust[patch] = 1
         self.rings = self.updates = 0
         self._terms = np.zeros((size, TERMS), dtype=np.float32)
-        # The blur's sums over the known cells: of 1, of ℓ, and of each expert's log share.
-        self._evidence = np.zeros((size, 2 + len(predictors)))
-        self._reveal(patch, np.full((len(patch), len(predictors)), -np.log(len(predictors))))
+        # The blur's sums over known cells of 1, ℓ, own texture's gain, and each expert's log share.
+        self._evidence = np.zeros((size, _SHARES + len(predictors)))
+        usual_gains = np.full(len(patch), rules.own_texture * rules.allowance)
+        self._reveal(
+            patch, usual_gains, np.full((len(patch), len(predictors)), -np.log(len(predictors)))
+        )
 
     def run(self) -> "Verification":
         while self.step():
@@ -113,10 +122,14 @@ class Verification:
         thing = alignment.predict(ring, self.expert_weights(ring))
         support = thing.beliefs[:, self._verified].mean(axis=1) if self._verified.any() else 0.5
         support = support * self._gate[ring]
+        generic = self._stuff.predict(self._terms, alignment.stride, ring)
+        share, nearby = self._rules.own_texture, self._evidence[ring]
         return Forecast(
             thing.mean,
             thing.covariance + RIDGE * np.eye(CHANNELS),
-            *self._stuff.predict(self._terms, alignment.stride, ring, self._rules.own_texture),
+            *generic,
+            *with_own_texture(*generic, self._terms, alignment.stride, ring, share),
+            np.minimum(nearby[:, _GAIN] / nearby[:, _WEIGHT], self._rules.allowance),
             thing.expert_means,
             thing.mass > 0,
             support,
@@ -129,7 +142,8 @@ class Verification:
         means = np.concatenate([forecast.thing_mean[:, None], forecast.expert_means], axis=1)
         thing = log_densities(forecast.thing_covariance, truth - means)
         stuff = log_densities(forecast.stuff_covariance, truth - forecast.stuff_mean[:, None])
-        ratios = thing[:, 0] - stuff[:, 0] + self._rules.allowance
+        generic = log_densities(forecast.generic_covariance, truth - forecast.generic_mean[:, None])
+        ratios = thing[:, 0] - stuff[:, 0] + forecast.refund
         informed = forecast.has_samples.any(axis=1)
         self.log_ratio[ring] = np.where(informed, ratios, 0)
         self.support[ring], self.trust[ring] = forecast.support, forecast.trust
@@ -139,22 +153,25 @@ class Verification:
         shares = np.exp(experts - experts.max(axis=1, keepdims=True))
         shares /= shares.sum(axis=1, keepdims=True)
         self.alignment.add(ring)
-        self._reveal(ring, np.log(np.maximum(shares, _MIN_SHARE)))
+        self._reveal(ring, (stuff - generic)[:, 0], np.log(np.maximum(shares, _MIN_SHARE)))
         self.rings += 1
 
-    def _reveal(self, cells: NDArray[np.int64], log_shares: NDArray[np.float64]) -> None:
+    def _reveal(
+        self, cells: NDArray[np.int64], gains: NDArray[np.float64], log_shares: NDArray[np.float64]
+    ) -> None:
         self._terms[cells] = cell_terms(self._features[cells])
-        evidence = np.column_stack([np.ones(len(cells)), self.log_ratio[cells], log_shares])
+        evidence = np.column_stack([np.ones(len(cells)), self.log_ratio[cells], gains, log_shares])
         rings.spread(self._evidence, self.alignment.stride, cells, evidence)
 
     def confidence(self, cells: NDArray[np.int64]) -> NDArray[np.float64]:
         """Return c, the belief that each of `cells` is thing. They are known, or next to known."""
-        return np.asarray(expit(self._evidence[cells, 1] / self._evidence[cells, 0]))
+        return np.asarray(expit(self._evidence[cells, _RATIO] / self._evidence[cells, _WEIGHT]))
 
     def expert_weights(self, cells: NDArray[np.int64]) -> NDArray[np.float64]:
         """Return ω (cell, predictor): who has predicted well nearby."""
         evidence = self._evidence[cells]
-        return rings.cap_weights(np.exp(evidence[:, 2:] / evidence[:, :1]), 1 / MIN_PREDICTORS)
+        raw = np.exp(evidence[:, _SHARES:] / evidence[:, _WEIGHT, None])
+        return rings.cap_weights(raw, 1 / MIN_PREDICTORS)
 
     @property
     def predicted_cells(self) -> int:

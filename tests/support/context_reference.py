@@ -354,6 +354,7 @@ def verify(query, predictors, beliefs, stuff, rules):
         for view in predictors
     ]
     ratio, trust = dict.fromkeys(patch, 0.0), dict.fromkeys(patch, 1.0)
+    gains = dict.fromkeys(patch, rules.own_texture * rules.allowance)
     log_shares = dict.fromkeys(patch, np.full(count, -math.log(count)))
     while len(known) - len(patch) < rules.max_cells:
         ring = ring_of(known, [p for p in known if trust[p] > rules.grow_above], rows, columns)
@@ -377,20 +378,23 @@ def verify(query, predictors, beliefs, stuff, rules):
                 step = next(step for step in STEPS if moved(p, step) in known)
                 warp.means[p] = warp.means[moved(p, step)] - step
                 warp.spreads[p] = warp.spreads[moved(p, step)]
-        new_ratios, new_shares = {}, {}
+        new_ratios, new_gains, new_shares = {}, {}, {}
         for p in ring:
             truth, omega = features[p[1], p[0]], capped(np.exp(blur(log_shares, p)))
             levels = [view.level for view in predictors]
             thing, experts, support = thing_prediction(warps, levels, beliefs, p, omega)
             trust[p] = support * gate[p[1], p[0]] * expit(blur(ratio, p))
             new_ratios[p], logs = 0.0, np.zeros(count)
+            texture = stuff_prediction(stuff, features, known, p, rules.own_texture)
+            generic = stuff_prediction(stuff, features, known, p, 0)
+            new_gains[p] = log_gaussian(truth, *texture) - log_gaussian(truth, *generic)
             if thing is not None:
-                texture = stuff_prediction(stuff, features, known, p, rules.own_texture)
                 new_ratios[p] = log_gaussian(truth, *thing) - log_gaussian(truth, *texture)
-                new_ratios[p] += rules.allowance
+                new_ratios[p] += min(rules.allowance, blur(gains, p))
                 logs = [-np.inf if e is None else log_gaussian(truth, e, thing[1]) for e in experts]
             new_shares[p] = np.log(np.maximum(softmax(logs), 1e-30))
         ratio |= new_ratios
+        gains |= new_gains
         log_shares |= new_shares
         known.update(ring)
         newest = ring

@@ -1,6 +1,6 @@
 """Stage: verify members of every cluster, and spend more on the clusters that do well."""
 
-from collections import Counter
+import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields
 from functools import partial
@@ -23,11 +23,13 @@ from findling.stages.context.stored import (
 from findling.stages.context.verification import MIN_PREDICTORS, Rules
 from findling.stages.protocol import Stage, Work
 from findling.storage_schemas import context_arrays as arrays
+from findling.storage_schemas.records import Stats
 from findling.storage_schemas.spec import ArraySpec
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece
 
 _UNIT_VERIFICATIONS = 64
+_EFFORT = ("verifications", "cells", "cpu_seconds")
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class Verify(Stage):
         float, Field(ge=0, le=1, description="Share of the stuff model that is the query's own.")
     ] = Rules.own_texture
     allowance: Annotated[
-        float, Field(ge=-10, le=10, description="Added to each cell's log ratio, to offset that.")
+        float, Field(ge=0, le=10, description="Of what that gains a cell, this much is excused.")
     ] = Rules.allowance
     saturation: Annotated[
         float, Field(ge=0, description="Most that a member adds to its cluster; 0 is no limit.")
@@ -90,15 +92,17 @@ class Verify(Stage):
         floor = self.survivors or sizes.survivors(work.table("duplicates").rows(arrays.ROSTER))
         count, hits_left = hits[0].receipt.shapes[arrays.HIT_SCORE.name]
         clusters: Callable[[range], Iterable[Cluster]] = partial(_proposed, hits)
+        spent = dict.fromkeys(_EFFORT, 0.0)
         for number in range(1, self.rounds + 1):
             turns = min(2 ** (number - 1), hits_left)
             hits_left -= turns
             last = number == self.rounds or not hits_left
-            grow = partial(self._grow, *models, clusters, turns)
+            grow = partial(self._grow, *models, clusters, turns, spent)
             units = spans(count, max(1, _UNIT_VERIFICATIONS // turns))
             grown = work.map(f"grow{number}", grow, units, scratch=not last)
             if last:
                 break
+            spent = {name: grown.total(name) for name in _EFFORT}
             count = selection.survivors(count, floor)
             chosen = work.once(
                 f"choose{number}", partial(_choose, grown, count, self.saturation), scratch=True
@@ -112,17 +116,22 @@ class Verify(Stage):
         stuff_table: Table,
         source: Callable[[range], Iterable[Cluster]],
         turns: int,
+        spent: Stats,
         positions: range,
     ) -> Piece:
+        """The first unit's statistics take in `spent`, so each round's totals are running ones."""
+        started = time.thread_time()
         pyramids, clusters = Pyramids(hog), list(source(positions))
         whitening, stuff = read_whitening(whitening_table), read_stuff(stuff_table)
-        stats: Counter[str] = Counter()
+        stats = dict(spent) if positions.start == 0 else dict.fromkeys(_EFFORT, 0.0)
         for cluster in clusters:
             grower = Grower(cluster, pyramids, stuff, self.rules)
             for _ in range(turns):
                 done = grower.verify_next(self.predictors, whitening)
                 assert done is not None  # `run` asks for no more turns than there are hits
-                stats.update(verifications=1, cells=done.predicted_cells, rings=done.rings)
+                stats["verifications"] += 1
+                stats["cells"] += done.predicted_cells
+        stats["cpu_seconds"] += time.thread_time() - started
         state = cluster_arrays(clusters)
         worth = selection.worth(state[arrays.MEMBER_SCORE], self.saturation)
         return Piece({**state, arrays.CLUSTER_SCORE: worth.sum(axis=1)}, stats)

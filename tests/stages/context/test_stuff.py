@@ -25,7 +25,8 @@ def test_masking_equals_deleting_dimensions(stuff_model, share_known, own):
     terms = stuff.cell_terms(features.reshape(-1, 31)) * known.reshape(-1, 1)
     cells = [(x, y) for x in range(4, 9) for y in (4, 6, 8)]
     flat = np.array([13 * y + x for x, y in cells])
-    means, covariances = stuff_model.predict(terms, 13, flat, own)
+    generic = stuff_model.predict(terms, 13, flat)
+    means, covariances = stuff.with_own_texture(*generic, terms, 13, flat, own)
     seen = {(x, y) for y, x in np.argwhere(known)}
     for cell, mean, covariance in zip(cells, means, covariances, strict=True):
         expected = reference.stuff_prediction(stuff_model, features, seen, cell, own)
