@@ -15,7 +15,7 @@ from findling.stages.kernels.rings import BLUR_TAPS
 from findling.stages.kernels.windows import PATCH
 
 _PATCH_LOG_RATIO = 20.0
-_OBJECT_FROM = 0.5
+_OBJECT_FROM = 0.9  # where thing and stuff predict equally well, a mask is already 0.4 to 0.7
 
 
 def blur(values: NDArray[np.float64], present: NDArray[np.bool_]) -> NDArray[np.float64]:
@@ -42,7 +42,7 @@ def outline(
 ) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
     """Return an object's box, in pixels of level 0, and its cells within that box.
 
-    The object is the patch, and every cell joined to it where `mask` is at least ½.
+    The object is the patch, and every cell joined to it where `mask` is at least 0.9.
     """
     inside = mask >= _OBJECT_FROM
     inside[place.y : place.y + PATCH, place.x : place.x + PATCH] = True

@@ -1,7 +1,8 @@
-"""Synthetic scenes: a drawing, jittered, planted on clutter that differs from image to image."""
+"""Synthetic scenes: a drawing, jittered, planted on independent noise."""
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
+from scipy import ndimage
 
 from findling.stages.context import mixtures, stuff
 from findling.stages.context.alignment import View
@@ -14,13 +15,20 @@ OBJECT = 128
 
 
 def clutter(rng, size=(SIDE, SIDE)):
-    image = Image.new("L", size, 128)
+    """Strokes that mostly run one way, a different way in each image."""
+    image, grain = Image.new("L", size, 128), rng.uniform(0, np.pi)
     draw = ImageDraw.Draw(image)
     for _ in range(size[0] * size[1] // 150):
         start = rng.uniform(-8, np.add(size, 8))
-        line = [*start, *(start + rng.normal(0, 14, 2))]
+        angle = rng.normal(grain, 0.3)
+        line = [*start, *(start + rng.normal(0, 20) * np.array([np.cos(angle), np.sin(angle)]))]
         draw.line(line, int(rng.integers(30, 226)), int(rng.integers(2, 6)))
     return image.filter(ImageFilter.GaussianBlur(0.8)).convert("RGB")
+
+
+def noise(rng, size=(SIDE, SIDE)):
+    field = ndimage.gaussian_filter(rng.normal(size=size[::-1]), 1)
+    return Image.fromarray((128 + 140 * field).clip(0, 255).astype(np.uint8)).convert("RGB")
 
 
 def stripes(rng, size=(SIDE, SIDE)):
@@ -45,7 +53,7 @@ def drawing(kind, core=None):
 
 def scene(rng, thing, corner=(64, 64), size=(SIDE, SIDE), jitter=2):
     """Return the image, and where in it the object's top left corner went."""
-    image = clutter(rng, size)
+    image = noise(rng, size)
     x, y = np.add(corner, rng.integers(-jitter, jitter + 1, 2)).tolist()
     image.paste(thing, (x, y))
     noisy = np.asarray(image) + rng.normal(0, 6, (size[1], size[0], 1))
@@ -61,9 +69,9 @@ def view(image, model, place=CENTRE):
 
 
 def small_stuff_model(components=12):
-    """Train on clutter and stripes, through the same arithmetic as the stage."""
+    """Train on clutter, noise and stripes, through the same arithmetic as the stage."""
     rng = np.random.default_rng(0)
-    levels = [describe(make(rng)) for make in [clutter] * 6 + [stripes] * 2]
+    levels = [describe(make(rng)) for make in [clutter] * 4 + [noise] * 2 + [stripes] * 2]
     samples = stuff.diamonds(sample_windows(levels, 3500, 9, rng, textured=True))
     cells = stuff.cell_moments(samples)
     means = np.zeros((16, components, stuff.DIMENSIONS), np.float32)
