@@ -23,6 +23,7 @@ class Measured:
     largest_process_gb: float
     others_busy: float
     """The share of the machine's cores that other programs took meanwhile."""
+    cpu_seconds: float
 
 
 def _busy_seconds():
@@ -47,7 +48,8 @@ def measured(command):
     if process.returncode:
         raise SystemExit(f"{command} ended with status {process.returncode}")
     others = (_busy_seconds() - busy_before - sum(spent.values())) / (seconds * os.cpu_count())
-    return Measured(round(seconds, 1), round(peak / 1e9, 2), round(max(others, 0), 2))
+    cpu = round(sum(spent.values()), 1)
+    return Measured(round(seconds, 1), round(peak / 1e9, 2), round(max(others, 0), 2), cpu)
 
 
 def measured_findling(*words):

@@ -109,3 +109,16 @@ def write_collection(folder, count, size=(208, 176)):
         image, corners[f"{number:02d}.png"] = scene(rng, drawing(0), corner, size)
         image.save(folder / f"{number:02d}.png")
     return corners
+
+
+SMALL_RUN = {
+    "whitening.windows": 1500,
+    "seeds.count": 16,
+    "stuff.components": 8,
+    "stuff.samples": 800,
+    "stuff.rounds": 3,
+    "verification.rounds": 3,
+    "verification.survivors": 3,
+    "verification.predictors": 5,
+}
+"""Settings for a whole run on `write_collection`."""

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from findling.stages.context import selection, sizes
 from findling.stages.context.growth import Cluster, Grower
@@ -58,7 +58,9 @@ class Verify(Stage):
         Field(ge=0, description="λ′: the warp's cost of distortion that is not locally affine."),
     ] = Rules.affine_rigidity
     sweep_depth: Annotated[
-        Literal[0, 3, 4], Field(description="Realign this near each ring; 0 is everywhere.")
+        Literal[0, 3, 4],
+        BeforeValidator(int),  # `--set` gives text
+        Field(description="Realign this near each ring: 3, 4, or 0 for everywhere."),
     ] = Rules.sweep_depth
     own_texture: Annotated[
         float, Field(ge=0, le=1, description="Share of the stuff model that is the query's own.")
