@@ -165,7 +165,8 @@ def test_exemplar_lda_and_the_papers_rules_find_the_object_too(own_store, scenes
 
 @pytest.mark.slow
 def test_a_run_in_which_nothing_verifies_has_no_objects(own_store, tmp_path):
-    findling.resume(own_store, settings={"verification.mimic_below": 0.99}, workers=0)
+    # One ring is too little evidence to trust any cell.
+    findling.resume(own_store, settings={"verification.max_cells": 1}, workers=0)
     assert not any(image.objects for image in findling.open(own_store).images())
     assert "No object" in findling.report(own_store, tmp_path / "report").read_text()
     findling.export(own_store, tmp_path / "labels.json")

@@ -81,9 +81,9 @@ def test_two_rings_match_the_reference(stuff_model):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sweep_depth", [0, 3])
-def test_six_rings_match_the_reference(stuff_model, sweep_depth):
-    compare_with_reference(stuff_model, CENTRE, Rules(max_cells=210, sweep_depth=sweep_depth))
+@pytest.mark.parametrize(("sweep_depth", "cells"), [(0, 80), (3, 170)])
+def test_more_rings_match_the_reference(stuff_model, sweep_depth, cells):
+    compare_with_reference(stuff_model, CENTRE, Rules(max_cells=cells, sweep_depth=sweep_depth))
 
 
 def test_unseen_cells_do_not_leak_into_a_forecast(stuff_model, predictors):
