@@ -76,7 +76,8 @@ def estimate(
         peak = peak_memory(client)
 
     scale = images / len(sample)
-    seconds = scale * sum(manifest.progress.core_seconds for manifest in manifests)
+    ran = zip(configuration.stages, manifests, strict=False)
+    seconds = sum(s.growth(len(sample), images) * done.progress.core_seconds for s, done in ran)
     seconds += sum(s.superlinear_seconds(images) for s in configuration.stages[: len(manifests)])
     stored = sum(sum(unit.sizes.values()) for manifest in manifests for unit in manifest.units)
     workers = workers or fitting_workers(configuration.worker_bytes(images))

@@ -51,6 +51,6 @@ RECIPES = {
         label_score=0.3,
     ),
     "context": Recipe(
-        (Catalog, *steps.STAGES), worker_bytes=2e9, label_score=0.2, sequels=(steps.Transfer,)
+        (Catalog, *steps.STAGES), worker_bytes=2e9, label_score=0.33, sequels=(steps.Transfer,)
     ),
 }

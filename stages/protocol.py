@@ -137,6 +137,10 @@ class Stage(ABC):
         """Memory to allow for each worker, where that grows with the collection."""
         return 0.0
 
+    def growth(self, sample: int, images: int) -> float:
+        """For `estimate`: how many times a sample's work the whole collection is."""
+        return images / sample
+
     def superlinear_seconds(self, images: int) -> float:
         """For `estimate`: core time on this machine that a small sample does not show."""
         return 0.0

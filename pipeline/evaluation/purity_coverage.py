@@ -103,11 +103,16 @@ def shuffled_area(clusters: Sequence[Sequence[int]], labels: Labels) -> float:
 
 
 def purity_coverage(
-    snapshot: Snapshot, truth_paths: Sequence[Path], classes: Sequence[str], count: int
+    snapshot: Snapshot,
+    truth_paths: Sequence[Path],
+    classes: Sequence[str],
+    count: int,
+    *,
+    repeats: bool = False,
 ) -> PurityCoverage:
     """Score the `count` best clusters of a `context` store, over the images that have a class.
 
-    As in the paper, clusters that repeat a better one count too; they add little coverage.
+    They are its categories; with `repeats`, clusters that repeat a better one count too.
     """
     if count < 1:
         raise UsageError(f"--clusters cannot be {count}.", "Give 1 or more.")
@@ -123,14 +128,15 @@ def purity_coverage(
         if truth[matches[row]].classes
     }
     ranking, retrieval = snapshot.table("clusters"), snapshot.table("retrieval")
-    images = ranking.read(arrays.CLUSTER_HITS)[:count, :, 0]
-    turns = _best_first(ranking.read(arrays.MEMBER_SCORE)[:count])[:, :PATCHES]
-    members = np.take_along_axis(ranking.read(arrays.MEMBER_HIT)[:count], turns, axis=1)
+    best = np.flatnonzero((ranking.read(arrays.CLUSTER_CATEGORY) >= 0) | repeats)[:count]
+    images = ranking.read(arrays.CLUSTER_HITS)[best, :, 0]
+    turns = _best_first(ranking.read(arrays.MEMBER_SCORE)[best])[:, :PATCHES]
+    members = np.take_along_axis(ranking.read(arrays.MEMBER_HIT)[best], turns, axis=1)
     verified = np.take_along_axis(images, members, axis=1).tolist()
     tightest = _best_first(retrieval.read(arrays.HIT_SCORE)[:, 1:PATCHES].mean(axis=1))[
         : len(images)
     ]
-    unverified = retrieval[0].read(arrays.HIT_PLACE, tightest)[:, :PATCHES, 0]
+    unverified = retrieval.read(arrays.HIT_PLACE)[tightest, :PATCHES, 0]
     return PurityCoverage(
         clusters=len(images),
         verified=curve(verified, labels),

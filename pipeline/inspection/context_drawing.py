@@ -32,7 +32,7 @@ def masked_member(
     picture: Image.Image, place: Place, mask: NDArray[np.float32], side: int
 ) -> Image.Image:
     """Show three times the patch's box, faded to white by `mask`, and black beyond the image."""
-    padded = Image.fromarray(np.rint(255 * np.pad(mask, 1, mode="edge")).astype(np.uint8))
+    padded = Image.fromarray(np.rint(255 * np.pad(mask, (1, 2), mode="edge")).astype(np.uint8))
     shrink = 1 / cell_side(place.level)
     alpha = padded.transform(
         picture.size, Image.Transform.AFFINE, (shrink, 0, 0, 0, shrink, 0), Image.Resampling.BICUBIC

@@ -62,7 +62,14 @@ def run_sequel(
                     code_digest(), held.files, held.key, held.holder.token, ()
                 )
             no_files = Listing(saved.base, [])
-            run = Surroundings(journal, session, no_files, configuration.limits, waits.read_seconds)
+            run = Surroundings(
+                journal,
+                session,
+                no_files,
+                configuration.limits,
+                waits.read_seconds,
+                retry_failed=False,
+            )
             manifest = run_stage(stage, StageWork(run, progress, sources, inputs, manifest))
         record.state = "complete"
         journal.save()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,8 +27,8 @@ class WarpRules:
     """λ: the cost of any distortion."""
     affine_rigidity: float = 0.5
     """λ′: the cost of distortion that is not locally affine."""
-    sweep_depth: int = 3
-    """After a ring, update the cells within this distance of it (3 or 4), or all if 0.
+    sweep_depth: Literal[0, 3, 4] = 3
+    """After a ring, update the cells within this distance of it, or all if 0.
 
     Others are updated when their neighbours move. The paper sweeps all, at a cost that grows with
     rings × cells; but only near the new ring has the energy changed.

@@ -30,4 +30,5 @@ def samples_per_component(images: int) -> int:
 
 
 def survivors(images: int) -> int:
-    return min(images, _in_proportion(images, 64, 1000))
+    """About a quarter turn out to repeat others, and 50 should be left."""
+    return min(images, _in_proportion(images, 80, 1000))

@@ -6,6 +6,8 @@ Times cover only what this run has to compute, so give a new store for the whole
 import argparse
 
 import findling
+from findling.pipeline.evaluation.purity_coverage import purity_coverage
+from findling.pipeline.snapshot import Snapshot
 from support.measure import SHARED_DATA, machine, measured_findling, print_result
 
 VOC = SHARED_DATA / "voc"
@@ -19,7 +21,9 @@ def main():
     words = VOC / "six_classes.txt", options.store, "--method=context", "--workers=2", *further
     run = measured_findling("discover", *words)
     effort = findling.inspect(options.store, "verification")[0].rounds[-1].totals
-    scores = findling.evaluate(options.store, [VOC / "truth", VOC / "more_truth"], classes=CLASSES)
+    truth = [VOC / "truth", VOC / "more_truth"]
+    scores = findling.evaluate(options.store, truth, classes=CLASSES)
+    repeating = purity_coverage(Snapshot.of(options.store), truth, CLASSES, 50, repeats=True)
     curves = scores.purity_coverage
     print_result(
         machine=machine(),
@@ -27,6 +31,7 @@ def main():
         verifications=effort["verifications"],
         cpu_seconds_each=round(effort["cpu_seconds"] / effort["verifications"], 3),
         cells_each=round(effort["cells"] / effort["verifications"]),
+        clusters=curves.clusters,
         curves={
             name: {
                 "area": round(curve.area, 1),
@@ -38,6 +43,9 @@ def main():
         },
         shuffled_area=round(curves.shuffled_area, 1),
         times_shuffled=round(curves.verified.area / curves.shuffled_area, 2),
+        areas_with_repeats={
+            name: round(curve.area, 1) for name, curve in repeating.named_curves().items()
+        },
         corloc=round(scores.corloc, 1),
     )
 

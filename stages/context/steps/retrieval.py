@@ -12,6 +12,7 @@ from findling.stages.context import sizes
 from findling.stages.context.retrieval import best_windows, keep_top
 from findling.stages.context.stored import Collection, Pyramids, read_whitening
 from findling.stages.context.verification import MIN_PREDICTORS
+from findling.stages.kernels.windows import HALF
 from findling.stages.protocol import Stage, Work
 from findling.storage_schemas.context_arrays import (
     FOUND_PLACE,
@@ -43,6 +44,10 @@ class Retrieval(Stage):
         int | None, Field(gt=MIN_PREDICTORS, description="Images a seed; by default 64 to 200.")
     ] = None
     mirrors: Annotated[bool, Field(description="Whether a patch may match a mirror image.")] = True
+
+    def growth(self, sample: int, images: int) -> float:
+        # Whitening a window costs as much as scoring it against HALF / 2 seeds.
+        return images / sample * (sizes.seeds(images) + HALF / 2) / (sizes.seeds(sample) + HALF / 2)
 
     def run(self, work: Work) -> None:
         collection = Collection(work.table("hog"), work.table("duplicates"))

@@ -1,5 +1,6 @@
 """Stage: the stuff model, trained on this collection or taken from an earlier run."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -58,13 +59,17 @@ class Stuff(Stage):
             return super().identity()
         return {"model": self._lent_model(self.reuse).record.digest}
 
+    def growth(self, sample: int, images: int) -> float:
+        if self.reuse is not None:
+            return 1.0
+        return math.prod(self._sizes(images)) / math.prod(self._sizes(sample))
+
     def run(self, work: Work) -> None:
         if self.reuse is not None:
             work.once("model", partial(_copy, self._lent_model(self.reuse)))
             return
         collection = Collection(work.table("hog"), work.table("duplicates"))
-        components = self.components or sizes.components(len(collection))
-        wanted = self.samples or components * sizes.samples_per_component(len(collection))
+        components, wanted = self._sizes(len(collection))
         samples = self._sample(work, collection, wanted, Purpose.DICTIONARIES)
         components = min(components, samples.rows(DIAMONDS) // _MIN_SAMPLES_PER_COMPONENT)
         if not components:
@@ -85,6 +90,11 @@ class Stuff(Stage):
         measure = partial(_measure_centres, trained, ungated)
         centres = work.map("centres", measure, range(len(stuff.SHAPES)), scratch=True)
         work.once("model", partial(_assemble, trained, centres, samples))
+
+    def _sizes(self, images: int) -> tuple[int, int]:
+        """Return the components and the samples."""
+        components = self.components or sizes.components(images)
+        return components, self.samples or components * sizes.samples_per_component(images)
 
     def _lent_model(self, location: str) -> Table:
         store = Store.at(location)

@@ -45,7 +45,7 @@ class Verify(Stage):
         int, Field(ge=1, le=8, description="Each doubles the verifications: 1, 2, 4, ...")
     ] = 5
     survivors: Annotated[
-        int | None, Field(ge=1, description="Where halving stops; by default 64 to 1,000.")
+        int | None, Field(ge=1, description="Where halving stops; by default 80 to 1,000.")
     ] = None
     predictors: Annotated[
         int, Field(ge=MIN_PREDICTORS, description="Members that predict each query.")
@@ -87,6 +87,16 @@ class Verify(Stage):
     @property
     def rules(self) -> Rules:
         return Rules(**{field.name: getattr(self, field.name) for field in fields(Rules)})
+
+    def growth(self, sample: int, images: int) -> float:
+        def verifications(size: int) -> int:
+            count, total = sizes.seeds(size), 0
+            for number in range(self.rounds):
+                total += count * 2**number
+                count = selection.survivors(count, self.survivors or sizes.survivors(size))
+            return total
+
+        return verifications(images) / verifications(sample)
 
     def run(self, work: Work) -> None:
         hits = work.table("retrieval")

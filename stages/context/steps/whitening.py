@@ -46,6 +46,11 @@ class Whiten(Stage):
     ] = None
     seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
 
+    def growth(self, sample: int, images: int) -> float:
+        if self.windows:
+            return 1.0
+        return sizes.whitening_windows(images) / sizes.whitening_windows(sample)
+
     def run(self, work: Work) -> None:
         self.learn(work, Collection(work.table("hog"), work.table("duplicates")), scratch=False)
 

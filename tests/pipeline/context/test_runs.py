@@ -21,6 +21,11 @@ from support import planted, samples
 from support.command import FINDLING, findling_command
 from support.processes import background, wait_for
 
+ONE_BOX = {
+    "images": [{"id": 1, "file_name": "00.png"}],
+    "annotations": [{"image_id": 1, "bbox": [0, 0, 9, 9]}],
+}
+
 
 def discover(source, store, settings=(), **options):
     settings = planted.SMALL_RUN | dict(settings)
@@ -90,6 +95,14 @@ def test_rounds_of_1_2_and_4_verifications_equal_7_at_once(discovered):
         np.testing.assert_array_equal(stored.cluster_arrays([fresh])[spec], values)
 
 
+def test_estimates_follow_the_sizes_and_not_the_image_count():
+    stages = {stage.name: stage() for stage in RECIPES["context"].stages}
+    assert stages["hog"].growth(64, 640) == 10
+    assert stages["stuff"].growth(64, 640) == stages["whitening"].growth(64, 512) == 1
+    assert stages["verification"].growth(64, 640) == 5280 / 3072
+    assert stages["retrieval"].growth(64, 640) == pytest.approx(14.8, abs=0.1)
+
+
 def test_too_few_images_get_a_clear_message(tmp_path):
     planted.write_collection(tmp_path / "few", 3)
     shutil.copy(tmp_path / "few/00.png", tmp_path / "few/copy.png")
@@ -111,7 +124,7 @@ def test_purity_and_coverage_are_scored_and_drawn(discovered, scenes, tmp_path):
         shutil.copy(scenes[0] / key, folder)
     scores = findling.evaluate(discovered, tmp_path / "truth", plot=tmp_path / "plot.svg")
     curves = scores.purity_coverage
-    assert curves.clusters == 4
+    assert curves.clusters == 4  # with under 13 hits, none can repeat another
     assert curves.verified.purity[-1] == 100
     assert 70 <= curves.verified.area == pytest.approx(curves.verified.coverage[-1])
     assert curves.shuffled_area < curves.verified.area
@@ -168,6 +181,8 @@ def test_a_run_in_which_nothing_verifies_has_no_objects(own_store, tmp_path):
     # One ring is too little evidence to trust any cell.
     findling.resume(own_store, settings={"verification.max_cells": 1}, workers=0)
     assert not any(image.objects for image in findling.open(own_store).images())
+    (tmp_path / "truth.json").write_text(json.dumps(ONE_BOX))
+    assert findling.evaluate(own_store, tmp_path / "truth.json").purity_coverage.verified.area == 0
     assert "No object" in findling.report(own_store, tmp_path / "report").read_text()
     findling.export(own_store, tmp_path / "labels.json")
     assert json.loads((tmp_path / "labels.json").read_text())["annotations"] == []
