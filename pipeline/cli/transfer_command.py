@@ -19,7 +19,7 @@ def transfer(
     leave_one_out: Annotated[
         bool, Option("--leave-one-out", help="Predict and score the labelled images instead.")
     ] = False,
-    least_score: Annotated[float, Option(help="Of a verification that gives keypoints.")] = 100.0,
+    least_score: Annotated[float, Option(help="Use only hits that verify above this.")] = 0.0,
     plot: Annotated[
         str | None, Option(metavar="FILE.svg", help="Draw precision against recall.")
     ] = None,

@@ -79,12 +79,11 @@ def warped(
 ) -> NDArray[np.float64]:
     """Pull predictor `index` into the query's frame, 8 pixels a cell; NaN outside the known cells.
 
-    Its cells land as keypoints do, and pixels are interpolated between them. Near the rim that
-    draws things inwards, like a fisheye lens.
+    Its cells land as keypoints do, and pixels are interpolated between them.
     """
     rows, columns = alignment.predictor_shapes[index]
     sources = np.mgrid[-1 : columns + 1, -1 : rows + 1].reshape(2, -1).T.astype(np.float64)
-    landings = carry_back(alignment, index, sources)
+    landings, _ = carry_back(alignment, index, sources)
     reached = ~np.isnan(landings[:, 0])
     sources, landings = sources[reached], landings[reached]
     known = alignment.as_grid(alignment.known).repeat(CELL, axis=0).repeat(CELL, axis=1)

@@ -66,7 +66,7 @@ def transfer(
     out: Location,
     *,
     leave_one_out: bool = False,
-    least_score: float = 100.0,
+    least_score: float = 0.0,
     plot: Location | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -77,7 +77,7 @@ def transfer(
 
     With `leave_one_out`, or if there are no other images, each labelled image is predicted from
     the rest instead, and scored beside the exemplar-LDA baseline; `plot` then gets the curves.
-    A hit gives keypoints only if it verifies with at least `least_score`.
+    A hit gives keypoints only if it verifies with more than `least_score`.
     """
     snapshot = Snapshot.of(store)
     if snapshot.record.method != "context":
@@ -86,8 +86,8 @@ def transfer(
             f"was made by `--method {snapshot.record.method}`.",
             "Run `findling discover SOURCE STORE --method context` first.",
         )
-    if not np.isfinite(least_score):
-        raise UsageError(f"--least-score cannot be {least_score}.", "Give a number, such as 100.")
+    if not 0 <= least_score < np.inf:
+        raise UsageError(f"--least-score cannot be {least_score}.", "Give 0 or more.")
     snapshot.manifest("categories")
     file = coco_keypoints.read_keypoints(local_path(keypoints, "--keypoints"))
     coco_keypoints.check_output(out)

@@ -1,8 +1,10 @@
 """Carrying keypoints between images: along a verification's warps, or from box to box."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,7 @@ from findling.stages.kernels.hog import CELL
 
 _MIN_DENSITY = 1e-4  # where a warp's window ends
 _LINKED_ABOVE = 0.2
+_AGREEMENT_CELLS = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,10 +75,12 @@ def to_pixels(cells: NDArray[np.float64], place: Place, columns: int) -> NDArray
 
 def carry_back(
     alignment: Alignment, predictor: int, points: NDArray[np.float64]
-) -> NDArray[np.float64]:
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Map (point, 2) cells of a predictor into the query; NaN where no warp reaches.
 
-    Each lands on the mean of the known cells, weighted by their Gaussians' densities at it.
+    A point's anchor is the mean of the known cells, weighted by their Gaussians' densities at it.
+    The paper stops there, which draws points near the rim inwards. Here a point lands as far from
+    its anchor as it lies from those Gaussians' mean. Returns landings and anchors.
     """
     field = alignment.fields[predictor, alignment.cells]
     dx, dy = points[:, :1] - field[:, 0], points[:, 1:] - field[:, 1]
@@ -84,49 +89,72 @@ def carry_back(
     density *= np.sqrt(xx * yy - xy * xy) / (2 * np.pi)
     density[density < _MIN_DENSITY] = 0
     totals = density.sum(axis=1, keepdims=True)
-    sums = density @ alignment.coordinates(alignment.cells)
-    return np.asarray(np.divide(sums, totals, out=np.full_like(sums, np.nan), where=totals > 0))
+    density /= np.where(totals > 0, totals, np.nan)
+    anchors = density @ alignment.coordinates(alignment.cells)
+    return anchors + points - density @ field[:, :2], anchors
 
 
 def sight(done: Verification, query: Place, predictors: Sequence[Place], known: Labels) -> Sighting:
-    """Carry the predictors' keypoints into the query, and keep the surest of each label.
+    """Carry the predictors' keypoints into the query, and let them vote for each label.
 
-    A keypoint scores β c T ωⁱ / max ω at the cell where it lands; T is the unclipped score.
+    A vote weighs β c ωⁱ √T at its anchor, where T > 0 is the unclipped score. The paper takes the
+    single heaviest, but one predictor that matches well nearby may still show another part.
     """
-    alignment, total = done.alignment, done.unclipped_score
+    alignment, strength = done.alignment, math.sqrt(done.unclipped_score)
     certainty = done.support.copy()
     certainty[alignment.patch] = 1
     certainty[alignment.cells] *= done.confidence(alignment.cells)
-    best: dict[int, tuple[float, Guess]] = {}
+    votes = []
     for index, place in enumerate(predictors):
         labels, points = known.seen_from(place, query)
         cells = to_cells(points, place, alignment.predictor_shapes[index][1])
-        for label, landing in zip(labels, carry_back(alignment, index, cells), strict=True):
-            if np.isnan(landing[0]) or not certainty[cell := alignment.cell_at(landing)]:
-                continue
-            weights = done.expert_weights(np.array([cell]))[0]
-            strength = certainty[cell] * weights[index]
-            if label not in best or strength > best[label][0]:
+        for label, landing, anchor in zip(
+            labels, *carry_back(alignment, index, cells), strict=True
+        ):
+            if not np.isnan(anchor[0]) and certainty[cell := alignment.cell_at(anchor)] > 0:
+                weight = certainty[cell] * done.expert_weights(np.array([cell]))[0, index]
                 x, y = to_pixels(landing, query, alignment.shape[1])
-                best[label] = strength, Guess(label, x, y, total * strength / weights.max())
+                votes.append(Guess(label, x, y, strength * weight))
     grid = alignment.as_grid(certainty).astype(np.float32)
     footprint = Footprint(query, grid[:, ::-1] if query.flip else grid)
-    return Sighting(footprint, [guess for _, guess in best.values()])
+    return Sighting(footprint, [winner for winner, _ in elect(votes, cell_side(query.level))])
 
 
 def merge_sightings(sightings: Sequence[Sighting], size: tuple[int, int]) -> list[list[Guess]]:
-    """Join the sightings of one object in an image of `size`; keep its best guess per label."""
+    """Join the sightings of each object in an image of `size`, and let them vote in turn.
+
+    A keypoint scores the weight that agrees with it, times that weight's share of its label's.
+    """
     if not sightings:
         return []
     x, y = (np.arange(CELL / 2, length, CELL) for length in size)
     maps = [sighting.footprint.sample(x, y) for sighting in sightings]
     maps = [one / max(one.sum(), 1e-30) for one in maps]
     linked = [[mask_overlap(a, b) > _LINKED_ABOVE for b in maps] for a in maps]
-    count, objects = connected_components(np.array(linked), directed=False)
-    return [
-        best_per_label(g for one in compress(sightings, objects == k) for g in one.guesses)
-        for k in range(count)
-    ]
+    count, numbers = connected_components(np.array(linked), directed=False)
+    objects = []
+    for number in range(count):
+        own = list(compress(sightings, numbers == number))
+        side = median(cell_side(one.footprint.place.level) for one in own)
+        winners = elect([guess for one in own for guess in one.guesses], side)
+        objects.append([guess._replace(score=guess.score * share) for guess, share in winners])
+    return objects
+
+
+def elect(votes: Sequence[Guess], cell: float) -> Iterator[tuple[Guess, float]]:
+    """Yield, label by label, where its votes agree most, and their share of all its votes.
+
+    Votes agree by a Gaussian of 1.5 cells of `cell` pixels, and weigh their positive scores.
+    The result is the weighted mean about the best-supported vote; on ties, the first.
+    """
+    for label in sorted({vote.label for vote in votes}):
+        rows = np.array([(v.x, v.y, v.score) for v in votes if v.label == label])
+        points, weights = rows[:, :2], rows[:, 2]
+        squares = np.square(points[:, None] - points).sum(axis=2)
+        agreement = weights * np.exp(-0.5 * squares / (_AGREEMENT_CELLS * cell) ** 2)
+        backing = agreement[agreement.sum(axis=1).argmax()]
+        x, y = backing @ points / backing.sum()
+        yield Guess(label, x, y, backing.sum()), backing.sum() / weights.sum()
 
 
 def best_per_label(guesses: Iterable[Guess]) -> list[Guess]:

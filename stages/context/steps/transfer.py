@@ -52,7 +52,7 @@ class Transfer(Stage):
     verification: Verify
     """The run's own settings."""
     least_score: float
-    """A hit whose unclipped score is lower gives no keypoints."""
+    """Only a hit whose unclipped score is above this, itself 0 or more, gives keypoints."""
     baseline: bool
     """Whether also to run the paper's exemplar-LDA baseline."""
     seed: int
@@ -105,7 +105,7 @@ def _by_warps(
             if labelled.isdisjoint(place.image for place in places):
                 continue
             done = grower.start(query, predictors, cluster.members).run()
-            if done.unclipped_score >= least_score:
+            if done.unclipped_score > least_score:
                 place = cluster.hits[query]
                 sightings[place.image].append(keypoints.sight(done, place, places, known))
     return _piece(

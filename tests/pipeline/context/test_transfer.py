@@ -150,15 +150,13 @@ def test_overlapping_sightings_merge_into_one_object():
         mask[:, columns] = 0.5
         return Sighting(Footprint(Place(0, 0, 0, 0), mask), list(guesses))
 
-    weak, strong, other, far = (
-        Guess(0, 1, 1, 1),
-        Guess(0, 2, 2, 2),
-        Guess(1, 3, 3, 1),
-        Guess(0, 9, 9, 1),
-    )
+    loud, far = Guess(0, 200, 0, 3), Guess(0, 9, 9, 1)
     sightings = [
-        sighting(slice(1, 9), weak, other),
+        sighting(slice(1, 9), Guess(0, 10, 20, 2), Guess(1, 3, 3, 1)),
         sighting(slice(20, 28), far),
-        sighting(slice(4, 12), strong),
+        sighting(slice(4, 12), Guess(0, 10, 20, 2)),
+        sighting(slice(7, 15), loud),  # outvoted; it overlaps the third, and not the first
     ]
-    assert keypoints.merge_sightings(sightings, (256, 96)) == [[strong, other], [far]]
+    first, second = keypoints.merge_sightings(sightings, (256, 96))
+    np.testing.assert_allclose(first, [(0, 10, 20, 4 * 4 / 7), (1, 3, 3, 1)])
+    assert second == [far]
