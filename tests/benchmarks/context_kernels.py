@@ -25,12 +25,12 @@ def timed(function, *arguments, **options):
     return function(*arguments, **options), time.thread_time() - started
 
 
-def verification(snapshot, seed):
+def verification(snapshot, seed, cells):
     """A seed's first verification, with 20 predictors."""
     stuff, pyramids = stored.read_stuff(snapshot.table("stuff")), stored.Pyramids(snapshot.images)
     places = stored.as_places(snapshot.table("retrieval")[0].read(arrays.HIT_PLACE, [seed])[0, :21])
     query, *others = map(View.of, pyramids.levels(places), places, [stuff] * len(places))
-    task = query, others, [None] * len(others), stuff, Rules()
+    task = query, others, [None] * len(others), stuff, Rules(max_cells=cells)
     Verification(*task).run()  # loads the kernels
     fast, seconds = timed(lambda: Verification(*task).run())
     plain, plain_seconds = timed(reference.verify, *task)
@@ -74,6 +74,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("store")
     parser.add_argument("--seed", type=int, default=0, help="Which seed patch to verify.")
+    parser.add_argument("--cells", type=int, default=150, help="Stop both after so many.")
     parser.add_argument("--images", type=int, default=20)
     options = parser.parse_args()
     snapshot = Snapshot.of(options.store)
@@ -81,7 +82,7 @@ def main():
         print_result(
             machine=machine(),
             retrieval=retrieval(snapshot, options.images),
-            verification=verification(snapshot, options.seed),
+            verification=verification(snapshot, options.seed, options.cells),
         )
 
 

@@ -16,14 +16,15 @@ DOCS = Path(__file__).resolve().parents[2] / "docs"
 MARK = "<!-- Generated from here on, by tests/support/reference_pages.py. -->\n"
 
 
-def sections(shared):
+def sections(shared, *, sequels=False):
     yield "Every method", shared
     for method, recipe in RECIPES.items():
-        yield f"Method `{method}`", [stage for stage in recipe.stages if stage is not Catalog]
+        stages = recipe.stages + (recipe.sequels if sequels else ())
+        yield f"Method `{method}`", [stage for stage in stages if stage is not Catalog]
 
 
 def arrays():
-    for title, stages in sections([Catalog]):
+    for title, stages in sections([Catalog], sequels=True):
         yield f"\n### {title}\n"
         for stage in stages:
             yield f"\n**{stage.name}**. {stage.__doc__.splitlines()[0]}\n\n"
