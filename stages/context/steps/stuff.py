@@ -39,7 +39,7 @@ class Stuff(Stage):
     name: ClassVar[str] = "stuff"
     version: ClassVar[int] = 1
     inputs: ClassVar[tuple[str, ...]] = ("hog", "duplicates")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = arrays.STUFF_MODEL
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (*arrays.STUFF_MODEL, arrays.STUFF_PROGRESS)
 
     components: Annotated[
         int | None, Field(ge=1, description="Per dictionary; by default 200 to 2,000.")
