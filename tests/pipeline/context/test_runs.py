@@ -178,8 +178,9 @@ def test_exemplar_lda_and_the_papers_rules_find_the_object_too(own_store, scenes
 
 @pytest.mark.slow
 def test_a_run_in_which_nothing_verifies_has_no_objects(own_store, tmp_path):
-    # One ring is too little evidence to trust any cell.
-    findling.resume(own_store, settings={"verification.max_cells": 1}, workers=0)
+    # On the first ring, trust is at most ½.
+    settings = {"verification.max_cells": 1, "verification.mimic_below": 0.5}
+    findling.resume(own_store, settings=settings, workers=0)
     assert not any(image.objects for image in findling.open(own_store).images())
     (tmp_path / "truth.json").write_text(json.dumps(ONE_BOX))
     assert findling.evaluate(own_store, tmp_path / "truth.json").purity_coverage.verified.area == 0

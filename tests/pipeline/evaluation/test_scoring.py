@@ -96,6 +96,7 @@ def test_every_format_gives_the_same_scores(truth, tmp_path):
         "recall": {"cat": 100, "dog": 100},
         "purity": None,
         "categories": None,
+        "purity_coverage": None,
         "images": {
             "scored": 2,
             "without_prediction": 0,
