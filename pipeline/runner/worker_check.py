@@ -53,7 +53,7 @@ def _check_once(expected: WorkerCheck) -> None:
     except FindlingError as error:
         raise UsageError(f"{worker} cannot use the store. {error.cause}", remedy) from None
     problems = [_problem_with(location) for location in expected.sample_files]
-    if all(problems):
+    if problems and all(problems):  # a stage that reads no images gives no samples
         raise UsageError(f"{worker} cannot read the source. {problems[0]}", remedy)
 
 
