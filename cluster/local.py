@@ -47,6 +47,10 @@ def local_client(workers: int) -> Iterator[Client]:
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="findling-")))
         stack.enter_context(dask.config.set({"distributed.worker.profile.enabled": False}))
+        # `silence_logs` ends before the scheduler has finished writing to the workers we killed.
+        dask_log = logging.getLogger("distributed")
+        stack.callback(dask_log.setLevel, dask_log.level)
+        dask_log.setLevel(logging.CRITICAL)
         cluster = LocalCluster(
             n_workers=0,
             host=LOOPBACK,

@@ -13,6 +13,8 @@ from findling.pipeline.progress import SilentObserver
 from support import samples
 from support.command import dask_cluster, dask_scheduler, dask_worker
 
+pytestmark = pytest.mark.slow
+
 
 class At(SilentObserver):
     """Acts once, when a round has that many units done."""

@@ -191,6 +191,7 @@ class TestWithoutACluster:
         with pytest.raises(UsageError, match=r"findling\[kubernetes\]"):
             submit_job(build("/data", "/data/survey.zarr", volume_claim="photos"))
 
+    @pytest.mark.slow  # needs the `kubernetes` extra, like the other slow tests
     @pytest.mark.parametrize("text", [None, "", "[]", "token: hunter2: ["])
     def test_an_absent_or_broken_kubeconfig_is_named(self, kubeconfig, text):
         pytest.importorskip("kubernetes")
@@ -200,6 +201,7 @@ class TestWithoutACluster:
             submit_job(build())
         assert "hunter2" not in str(caught.value)
 
+    @pytest.mark.slow
     def test_a_cluster_that_is_down_is_named(self, kubeconfig):
         pytest.importorskip("kubernetes")
         server = f"https://127.0.0.1:{free_ports(1)[0]}"

@@ -78,6 +78,7 @@ def test_a_mistake_gives_one_message_and_leaves_nothing(words, message, pictures
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["empty", "file"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGKILL], ids=lambda blow: blow.name)
 def test_a_stopped_run_leaves_no_process_and_resumes(blow, pictures, tmp_path, tiny, expected):
     store, log = tmp_path / "store", tmp_path / "log"
@@ -145,6 +146,7 @@ def test_a_dry_run_passes_settings_on_and_needs_nothing(tmp_path):
     assert arguments[-5:] == ["--set=neighbours.count=9", "--seed=3", "--", *words[:2]]
 
 
+@pytest.mark.slow
 def test_estimate_scales_a_sample(finished, pictures, tiny):
     run = findling_command("estimate", pictures, "--json", *samples.set_options(tiny), check=True)
     cost = json.loads(run.stdout)

@@ -18,6 +18,7 @@ def remote_pictures(bucket, s3_service, pictures):
     return f"{bucket}/my pictures"
 
 
+@pytest.mark.slow
 def test_s3_gives_the_same_objects_and_holds_no_secret(
     bucket, remote_pictures, tiny, expected, tmp_path
 ):

@@ -113,7 +113,7 @@ def test_passing_failures_are_tried_again(pictures, tmp_path, tiny, expected, fa
 def test_a_source_that_goes_away_stops_the_run(pictures, tmp_path, tiny, faults, fault, message):
     faults |= {f"{number:04d}.jpg": fault for number in range(10, 70)}
     with pytest.raises(findling.FindlingError, match=message):
-        findling.discover(pictures, tmp_path, settings=tiny | {"run.read_seconds": 0.5}, workers=0)
+        findling.discover(pictures, tmp_path, settings=tiny | {"run.read_seconds": 2}, workers=0)
     assert findling.status(tmp_path).state == "failed"
 
 

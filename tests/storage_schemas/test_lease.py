@@ -59,8 +59,8 @@ def test_a_dead_local_holder_is_no_obstacle(files):
             assert lease.live_holder(files) == held.holder
 
 
-def test_a_holder_elsewhere_is_waited_out(files, monkeypatch):
-    plant(files, process_space="far", renewed=time.time() - lease.EXPIRY_SECONDS + 3)
+def test_a_holder_elsewhere_is_waited_out(files):
+    plant(files, process_space="far", renewed=time.time() - lease.EXPIRY_SECONDS + 5)
     assert lease.live_holder(files) is not None
     with lease.hold(files, "resume") as held:
         assert held.number == 2

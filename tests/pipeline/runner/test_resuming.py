@@ -7,6 +7,7 @@ import pytest
 import findling
 from findling.cluster.session import Session
 from findling.pipeline.runner import work
+from findling.stages.lod.ranking import PageRank
 from findling.storage_schemas.errors import UnreachableError
 from findling.storage_schemas.files import Files
 from support import samples
@@ -59,8 +60,6 @@ def test_a_run_cut_short_again_and_again_ends_the_same(
 
 
 def test_an_iteration_resumes_from_its_checkpoint(store, monkeypatch):
-    from findling.stages.lod.ranking import PageRank
-
     monkeypatch.setattr(work, "MOST_TASKS_AHEAD", 20)  # ten rounds between checkpoints
     real_combine, rounds = PageRank.combine, itertools.count(1)
 
