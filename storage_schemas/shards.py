@@ -14,6 +14,7 @@ from numcodecs.checksum32 import CRC32C
 
 from findling.storage_schemas.errors import DamagedError
 from findling.storage_schemas.files import concurrently
+from findling.storage_schemas.locations import is_url
 from findling.storage_schemas.spec import Array, ArraySpec
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ class ShardReader:
 
     def rows(self, rows: Sequence[int]) -> list[Array]:
         """Return read-only rows. Raises a DamagedError if one is missing or corrupt."""
-        if "://" in self._unit.files.url:
+        if is_url(self._unit.files.url):
             return concurrently(self._row, rows)
         return [self._row(row) for row in rows]
 

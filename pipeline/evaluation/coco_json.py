@@ -1,13 +1,13 @@
 """Reads COCO JSON, as truth or as predictions."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field, model_validator
 
+from findling.pipeline.evaluation.coco_records import CocoId, CocoRecord, parse_coco
 from findling.pipeline.evaluation.pairing import stem
 from findling.pipeline.evaluation.records import (
     Candidate,
@@ -19,18 +19,10 @@ from findling.pipeline.evaluation.records import (
 from findling.storage_schemas.errors import UsageError
 
 _Length = Annotated[float, Field(ge=0)]
-# Ids are numbers in some tools and strings in others, and 1 becomes 1.0 in a data frame.
-_Id = Annotated[str, AfterValidator(lambda text: text.removesuffix(".0"))]
 
 
-class _Record(BaseModel):
-    model_config = ConfigDict(
-        str_strip_whitespace=True, coerce_numbers_to_str=True, allow_inf_nan=False
-    )
-
-
-class _Image(_Record):
-    id: _Id
+class _Image(CocoRecord):
+    id: CocoId
     file_name: str
     width: int | None = None
     height: int | None = None
@@ -40,10 +32,10 @@ class _Image(_Record):
         return (self.width, self.height) if self.width and self.height else None
 
 
-class _Annotation(_Record):
-    image_id: _Id
+class _Annotation(CocoRecord):
+    image_id: CocoId
     bbox: tuple[float, float, _Length, _Length]
-    category_id: _Id | None = None
+    category_id: CocoId | None = None
     score: float | None = None
     iscrowd: bool | None = None
 
@@ -53,15 +45,20 @@ class _Annotation(_Record):
         return x, y, x + width, y + height
 
 
-class _Category(_Record):
-    id: _Id
+class _Category(CocoRecord):
+    id: CocoId
     name: str
 
 
-class _File(_Record):
+class _File(CocoRecord):
     images: list[_Image] | None = None
     annotations: list[_Annotation]
-    categories: list[_Category] = []
+    categories: list[_Category] = Field(default_factory=list)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_results_list(cls, content: object) -> object:
+        return {"annotations": content} if isinstance(content, list) else content
 
 
 def read_coco_truth(path: Path) -> list[TrueImage]:
@@ -147,20 +144,5 @@ def _by_image(
 
 
 def _parse(text: str, path: Path) -> _File:
-    try:
-        content = json.loads(text, object_hook=_lower_keys)
-        return _File.model_validate({"annotations": content} if type(content) is list else content)
-    except json.JSONDecodeError as error:
-        raise UsageError(f"{path} is not valid JSON: {error}.", "Export it again.") from None
-    except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"])) or "the top level"
-        raise UsageError(
-            f"{path} is not COCO JSON: at {where}, {first['msg'].lower()}.",
-            "Correct that entry. A `bbox` is x, y, width and height.",
-        ) from None
-
-
-def _lower_keys(record: dict[str, Any]) -> dict[str, Any]:
-    # Outlines are most of a COCO file, and boxes are scored without them.
-    return {key.lower(): value for key, value in record.items() if key != "segmentation"}
+    remedy = "Correct that entry. A `bbox` is x, y, width and height."
+    return parse_coco(text, path, _File, "COCO JSON", remedy)

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field
 
+from findling.pipeline.evaluation.coco_records import CocoId, CocoRecord, parse_coco
 from findling.pipeline.evaluation.records import read_text
 from findling.pipeline.exports.output import open_output, refuse_foreign
 from findling.pipeline.transfer.precision import FoundKeypoint, TrueKeypoint
@@ -18,38 +19,31 @@ from findling.storage_schemas.locations import Location, absolute
 
 _SIGNATURE = '{"info": {"description": "Keypoints transferred by findling"}'
 _SIDE = re.compile("left|right", re.IGNORECASE)
-_Id = Annotated[str, AfterValidator(lambda text: text.removesuffix(".0"))]
 
 
-class _Record(BaseModel):
-    model_config = ConfigDict(
-        str_strip_whitespace=True, coerce_numbers_to_str=True, allow_inf_nan=False
-    )
-
-
-class _Image(_Record):
-    id: _Id
+class _Image(CocoRecord):
+    id: CocoId
     file_name: str
     width: float | None = None
     height: float | None = None
 
 
-class _Annotation(_Record):
-    image_id: _Id
-    category_id: _Id | None = None
+class _Annotation(CocoRecord):
+    image_id: CocoId
+    category_id: CocoId | None = None
     keypoints: list[float] | None = None
     bbox: Annotated[list[float], Field(max_length=4)] | None = None
 
 
-class Category(_Record):
-    id: _Id
+class Category(CocoRecord):
+    id: CocoId
     name: str = "object"
-    keypoints: list[str] = []
-    skeleton: list[list[int]] = []
-    flip_pairs: list[tuple[_Id, _Id]] | None = None
+    keypoints: list[str] = Field(default_factory=list)
+    skeleton: list[list[int]] = Field(default_factory=list)
+    flip_pairs: list[tuple[CocoId, CocoId]] | None = None
 
 
-class _File(_Record):
+class _File(CocoRecord):
     images: list[_Image]
     annotations: list[_Annotation]
     categories: list[Category]
@@ -67,7 +61,8 @@ class KeypointFile:
 
 
 def read_keypoints(path: Path) -> KeypointFile:
-    file = _parse(path)
+    remedy = "It needs `images`, `annotations` and `categories` with `keypoints`."
+    file = parse_coco(read_text(path), path, _File, "COCO keypoint JSON", remedy)
     names = {image.id: image.file_name for image in file.images}
     categories = {category.id: category for category in file.categories if category.keypoints}
     if len(names) < len(file.images) or len({c.id for c in file.categories}) < len(file.categories):
@@ -144,24 +139,6 @@ def _mirrored(category: Category, path: Path) -> list[int]:
             f"{path}: `flip_pairs` of {category.name} pairs a keypoint twice.", "Pair each once."
         )
     return mirrored
-
-
-def _parse(path: Path) -> _File:
-    try:
-        return _File.model_validate(json.loads(read_text(path), object_hook=_lower_keys))
-    except json.JSONDecodeError as error:
-        raise UsageError(f"{path} is not valid JSON: {error}.", "Export it again.") from None
-    except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"])) or "the top level"
-        raise UsageError(
-            f"{path} is not COCO keypoint JSON: at {where}, {first['msg'].lower()}.",
-            "It needs `images`, `annotations` and `categories` with `keypoints`.",
-        ) from None
-
-
-def _lower_keys(record: dict[str, Any]) -> dict[str, Any]:
-    return {key.lower(): value for key, value in record.items()}
 
 
 def write_keypoints(
