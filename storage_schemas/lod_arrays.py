@@ -79,6 +79,9 @@ ENTRY_COUNT = ArraySpec("entry_count", "uint16", ("pair",), "Entries per pair, w
 ENTRY_ROW = ArraySpec("entry_row", "uint8", ("entry",), "Node within the pair's image.")
 ENTRY_COLUMN = ArraySpec("entry_column", "uint8", ("entry",), "Node within the partner.")
 ENTRY_WEIGHT = ArraySpec("entry_weight", "uint16", ("entry",), "The descriptors' dot product.")
+WIDE_ENTRY_ROW = ArraySpec("wide_entry_row", "uint16", ("entry",), "Node within the pair's image.")
+WIDE_ENTRY_COLUMN = ArraySpec("wide_entry_column", "uint16", ("entry",), "Node within the partner.")
+WIDE_ENTRY_WEIGHT = ArraySpec("wide_entry_weight", "float32", ("entry",), "The match's score.")
 DEGREE = ArraySpec("degree", "float64", ("node",), "Sum of the node's weights.", NODE_COUNT)
 
 EIGENVECTOR = ArraySpec("eigenvector", "float64", ("node",), "Q: the graph's leading eigenvector.")
@@ -89,7 +92,9 @@ START_NODES = ArraySpec(
 RANK_PER_DEGREE = ArraySpec(
     "rank_per_degree", "float64", ("node",), "PageRank over degree: what a node passes on."
 )
-RANK = ArraySpec("rank", "float32", ("node",), "Personalised PageRank; sums to 1.", NODE_COUNT)
+RANK = ArraySpec(
+    "rank", "float32", ("node",), "The ranker's score; PageRank sums to 1.", NODE_COUNT
+)
 
 SAMPLE_TOKENS = ArraySpec("sample_tokens", "uint8", ("sample", "channel_pair"), "As `tokens`.")
 SAMPLE_INSIDE = ArraySpec("sample_inside", "bool", ("sample",), "Whether in the top region.")

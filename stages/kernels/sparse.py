@@ -10,9 +10,9 @@ from findling.stages.kernels.jit import kernel
 def pair_block_product(
     first_nodes: NDArray[np.int64],
     counts: NDArray[np.uint16],
-    rows: NDArray[np.uint8],
-    columns: NDArray[np.uint8],
-    weights: NDArray[np.uint16],
+    rows: NDArray[np.uint8 | np.uint16],
+    columns: NDArray[np.uint8 | np.uint16],
+    weights: NDArray[np.uint16 | np.float32],
     vector: NDArray[np.float64],
     nodes: int,
 ) -> NDArray[np.float64]:

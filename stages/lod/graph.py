@@ -10,18 +10,30 @@ from numpy.typing import NDArray
 from findling.stages.kernels.sparse import pair_block_product
 from findling.stages.protocol import Work
 from findling.storage_schemas import lod_arrays as stored
-from findling.storage_schemas.spec import Array, Arrays, offsets
+from findling.storage_schemas.spec import Array, Arrays, ArraySpec, offsets
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece, Unit
 
-_ENTRY_ARRAYS = (stored.ENTRY_COUNT, stored.ENTRY_ROW, stored.ENTRY_COLUMN, stored.ENTRY_WEIGHT)
-_PAIR_ARRAYS = (stored.PAIR_IMAGE, stored.PAIR_PARTNER, *_ENTRY_ARRAYS)
-GRAPH_ARRAYS = (*_PAIR_ARRAYS, stored.PAIR_FIRST_NODES, stored.NODE_COUNT, stored.DEGREE)
+_BY_PAIR = (stored.PAIR_IMAGE, stored.PAIR_PARTNER, stored.ENTRY_COUNT)
+_NARROW = (stored.ENTRY_ROW, stored.ENTRY_COLUMN, stored.ENTRY_WEIGHT)
+_WIDE = (stored.WIDE_ENTRY_ROW, stored.WIDE_ENTRY_COLUMN, stored.WIDE_ENTRY_WEIGHT)
+_BY_BLOCK = (stored.PAIR_FIRST_NODES, stored.NODE_COUNT, stored.DEGREE)
+GRAPH_ARRAYS = (*_BY_PAIR, *_NARROW, *_BY_BLOCK)
+"""For whole-number weights, and up to 256 nodes an image."""
+WIDE_GRAPH_ARRAYS = (*_BY_PAIR, *_WIDE, *_BY_BLOCK)
+"""For float weights, and up to 65,535 nodes an image."""
+
+
+def _entry_arrays(unit: Unit) -> tuple[ArraySpec, ...]:
+    return _WIDE if _WIDE[0].name in unit.receipt.shapes else _NARROW
 
 
 @dataclass(frozen=True)
 class Pairs:
-    """Matched pairs of images. The first three arrays go by pair, the others by entry."""
+    """Matched pairs of images. The first three arrays go by pair, the others by entry.
+
+    They are stored in the wide arrays if the weights are floats, and otherwise in the narrow ones.
+    """
 
     images: Array
     partners: Array
@@ -32,16 +44,17 @@ class Pairs:
 
     @classmethod
     def read(cls, unit: Unit) -> "Pairs":
-        return cls(*(unit.read(spec) for spec in _PAIR_ARRAYS))
+        return cls(*(unit.read(spec) for spec in (*_BY_PAIR, *_entry_arrays(unit))))
 
     @classmethod
     def join(cls, parts: Sequence["Pairs"]) -> "Pairs":
-        nothing = cls(*(np.zeros(0, spec.dtype) for spec in _PAIR_ARRAYS))
+        nothing = cls(*(np.zeros(0, spec.dtype) for spec in (*_BY_PAIR, *_NARROW)))
         columns = ([getattr(part, f.name) for part in (nothing, *parts)] for f in fields(cls))
         return cls(*map(np.concatenate, columns))
 
     def arrays(self) -> Arrays:
-        return dict(zip(_PAIR_ARRAYS, (getattr(self, f.name) for f in fields(self)), strict=True))
+        specs = (*_BY_PAIR, *(_WIDE if self.weights.dtype.kind == "f" else _NARROW))
+        return dict(zip(specs, (getattr(self, f.name) for f in fields(self)), strict=True))
 
     def mirrored(self) -> "Pairs":
         return Pairs(self.partners, self.images, self.counts, self.columns, self.rows, self.weights)
@@ -58,7 +71,10 @@ class Pairs:
 
 
 def build_graph(work: Work, pairs: Table, nodes: Table, block_images: int) -> Table:
-    """Mirror pairs into row blocks. A pair that was matched from both sides counts once."""
+    """Mirror pairs into row blocks. A pair that was matched from both sides counts once.
+
+    Each unit of `pairs` holds `Pairs.arrays()`, and `nodes` has every image's `NODE_COUNT`.
+    """
     units = spans(nodes.rows(stored.NODE_COUNT), block_images)
     return work.map("rows", partial(_row_block, pairs, nodes), units, span=block_images)
 
@@ -99,7 +115,7 @@ class RowBlock:
     @classmethod
     def read(cls, graph: Table, index: int) -> "RowBlock":
         unit = graph[index]
-        counts, rows, columns, weights = (unit.read(spec) for spec in _ENTRY_ARRAYS)
+        counts, rows, columns, weights = map(unit.read, (stored.ENTRY_COUNT, *_entry_arrays(unit)))
         return cls(
             node_slice(graph, index),
             unit.read(stored.DEGREE),
@@ -117,8 +133,9 @@ def node_slice(graph: Table, index: int) -> slice:
 
 
 def bytes_in_memory(graph: Table) -> int:
-    return (
-        4 * graph.rows(stored.ENTRY_ROW)
+    entry_bytes = sum(np.dtype(spec.dtype).itemsize for spec in _entry_arrays(graph[0]))
+    return int(
+        entry_bytes * graph.total("entries")
         + 18 * graph.rows(stored.ENTRY_COUNT)
         + 8 * graph.rows(stored.DEGREE)
     )

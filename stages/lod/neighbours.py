@@ -33,10 +33,7 @@ class Neighbours(Stage):
     count: Annotated[int, Field(ge=1, le=500, description="Neighbours per image.")] = 40
 
     def run(self, work: Work) -> None:
-        features = work.table("features")
-        units = spans(features.rows(CLASS_TOKEN), SPAN)
-        gathered = work.map("gather", partial(_gather, features), units, span=SPAN, scratch=True)
-        work.map("search", partial(_search, self.count, gathered), range(len(units)), span=SPAN)
+        find_neighbours(work, work.table("features"), CLASS_TOKEN, self.count)
 
     def superlinear_seconds(self, images: int) -> float:
         side = 1024
@@ -47,8 +44,19 @@ class Neighbours(Stage):
         return (time.perf_counter() - started) * (images / side) ** 2
 
 
-def _gather(features: Table, ids: range) -> Piece:
-    return Piece({spec: np.stack(features.per_image(spec, ids)) for spec in (CLASS_TOKEN, HASHES)})
+def find_neighbours(work: Work, images: Table, vector: ArraySpec, count: int) -> Table:
+    """Return `NEIGHBOURS` and `NEIGHBOUR_COSINE`, by the cosine of any per-image int8 `vector`.
+
+    `images` also has `HASHES`. An image whose vector is zero has no neighbours, and is none's.
+    """
+    units = spans(images.rows(vector), SPAN)
+    gathered = work.map("gather", partial(_gather, images, vector), units, span=SPAN, scratch=True)
+    return work.map("search", partial(_search, count, gathered), range(len(units)), span=SPAN)
+
+
+def _gather(images: Table, vector: ArraySpec, ids: range) -> Piece:
+    vectors, hashes = (np.stack(images.per_image(spec, ids)) for spec in (vector, HASHES))
+    return Piece({CLASS_TOKEN: vectors, HASHES: hashes})
 
 
 def _tokens(unit: Unit) -> tuple[NDArray[np.float32], NDArray[np.float32]]:

@@ -4,10 +4,10 @@ Both are power iterations over row blocks. The start and the cap on rounds are p
 method: run to convergence, PageRank would forget Q and come close to plain degree.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from functools import partial
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from pydantic import Field
 
 from findling.stages.lod.graph import RowBlock, bytes_in_memory, node_slice
 from findling.stages.protocol import Stage, Work
+from findling.stages.sampling import generator, key_hashes
 from findling.storage_schemas.arrays import HASHES
 from findling.storage_schemas.lod_arrays import (
     DEGREE,
@@ -54,12 +55,20 @@ class Ranking(Stage):
         RANK,
     )
 
+    ranker: Annotated[
+        Literal["none", "q", "p", "lod"],
+        Field(description="lod: PageRank started from Q. q or p: one of them alone. none: random."),
+    ] = "lod"
     q_rounds: Annotated[Rounds, Field(description="Most iterations of Q.")] = 50
     pagerank_rounds: Annotated[Rounds, Field(description="Most iterations of PageRank.")] = 100
     start_share: Annotated[
         float, Field(gt=0, le=1, description="Share of images whose best node starts PageRank.")
     ] = 0.1
     tolerance: Annotated[float, Field(ge=0, description="Stop once a step is shorter.")] = 1e-6
+    seed: Annotated[int, Field(ge=0, description="Follows --seed; for the ranker none.")] = 0
+
+    def identity(self) -> Mapping[str, object]:
+        return asdict(self) | ({} if self.ranker == "none" else {"seed": None})
 
     def worker_bytes(self, images: int) -> float:
         """A round's last step holds about four copies of the vector, of some 57 nodes an image."""
@@ -67,12 +76,21 @@ class Ranking(Stage):
 
     def run(self, work: Work) -> None:
         graph = work.table("matching")
-        q = work.iterate("q", Quadratic(graph, self.q_rounds, self.tolerance))[0]
-        choose = partial(_start_nodes, self.start_share, graph, work.table("features"), q)
-        starts = work.once("starts", choose)[0]
-        walk = PageRank(graph, self.pagerank_rounds, self.tolerance, starts)
-        ranks = partial(_ranks, graph, work.iterate("pagerank", walk)[0])
+        ranks = self._rank(work, graph, work.table("features"))
         work.map("ranks", ranks, range(len(graph)), span=graph.span)
+
+    def _rank(self, work: Work, graph: Table, images: Table) -> Callable[[int], Piece]:
+        if self.ranker == "none":
+            return partial(_random_ranks, self.seed, graph, images)
+        starts = None
+        if self.ranker != "p":
+            q = work.iterate("q", Quadratic(graph, self.q_rounds, self.tolerance))[0]
+            if self.ranker == "q":
+                return partial(_q_ranks, graph, q)
+            choose = partial(_start_nodes, self.start_share, graph, images, q)
+            starts = work.once("starts", choose)[0]
+        walk = PageRank(graph, self.pagerank_rounds, self.tolerance, starts)
+        return partial(_ranks, graph, work.iterate("pagerank", walk)[0])
 
 
 @dataclass(frozen=True)
@@ -131,14 +149,17 @@ class PageRank(_PowerIteration):
     """v ← (1 − β)[(1 − γ)WD⁺v + γe/N′] + βu, from v = u, which is uniform on the start nodes.
 
     The state is D⁺v, so that a round moves one vector and each block keeps its own degrees.
+    Without start nodes this is P, for which γ = 0 and u = e/N′.
     """
 
-    starts: Unit
+    starts: Unit | None
 
     state_arrays: ClassVar[tuple[ArraySpec, ...]] = (RANK_PER_DEGREE,)
 
     def start(self) -> Arrays:
         degrees = self.graph.read(DEGREE)
+        if self.starts is None:
+            return {RANK_PER_DEGREE: _per_degree((degrees > 0) / self.linked_nodes, degrees)}
         ranks = np.zeros(len(degrees))
         starts = self.starts.read(START_NODES)
         ranks[starts] = 1 / max(len(starts), 1)
@@ -147,6 +168,8 @@ class PageRank(_PowerIteration):
     def load(self, index: int) -> tuple[RowBlock, Vector]:
         """Return the block, and the part of each step that does not depend on v."""
         block = RowBlock.read(self.graph, index)
+        if self.starts is None:
+            return block, np.where(block.degrees > 0, RESTART / self.linked_nodes, 0.0)
         constant = np.where(block.degrees > 0, (1 - RESTART) * LINKAGE / self.linked_nodes, 0.0)
         starts = self.starts.read(START_NODES)
         own = starts[(starts >= block.nodes.start) & (starts < block.nodes.stop)]
@@ -156,7 +179,8 @@ class PageRank(_PowerIteration):
     def apply(self, block: tuple[RowBlock, Vector], state: Arrays) -> tuple[Vector, float]:
         rows, constant = block
         passed = state[RANK_PER_DEGREE]
-        ranks = (1 - RESTART) * (1 - LINKAGE) * rows.times(passed) + constant
+        linkage = 0 if self.starts is None else LINKAGE
+        ranks = (1 - RESTART) * (1 - linkage) * rows.times(passed) + constant
         change = ranks - passed[rows.nodes] * rows.degrees
         return _per_degree(ranks, rows.degrees), float(change @ change)
 
@@ -177,6 +201,18 @@ def _start_nodes(share: float, graph: Table, images: Table, q: Unit) -> Piece:
     order = np.lexsort((images.read(HASHES)[ids, 0], -scores[best]))
     chosen = best[order[: max(int(share * len(ids) + 0.5), 1)]]
     return Piece({START_NODES: np.sort(chosen[scores[chosen] > 0])})
+
+
+def _random_ranks(seed: int, graph: Table, images: Table, index: int) -> Piece:
+    counts = graph[index].read(NODE_COUNT)
+    keys = key_hashes(images, range(index * graph.span, index * graph.span + len(counts)))
+    draws = [1 - generator(key, seed).random(n) for key, n in zip(keys, counts, strict=True)]
+    return Piece({NODE_COUNT: counts, RANK: np.concatenate(draws)})
+
+
+def _q_ranks(graph: Table, q: Unit, index: int) -> Piece:
+    ranks = q.read(EIGENVECTOR)[node_slice(graph, index)]
+    return Piece({NODE_COUNT: graph[index].read(NODE_COUNT), RANK: ranks})
 
 
 def _ranks(graph: Table, pagerank: Unit, index: int) -> Piece:

@@ -97,3 +97,22 @@ def test_q_converges_to_the_leading_eigenvector(few, tmp_path, tiny):
     assert q.total("rounds") < 5000
     leading = np.abs(np.linalg.eigh(matrix)[1][:, -1])
     np.testing.assert_allclose(q.read(stored.EIGENVECTOR), leading, atol=1e-6)
+
+
+def test_the_other_rankers_follow_their_formulas_and_reuse_the_graph(few, tmp_path, tiny):
+    snapshot = ranked(few, tmp_path, tiny)
+    graph, stored_graph = dense_graph(snapshot), samples.files_below(tmp_path / "matching")
+    linked = graph.any(axis=1) / graph.any(axis=1).sum()
+    walk = graph / np.maximum(graph.sum(axis=1), 1)
+
+    def ranks(ranker, **changes):
+        changed = ranked(few, tmp_path, tiny, ranking__ranker=ranker, **changes)
+        return changed.table("ranking").read(stored.RANK)
+
+    q = snapshot.table("ranking", "q").read(stored.EIGENVECTOR)
+    np.testing.assert_allclose(ranks("q"), q, rtol=1e-6)
+    p = iterate(lambda v: (1 - BETA) * walk @ v + BETA * linked, linked, 100)
+    np.testing.assert_allclose(ranks("p"), p, rtol=1e-6)
+    assert abs(np.corrcoef(ranks("none"), p)[0, 1]) < 0.25
+    assert (ranks("none") != ranks("none", ranking__seed=1)).all()
+    assert samples.files_below(tmp_path / "matching") == stored_graph
