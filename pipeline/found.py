@@ -7,7 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from findling.storage_schemas.arrays import MOST_OBJECTS
+
 UNCATEGORISED = -1
+
+
+def object_id(image_id: int, rank: int) -> int:
+    """Return the id of an image's `rank`-th best object, from 0. Other images do not move it."""
+    return image_id * MOST_OBJECTS + rank
+
+
+def image_and_rank(object_id: int) -> tuple[int, int]:
+    return divmod(object_id, MOST_OBJECTS)
 
 
 def category_name(category: int) -> str:
@@ -17,6 +28,7 @@ def category_name(category: int) -> str:
 @dataclass(frozen=True, eq=False)
 class FoundObject:
     id: int
+    """See `object_id`."""
     box: tuple[float, float, float, float]
     """x0, y0, x1, y1: 0-based pixel edges of the upright, full-size image."""
     score: float

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from findling.pipeline.file_statuses import image_statuses, unread_files
-from findling.pipeline.found import FileStatus, FoundImage, FoundObject
+from findling.pipeline.found import FileStatus, FoundImage, FoundObject, object_id
 from findling.pipeline.snapshot import Snapshot
 from findling.storage_schemas import arrays
 from findling.storage_schemas.arrays import Status
@@ -52,6 +54,12 @@ class Results:
         yield from image_statuses(self.snapshot.catalog, self.snapshot.images)
         yield from unread_files(self.snapshot.table("catalog", "unread"))
 
+    def duplicate_groups(self) -> NDArray[np.int64]:
+        """Return, by image id, the lowest id among its near-duplicates and itself."""
+        from findling.stages.duplicates.grouping import duplicate_groups
+
+        return duplicate_groups(self.snapshot.images)
+
     def picture(self, image: FoundImage, at_least: int | None = None) -> Image.Image:
         """Return the upright image; with `at_least`, perhaps reduced to that shorter side."""
         return self.snapshot.picture(image.id, image.key, at_least)
@@ -61,11 +69,16 @@ def images_in_unit(snapshot: Snapshot, index: int) -> Iterator[FoundImage]:
     objects = snapshot.table("objects")
     ids = spans(objects.rows(arrays.OBJECT_COUNT), objects.span)[index]
     unit = objects[index]
-    first_id = sum(earlier.shapes[arrays.BOX.name][0] for earlier in objects.record.units[:index])
+    counts = unit.read(arrays.OBJECT_COUNT).tolist()
     found = [
-        FoundObject(first_id + row, tuple(box), score, category, embedding, mask)
-        for row, (box, score, category, embedding, mask) in enumerate(
+        FoundObject(number, tuple(box), score, category, embedding, mask)
+        for number, box, score, category, embedding, mask in (
             zip(
+                [
+                    object_id(image, rank)
+                    for image, count in zip(ids, counts, strict=True)
+                    for rank in range(count)
+                ],
                 unit.read(arrays.BOX).tolist(),
                 unit.read(arrays.SCORE).tolist(),
                 snapshot.table("categories")[index].read(arrays.CATEGORY).tolist(),
@@ -75,7 +88,7 @@ def images_in_unit(snapshot: Snapshot, index: int) -> Iterator[FoundImage]:
             )
         )
     ]
-    bounds = offsets(unit.read(arrays.OBJECT_COUNT))
+    bounds = offsets(np.array(counts))
     keys = snapshot.catalog.per_image(arrays.KEY, ids)
     statuses = snapshot.images.per_image(arrays.STATUS, ids)
     for row, (width, height, _) in enumerate(snapshot.images.per_image(arrays.GEOMETRY, ids)):

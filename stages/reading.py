@@ -15,6 +15,7 @@ from findling.stages.decoding import (
     UndecodableError,
     decode,
 )
+from findling.stages.duplicates.thumbnails import blank_thumbnail, thumbnail
 from findling.stages.fetching import fetch
 from findling.stages.listing import ListedFile, locate, suffix
 from findling.stages.protocol import Describer
@@ -121,6 +122,7 @@ class BlockReader:
         tally.counts["described"] += 1
         return {
             **description,
+            **thumbnail(decoded.image),
             STATUS: np.array(Status.OK),
             REASON: np.array(decoded.note),
             GEOMETRY: np.array([*size, decoded.orientation]),
@@ -130,6 +132,7 @@ class BlockReader:
     def _unread(self, key: str, status: Status, reason: str) -> Arrays:
         return {
             **self.describer.blank(),
+            **blank_thumbnail(),
             STATUS: np.array(status),
             REASON: np.array(reason),
             GEOMETRY: np.zeros(3, np.int32),

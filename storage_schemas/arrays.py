@@ -10,6 +10,8 @@ from findling.storage_schemas.spec import ArraySpec
 
 BLOCK_IMAGES = 64
 """Consecutive ids that are read, and redone, together."""
+MOST_OBJECTS = 100
+"""An image has at most this many."""
 
 
 class Status(IntEnum):
@@ -41,7 +43,19 @@ HASHES = ArraySpec(
     ("image", "key_content"),
     "Hash of the key, which seeds samples and breaks ties, and hash of the file's bytes.",
 )
-IMAGE_ARRAYS = (STATUS, REASON, GEOMETRY, HASHES)
+THUMBNAIL = ArraySpec(
+    "thumbnail",
+    "uint8",
+    ("image", "thumbnail_row", "thumbnail_column"),
+    "Brightness, squeezed to 32 × 32, by which near-duplicates are found.",
+)
+TINT = ArraySpec(
+    "tint",
+    "uint8",
+    ("image", "tint_row", "tint_column", "cb_cr"),
+    "The thumbnail's colour, at 8 × 8.",
+)
+IMAGE_ARRAYS = (STATUS, REASON, GEOMETRY, HASHES, THUMBNAIL, TINT)
 
 OBJECT_COUNT = ArraySpec("object_count", "int32", ("image",), "Objects per image, best first.")
 BOX = ArraySpec(

@@ -27,7 +27,7 @@ class Hog(Stage):
     """Describe every image by its gradients, at eight scales to the octave."""
 
     name: ClassVar[str] = "hog"
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     inputs: ClassVar[tuple[str, ...]] = ("catalog",)
     outputs: ClassVar[tuple[ArraySpec, ...]] = (
         *IMAGE_ARRAYS,

@@ -1,0 +1,1 @@
+"""Near-duplicate images, for every method: thumbnails, candidate pairs, and their check."""
