@@ -71,7 +71,7 @@ def flatten(settings: Mapping[str, object]) -> dict[str, object]:
 
 def recorded(record: RunRecord) -> dict[str, object]:
     """Return a store's settings, less those of stages that other commands added to it."""
-    added = {stage.name for stage in RECIPES[record.method].sequels}
+    added = RECIPES[record.method].sequel_names
     return flatten({name: values for name, values in record.settings.items() if name not in added})
 
 

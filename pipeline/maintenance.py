@@ -126,7 +126,7 @@ def _superseded(store: Store, record: RunRecord) -> Iterator[tuple[str, bool, li
     if len(finished) == len(record.stages):  # then another method's stages are superseded too
         from findling.pipeline.recipes import RECIPES
 
-        stages |= {s.name for recipe in RECIPES.values() for s in recipe.stages + recipe.sequels}
+        stages |= {s.name for recipe in RECIPES.values() for s in recipe.load()}
     for stage in sorted(stages):
         for folder in (f"{stage}/{name}" for name in files.names(stage) if is_fingerprint(name)):
             paths = {f"{folder}/{name}" for name in files.names(folder) if is_unit_name(name)}

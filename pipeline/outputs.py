@@ -6,12 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from findling.pipeline import results
-from findling.pipeline.evaluation.purity_coverage import CLUSTERS, purity_coverage
+from findling.pipeline.evaluation.purity_coverage import CLUSTERS
 from findling.pipeline.evaluation.scoring import Scores, score_predictions
 from findling.pipeline.exports import coco
 from findling.pipeline.exports.output import open_output
 from findling.pipeline.found import FoundImage
-from findling.pipeline.inspection.context_rows import context_figures
 from findling.pipeline.report.page import write_report
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.locations import Location, absolute, is_url, local_path
@@ -43,7 +42,7 @@ def report(store: Location, folder: Location, *, min_score: float | None = None)
         source=record.source,
         method=record.method,
         min_score=_threshold(found, min_score),
-        figures=context_figures(found.snapshot) if record.method == "context" else (),
+        figures=found.snapshot.recipe.figures(found.snapshot),
     )
 
 
@@ -65,8 +64,8 @@ def evaluate(
     truths = [truth] if isinstance(truth, str | os.PathLike) else truth
     is_store = is_url(where) or os.path.isdir(where)
     found = results.open(where) if is_store else None
-    has_clusters = found is not None and found.snapshot.record.method == "context"
-    if plot is not None and not has_clusters:
+    score_clusters = found.snapshot.recipe.curves if found else None
+    if plot is not None and score_clusters is None:
         raise UsageError("--plot needs a store of --method context.", "Leave --plot out.")
     paths = [local_path(path, "The truth") for path in truths]
     scores = score_predictions(
@@ -75,9 +74,9 @@ def evaluate(
         classes=classes,
         images=None if images is None else local_path(images, "--images"),
     )
-    if found is None or not has_clusters:
+    if found is None or score_clusters is None:
         return scores
-    curves = purity_coverage(found.snapshot, paths, classes, clusters)
+    curves = score_clusters(found.snapshot, paths, classes, clusters)
     if plot is not None:
         curves.plot(plot)
     return replace(scores, purity_coverage=curves)

@@ -1,56 +1,120 @@
-"""The stages of each method, in order.
+"""What sets each method apart: its stages, in order, and what it adds to pictures and scores.
 
 Every method begins with the catalog, reads its images in its second stage, and has the stages
 "objects" and "categories", whose last rounds are the one table of results.
+
+A method's modules are imported only when they are used, so that a command pays for no other's.
 """
 
-from dataclasses import dataclass
+from __future__ import annotations
 
-from findling.stages.catalog import Catalog
-from findling.stages.context import steps
-from findling.stages.lod.categories import Categories
-from findling.stages.lod.descriptors import Descriptors
-from findling.stages.lod.features import Features
-from findling.stages.lod.foreground import Foreground
-from findling.stages.lod.matching import Matching
-from findling.stages.lod.neighbours import Neighbours
-from findling.stages.lod.objects import Objects
-from findling.stages.lod.orientation import Orientation
-from findling.stages.lod.proposals import Proposals
-from findling.stages.lod.ranking import Ranking
-from findling.stages.protocol import Stage
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from PIL.Image import Image
+
+    from findling.pipeline.evaluation.purity_coverage import PurityCoverage
+    from findling.pipeline.inspection.sheet import Row
+    from findling.pipeline.snapshot import Snapshot
+    from findling.stages.protocol import Stage
 
 
 @dataclass(frozen=True)
 class Recipe:
-    stages: tuple[type[Stage], ...]
+    load: Callable[[], tuple[type[Stage], ...]]
+    """Returns the stages, and then the sequels."""
     worker_bytes: float
     """Memory to allow for each worker."""
     label_score: float
     """Objects that score at least this are exported and shown by default."""
-    sequels: tuple[type[Stage], ...] = ()
+    sequel_names: tuple[str, ...] = ()
     """Stages that other commands add to a finished store."""
+    rows: Callable[[Snapshot, int, Image], Iterable[Row]] = lambda *_: ()
+    """What `inspect --image` shows of an image, given its id and its picture."""
+    figures: Callable[[Snapshot], Iterable[tuple[str, Image]]] = lambda _: ()
+    """Titled pictures for the report."""
+    curves: Callable[[Snapshot, Sequence[Path], Sequence[str], int], PurityCoverage] | None = None
+    """Further scores for `evaluate`, given the truth, the classes and a number of clusters."""
+
+    @property
+    def stages(self) -> tuple[type[Stage], ...]:
+        return tuple(stage for stage in self.load() if stage.name not in self.sequel_names)
+
+
+def _lod_stages() -> tuple[type[Stage], ...]:
+    from findling.stages.catalog import Catalog
+    from findling.stages.lod.categories import Categories
+    from findling.stages.lod.descriptors import Descriptors
+    from findling.stages.lod.features import Features
+    from findling.stages.lod.foreground import Foreground
+    from findling.stages.lod.matching import Matching
+    from findling.stages.lod.neighbours import Neighbours
+    from findling.stages.lod.objects import Objects
+    from findling.stages.lod.orientation import Orientation
+    from findling.stages.lod.proposals import Proposals
+    from findling.stages.lod.ranking import Ranking
+
+    return (
+        Catalog,
+        Features,
+        Proposals,
+        Orientation,
+        Descriptors,
+        Neighbours,
+        Matching,
+        Ranking,
+        Foreground,
+        Objects,
+        Categories,
+    )
+
+
+def _lod_rows(snapshot: Snapshot, image_id: int, picture: Image) -> Iterable[Row]:
+    from findling.pipeline.inspection.lod_rows import lod_rows
+
+    return lod_rows(snapshot, image_id, picture)
+
+
+def _context_stages() -> tuple[type[Stage], ...]:
+    from findling.stages.catalog import Catalog
+    from findling.stages.context import steps
+
+    return (Catalog, *steps.STAGES, steps.Transfer)
+
+
+def _context_rows(snapshot: Snapshot, image_id: int, picture: Image) -> Iterable[Row]:
+    from findling.pipeline.inspection.context_rows import context_rows
+
+    return context_rows(snapshot, image_id, picture)
+
+
+def _context_figures(snapshot: Snapshot) -> Iterable[tuple[str, Image]]:
+    from findling.pipeline.inspection.context_rows import context_figures
+
+    return context_figures(snapshot)
+
+
+def _context_curves(
+    snapshot: Snapshot, truth: Sequence[Path], classes: Sequence[str], clusters: int
+) -> PurityCoverage:
+    from findling.pipeline.evaluation.purity_coverage import purity_coverage
+
+    return purity_coverage(snapshot, truth, classes, clusters)
 
 
 RECIPES = {
-    "lod": Recipe(
-        (
-            Catalog,
-            Features,
-            Proposals,
-            Orientation,
-            Descriptors,
-            Neighbours,
-            Matching,
-            Ranking,
-            Foreground,
-            Objects,
-            Categories,
-        ),
-        worker_bytes=1.5e9,
-        label_score=0.3,
-    ),
+    "lod": Recipe(_lod_stages, worker_bytes=1.5e9, label_score=0.3, rows=_lod_rows),
     "context": Recipe(
-        (Catalog, *steps.STAGES), worker_bytes=2e9, label_score=0.33, sequels=(steps.Transfer,)
+        _context_stages,
+        worker_bytes=2e9,
+        label_score=0.33,
+        sequel_names=("transfer",),
+        rows=_context_rows,
+        figures=_context_figures,
+        curves=_context_curves,
     ),
 }

@@ -22,9 +22,8 @@ def open(store: Location) -> "Results":
     """Return the results in a finished store."""
     snapshot = Snapshot.of(store)
     for stage in snapshot.record.stages:
-        snapshot.manifest(stage.name)
-        if stage.name == "categories":  # what other commands add after it may be unfinished
-            break
+        if stage.name not in snapshot.recipe.sequel_names:
+            snapshot.manifest(stage.name)
     return Results(snapshot)
 
 

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from PIL import Image
 
+from findling.pipeline.recipes import RECIPES, Recipe
 from findling.storage_schemas.arrays import BLOCK_IMAGES, HASHES, KEY
 from findling.storage_schemas.errors import FindlingError, SourceFileError
 from findling.storage_schemas.fingerprint import hash64
@@ -30,6 +31,10 @@ class Snapshot:
     @cached_property
     def finished(self) -> list[str]:
         return [stage.name for stage in self.record.stages if stage.state == "complete"]
+
+    @property
+    def recipe(self) -> Recipe:
+        return RECIPES[self.record.method]
 
     @property
     def reading_stage(self) -> str:

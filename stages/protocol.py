@@ -77,6 +77,9 @@ class Work(Protocol):
     def table(self, stage: str, round_name: str | None = None) -> Table:
         """Return a round of one of the stage's `inputs`; by default its last."""
 
+    def settings(self, stage: str) -> Mapping[str, Any]:
+        """Return the settings of one of the stage's `inputs`, as this run was given them."""
+
     def previous(self, round_name: str) -> Table | None:
         """Return this round as the stage last finished it, from whatever inputs."""
 

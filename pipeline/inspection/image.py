@@ -9,8 +9,6 @@ from PIL.PngImagePlugin import PngInfo
 
 from findling.pipeline.file_statuses import unread_files
 from findling.pipeline.found import category_name
-from findling.pipeline.inspection.context_rows import context_rows
-from findling.pipeline.inspection.lod_rows import lod_rows
 from findling.pipeline.inspection.sheet import COLUMNS, SIDE, Panel, Row, draw_sheet, fitted
 from findling.pipeline.report.drawing import overlay
 from findling.pipeline.results import images_in_unit
@@ -19,7 +17,6 @@ from findling.storage_schemas.arrays import KEY, REASON, STATUS, Status
 from findling.storage_schemas.errors import UsageError, unknown
 from findling.storage_schemas.locations import Location, local_path
 
-METHOD_ROWS = {"lod": lod_rows, "context": context_rows}
 _SOFTWARE = "findling inspect"
 
 
@@ -29,7 +26,7 @@ def inspect_image(store: Location, key: str, out: Location | None = None) -> Pat
     snapshot = Snapshot.of(store)
     image_id = _image_id(snapshot, key)
     picture = fitted(snapshot.picture(image_id, key, SIDE))
-    rows = [Row(key, []), *METHOD_ROWS[snapshot.record.method](snapshot, image_id, picture)]
+    rows = [Row(key, []), *snapshot.recipe.rows(snapshot, image_id, picture)]
     if "categories" in snapshot.finished:
         rows.append(_objects(snapshot, image_id, picture))
     signature = PngInfo()

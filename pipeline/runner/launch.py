@@ -46,14 +46,7 @@ def launch(
     progress = [planned(stage) for stage in configuration.stages]
     for stage in configuration.stages:
         stage.check_with(configuration.stages)
-    session = Session(
-        placement,
-        configuration.worker_bytes(len(listing.files)),
-        most_workers=-(-len(listing.files) // IMAGES_PER_WORKER),
-        stall_seconds=configuration.run.stall_seconds,
-        connect_seconds=configuration.run.connect_seconds,
-    )
-    with session:
+    with new_session(placement, configuration, len(listing.files)) as session:
         if is_new:
             session.connect()
         with lease.hold(store.files, command) as held:
@@ -78,11 +71,31 @@ def launch(
                 stages=progress,
             )
             journal = Journal(store, held, observer, record, saved)
-            if placement.is_remote:
-                session.check = _worker_check(held, listing)
-            limits, patience = configuration.limits, configuration.run.read_seconds
-            run = Surroundings(journal, session, listing, limits, patience, retry_failed)
+            run = surroundings(journal, session, configuration, listing, retry_failed)
             run_stages(run, configuration.stages, until)
+
+
+def new_session(placement: Placement, configuration: Configuration, images: int) -> Session:
+    return Session(
+        placement,
+        configuration.worker_bytes(images),
+        most_workers=-(-images // IMAGES_PER_WORKER),
+        stall_seconds=configuration.run.stall_seconds,
+        connect_seconds=configuration.run.connect_seconds,
+    )
+
+
+def surroundings(
+    journal: Journal,
+    session: Session,
+    configuration: Configuration,
+    listing: Listing,
+    retry_failed: bool,
+) -> Surroundings:
+    if session.placement.is_remote:
+        session.check = _worker_check(journal.lease, listing)
+    patience = configuration.run.read_seconds
+    return Surroundings(journal, session, listing, configuration.limits, patience, retry_failed)
 
 
 def _stored_record(store: Store) -> RunRecord | None:
@@ -97,6 +110,6 @@ def _versions() -> dict[str, str]:
 
 
 def _worker_check(held: lease.Lease, listing: Listing) -> WorkerCheck:
-    spread = listing.files[:: -(-len(listing.files) // 4)]
+    spread = listing.files[:: -(-len(listing.files) // 4) or 1]
     samples = tuple(locate(listing.base, file.key) for file in spread)
     return WorkerCheck(code_digest(), held.files, held.key, held.holder.token, samples)

@@ -6,13 +6,13 @@ The stage joins the record, so `status`, `inspect` and `verify` see it. The next
 
 from dataclasses import asdict
 
-from findling.cluster.session import Placement, Session
+from findling.cluster.session import Placement
 from findling.pipeline.config import Configuration
 from findling.pipeline.progress import Observer
 from findling.pipeline.runner.journal import Journal
+from findling.pipeline.runner.launch import new_session, surroundings
 from findling.pipeline.runner.stages import discard_damaged, planned, run_stage
-from findling.pipeline.runner.work import StageWork, Surroundings
-from findling.pipeline.runner.worker_check import WorkerCheck, code_digest
+from findling.pipeline.runner.work import StageWork
 from findling.pipeline.snapshot import Snapshot
 from findling.stages.listing import Listing
 from findling.stages.protocol import Stage
@@ -29,20 +29,14 @@ def run_sequel(
     observer: Observer,
 ) -> Manifest:
     """`snapshot` is the store as it was when `stage` was set up."""
-    store, saved, waits = snapshot.store, snapshot.record, configuration.run
+    store, saved = snapshot.store, snapshot.record
     if any(
         not failure.unit.startswith(stage.name) for failure in saved.failures if failure.damaged
     ):
         raise FindlingError(f"{store.url} is damaged.", "Run `findling resume` first.")
     sources = {name: snapshot.manifest(name) for name in stage.inputs}
     inputs = {name: manifest.digest for name, manifest in sources.items()}
-    session = Session(
-        placement,
-        configuration.recipe.worker_bytes,
-        most_workers=saved.images.ok,
-        stall_seconds=waits.stall_seconds,
-        connect_seconds=waits.connect_seconds,
-    )
+    session = new_session(placement, configuration, saved.images.ok)
     with session, lease.hold(store.files, stage.name) as held:
         if store.record() != saved:
             raise FindlingError(f"{store.url} changed meanwhile.", "Run the command again.")
@@ -57,19 +51,8 @@ def run_sequel(
             record.stages[-1] = manifest.progress
             observer.finish(manifest.progress, reused=True)
         else:
-            if placement.is_remote:
-                session.check = WorkerCheck(
-                    code_digest(), held.files, held.key, held.holder.token, ()
-                )
             no_files = Listing(saved.base, [])
-            run = Surroundings(
-                journal,
-                session,
-                no_files,
-                configuration.limits,
-                waits.read_seconds,
-                retry_failed=False,
-            )
+            run = surroundings(journal, session, configuration, no_files, retry_failed=False)
             manifest = run_stage(stage, StageWork(run, progress, sources, inputs, manifest))
         record.state = "complete"
         journal.save()

@@ -73,6 +73,9 @@ class StageWork:
     def table(self, stage: str, round_name: str | None = None) -> Table:
         return self.run.journal.store.table(self.input_manifests[stage], round_name)
 
+    def settings(self, stage: str) -> Mapping[str, Any]:
+        return self.run.journal.record.settings[stage]
+
     def previous(self, round_name: str) -> Table | None:
         record = self.previous_manifest.rounds.get(round_name) if self.previous_manifest else None
         return None if record is None else Table(self._files, record)

@@ -44,4 +44,4 @@ class Widths(Stage):
         work.map_images(_Describer())
 
 
-RECIPE = Recipe((Catalog, Widths), worker_bytes=5e8, label_score=0.5)
+RECIPE = Recipe(lambda: (Catalog, Widths), worker_bytes=5e8, label_score=0.5)

@@ -19,7 +19,7 @@ MARK = "<!-- Generated from here on, by tests/support/reference_pages.py. -->\n"
 def sections(shared, *, sequels=False):
     yield "Every method", shared
     for method, recipe in RECIPES.items():
-        stages = recipe.stages + (recipe.sequels if sequels else ())
+        stages = recipe.load() if sequels else recipe.stages
         yield f"Method `{method}`", [stage for stage in stages if stage is not Catalog]
 
 
