@@ -1,14 +1,20 @@
 """The output of one round of a stage: its units in order, read a few at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from findling.storage_schemas.files import Files, concurrently
+from findling.storage_schemas.locations import is_url
 from findling.storage_schemas.records import RoundRecord
 from findling.storage_schemas.spec import Array, ArraySpec, split
 from findling.storage_schemas.units import Unit
+
+T = TypeVar("T")
+
+READ_AHEAD = 16
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,17 @@ class Table:
     def read(self, spec: ArraySpec) -> Array:
         """Return all the units' arrays, end to end. Only for what is small at any scale."""
         return np.concatenate(concurrently(lambda unit: unit.read(spec), self))
+
+    def stream(
+        self, read: Callable[[Unit], T], indices: Sequence[int] | None = None
+    ) -> Iterator[T]:
+        """Yield what `read` gives for each unit, or for some. Remote ones are read ahead."""
+        units = list(self) if indices is None else [self[index] for index in indices]
+        if not is_url(self.files.url):
+            yield from map(read, units)
+            return
+        for start in range(0, len(units), READ_AHEAD):
+            yield from concurrently(read, units[start : start + READ_AHEAD])
 
     def per_image(self, spec: ArraySpec, images: range) -> list[Array]:
         """Return what each of a range of image ids has in a ragged or a per-image array."""

@@ -9,14 +9,10 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
-import zarr
-from zarr.buffer import cpu
-from zarr.codecs import Crc32cCodec, ZstdCodec
-from zarr.storage import MemoryStore
 
+from findling.storage_schemas.chunks import decode, encode
 from findling.storage_schemas.errors import DamagedError
 from findling.storage_schemas.files import PARTIAL_SUFFIX, Files, concurrently
 from findling.storage_schemas.fingerprint import content_digest
@@ -36,34 +32,6 @@ class Piece:
     "listed", "skipped" and "failed" are reserved: they add up to the run's counts of files.
     """
     provisional: bool = False
-
-
-def _in_memory(spec: ArraySpec, shape: tuple[int, ...], files: dict[str, Any]) -> "zarr.Array[Any]":
-    """Return a Zarr array over `files`: one checksummed chunk, or one shard."""
-    whole = tuple(max(length, 1) for length in shape)
-    dtype: Any = str if spec.dtype == "str" else spec.dtype
-    return zarr.create_array(
-        MemoryStore(files),
-        shape=shape,
-        dtype=dtype,
-        chunks=(1, *whole[1:]) if spec.by_row else whole,
-        shards=whole if spec.by_row else None,
-        compressors=[ZstdCodec(level=1), Crc32cCodec()],
-        dimension_names=spec.dims,
-        attributes={"meaning": spec.meaning},
-        config={"write_empty_chunks": True},  # so that an absent chunk always means damage
-    )
-
-
-def encode(arrays: Arrays) -> dict[str, bytes]:
-    encoded: dict[str, bytes] = {}
-    for spec, computed in arrays.items():
-        values, written = spec.conform(computed), dict[str, Any]()
-        array = _in_memory(spec, values.shape, written)
-        if values.size:
-            array[...] = values
-        encoded |= {f"{spec.name}/{key}": data.to_bytes() for key, data in written.items()}
-    return encoded
 
 
 def _array_of(key: str) -> str:
@@ -118,28 +86,21 @@ class Unit:
     receipt: Receipt
 
     def read(self, spec: ArraySpec, rows: Sequence[int] | Array | None = None) -> Array:
-        """Return a whole array, or some rows of it.
-
-        We fetch the chunk and Zarr decodes it: on its own, Zarr reads an absent one as zeros.
-        """
+        """Return a whole array, or some rows of it. An absent chunk is damage, never zeros."""
         if rows is not None:
             if spec.by_row and len(rows):
                 return np.stack(ShardReader(self, spec).rows(list(rows)))
             return self.read(spec)[np.asarray(rows, dtype=np.int64)]
         path, shape = self.receipt.path, self.receipt.shapes[spec.name]
-        fetched: dict[str, Any] = {}
-        array = _in_memory(spec, shape, fetched)
-        if array.size:
-            key = f"{path}/{spec.name}/{spec.chunk_key}"
-            data = self.files.read(key)
-            if not data:
-                raise DamagedError(f"{key} is {'missing' if data is None else 'empty'}.", path)
-            fetched[spec.chunk_key] = cpu.Buffer.from_bytes(data)
+        if 0 in shape:
+            return spec.conform(np.zeros(shape))
+        key = f"{path}/{spec.name}/{spec.chunk_key}"
+        data = self.files.read(key)
+        if not data:
+            raise DamagedError(f"{key} is {'missing' if data is None else 'empty'}.", path)
         try:
-            return np.asarray(array[...])
-        except MemoryError:
-            raise
-        except Exception as error:  # each codec has its own way to fail
+            return decode(data, spec, shape)
+        except (RuntimeError, ValueError) as error:
             cause = f"{path}/{spec.name} is corrupt ({type(error).__name__})."
             raise DamagedError(cause, path) from None
 
