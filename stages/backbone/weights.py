@@ -41,22 +41,28 @@ def is_folder(model: str) -> bool:
     return model.startswith(("/", "~", ".")) or os.path.isdir(model)
 
 
-def find_weights(model: str) -> Weights:
+def anchored(model: str) -> str:
+    """A folder is recorded in full, since workers and later runs start elsewhere."""
+    return os.path.abspath(os.path.expanduser(model)) if is_folder(model) else model
+
+
+def find_weights(model: str, setting: str = "features.model") -> Weights:
     """Return the files of a folder or a Hugging Face name, downloading them the first time."""
     stand_in = os.environ.get(FOLDER_VARIABLE) if model == DEFAULT_MODEL else None
     folder = model if is_folder(model) else stand_in
     if not folder:
-        return Weights(_download(model, CONFIG_FILE), _download(model, TENSORS_FILE))
+        return Weights(*(_download(model, name, setting) for name in (CONFIG_FILE, TENSORS_FILE)))
     paths = [Path(folder).expanduser() / name for name in (CONFIG_FILE, TENSORS_FILE)]
     for path in paths:
         try:
             path.open("rb").close()
         except OSError as error:
-            raise UsageError(f"Cannot read {path}: {error.strerror}.", _remedy(model)) from None
+            cause = f"Cannot read {path}: {error.strerror}."
+            raise UsageError(cause, _remedy(model, setting)) from None
     return Weights(*paths)
 
 
-def _download(model: str, name: str) -> Path:
+def _download(model: str, name: str, setting: str) -> Path:
     import huggingface_hub
 
     try:
@@ -68,13 +74,13 @@ def _download(model: str, name: str) -> Path:
     except Exception as error:  # the hub's client passes on its HTTP library's errors too
         reason = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
         raise UsageError(
-            f"Cannot get {name} of {model} from Hugging Face: {reason}.", _remedy(model)
+            f"Cannot get {name} of {model} from Hugging Face: {reason}.", _remedy(model, setting)
         ) from None
 
 
-def _remedy(model: str) -> str:
+def _remedy(model: str, setting: str) -> str:
     page = "the model's page on huggingface.co" if is_folder(model) else f"huggingface.co/{model}"
     return (
         f"Put {CONFIG_FILE} and {TENSORS_FILE} from {page} in a folder, and give it as "
-        f"--set features.model=FOLDER."
+        f"--set {setting}=FOLDER."
     )

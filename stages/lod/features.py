@@ -1,6 +1,5 @@
 """The backbone's tokens for every image."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -17,7 +16,7 @@ from findling.stages.backbone.runtime import (
     grid_for,
     load_backbone,
 )
-from findling.stages.backbone.weights import DEFAULT_MODEL, Weights, find_weights, is_folder
+from findling.stages.backbone.weights import DEFAULT_MODEL, Weights, anchored, find_weights
 from findling.stages.protocol import Stage, Work
 from findling.storage_schemas.arrays import IMAGE_ARRAYS
 from findling.storage_schemas.encodings import pack_tokens, quantise
@@ -29,9 +28,8 @@ BLANK_RANGE = 2
 """An image whose every band stays within this many grey levels holds nothing."""
 
 
-def _anchored(model: str) -> str:
-    """A folder is recorded in full, since workers and later runs start elsewhere."""
-    return os.path.abspath(os.path.expanduser(model)) if is_folder(model) else model
+def is_blank(image: Image.Image) -> bool:
+    return all(np.ptp(extremes) <= BLANK_RANGE for extremes in image.getextrema())
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ class Features(Stage):
     model: Annotated[
         str,
         Field(min_length=1, description="A Hugging Face name, or a folder."),
-        AfterValidator(_anchored),
+        AfterValidator(anchored),
     ] = DEFAULT_MODEL
     precision: Annotated[Precision, Field(description="int8, or the slower float32.")] = "int8"
     cells: Annotated[int, Field(ge=64, le=4096, description="Cells of 14 pixels an image.")] = 480
@@ -95,7 +93,7 @@ class TokenDescriber:
     shorter_side: int
 
     def describe(self, image: Image.Image, full_size: tuple[int, int]) -> Arrays:
-        if all(np.ptp(extremes) <= BLANK_RANGE for extremes in image.getextrema()):
+        if is_blank(image):
             return self.blank()
         grid = grid_for(*full_size, self.cells)
         backbone = load_backbone(self.model, self.checksum, self.precision)
