@@ -10,6 +10,7 @@ from findling.cluster.kubernetes import JobOptions, Submission, job_manifests, r
 from findling.cluster.session import Client, Placement
 from findling.pipeline.config import configure, flatten, gather, recorded
 from findling.pipeline.progress import LogObserver, Observer
+from findling.pipeline.runner.frozen import frozen_record, refuse_method
 from findling.pipeline.runner.launch import launch
 from findling.pipeline.status import RunStatus, status
 from findling.storage_schemas.errors import DamagedError, UsageError
@@ -36,6 +37,7 @@ def discover(
     seed: int | None = None,
     until: str | None = None,
     allow_removals: bool = False,
+    frozen: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
     tls: Tls | None = None,
@@ -47,16 +49,26 @@ def discover(
     `settings`, such as {"neighbours.count": 20}, override those in the TOML file `config`.
     The work runs on `client` or `scheduler` if given, and otherwise on this machine.
     Progress goes to the logger "findling".
+    With `frozen`, new and changed images are labelled with the store's models and settings, and
+    every other object stays as it is.
     """
+    opened, values = Store.at(store), gather(config, settings)
+    configuration = configure(method, values, seed)
+    if frozen:
+        record = frozen_record(opened, method)
+        seeds = {name: seed for name in recorded(record) if name.endswith(".seed")}
+        values = recorded(record) | (seeds if seed is not None else {}) | values
+        configuration = configure(method, values)
     launch(
         absolute(source, "The source"),
-        Store.at(store),
-        configure(method, gather(config, settings), seed),
+        opened,
+        configuration,
         place_work(workers, scheduler, tls, client),
         observer or LogObserver(),
         command="discover",
         until=until,
         allow_removals=allow_removals,
+        frozen=frozen,
     )
     return _outcome(store)
 
@@ -69,6 +81,7 @@ def resume(
     until: str | None = None,
     allow_removals: bool = False,
     retry_failed: bool = False,
+    frozen: bool | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     tls: Tls | None = None,
@@ -78,9 +91,13 @@ def resume(
     """Run `discover` again with the recorded source and settings, or with these in their place.
 
     With `retry_failed`, images that have killed a worker are tried again too.
+    A frozen run stays frozen, unless `frozen` is False.
     """
     opened = Store.at(store)
     record = opened.record()
+    frozen = record.frozen if frozen is None else frozen
+    if frozen:
+        refuse_method(record.method)
     launch(
         record.source if source is None else absolute(source, "The source"),
         opened,
@@ -91,6 +108,7 @@ def resume(
         until=until,
         allow_removals=allow_removals,
         retry_failed=retry_failed,
+        frozen=frozen,
     )
     return _outcome(store)
 
@@ -106,6 +124,7 @@ def submit(
     seed: int | None = None,
     until: str | None = None,
     allow_removals: bool = False,
+    frozen: bool = False,
     dry_run: bool = False,
     **job: Any,
 ) -> Submission | str:
@@ -120,6 +139,9 @@ def submit(
     arguments += [f"--seed={seed}"] if seed is not None else []
     arguments += [f"--until={until}"] if until else []
     arguments += ["--allow-removals"] if allow_removals else []
+    if frozen:
+        refuse_method(method)
+        arguments.append("--frozen")
     target = absolute(store, "The store")
     arguments += ["--", absolute(source, "The source"), target]
     manifests = job_manifests(JobOptions(image, **job), target, arguments)

@@ -3,7 +3,8 @@
     {"names": {"3": "dog", "7": "dog"}, "drop": [9]}
 
 Keys are category ids, and -1 is the uncategorised. Categories with the same name become one, those
-not mentioned keep their default name, and dropping wins over naming.
+not mentioned keep their default name, and dropping wins over naming. The gallery adds "revision",
+which says what state of which store's categories the ids belong to.
 """
 
 import json
@@ -31,6 +32,7 @@ class Names:
 
     names: Mapping[int, str] = field(default_factory=dict)
     drop: frozenset[int] = frozenset()
+    revision: str = ""
 
     def name(self, category: int) -> str:
         return self.names.get(category) or category_name(category)
@@ -84,8 +86,12 @@ def _parse(content: object) -> Names:
         raise ValueError("it is not a JSON object")
     names: dict[int, str] = {}
     drop: set[int] = set()
+    revision = ""
     for key, value in content:
         part = key.strip().lower()
+        if part == "revision":
+            revision = str(value or "").strip().lower()
+            continue
         if part not in ("names", "drop"):
             raise ValueError(f'it has {key[:80]!r}, which is neither "names" nor "drop"')
         if value is None:
@@ -98,7 +104,7 @@ def _parse(content: object) -> Names:
                     raise ValueError(f"{category} is named both {names[category]!r} and {name!r}")
         else:
             raise ValueError('"names" does not map ids to names')
-    return Names(names, frozenset(drop))
+    return Names(names, frozenset(drop), revision)
 
 
 def _as_id(value: object) -> int | None:

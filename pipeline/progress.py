@@ -57,4 +57,4 @@ class LogObserver:
 
     def finish(self, stage: StageProgress, *, reused: bool) -> None:
         outcome = "up to date" if reused else f"done, {duration(stage.core_seconds)} of core time"
-        log.info("%s: %s", stage.name, outcome)
+        log.info("%s: %s", stage.name, "kept as learnt" if stage.kept else outcome)

@@ -33,6 +33,7 @@ class Catalog(Stage):
 
     name: ClassVar[str] = "catalog"
     version: ClassVar[int] = 1
+    applies: ClassVar[bool] = True
     inputs: ClassVar[tuple[str, ...]] = ("source",)
     outputs: ClassVar[tuple[ArraySpec, ...]] = (
         arrays.KEY,

@@ -17,7 +17,7 @@ from pydantic import ConfigDict
 from findling.stages.listing import Listing
 from findling.storage_schemas.spec import Arrays, ArraySpec
 from findling.storage_schemas.tables import Table
-from findling.storage_schemas.units import Piece
+from findling.storage_schemas.units import Piece, Unit
 
 T = TypeVar("T")
 Block = TypeVar("Block")
@@ -74,6 +74,18 @@ class Work(Protocol):
     def listing(self) -> Listing:
         """The source as it was when the run began; the input that is named "source"."""
 
+    @property
+    def images(self) -> Table:
+        """`IMAGE_ARRAYS`, from whichever of the stage's `inputs` read the images."""
+
+    @property
+    def frozen(self) -> bool:
+        """Whether this run must use the stored models, and learn nothing."""
+
+    @property
+    def label_score(self) -> float:
+        """The least score of a confident object. Only for a stage that `remembers`."""
+
     def table(self, stage: str, round_name: str | None = None) -> Table:
         """Return a round of one of the stage's `inputs`; by default its last."""
 
@@ -106,6 +118,21 @@ class Work(Protocol):
     ) -> Table:
         """Run a round of one task: usually the reduce after a map."""
 
+    def map_each_image(
+        self, round_name: str, compute: Callable[[range], Piece], *, span: int
+    ) -> Table:
+        """Map over ranges of ids, where each image's rows follow from that image and the models.
+
+        A unit is redone only when its own images or a model change. In a frozen run, `compute`
+        is given only the blocks with new content, and the other images' rows are copied.
+        """
+
+    def keep(self, round_name: str) -> Table:
+        """In a frozen run, take over a round as the stage last finished it."""
+
+    def revise(self, round_name: str, compute: Callable[[Unit | None], Piece]) -> Table:
+        """Run one task that is given its own last result, from whatever inputs and settings."""
+
     def map_images(self, describer: Describer) -> Table:
         """Read the catalog's images, a block per task. The table also holds `IMAGE_ARRAYS`."""
 
@@ -128,6 +155,11 @@ class Stage(ABC):
     inputs: ClassVar[tuple[str, ...]]
     outputs: ClassVar[tuple[ArraySpec, ...]]
     """Every array that stays in the store; `inspect` and the schema page explain these."""
+    applies: ClassVar[bool] = False
+    """Whether it can treat each image alone, given stored models. A frozen run plays these
+    stages; the others learn from the whole collection, and are kept as they stand."""
+    remembers: ClassVar[bool] = False
+    """Whether it has one folder for all settings and methods, so as always to see its last run."""
 
     def identity(self) -> Mapping[str, object]:
         """Return what decides the results. Called before any work, so it may refuse early."""

@@ -57,6 +57,10 @@ TINT = ArraySpec(
 )
 IMAGE_ARRAYS = (STATUS, REASON, GEOMETRY, HASHES, THUMBNAIL, TINT)
 
+MADE_FROM = ArraySpec(
+    "made_from", "uint64", ("image",), "Hash of the file's bytes when these rows were made."
+)
+
 OBJECT_COUNT = ArraySpec("object_count", "int32", ("image",), "Objects per image, best first.")
 BOX = ArraySpec(
     "box",
@@ -96,5 +100,5 @@ CATEGORY = ArraySpec(
     "category",
     "int32",
     ("object",),
-    "From 0; -1 if in no group. Units and rows match those of the objects.",
+    "A lasting id from 0, with gaps; -1 if in no group. Units and rows match those of the objects.",
 )

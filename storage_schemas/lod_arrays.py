@@ -105,10 +105,15 @@ FOREGROUND_MODEL = ArraySpec(
     "Logistic regression from a unit-length token to foreground.",
 )
 
-SAMPLE_ORDER = ArraySpec("sample_order", "uint64", ("object",), "Sorts a sample by image key.")
-CATEGORY_CENTRES = ArraySpec(
-    "category_centres",
+SAMPLE_ORDER = ArraySpec(
+    "sample_order", "float64", ("object",), "A draw that follows its image's key."
+)
+GROUP_CENTRES = ArraySpec(
+    "group_centres",
     "float32",
-    ("category", "channel"),
-    "Mean embedding of each category, of unit length, largest category first.",
+    ("group", "channel"),
+    "Mean embedding of each group, of unit length, largest group first.",
+)
+GROUP_REACH = ArraySpec(
+    "group_reach", "float32", ("group",), "The least cosine between a member and the centre."
 )

@@ -54,6 +54,10 @@ class Receipt(Record):
     def digest(self) -> str:
         return self.path.rpartition("-")[2]
 
+    @property
+    def index(self) -> int:
+        return int(self.path.rsplit("-", 3)[1])
+
 
 class RoundRecord(BaseModel):
     span: int
@@ -74,6 +78,8 @@ class StageProgress(BaseModel):
     """Of the rounds begun so far: a later round's size can depend on an earlier one's result."""
     rounds: int = 0
     core_seconds: float = 0.0
+    kept: bool = False
+    """Whether a frozen run kept it as it was, although its inputs have changed."""
 
 
 class Manifest(Record):
@@ -133,3 +139,8 @@ class RunRecord(Record):
     images: ImageCounts
     stages: list[StageProgress]
     failures: list[Failure] = []
+    frozen: bool = False
+    """Whether the run uses the stored models, and learns nothing."""
+    learnt_with: dict[str, str] = {}
+    """A hash of each stage's settings when the models were learnt; empty while they are unfinished.
+    """

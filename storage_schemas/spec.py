@@ -58,6 +58,17 @@ def pack(images: Sequence[Arrays]) -> dict[ArraySpec, Array]:
     return packed
 
 
+def unpack(packed: Arrays) -> list[dict[ArraySpec, Array]]:
+    """The inverse of `pack`."""
+    counts = {spec.counts for spec in packed}
+    columns = {
+        spec: split(values, packed[spec.counts]) if spec.counts else map(np.asarray, values)
+        for spec, values in packed.items()
+        if spec not in counts
+    }
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
 def offsets(counts: Array) -> NDArray[np.int64]:
     """Return where each image's rows start, and lastly their total."""
     return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])

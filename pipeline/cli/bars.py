@@ -27,6 +27,7 @@ class BarObserver:
 
     def finish(self, stage: StageProgress, *, reused: bool) -> None:
         outcome = "up to date" if reused else f"{duration(stage.core_seconds)} of core time"
+        outcome = "kept as learnt" if stage.kept else outcome
         self._bars.console.print(f"[green]✓[/] {stage.name:<12} [dim]{outcome}", highlight=False)
 
 

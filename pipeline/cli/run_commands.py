@@ -34,6 +34,9 @@ Pem = Annotated[str | None, Option(metavar="FILE", help="For a tls:// scheduler.
 AllowRemovals = Annotated[
     bool, Option("--allow-removals", help="Accept a source that has lost most of its files.")
 ]
+Frozen = Annotated[
+    bool, Option("--frozen", help="Label new images with the stored models; change nothing else.")
+]
 
 
 @app.command()
@@ -56,6 +59,7 @@ def discover(
     seed: Seed = None,
     until: Until = None,
     allow_removals: AllowRemovals = False,
+    frozen: Frozen = False,
     workers: Workers = None,
     scheduler: Scheduler = None,
     tls_ca_file: Pem = None,
@@ -75,6 +79,7 @@ def discover(
             seed=seed,
             until=until,
             allow_removals=allow_removals,
+            frozen=frozen,
             workers=workers,
             scheduler=scheduler,
             tls=findling.Tls(tls_ca_file, tls_cert, tls_key),
@@ -93,6 +98,10 @@ def resume(
     retry_failed: Annotated[
         bool, Option("--retry-failed", help="Also try again images that killed a worker.")
     ] = False,
+    frozen: Annotated[
+        bool | None,
+        Option(help="Use the stored models, or learn them again. By default, as the last run did."),
+    ] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     tls_ca_file: Pem = None,
@@ -110,6 +119,7 @@ def resume(
             until=until,
             allow_removals=allow_removals,
             retry_failed=retry_failed,
+            frozen=frozen,
             workers=workers,
             scheduler=scheduler,
             tls=findling.Tls(tls_ca_file, tls_cert, tls_key),
@@ -144,6 +154,7 @@ def submit(
     seed: Seed = None,
     until: Until = None,
     allow_removals: AllowRemovals = False,
+    frozen: Frozen = False,
     name: Annotated[str | None, Option(help="By default, made from STORE.")] = None,
     namespace: Annotated[str | None, Option(help="By default, the current context's.")] = None,
     workers: Annotated[int, Option(help="Worker pods.")] = 2,
@@ -171,6 +182,7 @@ def submit(
         seed=seed,
         until=until,
         allow_removals=allow_removals,
+        frozen=frozen,
         name=name,
         namespace=namespace,
         workers=workers,

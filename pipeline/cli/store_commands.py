@@ -31,12 +31,18 @@ def status(
         return
     images = run.images
     say(f"{run.store}: {run.state}" + (f", held by {run.holder}" if run.holder else ""))
-    say(f"Method {run.method}, on {run.source}")
+    say(f"Method {run.method}{' (frozen)' if run.frozen else ''}, on {run.source}")
     say(
         f"{images.listed} files: {images.ok} ok, {images.skipped} skipped, {images.failed} failed\n"
     )
     stages = [
-        (s.name, s.state, s.rounds, f"{s.units_done}/{s.units_total}", duration(s.core_seconds))
+        (
+            s.name,
+            "kept" if s.kept and s.state == "complete" else s.state,
+            s.rounds,
+            f"{s.units_done}/{s.units_total}",
+            duration(s.core_seconds),
+        )
         for s in run.stages
     ]
     say_table([("stage", "state", "rounds", "units", "core time"), *stages])

@@ -26,6 +26,7 @@ from findling.stages.context.stuff import StuffModel
 from findling.stages.context.verification import Verification
 from findling.storage_schemas import context_arrays as arrays
 from findling.storage_schemas.errors import DamagedError, FindlingError
+from findling.storage_schemas.numbering_arrays import GROUP_CATEGORY
 
 _SHOWN_CLUSTERS = 12
 _IMAGINED_CLUSTERS = 4
@@ -66,7 +67,8 @@ def context_figures(snapshot: Snapshot) -> Iterator[tuple[str, Image.Image]]:
     clusters = list(read_clusters(snapshot.table("verification"), rows[:_SHOWN_CLUSTERS]))
     if not clusters:
         return
-    named = [(cluster, f"category {number}") for number, cluster in enumerate(clusters)]
+    ids = snapshot.table("categories", "ledger").read(GROUP_CATEGORY)
+    named = [(cluster, f"category {each}") for cluster, each in zip(clusters, ids, strict=False)]
     yield "The best clusters, as masked members", draw_sheet([artist.members(*n) for n in named])
     progress = list(artist.progress(clusters[0], clusters[0].best_members()[0]))
     yield "One verification, ring by ring", draw_sheet(progress)

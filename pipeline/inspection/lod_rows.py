@@ -67,8 +67,10 @@ def lod_rows(snapshot: Snapshot, image_id: int, picture: Image.Image) -> Iterato
         "ranking": _ranks,
         "foreground": _foreground,
     }
+    # Under --frozen these may not know the image, though a model holds for any.
+    kept = [stage.name for stage in snapshot.record.stages if stage.kept]
     for stage, draw in drawers.items():
-        if stage in snapshot.finished:
+        if stage in snapshot.finished and (stage not in kept or draw is _foreground):
             row = draw(subject, picture)
             yield replace(row, title=f"{stage}: {row.title}")
 

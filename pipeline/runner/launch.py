@@ -7,8 +7,9 @@ import platform
 from findling.cluster.session import Placement, Session
 from findling.pipeline.config import Configuration
 from findling.pipeline.progress import Observer
+from findling.pipeline.runner.frozen import refuse_unusable_models
 from findling.pipeline.runner.journal import Journal
-from findling.pipeline.runner.stages import discard_damaged, planned, run_stages
+from findling.pipeline.runner.stages import discard_damaged, identities, planned, run_stages
 from findling.pipeline.runner.work import Surroundings
 from findling.pipeline.runner.worker_check import WorkerCheck, code_digest
 from findling.stages.catalog import refuse_doubtful_removals
@@ -35,6 +36,7 @@ def launch(
     until: str | None = None,
     allow_removals: bool = False,
     retry_failed: bool = False,
+    frozen: bool = False,
     listing: Listing | None = None,
 ) -> None:
     """Run `configuration` on all of `source`, or on a `listing` of part of it."""
@@ -42,6 +44,8 @@ def launch(
     is_new = _stored_record(store) is None
     if not is_new:
         lease.refuse_if_held(store.files)  # before a listing that may take minutes
+    if frozen:
+        _check_frozen(store, configuration)
     listing = listing or list_source(source, store.url)
     progress = [planned(stage) for stage in configuration.stages]
     for stage in configuration.stages:
@@ -51,6 +55,8 @@ def launch(
             session.connect()
         with lease.hold(store.files, command) as held:
             saved = _stored_record(store)
+            if frozen:  # again, since another run may have come between
+                _check_frozen(store, configuration)
             catalog = store.find_manifest(progress[0])
             if not allow_removals and not (
                 catalog and catalog.inputs == {"source": listing.digest}
@@ -69,6 +75,8 @@ def launch(
                 state="running",
                 images=ImageCounts(),
                 stages=progress,
+                frozen=frozen,
+                learnt_with=saved.learnt_with if saved else {},
             )
             journal = Journal(store, held, observer, record, saved)
             run = surroundings(journal, session, configuration, listing, retry_failed)
@@ -96,6 +104,11 @@ def surroundings(
         session.check = _worker_check(journal.lease, listing)
     patience = configuration.run.read_seconds
     return Surroundings(journal, session, listing, configuration.limits, patience, retry_failed)
+
+
+def _check_frozen(store: Store, configuration: Configuration) -> None:
+    stages = configuration.stages
+    refuse_unusable_models(store, stages, [*map(planned, stages)], identities(stages))
 
 
 def _stored_record(store: Store) -> RunRecord | None:

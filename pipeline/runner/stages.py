@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import asdict
 
+from findling.pipeline.runner import frozen
 from findling.pipeline.runner.work import StageWork, Surroundings
 from findling.stages.catalog import Catalog
 from findling.stages.protocol import Stage
@@ -16,8 +17,16 @@ from findling.storage_schemas.units import remove_unit
 
 def planned(stage: Stage) -> StageProgress:
     """Name a stage's folder after its settings. Its inputs go into the names of its units."""
-    identity = [FORMAT_VERSION, stage.name, stage.version, stage.identity()]
-    return StageProgress(name=stage.name, fingerprint=fingerprint(identity))
+    folder = fingerprint([FORMAT_VERSION, stage.name]) if stage.remembers else _identity(stage)
+    return StageProgress(name=stage.name, fingerprint=folder)
+
+
+def identities(stages: Sequence[Stage]) -> dict[str, str]:
+    return {stage.name: _identity(stage) for stage in stages}
+
+
+def _identity(stage: Stage) -> str:
+    return fingerprint([FORMAT_VERSION, stage.name, stage.version, stage.identity()])
 
 
 def discard_damaged(store: Store, failures: Sequence[Failure]) -> None:
@@ -38,18 +47,25 @@ def run_stages(run: Surroundings, stages: Sequence[Stage], until: str | None) ->
     limits = asdict(run.limits)
     digests = {"source": run.listing.digest}
     manifests: dict[str, Manifest] = {}
-    may_compute = True
+    may_compute, is_frozen = True, journal.record.frozen
+    mark = frozen.MARK if is_frozen else {}
     for index, stage in enumerate(stages):
         progress = journal.record.stages[index]
         inputs = {name: digests[name] for name in stage.inputs}
+        if stage.remembers:
+            inputs["settings"] = fingerprint([_identity(stage), journal.record.label_score])
         manifest = journal.store.find_manifest(progress)
+        is_current = manifest and manifest.inputs in (inputs, inputs | mark)
         retry = may_compute and manifest and any(map(run.wants_retry, manifest.units))
-        if manifest and manifest.inputs == inputs and not retry:
-            journal.record.stages[index] = manifest.progress
+        if manifest and ((is_current and not retry) or (is_frozen and not stage.applies)):
+            kept = {"kept": not is_current}
+            journal.record.stages[index] = manifest.progress.model_copy(update=kept)
             for unit in manifest.units:
                 journal.count_files(unit)
-            journal.observer.finish(manifest.progress, reused=True)
+            journal.observer.finish(journal.record.stages[index], reused=True)
         elif may_compute:
+            if not is_frozen and not all(each.applies for each in stages[: index + 1]):
+                journal.record.learnt_with = {}
             sources = {name: manifests[name] for name in stage.inputs if name in manifests}
             manifest = run_stage(stage, StageWork(run, progress, sources, inputs, manifest))
         else:
@@ -60,6 +76,8 @@ def run_stages(run: Surroundings, stages: Sequence[Stage], until: str | None) ->
         digests[stage.name] = fingerprint([manifest.digest, limits if is_catalog else None])
         may_compute = may_compute and stage.name != until
     journal.record.state = "complete" if len(manifests) == len(stages) else "interrupted"
+    if journal.record.state == "complete":
+        journal.record.learnt_with = identities(stages)
     journal.save()
 
 

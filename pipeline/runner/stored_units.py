@@ -32,6 +32,9 @@ class StoredUnits:
         """Finished or not."""
         return self._paths.get(stem, [])
 
+    def has(self, unit: Receipt) -> bool:
+        return unit.path in self.paths(unit.path.rpartition("-")[0])
+
     def find(self, stem: str) -> Receipt | None:
         """Return the best finished unit with this stem: one with no passing failure, if any."""
         receipts = [

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 from findling.cluster.executor import WorkerDiedError
 from findling.cluster.session import Session
 from findling.pipeline.file_statuses import troubled_images
+from findling.pipeline.runner import frozen
+from findling.pipeline.runner.each_image import compute_each, digests_for
 from findling.pipeline.runner.isolation import isolate
 from findling.pipeline.runner.journal import Journal
 from findling.pipeline.runner.stored_units import StoredUnits
@@ -17,7 +19,7 @@ from findling.stages.catalog import Catalog, catalogued
 from findling.stages.listing import Listing
 from findling.stages.protocol import Describer, Iteration
 from findling.stages.reading import BlockReader, ImageBlock
-from findling.storage_schemas.arrays import BLOCK_IMAGES
+from findling.storage_schemas.arrays import BLOCK_IMAGES, HASHES
 from findling.storage_schemas.errors import FindlingError, UnreachableError, UsageError
 from findling.storage_schemas.files import Files, concurrently
 from findling.storage_schemas.fingerprint import fingerprint
@@ -70,6 +72,19 @@ class StageWork:
     def listing(self) -> Listing:
         return self.run.listing
 
+    @property
+    def images(self) -> Table:
+        reader = next(name for name, one in self.input_manifests.items() if "images" in one.rounds)
+        return self.table(reader, "images")
+
+    @property
+    def frozen(self) -> bool:
+        return self.run.journal.record.frozen
+
+    @property
+    def label_score(self) -> float:
+        return self.run.journal.record.label_score
+
     def table(self, stage: str, round_name: str | None = None) -> Table:
         return self.run.journal.store.table(self.input_manifests[stage], round_name)
 
@@ -106,6 +121,48 @@ class StageWork:
         self, round_name: str, compute: Callable[[], Piece], *, scratch: bool = False
     ) -> Table:
         return self.map(round_name, partial(ignore_unit, compute), [None], scratch=scratch)
+
+    def map_each_image(
+        self, round_name: str, compute: Callable[[range], Piece], *, span: int
+    ) -> Table:
+        images, earlier = self.images, self.previous(round_name) if self.frozen else None
+        rounds = [done for one in self.input_manifests.values() for done in one.rounds.values()]
+        models = [done.digest for done in rounds if not done.span] + self._history
+
+        def sources(ids: range) -> object:
+            return [ids.start, ids.stop, models, [digests_for(done, ids) for done in rounds]]
+
+        task = partial(compute_each, compute, images, earlier)
+        units = spans(images.rows(HASHES), span)
+        return self.map(round_name, task, units, span=span, depends_on=sources)
+
+    def keep(self, round_name: str) -> Table:
+        earlier = self.previous(round_name)
+        if earlier is None or not all(self._stored.has(unit) for unit in earlier.record.units):
+            raise frozen.lost_model(self.progress.name)
+        self.input_digests |= frozen.MARK
+        self._open_round(round_name, len(earlier))
+        for receipt in earlier.record.units:
+            self._count(receipt)
+        return self._close_round(round_name, earlier.record.units, earlier.span)
+
+    def revise(self, round_name: str, compute: Callable[[Unit | None], Piece]) -> Table:
+        """Each revision has the next index. One that a cut run left behind is taken up if its
+        inputs are these, and is otherwise built on only when the manifest is lost.
+        """
+        finished = self.previous(round_name)
+        published = finished[0].receipt if finished else None
+        prefix = f"{stage_folder(self.progress)}/{round_name}-"
+        stems = [stem for stem in self._stored.stems if stem.startswith(prefix)]
+        newest = next(filter(None, map(self._stored.find, reversed(stems))), None)
+        last = max((unit.index for unit in (newest, published) if unit), default=-1)
+        is_done = newest and newest.path.startswith(self._stem(round_name, last, self._lineage()))
+        parent = published or newest
+        stem = self._stem(round_name, last + 1, self._lineage())
+        jobs = [Job(0, stem, Unit(self._files, parent) if parent else None)]
+        stored = [newest if is_done else None]
+        receipts = self._complete(round_name, compute, jobs, stored, lambda job: job)
+        return self._close_round(round_name, receipts, 0)
 
     def map_images(self, describer: Describer) -> Table:
         catalog = self.table(Catalog.name)

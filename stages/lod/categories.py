@@ -1,76 +1,107 @@
-"""Groups objects by appearance: clusters a sample, then assigns every object."""
+"""Groups objects by appearance: finds groups in a sample, then assigns every object."""
 
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 
-from findling.stages.protocol import Stage, Work
+from findling.stages.lod.grouping import Groups, find_groups, find_so_many
+from findling.stages.numbering.stage import CategoryStage
+from findling.stages.protocol import Work
 from findling.stages.sampling import generator, key_hashes
-from findling.storage_schemas.arrays import CATEGORY, EMBEDDING, OBJECT_COUNT
+from findling.storage_schemas.arrays import EMBEDDING, OBJECT_COUNT, SCORE
 from findling.storage_schemas.encodings import unit_length
-from findling.storage_schemas.lod_arrays import CATEGORY_CENTRES, SAMPLE_ORDER
+from findling.storage_schemas.lod_arrays import GROUP_CENTRES, GROUP_REACH, SAMPLE_ORDER
+from findling.storage_schemas.numbering_arrays import GROUP, NUMBERING_ARRAYS
 from findling.storage_schemas.spec import ArraySpec, offsets
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece, Unit
 
+FROM_ONE_IMAGE = 8
+"""The most that an image adds to the sample, unless there are too few images to fill it."""
+
+Cosine = Annotated[float, Field(gt=0, le=1)]
+
 
 @dataclass(frozen=True)
-class Categories(Stage):
-    """Cluster the images' best objects, and give every object its nearest category."""
+class Categories(CategoryStage):
+    """Find groups among the confident objects, and give each object the one that it fits."""
 
-    name: ClassVar[str] = "categories"
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
+    applies: ClassVar[bool] = True
     inputs: ClassVar[tuple[str, ...]] = ("features", "objects")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (CATEGORY_CENTRES, CATEGORY)
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (GROUP_CENTRES, GROUP_REACH, *NUMBERING_ARRAYS)
 
-    smallest: Annotated[int, Field(ge=2, description="Fewest sampled objects in a category.")] = 5
-    sample_images: Annotated[int, Field(ge=1, le=5000, description="Images to cluster.")] = 4000
+    count: Annotated[
+        int, Field(ge=0, description="How many categories to make; 0 finds that out.")
+    ] = 0
+    fit: Annotated[
+        Cosine, Field(description="Least cosine to its group's centre; others are uncategorised.")
+    ] = 0.5
+    merge_above: Annotated[
+        Cosine, Field(description="Cosine at which two centres merge; higher gives more groups.")
+    ] = 0.7
+    smallest: Annotated[
+        int, Field(ge=2, description="Fewest sampled objects in a group; at least √sample / 5.")
+    ] = 2
+    sample_objects: Annotated[
+        int, Field(ge=1, le=8000, description="Objects in which the groups are found.")
+    ] = 4000
     seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
 
-    def run(self, work: Work) -> None:
+    def group(self, work: Work) -> Table:
         objects = work.table("objects")
-        units = spans(objects.rows(OBJECT_COUNT), objects.span)
-        draw = partial(_sample, self, work.table("features"), objects)
-        sample = work.map("sample", draw, units, scratch=True)
-        centres = work.once("centres", partial(_cluster, self.smallest, sample))[0]
-        work.map("categories", partial(_assign, centres), list(objects), span=objects.span)
+        if work.frozen:
+            model = work.keep("centres")[0]
+        else:
+            units = spans(objects.rows(OBJECT_COUNT), objects.span)
+            draw = partial(_sample, self, work.label_score, work.images, objects)
+            sample = work.map("sample", draw, units, scratch=True)
+            model = work.once("centres", partial(_find, self, sample))[0]
+        return work.map(
+            "groups",
+            partial(_assign, model),
+            list(objects),
+            span=objects.span,
+            depends_on=lambda unit: [unit.receipt.digest, model.receipt.digest],
+        )
 
 
-def _sample(stage: Categories, images: Table, objects: Table, ids: range) -> Piece:
+def _sample(
+    stage: Categories, label_score: float, images: Table, objects: Table, ids: range
+) -> Piece:
+    """Draw from the confident objects, and from each image's best, confident or not."""
     unit = objects[ids.start // objects.span]
-    counts, keys = unit.read(OBJECT_COUNT), key_hashes(images, ids)
-    draws = np.array([generator(key, stage.seed).random() for key in keys])
-    chosen = (counts > 0) & (draws < stage.sample_images / images.total("ok"))
-    best = unit.read(EMBEDDING)[offsets(counts)[:-1][chosen]]
-    return Piece({EMBEDDING: best, SAMPLE_ORDER: keys[chosen]})
+    starts, scores = offsets(unit.read(OBJECT_COUNT)), unit.read(SCORE)
+    share = stage.sample_objects / images.total("ok")
+    most = max(FROM_ONE_IMAGE, round(share))
+    rows, draws = [np.zeros(0, np.int64)], [np.zeros(0)]
+    for key, start, stop in zip(key_hashes(images, ids), starts, starts[1:], strict=False):
+        random = generator(key, stage.seed)
+        if stop > start and random.random() < share:
+            confident = max(int((scores[start:stop] >= label_score).sum()), 1)
+            rows.append(start + random.permutation(confident)[:most])
+            draws.append(random.random(len(rows[-1])))
+    embeddings = unit.read(EMBEDDING)[np.concatenate(rows)]
+    return Piece({EMBEDDING: embeddings, SAMPLE_ORDER: np.concatenate(draws)})
 
 
-def find_centres(embeddings: NDArray[np.float32], smallest: int) -> NDArray[np.float32]:
-    """Return the centres of HDBSCAN's clusters, largest first; there may be none."""
-    if len(embeddings) < 2 * smallest:  # HDBSCAN never calls everything one cluster
-        return embeddings[:0]
-    from sklearn.cluster import HDBSCAN
-
-    distances = np.sqrt(np.maximum(2 - 2 * (embeddings @ embeddings.T), 0), dtype=np.float64)
-    np.fill_diagonal(distances, 0)
-    labels = HDBSCAN(smallest, metric="precomputed", copy=False).fit_predict(distances)
-    members = labels == np.arange(labels.max() + 1)[:, None]
-    members = members[np.argsort(-members.sum(axis=1), kind="stable")]
-    return unit_length(members.astype(np.float32) @ embeddings)
-
-
-def _cluster(smallest: int, sample: Table) -> Piece:
-    embeddings = unit_length(sample.read(EMBEDDING)[np.argsort(sample.read(SAMPLE_ORDER))])
-    centres = find_centres(embeddings, smallest)
-    return Piece({CATEGORY_CENTRES: centres}, {"categories": len(centres)})
+def _find(stage: Categories, sample: Table) -> Piece:
+    chosen = np.argsort(sample.read(SAMPLE_ORDER))[: stage.sample_objects]
+    embeddings = unit_length(sample.read(EMBEDDING)[chosen])
+    if stage.count:
+        groups = find_so_many(embeddings, stage.count, fit=stage.fit)
+    else:
+        groups = find_groups(
+            embeddings, smallest=stage.smallest, merge_above=stage.merge_above, fit=stage.fit
+        )
+    stats = {"groups": len(groups.centres), "sampled_objects": len(embeddings)}
+    return Piece({GROUP_CENTRES: groups.centres, GROUP_REACH: groups.reach}, stats)
 
 
-def _assign(clusters: Unit, objects: Unit) -> Piece:
-    centres, embeddings = clusters.read(CATEGORY_CENTRES), objects.read(EMBEDDING)
-    if not len(centres):
-        return Piece({CATEGORY: np.full(len(embeddings), -1)})
-    return Piece({CATEGORY: (embeddings.astype(np.float32) @ centres.T).argmax(axis=1)})
+def _assign(model: Unit, objects: Unit) -> Piece:
+    groups = Groups(model.read(GROUP_CENTRES), model.read(GROUP_REACH))
+    numbers = groups.assign(objects.read(EMBEDDING))
+    return Piece({GROUP: numbers}, {"ungrouped": (numbers < 0).sum()})

@@ -38,6 +38,7 @@ class Features(Stage):
 
     name: ClassVar[str] = "features"
     version: ClassVar[int] = 1
+    applies: ClassVar[bool] = True
     inputs: ClassVar[tuple[str, ...]] = ("catalog",)
     outputs: ClassVar[tuple[ArraySpec, ...]] = (
         BACKBONE,

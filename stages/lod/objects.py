@@ -15,11 +15,11 @@ from findling.stages.lod.foreground import Model, probability
 from findling.stages.lod.trees import Tree, read_trees
 from findling.stages.protocol import Stage, Work
 from findling.stages.sampling import span_for
-from findling.storage_schemas.arrays import BOX, GEOMETRY, OBJECT_ARRAYS
+from findling.storage_schemas.arrays import BOX, GEOMETRY, MADE_FROM, OBJECT_ARRAYS
 from findling.storage_schemas.encodings import Mask, object_arrays
 from findling.storage_schemas.lod_arrays import FOREGROUND_MODEL
 from findling.storage_schemas.spec import Arrays, ArraySpec, pack
-from findling.storage_schemas.tables import Table, spans
+from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import Piece, Unit
 
 ZOOM = 4
@@ -42,8 +42,9 @@ class Objects(Stage):
 
     name: ClassVar[str] = "objects"
     version: ClassVar[int] = 1
+    applies: ClassVar[bool] = True
     inputs: ClassVar[tuple[str, ...]] = ("features", "proposals", "foreground")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = OBJECT_ARRAYS
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (*OBJECT_ARRAYS, MADE_FROM)
 
     smoothing: Annotated[
         float, Field(ge=0.02, le=1, description="Higher evens foreground out among alike cells.")
@@ -56,8 +57,7 @@ class Objects(Stage):
         features = work.table("features")
         span = span_for(features.rows(GEOMETRY))
         sources = (features, work.table("proposals"), work.table("foreground")[0])
-        units = spans(features.rows(GEOMETRY), span)
-        work.map("objects", partial(_find_in_span, self, *sources), units, span=span)
+        work.map_each_image("objects", partial(_find_in_span, self, *sources), span=span)
 
     def foreground(self, tree: Tree, model: Model) -> NDArray[np.float32]:
         """Return each cell's probability, averaged over the cells that resemble it.

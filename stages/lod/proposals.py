@@ -30,6 +30,7 @@ class Proposals(Stage):
 
     name: ClassVar[str] = "proposals"
     version: ClassVar[int] = 1
+    applies: ClassVar[bool] = True
     inputs: ClassVar[tuple[str, ...]] = ("features",)
     outputs: ClassVar[tuple[ArraySpec, ...]] = (
         CELL_COUNT,

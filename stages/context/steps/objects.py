@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 
 from findling.stages.context.growth import patches_at
 from findling.stages.context.stored import Pyramids, as_places, read_whitening
+from findling.stages.numbering.stage import CategoryStage
 from findling.stages.protocol import Stage, Work
 from findling.stages.sampling import span_for
 from findling.storage_schemas import context_arrays as arrays
-from findling.storage_schemas.arrays import BOX, CATEGORY, GEOMETRY, OBJECT_ARRAYS, OBJECT_COUNT
+from findling.storage_schemas.arrays import BOX, GEOMETRY, OBJECT_ARRAYS, OBJECT_COUNT
 from findling.storage_schemas.encodings import object_arrays, unpack_masks
+from findling.storage_schemas.numbering_arrays import GROUP, NUMBERING_ARRAYS
 from findling.storage_schemas.spec import ArraySpec, pack
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece
@@ -40,19 +42,18 @@ class Objects(Stage):
 
 
 @dataclass(frozen=True)
-class Categories(Stage):
+class Categories(CategoryStage):
     """Give each object the category of its cluster."""
 
-    name: ClassVar[str] = "categories"
-    version: ClassVar[int] = 1
-    inputs: ClassVar[tuple[str, ...]] = ("clusters", "objects")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (CATEGORY,)
+    version: ClassVar[int] = 2
+    inputs: ClassVar[tuple[str, ...]] = ("hog", "clusters", "objects")
+    outputs: ClassVar[tuple[ArraySpec, ...]] = NUMBERING_ARRAYS
 
-    def run(self, work: Work) -> None:
+    def group(self, work: Work) -> Table:
         objects = work.table("objects")
         units = spans(objects.rows(OBJECT_COUNT), objects.span)
-        label = partial(_categories, work.table("clusters"))
-        work.map("categories", label, units, span=objects.span)
+        label = partial(_groups, work.table("clusters"))
+        return work.map("groups", label, units, span=objects.span)
 
 
 def _finds_by_image(clusters: Table, images: range) -> list[NDArray[np.int64]]:
@@ -82,6 +83,6 @@ def _objects(hog: Table, model: Table, clusters: Table, images: range) -> Piece:
     return Piece(packed, {"objects": len(packed[BOX])})
 
 
-def _categories(clusters: Table, images: range) -> Piece:
+def _groups(clusters: Table, images: range) -> Piece:
     rows = np.concatenate(_finds_by_image(clusters, images))
-    return Piece({CATEGORY: clusters.read(arrays.FIND_CATEGORY)[rows]})
+    return Piece({GROUP: clusters.read(arrays.FIND_CATEGORY)[rows]})

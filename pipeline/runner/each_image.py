@@ -1,0 +1,65 @@
+"""Rounds in which every image stands alone, so that its rows can be carried from run to run."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from findling.storage_schemas.arrays import BLOCK_IMAGES, HASHES, MADE_FROM
+from findling.storage_schemas.errors import DamagedError
+from findling.storage_schemas.records import RoundRecord
+from findling.storage_schemas.spec import Array, Arrays, ArraySpec, pack, unpack
+from findling.storage_schemas.tables import Table, spans
+from findling.storage_schemas.units import Piece
+
+
+def digests_for(done: RoundRecord, ids: range) -> list[str]:
+    """Return the digests of the units that hold these images; none if it is not by image."""
+    if not done.span:
+        return []
+    return [unit.digest for unit in done.units[ids.start // done.span : -(-ids.stop // done.span)]]
+
+
+def compute_each(
+    compute: Callable[[range], Piece], images: Table, earlier: Table | None, ids: range
+) -> Piece:
+    """Compute a range of images, keeping the rows that `earlier` made from the same bytes.
+
+    They are copied, not computed again, since another processor may round differently.
+    """
+    contents = np.stack(images.per_image(HASHES, ids))[:, 1]
+    known = ids[: max(earlier.rows(MADE_FROM) - ids.start, 0)] if earlier else ids[:0]
+    if earlier and known:
+        with contextlib.suppress(_EarlierRowsLostError):
+            return _splice(compute, earlier, ids, known, contents)
+    piece = compute(ids)
+    return Piece({**piece.arrays, MADE_FROM: contents}, piece.stats)
+
+
+class _EarlierRowsLostError(Exception):
+    pass
+
+
+def _read(earlier: Table, specs: Iterable[ArraySpec], ids: range) -> list[Arrays]:
+    try:
+        columns = {spec: earlier.per_image(spec, ids) for spec in specs}
+    except DamagedError:
+        raise _EarlierRowsLostError from None
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _splice(
+    compute: Callable[[range], Piece], earlier: Table, ids: range, known: range, contents: Array
+) -> Piece:
+    made_from = [image[MADE_FROM] for image in _read(earlier, [MADE_FROM], known)]
+    same = {row for row, content in enumerate(made_from) if content == contents[row]}
+    blocks = spans(len(ids), BLOCK_IMAGES)
+    rows: dict[int, Arrays] = {}
+    # With nothing new, one block still tells which arrays there are.
+    for block in [block for block in blocks if not same.issuperset(block)] or blocks[-1:]:
+        rows |= zip(block, unpack(compute(ids[block.start : block.stop]).arrays), strict=True)
+    specs = list(next(iter(rows.values())))
+    rows |= {row: image for row, image in enumerate(_read(earlier, specs, known)) if row in same}
+    arrays = pack([rows[row] for row in range(len(ids))])
+    totals = {f"{spec.dims[0]}s": len(arrays[spec]) for spec in specs if spec.counts}
+    return Piece({**arrays, MADE_FROM: contents}, {**totals, "copied_images": len(same)})

@@ -1,0 +1,78 @@
+"""When a store's models can label new images as they stand."""
+
+from collections.abc import Mapping, Sequence
+
+from findling.pipeline.recipes import RECIPES
+from findling.stages.protocol import Stage
+from findling.storage_schemas.errors import FindlingError, UsageError
+from findling.storage_schemas.records import RunRecord, StageProgress
+from findling.storage_schemas.store import Store
+
+MARK = {"frozen": "models"}
+"""Among the inputs of a stage that left out its own learning, so that an unfrozen run redoes it."""
+
+_RELEARN = "Learn the models again with `findling resume --no-frozen`."
+
+
+def refuse_method(method: str) -> None:
+    def can_freeze(name: str) -> bool:
+        stages = RECIPES[name].stages
+        return all(stage.applies for stage in stages if stage.name in ("objects", "categories"))
+
+    if not can_freeze(method):
+        raise UsageError(
+            f"--method {method} cannot be frozen: it finds objects by comparing the images with "
+            "each other, and has no model for a new one.",
+            f"Leave --frozen out, or use --method {' or '.join(filter(can_freeze, RECIPES))}.",
+        )
+
+
+def frozen_record(store: Store, method: str) -> RunRecord:
+    """Return the record whose settings a frozen run of `method` takes."""
+    refuse_method(method)
+    record = store.find_record()
+    if record is None:
+        raise UsageError(
+            f"--frozen needs a finished store, and there is none at {store.url}.",
+            "Check the path, or run `findling discover` without --frozen first.",
+        )
+    refuse_method(record.method)
+    return record
+
+
+def lost_model(stage: str) -> FindlingError:
+    return FindlingError(f"What the {stage} stage learnt is damaged, or missing.", _RELEARN)
+
+
+def refuse_unusable_models(
+    store: Store,
+    stages: Sequence[Stage],
+    planned: Sequence[StageProgress],
+    identities: Mapping[str, str],
+) -> None:
+    record = store.record()
+    if not record.learnt_with:
+        raise UsageError(
+            f"{store.url} has not finished learning its models, so they cannot be frozen.",
+            "Finish that with `findling resume` first.",
+        )
+    changed = [name for name, now in identities.items() if record.learnt_with.get(name) != now]
+    if changed:
+        raise UsageError(
+            f"The stored models were learnt with other settings of {', '.join(changed)}, "
+            "or by another release of findling.",
+            f"Give the same settings. Otherwise: {_RELEARN[0].lower()}{_RELEARN[1:]}",
+        )
+    damaged = {failure.stage for failure in record.failures if failure.damaged}
+    needed = {name for stage in stages if stage.applies for name in stage.inputs}
+    for stage, progress in zip(stages, planned, strict=True):
+        if stage.applies:
+            continue
+        manifest = store.find_manifest(progress)
+        if manifest is None or manifest.inputs is None or stage.name in damaged:
+            raise lost_model(stage.name)
+        if stage.name in needed and store.table(manifest).span:
+            raise UsageError(
+                f"This store cannot be frozen: its {stage.name} stage knows no new image.",
+                "Leave --frozen out.",
+            )

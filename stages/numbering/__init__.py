@@ -1,0 +1,1 @@
+"""Category ids that last: carried over by majority overlap, and never reused."""

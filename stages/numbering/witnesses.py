@@ -1,0 +1,95 @@
+"""A bounded sample of each category's objects, by which a later run recognises the category.
+
+A witness is known by its file's content and its box, so it outlives changes of settings, of the
+method and of file names, and an image that has changed bears no witness.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from findling.storage_schemas import numbering_arrays as stored
+from findling.storage_schemas.arrays import BOX, HASHES, OBJECT_COUNT, SCORE
+from findling.storage_schemas.spec import Array, Arrays, offsets
+from findling.storage_schemas.tables import Table, spans
+
+PER_GROUP = 200
+SAME_OBJECT_IOU = 0.5
+GONE = -2
+"""The group of a witness that is no longer found."""
+
+_CONFIDENT = 1_000_000
+"""The weight of a confident object. Others weigh 1, so they decide only where there are none."""
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_OBJECT = np.dtype(
+    [("group", "i4"), ("weight", "i8"), ("draw", "u8"), ("content", "u8"), ("box", "f4", 4)]
+)
+
+
+@dataclass(frozen=True)
+class Census:
+    sample: Array
+    """Of `_OBJECT`, by group."""
+    weights: NDArray[np.int64]
+    """The total weight of the ungrouped, then of each group."""
+    followed: NDArray[np.int64]
+    """The group that each earlier witness is in now."""
+
+    @property
+    def groups(self) -> int:
+        return len(self.weights) - 1
+
+    def witnesses(self, ids: Array) -> Arrays:
+        """`ids` is each group's category."""
+        rows, weights = self.sample["group"] + 1, self.sample["weight"]
+        scale = self.weights[rows] / np.bincount(rows, weights)[rows]
+        return {
+            stored.WITNESS_CONTENT: self.sample["content"],
+            stored.WITNESS_BOX: self.sample["box"],
+            stored.WITNESS_CATEGORY: np.append(-1, ids)[rows],
+            stored.WITNESS_WEIGHT: weights * scale / _CONFIDENT,
+        }
+
+
+def take_census(
+    images: Table, objects: Table, groups: Table, label_score: float, earlier: Arrays
+) -> Census:
+    """Pass over all the objects, a unit at a time: draw witnesses, and find the earlier ones."""
+    sample, weights = np.zeros(0, _OBJECT), np.zeros(1, np.int64)
+    contents, boxes = earlier[stored.WITNESS_CONTENT], earlier[stored.WITNESS_BOX]
+    followed = np.full(len(contents), GONE)
+    for index, ids in enumerate(spans(objects.rows(OBJECT_COUNT), objects.span)):
+        unit = objects[index]
+        counts, files = unit.read(OBJECT_COUNT), np.stack(images.per_image(HASHES, ids))[:, 1]
+        starts = offsets(counts)
+        found = np.zeros(starts[-1], _OBJECT)
+        found["group"], found["box"] = groups[index].read(stored.GROUP), unit.read(BOX)
+        found["weight"] = np.where(unit.read(SCORE) >= label_score, _CONFIDENT, 1)
+        found["content"] = np.repeat(files, counts)
+        ranks = np.arange(len(found)) - np.repeat(starts[:-1], counts)
+        found["draw"] = (found["content"] + ranks.astype(np.uint64)) * _MIXER
+
+        for row in np.flatnonzero(np.isin(files, contents) & (counts > 0)):
+            own, asked = found[starts[row] : starts[row + 1]], contents == files[row]
+            overlaps = _iou(boxes[asked], own["box"])
+            is_there = overlaps.max(axis=1) >= SAME_OBJECT_IOU
+            followed[asked] = np.where(is_there, own["group"][overlaps.argmax(axis=1)], GONE)
+
+        added = np.bincount(found["group"] + 1, found["weight"], len(weights)).astype(np.int64)
+        weights = np.pad(weights, (0, len(added) - len(weights))) + added
+        sample = _first_of_each_group(np.concatenate([sample, found]))
+    return Census(sample, weights, followed)
+
+
+def _first_of_each_group(found: Array) -> Array:
+    found = found[np.lexsort((found["draw"], -found["weight"], found["group"]))]
+    places = np.arange(len(found)) - np.searchsorted(found["group"], found["group"])
+    return np.asarray(found[places < PER_GROUP])
+
+
+def _iou(boxes: Array, others: Array) -> Array:
+    ends = np.minimum(boxes[:, None, 2:], others[:, 2:])
+    shared = (ends - np.maximum(boxes[:, None, :2], others[:, :2])).clip(0).prod(axis=2)
+    ours, theirs = ((each[:, 2:] - each[:, :2]).prod(axis=1) for each in (boxes, others))
+    return np.asarray(shared / np.maximum(ours[:, None] + theirs - shared, 1e-9))

@@ -1,0 +1,168 @@
+import itertools
+import shutil
+
+import pytest
+
+import findling
+from findling.pipeline.runner.each_image import compute_each
+from findling.pipeline.snapshot import Snapshot
+from findling.stages.lod.features import TokenDescriber
+from findling.storage_schemas.arrays import HASHES, SCORE
+from findling.storage_schemas.files import Files
+from findling.storage_schemas.spec import pack
+from findling.storage_schemas.units import Piece
+from support import samples
+
+
+class Killed(BaseException):
+    pass
+
+
+def change(source):
+    """Add pictures that sort first, in the middle and last; change one and remove one."""
+    for number, name in enumerate(["!.jpg", "0030b.jpg", "z.jpg", "0001.jpg"], 900):
+        samples.picture(number)[0].save(source / name)
+    (source / "0005.jpg").unlink()
+    return {"!.jpg", "0030b.jpg", "z.jpg", "0001.jpg", "0005.jpg"}
+
+
+def without(objects, keys):
+    return {key: found for key, found in objects.items() if key not in keys}
+
+
+def best_categories(store):
+    return {key: found[0][2] for key, found in samples.objects_by_key(store).items()}
+
+
+def renumber(store):
+    """Let every category vanish, and find them again."""
+    for smallest in (10_000, 2):
+        findling.resume(store, settings={"categories.smallest": smallest}, workers=0)
+        findling.clean(store)
+
+
+def test_frozen_then_unfrozen_growth(store, source, expected, tiny, tmp_path, monkeypatch):
+    touched, before, described = change(source), best_categories(store), []
+    describe = TokenDescriber.describe
+    monkeypatch.setattr(TokenDescriber, "describe", lambda *a: described.append(1) or describe(*a))
+    outcome = findling.discover(source, store, frozen=True, workers=0)
+    assert (outcome.state, outcome.frozen, outcome.images.ok) == ("complete", True, 72)
+    assert {"ranking", "foreground"} <= {stage.name for stage in outcome.stages if stage.kept}
+    frozen = samples.objects_by_key(store)
+    assert without(frozen, touched) == without(expected, touched)
+    assert "0005.jpg" not in frozen
+    assert frozen["0001.jpg"] != expected["0001.jpg"]
+    assert frozen["!.jpg"][0][2] in {before[f"{number:04d}.jpg"] for number in range(0, 70, 3)}
+    assert findling.inspect_image(store, "z.jpg", tmp_path / "z.png").exists()
+
+    findling.clean(store)
+    files = samples.files_below(store)
+    assert findling.resume(store).frozen
+    assert samples.files_below(store) == files
+
+    outcome = findling.discover(source, store, settings=tiny, workers=0)
+    assert not outcome.frozen
+    assert not any(stage.kept for stage in outcome.stages)
+    assert without(samples.objects_by_key(store), touched) != without(expected, touched)
+    assert len(described) == 4
+    now = without(best_categories(store), touched)
+    assert sum(now[key] == before[key] for key in now) > 0.9 * len(now)
+
+
+def test_a_frozen_round_copies_old_rows_and_computes_only_new_blocks(finished):
+    """The stand-in computes other scores than the stored ones, as another machine might."""
+    snapshot, asked = Snapshot.of(finished), []
+    stored = snapshot.table("objects").per_image(SCORE, range(70))
+
+    class Images:
+        def per_image(self, spec, ids):
+            hashes = snapshot.images.per_image(HASHES, ids)
+            hashes[66] = hashes[0]
+            return hashes
+
+    def compute(ids):
+        asked.append(ids)
+        return Piece(pack([{SCORE: stored[0][:1] * 0} for _ in ids]))
+
+    piece = compute_each(compute, Images(), snapshot.table("objects"), range(70))
+    assert asked == [range(64, 70)]
+    wanted = [*stored[:66], [0], *stored[67:]]
+    assert piece.arrays[SCORE].tolist() == [score for scores in wanted for score in scores]
+
+
+def test_ids_outlive_settings_and_clean_and_are_never_reused(store):
+    first = best_categories(store)
+    findling.resume(store, settings={"categories.seed": 1, "categories.fit": 0.55}, workers=0)
+    assert best_categories(store) == first
+    renumber(store)
+    assert max(first.values()) < min(set(best_categories(store).values()) - {-1})
+
+
+@pytest.mark.parametrize("lost", ["*/zarr.json", "*/ledger-*/witness_box/c/0/0"])
+def test_ids_outlive_damage(store, lost):
+    renumber(store)
+    before = best_categories(store)
+    assert 0 not in before.values()
+    next((store / "categories").glob(lost)).unlink()
+    assert findling.verify(store).damaged
+    assert findling.resume(store, workers=0).state == "complete"
+    assert best_categories(store) == before
+
+
+def test_what_cannot_be_frozen_is_refused_before_any_work(store, pictures, tmp_path):
+    def refused(message, where=store, **options):
+        before = samples.files_below(tmp_path)
+        with pytest.raises(findling.FindlingError, match=message):
+            findling.discover(pictures, where, frozen=True, workers=0, **options)
+        assert samples.files_below(tmp_path) == before
+
+    refused("needs a finished store", tmp_path / "new")
+    refused("context cannot be frozen", method="context")
+    refused("other settings of categories", settings={"categories.count": 2})
+    refused("other settings of .*foreground", seed=3)
+    next(store.glob("foreground/*/*/foreground_model/c/0")).unlink()
+    findling.verify(store)
+    refused("foreground stage learnt is damaged")
+    findling.resume(store, until="foreground", settings={"foreground.rounds": 1}, workers=0)
+    refused("has not finished learning")
+
+
+def test_a_run_that_stopped_before_learning_can_be_finished_frozen(store, source, expected):
+    touched = change(source)
+    findling.resume(store, until="features", workers=0)
+    findling.clean(store)
+    assert findling.resume(store, frozen=True, workers=0).state == "complete"
+    assert without(samples.objects_by_key(store), touched) == without(expected, touched)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("frozen", [True, False])
+def test_growth_that_is_cut_and_cleaned_again_and_again_ends_the_same(
+    store, source, tmp_path, monkeypatch, frozen
+):
+    renumber(store)
+    change(source)
+    whole = shutil.copytree(store, tmp_path / "whole")
+    findling.resume(whole, frozen=frozen, workers=0)
+    findling.resume(store, frozen=frozen, until="catalog")
+    real_write, cut_in = Files.write, set()
+    for allowance in itertools.cycle([9, 40, 17]):
+        writes = itertools.count()
+
+        def write(files, key, data, allowance=allowance, writes=writes):
+            if next(writes) >= allowance:
+                cut_in.add(key.partition("/")[0])
+                raise Killed
+            real_write(files, key, data)
+
+        try:
+            with monkeypatch.context() as patched:
+                patched.setattr(Files, "write", write)
+                outcome = findling.resume(store, workers=0)
+            break
+        except Killed:
+            findling.clean(store)
+    assert cut_in >= {"features", "categories"}
+    assert outcome.frozen == frozen
+    assert samples.objects_by_key(store) == samples.objects_by_key(whole)
+    assert findling.verify(store).damaged == []
