@@ -1,4 +1,4 @@
-"""What is made from results: exports, the report and scores."""
+"""What is made from results: the report and scores."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -8,26 +8,10 @@ from pathlib import Path
 from findling.pipeline import results
 from findling.pipeline.evaluation.purity_coverage import CLUSTERS
 from findling.pipeline.evaluation.scoring import Scores, score_predictions
-from findling.pipeline.exports import coco
-from findling.pipeline.exports.output import open_output
 from findling.pipeline.found import FoundImage
 from findling.pipeline.report.page import write_report
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.locations import Location, absolute, is_url, local_path
-
-FORMATS = ("coco",)
-
-
-def export(
-    store: Location, out: Location, *, format: str = "coco", min_score: float | None = None
-) -> int:
-    """Write the objects that score at least `min_score`, and return how many there were."""
-    if format.lower() not in FORMATS:
-        raise UsageError(f"There is no format {format!r}.", f"Choose from: {', '.join(FORMATS)}.")
-    found = results.open(store)
-    threshold = _threshold(found, min_score)
-    with open_output(out, coco.SIGNATURE) as file:
-        return coco.write_coco(found.images, file, min_score=threshold)
 
 
 def report(store: Location, folder: Location, *, min_score: float | None = None) -> Path:
@@ -41,7 +25,7 @@ def report(store: Location, folder: Location, *, min_score: float | None = None)
         local_path(folder, "The report's folder"),
         source=record.source,
         method=record.method,
-        min_score=_threshold(found, min_score),
+        min_score=found.threshold(min_score),
         figures=found.snapshot.recipe.figures(found.snapshot),
     )
 
@@ -88,9 +72,3 @@ def _with_failures(found: results.Results) -> Iterator[FoundImage]:
     for file in found.files():
         if file.status == "failed":
             yield FoundImage(-1, file.key, 0, 0, ())
-
-
-def _threshold(found: results.Results, min_score: float | None) -> float:
-    if min_score is not None and not 0 <= min_score <= 1:
-        raise UsageError(f"--min-score cannot be {min_score}.", "Scores lie between 0 and 1.")
-    return found.label_score if min_score is None else min_score

@@ -13,6 +13,7 @@ from findling.pipeline.snapshot import Snapshot
 from findling.storage_schemas import arrays
 from findling.storage_schemas.arrays import Status
 from findling.storage_schemas.encodings import unit_length, unpack_masks
+from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.locations import Location
 from findling.storage_schemas.spec import offsets
 from findling.storage_schemas.tables import spans
@@ -42,6 +43,12 @@ class Results:
     def label_score(self) -> float:
         """The least score of the objects that are exported and shown by default."""
         return self.snapshot.record.label_score
+
+    def threshold(self, min_score: float | None) -> float:
+        """Return a least score that was asked for, once checked; by default `label_score`."""
+        if min_score is not None and not 0 <= min_score <= 1:
+            raise UsageError(f"--min-score cannot be {min_score}.", "Scores lie between 0 and 1.")
+        return self.label_score if min_score is None else min_score
 
     def images(self) -> Iterator[FoundImage]:
         """Yield every image that was read, by id, with all its candidates."""

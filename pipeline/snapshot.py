@@ -68,8 +68,13 @@ class Snapshot:
         return str(self.catalog[unit].read(KEY)[row])
 
     def picture(self, image_id: int, key: str, at_least: int | None = None) -> Image.Image:
-        """Read an image from the source, refusing one that has changed since the run read it."""
         from findling.stages.decoding import decode
+
+        limit = self.record.settings["catalog"]["max_pixels"]
+        return decode(self.source_file(image_id, key), at_least=at_least, max_pixels=limit).image
+
+    def source_file(self, image_id: int, key: str) -> bytes:
+        """Read an image from the source, refusing one that has changed since the run read it."""
         from findling.stages.fetching import fetch
         from findling.stages.listing import locate
 
@@ -81,5 +86,4 @@ class Snapshot:
         block, row = divmod(image_id, BLOCK_IMAGES)
         if hash64(data) != self.images[block].read(HASHES)[row, 1]:
             raise SourceFileError(f"{key} has changed since it was read.", "Run `findling resume`.")
-        limit = self.record.settings["catalog"]["max_pixels"]
-        return decode(data, at_least=at_least, max_pixels=limit).image
+        return data

@@ -46,6 +46,9 @@ _TO_UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _END_OF_JPEG = b"\xff\xd9"
+_ENDINGS = {"JPEG": _END_OF_JPEG, "PNG": b"IEND\xaeB`\x82"}
+_PNG_DEPTH = 24
+"""The byte that gives a PNG's bits per channel."""
 _HUGE_IMAGE_LOCK = threading.Lock()
 
 Image.init()
@@ -94,6 +97,20 @@ def decode(data: bytes, *, at_least: int | None = None, max_pixels: int = 400_00
             except Exception as error:  # decoders raise almost anything on damaged input
                 failure = error
     raise UndecodableError(f"damaged or unsupported {name} file") from failure
+
+
+def plain_format(data: bytes) -> str | None:
+    """Return "JPEG" or "PNG" if any program would show this readable file as `decode` does."""
+    name = formats_like(data)[0]
+    if name not in _ENDINGS or not data.endswith(_ENDINGS[name]):
+        return None
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"PIL\.")
+        file = _open(name, data)
+        is_deep = name == "PNG" and data[_PNG_DEPTH] > 8
+        is_plain = file.mode in ("RGB", "L") and not (is_deep or file.has_transparency_data)
+        is_animated = name == "PNG" and getattr(file, "is_animated", False)
+        return name if is_plain and not is_animated and _orientation(file) == 1 else None
 
 
 def formats_like(data: bytes) -> list[str]:

@@ -23,12 +23,42 @@ def report(
 @app.command()
 def export(
     store: Store,
-    out: Annotated[str, Argument(help="The file or URL to write.")],
-    format: Annotated[str, Option(help="coco.")] = "coco",
+    out: Annotated[
+        str, Argument(help="A path or URL: a folder for yolo, voc, label-studio and crops.")
+    ],
+    format: Annotated[
+        str | None,
+        Option(
+            help="coco, yolo, voc, cvat, label-studio, parquet, csv or crops. "
+            "By default, what OUT's suffix suggests."
+        ),
+    ] = None,
+    names: Annotated[
+        str | None, Option(metavar="FILE.json", help="Name, merge and drop categories.")
+    ] = None,
     min_score: MinScore = None,
+    shapes: Annotated[
+        str | None,
+        Option(help="boxes, polygons or masks. By default masks in coco and parquet, else boxes."),
+    ] = None,
+    val_fraction: Annotated[
+        float | None, Option(help="For yolo and voc: the share to hold out; 0.2 by default.")
+    ] = None,
+    image_url: Annotated[
+        str | None, Option(help="For label-studio: where it will find OUT/images.")
+    ] = None,
 ) -> None:
-    """Write the objects as labels."""
-    count = findling.export(store, out, format=format, min_score=min_score)
+    """Write the objects as labels; see docs/labelling.md."""
+    count = findling.export(
+        store,
+        out,
+        format=format,
+        names=names,
+        min_score=min_score,
+        shapes=shapes,
+        val_fraction=val_fraction,
+        image_url=image_url,
+    )
     say(f"Wrote {count} objects to {out}")
 
 

@@ -1,120 +1,79 @@
-"""COCO JSON, written one record at a time."""
+"""COCO JSON, with masks as RLE or as polygons."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from typing import IO, Any
+import shutil
+import tempfile
+from collections.abc import Iterator
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-from pycocotools import mask as coco_mask
-
-from findling.pipeline.found import UNCATEGORISED, FoundImage, FoundObject, category_name
+from findling.pipeline.exports.dataset import Dataset
+from findling.pipeline.exports.labels import Label, Shape, polygon_area
+from findling.pipeline.exports.output import open_output
+from findling.pipeline.exports.text import write_json_list
+from findling.pipeline.found import UNCATEGORISED, FoundImage
 
 SIGNATURE = '{"info": {"description": "Objects found by findling"'
-"""How every such file begins."""
-MAX_OBJECTS = 100
 
 Record = dict[str, Any]
 
 
-def write_coco(
-    images: Callable[[], Iterable[FoundImage]], out: IO[str], *, min_score: float
-) -> int:
-    """Write every image and its objects of at least `min_score`; return how many objects.
+def write(dataset: Dataset, out: str) -> None:
+    """An image's id is its id in the store plus 1. The uncategorised have category id 1 and
+    category c has c + 2, so ids mean the same in every export of a store."""
+    with (
+        open_output(out, SIGNATURE) as file,
+        tempfile.TemporaryFile("w+", encoding="ascii") as images,
+    ):
 
-    An image's id is its id in the store plus 1. The uncategorised have category id 1 and category
-    c has c + 2, so ids mean the same in every export of a store. `images` is called twice.
-    """
-    categories: set[int] = set()
+        def annotations() -> Iterator[Record]:
+            for number, (image, labels) in enumerate(dataset):
+                images.write((",\n" if number else "\n") + json.dumps(_image(image)))
+                yield from (_annotation(label, dataset.shapes) for label in labels)
 
-    def annotations() -> Iterator[Record]:
-        for image in images():
-            accepted = [found for found in image.objects if found.score >= min_score]
-            for found in accepted[:MAX_OBJECTS]:
-                if record := _annotation(found, image):
-                    categories.add(found.category)
-                    yield record
-
-    out.write(SIGNATURE + '},\n"licenses": []')
-    _write_list(out, "images", map(_image, images()))
-    numbered = ({"id": number} | record for number, record in enumerate(annotations(), start=1))
-    count = _write_list(out, "annotations", numbered)
-    _write_list(out, "categories", map(_category, sorted(categories or {UNCATEGORISED})))
-    out.write("}\n")
-    return count
-
-
-def _write_list(out: IO[str], name: str, records: Iterable[Record]) -> int:
-    out.write(f',\n"{name}": [')
-    count = 0
-    for count, record in enumerate(records, start=1):
-        out.write(("\n" if count == 1 else ",\n") + json.dumps(record, allow_nan=False))
-    out.write("\n]")
-    return count
+        file.write(SIGNATURE + '},\n"licenses": [],\n"categories": ')
+        write_json_list(file, (_category(*each) for each in dataset.classes.items()))
+        file.write(',\n"annotations": ')
+        write_json_list(file, ({"id": n} | each for n, each in enumerate(annotations(), start=1)))
+        file.write(',\n"images": [')
+        images.seek(0)
+        shutil.copyfileobj(images, file)
+        file.write("\n]}\n")
 
 
 def _image(image: FoundImage) -> Record:
     return {
-        "id": int(image.id) + 1,
+        "id": image.id + 1,
         "file_name": image.key,
-        "width": int(image.width),
-        "height": int(image.height),
+        "width": image.width,
+        "height": image.height,
     }
 
 
 def _category_id(category: int) -> int:
-    return int(category) - UNCATEGORISED + 1
+    return category - UNCATEGORISED + 1
 
 
-def _category(category: int) -> Record:
-    return {"id": _category_id(category), "name": category_name(category), "supercategory": ""}
+def _category(category: int, name: str) -> Record:
+    return {"id": _category_id(category), "name": name, "supercategory": ""}
 
 
-def _annotation(found: FoundObject, image: FoundImage) -> Record | None:
-    """Return the object clipped to its image, or None if nothing is left of it."""
-    limits = (image.width, image.height) * 2
-    x0, y0, x1, y1 = (
-        round(float(min(max(edge, 0), limit)), 2)
-        for edge, limit in zip(found.box, limits, strict=True)
-    )
-    width, height = round(x1 - x0, 2), round(y1 - y0, 2)
-    if width <= 0 or height <= 0:
-        return None
-    record = {
-        "image_id": int(image.id) + 1,
-        "category_id": _category_id(found.category),
-        "bbox": [x0, y0, width, height],
-        "area": round(width * height, 2),
-        "segmentation": [],
+def _annotation(label: Label, shapes: Shape) -> Record:
+    x0, y0, x1, y1 = label.box
+    segmentation: object = []
+    area = (x1 - x0) * (y1 - y0)
+    if shapes == "polygons":
+        polygons = label.polygons()
+        segmentation = [polygon.ravel().tolist() for polygon in polygons]
+        area = sum(map(polygon_area, polygons))
+    elif shapes == "masks" and label.has_mask:
+        segmentation, area = label.run_lengths()
+    return {
+        "image_id": label.image.id + 1,
+        "category_id": _category_id(label.category),
+        "bbox": [x0, y0, round(x1 - x0, 2), round(y1 - y0, 2)],
+        "area": round(area, 2),
+        "segmentation": segmentation,
         "iscrowd": 0,
-        "score": float(found.score),
+        "score": label.found.score,
+        "object_id": label.found.id,
     }
-    if found.box_mask is None:
-        return record
-    columns, rows, pixels = _edges(found, image)
-    return record | {"area": pixels, "segmentation": _rle(columns * image.height + rows, image)}
-
-
-def _edges(found: FoundObject, image: FoundImage) -> tuple[NDArray[np.intp], NDArray[np.intp], int]:
-    """Return the columns and rows where the mask turns on or off going down, and its area.
-
-    Only the box is rendered: a whole image for each object would take most of an export's time.
-    """
-    x0, y0, x1, y1 = (round(edge) for edge in found.box)
-    boxed = replace(found, box=(0, 0, x1 - x0, y1 - y0)).mask(x1 - x0, y1 - y0)
-    left, top = max(x0, 0), max(y0, 0)
-    visible = boxed[top - y0 : image.height - y0, left - x0 : image.width - x0]
-    changes = np.diff(visible, axis=0, prepend=False, append=False)
-    rows, columns = np.divmod(np.flatnonzero(changes), max(changes.shape[1], 1))
-    return columns + left, rows + top, int(np.count_nonzero(visible))
-
-
-def _rle(edges: NDArray[np.intp], image: FoundImage) -> Record:
-    """Return COCO's compressed run lengths, given the column-major offsets where runs meet."""
-    size, end = [int(image.height), int(image.width)], image.height * image.width
-    offsets, repeats = np.unique(edges, return_counts=True)
-    # A run that goes on into the next column ends and begins at the same offset.
-    runs = np.diff(offsets[(repeats == 1) & (offsets < end)], prepend=0, append=end)
-    compressed = coco_mask.frPyObjects({"size": size, "counts": runs.tolist()}, *size)
-    return {"size": size, "counts": compressed["counts"].decode("ascii")}

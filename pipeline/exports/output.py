@@ -1,10 +1,11 @@
 """Opens the file of an export, so that it appears whole or not at all."""
 
 import contextlib
+import io
 import os
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -12,23 +13,33 @@ from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.files import PARTIAL_SUFFIX, explained, filesystem
 from findling.storage_schemas.locations import Location, absolute, is_url
 
+Signature = str | Callable[[IO[bytes]], bool]
+"""What marks a format's files as findling's: their opening, or a test of the open file."""
+
 
 @contextlib.contextmanager
 def open_output(out: Location, signature: str) -> Iterator[IO[str]]:
-    """Yield a UTF-8 text file that becomes `out`, a path or URL, if the block ends well.
+    """As `open_binary_output`, for UTF-8 text."""
+    with open_binary_output(out, signature) as file:
+        text = io.TextIOWrapper(file, encoding="utf-8", newline="")
+        yield text
+        text.detach()
 
-    An existing `out` is replaced only if it is empty or begins with `signature`, the opening
-    that marks this format's files as findling's.
+
+@contextlib.contextmanager
+def open_binary_output(out: Location, signature: Signature) -> Iterator[IO[bytes]]:
+    """Yield a file that becomes `out`, a path or URL, if the block ends well.
+
+    An existing `out` is replaced only if it is empty or has the `signature`.
     """
     address = absolute(out, "The output")
     refuse_foreign(address, signature)
-    opener = _upload if is_url(address) else _replace
-    with explained("write", address), opener(address) as file:
+    with replacing(address) as file:
         yield file
         refuse_foreign(address, signature)  # a long export gives one time to appear
 
 
-def refuse_foreign(address: str, signature: str) -> None:
+def refuse_foreign(address: str, signature: Signature) -> None:
     opened, path = filesystem(address, patient=False)
     with contextlib.suppress(FileNotFoundError), explained("read", address):
         if not opened.exists(path):
@@ -36,8 +47,15 @@ def refuse_foreign(address: str, signature: str) -> None:
         info = opened.info(path)
         if info["type"] != "file":
             raise UsageError(f"{address} is not a file.", "Give the name of a file to write.")
-        opening = signature.encode()
-        if info["size"] and opened.cat_file(path, start=0, end=len(opening)) != opening:
+        if not info["size"]:
+            return
+        if isinstance(signature, str):
+            opening = signature.encode()
+            is_ours = opened.cat_file(path, start=0, end=len(opening)) == opening
+        else:
+            with opened.open(path) as file:
+                is_ours = signature(file)
+        if not is_ours:
             raise UsageError(
                 f"{address} exists, and is not an earlier findling export of this format.",
                 "Choose another name, or remove it.",
@@ -45,7 +63,15 @@ def refuse_foreign(address: str, signature: str) -> None:
 
 
 @contextlib.contextmanager
-def _replace(address: str) -> Iterator[IO[str]]:
+def replacing(address: str) -> Iterator[IO[bytes]]:
+    """Yield a file that takes the place of whatever is at `address`, if the block ends well."""
+    opener = _upload if is_url(address) else _replace
+    with explained("write", address), opener(address) as file:
+        yield file
+
+
+@contextlib.contextmanager
+def _replace(address: str) -> Iterator[IO[bytes]]:
     target = Path(address).resolve()
     partial = target.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
@@ -56,7 +82,7 @@ def _replace(address: str) -> Iterator[IO[str]]:
             f"Cannot write {address}: {error.strerror}.", "Check the path and its permissions."
         ) from None
     try:
-        with partial.open("w", encoding="utf-8", newline="") as file:
+        with partial.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -66,11 +92,11 @@ def _replace(address: str) -> Iterator[IO[str]]:
 
 
 @contextlib.contextmanager
-def _upload(address: str) -> Iterator[IO[str]]:
-    """Gather the text on disk: closing a remote file publishes it, even after an error."""
+def _upload(address: str) -> Iterator[IO[bytes]]:
+    """Gather the file on disk: closing a remote file publishes it, even after an error."""
     opened, path = filesystem(address)
     with tempfile.TemporaryDirectory(prefix="findling-") as folder:
         whole = Path(folder, "export")
-        with whole.open("w", encoding="utf-8", newline="") as file:
+        with whole.open("wb") as file:
             yield file
         opened.put_file(str(whole), path)

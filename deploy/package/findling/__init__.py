@@ -10,11 +10,12 @@ _HOMES = {
     "pipeline.api": ("Tls", "discover", "resume", "submit"),
     "pipeline.demo": ("demo", "prepare"),
     "pipeline.estimate": ("estimate",),
+    "pipeline.exports.command": ("export",),
     "pipeline.inspection.arrays": ("inspect",),
     "pipeline.inspection.image": ("inspect_image",),
     "pipeline.learn_prior": ("learn_prior",),
     "pipeline.maintenance": ("clean", "verify"),
-    "pipeline.outputs": ("evaluate", "export", "report"),
+    "pipeline.outputs": ("evaluate", "report"),
     "pipeline.results": ("Results", "open"),
     "pipeline.status": ("status",),
     "pipeline.transfer.command": ("transfer",),
@@ -49,11 +50,12 @@ if TYPE_CHECKING:
     from findling.pipeline.api import Tls, discover, resume, submit
     from findling.pipeline.demo import demo, prepare
     from findling.pipeline.estimate import estimate
+    from findling.pipeline.exports.command import export
     from findling.pipeline.inspection.arrays import inspect
     from findling.pipeline.inspection.image import inspect_image
     from findling.pipeline.learn_prior import learn_prior
     from findling.pipeline.maintenance import clean, verify
-    from findling.pipeline.outputs import evaluate, export, report
+    from findling.pipeline.outputs import evaluate, report
     from findling.pipeline.results import Results, open
     from findling.pipeline.status import status
     from findling.pipeline.transfer.command import transfer

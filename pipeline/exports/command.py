@@ -1,0 +1,120 @@
+"""`findling export`: checks what was asked, and hands it to the format's writer."""
+
+import logging
+import posixpath
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from findling.pipeline import results
+from findling.pipeline.exports import coco, crops, cvat, label_studio, table, voc, yolo
+from findling.pipeline.exports.dataset import VAL_FRACTION, Dataset
+from findling.pipeline.exports.labels import Shape
+from findling.pipeline.names import read_names
+from findling.storage_schemas.errors import UsageError, unknown
+from findling.storage_schemas.locations import Location, absolute, refuse_secret
+
+log = logging.getLogger("findling")
+
+
+@dataclass(frozen=True)
+class Format:
+    write: Callable[[Dataset, str], None]
+    shapes: tuple[Shape, ...]
+    """The first is the default."""
+    suffixes: tuple[str, ...] = ()
+    """Of an output that needs no --format."""
+    options: tuple[str, ...] = ()
+
+
+FORMATS = {
+    "coco": Format(coco.write, ("masks", "polygons", "boxes"), (".json",)),
+    "yolo": Format(yolo.write, ("boxes", "polygons"), options=("--val-fraction",)),
+    "voc": Format(voc.write, ("boxes",), options=("--val-fraction",)),
+    "cvat": Format(cvat.write, ("boxes", "polygons", "masks"), (".xml", ".zip")),
+    "label-studio": Format(label_studio.write, ("boxes", "polygons"), options=("--image-url",)),
+    "parquet": Format(table.write_parquet, ("masks", "boxes"), (".parquet",)),
+    "csv": Format(table.write_csv, ("boxes",), (".csv",)),
+    "crops": Format(crops.write, ("boxes", "masks")),
+}
+
+
+def export(
+    store: Location,
+    out: Location,
+    *,
+    format: str | None = None,
+    names: Location | None = None,
+    min_score: float | None = None,
+    shapes: str | None = None,
+    val_fraction: float | None = None,
+    image_url: str | None = None,
+) -> int:
+    """Write the objects that score at least `min_score`, and return how many there were.
+
+    `format` is one of `FORMATS`; by default the one that the suffix of `out` suggests. `names` is a
+    file that names, merges and drops categories. `shapes` is "boxes", "polygons" or "masks".
+    `val_fraction` of the images are held out of training in yolo and voc. `image_url` is where
+    Label Studio will find the exported images.
+    """
+    address = absolute(out, "The output")
+    chosen = _format(format, address)
+    shape = _shape(chosen, shapes)
+    for option, value in (("--val-fraction", val_fraction), ("--image-url", image_url)):
+        if value is not None and option not in FORMATS[chosen].options:
+            takers = " and ".join(name for name, each in FORMATS.items() if option in each.options)
+            raise UsageError(f"{option} does not apply to {chosen}.", f"It is for {takers}.")
+    fraction = VAL_FRACTION if val_fraction is None else val_fraction
+    if not 0 <= fraction < 1:
+        raise UsageError(f"--val-fraction cannot be {fraction}.", "Give a share such as 0.2.")
+    refuse_secret(image_url or "", "--image-url")
+    naming = read_names(names)
+    found = results.open(store)
+    dataset = Dataset(found, naming, found.threshold(min_score), shape, fraction, image_url)
+    if names is not None:
+        _warn_about_names(dataset)
+    FORMATS[chosen].write(dataset, address)
+    if not dataset.written:
+        log.warning("No object is left to export. Try a lower --min-score, or drop fewer.")
+    return dataset.written
+
+
+def _format(given: str | None, address: str) -> str:
+    if given is None:
+        suffix = posixpath.splitext(address)[1].lower()
+        for name, each in FORMATS.items():
+            if suffix in each.suffixes:
+                return name
+        raise UsageError(
+            f"The name {address} does not tell the format.",
+            f"Add --format, with one of: {', '.join(FORMATS)}.",
+        )
+    name = given.strip().lower().replace("_", "-")
+    if name not in FORMATS:
+        raise unknown("format", given, FORMATS)
+    return name
+
+
+def _shape(format: str, given: str | None) -> Shape:
+    shapes = FORMATS[format].shapes
+    for shape in shapes:
+        if given is None or given.strip().lower() == shape:
+            return shape
+    raise UsageError(f"--shapes cannot be {given!r} for {format}.", f"Give {' or '.join(shapes)}.")
+
+
+def _warn_about_names(dataset: Dataset) -> None:
+    if absent := dataset.names.unknown(dataset.best_scores):
+        log.warning(
+            "The names file mentions categories that this store does not have: %s.", _some(absent)
+        )
+    spellings = defaultdict(list)
+    for name in dataset.classes.values():
+        spellings[name.casefold()].append(name)
+    if alike := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
+        log.warning("Names that differ only in letter case are not merged: %s.", _some(alike))
+
+
+def _some(items: Iterable[object], most: int = 20) -> str:
+    texts = list(map(str, items))
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if texts[most:] else "")

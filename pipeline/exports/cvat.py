@@ -1,0 +1,137 @@
+"""CVAT for images 1.1: the XML alone, or a ZIP file that also holds the images."""
+
+import io
+import logging
+import posixpath
+import shutil
+import tempfile
+import threading
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from findling.pipeline.exports.dataset import Dataset
+from findling.pipeline.exports.image_list import IMAGE_COLUMNS, IMAGE_LIST, image_row
+from findling.pipeline.exports.labels import Label, Shape
+from findling.pipeline.exports.output import open_binary_output, open_output
+from findling.pipeline.exports.pictures import Pictures
+from findling.pipeline.exports.text import csv_rows, element, fields, xml
+from findling.pipeline.found import FoundImage
+from findling.storage_schemas import arrays
+from findling.storage_schemas.fingerprint import hash64
+
+_MARK = "Objects found by findling"
+SIGNATURE = f'<?xml version="1.0" encoding="utf-8"?>\n<!-- {_MARK} -->\n'
+
+log = logging.getLogger("findling")
+
+Named = tuple[str, FoundImage, Sequence[Label]]
+
+
+def write(dataset: Dataset, out: str) -> None:
+    if out.lower().endswith(".zip"):
+        _write_archive(dataset, out)
+        return
+    with open_output(out, SIGNATURE) as file:
+        _write_xml(file, dataset, ((image.key, image, labels) for image, labels in dataset))
+    if twins := _count_twins(dataset):
+        log.warning(
+            "%d images differ from another only in their suffix, which CVAT ignores. "
+            "Export to a .zip, where they are renamed.",
+            twins,
+        )
+
+
+def _count_twins(dataset: Dataset) -> int:
+    snapshot = dataset.results.snapshot
+    keys = (key for unit in snapshot.catalog for key in unit.read(arrays.KEY))
+    hashes = np.fromiter((hash64(posixpath.splitext(key)[0].encode()) for key in keys), np.uint64)
+    read = hashes[snapshot.images.read(arrays.STATUS) == arrays.Status.OK]
+    return len(read) - len(np.unique(read))
+
+
+def _write_archive(dataset: Dataset, out: str) -> None:
+    with (
+        open_binary_output(out, _is_our_archive) as file,
+        zipfile.ZipFile(file, "w") as archive,
+        tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as annotations,
+        tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as image_list,
+    ):
+        archive.comment = _MARK.encode()
+        pictures, writing = Pictures(dataset.results.snapshot), threading.Lock()
+        write_rows = csv_rows(image_list, IMAGE_COLUMNS)
+
+        def write_image(image: FoundImage, labels: Sequence[Label]) -> Named:
+            name, data = pictures.file(image)
+            with writing:
+                archive.writestr(f"images/{name}", data)
+            return name, image, labels
+
+        def images() -> Iterator[Named]:
+            for name, image, labels in dataset.map(write_image):
+                write_rows([image_row(image, f"images/{name}")])
+                yield name, image, labels
+
+        _write_xml(annotations, dataset, images())
+        for name, text in (("annotations.xml", annotations), (IMAGE_LIST, image_list)):
+            text.seek(0)
+            entry = archive.open(name, "w", force_zip64=True)
+            with io.TextIOWrapper(entry, encoding="utf-8", newline="") as target:
+                shutil.copyfileobj(text, target)
+
+
+def _is_our_archive(file: IO[bytes]) -> bool:
+    file.seek(max(0, file.seek(0, io.SEEK_END) - len(_MARK)))
+    return file.read() == _MARK.encode()  # a ZIP file ends with its comment
+
+
+def _write_xml(out: IO[str], dataset: Dataset, images: Iterable[Named]) -> None:
+    out.write(f"{SIGNATURE}<annotations>\n<version>1.1</version>\n{xml(_meta(dataset))}")
+    for number, (name, image, labels) in enumerate(images):
+        shapes = [
+            shape
+            for group, label in enumerate(labels, start=1)
+            for shape in _shapes(label, dataset.shapes, group)
+        ]
+        size = {"width": image.width, "height": image.height}
+        out.write(xml(element("image", shapes, id=number, name=name, **size)))
+    out.write("</annotations>\n")
+
+
+def _meta(dataset: Dataset) -> Element:
+    def label(name: str) -> Element:
+        score = fields(
+            name="score", mutable=False, input_type="number", default_value=1, values="0\n1\n0.001"
+        )
+        return element("label", fields(name=name, type="any", attributes=fields(attribute=score)))
+
+    size = dataset.results.snapshot.record.images.ok
+    labels = [label(name) for name in dataset.classes.values()]
+    task = fields(name="findling", size=size, mode="annotation", labels=labels)
+    return element("meta", fields(task=task))
+
+
+def _shapes(label: Label, shapes: Shape, group: int) -> Iterator[Element]:
+    def shape(tag: str, **place: object) -> Element:
+        score = element("attribute", f"{label.found.score:.3f}", name="score")
+        return element(
+            tag, [score], label=label.name, source="auto", occluded=0, **place, z_order=0
+        )
+
+    if shapes == "polygons":
+        polygons = label.polygons()
+        grouped = {"group_id": group} if len(polygons) > 1 else {}
+        for polygon in polygons:
+            points = ";".join(f"{x},{y}" for x, y in polygon.tolist())
+            yield shape("polygon", points=points, **grouped)
+    elif shapes == "masks" and label.has_mask and (pixels := label.pixels()).any():
+        # Unlike COCO's runs, these go along the rows, and only within the box.
+        edges = np.flatnonzero(np.diff(pixels.ravel(), prepend=False))
+        runs = ", ".join(map(str, np.diff(edges, prepend=0, append=pixels.size).tolist()))
+        left, top, right, bottom = label.pixel_box
+        yield shape("mask", rle=runs, left=left, top=top, width=right - left, height=bottom - top)
+    else:
+        yield shape("box", **dict(zip(("xtl", "ytl", "xbr", "ybr"), label.box, strict=True)))

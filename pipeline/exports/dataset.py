@@ -1,0 +1,104 @@
+"""What one export holds: its images with their labels, its classes, and its split."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from findling.pipeline.exports.labels import Label, Shape, labels_of
+from findling.pipeline.found import UNCATEGORISED, FoundImage
+from findling.pipeline.names import Names
+from findling.pipeline.progress import LOG_SECONDS, duration
+from findling.pipeline.results import Results
+from findling.storage_schemas import arrays
+from findling.storage_schemas.files import concurrently
+
+T = TypeVar("T")
+
+VAL_FRACTION = 0.2
+
+log = logging.getLogger("findling")
+
+
+@dataclass
+class Dataset:
+    results: Results
+    names: Names
+    min_score: float
+    shapes: Shape
+    val_fraction: float = VAL_FRACTION
+    image_url: str | None = None
+    """Where Label Studio will find the exported images."""
+    written: int = field(default=0, init=False)
+    """How many labels have been handed out."""
+
+    def __iter__(self) -> Iterator[tuple[FoundImage, Sequence[Label]]]:
+        """Yield every image that was read, by id, also if it has no labels."""
+        total = self.results.snapshot.record.images.ok
+        started = logged = time.monotonic()
+        self.written = 0
+        for done, image in enumerate(self.results.images(), start=1):
+            labels = labels_of(image, self.names, self.min_score)
+            self.written += len(labels)
+            yield image, labels
+            if (now := time.monotonic()) - logged > LOG_SECONDS:
+                left = duration((total - done) * (now - started) / done)
+                log.info("export: %d of %d images, about %s left", done, total, left)
+                logged = now
+
+    def map(self, function: Callable[[FoundImage, Sequence[Label]], T]) -> Iterator[T]:
+        """Call `function` on each image in threads, a block at a time; yield in order."""
+        images = iter(self)
+        while block := list(islice(images, arrays.BLOCK_IMAGES)):
+            yield from concurrently(lambda each: function(*each), block)
+
+    @cached_property
+    def best_scores(self) -> dict[int, float]:
+        """The best score in each of the store's categories."""
+        snapshot, best = self.results.snapshot, dict[int, float]()
+        for objects, grouped in zip(
+            snapshot.table("objects"), snapshot.table("categories"), strict=True
+        ):
+            scores = objects.read(arrays.SCORE)
+            order = np.argsort(-scores)
+            categories, first = np.unique(grouped.read(arrays.CATEGORY)[order], return_index=True)
+            for each, score in zip(categories.tolist(), scores[order[first]].tolist(), strict=True):
+                best[each] = max(score, best.get(each, 0))
+        return best
+
+    @cached_property
+    def classes(self) -> dict[int, str]:
+        """The name of each merged category that has a label, by rising id. Never empty."""
+        kept = {
+            self.names.merged(category)
+            for category, score in self.best_scores.items()
+            if score >= self.min_score and category not in self.names.drop
+        }
+        return {each: self.names.name(each) for each in sorted(kept or {UNCATEGORISED})}
+
+    def validation(self) -> NDArray[np.bool_]:
+        """Return, by image id, whether the image is held out of training."""
+        images = self.results.snapshot.images
+        read = images.read(arrays.STATUS) == arrays.Status.OK
+        key_hashes = images.read(arrays.HASHES)[:, 0]
+        return held_out(key_hashes[self.results.duplicate_groups()], read, self.val_fraction)
+
+
+def held_out(
+    hashes: NDArray[np.uint64], read: NDArray[np.bool_], fraction: float
+) -> NDArray[np.bool_]:
+    """Split by a hash that near-duplicates share, so that no image's side depends on the others.
+
+    Only where that would leave a side empty does the nearest group cross over.
+    """
+    draws = hashes / 2.0**64
+    present = draws[read]
+    if not fraction or not present.size or present.min() == present.max():
+        return np.zeros_like(read)
+    return np.asarray(read & (draws <= max(fraction, present.min())) & (draws < present.max()))

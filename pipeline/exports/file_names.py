@@ -1,0 +1,62 @@
+"""Names for exported files, which any disk, URL or list of stems can hold and tell apart."""
+
+import posixpath
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from findling.pipeline.found import FoundImage
+from findling.stages.decoding import IMAGE_SUFFIXES
+from findling.storage_schemas.fingerprint import hash64
+
+MOST_BYTES = 150
+
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+
+
+def plain(text: str) -> str:
+    """Keep letters, digits, and inner dots and dashes; anything else, `/` too, becomes `_`."""
+    kept = "".join(
+        c if c in "-." or unicodedata.category(c)[0] in "LMN" else "_"
+        for c in unicodedata.normalize("NFC", text)
+    )
+    name = kept.encode()[-MOST_BYTES:].decode(errors="ignore")
+    name = re.sub(r"^[-.]|\.$|^$", "_", name)
+    return f"_{name}" if _WINDOWS_DEVICE.fullmatch(name) else name
+
+
+def folded(name: str) -> str:
+    """Return what a disk that ignores letter case makes of a name."""
+    return unicodedata.normalize("NFD", name).upper().casefold()
+
+
+def _stem(key: str) -> str:
+    stem, suffix = posixpath.splitext(key)
+    return plain(stem if suffix.lower() in IMAGE_SUFFIXES else key)
+
+
+class Stems:
+    """Of images whose stems would clash, all but the first get `~` and their id.
+
+    `keys` are all that the store has ever known, by id, so a stem outlasts any change of source.
+    """
+
+    def __init__(self, keys: Iterable[str]) -> None:
+        hashes = np.fromiter((hash64(folded(_stem(key)).encode()) for key in keys), np.uint64)
+        self._is_first = np.zeros(len(hashes), dtype=bool)
+        self._is_first[np.unique(hashes, return_index=True)[1]] = True
+
+    def __call__(self, image: FoundImage) -> str:
+        return _stem(image.key) + ("" if self._is_first[image.id] else f"~{image.id}")
+
+
+def class_folders(classes: Mapping[int, str], reserved: str) -> dict[int, str]:
+    """Return a folder's name for each category, by the same rule."""
+    taken, folders = {folded(reserved)}, {}
+    for category, name in classes.items():
+        folder = plain(name)
+        folders[category] = f"{folder}~{category}" if folded(folder) in taken else folder
+        taken.add(folded(folder))
+    return folders

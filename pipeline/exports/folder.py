@@ -1,0 +1,207 @@
+"""The folder of an export, on a disk or in object storage.
+
+Files are written to a hidden folder, and moved into place when all are there. A ledger of
+checksums says which files are findling's: only those, unchanged, are ever replaced or deleted.
+"""
+
+import contextlib
+import hashlib
+import os
+import posixpath
+import re
+import sqlite3
+import tempfile
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import IO
+
+from findling.pipeline.exports.file_names import folded
+from findling.pipeline.exports.output import replacing
+from findling.storage_schemas.errors import FindlingError, StorageError, UsageError
+from findling.storage_schemas.files import Files, concurrently, explained, filesystem
+from findling.storage_schemas.locations import OUTPUT_MARKER, Location, absolute, is_url
+
+LEDGER = ".findling-files"
+"""As `sha256sum` writes it. While files are being moved, it has both the old and the new."""
+STAGING = ".findling-staging"
+
+_LEDGER_LINE = re.compile(r"([0-9a-f]{64})  ([^./\\][^/\\]*(?:/[^./\\][^/\\]*)*)")
+# On disk, so that memory does not grow with the number of files.
+_TABLES = """
+    CREATE TABLE earlier (folded, name, digest, PRIMARY KEY (folded, name, digest)) WITHOUT ROWID;
+    CREATE TABLE new (name PRIMARY KEY, digest, staged) WITHOUT ROWID;
+"""
+_STALE = "SELECT DISTINCT name FROM earlier WHERE name NOT IN (SELECT name FROM new)"
+_STAGED = "SELECT name FROM new WHERE staged"
+
+
+@contextlib.contextmanager
+def open_folder(out: Location, format: str) -> Iterator["Folder"]:
+    """Yield a folder whose files appear at `out` if the block ends well."""
+    files = Files(absolute(out, "The output"))
+    is_new = _claim(Files(files.url, patient=False), f"{format} export")
+    with contextlib.closing(sqlite3.connect("", check_same_thread=False)) as index:
+        folder = Folder(files, index)
+        try:
+            folder.begin()
+            yield folder
+            folder.publish()
+        finally:
+            with contextlib.suppress(FindlingError):  # the next export tidies up too
+                folder.discard()
+                if is_new and files.names() == [OUTPUT_MARKER]:
+                    files.remove(OUTPUT_MARKER)
+
+
+def _claim(files: Files, kind: str) -> bool:
+    """Mark an empty folder as ours and return True, or check the mark of an earlier export."""
+    mark = f"{kind}\n".encode()
+    try:
+        opened, path = filesystem(files.url, patient=False)
+        with explained("read", files.url):
+            if opened.isfile(path):
+                raise UsageError(f"{files.url} is a file.", f"A {kind} needs a folder.")
+        if files.read(OUTPUT_MARKER) == mark:
+            return False
+        if set(files.names()) - {".DS_Store"}:
+            raise UsageError(
+                f"{files.url} is not empty, and is not an earlier findling {kind}.",
+                "Choose a new or an empty folder.",
+            )
+        files.write(OUTPUT_MARKER, mark)
+    except StorageError as error:
+        raise error.at_start() from None
+    return True
+
+
+class Folder:
+    """Threads may write at once."""
+
+    def __init__(self, files: Files, index: sqlite3.Connection) -> None:
+        self.url = files.url
+        self._files, self._index, self._lock = files, index, threading.Lock()
+        self._opened, self._root = filesystem(files.url)
+        self._staging = f"{STAGING}/{uuid.uuid4().hex}"
+        self._occupied: set[str] = set()
+
+    def write(self, name: str, data: bytes) -> None:
+        if self._add(name, hashlib.sha256(data).hexdigest()):
+            self._files.write(f"{self._staging}/{name}", data)
+
+    @contextlib.contextmanager
+    def text(self, name: str) -> Iterator[IO[str]]:
+        """Yield a UTF-8 file, for what is too long to hold in memory."""
+        with explained("write", self.url), tempfile.TemporaryDirectory(prefix="findling-") as place:
+            whole = Path(place, "text")
+            with whole.open("w", encoding="utf-8", newline="") as text:
+                yield text
+            with whole.open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+            if self._add(name, digest):
+                staged = f"{self._root}/{self._staging}/{name}"
+                self._make_parent(staged)
+                self._opened.put_file(str(whole), staged)
+
+    def begin(self) -> None:
+        self._files.remove_folder(STAGING)  # of an export that was killed
+        self._files.write(f"{self._staging}/.begun", b"")
+        self._occupied = set(map(folded, self._files.names()))
+        self._index.executescript(_TABLES)
+        with (
+            contextlib.suppress(FileNotFoundError),
+            explained("read", f"{self.url}/{LEDGER}"),
+            self._opened.open(f"{self._root}/{LEDGER}", "r", encoding="utf-8") as ledger,
+        ):
+            lines = (_LEDGER_LINE.fullmatch(line.rstrip()) for line in ledger)
+            rows = ((folded(line[2]), line[2], line[1]) for line in lines if line)
+            self._index.executemany("INSERT OR IGNORE INTO earlier VALUES (?, ?, ?)", rows)
+
+    def publish(self) -> None:
+        """Put the files in place. If this is cut short, the next export still knows them all."""
+        if self._files.read(f"{self._staging}/.begun") is None:
+            raise FindlingError(f"Another export to {self.url} has begun.", "Run one at a time.")
+        self._occupied = set(map(folded, self._files.names()))
+        self._each(f"{_STALE} UNION {_STAGED}", self._own_digest)  # they have had time to change
+        self._write_ledger("SELECT digest, name FROM new UNION SELECT digest, name FROM earlier")
+        # The files at the top describe the rest, so they are absent while the rest is mixed.
+        self._each(f"{_STAGED} AND name NOT LIKE '%/%'", self._files.remove)
+        self._each(_STALE, self._delete)
+        self._each(f"{_STAGED} AND name LIKE '%/%'", self._move)
+        self._each(f"{_STAGED} AND name NOT LIKE '%/%'", self._move)
+        self._write_ledger("SELECT digest, name FROM new")
+
+    def discard(self) -> None:
+        self._files.remove_folder(self._staging)
+        self._prune(STAGING)
+
+    def _add(self, name: str, digest: str) -> bool:
+        """Record a file, and return whether it differs from the one that is there."""
+        differs = self._own_digest(name) != digest or (name, digest) not in self._earlier(name)
+        with self._lock:
+            self._index.execute("INSERT INTO new VALUES (?, ?, ?)", (name, digest, differs))
+        return differs
+
+    def _earlier(self, name: str) -> list[tuple[str, str]]:
+        with self._lock:
+            query = "SELECT name, digest FROM earlier WHERE folded = ?"
+            return self._index.execute(query, (folded(name),)).fetchall()
+
+    def _own_digest(self, name: str) -> str | None:
+        """Return the checksum of the file called `name`, if any. Stop if it is not ours."""
+        if folded(name.partition("/")[0]) not in self._occupied:
+            return None
+        try:
+            with (
+                explained("read", f"{self.url}/{name}"),
+                self._opened.open(f"{self._root}/{name}") as file,
+            ):
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+        except FileNotFoundError:
+            return None
+        known = [each for _, each in self._earlier(name)]
+        if digest not in known:
+            cause = "was changed after it was exported" if known else "is not findling's"
+            raise UsageError(
+                f"{self.url}/{name} {cause}, and would be lost.",
+                "Export to another folder, or move that file away.",
+            )
+        return digest
+
+    def _each(self, query: str, action: Callable[[str], object]) -> None:
+        names = (name for (name,) in self._index.execute(query))
+        while batch := list(islice(names, 1024)):
+            concurrently(action, batch)
+
+    def _write_ledger(self, query: str) -> None:
+        with replacing(f"{self.url}/{LEDGER}") as ledger:
+            ledger.writelines(
+                "{}  {}\n".format(*row).encode() for row in self._index.execute(query)
+            )
+
+    def _move(self, name: str) -> None:
+        staged, target = f"{self._root}/{self._staging}/{name}", f"{self._root}/{name}"
+        with explained("write", f"{self.url}/{name}"):
+            self._make_parent(target)
+            if is_url(self.url):
+                self._opened.cp_file(staged, target)
+                self._opened.rm_file(staged)
+            else:
+                os.replace(staged, target)
+
+    def _make_parent(self, path: str) -> None:
+        if not is_url(self.url):
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+
+    def _delete(self, name: str) -> None:
+        self._files.remove(name)
+        self._prune(posixpath.dirname(name))
+
+    def _prune(self, folder: str) -> None:
+        """Remove a folder if it is empty: a loader would take it for a class."""
+        with contextlib.suppress(OSError):
+            while folder and not is_url(self.url):
+                os.rmdir(f"{self._root}/{folder}")
+                folder = posixpath.dirname(folder)

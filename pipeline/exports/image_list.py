@@ -1,0 +1,11 @@
+"""`images.csv`, which says what each image is called in an export."""
+
+from findling.pipeline.exports.text import path_cell
+from findling.pipeline.found import FoundImage
+
+IMAGE_LIST = "images.csv"
+IMAGE_COLUMNS = ("image_id", "key", "file")
+
+
+def image_row(image: FoundImage, file: str) -> tuple[int, str, str]:
+    return image.id, path_cell(image.key), file

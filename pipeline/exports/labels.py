@@ -1,0 +1,126 @@
+"""An object as every format sees it: named, clipped to its image, and with its outline."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pycocotools import mask as coco_mask
+
+from findling.pipeline.found import FoundImage, FoundObject
+from findling.pipeline.names import Names
+
+Shape = Literal["boxes", "polygons", "masks"]
+Polygon = NDArray[np.float64]
+"""(corner, 2): x and y in pixels. At least three corners, and the first is not repeated."""
+
+STRAYING = 0.004
+"""How far a polygon may leave the mask's outline, as a share of the box's diagonal."""
+
+
+@dataclass(frozen=True)
+class Label:
+    found: FoundObject
+    image: FoundImage
+    category: int
+    """After merging."""
+    name: str
+    box: tuple[float, float, float, float]
+    """Within the image, to a hundredth of a pixel, and never empty."""
+
+    @property
+    def has_mask(self) -> bool:
+        return self.found.box_mask is not None
+
+    @property
+    def pixel_box(self) -> tuple[int, int, int, int]:
+        """The box in whole pixels, at least one each way."""
+        x0, y0, x1, y1 = (round(edge) for edge in self.box)
+        x0, y0 = min(x0, self.image.width - 1), min(y0, self.image.height - 1)
+        return x0, y0, max(x1, x0 + 1), max(y1, y0 + 1)
+
+    def pixels(self) -> NDArray[np.bool_]:
+        """Return the mask within `pixel_box`; without one, the filled box.
+
+        Only the box is rendered: a whole image for each object would take most of an export's time.
+        """
+        x0, y0, x1, y1 = (round(edge) for edge in self.found.box)
+        left, top, right, bottom = self.pixel_box
+        if not self.has_mask or not (x0 <= left < right <= x1 and y0 <= top < bottom <= y1):
+            return np.full((bottom - top, right - left), not self.has_mask)
+        boxed = replace(self.found, box=(0, 0, x1 - x0, y1 - y0)).mask(x1 - x0, y1 - y0)
+        return boxed[top - y0 : bottom - y0, left - x0 : right - x0]
+
+    def run_lengths(self) -> tuple[dict[str, Any], int]:
+        """Return the mask as COCO's compressed, column-major RLE, and its area."""
+        pixels, (left, top, _, _) = self.pixels(), self.pixel_box
+        size, end = [self.image.height, self.image.width], self.image.height * self.image.width
+        changes = np.diff(pixels, axis=0, prepend=False, append=False)
+        rows, columns = np.divmod(np.flatnonzero(changes), changes.shape[1])
+        edges = (columns + left) * self.image.height + rows + top
+        offsets, repeats = np.unique(edges, return_counts=True)
+        # A run that goes on into the next column ends and begins at the same offset.
+        runs = np.diff(offsets[(repeats == 1) & (offsets < end)], prepend=0, append=end)
+        compressed = coco_mask.frPyObjects({"size": size, "counts": runs.tolist()}, *size)
+        area = int(np.count_nonzero(pixels))
+        return {"size": size, "counts": compressed["counts"].decode("ascii")}, area
+
+    def polygons(self) -> list[Polygon]:
+        """Return the outline of each part, largest first, without holes; or else the box."""
+        x0, y0, x1, y1 = self.box
+        parts = sorted(filter(polygon_area, self._outlines()), key=polygon_area, reverse=True)
+        return parts or [np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1)])]
+
+    def polygon(self) -> Polygon:
+        """Return one outline, for formats that take no more. Lines of no width join the parts."""
+        whole, *others = self.polygons()
+        for part in others:
+            whole = _joined(whole, part)
+        return whole
+
+    def _outlines(self) -> Iterator[Polygon]:
+        from scipy.ndimage import binary_fill_holes
+        from skimage.measure import approximate_polygon, find_contours
+
+        mask = self.found.box_mask
+        if mask is None:
+            return
+        corner, size = np.array(self.found.box[:2]), np.diff(np.reshape(self.found.box, (2, 2)).T)
+        cell = size.ravel() / mask.shape[::-1]
+        tolerance = max(0.5, STRAYING * math.hypot(*size.ravel()))
+        # The repeated rim puts the outline's cut corners outside the box, where they are clipped.
+        padded = np.pad(np.pad(binary_fill_holes(mask), 1, mode="edge"), 1)
+        for contour in find_contours(padded, 0.5, fully_connected="high"):
+            exact = np.clip(corner + (contour[:, ::-1] - 1.5) * cell, self.box[:2], self.box[2:])
+            simple = approximate_polygon(exact, tolerance)
+            yield np.round(simple if len(simple) > 3 else exact, 2)[:-1]
+
+
+def polygon_area(polygon: Polygon) -> float:
+    x, y = (polygon - polygon[0]).T
+    return abs(float(x[:-1] @ y[1:] - x[1:] @ y[:-1])) / 2
+
+
+def _joined(one: Polygon, other: Polygon) -> Polygon:
+    """Go round `one`, with a trip round `other` from where their corners are closest."""
+    gaps = np.linalg.norm(one[:, None] - other, axis=2)
+    here, there = divmod(int(gaps.argmin()), len(other))
+    return np.concatenate([one[: here + 1], other[there:], other[: there + 1], one[here:]])
+
+
+def labels_of(image: FoundImage, names: Names, min_score: float) -> Sequence[Label]:
+    """Return the objects to export, best first."""
+    labels = []
+    for found in image.objects:
+        if found.score < min_score or found.category in names.drop:
+            continue
+        x0, y0, x1, y1 = (
+            round(float(min(max(edge, 0), limit)), 2)
+            for edge, limit in zip(found.box, (image.width, image.height) * 2, strict=True)
+        )
+        if x1 > x0 and y1 > y0:
+            category = names.merged(found.category)
+            labels.append(Label(found, image, category, names.name(category), (x0, y0, x1, y1)))
+    return labels

@@ -1,0 +1,72 @@
+"""The images of an export, in forms that every tool shows as findling saw them."""
+
+import io
+import os
+import threading
+from collections.abc import Sequence
+
+from PIL import Image
+
+from findling.pipeline.exports.file_names import Stems
+from findling.pipeline.exports.labels import Label
+from findling.pipeline.found import FoundImage
+from findling.pipeline.snapshot import Snapshot
+from findling.stages.decoding import decode, formats_like, plain_format
+from findling.storage_schemas import arrays
+
+_SUFFIXES = {"JPEG": ".jpg", "PNG": ".png"}
+_LOSSY = {"JPEG", "WEBP", "AVIF", "HEIF"}
+_LONGEST_JPEG_SIDE = 65_500
+# Many threads wait for storage, but only a few may each hold a full-size image.
+_DECODING = threading.Semaphore(min(4, os.cpu_count() or 1))
+
+
+class Pictures:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self.stem = Stems(key for unit in snapshot.catalog for key in unit.read(arrays.KEY))
+
+    def file(self, image: FoundImage, *, only_jpeg: bool = False) -> tuple[str, bytes]:
+        """Return a name and an upright JPEG or PNG: the source's own bytes, where they are one."""
+        data = self._snapshot.source_file(image.id, image.key)
+        with _DECODING:
+            kind = plain_format(data)
+            if kind is None or (only_jpeg and kind != "JPEG"):
+                picture = self._decode(image, data)
+                kind = _format_for(picture, only_jpeg or formats_like(data)[0] in _LOSSY)
+                data = _encode(picture, kind)
+        return self.stem(image) + _SUFFIXES[kind], data
+
+    def crops(
+        self, image: FoundImage, labels: Sequence[Label], *, cut_out: bool
+    ) -> list[tuple[str, bytes]]:
+        """Return a suffix and a file for each label; with `cut_out`, clear outside its mask."""
+        if not labels:
+            return []
+        data, files = self._snapshot.source_file(image.id, image.key), []
+        with _DECODING:
+            picture = self._decode(image, data)
+            for label in labels:
+                crop = picture.crop(label.pixel_box)
+                if cut_out:
+                    crop.putalpha(Image.fromarray(label.pixels()))
+                kind = _format_for(crop, not cut_out and formats_like(data)[0] in _LOSSY)
+                files.append((_SUFFIXES[kind], _encode(crop, kind)))
+        return files
+
+    @staticmethod
+    def _decode(image: FoundImage, data: bytes) -> Image.Image:
+        return decode(data, max_pixels=image.width * image.height).image
+
+
+def _format_for(picture: Image.Image, lossy: bool) -> str:
+    return "JPEG" if lossy and max(picture.size) <= _LONGEST_JPEG_SIDE else "PNG"
+
+
+def _encode(picture: Image.Image, kind: str) -> bytes:
+    file = io.BytesIO()
+    if kind == "JPEG":
+        picture.save(file, kind, quality=95, subsampling=0)
+    else:
+        picture.save(file, kind, compress_level=3)
+    return file.getvalue()

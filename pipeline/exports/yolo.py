@@ -1,0 +1,52 @@
+"""A dataset in Ultralytics' layout, with boxes or segments."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+import yaml
+
+from findling.pipeline.exports.dataset import Dataset
+from findling.pipeline.exports.folder import open_folder
+from findling.pipeline.exports.image_list import IMAGE_COLUMNS, IMAGE_LIST, image_row
+from findling.pipeline.exports.labels import Label, Shape
+from findling.pipeline.exports.pictures import Pictures
+from findling.pipeline.exports.text import csv_rows
+from findling.pipeline.found import FoundImage
+
+log = logging.getLogger("findling")
+
+
+def write(dataset: Dataset, out: str) -> None:
+    with open_folder(out, "yolo") as folder:
+        pictures, held_out = Pictures(dataset.results.snapshot), dataset.validation()
+        numbers = {category: number for number, category in enumerate(dataset.classes)}
+
+        def write_image(image: FoundImage, labels: Sequence[Label]) -> Sequence[object]:
+            split = "val" if held_out[image.id] else "train"
+            name, data = pictures.file(image)
+            rows = (f"{numbers[each.category]} {_place(each, dataset.shapes)}\n" for each in labels)
+            folder.write(f"images/{split}/{name}", data)
+            folder.write(f"labels/{split}/{pictures.stem(image)}.txt", "".join(rows).encode())
+            return image_row(image, f"images/{split}/{name}")
+
+        with folder.text(IMAGE_LIST) as file:
+            csv_rows(file, IMAGE_COLUMNS)(dataset.map(write_image))
+        if not held_out.any():
+            log.warning("No image is held out, so `val` in data.yaml is the training set.")
+        # Without `path`, trainers start from this file's folder, wherever it has been moved.
+        description = f"train: images/train\nval: images/{'val' if held_out.any() else 'train'}\n"
+        description += f"nc: {len(numbers)}\nnames:\n"
+        for number, name in enumerate(dataset.classes.values()):
+            # Always quoted: which bare words are text differs between versions of YAML.
+            quoted = yaml.safe_dump(name, default_style='"', allow_unicode=True, width=10_000)
+            description += f"  {number}: {quoted}"
+        folder.write("data.yaml", description.encode())
+
+
+def _place(label: Label, shapes: Shape) -> str:
+    x0, y0, x1, y1 = label.box
+    centre_and_size = np.array([((x0 + x1) / 2, (y0 + y1) / 2), (x1 - x0, y1 - y0)])
+    pixels = label.polygon() if shapes == "polygons" else centre_and_size
+    fractions = pixels / (label.image.width, label.image.height)
+    return " ".join(f"{value:.6f}" for value in fractions.ravel().tolist())

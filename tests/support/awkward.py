@@ -1,0 +1,115 @@
+"""A small collection whose files and categories have the names that break exports."""
+
+import csv
+import json
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image
+
+import findling
+from findling.pipeline.exports.dataset import Dataset
+from findling.pipeline.found import FoundObject, object_id
+from findling.pipeline.results import Results
+from support import samples
+
+PLAIN_KEYS = [
+    "=1+1.jpg",
+    '"><b>.jpg',
+    "l'església #1.JPG",
+    "a/0.jpg",
+    "b/0.jpg",
+    "a/0.png",
+    "a_0.jpg",
+    "Case.jpg",
+    "case.jpg",
+    "images/a, b & c;d%20.webp",
+    "two\nlines.jpg",
+    "nul.png",
+]
+TURNED, COPY, BLANK = "turned.jpg", "z copy.jpg", "blank.png"
+KEYS = [*PLAIN_KEYS, TURNED, COPY, BLANK]
+_NAMES = ["no", "../up: #1", "=SUM(1)", "Dog", "dog", '<b>&"é"', "$5", "crops.csv", "1e3"]
+NAMES = {2 * number: name for number, name in enumerate(_NAMES)}
+
+_DISC = np.hypot(*np.mgrid[-7.5:8, -7.5:8]) < 8
+_TWO_PARTS = np.array([[1, 1, 0, 0, 0], [1, 0, 0, 0, 0], [0, 0, 0, 1, 1], [0, 0, 1, 1, 1]], bool)
+
+
+@dataclass(frozen=True)
+class Collection:
+    source: Path
+    store: Path
+    names: Path
+
+    def export(self, out, **options):
+        return findling.export(self.store, out, **({"names": self.names} | options))
+
+    def images(self):
+        return {image.key: image for image in findling.open(self.store).images()}
+
+    def assert_boxes(self, read, tolerance=0.02):
+        """`read` has each key's list of (name, box), in order."""
+        assert sorted(read) == sorted(KEYS)
+        for key, image in self.images().items():
+            assert [name for name, _ in read[key]] == [NAMES[o.category] for o in image.objects]
+            boxes = [box for _, box in read[key]]
+            np.testing.assert_allclose(boxes, [o.box for o in image.objects], atol=tolerance)
+
+    def assert_masks(self, read, overlap=1.0):
+        """`read` has each key's list of full-size masks, in order."""
+        assert sorted(read) == sorted(KEYS)
+        for key, image in self.images().items():
+            for found, mask in zip(image.objects, read[key], strict=True):
+                true, mask = found.mask(image.width, image.height), np.asarray(mask, bool)
+                assert (true & mask).sum() >= overlap * (true | mask).sum()
+
+
+def write_collection(folder, settings):
+    source = folder / "source"
+    for number, key in enumerate(PLAIN_KEYS):
+        (source / key).parent.mkdir(parents=True, exist_ok=True)
+        samples.picture(number)[0].save(source / key)
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    samples.picture(50)[0].rotate(90, expand=True).save(source / TURNED, exif=exif, quality=95)
+    shutil.copy(source / KEYS[0], source / COPY)
+    Image.new("RGB", (40, 30), "white").save(source / BLANK)
+    (source / "empty.jpg").touch()
+    findling.discover(source, folder / "store", settings=settings, workers=0)
+    (folder / "names.json").write_text(json.dumps({"names": NAMES}))
+    return Collection(source, folder / "store", folder / "names.json")
+
+
+def plant_objects(monkeypatch, store):
+    """Give each image but the blank one a disc, an object in two parts, and one with no mask."""
+    real = list(findling.open(store).images())
+    channels = next(len(found.embedding) for image in real for found in image.objects)
+
+    def objects(image):
+        boxes = (10, 20, 90, 80), (40, 0, image.width, 100), (0.5, 60.25, 70.75, image.height)
+        for rank, (box, mask) in enumerate(zip(boxes, (_DISC, _TWO_PARTS, None), strict=True)):
+            category = list(NAMES)[(image.id + rank) % len(NAMES)]
+            embedding = np.eye(channels, dtype=np.float32)[rank]
+            score = (0.95, 0.9, 0.85)[rank]
+            yield FoundObject(object_id(image.id, rank), box, score, category, embedding, mask)
+
+    planted = [replace(i, objects=() if i.key == BLANK else tuple(objects(i))) for i in real]
+    monkeypatch.setattr(Results, "images", lambda *_, **__: iter(planted))
+    monkeypatch.setattr(Dataset, "best_scores", dict.fromkeys(NAMES, 0.95))
+
+
+def read_csv(path):
+    with open(path, encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def keys_by_file(folder):
+    rows = read_csv(folder / "images.csv")
+    return {row["file"]: row["key"].removeprefix("./") for row in rows}
+
+
+def keys_by_stem(folder):
+    return {Path(file).stem: key for file, key in keys_by_file(folder).items()}
