@@ -19,8 +19,10 @@ if TYPE_CHECKING:
 
     from findling.pipeline.evaluation.purity_coverage import PurityCoverage
     from findling.pipeline.inspection.sheet import Row
+    from findling.pipeline.search.query import Box
     from findling.pipeline.snapshot import Snapshot
     from findling.stages.protocol import Stage
+    from findling.storage_schemas.spec import Array
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,11 @@ class Recipe:
     """Titled pictures for the report."""
     curves: Callable[[Snapshot, Sequence[Path], Sequence[str], int], PurityCoverage] | None = None
     """Further scores for `evaluate`, given the truth, the classes and a number of clusters."""
+    query: Callable[[Snapshot, Image, Box | None], Array] | None = None
+    """For `search`: embeddings of a box in an upright picture, or else of its best object.
+
+    Several rows are forms of one thing, and none means that nothing is there.
+    """
 
     @property
     def stages(self) -> tuple[type[Stage], ...]:
@@ -79,6 +86,12 @@ def _lod_rows(snapshot: Snapshot, image_id: int, picture: Image) -> Iterable[Row
     return lod_rows(snapshot, image_id, picture)
 
 
+def _lod_query(snapshot: Snapshot, picture: Image, box: Box | None) -> Array:
+    from findling.pipeline.search.lod_query import lod_query
+
+    return lod_query(snapshot, picture, box)
+
+
 def _context_stages() -> tuple[type[Stage], ...]:
     from findling.stages.catalog import Catalog
     from findling.stages.context import steps
@@ -90,6 +103,12 @@ def _context_rows(snapshot: Snapshot, image_id: int, picture: Image) -> Iterable
     from findling.pipeline.inspection.context_rows import context_rows
 
     return context_rows(snapshot, image_id, picture)
+
+
+def _context_query(snapshot: Snapshot, picture: Image, box: Box | None) -> Array:
+    from findling.pipeline.search.context_query import context_query
+
+    return context_query(snapshot, picture, box)
 
 
 def _context_figures(snapshot: Snapshot) -> Iterable[tuple[str, Image]]:
@@ -107,7 +126,9 @@ def _context_curves(
 
 
 RECIPES = {
-    "lod": Recipe(_lod_stages, worker_bytes=1.5e9, label_score=0.3, rows=_lod_rows),
+    "lod": Recipe(
+        _lod_stages, worker_bytes=1.5e9, label_score=0.3, rows=_lod_rows, query=_lod_query
+    ),
     "context": Recipe(
         _context_stages,
         worker_bytes=2e9,
@@ -116,5 +137,6 @@ RECIPES = {
         rows=_context_rows,
         figures=_context_figures,
         curves=_context_curves,
+        query=_context_query,
     ),
 }

@@ -1,43 +1,59 @@
 """The objects of a finished store, whichever method found them."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from findling.pipeline.file_statuses import image_statuses, unread_files
-from findling.pipeline.found import FileStatus, FoundImage, FoundObject, object_id
+from findling.pipeline.found import FileStatus, FoundImage, FoundObject, image_and_rank
+from findling.pipeline.names import Names, read_names
+from findling.pipeline.object_table import embeddings_of, images_in, no_such_object
 from findling.pipeline.snapshot import Snapshot
 from findling.storage_schemas import arrays
-from findling.storage_schemas.arrays import Status
-from findling.storage_schemas.encodings import unit_length, unpack_masks
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.locations import Location
-from findling.storage_schemas.spec import offsets
 from findling.storage_schemas.tables import spans
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
-def open(store: Location) -> "Results":
-    """Return the results in a finished store."""
+    from findling.pipeline.search.nearest import Match
+
+
+def open(store: Location, *, names: Location | None = None) -> Results:
+    """Return the results in a finished store; with a names file, as that names and drops them."""
     snapshot = Snapshot.of(store)
     for stage in snapshot.record.stages:
         if stage.name not in snapshot.recipe.sequel_names:
-            snapshot.manifest(stage.name)
-    return Results(snapshot)
+            snapshot.require(stage.name)
+    return Results(snapshot, read_names(names))
 
 
 @dataclass(frozen=True)
 class Results:
-    """Reads a block at a time, so memory does not grow with the collection."""
+    """Reads what it is asked for, a block at a time.
+
+    A `min_score` of None means `label_score`, and 0 gives every candidate.
+    """
 
     snapshot: Snapshot
+    names: Names = field(default_factory=Names)
 
     def __repr__(self) -> str:
         objects = self.snapshot.table("objects").rows(arrays.BOX)
         images = self.snapshot.record.images.ok
         return f"<{objects} candidate objects in {images} images, at {self.snapshot.store.url}>"
+
+    def _repr_html_(self) -> str:
+        from findling.pipeline.notebook import summary
+
+        return summary(self)
 
     @property
     def label_score(self) -> float:
@@ -45,20 +61,84 @@ class Results:
         return self.snapshot.record.label_score
 
     def threshold(self, min_score: float | None) -> float:
-        """Return a least score that was asked for, once checked; by default `label_score`."""
         if min_score is not None and not 0 <= min_score <= 1:
             raise UsageError(f"--min-score cannot be {min_score}.", "Scores lie between 0 and 1.")
         return self.label_score if min_score is None else min_score
 
+    def objects(self, min_score: float | None = None) -> DataFrame:
+        """Return a row per object, indexed by its id: by image, and within one, best first."""
+        from findling.pipeline.frames import object_frame
+
+        return object_frame(self.snapshot, self.names, self.threshold(min_score))
+
+    def categories(self, min_score: float | None = None) -> DataFrame:
+        """Return a row per category, indexed by its id, the largest first."""
+        from findling.pipeline.frames import category_frame
+
+        return category_frame(self.snapshot, self.names, self.threshold(min_score))
+
+    def embeddings(self, ids: Iterable[int] | None = None) -> NDArray[np.float32]:
+        """Return a unit vector for each object id; by default, for each row of `objects()`."""
+        wanted = self.objects().index if ids is None else ids
+        return embeddings_of(self.snapshot, np.fromiter(wanted, np.int64))
+
+    def mask(self, object_id: int) -> NDArray[np.bool_]:
+        """Return (row, column) of the upright, full-size image; the box, if it has no mask."""
+        image, found = self._object(object_id)
+        return found.mask(image.width, image.height)
+
+    def cut_out(self, object_id: int, side: int = 256) -> Image.Image:
+        """Return the object as RGBA, its longer side `side`, with what surrounds it faded."""
+        from findling.pipeline.report.drawing import cut_out
+
+        image, found = self._object(object_id)
+        x0, y0, x1, y1 = found.box
+        enough = side * min(image.width, image.height) / max(x1 - x0, y1 - y0)
+        return cut_out(self.picture(image, int(enough) + 1), image, found, side)
+
+    def draw(self, key: Location, min_score: float | None = None, side: int = 1024) -> Image.Image:
+        """Return an image with its objects' masks, boxes and names, at most `side` pixels long."""
+        from findling.pipeline.notebook import captioned
+
+        image, least = self.image(key), self.threshold(min_score)
+        shown = [found for found in image.objects if found.score >= least]
+        return captioned(self.picture(image, side), image, shown, self.names, side)
+
+    def image(self, key: Location) -> FoundImage:
+        """Return one image, with all its candidates."""
+        image_id = self.snapshot.image_id(key)
+        return self.names.apply(next(images_in(self.snapshot, range(image_id, image_id + 1))))
+
     def images(self) -> Iterator[FoundImage]:
         """Yield every image that was read, by id, with all its candidates."""
-        for index in range(len(self.snapshot.table("objects"))):
-            yield from images_in_unit(self.snapshot, index)
+        objects = self.snapshot.table("objects")
+        for ids in spans(objects.rows(arrays.OBJECT_COUNT), objects.span):
+            images = images_in(self.snapshot, ids)
+            yield from images if self.names == Names() else map(self.names.apply, images)
 
     def files(self) -> Iterator[FileStatus]:
         """Yield the status of every listed file."""
         yield from image_statuses(self.snapshot.catalog, self.snapshot.images)
         yield from unread_files(self.snapshot.table("catalog", "unread"))
+
+    def search(
+        self,
+        image: Location,
+        *,
+        box: Sequence[float] | None = None,
+        count: int = 20,
+        min_score: float = 0,
+    ) -> list[Match]:
+        """Return the objects most like the image's best one, or like what is in `box`."""
+        from findling.pipeline.search.nearest import nearest
+        from findling.pipeline.search.query import query_for
+
+        least = self.threshold(min_score)
+        if count < 1:
+            raise UsageError(f"--count cannot be {count}.", "Give 1 or more.")
+        return nearest(
+            self.snapshot, query_for(self.snapshot, image, box), self.names, count, least
+        )
 
     def duplicate_groups(self) -> NDArray[np.int64]:
         """Return, by image id, the lowest id among its near-duplicates and itself."""
@@ -66,38 +146,28 @@ class Results:
 
         return duplicate_groups(self.snapshot.images)
 
+    def duplicates(self) -> list[list[str]]:
+        """Return the keys of each group of near-duplicates, the most pixels first in each.
+
+        Larger groups come first, and ties go by key.
+        """
+        groups = self.duplicate_groups()
+        ids = np.flatnonzero(np.bincount(groups)[groups] > 1)
+        keys = self.snapshot.catalog.at(arrays.KEY, ids).tolist()
+        pixels = self.snapshot.images.at(arrays.GEOMETRY, ids)[:, :2].prod(axis=1)
+        members: dict[int, list[str]] = {}
+        for _, key, group in sorted(zip(-pixels, keys, groups[ids].tolist(), strict=True)):
+            members.setdefault(group, []).append(key)
+        return sorted(members.values(), key=lambda group: (-len(group), group))
+
     def picture(self, image: FoundImage, at_least: int | None = None) -> Image.Image:
         """Return the upright image; with `at_least`, perhaps reduced to that shorter side."""
         return self.snapshot.picture(image.id, image.key, at_least)
 
-
-def images_in_unit(snapshot: Snapshot, index: int) -> Iterator[FoundImage]:
-    objects = snapshot.table("objects")
-    ids = spans(objects.rows(arrays.OBJECT_COUNT), objects.span)[index]
-    unit = objects[index]
-    counts = unit.read(arrays.OBJECT_COUNT).tolist()
-    found = [
-        FoundObject(number, tuple(box), score, category, embedding, mask)
-        for number, box, score, category, embedding, mask in (
-            zip(
-                [
-                    object_id(image, rank)
-                    for image, count in zip(ids, counts, strict=True)
-                    for rank in range(count)
-                ],
-                unit.read(arrays.BOX).tolist(),
-                unit.read(arrays.SCORE).tolist(),
-                snapshot.table("categories")[index].read(arrays.CATEGORY).tolist(),
-                unit_length(unit.read(arrays.EMBEDDING)),
-                unpack_masks(unit.read(arrays.MASK_SHAPE), unit.read(arrays.MASK_BITS)),
-                strict=True,
-            )
-        )
-    ]
-    bounds = offsets(np.array(counts))
-    keys = snapshot.catalog.per_image(arrays.KEY, ids)
-    statuses = snapshot.images.per_image(arrays.STATUS, ids)
-    for row, (width, height, _) in enumerate(snapshot.images.per_image(arrays.GEOMETRY, ids)):
-        if statuses[row] == Status.OK:
-            own = tuple(found[bounds[row] : bounds[row + 1]])
-            yield FoundImage(ids[row], str(keys[row]), int(width), int(height), own)
+    def _object(self, object_id: int) -> tuple[FoundImage, FoundObject]:
+        image_id, rank = image_and_rank(int(object_id))
+        if 0 <= image_id < self.snapshot.catalog.rows(arrays.KEY):
+            for image in images_in(self.snapshot, range(image_id, image_id + 1)):
+                if rank < len(image.objects):
+                    return image, image.objects[rank]
+        raise no_such_object(object_id)

@@ -1,13 +1,15 @@
 """A store as it stands, for reading. Needs no lease, so it also works during a run."""
 
+import os
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from PIL import Image
 
+from findling.pipeline.file_statuses import unread_files
 from findling.pipeline.recipes import RECIPES, Recipe
-from findling.storage_schemas.arrays import BLOCK_IMAGES, HASHES, KEY
-from findling.storage_schemas.errors import FindlingError, SourceFileError
+from findling.storage_schemas.arrays import BLOCK_IMAGES, HASHES, KEY, REASON, STATUS, Status
+from findling.storage_schemas.errors import FindlingError, SourceFileError, UsageError, unknown
 from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.locations import Location
 from findling.storage_schemas.records import Manifest, RunRecord
@@ -40,12 +42,15 @@ class Snapshot:
     def reading_stage(self) -> str:
         return self.record.stages[1].name
 
-    def manifest(self, name: str) -> Manifest:
+    def require(self, name: str) -> None:
         if name not in self.finished:
             raise FindlingError(
                 f"The run in {self.store.url} has not finished its {name} stage.",
                 "See `findling status`; wait for the run, or carry on with `findling resume`.",
             )
+
+    def manifest(self, name: str) -> Manifest:
+        self.require(name)
         if name not in self._manifests:
             stage = next(stage for stage in self.record.stages if stage.name == name)
             self._manifests[name] = self.store.manifest(stage)
@@ -66,6 +71,29 @@ class Snapshot:
     def key(self, image_id: int) -> str:
         unit, row = divmod(image_id, self.catalog.span)
         return str(self.catalog[unit].read(KEY)[row])
+
+    def find(self, key: str) -> int | None:
+        """Return the id of a key, whether or not its image was read."""
+        for index, keys in enumerate(self.catalog.stream(lambda unit: unit.read(KEY).tolist())):
+            if key in keys:
+                return int(index * self.catalog.span + keys.index(key))
+        return None
+
+    def image_id(self, key: Location) -> int:
+        """Return the id of an image that was read, or say why there is none."""
+        image_id = self.find(key := os.fspath(key))
+        if image_id is None:
+            raise self.not_listed(key, "image")
+        block, row = divmod(image_id, BLOCK_IMAGES)
+        if self.images[block].read(STATUS)[row] != Status.OK:
+            raise UsageError(f"{key} was not read: {self.images[block].read(REASON)[row]}.")
+        return image_id
+
+    def not_listed(self, key: str, what: str) -> UsageError:
+        for file in unread_files(self.table("catalog", "unread")):
+            if file.key == key:
+                return UsageError(f"{key} was not read: {file.reason}.")
+        return unknown(what, key, self.catalog[0].read(KEY).tolist())
 
     def picture(self, image_id: int, key: str, at_least: int | None = None) -> Image.Image:
         from findling.stages.decoding import decode

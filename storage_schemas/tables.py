@@ -58,6 +58,27 @@ class Table:
         for start in range(0, len(units), READ_AHEAD):
             yield from concurrently(read, units[start : start + READ_AHEAD])
 
+    def units_of(self, images: Array) -> dict[int, Array]:
+        """Return, for each unit that holds any of these image ids, their places in `images`."""
+        order = np.argsort(images, kind="stable")
+        indices, starts = np.unique(images[order] // self.span, return_index=True)
+        return dict(zip(indices.tolist(), np.split(order, starts[1:]), strict=False))
+
+    def scattered(self, spec: ArraySpec, images: Array) -> Iterator[tuple[Array, Array]]:
+        """Yield, unit by unit, places in `images` and those images' rows of a per-image array."""
+        units = self.units_of(images)
+        arrays = self.stream(lambda unit: unit.read(spec), list(units))
+        for places, values in zip(units.values(), arrays, strict=True):
+            yield places, values[images[places] % self.span]
+
+    def at(self, spec: ArraySpec, images: Array) -> Array:
+        """Return the rows of a per-image array for any image ids."""
+        dtype = np.dtypes.StringDType() if spec.dtype == "str" else np.dtype(spec.dtype)
+        values = np.empty((len(images), *self.record.units[0].shapes[spec.name][1:]), dtype)
+        for places, rows in self.scattered(spec, images):
+            values[places] = rows
+        return values
+
     def per_image(self, spec: ArraySpec, images: range) -> list[Array]:
         """Return what each of a range of image ids has in a ragged or a per-image array."""
         first = images.start // self.span

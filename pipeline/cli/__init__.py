@@ -3,12 +3,20 @@
 Nothing heavy is imported until a command runs, so that `--help` is quick.
 """
 
+import atexit
+import gc
 import logging
 import signal
 import sys
 from types import FrameType
 
-from findling.pipeline.cli import result_commands, run_commands, store_commands, transfer_command  # noqa: F401
+from findling.pipeline.cli import (  # noqa: F401
+    result_commands,
+    run_commands,
+    search_commands,
+    store_commands,
+    transfer_command,
+)
 from findling.pipeline.cli.app import app
 from findling.pipeline.cli.terminal import StderrHandler, printable
 from findling.storage_schemas.errors import FindlingError
@@ -24,6 +32,10 @@ def _interrupt(number: int, _: FrameType | None) -> None:
 
 
 def main() -> None:
+    # Looking for garbage among the libraries' objects, as they load and again at exit, would take
+    # a quarter of a short command's time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     log = logging.getLogger("findling")
     log.addHandler(StderrHandler())
     log.setLevel(logging.INFO)

@@ -1,30 +1,28 @@
 """One picture of what each finished stage made of one image."""
 
+import os
 import tempfile
 from pathlib import Path
 
-import numpy as np
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from findling.pipeline.file_statuses import unread_files
 from findling.pipeline.found import category_name
 from findling.pipeline.inspection.sheet import COLUMNS, SIDE, Panel, Row, draw_sheet, fitted
+from findling.pipeline.object_table import images_in
 from findling.pipeline.report.drawing import overlay
-from findling.pipeline.results import images_in_unit
 from findling.pipeline.snapshot import Snapshot
-from findling.storage_schemas.arrays import KEY, REASON, STATUS, Status
-from findling.storage_schemas.errors import UsageError, unknown
+from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.locations import Location, local_path
 
 _SOFTWARE = "findling inspect"
 
 
-def inspect_image(store: Location, key: str, out: Location | None = None) -> Path:
+def inspect_image(store: Location, key: Location, out: Location | None = None) -> Path:
     """Write a PNG to `out`, or else to a temporary file, and return its path."""
     path = None if out is None else _free_path(out)
     snapshot = Snapshot.of(store)
-    image_id = _image_id(snapshot, key)
+    image_id = snapshot.image_id(key := os.fspath(key))
     picture = fitted(snapshot.picture(image_id, key, SIDE))
     rows = [Row(key, []), *snapshot.recipe.rows(snapshot, image_id, picture)]
     if "categories" in snapshot.finished:
@@ -53,23 +51,8 @@ def _free_path(out: Location) -> Path:
     raise UsageError(f"{path} exists, and `inspect` did not write it.", "Give another --out.")
 
 
-def _image_id(snapshot: Snapshot, key: str) -> int:
-    catalog = snapshot.catalog
-    for index, unit in enumerate(catalog):
-        for row in np.flatnonzero(unit.read(KEY) == key):
-            image = range(index * catalog.span + row, index * catalog.span + row + 1)
-            if snapshot.images.per_image(STATUS, image)[0] == Status.OK:
-                return image.start
-            raise UsageError(f"{key} was not read: {snapshot.images.per_image(REASON, image)[0]}.")
-    for file in unread_files(snapshot.table("catalog", "unread")):
-        if file.key == key:
-            raise UsageError(f"{key} was not read: {file.reason}.")
-    raise unknown("image", key, catalog[0].read(KEY).tolist())
-
-
 def _objects(snapshot: Snapshot, image_id: int, picture: Image.Image) -> Row:
-    images = images_in_unit(snapshot, image_id // snapshot.table("objects").span)
-    image = next(image for image in images if image.id == image_id)
+    image = next(images_in(snapshot, range(image_id, image_id + 1)))
     accepted = [found for found in image.objects if found.score >= snapshot.record.label_score]
     panels = [Panel(fitted(overlay(picture, image, accepted, SIDE)), "exported by default")]
     for found in image.objects[: COLUMNS - 1]:

@@ -1,7 +1,5 @@
 """Groups of images that are copies of each other, directly or through others."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import coo_array
@@ -9,9 +7,7 @@ from scipy.sparse.csgraph import connected_components
 
 from findling.stages.duplicates.candidates import VIEWS, WORDS, closest, sketches
 from findling.stages.duplicates.comparison import are_copies
-from findling.stages.duplicates.thumbnails import blank_thumbnail
 from findling.storage_schemas.arrays import HASHES, STATUS, THUMBNAIL, TINT, Status
-from findling.storage_schemas.spec import Array, ArraySpec
 from findling.storage_schemas.tables import Table
 
 PAIRS_IN_MEMORY = 150_000
@@ -40,7 +36,7 @@ def _near_groups(images: Table, ids: Ids) -> Ids:
     if any(THUMBNAIL.name not in unit.shapes for unit in images.record.units):
         return groups
     views = np.empty((len(ids), len(VIEWS), WORDS), np.uint64)
-    for places, thumbnails in _rows(images, THUMBNAIL, ids):
+    for places, thumbnails in images.scattered(THUMBNAIL, ids):
         views[places] = sketches(thumbnails)
     while len(asking):
         candidates, view = closest(views, asking, groups)
@@ -68,26 +64,10 @@ def _confirmed(images: Table, pairs: Ids, views: NDArray[np.int32]) -> NDArray[n
     for start in range(0, len(pairs), PAIRS_IN_MEMORY):
         ids, rows = np.unique(pairs[start : start + PAIRS_IN_MEMORY], return_inverse=True)
         rows = rows.reshape(-1, 2)
-        thumbnails, tints = _gather(images, THUMBNAIL, ids), _gather(images, TINT, ids)
+        thumbnails, tints = images.at(THUMBNAIL, ids), images.at(TINT, ids)
         for first in range(0, len(rows), PAIRS_AT_ONCE):
             some = rows[first : first + PAIRS_AT_ONCE]
             at = slice(start + first, start + first + len(some))
             verdicts[at] = are_copies(thumbnails, tints, some, VIEWS[views[at]])
         del thumbnails, tints
     return verdicts
-
-
-def _gather(images: Table, spec: ArraySpec, ids: Ids) -> Array:
-    values = np.empty((len(ids), *blank_thumbnail()[spec].shape), spec.dtype)
-    for places, rows in _rows(images, spec, ids):
-        values[places] = rows
-    return values
-
-
-def _rows(images: Table, spec: ArraySpec, ids: Ids) -> Iterator[tuple[Ids, Array]]:
-    """Yield, block by block, places in `ids` and the rows of those images."""
-    order = np.argsort(ids)
-    blocks, starts = np.unique(ids[order] // images.span, return_index=True)
-    arrays = images.stream(lambda unit: unit.read(spec), blocks.tolist())
-    for places, values in zip(np.split(order, starts[1:]), arrays, strict=False):
-        yield places, values[ids[places] % images.span]

@@ -132,9 +132,12 @@ def test_a_terminal_gets_bars(store):
 
 
 def test_help_loads_nothing_heavy():
-    code = "import sys, findling.pipeline.cli; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert {"typer", "numpy", "zarr", "numba", "dask", "pydantic"} & set(loaded) == {"typer"}
+    code = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr)); "
+    code += "import findling.pipeline.cli as cli; cli.main()"
+    run = subprocess.run([sys.executable, "-c", code, "--help"], capture_output=True, text=True)
+    assert "duplicates" in run.stdout
+    heavy = {"numpy", "zarr", "numba", "dask", "pydantic", "pandas", "PIL", "fsspec", "rich"}
+    assert {"typer", *heavy} & set(run.stderr.split()) == {"typer"}
 
 
 def test_a_dry_run_passes_settings_on_and_needs_nothing(tmp_path):

@@ -46,8 +46,6 @@ EDITS = {
 class Thumbnails:
     """Stands in for the images table, in which every file was read and has its own content."""
 
-    span = BLOCK_IMAGES
-
     def __init__(self, arrays):
         count = len(arrays[THUMBNAIL])
         hashes = np.random.default_rng(0).integers(0, 2**64, (count, 2), np.uint64)
@@ -57,10 +55,13 @@ class Thumbnails:
     def read(self, spec):
         return self.arrays[spec]
 
-    def stream(self, read, indices):
-        for index in indices:
-            rows = slice(index * self.span, (index + 1) * self.span)
-            yield read(SimpleNamespace(read=lambda spec, rows=rows: self.arrays[spec][rows]))
+    def at(self, spec, images):
+        return self.arrays[spec][images]
+
+    def scattered(self, spec, images):
+        for start in range(0, len(images), BLOCK_IMAGES):
+            places = slice(start, start + BLOCK_IMAGES)
+            yield places, self.at(spec, images[places])
 
 
 def groups_of(images):

@@ -17,6 +17,8 @@ _HOMES = {
     "pipeline.maintenance": ("clean", "verify"),
     "pipeline.outputs": ("evaluate", "report"),
     "pipeline.results": ("Results", "open"),
+    "pipeline.search.commands": ("duplicates", "search"),
+    "pipeline.search.nearest": ("Match",),
     "pipeline.status": ("status",),
     "pipeline.transfer.command": ("transfer",),
     "storage_schemas.errors": ("DamagedError", "FindlingError", "UsageError"),
@@ -24,12 +26,14 @@ _HOMES = {
 __all__ = [
     "DamagedError",
     "FindlingError",
+    "Match",
     "Results",
     "Tls",
     "UsageError",
     "clean",
     "demo",
     "discover",
+    "duplicates",
     "estimate",
     "evaluate",
     "export",
@@ -40,6 +44,7 @@ __all__ = [
     "prepare",
     "report",
     "resume",
+    "search",
     "status",
     "submit",
     "transfer",
@@ -57,6 +62,8 @@ if TYPE_CHECKING:
     from findling.pipeline.maintenance import clean, verify
     from findling.pipeline.outputs import evaluate, report
     from findling.pipeline.results import Results, open
+    from findling.pipeline.search.commands import duplicates, search
+    from findling.pipeline.search.nearest import Match
     from findling.pipeline.status import status
     from findling.pipeline.transfer.command import transfer
     from findling.storage_schemas.errors import DamagedError, FindlingError, UsageError

@@ -1,0 +1,149 @@
+"""From what the user gave, an image and perhaps a box, to the embedding that is searched for."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from findling.pipeline.object_table import images_in
+from findling.pipeline.snapshot import Snapshot
+from findling.storage_schemas.arrays import FILE_BYTES, HASHES
+from findling.storage_schemas.encodings import unit_length
+from findling.storage_schemas.errors import FindlingError, StorageError, UsageError
+from findling.storage_schemas.files import explained, filesystem
+from findling.storage_schemas.fingerprint import hash64
+from findling.storage_schemas.locations import Location, absolute
+from findling.storage_schemas.spec import Array
+
+Box = tuple[float, float, float, float]
+
+FITS = 0.7
+"""A box with this IoU stands for a discovered object, whose embedding leaves the background out."""
+
+_BOX_REMEDY = "Give x0,y0,x1,y1: the left, top, right and bottom edges, in pixels."
+_log = logging.getLogger("findling")
+
+
+@dataclass(frozen=True)
+class Query:
+    embeddings: NDArray[np.float32]
+    """(form, channel), of unit length. An object is as similar as it is to the closest form."""
+    image_id: int = -1
+
+
+def query_for(snapshot: Snapshot, image: Location, box: Sequence[float] | None) -> Query:
+    name = os.fspath(image)
+    # A Path loses its "./", so it means a file wherever there is one.
+    is_file = not isinstance(image, str) and os.path.isfile(os.path.expanduser(name))
+    if not is_file and snapshot.find(name) is not None:
+        if os.path.isfile(name) and os.path.abspath(name) != f"{snapshot.record.base}/{name}":
+            _log.warning("%s is taken as the store's image; write ./%s for the file.", name, name)
+        return _of_stored(snapshot, snapshot.image_id(name), box, None)
+    data = _read(snapshot, name)
+    image_id = _with_content(snapshot, data)
+    if image_id is not None:
+        return _of_stored(snapshot, image_id, box, data)
+    picture = _decode(snapshot, data, name)
+    return Query(_describe(snapshot, picture, _within(box, *picture.size), name))
+
+
+def shared_areas(boxes: Array, box: Array) -> Array:
+    sides = np.minimum(boxes[:, 2:], box[2:]) - np.maximum(boxes[:, :2], box[:2])
+    return np.asarray(sides.clip(0).prod(axis=1))
+
+
+def _of_stored(
+    snapshot: Snapshot, image_id: int, wanted: Sequence[float] | None, data: bytes | None
+) -> Query:
+    """Needs neither the source nor the network, unless a box fits no discovered object."""
+    image = next(images_in(snapshot, range(image_id, image_id + 1)))
+    box = _within(wanted, image.width, image.height)
+    if box is None:
+        if not image.objects:
+            raise _no_object(image.key)
+        return Query(image.objects[0].embedding[None], image_id)
+    boxes = np.array([box, *(found.box for found in image.objects)])
+    shared, areas = shared_areas(boxes[1:], boxes[0]), (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
+    overlaps = shared / (areas[0] + areas[1:] - shared)
+    if overlaps.max(initial=0) >= FITS:
+        return Query(image.objects[overlaps.argmax()].embedding[None], image_id)
+    picture = _decode(snapshot, data, image.key) if data else snapshot.picture(image_id, image.key)
+    return Query(_describe(snapshot, picture, box, image.key), image_id)
+
+
+def _describe(
+    snapshot: Snapshot, picture: Image.Image, box: Box | None, name: str
+) -> NDArray[np.float32]:
+    if snapshot.recipe.query is None:
+        raise UsageError(
+            f"--method {snapshot.record.method} can search only for the objects that it found.",
+            "Give an image of the store, and no --box or the box of one of its objects.",
+        )
+    embeddings = unit_length(snapshot.recipe.query(snapshot, picture, box))
+    if embeddings.any():
+        return embeddings
+    if box is None:
+        raise _no_object(name)
+    raise UsageError(
+        f"That part of {name} is blank.", "Give an image and a box that show something."
+    )
+
+
+def _no_object(name: str) -> UsageError:
+    return UsageError(f"No object was found in {name}.", "Say what to search for with --box.")
+
+
+def _within(box: Sequence[float] | None, width: int, height: int) -> Box | None:
+    """Return the box, cut to the image."""
+    if box is None:
+        return None
+    try:
+        x0, y0, x1, y1 = map(float, box)
+    except (TypeError, ValueError):
+        raise UsageError(f"The box {box!r} is not four numbers.", _BOX_REMEDY) from None
+    shown = f"{x0:g},{y0:g},{x1:g},{y1:g}"
+    if not (x1 - x0 > 1 and y1 - y0 > 1):  # also shares of the image, and NaN
+        raise UsageError(f"The box {shown} is empty, or just one pixel across.", _BOX_REMEDY)
+    x0, y0, x1, y1 = max(x0, 0), max(y0, 0), min(x1, width), min(y1, height)
+    if min(x1 - x0, y1 - y0) < 1:
+        raise UsageError(f"The box {shown} is outside the {width} × {height} image.", _BOX_REMEDY)
+    return x0, y0, x1, y1
+
+
+def _read(snapshot: Snapshot, name: str) -> bytes:
+    address = absolute(name, "The image")
+    opened, path = filesystem(address, patient=False)
+    most = int(snapshot.record.settings["catalog"]["max_megabytes"] * 1e6)
+    try:
+        with explained("read", address):
+            size = opened.size(path)
+            if size is not None and size > most:
+                raise UsageError(
+                    f"{name} has {size / 1e6:.4g} MB, over the store's catalog.max_megabytes.",
+                    "Give a smaller copy.",
+                )
+            return bytes(opened.cat_file(path))
+    except FileNotFoundError:
+        raise snapshot.not_listed(name, "file or image") from None
+    except StorageError as error:
+        raise error.at_start() from None
+
+
+def _decode(snapshot: Snapshot, data: bytes, name: str) -> Image.Image:
+    from findling.stages.decoding import decode
+
+    try:
+        return decode(data, max_pixels=snapshot.record.settings["catalog"]["max_pixels"]).image
+    except FindlingError as error:
+        raise UsageError(f"Cannot search with {name}: {error.cause}.", "Give another.") from None
+
+
+def _with_content(snapshot: Snapshot, data: bytes) -> int | None:
+    """Return the first image that was read from these very bytes."""
+    same_size = np.flatnonzero(snapshot.catalog.read(FILE_BYTES) == len(data))
+    same = same_size[snapshot.images.at(HASHES, same_size)[:, 1] == hash64(data)]
+    return int(same[0]) if len(same) else None

@@ -1,0 +1,144 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+import findling
+from findling.pipeline.recipes import RECIPES
+from support import samples
+from support.command import findling_command
+
+
+def colour(match):
+    return int(Path(match.key).stem) % len(samples.COLOURS)
+
+
+def test_a_key_finds_itself_and_then_what_a_plain_scan_finds(finished):
+    results = findling.open(finished)
+    own = results.image("0004.jpg").objects[0]
+    matches = findling.search(finished, "0004.jpg", count=1000)
+    assert (matches[0].id, matches[0].box, matches[0].similarity) == (own.id, own.box, 1)
+    similarities = [match.similarity for match in matches]
+    assert similarities == sorted(similarities, reverse=True)
+    for image in results.images():
+        listed = [match for match in matches if match.key == image.key]
+        closest = max(found.embedding @ own.embedding for found in image.objects)
+        assert listed[0].similarity == pytest.approx(closest, abs=1e-4)
+    assert findling.search(finished, "0004.jpg", count=7) == matches[:7]
+    assert {colour(match) for match in matches[:10]} == {1}
+
+
+def test_no_thing_is_listed_twice(finished):
+    matches = findling.search(finished, "0004.jpg", count=10**6)
+    assert len(matches) < len(findling.open(finished).objects(0))
+    for at, one in enumerate(matches):
+        for other in (match for match in matches[:at] if match.key == one.key):
+            a, b = np.reshape(one.box, (2, 2)), np.reshape(other.box, (2, 2))
+            shared = (np.minimum(a[1], b[1]) - np.maximum(a[0], b[0])).clip(0).prod()
+            assert shared <= min(np.diff(a, axis=0).prod(), np.diff(b, axis=0).prod()) / 2
+
+
+def test_an_outside_image_is_described_as_the_run_would_describe_it(finished, pictures, tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.open(pictures / "0005.jpg").rotate(90, expand=True).save(tmp_path / "a.png", exif=exif)
+    outside, inside = (findling.search(finished, each) for each in (tmp_path / "a.png", "0005.jpg"))
+    assert outside == inside
+
+
+def test_a_box_says_which_thing_is_meant(finished, tmp_path):
+    (left, left_box), (right, right_box) = samples.picture(300), samples.picture(301)
+    both = Image.new("RGB", (left.width + right.width, 200), (60, 70, 130))
+    both.paste(left)
+    both.paste(right, (left.width, 0))
+    both.save(tmp_path / "both.png")
+    for wanted, box in enumerate((left_box, np.add(right_box, (left.width, 0) * 2))):
+        matches = findling.search(finished, tmp_path / "both.png", box=box, count=5)
+        assert {colour(match) for match in matches} == {wanted}
+
+
+def test_only_a_new_box_needs_the_source(store, source):
+    best = findling.search(store, "0003.jpg")[0]
+    x0, y0, x1, y1 = samples.picture(3)[1]
+    part = (x0 + 12, y0 + 12, x1 - 12, y1 - 12)
+    matches = findling.search(store, "0003.jpg", box=part, count=5)
+    assert {colour(match) for match in matches} == {0}
+    assert matches[0].similarity < 1
+    moved = source.rename(source.with_name("moved"))
+    assert findling.search(store, "0003.jpg", box=best.box)[0] == best
+    assert findling.search(store, moved / "0003.jpg", box=part, count=5) == matches
+    with pytest.raises(findling.FindlingError, match="source has moved"):
+        findling.search(store, "0003.jpg", box=part)
+
+
+def test_a_key_wins_over_a_file_of_its_name(finished, pictures, tmp_path, monkeypatch, caplog):
+    shutil.copy(pictures / "0002.jpg", tmp_path / "0001.jpg")
+    monkeypatch.chdir(tmp_path)
+    assert findling.search(finished, "0001.jpg")[0].key == "0001.jpg"
+    assert "write ./0001.jpg for the file" in caplog.text
+    for file in ("./0001.jpg", Path("0001.jpg")):
+        assert findling.search(finished, file)[0].key == "0002.jpg"
+
+
+@pytest.mark.parametrize(
+    ("image", "options", "message"),
+    [
+        ("001.jpg", {}, "no file or image '001.jpg'. Did you mean"),
+        ("notes.jpg", {}, "not an image"),
+        ("blank.png", {}, "No object was found in blank.png"),
+        ("blank.png", {"box": (0, 0, 50, 50)}, "is blank"),
+        (".", {}, "Cannot read"),
+        ("0001.jpg", {"box": (1, 2, 3)}, "not four numbers"),
+        ("0001.jpg", {"box": (50, 50, 20, 20)}, "is empty"),
+        ("0001.jpg", {"box": (0.1, 0.1, 0.9, 0.9)}, "in pixels"),
+        ("0001.jpg", {"box": (0, 0, float("nan"), 9)}, "is empty"),
+        ("0001.jpg", {"box": (900, 0, 950, 50)}, "outside the"),
+        ("0001.jpg", {"count": 0}, "--count"),
+        ("0001.jpg", {"min_score": 30}, "between 0 and 1"),
+    ],
+)
+def test_bad_queries_are_explained(finished, tmp_path, monkeypatch, image, options, message):
+    monkeypatch.chdir(tmp_path)
+    Path("notes.jpg").write_text("words")
+    Image.new("L", (99, 99)).save("blank.png")
+    with pytest.raises(findling.UsageError, match=message):
+        findling.search(finished, image, **options)
+
+
+def test_a_method_with_no_hook_still_finds_its_own(finished, pictures, monkeypatch):
+    monkeypatch.setitem(vars(RECIPES["lod"]), "query", None)
+    assert findling.search(finished, pictures / "0001.jpg")[0].key == "0001.jpg"
+    with pytest.raises(findling.UsageError, match="only for the objects that it found"):
+        findling.search(finished, "0001.jpg", box=(0, 0, 9, 9))
+
+
+def test_copies_are_grouped_and_found_across_units(store, source):
+    for number in range(70):  # into a second unit of objects
+        shutil.copy(source / "0001.jpg", source / f"copy {number:02d}.jpg")
+    Image.open(source / "0002.jpg").resize((300, 300)).save(source / "larger.png")
+    (source / "broken.jpg").write_bytes(b"")
+    (source / "broken too.jpg").write_bytes(b"")
+    (source / "0001.jpg").unlink()
+    findling.resume(store, workers=0)
+    copies = [f"copy {number:02d}.jpg" for number in range(70)]
+    assert findling.duplicates(store) == [copies, ["larger.png", "0002.jpg"]]
+    results = findling.open(store)
+    groups = results.duplicate_groups()
+    assert (groups[1], groups[results.image("larger.png").id]) == (1, 2)
+    assert [match.key for match in results.search(copies[-1], count=3)] == [copies[-1], *copies[:2]]
+    with pytest.raises(findling.UsageError, match=r"broken\.jpg was not read"):
+        results.search("broken.jpg")
+
+
+@pytest.mark.slow
+def test_the_commands(finished):
+    best = findling.search(finished, "0001.jpg")[0]
+    run = findling_command("search", finished, "0001.jpg", "--json", f"--box={list(best.box)}")
+    assert json.loads(run.stdout)[0] == vars(best) | {"box": list(best.box)}
+    assert "0001.jpg" in findling_command("search", finished, "0001.jpg").stdout.splitlines()[1]
+    run = findling_command("search", finished, "0001.jpg", "--box=1,2")
+    assert (run.returncode, run.stderr.count("\n")) == (2, 1)
+    assert json.loads(findling_command("duplicates", finished, "--json").stdout) == []
