@@ -58,7 +58,8 @@ def run_stages(run: Surroundings, stages: Sequence[Stage], until: str | None) ->
         is_current = manifest and manifest.inputs in (inputs, inputs | mark)
         retry = may_compute and manifest and any(map(run.wants_retry, manifest.units))
         if manifest and ((is_current and not retry) or (is_frozen and not stage.applies)):
-            kept = {"kept": not is_current}
+            is_behind = any(one.kept for one in journal.record.stages if one.name in inputs)
+            kept = {"kept": not stage.applies and (is_behind or not is_current)}
             journal.record.stages[index] = manifest.progress.model_copy(update=kept)
             for unit in manifest.units:
                 journal.count_files(unit)
