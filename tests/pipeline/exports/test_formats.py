@@ -211,7 +211,7 @@ def test_names_merge_and_drop_and_unknown_ids_are_reported(awkward, tmp_path, ca
     categories = [o.category for image in awkward.images().values() for o in image.objects]
     assert len(coco.catToImgs[2]) == categories.count(0) + categories.count(4)
     assert count == len(coco.catToImgs[2]) + categories.count(2)
-    assert "does not have: 77, 99." in caplog.text
+    assert "77 (cat) has never been in this store" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["a.json", "a.xml", "a.zip", "a.csv", "a.parquet"])

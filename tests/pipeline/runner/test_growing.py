@@ -1,9 +1,11 @@
 import itertools
+import json
 import shutil
 
 import pytest
 
 import findling
+from findling.pipeline.name_changes import revision
 from findling.pipeline.runner.each_image import compute_each
 from findling.pipeline.snapshot import Snapshot
 from findling.stages.lod.features import TokenDescriber
@@ -96,6 +98,20 @@ def test_ids_outlive_settings_and_clean_and_are_never_reused(store):
     assert best_categories(store) == first
     renumber(store)
     assert max(first.values()) < min(set(best_categories(store).values()) - {-1})
+
+
+def test_a_name_is_reported_rather_than_put_on_other_objects(store, finished, tmp_path, caplog):
+    names, out = tmp_path / "names.json", tmp_path / "out.csv"
+    names.write_text(json.dumps({"names": {"0": "dog"}, "revision": revision(Snapshot.of(store))}))
+    findling.export(store, out, names=names)
+    assert ("dog" in out.read_text(), caplog.text) == (True, "")
+    renumber(store)
+    findling.export(store, out, names=names)
+    assert "dog" not in out.read_text()
+    assert "category 0 (dog) has vanished" in caplog.text
+    names.write_text(json.dumps({"names": {"0": "dog"}, "revision": revision(Snapshot.of(store))}))
+    with pytest.raises(findling.UsageError, match="saved from another store"):
+        findling.export(finished, out, names=names)
 
 
 @pytest.mark.parametrize("lost", ["*/zarr.json", "*/ledger-*/witness_box/c/0/0"])
