@@ -1,24 +1,20 @@
 """From a file's bytes to an upright 8-bit RGB image, whatever the file is called.
 
-Transparent pixels are blended onto white, and colour profiles are ignored. Colour of more than
-8 bits keeps its top 8. Grey of more than 8 bits, integer or float, is scaled linearly: black is 0
-(or the least value, if that is negative) and white is the smallest 2ᵏ − 1 above it that holds the
-greatest value. So 0..1 floats, 12-bit camera data and 16-bit scans all fill the range, and nothing
-is clipped. NaN is black.
+Transparent pixels are blended onto white, and colour profiles are ignored. `bit_depth.py` has the
+rule for more than 8 bits.
 """
 
 import io
-import math
 import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import numpy as np
 from pi_heif import register_heif_opener
 from PIL import ExifTags, Image, ImageFile
 
+from findling.stages.bit_depth import DeepTiff, scale_grey, scale_top_bits
 from findling.storage_schemas.errors import FindlingError
 
 # Only these are ever parsed. Pillow knows more, and some (EPS) launch other programs.
@@ -107,10 +103,10 @@ def plain_format(data: bytes) -> str | None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"PIL\.")
         file = _open(name, data)
-        is_deep = name == "PNG" and data[_PNG_DEPTH] > 8
-        is_plain = file.mode in ("RGB", "L") and not (is_deep or file.has_transparency_data)
+        if file.mode not in ("RGB", "L") or file.has_transparency_data or _is_deep(file, data):
+            return None
         is_animated = name == "PNG" and getattr(file, "is_animated", False)
-        return name if is_plain and not is_animated and _orientation(file) == 1 else None
+        return None if is_animated or _orientation(file) != 1 else name
 
 
 def formats_like(data: bytes) -> list[str]:
@@ -129,10 +125,11 @@ def _open(name: str, data: bytes) -> ImageFile.ImageFile:
 
 
 def _decode_as(name: str, data: bytes, at_least: int | None, max_pixels: int) -> Decoded:
+    if name == "TIFF" and (decoded := _decode_deep_tiff(data, max_pixels)):
+        return decoded
     file = _open(name, data)
     width, height = file.size
-    if width * height > max_pixels:
-        raise TooLargeError(f"{width} × {height} pixels, over the limit of {max_pixels:,}")
+    _refuse_large(width, height, max_pixels)
     # The TIFF and HEIF readers turn the image themselves, and then forget the tag.
     applied = _orientation(file) if name == "TIFF" else file.info.get("original_orientation")
     notes = [_frames_note(name, data)] if getattr(file, "is_animated", False) else []
@@ -141,6 +138,8 @@ def _decode_as(name: str, data: bytes, at_least: int | None, max_pixels: int) ->
         file, truncated = _load(file, name, data, at_least)
     pending = _orientation(file)
     image = _to_rgb(file)
+    if file.mode == "RGB" and _is_deep(file, data):
+        image = scale_top_bits(image)
     if truncated:
         if all(low == high for low, high in (band.getextrema() for band in image.split())):
             raise EOFError("the file ends before its first pixels")
@@ -151,6 +150,34 @@ def _decode_as(name: str, data: bytes, at_least: int | None, max_pixels: int) ->
         width, height = height, width
     image.info = {}  # or a later `exif_transpose` would turn it again
     return Decoded(image, width, height, applied or pending, ", ".join(notes))
+
+
+def _decode_deep_tiff(data: bytes, max_pixels: int) -> Decoded | None:
+    """Return None to leave the file to Pillow, which also makes more of a damaged one."""
+    try:
+        if (tiff := DeepTiff.of(data)) is None:
+            return None
+        _refuse_large(*tiff.size, max_pixels)
+        image, tag = _to_rgb(tiff.image()), tiff.orientation
+    except (TooLargeError, MemoryError):
+        raise
+    except Exception:
+        return None
+    if tag in _TO_UPRIGHT:
+        image = image.transpose(_TO_UPRIGHT[tag])
+    note = f"first of {tiff.frames} frames" if tiff.frames > 1 else ""
+    return Decoded(image, *image.size, tag if tag in _TO_UPRIGHT else 1, note)
+
+
+def _refuse_large(width: int, height: int, max_pixels: int) -> None:
+    if width * height > max_pixels:
+        raise TooLargeError(f"{width} × {height} pixels, over the limit of {max_pixels:,}")
+
+
+def _is_deep(file: Image.Image, data: bytes) -> bool:
+    if file.format == "PNG":
+        return data[_PNG_DEPTH] > 8
+    return 16 in getattr(file, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, ())
 
 
 @contextmanager
@@ -207,24 +234,10 @@ def _frames_note(name: str, data: bytes) -> str:
 
 def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode == "F" or image.mode.startswith("I"):
-        return _scale_deep_grey(image).convert("RGB")
+        return scale_grey(image).convert("RGB")
     if image.has_transparency_data:
         coloured = image.convert("RGBA")
         white = Image.new("RGB", image.size, "white")
         white.paste(coloured, mask=coloured)
         return white
     return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _scale_deep_grey(image: Image.Image) -> Image.Image:
-    values = np.array(image, dtype=np.float32)
-    transparent = values == image.info.get("transparency", math.nan)
-    finite = np.isfinite(values)
-    black = float(values.min(initial=0, where=finite))
-    greatest = float(values.max(initial=black, where=finite))
-    span = 2.0 ** max(1, math.ceil(math.log2(greatest - black + 1))) - 1
-    np.nan_to_num(values, copy=False, nan=black, neginf=black, posinf=black + span)
-    values -= black
-    values *= 255 / span
-    values[transparent] = 255
-    return Image.fromarray(np.rint(values, out=values).astype(np.uint8))

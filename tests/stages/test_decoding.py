@@ -4,6 +4,7 @@ import zlib
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import ExifTags, Image, ImageOps
 
 from findling.stages.decoding import (
@@ -12,6 +13,7 @@ from findling.stages.decoding import (
     TooLargeError,
     UndecodableError,
     decode,
+    plain_format,
 )
 
 WHITE, RED = (255, 255, 255), (255, 0, 0)
@@ -108,15 +110,78 @@ def test_other_modes_become_rgb(mode, colour, expected):
         ([0, 819, 4095], "uint16", [0, 51, 255]),
         ([0, 819, 4095], ">u2", [0, 51, 255]),
         ([0, 0.2, 0.8], "float32", [0, 51, 204]),
+        ([0, 0.2 / 1024, 0.8 / 1024], "float32", [0, 51, 204]),
         ([0, 51, 204], "float32", [0, 51, 204]),
         ([-1000, -181, 3095], "int32", [0, 51, 255]),
-        ([np.nan, 0.2, np.inf], "float32", [0, 51, 255]),
+        ([np.nan, 0.8, np.inf], "float32", [0, 204, 255]),
         ([np.nan, np.nan, np.nan], "float32", [0, 0, 0]),
     ],
 )
 def test_deep_grey_is_scaled_not_clipped(values, dtype, expected):
-    data = saved(Image.fromarray(np.array([values], dtype=dtype)), "TIFF")
-    assert np.asarray(decode(data).image)[0, :, 0].tolist() == expected
+    for compression in (None, "tiff_lzw") if dtype != ">u2" else (None,):  # one for each reader
+        image = Image.fromarray(np.array([values], dtype=dtype))
+        data = saved(image, "TIFF", compression=compression)
+        assert np.asarray(decode(data).image)[0, :, 0].tolist() == expected
+
+
+def scientific(values, **options):
+    out = io.BytesIO()
+    tifffile.imwrite(out, values, **options)
+    return out.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "white"), [("u2", 4095), ("u4", 2**32 - 1), ("f2", 1), ("f4", 1), ("f8", 255)]
+)
+def test_deep_tiffs_as_scientists_write_them(dtype, white):
+    colour = (np.asarray(scene()) / 255 * white).astype(dtype)
+    grey, planes = scene().getchannel("R").convert("RGB"), np.moveaxis(colour, 2, 0)
+    for data, expected in (
+        (scientific(colour, photometric="rgb", compression="zlib"), scene()),
+        (scientific(planes, photometric="rgb", planarconfig="separate"), scene()),
+        (scientific(planes[0]), grey),
+        (scientific(white - planes[0], photometric="miniswhite"), grey),
+    ):
+        assert difference(decode(data).image, expected) < 1
+
+
+def test_a_deep_tiff_keeps_every_other_rule():
+    pixels = np.full((2, 4, 6, 4), 0.8, "f4")
+    pixels[0, 0, 0, 3], pixels[0, 1:, :, 3] = 0, 1
+    turned = [(ExifTags.Base.Orientation, "H", 1, 6)]
+    data = scientific(pixels, photometric="rgb", extrasamples=["unassalpha"], extratags=turned)
+    result = decode(data)
+    assert (result.width, result.height, result.orientation) == (4, 6, 6)
+    assert result.note == "first of 2 frames"
+    assert [result.image.getpixel((x, 0)) for x in (3, 0)] == [WHITE, (204, 204, 204)]
+    with pytest.raises(TooLargeError):
+        decode(data, max_pixels=23)
+
+
+def test_twelve_bit_colour_in_a_png_is_not_black():
+    def chunk(content):
+        length, checksum = struct.pack(">I", len(content) - 4), zlib.crc32(content)
+        return length + content + struct.pack(">I", checksum)
+
+    header = b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0)
+    pixels = b"IDAT" + zlib.compress(struct.pack(">BHHH", 0, 4095, 819, 0))
+    data = saved(scene(), "PNG")[:8] + b"".join(map(chunk, (header, pixels, b"IEND")))
+    assert (decode(data).image.getpixel((0, 0)), plain_format(data)) == ((255, 51, 0), None)
+
+
+def test_only_what_every_program_shows_alike_is_plain():
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 3
+    assert [plain_format(saved(scene(), name)) for name in ("JPEG", "PNG")] == ["JPEG", "PNG"]
+    for data in (
+        saved(scene(), "JPEG", exif=exif),
+        saved(scene(), "PNG", exif=exif),
+        saved(scene(), "JPEG")[:-9],
+        saved(scene().convert("CMYK"), "JPEG"),
+        saved(scene(), "PNG", transparency=(0, 0, 0)),
+        saved(scene(), "WEBP"),
+    ):
+        assert plain_format(data) is None
 
 
 @pytest.mark.parametrize("format", ["GIF", "PNG", "TIFF", "WEBP", "MPO", "AVIF"])
