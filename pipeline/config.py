@@ -18,6 +18,8 @@ from findling.storage_schemas.records import RunRecord
 
 T = TypeVar("T")
 
+MOST_CONFIG_CHARACTERS = 1_000_000
+
 Seconds = Annotated[float, Field(gt=0, le=1e6)]
 
 
@@ -83,7 +85,11 @@ def _read_config(path: Location | None) -> dict[str, object]:
     if path is None:
         return {}
     try:
-        return flatten(tomllib.loads(Path(path).expanduser().read_text(encoding="utf-8-sig")))
+        with Path(path).expanduser().open(encoding="utf-8-sig") as file:
+            text = file.read(MOST_CONFIG_CHARACTERS)
+            if file.read(1):
+                raise UsageError(f"{path} is over the 1 MB limit for settings.", "Check --config.")
+        return flatten(tomllib.loads(text))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check --config.") from None
     except ValueError as error:
@@ -106,6 +112,8 @@ def configure(method: str, values: Mapping[str, object], seed: int | None = None
         if name not in valid:
             raise unknown("setting", name, valid)
         refuse_secret(str(value), name)
+        if value == "" != valid[name]:  # as a path, it would mean the current folder
+            raise UsageError(f"{name} cannot be empty.", "Give a value, or leave it out.")
         if isinstance(value, bool) and not isinstance(valid[name], bool):  # pydantic reads it as 1
             raise UsageError(f"{name} cannot be {value}.", "It is not a switch.")
     values = {**seeds, **values}

@@ -28,6 +28,7 @@ _CORNER_AND_SIZE = (
     ("left", "top", "width", "height"),
 )
 _HEADER_WITHIN = 50
+_FOOTER = re.compile(r"```|(grand )?(totals?|sum|average|mean):?", re.IGNORECASE)
 _THOUSANDS_OR_DECIMAL = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 
 
@@ -72,7 +73,10 @@ def _find_table(text: str, path: Path) -> tuple[_Columns, list[tuple[int, list[s
         rows = _rows(text, separator)
         for _, row in islice(rows, _HEADER_WITHIN):
             if columns := _columns(row):
-                return columns, [(line, cells) for line, cells in rows if cells != row]
+                below = [(line, cells) for line, cells in rows if cells != row]
+                while below and _FOOTER.fullmatch(next(filter(None, below[-1][1]))):
+                    below.pop()
+                return columns, below
     raise UsageError(
         f"{path} has no header row that names an image and a box.",
         "Give COCO JSON, or a CSV file with the columns image,x0,y0,x1,y1 and optionally score.",

@@ -25,7 +25,7 @@ def parse_coco(text: str, path: Path, model: type[File], kind: str, remedy: str)
     """Return `text` as `model`, or say where it is not `kind`."""
     try:
         return model.model_validate(json.loads(text, object_hook=_lower_keys))
-    except json.JSONDecodeError as error:
+    except (json.JSONDecodeError, RecursionError) as error:
         raise UsageError(f"{path} is not valid JSON: {error}.", "Export it again.") from None
     except ValidationError as error:
         first = error.errors()[0]

@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from findling.storage_schemas.errors import UsageError
 
+MOST_TEXT_BYTES = 2 << 30
+
 Boxes = NDArray[np.float64]
 """(box, 4): x0, y0, x1, y1 in 0-based pixel edges."""
 
@@ -64,6 +66,8 @@ class TrueImage:
 
 def read_text(path: Path) -> str:
     try:
+        if path.stat().st_size > MOST_TEXT_BYTES:
+            raise UsageError(f"{path} is over the 2 GB limit for a text file.", "Split it up.")
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from None

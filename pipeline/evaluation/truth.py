@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from findling.pipeline.evaluation.coco_json import read_coco_truth
 from findling.pipeline.evaluation.records import TrueImage
 from findling.pipeline.evaluation.voc_xml import read_voc
 from findling.pipeline.evaluation.yolo_text import label_files, read_yolo
+from findling.pipeline.exports.image_list import source_keys
 from findling.stages.decoding import IMAGE_SUFFIXES
 from findling.storage_schemas.errors import UsageError
 
@@ -19,7 +20,7 @@ _FORMATS = (
 
 def read_truth(paths: Sequence[str | Path]) -> list[TrueImage]:
     distinct = {path.resolve(): path for path in (Path(each).expanduser() for each in paths)}
-    truth = [image for path in distinct.values() for image in _read(path)]
+    truth = [image for path in distinct.values() for image in _by_source_key(_read(path), path)]
     if not truth:
         raise UsageError("The truth holds no images.", _FORMATS)
     if len({image.boxes is None for image in truth}) > 1:
@@ -53,6 +54,12 @@ def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
         and path.is_file()
     )
+
+
+def _by_source_key(truth: list[TrueImage], path: Path) -> list[TrueImage]:
+    """Undo the renaming of a findling export, whose labels someone may since have corrected."""
+    keys = source_keys(path) if path.is_dir() else {}
+    return [replace(each, key=keys.get(PurePosixPath(each.key).stem, each.key)) for each in truth]
 
 
 def _read(path: Path) -> list[TrueImage]:

@@ -78,7 +78,10 @@ def _class_names(folder: Path) -> Mapping[str, str]:
         if (path := place / "data.yaml").is_file():
             try:
                 names = yaml.load(read_text(path), yaml.BaseLoader)["names"]  # all as strings
-            except (yaml.YAMLError, KeyError, TypeError):
+            except yaml.YAMLError as error:
+                cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
+                raise UsageError(f"{path} is not YAML: {cause}", "Correct or remove it.") from None
+            except (KeyError, TypeError):
                 names = None
             if not isinstance(names, list | dict):
                 raise UsageError(f"{path} has no readable `names`.", "Correct or remove it.")

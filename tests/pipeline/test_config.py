@@ -24,6 +24,7 @@ def test_single_values_override_the_file_which_overrides_the_defaults(tmp_path):
         ("lod", {"objects.cut": "nan"}, "objects.cut cannot be"),
         ("lod", {"ranking.tolerance": "inf"}, "ranking.tolerance cannot be"),
         ("lod", {"features.precision": "int4"}, "'int8' or 'float32'"),
+        ("lod", {"features.cells": ""}, "cannot be empty"),
         ("LOT", {}, "Did you mean lod"),
     ],
 )
@@ -32,7 +33,14 @@ def test_mistakes_are_named(method, values, message):
         configure(method, values)
 
 
-@pytest.mark.parametrize(("data", "message"), [(b"a = ", "not TOML"), (None, "Cannot read")])
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"a = ", "not TOML"),
+        (None, "Cannot read"),
+        pytest.param(b"#" * 1_000_001, "1 MB limit", id="large"),
+    ],
+)
 def test_a_bad_file_is_named(tmp_path, data, message):
     if data:
         (tmp_path / "s.toml").write_bytes(data)

@@ -14,6 +14,9 @@ from findling.storage_schemas.errors import UsageError
         "\"b\\1.jpg\"\n'a 2.jpg'\n",
         "./b/1.jpg\n.\\a 2.jpg\nb/1.jpg\n",
         'Photos to check;;\n;;\npath;;\nb/1.jpg;;\n"a 2.jpg";;\n',
+        'Survey 3.1\n\nid,File name,note\n1,b/1.jpg,"x, y"\nid,File name,note\n2, "a 2.jpg"\n,,',
+        "key\tURL\n1\tb/1.jpg\n2\ta 2.jpg",
+        "```csv\nb/1.jpg\na 2.jpg\n```",
     ],
 )
 def test_lists_as_people_save_them(text):
@@ -49,7 +52,7 @@ def test_names_without_suffixes_are_not_taken_for_a_heading():
         ("a.jpg".encode("utf-16-le"), "not UTF-8"),
         (b"\xff\xd8\xff\xe0\0\x10JFIF", "not UTF-8"),
         (b"\n \n", "lists no files"),
-        (b"path,label\na.jpg,cat\n", "several columns, as in 'a.jpg,cat'"),
+        (b"what,label\na.jpg,cat\n", "several columns, as in 'a.jpg,cat'"),
     ],
 )
 def test_what_is_no_list_is_refused(data, cause):

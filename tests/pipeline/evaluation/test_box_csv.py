@@ -21,6 +21,7 @@ def parsed(text):
         "key\tx1\ty1\tx2\ty2\tconf\na.jpg\t1\t2\t30.5\t40\t50%",
         'File name, width, xmin, ymin, xmax, ymax, score\n"a.jpg", 9, 1, 2, 30.5, 40, .5',
         ",path,score,x (px),y (px),w (px),h (px)\n0,a.jpg,5e-1,1,2,29.5,38\n",
+        "```\nimage,x0,y0,x1,y1,score\na.jpg,1,2,30.5,40,0.5\nTotal,1,2,30.5,40,0.5\n```",
     ],
 )
 def test_tables_as_people_save_them(text):

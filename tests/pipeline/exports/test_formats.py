@@ -14,6 +14,7 @@ from pyarrow import parquet
 from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 
+import findling
 from findling.pipeline.exports import label_studio, table
 from findling.storage_schemas.errors import UsageError
 from support import samples
@@ -229,3 +230,12 @@ def test_a_file_replaces_only_its_own_kind(awkward, tmp_path, name):
     with pytest.raises(UsageError, match="not an earlier findling export"):
         awkward.export(out)
     assert out.read_bytes() == theirs
+
+
+@pytest.mark.parametrize(("format", "part"), [("yolo", ""), ("yolo", "labels"), ("voc", "")])
+def test_a_dataset_serves_as_truth_although_its_files_were_renamed(awkward, tmp_path, format, part):
+    awkward.export(tmp_path / "out", format=format)
+    awkward.export(tmp_path / "a.csv")
+    for predictions in (awkward.store, tmp_path / "a.csv")[: 2 if format == "voc" else 1]:
+        scores = findling.evaluate(predictions, tmp_path / "out" / part)
+        assert (scores.images.scored, scores.ap50) == (len(KEYS), pytest.approx(100))
