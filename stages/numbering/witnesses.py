@@ -59,7 +59,7 @@ class Census:
 def take_census(
     images: Table, objects: Table, groups: Table, label_score: float, earlier: Arrays
 ) -> Census:
-    """Pass over all the objects, a few units at a time: draw witnesses, and find the earlier ones."""
+    """Pass over all the objects, a few units at a time: draw witnesses, and find earlier ones."""
     sample, weights = np.zeros(0, _OBJECT), np.zeros(1, np.int64)
     order = np.argsort(earlier[stored.WITNESS_CONTENT], kind="stable")
     contents, boxes = earlier[stored.WITNESS_CONTENT][order], earlier[stored.WITNESS_BOX]
