@@ -9,23 +9,32 @@ from findling.pipeline import results
 from findling.pipeline.evaluation.purity_coverage import CLUSTERS
 from findling.pipeline.evaluation.scoring import Scores, score_predictions
 from findling.pipeline.found import FoundImage
-from findling.pipeline.report.page import write_report
+from findling.pipeline.names import read_names
+from findling.pipeline.report.page import MAX_IMAGES, write_report
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.locations import Location, absolute, is_url, local_path
 
 
-def report(store: Location, folder: Location, *, min_score: float | None = None) -> Path:
-    """Write the offline gallery, and return the path of its page."""
+def report(
+    store: Location,
+    folder: Location,
+    *,
+    min_score: float | None = None,
+    names: Location | None = None,
+    max_images: int = MAX_IMAGES,
+) -> Path:
+    """Write the offline gallery, and return the path of its page.
+
+    Its slider starts at `min_score`, and its names from the names file `names`. It counts the
+    whole store, and has pictures of at most `max_images` images.
+    """
     found = results.open(store)
-    record = found.snapshot.record
     return write_report(
-        found.images,
-        found.files(),
-        found.picture,
+        found,
         local_path(folder, "The report's folder"),
-        source=record.source,
-        method=record.method,
         min_score=found.threshold(min_score),
+        names=read_names(names),
+        max_images=max_images,
         figures=found.snapshot.recipe.figures(found.snapshot),
     )
 

@@ -15,9 +15,14 @@ def report(
     store: Store,
     folder: Annotated[str, Argument(help="A new or empty folder, or an earlier report.")],
     min_score: MinScore = None,
+    names: Annotated[
+        str | None, Option(metavar="FILE", help="Start from the names that a gallery saved.")
+    ] = None,
+    max_images: Annotated[int, Option(help="Of a larger collection, draw a sample.")] = 2000,
 ) -> None:
-    """Write the offline gallery, FOLDER/index.html."""
-    say(f"Open the report in a browser: {findling.report(store, folder, min_score=min_score)}")
+    """Write the offline gallery, FOLDER/index.html, in which to browse and name the objects."""
+    page = findling.report(store, folder, min_score=min_score, names=names, max_images=max_images)
+    say(f"Open the report in a browser: {page}")
 
 
 @app.command()

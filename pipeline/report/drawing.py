@@ -5,6 +5,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter
 
 from findling.pipeline.found import UNCATEGORISED, FoundImage, FoundObject
@@ -12,6 +14,8 @@ from findling.pipeline.found import UNCATEGORISED, FoundImage, FoundObject
 _MASK_OPACITY = 0.38
 _CONTEXT_OPACITY = 0.16
 _MARGIN = 0.06
+_OUTLINE_CELLS = 96
+OUTLINE_UNITS = 200
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
@@ -66,6 +70,25 @@ def cut_out(picture: Image.Image, image: FoundImage, found: FoundObject, side: i
     alpha.paste(255, box, _mask(found, box))
     piece.putalpha(alpha.filter(ImageFilter.BoxBlur(0.5)))
     return piece
+
+
+def outline(mask: NDArray[np.bool_] | None) -> str:
+    """Return a mask as an even-odd SVG path, on a box that is `OUTLINE_UNITS` wide and high."""
+    if mask is None:
+        return ""
+    from skimage.measure import approximate_polygon, find_contours
+
+    # Twice as fine as a coarse mask, to round its steps; no finer than the page can show.
+    size = np.clip(2 * np.array(mask.shape[::-1]), 16, _OUTLINE_CELLS)
+    shades = Image.fromarray(mask).convert("L").resize(size.tolist(), Image.Resampling.BILINEAR)
+    rings = []
+    for contour in find_contours(np.pad(np.asarray(shades), 1), 127.5):
+        corners = (approximate_polygon(contour, 0.4)[:-1, ::-1] - 0.5) / size
+        points = np.rint(corners.clip(0, 1) * OUTLINE_UNITS).astype(int)
+        if len(points) >= 3:
+            steps = np.diff(points, axis=0).ravel().tolist()
+            rings.append(f"M{points[0, 0]} {points[0, 1]}l{' '.join(map(str, steps))}z")
+    return "".join(rings).replace(" -", "-")
 
 
 def _scaled(width: float, height: float, scale: float) -> tuple[int, int]:

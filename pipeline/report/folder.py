@@ -1,18 +1,40 @@
 """The report's folder, and what may be deleted from it."""
 
+import contextlib
+import re
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from findling.pipeline.output_folder import claiming
 
 PAGE = "index.html"
 PICTURES = "pictures"
+DETAILS = "details.js"
+"""Lies among the pictures, and like them is loaded only when a view needs it."""
+
+_DRAFT = ".findling-draft"
+_OWN_PICTURE = re.compile(rf"(method-)?\d+\.jpg|\d+\.webp|{re.escape(DETAILS)}")
 
 
-def claim(folder: Path) -> None:
-    """Make `folder` ready, removing an earlier report's own files and nothing else."""
+@contextlib.contextmanager
+def drafting(folder: Path) -> Iterator[Path]:
+    """Yield a folder to fill, which then replaces an earlier report's own files and no others.
+
+    If the block fails, the earlier report stays as it was.
+    """
+    draft = folder / _DRAFT
     with claiming(folder, "report"):
-        (folder / PAGE).unlink(missing_ok=True)
-        if (folder / PICTURES).exists():
-            shutil.rmtree(folder / PICTURES)
-        (folder / PICTURES).mkdir()
+        shutil.rmtree(draft, ignore_errors=True)
+        (draft / PICTURES).mkdir(parents=True)
+        try:
+            yield draft
+            (folder / PICTURES).mkdir(exist_ok=True)
+            (folder / PAGE).unlink(missing_ok=True)
+            for file in list((folder / PICTURES).iterdir()):
+                if _OWN_PICTURE.fullmatch(file.name):
+                    file.unlink()
+            for file in [*(draft / PICTURES).iterdir(), draft / PAGE]:
+                file.replace(folder / file.relative_to(draft))
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)

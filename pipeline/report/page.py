@@ -1,69 +1,126 @@
 """Writes the report: one page and its pictures, which open from disk and fetch nothing."""
 
-from collections.abc import Callable, Iterable
+import json
+import shlex
+from collections.abc import Iterable
+from importlib.resources import files
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+import numpy as np
+from jinja2 import Environment, StrictUndefined
 from PIL import Image
 
-from findling.pipeline.found import FileStatus, FoundImage, category_name
-from findling.pipeline.report.drawing import category_colour
-from findling.pipeline.report.folder import PAGE, PICTURES, claim
-from findling.pipeline.report.pictures import Load, draw_pictures
-from findling.pipeline.report.survey import survey_files, survey_images
-from findling.storage_schemas.files import explained
+from findling.pipeline.names import LONGEST_NAME, MOST_BYTES, Names
+from findling.pipeline.progress import log
+from findling.pipeline.report import content
+from findling.pipeline.report.census import level_of, take_census
+from findling.pipeline.report.folder import DETAILS, PAGE, PICTURES, drafting
+from findling.pipeline.report.pictures import Drawn, draw_pictures
+from findling.pipeline.report.rarity import find_rare
+from findling.pipeline.report.sample import choose_sample, read_sample
+from findling.pipeline.results import Results
+from findling.storage_schemas.errors import SourceFileError, UsageError
+from findling.storage_schemas.fingerprint import fingerprint
+
+MAX_IMAGES = 2000
+IMAGE_LIMIT = 20_000
+
+SCRIPTS = (
+    *("dom", "model", "names_file", "naming", "tiles", "categories", "map", "images", "viewer"),
+    *("lists", "sidebar", "keys", "app"),
+)
+"""Joined in this order into one module: a page opened from disk may not import others."""
+
+_COMPACT = {"separators": (",", ":"), "allow_nan": False}
 
 
 def write_report(
-    images: Callable[[], Iterable[FoundImage]],
-    files: Iterable[FileStatus],
-    load: Load,
+    results: Results,
     folder: Path,
     *,
-    source: str,
-    method: str,
     min_score: float,
+    names: Names,
+    max_images: int,
     figures: Iterable[tuple[str, Image.Image]] = (),
 ) -> Path:
-    """Show the objects of at least `min_score`, and return the page's path.
+    """Write the gallery with its slider at `min_score`, and return the page's path.
 
-    `images` is called twice. Where `load` raises a `SourceFileError`, the page has a placeholder.
     `folder` must be new, empty or an earlier report. `figures` are a method's own, with titles.
     """
-    claim(folder)
-    survey = survey_images(images(), min_score)
-    with explained("write", str(folder)):
-        drawn = draw_pictures(images(), survey, load, folder, min_score)
-        sheets = {}
-        for number, (title, picture) in enumerate(figures):
-            sheets[title] = f"{PICTURES}/method-{number}.jpg"
-            picture.save(folder / sheets[title], quality=85)
-        template = _environment().get_template(PAGE)
-        html = template.render(
-            source=source,
-            method=method,
-            min_score=min_score,
-            survey=survey,
-            drawn=drawn,
-            sheets=sheets,
-            files=survey_files(files),
-        )
-        # A file name need not be valid Unicode.
-        (folder / PAGE).write_text(html, encoding="utf-8", errors="backslashreplace")
+    if not 1 <= max_images <= IMAGE_LIMIT:
+        raise UsageError(f"--max-images cannot be {max_images}.", f"Give 1 to {IMAGE_LIMIT:,}.")
+    snapshot, start = results.snapshot, int(level_of(min_score))
+    with drafting(folder) as draft:
+        census = take_census(snapshot, start)
+        if unknown := names.unknown(census.by_category):
+            log.warning("The store has no category %s.", ", ".join(map(str, unknown[:20])))
+        groups = results.duplicate_groups()
+        rare = find_rare(snapshot, census, groups, start)
+        sample = choose_sample(snapshot, census, rare, groups, start, max_images)
+        images = read_sample(snapshot, sample)
+        drawn = draw_pictures(results, images, len(sample.images), draft / PICTURES)
+        _check_problems(drawn, folder)
+        shown = content.Shown(sorted(drawn, key=lambda entry: entry.image.key), start)
+        given = {"names": dict(names.names), "drop": sorted(names.drop)}
+        made_by = [snapshot.manifest(stage).digest for stage in ("objects", "categories")]
+        data = {
+            "source": snapshot.record.source,
+            "base": snapshot.record.base,
+            "storeInShell": shlex.quote(snapshot.store.url),
+            "method": snapshot.record.method,
+            "start": start,
+            "floor": sample.floor,
+            "names": given,
+            "nameLimits": {"characters": LONGEST_NAME, "bytes": MOST_BYTES},
+            # Names in progress are kept by the browser, and must never meet other categories.
+            "draftKey": fingerprint([*made_by, given]),
+            "imageCount": int(census.is_read.sum()),
+            "bestLevels": census.best_levels.tolist(),
+            "twinGroupCount": int((np.bincount(groups) > 1).sum()),
+            "categories": content.category_rows(shown, census),
+            "images": content.image_columns(shown, groups),
+            "objects": content.object_columns(shown),
+            "rare": content.rare_rows(shown, rare),
+            "rareAmong": rare.searched,
+            "files": content.file_lists(snapshot),
+            "figures": _save_figures(figures, draft),
+        }
+        script = f"window.findlingDetails = {json.dumps(content.details(shown), **_COMPACT)};\n"
+        (draft / PICTURES / DETAILS).write_text(script, encoding="utf-8")
+        (draft / PAGE).write_text(_render(data), encoding="utf-8")
     return folder / PAGE
 
 
-def _environment() -> Environment:
-    environment = Environment(
-        loader=PackageLoader("findling.pipeline.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+def _check_problems(drawn: list[Drawn], folder: Path) -> None:
+    problems = [entry.problem for entry in drawn if entry.problem]
+    if not problems:
+        return
+    remedy = "If the source has moved or changed, run `findling resume`, with --source if it moved."
+    if len(problems) == len(drawn) and (folder / PAGE).exists():
+        cause = f"No image could be read, so the earlier report is kept. {problems[0]}"
+        raise SourceFileError(cause, remedy)
+    log.warning(
+        "%d of %d images have no picture. %s %s", len(problems), len(drawn), problems[0], remedy
     )
-    environment.filters |= {
-        "name": category_name,
-        "colour": lambda category: "#" + bytes(category_colour(category)).hex(),
-        "number": "{:,}".format,
-    }
-    return environment
+
+
+def _save_figures(figures: Iterable[tuple[str, Image.Image]], draft: Path) -> list[tuple[str, str]]:
+    saved = []
+    for number, (title, picture) in enumerate(figures):
+        file = f"{PICTURES}/method-{number}.jpg"
+        picture.save(draft / file, quality=85)
+        saved.append((title, file))
+    return saved
+
+
+def _render(data: content.Json) -> str:
+    def template(name: str) -> str:
+        return (files(__package__) / "templates" / name).read_text(encoding="utf-8")
+
+    environment = Environment(autoescape=True, undefined=StrictUndefined)
+    environment.policies["json.dumps_kwargs"] = _COMPACT
+    return environment.from_string(template(PAGE)).render(
+        data=data,
+        style=template("style.css"),
+        script="\n".join(template(f"{name}.js") for name in SCRIPTS),
+    )

@@ -1,80 +1,94 @@
-"""Draws and saves the pictures that the page shows, loading each source image once."""
+"""Draws each shown image and its cut-outs, reading its source file once."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+import os
+import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from PIL import Image
 
-from findling.pipeline.found import FoundImage, FoundObject
-from findling.pipeline.report.drawing import cut_out, overlay
-from findling.pipeline.report.folder import PICTURES
-from findling.pipeline.report.survey import Survey, accepted
+from findling.pipeline.found import FoundImage
+from findling.pipeline.progress import LOG_SECONDS, log
+from findling.pipeline.report.drawing import cut_out, outline
+from findling.pipeline.results import Results
 from findling.storage_schemas.errors import SourceFileError
 
-OVERLAY_SIDE = 800
-CUT_OUT_SIDE = 192
-
-Load = Callable[[FoundImage, int], Image.Image]
-"""(key, least length of the shorter side) -> the upright RGB image, possibly reduced."""
+IMAGE_SIDE = 960
+CUT_OUT_SIDE = 176
+PATIENCE_SECONDS = 120
+"""Once reads that failed have taken this long in all, the source is taken to be down."""
+_MOST_THREADS = 4
+_BATCH = 64
 
 
 @dataclass(frozen=True)
 class Drawn:
-    """One image on the page. Files are named by number, so no key needs escaping in a URL."""
+    """Its files are IMAGE_ID.jpg and OBJECT_ID.webp, so that no key is ever part of a URL."""
 
-    categories: list[tuple[int, int]]
-    """(category, how many objects), commonest first."""
-    overlay: str = ""
-    cut_outs: dict[int, str] = field(default_factory=dict)
-    """By the object's rank in the image."""
-    problem: str = ""
-    """Why there are no pictures."""
+    image: FoundImage
+    """Without its masks."""
+    outlines: list[str]
+    note: str
+    problem: str
+    """Why there are no files; empty if there are."""
 
 
 def draw_pictures(
-    images: Iterable[FoundImage], survey: Survey, load: Load, folder: Path, min_score: float
-) -> dict[str, Drawn]:
-    """Return the drawn images by key: those in the gallery, and those that gave a cut-out."""
-    ranks = defaultdict(list)
-    for category in survey.shown_categories:
-        for _, _, key, rank in category.examples:
-            ranks[key].append(rank)
-    numbers = {key: number for number, key in enumerate(sorted({*survey.shown_keys, *ranks}))}
-    drawn = {}
-    for image in images:
-        if image.key in numbers:
-            name = f"{PICTURES}/{numbers[image.key]}"
-            objects = accepted(image, min_score)
-            drawn[image.key] = _draw(image, objects, ranks[image.key], load, folder, name)
-    return drawn
-
-
-def _draw(
-    image: FoundImage,
-    objects: Sequence[FoundObject],
-    ranks: Sequence[int],
-    load: Load,
-    folder: Path,
-    name: str,
-) -> Drawn:
-    categories = Counter(found.category for found in objects).most_common()
+    results: Results, images: Iterable[tuple[FoundImage, str]], count: int, folder: Path
+) -> list[Drawn]:
+    artist, waiting = _Artist(results, folder), iter(images)
+    drawn: list[Drawn] = []
+    logged = time.monotonic()
+    pool = ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1))
     try:
-        picture = load(image, _side_needed(image, [objects[rank] for rank in ranks]))
-    except SourceFileError as error:
-        return Drawn(categories, problem=error.cause)
-    drawn = Drawn(categories, f"{name}.jpg", {rank: f"{name}-{rank}.webp" for rank in ranks})
-    overlay(picture, image, objects, OVERLAY_SIDE).save(folder / drawn.overlay, quality=82)
-    for rank, file in drawn.cut_outs.items():
-        cut_out(picture, image, objects[rank], CUT_OUT_SIDE).save(folder / file, method=1)
+        while batch := list(islice(waiting, _BATCH)):
+            drawn += pool.map(lambda pair: artist.draw(*pair), batch)
+            if time.monotonic() - logged > LOG_SECONDS:
+                log.info("report: %d of %d images drawn", len(drawn), count)
+                logged = time.monotonic()
+    finally:
+        pool.shutdown(cancel_futures=True)
     return drawn
 
 
-def _side_needed(image: FoundImage, examples: Sequence[FoundObject]) -> int:
-    """Return the shorter side at which neither the overlay nor a cut-out loses detail."""
-    scales = [OVERLAY_SIDE / max(image.width, image.height)]
-    for x0, y0, x1, y1 in (found.box for found in examples):
+@dataclass
+class _Artist:
+    results: Results
+    folder: Path
+    wasted_seconds: float = 0.0
+
+    def draw(self, image: FoundImage, note: str) -> Drawn:
+        outlines = [outline(found.box_mask) for found in image.objects]
+        bare = replace(image, objects=tuple(replace(o, box_mask=None) for o in image.objects))
+        try:
+            picture = self._load(image)
+        except SourceFileError as error:
+            return Drawn(bare, outlines, note, error.cause)
+        for found in image.objects:
+            piece = cut_out(picture, image, found, CUT_OUT_SIDE)
+            piece.save(self.folder / f"{found.id}.webp", quality=75, method=0)
+        picture.thumbnail((IMAGE_SIDE, IMAGE_SIDE), Image.Resampling.BICUBIC)
+        picture.save(self.folder / f"{image.id}.jpg", quality=80)
+        return Drawn(bare, outlines, note, "")
+
+    def _load(self, image: FoundImage) -> Image.Image:
+        if self.wasted_seconds > PATIENCE_SECONDS:
+            raise SourceFileError("Not tried: the source had stopped answering.")
+        started = time.monotonic()
+        try:
+            return self.results.picture(image, _side_needed(image))
+        except SourceFileError:
+            self.wasted_seconds += time.monotonic() - started
+            raise
+
+
+def _side_needed(image: FoundImage) -> int:
+    """Return the shorter side at which neither the image nor a cut-out loses detail."""
+    scales = [IMAGE_SIDE / max(image.width, image.height)]
+    for x0, y0, x1, y1 in (found.box for found in image.objects):
         scales.append(CUT_OUT_SIDE / max(x1 - x0, y1 - y0, 1))
     return math.ceil(min(1, max(scales)) * min(image.width, image.height))

@@ -184,7 +184,7 @@ def test_a_run_in_which_nothing_verifies_has_no_objects(own_store, tmp_path):
     assert not any(image.objects for image in findling.open(own_store).images())
     (tmp_path / "truth.json").write_text(json.dumps(ONE_BOX))
     assert findling.evaluate(own_store, tmp_path / "truth.json").purity_coverage.verified.area == 0
-    assert "No object" in findling.report(own_store, tmp_path / "report").read_text()
+    assert '"categories":[]' in findling.report(own_store, tmp_path / "report").read_text()
     findling.export(own_store, tmp_path / "labels.json")
     assert json.loads((tmp_path / "labels.json").read_text())["annotations"] == []
 

@@ -1,9 +1,12 @@
+import re
+
 import numpy as np
 import pytest
 from PIL import Image
+from skimage.measure import points_in_poly
 
 from findling.pipeline.found import UNCATEGORISED, FoundImage, FoundObject
-from findling.pipeline.report.drawing import category_colour, cut_out, overlay
+from findling.pipeline.report.drawing import category_colour, cut_out, outline, overlay
 
 GREY, RED = (90, 90, 90), (255, 0, 0)
 IMAGE = FoundImage(0, "a.jpg", 800, 400, ())
@@ -45,3 +48,16 @@ def test_extreme_boxes_are_drawn(box):
 
 def test_categories_differ_in_colour():
     assert len({category_colour(category) for category in [UNCATEGORISED, *range(60)]}) == 61
+
+
+def test_an_outline_encloses_the_mask_with_its_holes_and_parts():
+    mask = np.zeros((20, 40), bool)
+    mask[:15, :20] = mask[16:, 30:] = True
+    mask[5:9, 4:12] = False
+    cells = (np.argwhere(np.ones_like(mask))[:, ::-1] + 0.5) / (40, 20) * 200
+    inside = np.zeros(mask.size, bool)
+    for ring in outline(mask).split("z")[:-1]:
+        steps = np.array(re.findall(r"-?\d+", ring), int).reshape(-1, 2)
+        inside ^= points_in_poly(cells, steps.cumsum(axis=0))
+    assert (inside.reshape(mask.shape) == mask).all()
+    assert outline(None) == outline(np.zeros((3, 3), bool)) == ""

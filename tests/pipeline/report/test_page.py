@@ -1,153 +1,151 @@
-from html.parser import HTMLParser
+"""What `report` writes. test_browser.py tests what a reader then sees."""
+
+import json
+import re
+import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
 
-from findling.pipeline.found import UNCATEGORISED, FileStatus, FoundImage, FoundObject
-from findling.pipeline.report import survey
-from findling.pipeline.report.page import write_report
+import findling
+from findling.pipeline.report import census, likeness, pictures, sample
+from findling.storage_schemas.encodings import unit_length
 from findling.storage_schemas.errors import SourceFileError, UsageError
+from support.made_store import File, Thing, crowd, write_store
 
 
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.links, self.texts = set(), set(), []
-        self.feed(path.read_text(encoding="utf-8"))
-        self.text = " ".join(" ".join(self.texts).split())
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.links |= {value for name, value in attributes if name in ("src", "href")}
-
-    def handle_data(self, data):
-        self.texts.append(data)
-
-
-def image(key, *categories, score=0.9):
-    mask, embedding = np.ones((2, 2), bool), np.ones(1, np.float32)
-    objects = (FoundObject(0, (4, 4, 30, 20), score, each, embedding, mask) for each in categories)
-    return FoundImage(0, key, 40, 30, tuple(objects))
-
-
-def plain(found, at_least):
-    return Image.new("RGB", (40, 30), "teal")
-
-
-def report(folder, images, files=(), load=plain, source="photos"):
-    options = {"source": source, "method": "lod", "min_score": 0.5}
-    return Page(write_report(lambda: iter(images), iter(files), load, folder, **options))
+def data_of(page):
+    return json.loads(re.search(r'application/json">(.*?)</script>', page.read_text())[1])
 
 
 def contents(folder):
     return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
 
-def test_the_page_counts_and_orders_what_was_found(tmp_path):
-    images = [image("a", 0, 1, 1), image("b", 1, *[UNCATEGORISED] * 4), image("c", 2, score=0.4)]
+def sizes(data, level):
+    return {
+        row["id"]: sum(n for at, n in zip(row["levels"], row["counts"], strict=True) if at >= level)
+        for row in data["categories"]
+    }
+
+
+@pytest.fixture
+def pair(tmp_path):
+    return write_store(tmp_path, [File("a.jpg", (Thing(0),)), File("b.jpg", (Thing(0),))])
+
+
+def test_the_page_holds_what_the_store_does(zoo, tmp_path):
+    data = data_of(findling.report(zoo, tmp_path))
+    assert list(sizes(data, 30).items()) == [(7, 10), (0, 6), (3, 4), (-1, 2)]
+    images = list(findling.open(zoo).images())
+    assert data["images"]["key"] == sorted(image.key for image in images)
+    columns = [data["objects"][name] for name in ("id", "home", "category", "box")]
+    assert {
+        (number, data["images"]["key"][home], category, *box)
+        for number, home, category, box in zip(*columns, strict=True)
+    } == {(o.id, image.key, o.category, *o.box) for image in images for o in image.objects}
+    assert data["files"]["failed"] == {"count": 1, "first": [["<i>broken.jpg", "<i>empty file"]]}
+    rarest = data["objects"]["home"][data["rare"][0][0]]
+    assert data["images"]["key"][rarest] == "odd.jpg"
+
+
+def test_a_step_of_the_slider_keeps_what_that_least_score_does():
+    scores = np.arange(1001, dtype=np.float32) / 1000
+    for level in range(101):
+        kept = [score >= float(f"{level / 100:.2f}") for score in scores.tolist()]
+        assert (census.level_of(scores) >= level).tolist() == kept
+
+
+def test_a_near_duplicate_does_not_make_an_object_common(tmp_path):
+    files = [File(f"{n}.jpg", (Thing(0),)) for n in range(16)]
+    files += [File(f"odd{n}.jpg", (Thing(1),), copy_of="odd") for n in range(4)]
+    data = data_of(findling.report(write_store(tmp_path, files), tmp_path / "report"))
+    assert [data["objects"]["category"][index] for index, _ in data["rare"]] == [1] * 4
+
+
+def test_a_sample_serves_every_view_and_the_counts_stay_exact(tmp_path, monkeypatch):
+    monkeypatch.setattr(census, "SAMPLED_UNITS", 2)
+    monkeypatch.setattr(sample, "ALWAYS_AFFORDED", 0)
     files = [
-        FileStatus("a", "ok", "truncated"),
-        FileStatus("b", "ok", ""),
-        FileStatus("d.jpg", "failed", "empty file"),
-        FileStatus("e.txt", "skipped", "unsupported type"),
+        File(f"{n}.jpg", (Thing(n % 3, 0.8), Thing(0, 0.2), Thing(0, 0.1))) for n in range(500)
     ]
-    text = report(tmp_path, images, files).text
-    for expected in (
-        "8 objects in 3 images",
-        "Categories 2 Images with objects 2 Images with none 1 Files skipped 1 Files failed 1",
-        "category 1 3 objects in 2 images category 0 1 object in 1 image uncategorised 4 objects",
-        "a category 1 × 2 category 0",
-        "c no objects",
-        "Failed 1 file d.jpg empty file Skipped 1 file e.txt unsupported type",
-        "Read, with a note 1 file a truncated",
-    ):
-        assert expected in text
-    assert "Showing" not in text
+    files[200] = File("only of its category.jpg", (Thing(9),))
+    files[7] = File("odd.jpg", (Thing(0, 0.4, looks_like=60),))
+    files[300] = File("copy.jpg", copy_of="140.jpg")
+    page = findling.report(write_store(tmp_path, files), tmp_path / "report", max_images=20)
+    data = data_of(page)
+    keys = data["images"]["key"]
+    assert len(keys) == len(list(page.parent.glob("pictures/*.jpg"))) == 20
+    assert {"only of its category.jpg", "odd.jpg", "copy.jpg", "140.jpg"} <= set(keys)
+    assert sum(128 <= image < 384 for image in data["images"]["id"]) == 3  # the unsampled units
+    assert (data["imageCount"], sum(sizes(data, 0).values())) == (500, 497 * 3 + 2)
+    assert 10 < data["floor"] <= min(data["objects"]["level"]) == 20
 
 
-def test_every_link_is_a_file_of_the_report(tmp_path):
-    page = report(tmp_path, [image("a/0.jpg", 0), image("b/0.jpg", 0), image("../0.jpg")])
-    links = {link for link in page.links if not link.startswith(("#", "data:"))}
-    assert len(links) == 5
-    assert links == set(contents(tmp_path)) - {"index.html", ".findling-output"}
-    assert "://" not in (tmp_path / "index.html").read_text(encoding="utf-8")
+def test_crowded_images_count_as_several(tmp_path):
+    store = write_store(tmp_path, crowd(10, 25, 2, mask=None))
+    data = data_of(findling.report(store, tmp_path / "report", max_images=10))
+    assert (len(data["images"]["id"]), len(data["objects"]["id"])) == (2, 50)
 
 
-def test_names_stay_text(tmp_path):
-    keys = ['"><b>.jpg', "l'església #1 &amp;.JPG", "{{ 7 * 7 }}.png", "</script><b>"]
-    files = [FileStatus("<b>1", "failed", "<b>2"), FileStatus("\udcff.jpg", "skipped", "")]
-    page = report(tmp_path, [image(key, 0) for key in keys], files, source="<b>3")
-    assert "b" not in page.tags
-    assert {*keys, "<b>1", "<b>2", "<b>3", "\\udcff.jpg"} <= set(page.texts)
+def test_the_map_keeps_like_with_like(monkeypatch):
+    monkeypatch.setattr(likeness, "MOST_ANCHORS", 60)
+    random, kinds = np.random.default_rng(0), np.arange(200) % 4
+    embeddings = unit_length(random.normal(size=(4, 32))[kinds] + random.normal(0, 0.4, (200, 32)))
+    places = likeness.lay_out(embeddings, 200)
+    distances = np.linalg.norm(places[:, None] - places, axis=2) + np.eye(200) * 9
+    assert (kinds[distances.argmin(axis=1)] == kinds).all()
+    assert (places.min(), places.max()) == (0, 1)
+    assert np.isfinite(likeness.lay_out(np.zeros((6, 8), np.float32), 6)).all()
 
 
-def test_a_lost_source_file_gets_a_placeholder(tmp_path):
-    def load(found, at_least):
-        if found.key == "gone":
-            raise SourceFileError("gone has changed.")
-        return plain(found, at_least)
-
-    page = report(tmp_path, [image("gone", 0), image("here", 0)], load=load)
-    assert "1 picture could not be drawn. gone has changed." in page.text
-    assert len(list((tmp_path / "pictures").iterdir())) == 2
+def test_a_lost_source_file_leaves_the_rest(pair, tmp_path, caplog):
+    (tmp_path / "source/a.jpg").unlink()
+    page = findling.report(pair, tmp_path / "report")
+    assert [bool(problem) for problem in data_of(page)["images"]["problem"]] == [True, False]
+    assert "1 of 2 images have no picture" in caplog.text
+    assert set(contents(page.parent / "pictures")) == {"1.jpg", "100.webp", "details.js"}
 
 
-@pytest.mark.parametrize("images", [[], [image("blank")]])
-def test_nothing_found_is_still_a_report(images, tmp_path):
-    assert "No object scores at least 0.5" in report(tmp_path, images).text
+def test_a_lost_source_does_not_cost_the_earlier_report(pair, tmp_path):
+    findling.report(pair, tmp_path / "report")
+    before = contents(tmp_path / "report")
+    shutil.rmtree(tmp_path / "source")
+    with pytest.raises(SourceFileError, match="earlier report is kept"):
+        findling.report(pair, tmp_path / "report")
+    assert contents(tmp_path / "report") == before
+    assert all(data_of(findling.report(pair, tmp_path / "new"))["images"]["problem"])
 
 
-def test_a_big_collection_is_sampled_whatever_its_order(tmp_path, monkeypatch):
-    for name, limit in {"IMAGES": 5, "CATEGORIES": 2, "EXAMPLES": 3, "FILES": 4}.items():
-        monkeypatch.setattr(survey, f"MAX_{name}", limit)
-    images = [image(f"{number}.jpg", number % 7) for number in range(2000)]
-    files = [FileStatus(f"{number}.txt", "skipped", "sidecar") for number in range(50)]
-    loaded = []
-
-    def load(found, at_least):
-        loaded.append(found.key)
-        return plain(found, at_least)
-
-    text = report(tmp_path / "one", images, files, load).text
-    assert "a sample of 5 of the 2,000 images" in text
-    assert "the largest 2 of 7 categories" in text
-    assert "50 files, the first 4 shown" in text
-    assert len(loaded) == len(set(loaded)) <= 5 + 2 * 3
-    report(tmp_path / "other", images[::-1], files[::-1])
-    assert contents(tmp_path / "one") == contents(tmp_path / "other")
+def test_a_silent_source_is_not_waited_for_again_and_again(pair, tmp_path, monkeypatch):
+    monkeypatch.setattr(pictures, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(pictures, "_MOST_THREADS", 1)
+    (tmp_path / "source/a.jpg").unlink()
+    problems = data_of(findling.report(pair, tmp_path / "report"))["images"]["problem"]
+    assert "stopped answering" in problems[1]
 
 
-def test_examples_come_from_every_image_before_any_repeats():
-    (category,) = survey.survey_images(
-        [image("a", 0, 0), image("b", 0, score=0.6)], 0
-    ).shown_categories
-    assert [example[2:] for example in category.examples] == [("a", 0), ("b", 0), ("a", 1)]
-
-
-def test_the_marker_comes_before_anything_is_read(tmp_path):
-    def images():
-        assert list(contents(tmp_path)) == [".findling-output"]
-        raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        write_report(images, [], plain, tmp_path, source="", method="", min_score=0)
-    assert "1 object in 1 image" in report(tmp_path, [image("a", 0)]).text
-
-
-def test_an_earlier_report_is_replaced_but_not_what_was_added_to_it(tmp_path):
-    report(tmp_path, [image("a", 0), image("b", 0)])
-    (tmp_path / "notes.txt").write_text("mine")
-    report(tmp_path, [image("a")])
-    kept = {".findling-output", "index.html", "notes.txt", "pictures/0.jpg"}
-    assert set(contents(tmp_path)) == kept
+def test_an_earlier_report_is_replaced_but_not_what_was_added_to_it(pair, tmp_path):
+    folder = findling.report(pair, tmp_path / "report").parent
+    for name in ("names.json", "pictures/mine.jpg"):
+        (folder / name).write_text("mine")
+    findling.report(pair, folder, max_images=1)
+    own = {".findling-output", "index.html", "pictures/details.js", "pictures/0.jpg"}
+    assert set(contents(folder)) == {*own, "pictures/0.webp", "names.json", "pictures/mine.jpg"}
 
 
 @pytest.mark.parametrize("name", ["index.html", ".findling-output"])
-def test_a_foreign_folder_or_a_file_is_left_alone(name, tmp_path):
+def test_a_foreign_folder_or_a_file_is_left_alone(name, zoo, tmp_path):
     (tmp_path / name).write_text("mine")
     with pytest.raises(UsageError, match="not an earlier findling report"):
-        report(tmp_path, [image("a", 0)])
+        findling.report(zoo, tmp_path)
     with pytest.raises(UsageError, match="Cannot write the report"):
-        report(tmp_path / name, [image("a", 0)])
+        findling.report(zoo, tmp_path / name)
     assert contents(tmp_path) == {name: b"mine"}
+
+
+@pytest.mark.parametrize("options", [{"max_images": 0}, {"names": "absent.json"}, {"min_score": 2}])
+def test_bad_options_are_refused_before_anything_is_written(options, zoo, tmp_path):
+    with pytest.raises(UsageError):
+        findling.report(zoo, tmp_path / "report", **options)
+    assert not (tmp_path / "report").exists()

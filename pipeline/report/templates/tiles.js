@@ -1,0 +1,182 @@
+// The pieces that views share: cut-outs, images with their objects, and long lists of them.
+
+const OUTLINE_UNITS = 200; // as in drawing.py
+const loadedPictures = new Map();
+
+/** Pictures are reused from one drawing of a view to the next, so that none blinks. */
+function picture(src, place = "") {
+  const key = `${place} ${src}`;
+  if (!loadedPictures.has(key)) {
+    loadedPictures.set(key, el("img", { loading: "lazy", alt: "", src }));
+  }
+  return loadedPictures.get(key);
+}
+
+const dot = (group) => el("span.dot", { style: `--colour: ${group.colour}` });
+const nameText = (group) => el("bdi.name", {}, legible(group.name));
+const groupLink = (group) => link({ view: "category", id: group.id });
+
+function cutOut(object, place) {
+  const inside = object.image.problem ? "no picture" : picture(cutOutFile(object), place);
+  return el("span.cut-out", {}, inside);
+}
+
+function describe(object) {
+  return legible(`${groupOf(object).name}, score ${hundredths(object.level)}, ${object.image.key}`);
+}
+
+function objectTile(object, caption, place = "") {
+  const [item, title] = [itemOf(object), describe(object)];
+  return el(
+    "a.tile",
+    { href: linkTo(item), title, "aria-label": title, "data-focus": place + itemKey(item) },
+    cutOut(object, place),
+    caption && el("span.caption", {}, caption),
+  );
+}
+
+function shape(object, className) {
+  const [x0, y0, x1, y1] = object.box;
+  const [width, height] = [x1 - x0, y1 - y0];
+  const d = state.masks && details()?.outline[object.index];
+  const scale = `scale(${width / OUTLINE_UNITS} ${height / OUTLINE_UNITS})`;
+  const box = { x: x0, y: y0, width, height };
+  return el(
+    "g",
+    { style: `--colour: ${groupOf(object).colour}`, class: className, "data-object": object.id },
+    d && el("path", { d, transform: `translate(${x0} ${y0}) ${scale}` }),
+    state.boxes && [el("rect.rim", box), el("rect", box)],
+  );
+}
+
+/** The image under its objects' boxes and masks. Small ones lie on top, so each can be clicked. */
+function scene(image, selected, place) {
+  const area = ({ box: [x0, y0, x1, y1] }) => (x1 - x0) * (y1 - y0);
+  const shown = image.objects.filter(isShown).sort((a, b) => area(b) - area(a));
+  const emphasis = (object) => selected && (object === selected ? "selected" : "other");
+  return el(
+    "span.scene",
+    {},
+    image.problem ? el("span.absent", {}, "no picture") : picture(imageFile(image), place),
+    el(
+      "svg",
+      { viewBox: `0 0 ${image.width} ${image.height}`, "aria-hidden": "true" },
+      shown.map((object) => shape(object, emphasis(object))),
+    ),
+  );
+}
+
+function imageTile(image, place = "") {
+  const counts = new Map();
+  for (const group of image.objects.filter(isShown).map(groupOf)) {
+    counts.set(group, (counts.get(group) ?? 0) + 1);
+  }
+  const tags = [...counts].map(([group, count]) =>
+    el("span", {}, dot(group), nameText(group), count > 1 && ` × ${count}`),
+  );
+  return el(
+    "a.image-tile",
+    { href: linkTo({ image }), "data-focus": place + itemKey({ image }) },
+    scene(image, undefined, place),
+    pathText(image.key),
+    el("span.tags", {}, tags.length ? tags : "no object"),
+  );
+}
+
+/** Arrows move within a grid, and Tab passes it in one step. */
+function grid(className, tiles) {
+  return enterable(el(`div.${className}`, { "data-grid": "" }, tiles));
+}
+
+function enterable(container, entry = container.firstElementChild) {
+  for (const tile of container.children) tile.tabIndex = tile === entry ? 0 : -1;
+  return container;
+}
+
+const endWatcher = new IntersectionObserver(
+  (ends) => ends.forEach((end) => end.isIntersecting && end.target.click()),
+  { rootMargin: "400px" },
+);
+
+/** Fills `container` a page at a time, as its end comes into view. */
+function paged(container, items, draw, pageSize, key = "length") {
+  const more = el("button.more", { onclick: () => grow(container.children.length + pageSize) });
+  function grow(length) {
+    choose(key, Math.max(length, choice(key, 0)));
+    container.append(...items.slice(container.children.length, length).map((each) => draw(each)));
+    if ("grid" in container.dataset) enterable(container, $(":focus", container) ?? undefined);
+    const left = items.length - container.children.length;
+    more.textContent = `Show more (${number(left)} left)`;
+    more.hidden = !left;
+    endWatcher.unobserve(more); // observing anew reports an end that is still in view
+    endWatcher.observe(more);
+  }
+  grow(Math.max(pageSize, choice(key, 0)));
+  return [container, more];
+}
+
+function filterBox(label) {
+  const oninput = (event) => {
+    choose("filter", event.target.value);
+    choose("length", 0);
+    if (!event.isComposing) refresh();
+  };
+  const text = { placeholder: label, "aria-label": label, value: choice("filter", "") };
+  const events = { oninput, oncompositionend: oninput };
+  return el("input", { type: "search", "data-focus": "filter", ...text, ...events });
+}
+
+/** `options` maps each option's label to what it stands for; `picked` gives the latter. */
+function menu(label, options) {
+  const onchange = (event) => {
+    choose(label, event.target.value);
+    choose("length", 0);
+    refresh();
+  };
+  const option = (name) => el("option", { selected: name === choice(label) }, name);
+  const attributes = { "aria-label": label, "data-focus": label, onchange };
+  return el("select", attributes, Object.keys(options).map(option));
+}
+
+const picked = (label, options) => options[choice(label, Object.keys(options)[0])];
+
+function toggle(label, holder, key) {
+  const flip = () => {
+    holder[key] = !holder[key];
+    refresh();
+  };
+  return button(label, key, flip, { "aria-pressed": String(holder[key]) });
+}
+
+const hasMasks = () => details()?.outline.some(Boolean);
+const layerToggles = () => [
+  toggle("Boxes", state, "boxes"),
+  hasMasks() && toggle("Masks", state, "masks"),
+];
+
+const isBelowFloor = () =>
+  data.categories.some(({ levels }) => levels.some((at) => state.level <= at && at < data.floor));
+
+/** Says so whenever the pictures are fewer than the counts. */
+function sampleNotice() {
+  const isLow = isBelowFloor();
+  if (!isSample && !isLow) return null;
+  return notice(
+    el("strong", {}, "The pictures are a sample. "),
+    isSample && `They show ${number(images.length)} of the ${number(data.imageCount)} images. `,
+    isLow && `Objects that score under ${hundredths(data.floor)} are not drawn. `,
+    "Counts cover the whole collection, and names apply to all of it. For more, run ",
+    el("code", {}, `findling report --${isLow ? "min-score" : "max-images"}`),
+    ".",
+  );
+}
+
+function noObjects() {
+  if (groupsBySize({ dropped: true }).length) {
+    return nothing("Every category is dropped", "Restore one under Categories.");
+  }
+  const best = data.bestLevels.findLastIndex(Boolean);
+  if (best < 0) return nothing("No object was found", "The images are still under Images.");
+  const advice = `The best scores ${hundredths(best)}: lower the slider to see it.`;
+  return nothing(`No object scores at least ${hundredths(state.level)}`, advice);
+}
