@@ -1,9 +1,14 @@
-"""The main job on a few real photographs that come with scikit-image and scikit-learn."""
+"""The main job on a few real photographs that come with scikit-image and scikit-learn.
+
+No object recurs in so few, so the demo also cuts further views from some of them.
+"""
 
 import importlib.metadata
 import shutil
 import tempfile
 from pathlib import Path
+
+from PIL import Image, ImageOps
 
 from findling.pipeline.api import discover
 from findling.pipeline.output_folder import claiming
@@ -25,6 +30,25 @@ PHOTOGRAPHS = {
     "scikit-learn": ("sklearn/datasets/images/china.jpg", "sklearn/datasets/images/flower.jpg"),
 }
 
+SUBJECTS = (
+    "astronaut.png",
+    "camera.png",
+    "chelsea.png",
+    "coffee.png",
+    "flower.jpg",
+    "motorcycle_left.png",
+)
+VIEWS = (
+    (-9, 0.84, True),
+    (7, 0.86, False),
+    (-4, 0.90, False),
+    (12, 0.80, True),
+    (3, 0.93, True),
+    (-14, 0.76, False),
+    (16, 0.74, False),
+)
+"""Degrees turned, the share of each side that is kept, and whether it is mirrored."""
+
 
 def copy_photographs(folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
@@ -35,11 +59,27 @@ def copy_photographs(folder: Path) -> Path:
     return folder
 
 
+def cut_views(photographs: Path) -> None:
+    """Write the views, and one near-duplicate."""
+    (photographs / "views").mkdir(exist_ok=True)
+    with Image.open(photographs / "china.jpg") as photograph:
+        photograph.reduce(2).save(photographs / "views" / "china-small.jpg")
+    for name in SUBJECTS:
+        with Image.open(photographs / name) as photograph:
+            for number, (degrees, share, is_mirrored) in enumerate(VIEWS, 1):
+                turned = photograph.rotate(degrees, Image.Resampling.BICUBIC)
+                left, top = (round(side * (1 - share) / 2) for side in turned.size)
+                view = ImageOps.crop(turned, (left, top))
+                file = photographs / "views" / f"{Path(name).stem}-{number}.jpg"
+                (ImageOps.mirror(view) if is_mirrored else view).save(file, quality=90)
+
+
 def demo(folder: Location = "findling-demo", *, observer: Observer | None = None) -> Path:
     """Leave the photographs, their store and its report in `folder`; return the report's page."""
     root = local_path(folder, "The demo's folder")
     with claiming(root, "demo"):
         images = copy_photographs(root / "images")
+        cut_views(images)
     discover(images, root / "store", workers=1, observer=observer)
     return report(root / "store", root / "report")
 

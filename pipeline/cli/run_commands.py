@@ -41,7 +41,7 @@ Frozen = Annotated[
 
 @app.command()
 def demo(folder: Annotated[str, Option(help="Where to work.")] = "findling-demo") -> None:
-    """Find the objects in ten sample photographs, and write a report."""
+    """Find the objects in a few sample photographs, and write a report."""
     from findling.pipeline.cli.bars import watching
 
     with watching() as observer:
