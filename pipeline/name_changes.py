@@ -14,9 +14,9 @@ from findling.storage_schemas.locations import Location
 log = logging.getLogger("findling")
 
 
-def revision(snapshot: Snapshot) -> str:
-    """Return what a names file for this store's present categories gives as its "revision"."""
-    return _as_text(int(snapshot.table("categories", "ledger").total("revision")))
+def revisions(snapshot: Snapshot) -> list[str]:
+    """Return each "revision" that a names file for this store may give; the present one is last."""
+    return list(map(_as_text, Ledger.read(snapshot.table("categories", "ledger")[0]).revisions))
 
 
 def names_for(snapshot: Snapshot, location: Location | None) -> Names:

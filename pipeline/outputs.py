@@ -9,7 +9,7 @@ from findling.pipeline import results
 from findling.pipeline.evaluation.purity_coverage import CLUSTERS
 from findling.pipeline.evaluation.scoring import Scores, score_predictions
 from findling.pipeline.found import FoundImage
-from findling.pipeline.names import read_names
+from findling.pipeline.name_changes import names_for
 from findling.pipeline.report.page import MAX_IMAGES, write_report
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.locations import Location, absolute, is_url, local_path
@@ -33,7 +33,7 @@ def report(
         found,
         local_path(folder, "The report's folder"),
         min_score=found.threshold(min_score),
-        names=read_names(names),
+        names=names_for(found.snapshot, names),
         max_images=max_images,
         figures=found.snapshot.recipe.figures(found.snapshot),
     )

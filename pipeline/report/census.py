@@ -75,7 +75,8 @@ def take_census(snapshot: Snapshot, start: int) -> Census:
 
     by_size = sorted(counts, key=lambda category: (-counts[category][start:].sum(), category))
     places = {category: place for place, category in enumerate(by_size)}
-    order = np.lexsort(([places[each] for each in examples["category"].tolist()], _turns(examples)))
+    example_places = np.array([places[each] for each in examples["category"].tolist()])
+    order = np.lexsort((example_places, _turns(examples)))
     return Census(
         {category: counts[category] for category in by_size},
         best_levels,

@@ -53,8 +53,8 @@ def lay_out(embeddings: Embeddings, preferred: int) -> NDArray[np.float64]:
     """
     random = np.random.default_rng(0)
     if len(embeddings) < 5:
-        angles = np.arange(len(embeddings)) * np.pi / 2
-        return 0.5 + 0.25 * np.stack([np.cos(angles), np.sin(angles)], axis=1)
+        angles = np.linspace(0, 2 * np.pi, len(embeddings), endpoint=False)
+        return np.stack([1 + np.cos(angles), 1 + np.sin(angles)], axis=1) / 2
     anchors = random.permutation(min(len(embeddings), max(preferred, 200)))[:MOST_ANCHORS]
     placed = _tsne(embeddings[anchors], random)
     near, _ = nearest(embeddings, embeddings[anchors], 3)

@@ -10,6 +10,7 @@ import numpy as np
 from jinja2 import Environment, StrictUndefined
 from PIL import Image
 
+from findling.pipeline.name_changes import revisions
 from findling.pipeline.names import LONGEST_NAME, MOST_BYTES, Names
 from findling.pipeline.progress import log
 from findling.pipeline.report import content
@@ -31,7 +32,7 @@ SCRIPTS = (
 )
 """Joined in this order into one module: a page opened from disk may not import others."""
 
-_COMPACT = {"separators": (",", ":"), "allow_nan": False}
+_COMPACT: content.Json = {"separators": (",", ":"), "allow_nan": False}
 
 
 def write_report(
@@ -52,8 +53,6 @@ def write_report(
     snapshot, start = results.snapshot, int(level_of(min_score))
     with drafting(folder) as draft:
         census = take_census(snapshot, start)
-        if unknown := names.unknown(census.by_category):
-            log.warning("The store has no category %s.", ", ".join(map(str, unknown[:20])))
         groups = results.duplicate_groups()
         rare = find_rare(snapshot, census, groups, start)
         sample = choose_sample(snapshot, census, rare, groups, start, max_images)
@@ -62,7 +61,6 @@ def write_report(
         _check_problems(drawn, folder)
         shown = content.Shown(sorted(drawn, key=lambda entry: entry.image.key), start)
         given = {"names": dict(names.names), "drop": sorted(names.drop)}
-        made_by = [snapshot.manifest(stage).digest for stage in ("objects", "categories")]
         data = {
             "source": snapshot.record.source,
             "base": snapshot.record.base,
@@ -72,8 +70,9 @@ def write_report(
             "floor": sample.floor,
             "names": given,
             "nameLimits": {"characters": LONGEST_NAME, "bytes": MOST_BYTES},
-            # Names in progress are kept by the browser, and must never meet other categories.
-            "draftKey": fingerprint([*made_by, given]),
+            "revisions": revisions(snapshot),
+            # With a revision, this is what the browser keeps names in progress under.
+            "draftKey": fingerprint([snapshot.store.url, given]),
             "imageCount": int(census.is_read.sum()),
             "bestLevels": census.best_levels.tolist(),
             "twinGroupCount": int((np.bincount(groups) > 1).sum()),

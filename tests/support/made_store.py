@@ -2,12 +2,13 @@
 
 import io
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from PIL import Image
 
 from findling.stages.duplicates.thumbnails import SIDE, TINT_SIDE
+from findling.stages.numbering.ledger import Ledger
 from findling.stages.sampling import span_for
 from findling.storage_schemas import arrays
 from findling.storage_schemas.arrays import BLOCK_IMAGES, Status
@@ -48,7 +49,7 @@ class File:
     copy_of: str | None = None
 
 
-def write_store(folder, files, *, channels=32, size=SIZE):
+def write_store(folder, files, *, channels=32, size=SIZE, revisions=(1,)):
     """Write `folder`/source and `folder`/store, and return the store."""
     random, source = np.random.default_rng(0), folder / "source"
     noise = io.BytesIO()  # the costliest picture to compress
@@ -86,6 +87,8 @@ def write_store(folder, files, *, channels=32, size=SIZE):
     def categories(some):
         return np.array([thing.category for file in some for thing in file.things])
 
+    ids = np.setdiff1d(categories(files), [-1])
+    ledger = replace(Ledger.empty(), ids=ids, next_id=ids.max(initial=-1) + 1, revisions=revisions)
     span = span_for(len(files))
     rounds = {
         ("catalog", "unread", 0): None,
@@ -96,6 +99,7 @@ def write_store(folder, files, *, channels=32, size=SIZE):
             pack([read(file) for file in some]), statuses(some)
         ),
         ("objects", "objects", span): lambda some: Piece(pack([found(file) for file in some])),
+        ("categories", "ledger", len(files)): lambda _: ledger.piece(),
         ("categories", "categories", span): lambda some: Piece({arrays.CATEGORY: categories(some)}),
     }
     store, manifests = Store.at(folder / "store"), {}

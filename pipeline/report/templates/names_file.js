@@ -1,5 +1,6 @@
 // The names file, by the rules of pipeline/names.py.
 
+const REVISION = data.revisions.at(-1);
 const defaultName = (id) => (id === UNCATEGORISED ? "uncategorised" : `category ${id}`);
 
 /** Names that look the same are the same. Throws for one that `export` would refuse. */
@@ -33,9 +34,12 @@ function parseNames(text) {
     return Object.entries(value).map(([key, each]) => [key.slice(key.indexOf(":") + 1), each]);
   };
   const [names, drop] = [new Map(), new Set()];
+  let revision = "";
   for (const [key, value] of pairs(content, "it is not a JSON object")) {
     const part = key.trim().toLowerCase();
-    if (part === "drop") {
+    if (part === "revision") {
+      revision = String(value || "").trim().toLowerCase();
+    } else if (part === "drop") {
       for (const id of [value ?? []].flat()) drop.add(categoryId(id));
     } else if (part === "names") {
       for (const [each, given] of pairs(value ?? {}, "“names” does not map ids to names")) {
@@ -47,10 +51,10 @@ function parseNames(text) {
       throw new Error(`it has “${key.slice(0, 80)}”, which is neither “names” nor “drop”`);
     }
   }
-  return { names, drop };
+  return { names, drop, revision };
 }
 
 function namesText({ names, drop }) {
   const content = { names: Object.fromEntries(names), drop: [...drop].sort((a, b) => a - b) };
-  return `${JSON.stringify(content, null, 2)}\n`;
+  return `${JSON.stringify({ ...content, revision: REVISION }, null, 2)}\n`;
 }

@@ -1,6 +1,8 @@
 // Naming, merging and dropping. A group is the categories that share a name.
 
-const DRAFT = `names:${data.draftKey}`;
+const draftKey = (revision) => `names:${data.draftKey}:${revision}`;
+const DRAFT = draftKey(REVISION);
+const CHANGED = "The collection has changed since: check that the names still fit.";
 const givenText = namesText(parseNames(JSON.stringify(data.names)));
 const edits = { undone: [], done: [], savedText: givenText, isKept: true };
 let naming, groups, groupById;
@@ -23,10 +25,12 @@ function adopt(text) {
   groups = [...byName.values()];
 }
 
+/** Ids outlive a change of the collection, so names in progress do too. */
 function adoptDraft() {
-  const draft = kept.read(DRAFT);
-  edits.savedText = draft?.savedText ?? givenText;
+  const draft = data.revisions.map((each) => kept.read(draftKey(each))).findLast(Boolean);
+  edits.savedText = namesText(parseNames(draft?.savedText ?? givenText));
   adopt(draft?.text ?? givenText);
+  if (naming.revision !== REVISION) toast(`Your earlier names are back. ${CHANGED}`, { alarm: true });
 }
 
 function keepDraft() {
@@ -116,22 +120,28 @@ function saveNames() {
 }
 
 async function loadNames(file) {
+  const refuse = (why) => toast(`${file.name} was not loaded: ${why}`, { alarm: true });
+  let loaded;
   try {
     if (file.size > data.nameLimits.bytes) throw new Error("it is too large");
     // Unlike file.text(), this refuses bytes that are not UTF-8 instead of replacing them.
-    const text = new TextDecoder("utf-8", { fatal: true }).decode(await file.arrayBuffer());
-    const loaded = parseNames(text);
-    edit(() => (naming = loaded));
-    edits.savedText = namesText(naming);
-    keepDraft();
-    const ids = new Set([...loaded.names.keys(), ...loaded.drop]);
-    const unknown = [...ids].filter((id) => id !== UNCATEGORISED && !categories.has(id));
-    const warning = ` This store has no category ${unknown.slice(0, 20).join(", ")}.`;
-    toast(`Loaded ${file.name}.${unknown.length ? warning : ""}`, { alarm: unknown.length > 0 });
+    loaded = parseNames(new TextDecoder("utf-8", { fatal: true }).decode(await file.arrayBuffer()));
   } catch (error) {
-    const remedy = "It should be JSON in UTF-8, as this page saves it.";
-    toast(`${file.name} was not loaded: ${error.message}. ${remedy}`, { alarm: true });
+    return refuse(`${error.message}. It should be JSON in UTF-8, as this page saves it.`);
   }
+  if (loaded.revision && !data.revisions.includes(loaded.revision)) {
+    return refuse("it is from another store, or a newer report. To load it anyway, delete its “revision”.");
+  }
+  edit(() => (naming = loaded));
+  edits.savedText = namesText(naming);
+  keepDraft();
+  const ids = new Set([...loaded.names.keys(), ...loaded.drop]);
+  const unknown = [...ids].filter((id) => id !== UNCATEGORISED && !categories.has(id));
+  const warnings = [
+    loaded.revision && loaded.revision !== REVISION && CHANGED,
+    unknown.length && `This store has no category ${unknown.slice(0, 20).join(", ")}.`,
+  ].filter(Boolean);
+  toast([`Loaded ${file.name}.`, ...warnings].join(" "), { alarm: warnings.length > 0 });
 }
 
 adoptDraft();

@@ -1,6 +1,7 @@
 """The gallery in Chromium, from file://. Every visit fails on an error or an outside request."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect
@@ -158,7 +159,7 @@ def test_names_are_saved_survive_a_reload_and_come_back(browser, page, index, zo
     expect(page.locator("#saved")).to_contain_text("not saved yet")
     file = saved(page, tmp_path)
     expect(page.locator("#saved")).to_be_empty()
-    wanted = {"names": {"0": "cat", "3": "dog", "7": "dog"}, "drop": [-1]}
+    wanted = {"names": {"0": "cat", "3": "dog", "7": "dog"}, "drop": [-1], "revision": f"{1:012x}"}
     assert json.loads(file.read_text()) == wanted
 
     with visiting(browser, index) as elsewhere:
@@ -172,16 +173,26 @@ def test_names_are_saved_survive_a_reload_and_come_back(browser, page, index, zo
         expect_cards(again.page, 10, 6, 4, 2)
 
 
-def test_names_in_progress_follow_to_another_tab_but_not_to_another_store(browser, index, tmp_path):
-    other = findling.report(write_store(tmp_path, [File("a", (Thing(7),))]), tmp_path / "report")
-    with browser.new_context() as context:
-        tabs = [context.new_page() for _ in range(2)]
-        for tab in tabs:
-            tab.goto(index.as_uri())
-        name(tabs[0], 7, "dog")
-        expect(tabs[1].get_by_label("Name of category 7")).to_have_value("dog")
-        tabs[1].goto(other.as_uri())
-        expect(tabs[1].get_by_label("Name of category 7")).to_have_value("")
+def test_names_follow_to_another_tab_and_a_grown_store_but_not_a_new_one(browser, tmp_path):
+    def report(*revisions):
+        store = write_store(tmp_path, [File("a", (Thing(7),))], revisions=revisions)
+        return findling.report(store, tmp_path / "report")
+
+    with visiting(browser, report(1)) as visit:
+        page, tab = visit.page, visit.page.context.new_page()
+        box = page.get_by_label("Name of category 7")
+        tab.goto(page.url)
+        name(tab, 7, "dog")
+        expect(box).to_have_value("dog")
+        file = saved(tab, tmp_path)
+        report(1, 2)
+        page.reload()
+        expect(box).to_have_value("dog")
+        assert "has changed since" in load(page, file.read_text())
+        report(3)
+        page.reload()
+        assert "another store" in load(page, file.read_text())
+        expect(box).to_have_value("")
 
 
 def test_everything_by_keyboard_alone(page, tmp_path):
@@ -259,7 +270,7 @@ def test_the_page_reads_a_names_file_as_export_does(page, tmp_path):
         except UsageError:
             assert "was not loaded" in said, text
         else:
-            assert read_names(saved(page, tmp_path)) == wanted
+            assert replace(read_names(saved(page, tmp_path)), revision="") == wanted
             assert ("no category 99" in said) == ("99" in text)
 
 

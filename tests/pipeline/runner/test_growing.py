@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import findling
-from findling.pipeline.name_changes import revision
+from findling.pipeline.name_changes import revisions
 from findling.pipeline.runner.each_image import compute_each
 from findling.pipeline.snapshot import Snapshot
 from findling.stages.lod.features import TokenDescriber
@@ -102,14 +102,18 @@ def test_ids_outlive_settings_and_clean_and_are_never_reused(store):
 
 def test_a_name_is_reported_rather_than_put_on_other_objects(store, finished, tmp_path, caplog):
     names, out = tmp_path / "names.json", tmp_path / "out.csv"
-    names.write_text(json.dumps({"names": {"0": "dog"}, "revision": revision(Snapshot.of(store))}))
+    names.write_text(
+        json.dumps({"names": {"0": "dog"}, "revision": revisions(Snapshot.of(store))[-1]})
+    )
     findling.export(store, out, names=names)
     assert ("dog" in out.read_text(), caplog.text) == (True, "")
     renumber(store)
     findling.export(store, out, names=names)
     assert "dog" not in out.read_text()
     assert "category 0 (dog) has vanished" in caplog.text
-    names.write_text(json.dumps({"names": {"0": "dog"}, "revision": revision(Snapshot.of(store))}))
+    names.write_text(
+        json.dumps({"names": {"0": "dog"}, "revision": revisions(Snapshot.of(store))[-1]})
+    )
     with pytest.raises(findling.UsageError, match="saved from another store"):
         findling.export(finished, out, names=names)
 
