@@ -62,7 +62,7 @@ def evaluate(
         raise UsageError("--plot needs a store of --method context.", "Leave --plot out.")
     paths = [local_path(path, "The truth") for path in truths]
     scores = score_predictions(
-        _with_failures(found) if found else where,
+        with_failures(found) if found else where,
         paths,
         classes=classes,
         images=None if images is None else local_path(images, "--images"),
@@ -75,7 +75,7 @@ def evaluate(
     return replace(scores, purity_coverage=curves)
 
 
-def _with_failures(found: results.Results) -> Iterator[FoundImage]:
+def with_failures(found: results.Results) -> Iterator[FoundImage]:
     """An image that could not be read is a miss, not an absence."""
     yield from found.images()
     for file in found.files():

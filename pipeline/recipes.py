@@ -92,6 +92,42 @@ def _lod_query(snapshot: Snapshot, picture: Image, box: Box | None) -> Array:
     return lod_query(snapshot, picture, box)
 
 
+def _paper_stages() -> tuple[type[Stage], ...]:
+    from findling.pipeline.supplied_boxes import Proposals
+    from findling.stages.catalog import Catalog
+    from findling.stages.paper.categories import Categories
+    from findling.stages.paper.descriptors import Descriptors
+    from findling.stages.paper.features import Features
+    from findling.stages.paper.matching import Matching
+    from findling.stages.paper.neighbours import Neighbours
+    from findling.stages.paper.objects import Objects
+    from findling.stages.paper.ranking import Ranking
+
+    return (
+        Catalog,
+        Features,
+        Proposals,
+        Descriptors,
+        Neighbours,
+        Matching,
+        Ranking,
+        Objects,
+        Categories,
+    )
+
+
+def _paper_rows(snapshot: Snapshot, image_id: int, picture: Image) -> Iterable[Row]:
+    from findling.pipeline.inspection.paper_rows import paper_rows
+
+    return paper_rows(snapshot, image_id, picture)
+
+
+def _paper_query(snapshot: Snapshot, picture: Image, box: Box | None) -> Array:
+    from findling.pipeline.search.paper_query import paper_query
+
+    return paper_query(snapshot, picture, box)
+
+
 def _context_stages() -> tuple[type[Stage], ...]:
     from findling.stages.catalog import Catalog
     from findling.stages.context import steps
@@ -128,6 +164,9 @@ def _context_curves(
 RECIPES = {
     "lod": Recipe(
         _lod_stages, worker_bytes=1.5e9, label_score=0.3, rows=_lod_rows, query=_lod_query
+    ),
+    "lod-paper": Recipe(
+        _paper_stages, worker_bytes=3e9, label_score=0.3, rows=_paper_rows, query=_paper_query
     ),
     "context": Recipe(
         _context_stages,

@@ -15,6 +15,7 @@ from findling.pipeline.cli import (  # noqa: F401
     run_commands,
     search_commands,
     store_commands,
+    table_command,
     transfer_command,
 )
 from findling.pipeline.cli.app import app

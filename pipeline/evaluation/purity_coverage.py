@@ -9,7 +9,7 @@ from statistics import fmean
 import numpy as np
 
 from findling.pipeline.evaluation.pairing import pair_names
-from findling.pipeline.evaluation.plot import write_plot
+from findling.pipeline.evaluation.plot import Axis, write_plot
 from findling.pipeline.evaluation.truth import only_classes, read_truth
 from findling.pipeline.snapshot import Snapshot
 from findling.storage_schemas import context_arrays as arrays
@@ -68,7 +68,7 @@ class PurityCoverage:
             )
             for name, one in self.named_curves().items()
         }
-        write_plot(out, "coverage", "purity", lines)
+        write_plot(out, Axis.percent("coverage"), Axis.percent("purity"), lines)
 
 
 def curve(clusters: Sequence[Sequence[int]], labels: Labels, *, by_purity: bool = True) -> Curve:

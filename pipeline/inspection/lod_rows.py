@@ -29,7 +29,7 @@ from findling.storage_schemas.spec import Array, ArraySpec, offsets
 
 
 @dataclass(frozen=True)
-class _Subject:
+class Subject:
     snapshot: Snapshot
     id: int
 
@@ -55,14 +55,14 @@ class _Subject:
 
 
 def lod_rows(snapshot: Snapshot, image_id: int, picture: Image.Image) -> Iterator[Row]:
-    subject = _Subject(snapshot, image_id)
+    subject = Subject(snapshot, image_id)
     if not subject.read("features", stored.GRID).all():
         yield Row("features: the image is blank, so it has no tokens", [])
         return
     drawers = {
         "features": _features,
         "proposals": _regions,
-        "neighbours": _neighbours,
+        "neighbours": neighbours_row,
         "matching": _matches,
         "ranking": _ranks,
         "foreground": _foreground,
@@ -75,7 +75,7 @@ def lod_rows(snapshot: Snapshot, image_id: int, picture: Image.Image) -> Iterato
             yield replace(row, title=f"{stage}: {row.title}")
 
 
-def _features(subject: _Subject, picture: Image.Image) -> Row:
+def _features(subject: Subject, picture: Image.Image) -> Row:
     rows, columns = subject.read("features", stored.GRID)
     tokens = unpack_tokens(subject.read("features", stored.TOKENS))
     main = np.linalg.svd(tokens - tokens.mean(axis=0), full_matrices=False)[0][:, :3]
@@ -85,7 +85,7 @@ def _features(subject: _Subject, picture: Image.Image) -> Row:
     return Row(f"{rows} rows of {columns} cells", panels)
 
 
-def _regions(subject: _Subject, picture: Image.Image) -> Row:
+def _regions(subject: Subject, picture: Image.Image) -> Row:
     tree = subject.tree()
     largest_first = tree.masks[np.argsort(-tree.masks.sum(axis=1), kind="stable")]
     palette = np.random.default_rng(0).uniform(0.1, 1, (len(largest_first), 3))
@@ -98,7 +98,7 @@ def _regions(subject: _Subject, picture: Image.Image) -> Row:
     return Row(f"{len(palette)} regions", panels)
 
 
-def _neighbours(subject: _Subject, picture: Image.Image) -> Row:
+def neighbours_row(subject: Subject, picture: Image.Image) -> Row:
     ids = subject.read("neighbours", stored.NEIGHBOURS)
     cosines = subject.read("neighbours", stored.NEIGHBOUR_COSINE)
     others = [replace(subject, id=int(other)) for other in ids[ids >= 0][:COLUMNS]]
@@ -109,21 +109,31 @@ def _neighbours(subject: _Subject, picture: Image.Image) -> Row:
     return Row(f"the nearest of {np.count_nonzero(ids >= 0)}", panels)
 
 
-def _matches(subject: _Subject, picture: Image.Image) -> Row:
+def strongest_matches(subject: Subject) -> tuple[str, list[tuple[Subject, int, int, float]]]:
+    """Return a title, and the best partners, each with our node, its node and their weight."""
     graph = subject.snapshot.table("matching")
     pairs = Pairs.read(graph[subject.id // graph.span]).of(range(subject.id, subject.id + 1))
     bounds = offsets(pairs.counts)
     strongest = [a + pairs.weights[a:b].argmax() for a, b in pairwise(bounds)]
-    panels = []
+    matches = []
     for pair in np.argsort(pairs.weights[strongest], kind="stable")[::-1][: COLUMNS // 2]:
         entry, other = strongest[pair], replace(subject, id=int(pairs.partners[pair]))
-        ours = highlight(picture, subject.node_masks()[pairs.rows[entry]])
-        theirs = highlight(other.picture(), other.node_masks()[pairs.columns[entry]])
-        panels += [Panel(ours, f"weight {pairs.weights[entry]}, with"), Panel(theirs, other.key())]
-    return Row(f"the best of {len(pairs.weights)} matches in {len(strongest)} images", panels)
+        matches.append((other, pairs.rows[entry], pairs.columns[entry], pairs.weights[entry]))
+    return f"the best of {len(pairs.weights)} matches in {len(strongest)} images", matches
 
 
-def _ranks(subject: _Subject, picture: Image.Image) -> Row:
+def _matches(subject: Subject, picture: Image.Image) -> Row:
+    title, matches = strongest_matches(subject)
+    panels = []
+    for other, ours, theirs, weight in matches:
+        panels += [
+            Panel(highlight(picture, subject.node_masks()[ours]), f"weight {weight}, with"),
+            Panel(highlight(other.picture(), other.node_masks()[theirs]), other.key()),
+        ]
+    return Row(title, panels)
+
+
+def _ranks(subject: Subject, picture: Image.Image) -> Row:
     ranks, masks = subject.read("ranking", stored.RANK), subject.node_masks()
     if not ranks.any():
         return Row("no region of this image has a match", [])
@@ -134,7 +144,7 @@ def _ranks(subject: _Subject, picture: Image.Image) -> Row:
     return Row(f"the best of {len(ranks)} nodes", panels)
 
 
-def _foreground(subject: _Subject, picture: Image.Image) -> Row:
+def _foreground(subject: Subject, picture: Image.Image) -> Row:
     tree, snapshot = subject.tree(), subject.snapshot
     model = snapshot.table("foreground").read(stored.FOREGROUND_MODEL)
     by_cell = probability(tree.tokens, model).reshape(tree.grid)

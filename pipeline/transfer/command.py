@@ -8,7 +8,7 @@ import numpy as np
 from findling.pipeline.api import Tls, place_work
 from findling.pipeline.config import configure, recorded
 from findling.pipeline.evaluation.pairing import pair_names
-from findling.pipeline.evaluation.plot import write_plot
+from findling.pipeline.evaluation.plot import Axis, write_plot
 from findling.pipeline.progress import LogObserver, Observer
 from findling.pipeline.runner.sequel import run_sequel
 from findling.pipeline.snapshot import Snapshot
@@ -117,9 +117,8 @@ def transfer(
         scores = [_compare(found, baseline, truth, tolerance) for tolerance in TOLERANCES]
     if plot is not None:
         curves = {"context prediction": scores[0].curve, "exemplar LDA": scores[0].baseline_curve}
-        write_plot(
-            plot, "recall", "precision", {k: (c.recall, c.precision) for k, c in curves.items()}
-        )
+        axes = (Axis.percent("recall"), Axis.percent("precision"))
+        write_plot(plot, *axes, {k: (c.recall, c.precision) for k, c in curves.items()})
     return Transferred(
         labelled_images=len(labelled),
         unused_labelled_images=len({point.key for point in file.keypoints}) - len(labelled),

@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar
 import numpy as np
 from pydantic import Field
 
-from findling.stages.lod.grouping import Groups, find_groups, find_so_many
+from findling.stages.lod.grouping import Groups, Vectors, find_groups, find_so_many
 from findling.stages.numbering.stage import CategoryStage
 from findling.stages.protocol import Work
 from findling.stages.sampling import generator, key_hashes
@@ -51,13 +51,23 @@ class Categories(CategoryStage):
     ] = 4000
     seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
 
+    def least_sampled_score(self, work: Work) -> float:
+        return work.label_score
+
+    def find(self, embeddings: Vectors) -> Groups:
+        if self.count:
+            return find_so_many(embeddings, self.count, fit=self.fit)
+        return find_groups(
+            embeddings, smallest=self.smallest, merge_above=self.merge_above, fit=self.fit
+        )
+
     def group(self, work: Work) -> Table:
         objects = work.table("objects")
         if work.frozen:
             model = work.keep("centres")[0]
         else:
             units = spans(objects.rows(OBJECT_COUNT), objects.span)
-            draw = partial(_sample, self, work.label_score, work.images, objects)
+            draw = partial(_sample, self, self.least_sampled_score(work), work.images, objects)
             sample = work.map("sample", draw, units, scratch=True)
             model = work.once("centres", partial(_find, self, sample))[0]
         return work.map(
@@ -91,12 +101,7 @@ def _sample(
 def _find(stage: Categories, sample: Table) -> Piece:
     chosen = np.argsort(sample.read(SAMPLE_ORDER))[: stage.sample_objects]
     embeddings = unit_length(sample.read(EMBEDDING)[chosen])
-    if stage.count:
-        groups = find_so_many(embeddings, stage.count, fit=stage.fit)
-    else:
-        groups = find_groups(
-            embeddings, smallest=stage.smallest, merge_above=stage.merge_above, fit=stage.fit
-        )
+    groups = stage.find(embeddings)
     stats = {"groups": len(groups.centres), "sampled_objects": len(embeddings)}
     return Piece({GROUP_CENTRES: groups.centres, GROUP_REACH: groups.reach}, stats)
 

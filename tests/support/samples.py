@@ -70,6 +70,27 @@ def write_tiny_model(folder, seed=0, channels=32):
     return folder
 
 
+def write_tiny_vgg(folder, channels=16):
+    """Write a narrow VGG16 with random weights, which mostly passes on the local colour."""
+    random = np.random.default_rng(0)
+    tensors, inputs = {}, 3
+    for index in (0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28):
+        weight = random.normal(0, 0.02 if index else 0.2, (channels, inputs, 3, 3))
+        weight[:, :, 1, 1] += np.eye(channels, inputs)
+        tensors[f"features.{index}.weight"] = weight
+        tensors[f"features.{index}.bias"] = random.normal(0, 0.01, channels)
+        inputs = channels
+    tensors["pre_logits.fc1.weight"] = random.normal(0, 0.1, (48, channels, 1, 1)) + np.zeros(
+        (7, 7)
+    )
+    tensors["pre_logits.fc1.weight"] += random.normal(0, 0.02, (48, channels, 7, 7))
+    tensors["pre_logits.fc1.bias"] = random.normal(0, 0.01, 48)
+    folder.mkdir(parents=True, exist_ok=True)
+    save_file({k: v.astype(np.float32) for k, v in tensors.items()}, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps({"architecture": "vgg16"}))
+    return folder
+
+
 def tiny_settings(model):
     return {
         "features.model": str(model),
@@ -92,7 +113,9 @@ def objects_by_key(store):
                 found.box,
                 found.score,
                 found.category,
-                hashlib.sha256(found.embedding.tobytes() + found.box_mask.tobytes()).hexdigest(),
+                hashlib.sha256(
+                    found.embedding.tobytes() + np.asarray(found.box_mask, bool).tobytes()
+                ).hexdigest(),
             )
             for found in image.objects
         ]

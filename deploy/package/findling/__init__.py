@@ -16,6 +16,7 @@ _HOMES = {
     "pipeline.learn_prior": ("learn_prior",),
     "pipeline.maintenance": ("clean", "verify"),
     "pipeline.outputs": ("evaluate", "report"),
+    "pipeline.paper_table": ("table",),
     "pipeline.results": ("Results", "open"),
     "pipeline.search.commands": ("duplicates", "search"),
     "pipeline.search.nearest": ("Match",),
@@ -47,6 +48,7 @@ __all__ = [
     "search",
     "status",
     "submit",
+    "table",
     "transfer",
     "verify",
 ]
@@ -61,6 +63,7 @@ if TYPE_CHECKING:
     from findling.pipeline.learn_prior import learn_prior
     from findling.pipeline.maintenance import clean, verify
     from findling.pipeline.outputs import evaluate, report
+    from findling.pipeline.paper_table import table
     from findling.pipeline.results import Results, open
     from findling.pipeline.search.commands import duplicates, search
     from findling.pipeline.search.nearest import Match

@@ -1,0 +1,28 @@
+"""Describes a box as LOD as published describes its objects."""
+
+import numpy as np
+from PIL import Image
+
+from findling.pipeline.search.query import Box
+from findling.pipeline.snapshot import Snapshot
+from findling.stages.lod.features import is_blank
+from findling.stages.paper.affinity import Regions
+from findling.stages.paper.features import Features
+from findling.stages.paper.proposals import seen_boxes
+from findling.storage_schemas.errors import FindlingError
+from findling.storage_schemas.lod_arrays import BACKBONE
+from findling.storage_schemas.spec import Array
+
+
+def paper_query(snapshot: Snapshot, picture: Image.Image, box: Box | None) -> Array:
+    """An image outside the graph has no best object, so without a box it is taken whole."""
+    describer = Features(**snapshot.record.settings["features"]).describer()
+    network = describer.describing
+    if network.checksum != snapshot.table("features", "backbone")[0].read(BACKBONE)[0]:
+        raise FindlingError("The network's weights have changed.", "Run `findling resume`.")
+    if is_blank(picture):
+        return np.zeros((1, network.summary_channels))
+    seen = describer.seen(picture, picture.size)
+    edges = np.array([box or (0, 0, *picture.size)])
+    boxes = seen_boxes(edges, np.array(picture.size), np.array(seen.size))
+    return network.embed(Regions(network.layers(seen)[-1].cells, boxes).descriptors())

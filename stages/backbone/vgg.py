@@ -1,0 +1,228 @@
+"""VGG16 (Simonyan and Zisserman 2015) up to fc6, as three ONNX graphs: to relu4_3, from there to
+relu5_3, and fc6.
+
+Its int8 convolutions have fixed scales, which are measured once on a few photographs.
+"""
+
+import importlib.metadata
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import platformdirs
+from filelock import FileLock
+from numpy.typing import NDArray
+from PIL import Image
+
+from findling.stages.backbone.graph import WEIGHT_LIMIT, GraphWriter
+from findling.stages.backbone.runtime import LEAST_AGREEMENT, Precision
+from findling.stages.backbone.weights import Weights, find_weights
+from findling.storage_schemas.encodings import unit_length
+from findling.storage_schemas.errors import FindlingError, UsageError
+
+Floats = NDArray[np.float32]
+Tensors = Mapping[str, Floats]
+
+VGG_MODEL = "timm/vgg16.tv_in1k"
+VGG_GRAPH_VERSION = 1
+TO_RELU4_3 = (0, 2, 5, 7, 10, 12, 14, 17, 19, 21)
+TO_RELU5_3 = (24, 26, 28)
+AFTER_POOLING = (5, 10, 17, 24)
+"""Convolutions go by their place in torchvision's list of modules."""
+FC6 = "pre_logits.fc1"
+PARTS = ("relu4_3", "relu5_3", "fc6")
+
+PIXEL_MEAN = np.array([0.485, 0.456, 0.406], np.float32) * 255
+PIXEL_SPREAD = np.array([0.229, 0.224, 0.225], np.float32) * 255
+PIXEL_STEP, PIXEL_ZERO = 0.0187, 114
+"""256 such steps span every normalised pixel."""
+PHOTOGRAPHS = ("astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png")
+HEADROOM = 1.4
+"""Activations may be this many times the photographs' greatest before they are clipped."""
+
+_loaded: dict[tuple[str, Precision], "Vgg"] = {}
+_loading = threading.Lock()
+
+
+class Vgg:
+    def __init__(self, graphs: Sequence[Path | bytes]) -> None:
+        self._early, self._late, self._fc6 = map(_session, graphs)
+
+    def layers(self, image: Image.Image) -> tuple[Floats, Floats]:
+        """Return relu4_3 and relu5_3 of an RGB image at its own size, as (row, column, channel)."""
+        relu4_3 = _run(self._early, _normalised(image))
+        return relu4_3[0], _run(self._late, relu4_3)[0]
+
+    def fc6(self, pooled: Floats) -> Floats:
+        """Return fc6, after its ReLU, for each of (region, 7, 7, channel)."""
+        return _run(self._fc6, pooled.reshape(len(pooled), -1))
+
+    def summary(self, image: Image.Image) -> Floats:
+        """Return fc6 of the whole image, squashed to 224 × 224."""
+        cells = self.layers(image.resize((224, 224), Image.Resampling.BICUBIC))[1]
+        return np.asarray(self.fc6(cells.reshape(1, 7, 2, 7, 2, -1).max(axis=(2, 4)))[0])
+
+    def trial(self) -> Floats:
+        return unit_length(self.summary(_photograph("rocket.jpg")))
+
+
+def vgg_widths(weights: Weights) -> tuple[int, int]:
+    """Return the channels of relu5_3 and of fc6, refusing a model that is not VGG16."""
+    import safetensors
+
+    try:
+        with safetensors.safe_open(weights.tensors_path, "np") as tensors:
+            for index in (*TO_RELU4_3, *TO_RELU5_3):
+                tensors.get_slice(f"features.{index}.weight")
+            outputs, channels, *_ = tensors.get_slice(f"{FC6}.weight").get_shape()
+    except safetensors.SafetensorError as error:
+        raise UsageError(
+            f"{weights.tensors_path} is damaged, or is not VGG16 without batch norm: {error}.",
+            f"Use {VGG_MODEL}.",
+        ) from None
+    return channels, outputs
+
+
+def load_vgg(model: str, checksum: str, precision: Precision) -> Vgg:
+    """Return this process's one copy of the network, whose weights must have this checksum."""
+    with _loading:
+        if (checksum, precision) not in _loaded:
+            _loaded[checksum, precision] = _open(model, checksum, precision)
+        return _loaded[checksum, precision]
+
+
+def _open(model: str, checksum: str, precision: Precision) -> Vgg:
+    cache = Path(os.environ.get("FINDLING_CACHE") or platformdirs.user_cache_dir("findling"))
+    stem = f"{checksum}-{precision}-{VGG_GRAPH_VERSION}"
+    paths = [cache / f"{stem}-{part}.onnx" for part in PARTS]
+    trial_path = cache / f"{stem}-trial.npy"
+    if not all(path.exists() for path in (*paths, trial_path)):
+        try:
+            cache.mkdir(parents=True, exist_ok=True)
+            with FileLock(cache / f"{stem}.lock"):
+                if not all(path.exists() for path in (*paths, trial_path)):
+                    _build(model, checksum, precision, paths, trial_path)
+        except OSError as error:
+            raise FindlingError(
+                f"Cannot keep VGG16 in {cache}: {error.strerror}.",
+                "Set FINDLING_CACHE to a folder that can be written.",
+            ) from None
+    network = Vgg(paths)
+    agreement = float(network.trial() @ np.load(trial_path))
+    if not agreement > LEAST_AGREEMENT:
+        raise FindlingError(
+            f"The {precision} VGG16 gives wrong results here (cosine {agreement:.2f}).",
+            f"Delete {cache} and try again. If it stays, use --set features.precision=float32.",
+        )
+    return network
+
+
+def _build(
+    model: str, checksum: str, precision: Precision, paths: Sequence[Path], trial_path: Path
+) -> None:
+    """Write the graphs, and last float32's result for the trial."""
+    import safetensors
+
+    weights = find_weights(model, "features.supervised_model")
+    if weights.checksum != checksum:
+        raise FindlingError(
+            f"The weights in {weights.tensors_path.parent} are not those of this run.",
+            "Give every machine the same files.",
+        )
+    with safetensors.safe_open(weights.tensors_path, "np") as file:
+        names = [name for name in file.keys() if name.startswith(("features.", FC6))]  # noqa: SIM118
+        tensors = {name: file.get_tensor(name).astype(np.float32, copy=False) for name in names}
+    dense = tensors.pop(f"{FC6}.weight").transpose(0, 2, 3, 1)
+    dense, bias = dense.reshape(len(dense), -1), tensors[f"{FC6}.bias"]
+
+    exact = [_convolutions(tensors, layers, None) for layers in (TO_RELU4_3, TO_RELU5_3)]
+    cells = _normalised(_photograph("rocket.jpg").resize((224, 224), Image.Resampling.BICUBIC))
+    for graph in exact:
+        cells = _run(_session(graph), cells)
+    pooled = cells.reshape(7, 2, 7, 2, -1).max(axis=(1, 3))
+    trial = unit_length(np.maximum(dense @ pooled.ravel() + bias, 0))
+
+    trial_path.unlink(missing_ok=True)
+    steps = _calibrate(tensors) if precision == "int8" else None
+    for path, layers in zip(paths, (TO_RELU4_3, TO_RELU5_3), strict=False):
+        path.write_bytes(_convolutions(tensors, layers, steps))
+    graph_writer = GraphWriter()
+    fc6 = graph_writer.op("Relu", graph_writer.dense("x", dense, bias, int8=steps is not None))
+    paths[-1].write_bytes(graph_writer.serialise({"x": ("regions", dense.shape[1])}, fc6))
+    unfinished = trial_path.with_suffix(".partial.npy")
+    np.save(unfinished, trial)
+    unfinished.replace(trial_path)
+
+
+def _convolutions(
+    tensors: Tensors, layers: Sequence[int], steps: Mapping[int, float] | None
+) -> bytes:
+    """Return a graph from and to (1, row, column, channel). `steps` are each layer's, for int8."""
+    graph = GraphWriter()
+    x = "x"
+    if steps is not None:
+        first = layers[0] == 0
+        scale = _scale(PIXEL_STEP, PIXEL_ZERO) if first else _scale(steps[TO_RELU4_3[-1]])
+        x = graph.op("QuantizeLinear", x, *scale)
+    x = graph.op("Transpose", x, perm=[0, 3, 1, 2])
+    for index in layers:
+        if index in AFTER_POOLING:
+            x = graph.op("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2])
+        weight, bias = (tensors[f"features.{index}.{part}"] for part in ("weight", "bias"))
+        if steps is None:
+            x = graph.op("Relu", graph.op("Conv", x, weight, bias, pads=[1] * 4))
+            continue
+        weight_steps = np.maximum(np.abs(weight).max(axis=(1, 2, 3)), 1e-6) / WEIGHT_LIMIT
+        levels = np.rint(weight / weight_steps[:, None, None, None]).astype(np.int8)
+        offsets = np.rint(bias / (weight_steps * scale[0])).astype(np.int32)
+        incoming, scale = scale, _scale(steps[index])  # zero is its least value: that is the ReLU
+        weighting = (levels, weight_steps, np.zeros(len(weight), np.int8))
+        x = graph.op("QLinearConv", x, *incoming, *weighting, *scale, offsets, pads=[1] * 4)
+    x = graph.op("Transpose", x, perm=[0, 2, 3, 1])
+    if steps is not None:
+        x = graph.op("DequantizeLinear", x, *scale)
+    channels = tensors[f"features.{layers[0]}.weight"].shape[1]
+    return graph.serialise({"x": (1, "rows", "columns", channels)}, x)
+
+
+def _scale(step: float, zero: int = 0) -> tuple[NDArray[Any], NDArray[Any]]:
+    return np.array(step, np.float32), np.array(zero, np.uint8)
+
+
+def _calibrate(tensors: Tensors) -> dict[int, float]:
+    """Return each layer's step, rounded so coarsely that all processors arrive at the same."""
+    cells = np.concatenate([_normalised(_photograph(n).resize((192, 192))) for n in PHOTOGRAPHS])
+    steps = {}
+    for index in (*TO_RELU4_3, *TO_RELU5_3):
+        layer = _session(_convolutions(tensors, [index], None))
+        cells = np.concatenate([_run(layer, image[None]) for image in cells])
+        octaves = np.log2(HEADROOM * max(cells.max(), 1e-6) / 255)
+        steps[index] = float(2 ** (np.rint(4 * octaves) / 4))
+    return steps
+
+
+def _photograph(name: str) -> Image.Image:
+    path = importlib.metadata.distribution("scikit-image").locate_file(f"skimage/data/{name}")
+    with Image.open(str(path)) as image:
+        return image.convert("RGB")
+
+
+def _normalised(image: Image.Image) -> Floats:
+    return np.asarray((np.asarray(image)[None] - PIXEL_MEAN) / PIXEL_SPREAD, np.float32)
+
+
+def _session(graph: Path | bytes) -> Any:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.enable_mem_pattern = False  # it keeps a plan, and its memory, for every shape
+    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+
+
+def _run(session: Any, x: Floats) -> Floats:
+    return np.asarray(session.run(None, {"x": x})[0])
