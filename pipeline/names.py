@@ -10,7 +10,7 @@ which says what state of which store's categories the ids belong to.
 import json
 import re
 import unicodedata
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -46,10 +46,6 @@ class Names:
         kept = (found for found in image.objects if found.category not in self.drop)
         objects = (replace(found, category=self.merged(found.category)) for found in kept)
         return replace(image, objects=tuple(objects))
-
-    def unknown(self, categories: Collection[int]) -> list[int]:
-        """Return the ids that the file mentions and that are not among `categories`."""
-        return sorted({*self.names, *self.drop} - {UNCATEGORISED, *categories})
 
     @cached_property
     def _lowest(self) -> dict[str, int]:

@@ -16,7 +16,7 @@ from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.spec import offsets, split
 
 
-def images_in(snapshot: Snapshot, ids: range) -> Iterator[FoundImage]:
+def images_in(snapshot: Snapshot, ids: range, min_score: float = 0) -> Iterator[FoundImage]:
     """Yield the images that were read among `ids`, which must lie in one unit of the objects."""
     objects = snapshot.table("objects")
     index, first = divmod(ids.start, objects.span)
@@ -31,7 +31,8 @@ def images_in(snapshot: Snapshot, ids: range) -> Iterator[FoundImage]:
     for row, (width, height, _) in enumerate(snapshot.images.per_image(arrays.GEOMETRY, ids)):
         if statuses[row] != Status.OK:
             continue
-        own = slice(bounds[row], bounds[row + 1])
+        enough = scores[bounds[row] : bounds[row + 1]] >= np.float64(min_score)
+        own = slice(bounds[row], bounds[row] + np.count_nonzero(enough))  # the best come first
         found = map(
             FoundObject,
             range(object_id(ids[row], 0), object_id(ids[row] + 1, 0)),

@@ -109,11 +109,11 @@ class Results:
         image_id = self.snapshot.image_id(key)
         return self.names.apply(next(images_in(self.snapshot, range(image_id, image_id + 1))))
 
-    def images(self) -> Iterator[FoundImage]:
-        """Yield every image that was read, by id, with all its candidates."""
+    def images(self, min_score: float = 0) -> Iterator[FoundImage]:
+        """Yield every image that was read, by id; by default with all its candidates."""
         objects = self.snapshot.table("objects")
         for ids in spans(objects.rows(arrays.OBJECT_COUNT), objects.span):
-            images = images_in(self.snapshot, ids)
+            images = images_in(self.snapshot, ids, min_score)
             yield from images if self.names == Names() else map(self.names.apply, images)
 
     def files(self) -> Iterator[FileStatus]:

@@ -3,7 +3,7 @@
 import logging
 import posixpath
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from findling.pipeline import results
@@ -72,7 +72,7 @@ def export(
     naming = names_for(found.snapshot, names)
     dataset = Dataset(found, naming, found.threshold(min_score), shape, fraction, image_url)
     if names is not None:
-        _warn_about_names(dataset)
+        _warn_about_spelling(dataset)
     FORMATS[chosen].write(dataset, address)
     if not dataset.written:
         log.warning("No object is left to export. Try a lower --min-score, or drop fewer.")
@@ -103,14 +103,9 @@ def _shape(format: str, given: str | None) -> Shape:
     raise UsageError(f"--shapes cannot be {given!r} for {format}.", f"Give {' or '.join(shapes)}.")
 
 
-def _warn_about_names(dataset: Dataset) -> None:
+def _warn_about_spelling(dataset: Dataset) -> None:
     spellings = defaultdict(list)
     for name in dataset.classes.values():
         spellings[name.casefold()].append(name)
-    if alike := [" and ".join(names) for names in spellings.values() if len(names) > 1]:
-        log.warning("Names that differ only in letter case are not merged: %s.", _some(alike))
-
-
-def _some(items: Iterable[object], most: int = 20) -> str:
-    texts = list(map(str, items))
-    return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if texts[most:] else "")
+    for alike in (" and ".join(names) for names in spellings.values() if len(names) > 1):
+        log.warning("%s differ only in letter case, and are not merged.", alike)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from findling.pipeline.exports.labels import Label, Shape, labels_of
 from findling.pipeline.found import UNCATEGORISED, FoundImage
 from findling.pipeline.names import Names
+from findling.pipeline.object_table import select
 from findling.pipeline.progress import LOG_SECONDS, duration
 from findling.pipeline.results import Results
 from findling.storage_schemas import arrays
@@ -43,8 +44,8 @@ class Dataset:
         total = self.results.snapshot.record.images.ok
         started = logged = time.monotonic()
         self.written = 0
-        for done, image in enumerate(self.results.images(), start=1):
-            labels = labels_of(image, self.names, self.min_score)
+        for done, image in enumerate(self.results.images(self.min_score), start=1):
+            labels = labels_of(image, self.names)
             self.written += len(labels)
             yield image, labels
             if (now := time.monotonic()) - logged > LOG_SECONDS:
@@ -59,27 +60,11 @@ class Dataset:
             yield from concurrently(lambda each: function(*each), block)
 
     @cached_property
-    def best_scores(self) -> dict[int, float]:
-        """The best score in each of the store's categories."""
-        snapshot, best = self.results.snapshot, dict[int, float]()
-        for objects, grouped in zip(
-            snapshot.table("objects"), snapshot.table("categories"), strict=True
-        ):
-            scores = objects.read(arrays.SCORE)
-            order = np.argsort(-scores)
-            categories, first = np.unique(grouped.read(arrays.CATEGORY)[order], return_index=True)
-            for each, score in zip(categories.tolist(), scores[order[first]].tolist(), strict=True):
-                best[each] = max(score, best.get(each, 0))
-        return best
-
-    @cached_property
     def classes(self) -> dict[int, str]:
         """The name of each merged category that has a label, by rising id. Never empty."""
-        kept = {
-            self.names.merged(category)
-            for category, score in self.best_scores.items()
-            if score >= self.min_score and category not in self.names.drop
-        }
+        snapshot, kept = self.results.snapshot, set[int]()
+        for index in range(len(snapshot.table("objects"))):
+            kept.update(select(snapshot, index, self.names, self.min_score).categories.tolist())
         return {each: self.names.name(each) for each in sorted(kept or {UNCATEGORISED})}
 
     def validation(self) -> NDArray[np.bool_]:

@@ -110,11 +110,11 @@ def _joined(one: Polygon, other: Polygon) -> Polygon:
     return np.concatenate([one[: here + 1], other[there:], other[: there + 1], one[here:]])
 
 
-def labels_of(image: FoundImage, names: Names, min_score: float) -> Sequence[Label]:
+def labels_of(image: FoundImage, names: Names) -> Sequence[Label]:
     """Return the objects to export, best first."""
     labels = []
     for found in image.objects:
-        if found.score < min_score or found.category in names.drop:
+        if found.category in names.drop:
             continue
         x0, y0, x1, y1 = (
             round(float(min(max(edge, 0), limit)), 2)

@@ -30,7 +30,6 @@ def test_it_names_merges_and_drops(read):
         (4, "category 4"),
         (UNCATEGORISED, "747"),
     ]
-    assert read(CLEAN).unknown([3, 4]) == [7, 9]
 
 
 def test_a_dropped_category_takes_no_other_with_it():

@@ -3,16 +3,18 @@
 import csv
 import json
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image
 
 import findling
-from findling.pipeline.exports.dataset import Dataset
-from findling.pipeline.found import FoundObject, object_id
-from findling.pipeline.results import Results
+from findling.pipeline.snapshot import Snapshot
+from findling.storage_schemas import arrays
+from findling.storage_schemas.encodings import object_arrays
+from findling.storage_schemas.spec import pack
+from findling.storage_schemas.units import Piece, write_unit
 from support import samples
 
 PLAIN_KEYS = [
@@ -79,26 +81,29 @@ def write_collection(folder, settings):
     Image.new("RGB", (40, 30), "white").save(source / BLANK)
     (source / "empty.jpg").touch()
     findling.discover(source, folder / "store", settings=settings, workers=0)
+    _plant_objects(folder / "store")
     (folder / "names.json").write_text(json.dumps({"names": NAMES}))
     return Collection(source, folder / "store", folder / "names.json")
 
 
-def plant_objects(monkeypatch, store):
+def _plant_objects(store):
     """Give each image but the blank one a disc, an object in two parts, and one with no mask."""
-    real = list(findling.open(store).images())
-    channels = next(len(found.embedding) for image in real for found in image.objects)
-
-    def objects(image):
-        boxes = (10, 20, 90, 80), (40, 0, image.width, 100), (0.5, 60.25, 70.75, image.height)
-        for rank, (box, mask) in enumerate(zip(boxes, (_DISC, _TWO_PARTS, None), strict=True)):
-            category = list(NAMES)[(image.id + rank) % len(NAMES)]
-            embedding = np.eye(channels, dtype=np.float32)[rank]
-            score = (0.95, 0.9, 0.85)[rank]
-            yield FoundObject(object_id(image.id, rank), box, score, category, embedding, mask)
-
-    planted = [replace(i, objects=() if i.key == BLANK else tuple(objects(i))) for i in real]
-    monkeypatch.setattr(Results, "images", lambda *_, **__: iter(planted))
-    monkeypatch.setattr(Dataset, "best_scores", dict.fromkeys(NAMES, 0.95))
+    snapshot = Snapshot.of(store)
+    images = {image.id: image for image in findling.open(store).images() if image.key != BLANK}
+    objects, categories = [], []
+    for id in range(snapshot.catalog.rows(arrays.KEY)):
+        count = 3 * (id in images)
+        width, height = (images[id].width, images[id].height) if count else (0, 0)
+        boxes = np.array([(10, 20, 90, 80), (40, 0, width, 100), (0.5, 60.25, 70.75, height)])
+        parts = boxes, np.array([0.95, 0.9, 0.85]), np.eye(8), [_DISC, _TWO_PARTS, None]
+        objects.append(object_arrays(*(part[:count] for part in parts)))
+        categories += [list(NAMES)[(id + rank) % len(NAMES)] for rank in range(count)]
+    planted = {"objects": pack(objects), "categories": {arrays.CATEGORY: np.array(categories)}}
+    for stage, content in planted.items():
+        manifest = snapshot.manifest(stage)
+        (real,) = units = manifest.rounds[stage].units
+        units[0] = write_unit(snapshot.store.files, real.path.rpartition("-")[0], Piece(content), 0)
+        snapshot.store.write_manifest(manifest)
 
 
 def read_csv(path):

@@ -87,12 +87,10 @@ def test_a_dataset_follows_its_collection(store, source):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("format", ["coco", "parquet", "label-studio"])
-def test_a_bucket_gets_what_a_disk_gets(awkward_files, tmp_path, bucket, format):
+def test_a_bucket_gets_what_a_disk_gets(awkward, tmp_path, bucket, format):
     for out in (tmp_path / "out", f"{bucket}/out", f"{bucket}/out"):
         url = {"image_url": f"{bucket}/out/images"} if out == tmp_path / "out" else {}
-        findling.export(
-            awkward_files.store, out, format=format, **(url if "label" in format else {})
-        )
+        findling.export(awkward.store, out, format=format, **(url if "label" in format else {}))
 
     def contents(folder):
         files, root = fsspec.core.url_to_fs(str(folder), skip_instance_cache=True)

@@ -60,6 +60,11 @@ def test_coco(awkward, tmp_path, shapes):
                 assert annotation["area"] == mask.sum()
 
 
+def test_min_score_keeps_the_best(awkward, tmp_path):
+    awkward.export(tmp_path / "a.csv", min_score=0.87)
+    assert {int(row["object_id"]) % 100 for row in read_csv(tmp_path / "a.csv")} == {0, 1}
+
+
 def test_yolo(awkward, tmp_path):
     awkward.export(tmp_path, format="yolo", val_fraction=0.5)
     description = yaml.safe_load((tmp_path / "data.yaml").read_bytes())

@@ -13,12 +13,12 @@ from findling.pipeline.found import FoundImage, FoundObject
 from findling.pipeline.names import Names
 
 
-def thing(box, mask=None, score=0.9):
-    return FoundObject(0, box, score, 0, np.ones(1, np.float32), mask)
+def thing(box, mask=None):
+    return FoundObject(0, box, 0.9, 0, np.ones(1, np.float32), mask)
 
 
 def labelled(*objects, size=(20, 10)):
-    return labels_of(FoundImage(0, "a.jpg", *size, objects), Names(), 0.5)
+    return labels_of(FoundImage(0, "a.jpg", *size, objects), Names())
 
 
 def edges(limit):
@@ -52,10 +52,9 @@ def test_polygons_cover_the_mask_joined_or_not(cells):
         assert coco_mask.iou([coco_mask.merge(runs)], [expected], [0]) > 0.93
 
 
-def test_boxes_are_clipped_and_empty_or_weak_ones_dropped():
+def test_boxes_are_clipped_and_empty_ones_dropped():
     beyond = thing((-10, -10, 30, 20), np.ones((2, 2), bool))
-    weak = thing((0, 0, 5, 5), score=0.4)
-    (kept,) = labelled(beyond, thing((25, 0, 30, 5)), thing((3, 3, 3, 8)), weak)
+    (kept,) = labelled(beyond, thing((25, 0, 30, 5)), thing((3, 3, 3, 8)))
     assert (kept.box, kept.run_lengths()[1]) == ((0, 0, 20, 10), 200)
     assert sorted(kept.polygon().tolist()) == [[0, 0], [0, 10], [20, 0], [20, 10]]
 
