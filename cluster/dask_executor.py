@@ -1,21 +1,33 @@
 """Runs tasks on a Dask cluster, and notices when that cluster stops working."""
 
 import contextlib
+import math
 import queue
+import sys
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from distributed import Client, Future, KilledWorker
 from distributed.protocol.pickle import dumps
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
-from findling.cluster.executor import Loop, State, Tick, WorkerDiedError, repeat_in_place
-from findling.cluster.health import Workers, diagnose_stall, lost_scheduler
+from findling.cluster.executor import (
+    Lane,
+    Loop,
+    State,
+    Team,
+    Tick,
+    WorkerDiedError,
+    lockstep_in_place,
+    repeat_in_place,
+)
+from findling.cluster.health import Seat, Workers, diagnose_stall, lost_scheduler
 from findling.storage_schemas.errors import FindlingError
 
 T = TypeVar("T")
@@ -25,11 +37,22 @@ INLINE_BYTES = 200_000
 RESTART_SECONDS = 90
 RESIDENT_SHARE = 0.4
 """Of the workers' memory, what a loop's blocks may take before they are streamed instead."""
+MOST_LANES = 64
+"""Every lane fetches from every other, so a round's transfers grow with their square."""
+ROUNDS_AHEAD = 3
+"""Submitted early, so that no worker waits for the client."""
+
+
+@lru_cache(1)
+def _thread_pools(_modules: int) -> ThreadpoolController:
+    """Finding them takes milliseconds, and only an import can add one."""
+    return ThreadpoolController()
 
 
 def _call(check: Callable[[], None], tail: tuple[Any, ...], function: Any, *head: Any) -> Any:
     check()
-    threadpool_limits(1)  # Dask supplies the parallelism, and sums must round alike everywhere
+    # Dask supplies the parallelism, and sums must round alike everywhere.
+    _thread_pools(len(sys.modules)).limit(limits=1)
     return function(*head, *tail)
 
 
@@ -43,6 +66,10 @@ def _load_and_apply(loop: Loop[State], state: State, index: int) -> Any:
 
 def _combine(loop: Loop[State], state: State, *partials: Any) -> State:
     return loop.combine(state, partials)
+
+
+def _ask(method: str, lane: Lane, *arguments: Any) -> Any:
+    return getattr(lane, method)(*arguments)
 
 
 class DaskExecutor:
@@ -101,12 +128,68 @@ class DaskExecutor:
                 partial(end), self._chain(loop, rounds, self._submit(partial(begin)))
             )
         try:
-            outcome: R | Exception = self._outcome(self._next_finished({self._watch(last)}, tick))
+            return cast("R", self._result(last, tick))
         finally:
             self._cancel([last])
-        if isinstance(outcome, Exception):
-            raise outcome
-        return outcome
+
+    def lockstep(
+        self, team: Team, checkpoint: Any, rounds: int, seconds: float, tick: Callable[[int], None]
+    ) -> list[Any]:
+        """Lanes are tied to their workers, so this gives up if one of those goes."""
+        most_lanes, done = min(team.blocks, MOST_LANES), 0
+        seats = self._workers.seats[:most_lanes]
+        lanes = list(zip(self._lanes(team, seats), seats, strict=True))
+
+        def ask(method: str, *parts: Future[Any], tail: tuple[Any, ...] = ()) -> list[Future[Any]]:
+            call = partial(_ask, method)
+            return [self._submit(call, lane, *parts, tail=tail, at=seat) for lane, seat in lanes]
+
+        def watch() -> None:
+            tick(done)
+            if {seat for seat in seats if seat.worker} - {*self._workers.seats}:
+                raise WorkerDiedError(
+                    "Workers kept dying or leaving before a checkpoint was reached.",
+                    "If they ran out of memory, give them more or lower run.resident_share; "
+                    "then resume.",
+                )
+
+        parts: list[Future[Any]] = []
+        ahead: deque[Future[Any]] = deque()
+        try:
+            if team.blocks == 1:  # nothing to share out, so spare the scheduler's delay per round
+                whole, tail = partial(lockstep_in_place), (checkpoint, rounds, seconds)
+                parts = [self._submit(whole, lanes[0][0], tail=tail, at=seats[0])]
+                return [self._result(parts[0], watch)]
+            parts, deadline = ask("begin", tail=(checkpoint,)), math.inf
+            while True:
+                # Stopping early is also how a worker that has joined gets a lane.
+                is_same = self._workers.seats[:most_lanes] == seats
+                goes_on = not done or (is_same and time.monotonic() < deadline)
+                while goes_on and len(ahead) < ROUNDS_AHEAD and done + len(ahead) < rounds:
+                    parts = ask("step", *parts)
+                    ahead.append(parts[0])
+                if not ahead:
+                    break
+                if self._next_finished([self._watch(ahead[0])], watch).status == "error":
+                    break  # the ends fail alike
+                ahead.popleft()
+                done, deadline = done + 1, min(deadline, time.monotonic() + seconds)
+                watch()
+            parts = ask("end", *parts)
+            return [self._result(end, watch) for end in parts]
+        finally:
+            self._cancel([*parts, *ahead])
+
+    def _lanes(self, team: Team, seats: list[Seat]) -> list[Future[Any]]:
+        if self._resident[0] != (team, seats):
+            self._resident = (None, [])
+            load = self._share(team.lane)
+            lanes = [
+                self._submit(load, tail=(number, len(seats), seat.memory), at=seat)
+                for number, seat in enumerate(seats)
+            ]
+            self._resident = ((team, seats), lanes)
+        return self._resident[1]
 
     def _chain(self, loop: Loop[State], rounds: int, state: Future[Any]) -> Future[Any]:
         """Submit whole rounds ahead, so that states pass from worker to worker."""
@@ -132,12 +215,15 @@ class DaskExecutor:
             return opaque
         return self._submit(partial(_itself, opaque))
 
-    def _submit(self, function: Any, *head: Any, tail: tuple[Any, ...] = ()) -> Future[Any]:
+    def _submit(
+        self, function: Any, *head: Any, tail: tuple[Any, ...] = (), at: Seat | None = None
+    ) -> Future[Any]:
         """Call `function` on the results of the futures in `head`, then the values in `tail`."""
         if self._client.status != "running":
             raise lost_scheduler()
         task = partial(_call, self._check, tail)
-        return self._client.submit(task, function, *head, key=f"findling-{uuid.uuid4().hex}")
+        key, worker = f"findling-{uuid.uuid4().hex}", at.worker if at else None
+        return self._client.submit(task, function, *head, key=key, workers=worker)
 
     def _watch(self, future: Future[Any]) -> Future[Any]:
         future.add_done_callback(self._finished.put)
@@ -157,6 +243,16 @@ class DaskExecutor:
                 )
             tick()
         raise diagnose_stall(self._client, list(running), self._stall_seconds)
+
+    def _result(self, future: Future[Any], tick: Tick) -> Any:
+        self._next_finished([self._watch(future)], tick)
+        while future.status == "lost":  # with its worker, before it could be fetched
+            tick()
+            time.sleep(0.1)
+        outcome = self._outcome(future)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
 
     def _outcome(self, future: Future[Any]) -> Any:
         try:

@@ -4,13 +4,20 @@ import contextlib
 import math
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from distributed import Client, Future
 
 from findling.storage_schemas.errors import FindlingError
 
 ANSWER_SECONDS = 60
+LEAST_BYTES = 1e9
+"""A thread with no memory limit counts for what findling asks of any."""
+
+
+class Seat(NamedTuple):
+    worker: str | None
+    memory: float
 
 
 def lost_scheduler() -> FindlingError:
@@ -38,13 +45,13 @@ class Workers:
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._seen: list[dict[str, Any]] = []
+        self._seen: dict[str, dict[str, Any]] = {}
         self._seen_at = -math.inf
         self._any_at = time.monotonic()
 
-    def _current(self) -> list[dict[str, Any]]:
+    def _current(self) -> dict[str, dict[str, Any]]:
         if time.monotonic() - self._seen_at > 0.4 + 0.01 * len(self._seen):
-            self._seen = list(describe_workers(self._client).values())
+            self._seen = describe_workers(self._client)
             self._seen_at = time.monotonic()
         return self._seen
 
@@ -55,14 +62,21 @@ class Workers:
         return time.monotonic() - self._any_at
 
     @property
+    def seats(self) -> list[Seat]:
+        """One for each thread. At least 1, so that a task is waiting when a worker comes."""
+        return [
+            Seat(address, (worker["memory_limit"] or 0) / worker["nthreads"] or LEAST_BYTES)
+            for address, worker in sorted(self._current().items())
+            for _ in range(worker["nthreads"])
+        ] or [Seat(None, LEAST_BYTES)]
+
+    @property
     def threads(self) -> int:
-        """At least 1, so that a task is waiting when the first worker comes."""
-        return max(sum(worker["nthreads"] for worker in self._current()), 1)
+        return len(self.seats)
 
     @property
     def memory(self) -> float:
-        """In bytes. A worker with no limit counts for what findling asks of any worker."""
-        return sum(w["memory_limit"] or w["nthreads"] * 1e9 for w in self._current())
+        return sum(seat.memory for seat in self.seats)
 
 
 def diagnose_stall(client: Client, running: Sequence[Future[Any]], seconds: float) -> FindlingError:

@@ -25,11 +25,14 @@ Seconds = Annotated[float, Field(gt=0, le=1e6)]
 
 @dataclass(frozen=True)
 class RunSettings:
-    """How long to wait. These never change a result."""
+    """How long to wait, and what to hold in memory. These never change a result."""
 
     read_seconds: Annotated[Seconds, Field(description="Wait for one source file.")] = 60.0
     stall_seconds: Annotated[Seconds, Field(description="Stop if no unit finishes.")] = 1800.0
     connect_seconds: Annotated[Seconds, Field(description="Wait for a scheduler.")] = 20.0
+    resident_share: Annotated[
+        float, Field(ge=0, le=0.8, description="Of a worker's memory, for the graph; 0 streams it.")
+    ] = 0.4
 
 
 @dataclass(frozen=True)

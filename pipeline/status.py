@@ -58,6 +58,9 @@ def _not_read(snapshot: Snapshot) -> Iterator[FileStatus]:
     unread = snapshot.table("catalog", "unread")
     if unread.total("failed"):
         yield from (file for file in unread_files(unread) if file.status == "failed")
-    if snapshot.reading_stage in snapshot.finished:
+    counts = snapshot.record.images
+    # The manifest of a million images takes a while to read, and is seldom needed.
+    is_troubled = counts.failed + counts.skipped > unread.total("listed")
+    if is_troubled and snapshot.reading_stage in snapshot.finished:
         yield from troubled_images(snapshot.catalog, snapshot.images)
     yield from (file for file in unread_files(unread) if file.status == "skipped")

@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain
+from itertools import compress, islice
 from typing import Annotated, ClassVar
 
 import numpy as np
 from pydantic import Field
 
+from findling.stages.columns import Columns
 from findling.stages.listing import ListedFile, Listing, UnreadFile
 from findling.stages.protocol import Stage, Work
 from findling.storage_schemas import arrays
@@ -55,9 +56,8 @@ class Catalog(Stage):
         parts = spans(len(unread), 16 * UNIT_FILES)
         work.put("unread", (_unread_piece(unread[part.start : part.stop]) for part in parts))
         rows = assign_ids(work.previous("files"), work.listing.files)
-        parts = spans(len(rows), UNIT_FILES)
-        pieces = (_files_piece(rows[part.start : part.stop]) for part in parts)
-        work.put("files", pieces, span=UNIT_FILES)
+        batches = iter(lambda: list(islice(rows, UNIT_FILES)), [])
+        work.put("files", map(_files_piece, batches), span=UNIT_FILES)
 
 
 def catalogued(unit: Unit) -> list[ListedFile]:
@@ -73,15 +73,18 @@ def _earlier_rows(previous: Table | None) -> Iterator[ListedFile]:
             yield from [_LOST] * unit.receipt.shapes[arrays.KEY.name][0]
 
 
-def assign_ids(previous: Table | None, files: list[ListedFile]) -> list[ListedFile]:
-    """Return the catalog's rows: known keys where they were, and new ones after, in key order."""
-    new = {file.key: file for file in files}
-    rows = [
-        row if row is _LOST else new.pop(row.key, ListedFile(row.key, REMOVED, ""))
-        for row in _earlier_rows(previous)
-    ]
-    arrivals = iter(new.values())
-    return list(chain([next(arrivals, _LOST) if row is _LOST else row for row in rows], arrivals))
+def assign_ids(previous: Table | None, files: Columns[ListedFile]) -> Iterator[ListedFile]:
+    """Yield the catalog's rows: known keys where they were, and new ones after, in key order."""
+    places = files.positions(row.key for row in _earlier_rows(previous))
+    is_new = np.ones(len(files), bool)
+    is_new[places[places >= 0]] = False
+    known, arrivals = files.take(places[places >= 0]), files.take(np.flatnonzero(is_new))
+    for row, place in zip(_earlier_rows(previous), places, strict=True):
+        if place >= 0:
+            yield next(known)
+        else:
+            yield next(arrivals, _LOST) if row is _LOST else ListedFile(row.key, REMOVED, "")
+    yield from arrivals
 
 
 def refuse_doubtful_removals(previous: Table | None, last_count: int, listing: Listing) -> None:
@@ -89,25 +92,29 @@ def refuse_doubtful_removals(previous: Table | None, last_count: int, listing: L
 
     `last_count` is how many images the last run had, which still tells if the catalog is damaged.
     """
-    listed = {file.key for file in listing.files}
-    known = [row.key for row in _earlier_rows(previous) if row.size != REMOVED]
-    gone = [key for key in known if key not in listed]
-    before = max(len(known), last_count)
-    left = len(known) - len(gone) if len(known) == before else len(listed)
+
+    def known() -> Iterator[str]:
+        return (row.key for row in _earlier_rows(previous) if row.size != REMOVED)
+
+    is_gone = listing.files.positions(known()) < 0
+    before = max(len(is_gone), last_count)
+    left = np.count_nonzero(~is_gone) if len(is_gone) == before else len(listing.files)
     remedy = "If they were removed on purpose, add --allow-removals."
     if left < before / 2:
         raise UsageError(
             f"{listing.base} now lists only {left} of the {before} images that this store knows.",
             f"Check the path and the mount. {remedy}",
         )
+    if not is_gone.any():
+        return
+    gone = list(compress(known(), is_gone))
     locked = tuple(file.key for file in listing.unread if file.key.endswith("/"))
     if hidden := [key for key in gone if key.startswith(locked)]:
         raise UsageError(
             f"{len(hidden)} known images, such as {hidden[0]}, are in an unreadable folder.",
             f"Check its permissions. {remedy}",
         )
-    if gone:
-        log.warning("%d images have left the source, such as %s.", len(gone), gone[0])
+    log.warning("%d images have left the source, such as %s.", len(gone), gone[0])
 
 
 def _text(values: tuple[str, ...]) -> Array:

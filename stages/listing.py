@@ -7,16 +7,17 @@ import posixpath
 import re
 import stat
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
+from findling.stages.columns import BATCH, Columns, ColumnsBuilder
 from findling.stages.decoding import IMAGE_SUFFIXES
 from findling.stages.key_list import parse_key_list
 from findling.storage_schemas.arrays import Status
 from findling.storage_schemas.errors import StorageError, UnreachableError, UsageError
-from findling.storage_schemas.files import concurrently, explained, filesystem
+from findling.storage_schemas.files import Entry, concurrently, explained, filesystem, objects_below
 from findling.storage_schemas.locations import OUTPUT_MARKER, is_url, refuse_secret
 from findling.storage_schemas.records import GROUP_FILE
 
@@ -44,14 +45,34 @@ class UnreadFile(NamedTuple):
     reason: str
 
 
-@dataclass
-class Listing:
-    """Both lists are sorted by key."""
+def _unread_file(key: str, status: int, reason: str) -> UnreadFile:
+    return UnreadFile(key, Status(status), reason)
 
-    base: str
-    """The folder or prefix that keys are relative to."""
-    files: list[ListedFile] = field(default_factory=list)
-    unread: list[UnreadFile] = field(default_factory=list)
+
+class Listing:
+    """Both sequences are sorted by key."""
+
+    def __init__(
+        self, base: str, files: Sequence[ListedFile], unread: Sequence[UnreadFile] = ()
+    ) -> None:
+        self.base = base
+        """The folder or prefix that keys are relative to."""
+        self.files: Columns[ListedFile] = Columns.of(ListedFile, files)
+        self.unread: Columns[UnreadFile] = Columns.of(_unread_file, unread)
+
+    @cached_property
+    def digest(self) -> str:
+        running = hashlib.sha256()
+        for entries in (self.files, self.unread):
+            for key, number, text in entries:
+                running.update(f"{key}\0{number:d}\0{text}\0".encode())
+        return running.hexdigest()
+
+
+class _Collector:
+    def __init__(self) -> None:
+        self._files = ColumnsBuilder(ListedFile)
+        self._unread = ColumnsBuilder(_unread_file)
 
     def add(self, found: ListedFile | UnreadFile, *, asked_for: bool = False) -> None:
         key = found.key
@@ -64,17 +85,18 @@ class Listing:
         elif printable != key:
             found = UnreadFile(printable, Status.FAILED, "its name is not UTF-8; rename it")
         if isinstance(found, ListedFile):
-            self.files.append(found)
+            self._files.append(found)
         else:
-            self.unread.append(found)
+            self._unread.append(found)
 
-    @cached_property
-    def digest(self) -> str:
-        running = hashlib.sha256()
-        for entries in (self.files, self.unread):
-            for entry in entries:
-                running.update(repr(entry).encode())
-        return running.hexdigest()
+    def listing(
+        self, base: str, left_out: Sequence[str] = (), notes: Sequence[UnreadFile] = ()
+    ) -> Listing:
+        """Leave out what lies in some folders, but for `notes`."""
+        unread = self._unread.finish(left_out)
+        if notes:
+            unread = ColumnsBuilder(_unread_file, chain(unread, notes)).finish()
+        return Listing(base, self._files.finish(left_out), unread)
 
 
 def suffix(key: str) -> str:
@@ -99,8 +121,6 @@ def list_source(source: str, store: str = "") -> Listing:
         ) from None
     except StorageError as error:
         raise error.at_start() from None
-    listing.files.sort()
-    listing.unread.sort()
     if not listing.files:
         first = min(listing.unread, key=lambda file: -file.status, default=None)
         example = f"{first.key}: {first.reason.rstrip('.')}" if first else ""
@@ -118,15 +138,14 @@ def _list(source: str, store: str) -> Listing:
         if is_url(source) and not source.startswith("http"):
             # Before `info`, whose HEAD request cannot say why it was refused.
             try:
-                below = opened.find(f"{path}/", detail=True)
+                below = objects_below(source, recursive=True, patient=False)
+                first = list(islice(below, 1))
             except PermissionError:
                 if not suffix(source):
                     raise
-                below = {}  # a key list may be readable where listing is not allowed
-            if any(name.startswith(f"{path}/") for name in below):
-                return _collect(
-                    source, _below_prefix(below, f"{path}/", store.removeprefix(f"{source}/"))
-                )
+                first = []  # a key list may be readable where listing is not allowed
+            if first:
+                return _list_prefix(source, chain(first, below), store.removeprefix(f"{source}/"))
         info = opened.info(path)
         if not is_url(source) and os.path.isdir(source):
             return _collect(source, _walk(source, store))
@@ -139,10 +158,10 @@ def _list(source: str, store: str) -> Listing:
 
 
 def _collect(base: str, found: Iterator[ListedFile | UnreadFile]) -> Listing:
-    listing = Listing(base)
+    collector = _Collector()
     for file in found:
-        listing.add(file)
-    return listing
+        collector.add(file)
+    return collector.listing(base)
 
 
 def _remote_file(key: str, info: Mapping[str, Any]) -> ListedFile:
@@ -155,25 +174,26 @@ def _zarr_store(folder: str) -> UnreadFile:
     return UnreadFile(folder + GROUP_FILE, Status.SKIPPED, "a Zarr store: its folder is left out")
 
 
-def _below_prefix(
-    found: Mapping[str, Mapping[str, Any]], prefix: str, store: str
-) -> Iterator[ListedFile | UnreadFile]:
+def _list_prefix(base: str, found: Iterator[Entry], store: str) -> Listing:
     """`store` is the run's own store, relative to the prefix if it lies below it."""
-    keys = {name.removeprefix(prefix): info for name, info in found.items()}
+    collector, markers = _Collector(), []
     left_out: tuple[str, ...] = (f"{store}/",)
-    markers = [key for key in keys if posixpath.basename(key) in (OUTPUT_MARKER, GROUP_FILE)]
+    for key, info in found:
+        if not key or key.endswith("/") or key.startswith(left_out):
+            continue
+        if posixpath.basename(key) in (OUTPUT_MARKER, GROUP_FILE):
+            markers.append(key)
+        elif is_url(key):  # only a key list may send us elsewhere
+            collector.add(UnreadFile(key, Status.FAILED, "its key is itself a URL; rename it"))
+        else:
+            collector.add(_remote_file(key, info))
+    stores = []
     for key in sorted(markers, key=len):
         if not key.startswith(left_out):
             left_out += (key.removesuffix(posixpath.basename(key)),)
             if key.endswith(GROUP_FILE):
-                yield _zarr_store(left_out[-1])
-    for key, info in keys.items():
-        if info["type"] != "file" or not key or key.endswith("/") or key.startswith(left_out):
-            continue
-        if is_url(key):  # only a key list may send us elsewhere
-            yield UnreadFile(key, Status.FAILED, "its key is itself a URL; rename it")
-        else:
-            yield _remote_file(key, info)
+                stores.append(_zarr_store(left_out[-1]))
+    return collector.listing(base, left_out, stores)
 
 
 def _local_file(key: str, path: str) -> ListedFile | UnreadFile:
@@ -219,25 +239,28 @@ def _walk(root: str, store: str) -> Iterator[ListedFile | UnreadFile]:
 
 
 def _list_entries(base: str, entries: list[str]) -> Listing:
-    listing = Listing(base)
-    remote: dict[str, list[str]] = defaultdict(list)
-    for key in dict.fromkeys(_as_key(base, entry) for entry in entries):
+    """Empties `entries` as it goes, since there may be millions."""
+    collector = _Collector()
+    remote: dict[str, set[str]] = defaultdict(set)
+    while entries:
+        key = _as_key(base, entries.pop())
         location = locate(base, key)
         if is_url(location):
-            remote[posixpath.dirname(location)].append(key)
+            remote[key[: key.rfind("/") + 1]].add(key)
         else:
-            listing.add(_local_file(key, location), asked_for=True)
+            collector.add(_local_file(key, location), asked_for=True)
     singles: list[str] = []
-    for parent, keys in remote.items():
-        known = _siblings(parent) if len(keys) >= SIBLINGS_WORTH_LISTING else {}
-        for key in keys:
-            if info := known.get(posixpath.basename(key)):
-                listing.add(_remote_file(key, info), asked_for=True)
-            else:
-                singles.append(key)
-    for found in concurrently(lambda key: _ask_for(key, locate(base, key)), singles):
-        listing.add(found, asked_for=True)
-    return listing
+    while remote:
+        folder, keys = remote.popitem()
+        if len(keys) >= SIBLINGS_WORTH_LISTING:
+            for listed in _take_listed(locate(base, folder).rstrip("/"), folder, keys):
+                collector.add(listed, asked_for=True)
+        singles += keys
+    for start in range(0, len(singles), BATCH):
+        some = singles[start : start + BATCH]
+        for found in concurrently(lambda key: _ask_for(key, locate(base, key)), some):
+            collector.add(found, asked_for=True)
+    return collector.listing(base)
 
 
 def _as_key(base: str, entry: str) -> str:
@@ -248,13 +271,17 @@ def _as_key(base: str, entry: str) -> str:
     return path.removeprefix(f"{base}/")
 
 
-def _siblings(parent: str) -> dict[str, Mapping[str, Any]]:
-    if not parent.startswith("http"):
-        opened, path = filesystem(parent)
-        with contextlib.suppress(StorageError, FileNotFoundError), explained("list", parent):
-            files = [info for info in opened.ls(path, detail=True) if info["type"] == "file"]
-            return {posixpath.basename(info["name"]): info for info in files}
-    return {}
+def _take_listed(parent: str, folder: str, keys: set[str]) -> Iterator[ListedFile]:
+    """Yield those of `keys` that a listing of their parent has, and remove them from the set."""
+    if parent.startswith("http"):
+        return
+    with contextlib.suppress(StorageError, FileNotFoundError), explained("list", parent):
+        for name, info in objects_below(parent, recursive=False):
+            if (key := folder + name) in keys:
+                keys.remove(key)
+                yield _remote_file(key, info)
+                if not keys:
+                    return
 
 
 def _ask_for(key: str, url: str) -> ListedFile | UnreadFile:

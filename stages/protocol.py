@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Protocol, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 from pydantic import ConfigDict
 
@@ -22,6 +24,7 @@ from findling.storage_schemas.units import Piece, Unit
 T = TypeVar("T")
 Block = TypeVar("Block")
 Partial = TypeVar("Partial")
+Vector = NDArray[np.float64]
 
 
 class Describer(Protocol):
@@ -39,7 +42,7 @@ class Describer(Protocol):
 
 
 class Iteration(Protocol[Block, Partial]):
-    """A state that is improved by a pass over fixed blocks, again and again.
+    """A small state that is improved by a pass over fixed blocks, again and again.
 
     Blocks stay on their workers while they fit, and the state is checkpointed as time passes.
     """
@@ -65,6 +68,43 @@ class Iteration(Protocol[Block, Partial]):
 
     def combine(self, state: Arrays, partials: Sequence[Partial]) -> tuple[Piece, bool]:
         """Return the next state, and whether it is final. Partials come in block order."""
+
+
+class Sweep(Protocol[Block]):
+    """A long vector, of which each block makes its own part anew from the whole, again and again.
+
+    Each block also gives a few sums, and the next round sees their totals. Blocks stay on their
+    workers while they fit, and are otherwise read ahead of their use.
+    """
+
+    @property
+    def lengths(self) -> Sequence[int]:
+        """Of each block's part."""
+
+    @property
+    def block_bytes(self) -> Sequence[int]: ...
+
+    @property
+    def most_rounds(self) -> int: ...
+
+    @property
+    def tolerance(self) -> float:
+        """It ends early once its residual is below this."""
+
+    def start(self, index: int, part: Vector) -> Sequence[float]:
+        """Fill a part, which is zero, and return its sums."""
+
+    def load(self, index: int) -> Block: ...
+
+    def apply(
+        self, block: Block, vector: Sequence[Vector], totals: Vector, old: Vector, new: Vector
+    ) -> Sequence[float]:
+        """Fill `new`, which is zero, and return its sums. `vector` is cut between some blocks."""
+
+    def residual(self, totals: Vector) -> float: ...
+
+    def finish(self, index: int, part: Vector, totals: Vector) -> Arrays:
+        """Return what to store of a block's last part."""
 
 
 class Work(Protocol):
@@ -138,6 +178,9 @@ class Work(Protocol):
 
     def iterate(self, round_name: str, iteration: Iteration[Any, Any]) -> Table:
         """Run an iteration to its end. The table's one unit is the last state."""
+
+    def sweep(self, round_name: str, sweep: Sweep[Any], *, span: int = 0) -> Table:
+        """Run a sweep to its end. The table has a unit a block, and "rounds" and "residual"."""
 
     def put(self, round_name: str, pieces: Iterable[Piece], *, span: int = 0) -> Table:
         """Store pieces that were made in the client, without starting a cluster."""

@@ -8,11 +8,14 @@ its chunks, then an index of (offset, length) pairs. A chunk or an index ends in
 from collections.abc import Sequence
 from typing import Any
 
+import google_crc32c
 import numpy as np
 from numcodecs import VLenUTF8, Zstd
-from numcodecs.checksum32 import CRC32C
 
 from findling.storage_schemas.spec import Array, Arrays, ArraySpec
+
+_CRC_RESIDUE = 0x48674BC7
+"""The CRC-32C of any bytes that end in their own. Comparing with it spares a copy."""
 
 
 def encode(arrays: Arrays) -> dict[str, bytes]:
@@ -44,21 +47,26 @@ def encode(arrays: Arrays) -> dict[str, bytes]:
 
 
 def decode(data: bytes, spec: ArraySpec, shape: tuple[int, ...]) -> Array:
-    """Return the array in a chunk or a shard. Damage raises a RuntimeError or a ValueError."""
+    """Return the array in a chunk or a shard. Damage raises a RuntimeError or a ValueError.
+
+    It may be read-only.
+    """
     if not spec.by_row:
-        return unpack(checked(data), spec.dtype, shape).copy()
+        return unpack(checked(data), spec.dtype, shape)
     index = shard_index(checked(data[-index_bytes(shape[0]) :])).tolist()
     return np.stack(
         [unpack(checked(data[at : at + length]), spec.dtype, shape[1:]) for at, length in index]
     )
 
 
-def checked(data: bytes) -> bytes:
+def checked(data: bytes) -> memoryview:
     """Return `data` without its checksum; raise a RuntimeError if that is wrong."""
-    return bytes(CRC32C(location="end").decode(data))
+    if len(data) <= 4 or google_crc32c.value(data) != _CRC_RESIDUE:
+        raise RuntimeError("wrong CRC-32C")
+    return memoryview(data)[:-4]
 
 
-def unpack(compressed: bytes, dtype: str, shape: Sequence[int]) -> Array:
+def unpack(compressed: memoryview, dtype: str, shape: Sequence[int]) -> Array:
     """Return a chunk's values, perhaps read-only."""
     data = Zstd().decode(compressed)
     if dtype == "str":
@@ -70,5 +78,5 @@ def index_bytes(rows: int) -> int:
     return 16 * rows + 4
 
 
-def shard_index(data: bytes) -> Array:
+def shard_index(data: memoryview) -> Array:
     return np.frombuffer(data, dtype="<u8").reshape(-1, 2)

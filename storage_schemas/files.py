@@ -6,7 +6,7 @@ import os
 import shutil
 import threading
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +24,7 @@ from findling.storage_schemas.locations import is_url
 
 T = TypeVar("T")
 R = TypeVar("R")
+Entry = tuple[str, Mapping[str, Any]]
 
 PARTIAL_SUFFIX = ".findling-partial"
 
@@ -64,6 +65,29 @@ def _connect(service: str, patient: bool, _variables: object) -> Any:
         # Any more concurrency within a file costs a HEAD request before each GET.
         options |= {"max_concurrency": 1, "config_kwargs": {"retries": retries}}
     return fsspec.core.url_to_fs(service, **options)[0]
+
+
+def objects_below(url: str, *, recursive: bool, patient: bool = True) -> Iterator[Entry]:
+    """Yield the objects below a prefix, each by its relative key, with fsspec's details.
+
+    S3 is read a page at a time: fsspec would hold a kilobyte for every object.
+    """
+    opened, path = filesystem(url, patient=patient)
+    if not url.startswith(("s3://", "s3a://")):
+        found = opened.find(f"{path}/", None if recursive else 1, detail=True)
+        for name, info in found.items():
+            if name.startswith(f"{path}/") and info["type"] == "file":
+                yield name.removeprefix(f"{path}/"), info
+        return
+    bucket, _, prefix = f"{path}/".partition("/")
+    request = {"Bucket": bucket, "Prefix": prefix} | ({} if recursive else {"Delimiter": "/"})
+    while True:
+        page = opened.call_s3("list_objects_v2", **request, **opened.req_kw)
+        for info in page.get("Contents", ()):
+            yield info["Key"].removeprefix(prefix), info | {"size": info["Size"]}
+        if not page.get("IsTruncated"):
+            return
+        request["ContinuationToken"] = page["NextContinuationToken"]
 
 
 @contextlib.contextmanager

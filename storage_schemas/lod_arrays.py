@@ -67,13 +67,21 @@ NEIGHBOUR_COSINE = ArraySpec(
     "neighbour_cosine", "float16", ("image", "rank"), "Cosine of the two class tokens."
 )
 
+PLACE = ArraySpec(
+    "place", "int32", ("image",), "In an order that keeps neighbours close; if few, the id."
+)
+IMAGE_ID = ArraySpec("image_id", "int32", ("image",), "For rows that are in another order.")
+LIST_CENTRES = ArraySpec("list_centres", "float32", ("list", "channel"), "Of the inverted file.")
+LIST = ArraySpec("list", "int32", ("image",), "The list with the nearest centre.")
+LIST_STARTS = ArraySpec("list_starts", "int64", ("edge",), "Each list's first place, and the end.")
+PLACES_BY_UNIT = ArraySpec("places", "int32", ("unit", "row"), "Each image's place.", by_row=True)
+SHARD_ENTRY = ArraySpec(
+    "shard_entry", "uint32", ("image", "offset_length"), "Where its descriptors lie in their shard."
+)
+
 PAIR_IMAGE = ArraySpec("pair_image", "int32", ("pair",), "Id of the image whose rows these are.")
-PAIR_PARTNER = ArraySpec("pair_partner", "int32", ("pair",), "Id of the image it is matched with.")
-PAIR_FIRST_NODES = ArraySpec(
-    "pair_first_nodes",
-    "int64",
-    ("row_column", "pair"),
-    "The two images' first nodes: counted within this row block, and within the whole graph.",
+PAIR_PARTNER = ArraySpec(
+    "pair_partner", "int32", ("pair",), "Id of the image it is matched with; ascending."
 )
 ENTRY_COUNT = ArraySpec("entry_count", "uint16", ("pair",), "Entries per pair, which follow on.")
 ENTRY_ROW = ArraySpec("entry_row", "uint8", ("entry",), "Node within the pair's image.")
@@ -84,13 +92,16 @@ WIDE_ENTRY_COLUMN = ArraySpec("wide_entry_column", "uint16", ("entry",), "Node w
 WIDE_ENTRY_WEIGHT = ArraySpec("wide_entry_weight", "float32", ("entry",), "The match's score.")
 DEGREE = ArraySpec("degree", "float64", ("node",), "Sum of the node's weights.", NODE_COUNT)
 
-EIGENVECTOR = ArraySpec("eigenvector", "float64", ("node",), "Q: the graph's leading eigenvector.")
-EIGENVECTOR_SUM = ArraySpec("eigenvector_sum", "float64", ("one",), "Its sum.")
+SWEEP_PART = ArraySpec("sweep_part", "float64", ("node",), "A block's part of a checkpoint.")
+SWEEP_SUMS = ArraySpec("sweep_sums", "float64", ("sum",), "What the block adds to the totals.")
+EIGENVECTOR = ArraySpec(
+    "eigenvector", "float64", ("node",), "Q: the graph's leading eigenvector.", NODE_COUNT
+)
+BEST_NODE = ArraySpec("best_node", "int64", ("best",), "An image's best node by Q.")
+BEST_SCORE = ArraySpec("best_score", "float64", ("best",), "Its value in the eigenvector.")
+BEST_KEY = ArraySpec("best_key", "uint64", ("best",), "Hash of its image's key.")
 START_NODES = ArraySpec(
     "start_nodes", "int64", ("start",), "Q's most confident nodes, where PageRank starts."
-)
-RANK_PER_DEGREE = ArraySpec(
-    "rank_per_degree", "float64", ("node",), "PageRank over degree: what a node passes on."
 )
 RANK = ArraySpec(
     "rank", "float32", ("node",), "The ranker's score; PageRank sums to 1.", NODE_COUNT

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from findling.storage_schemas.chunks import checked, index_bytes, shard_index, unpack
 from findling.storage_schemas.errors import DamagedError
 from findling.storage_schemas.files import concurrently
@@ -12,31 +14,53 @@ from findling.storage_schemas.spec import Array, ArraySpec
 if TYPE_CHECKING:
     from findling.storage_schemas.units import Unit
 
+GAP_BYTES = 48 << 10
+"""Rows that lie closer than this are fetched in one request, with what is between them."""
+
 
 class ShardReader:
     def __init__(self, unit: "Unit", spec: ArraySpec) -> None:
         self._unit = unit
-        count, *self._row_shape = unit.receipt.shapes[spec.name]
+        self._count, *self._row_shape = unit.receipt.shapes[spec.name]
         self._dtype = spec.dtype
         self._key = f"{unit.receipt.path}/{spec.name}/{spec.chunk_key}"
-        self._index = shard_index(self._checked(-index_bytes(count), None))
+
+    def index(self) -> Array:
+        """Return each row's offset and length in the shard."""
+        return shard_index(self._checked(self._fetch(-index_bytes(self._count), None)))
 
     def rows(self, rows: Sequence[int]) -> list[Array]:
         """Return read-only rows. Raises a DamagedError if one is missing or corrupt."""
-        if is_url(self._unit.files.url):
-            return concurrently(self._row, rows)
-        return [self._row(row) for row in rows]
+        return read_rows([(self, self.index()[rows])])
 
-    def _row(self, row: int) -> Array:
-        start, length = self._index[row].tolist()
-        return unpack(self._checked(start, start + length), self._dtype, self._row_shape)
+    def _run(self, places: Array) -> list[Array]:
+        first = int(places[0, 0])
+        data = self._fetch(first, int(places[-1].sum()))
+        chunks = (data[at - first : at - first + length] for at, length in places.tolist())
+        return [unpack(self._checked(chunk), self._dtype, self._row_shape) for chunk in chunks]
 
-    def _checked(self, start: int, end: int | None) -> bytes:
+    def _fetch(self, start: int, end: int | None) -> bytes:
         data = self._unit.files.read(self._key, start, end)
         if data is None or len(data) != (-start if end is None else end - start):
             state = "missing" if data is None else "cut short"
             raise DamagedError(f"{self._key} is {state}.", self._unit.receipt.path)
+        return data
+
+    def _checked(self, data: bytes) -> memoryview:
         try:
             return checked(data)
         except RuntimeError:
             raise DamagedError(f"{self._key} is corrupt.", self._unit.receipt.path) from None
+
+
+def read_rows(wanted: Sequence[tuple[ShardReader, Array]]) -> list[Array]:
+    """Return rows of several shards, given their entries in `index`, in at most a request each."""
+    runs = []
+    for reader, places in wanted:
+        starts, lengths = places.astype(np.int64).T
+        gaps = starts[1:] - (starts + lengths)[:-1]
+        breaks = np.flatnonzero((gaps < 0) | (gaps > GAP_BYTES)) + 1
+        runs += [(reader, run) for run in np.split(places, breaks)]
+    if runs and is_url(runs[0][0]._unit.files.url):
+        return [row for rows in concurrently(lambda run: run[0]._run(run[1]), runs) for row in rows]
+    return [row for reader, run in runs for row in reader._run(run)]

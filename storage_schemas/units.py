@@ -91,6 +91,10 @@ class Unit:
             if spec.by_row and len(rows):
                 return np.stack(ShardReader(self, spec).rows(list(rows)))
             return self.read(spec)[np.asarray(rows, dtype=np.int64)]
+        return np.require(self.view(spec), requirements="W")
+
+    def view(self, spec: ArraySpec) -> Array:
+        """Return a whole array, perhaps read-only, which spares a copy."""
         path, shape = self.receipt.path, self.receipt.shapes[spec.name]
         if 0 in shape:
             return spec.conform(np.zeros(shape))

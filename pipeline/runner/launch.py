@@ -102,8 +102,10 @@ def surroundings(
 ) -> Surroundings:
     if session.placement.is_remote:
         session.check = _worker_check(journal.lease, listing)
-    patience = configuration.run.read_seconds
-    return Surroundings(journal, session, listing, configuration.limits, patience, retry_failed)
+    limits, run = configuration.limits, configuration.run
+    return Surroundings(
+        journal, session, listing, limits, run.read_seconds, retry_failed, run.resident_share
+    )
 
 
 def _check_frozen(store: Store, configuration: Configuration) -> None:

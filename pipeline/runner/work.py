@@ -1,9 +1,10 @@
 """Plays one stage's rounds against the store: computes what is missing, and reuses the rest."""
 
+import re
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, TypeVar
 
 from findling.cluster.executor import WorkerDiedError
@@ -13,13 +14,14 @@ from findling.pipeline.runner import frozen
 from findling.pipeline.runner.each_image import compute_each, digests_for
 from findling.pipeline.runner.isolation import isolate
 from findling.pipeline.runner.journal import Journal
+from findling.pipeline.runner.lanes import Team
 from findling.pipeline.runner.stored_units import StoredUnits
 from findling.pipeline.runner.tasks import Job, SteppedIteration, compute_and_store, ignore_unit
 from findling.stages.catalog import Catalog, catalogued
-from findling.stages.listing import Listing
-from findling.stages.protocol import Describer, Iteration
+from findling.stages.listing import ListedFile, Listing
+from findling.stages.protocol import Describer, Iteration, Sweep
 from findling.stages.reading import BlockReader, ImageBlock
-from findling.storage_schemas.arrays import BLOCK_IMAGES, HASHES
+from findling.storage_schemas.arrays import BLOCK_IMAGES, HASHES, KEY
 from findling.storage_schemas.errors import FindlingError, UnreachableError, UsageError
 from findling.storage_schemas.files import Files, concurrently
 from findling.storage_schemas.fingerprint import fingerprint
@@ -32,6 +34,8 @@ T = TypeVar("T")
 
 ATTEMPTS = 3
 """For a unit whose storage or worker went away; each attempt has retries of its own below."""
+SWEEP_ATTEMPTS = 8
+"""From one checkpoint. Any of many workers that goes costs one."""
 CHECKPOINT_SECONDS = 20.0
 MOST_TASKS_AHEAD = 4000
 
@@ -48,6 +52,7 @@ class Surroundings:
     limits: Catalog
     read_seconds: float
     retry_failed: bool
+    resident_share: float
 
     def wants_retry(self, unit: Receipt) -> bool:
         return unit.provisional or (self.retry_failed and "deadly" in unit.stats)
@@ -166,26 +171,30 @@ class StageWork:
 
     def map_images(self, describer: Describer) -> Table:
         catalog = self.table(Catalog.name)
-        files = [file for unit in catalog for file in catalogued(unit)]
-        limits = asdict(self.run.limits)
-        blocks = [tuple(files[ids.start : ids.stop]) for ids in spans(len(files), BLOCK_IMAGES)]
-        stems = [self._stem("images", i, [block, limits]) for i, block in enumerate(blocks)]
+        limits, files_of = asdict(self.run.limits), lru_cache(1)(lambda i: catalogued(catalog[i]))
+
+        def files_in(block: int) -> tuple[ListedFile, ...]:
+            unit, row = divmod(block * BLOCK_IMAGES, catalog.span)
+            return tuple(files_of(unit)[row : row + BLOCK_IMAGES])
+
+        blocks = range(-(-catalog.rows(KEY) // BLOCK_IMAGES))
+        stems = [self._stem("images", i, [files_in(i), limits]) for i in blocks]
         stored = self._stored.find_all(stems)
         previous = self.previous("images") or ()
         earlier = dict(enumerate(previous)) | {
             i: Unit(self._files, receipt) for i, receipt in enumerate(stored) if receipt
         }
-        jobs = [
-            Job(i, stem, ImageBlock(i, block, earlier.get(i)))
-            for i, (stem, block) in enumerate(zip(stems, blocks, strict=True))
-        ]
+        jobs = [Job(i, stem, ImageBlock(i, (), earlier.get(i))) for i, stem in enumerate(stems)]
         reader = BlockReader(describer, self.listing.base, self.run.limits, self.run.read_seconds)
+
+        def with_files(job: Job[ImageBlock]) -> Job[ImageBlock]:
+            return replace(job, unit=replace(job.unit, files=files_in(job.index)))
 
         def mark_killers(job: Job[ImageBlock]) -> Job[ImageBlock]:
             executor = self.run.session.executor
             return replace(job, unit=isolate(executor, reader, job.unit, self.run.journal.tick))
 
-        receipts = self._complete("images", reader, jobs, stored, mark_killers)
+        receipts = self._complete("images", reader, jobs, stored, mark_killers, with_files)
         images = self._close_round("images", receipts, BLOCK_IMAGES)
         _refuse_mass_failure(catalog, images)
         return images
@@ -241,6 +250,59 @@ class StageWork:
             fitting = int(rounds * CHECKPOINT_SECONDS / (time.monotonic() - started))
             batch = max(1, min(fitting, MOST_TASKS_AHEAD // (iteration.blocks + 1)))
 
+    def sweep(self, round_name: str, sweep: Sweep[Any], *, span: int = 0) -> Table:
+        self._open_round(round_name, sweep.most_rounds)
+        journal, before = self.run.journal, self.progress.model_copy()
+        prefix = f"{stage_folder(self.progress)}/{round_name}"
+        stem = partial(_sweep_stem, prefix, fingerprint(self._lineage()))
+        team = Team(sweep, self._files, stem, self.run.resident_share)
+        units = self._furthest(team, prefix)
+        seconds, failures, shown, shown_at = CHECKPOINT_SECONDS, 0, -1, 0.0
+
+        def show(rounds: int, total: int = sweep.most_rounds) -> None:
+            nonlocal shown, shown_at
+            self.progress.units_done = before.units_done + rounds
+            self.progress.units_total = before.units_total - sweep.most_rounds + total
+            if (rounds, total) != (shown, sweep.most_rounds):
+                shown, shown_at = rounds, time.monotonic()
+                journal.observer.advance(self.progress, round_name, rounds, total)
+
+        def tick(done: int, more: int) -> None:
+            show(done + more)
+            journal.tick()
+
+        while True:
+            done = int(units[0].stats["rounds"]) if units else 0
+            self.progress.core_seconds = before.core_seconds + sum(unit.seconds for unit in units)
+            if units and units[0].stats["finished"]:
+                show(done, done)
+                return self._close_round(round_name, units, span)
+            show(done)
+            executor, left = self.run.session.executor, sweep.most_rounds - done
+            try:
+                lanes = executor.lockstep(team, units or None, left, seconds, partial(tick, done))
+            except _PASSING:
+                failures += 1
+                if failures == SWEEP_ATTEMPTS:
+                    raise
+                continue
+            journal.lease.check()
+            concurrently(partial(remove_unit, self._files), [unit.path for unit in units])
+            units, failures = [unit for lane in lanes for unit in lane], 0
+            if shown > done:  # a checkpoint that takes over a second comes that much less often
+                seconds = CHECKPOINT_SECONDS * max(1, time.monotonic() - shown_at)
+
+    def _furthest(self, team: Team, prefix: str) -> list[Receipt]:
+        """Return a sweep's result, or else its last whole checkpoint, or else nothing."""
+        pattern = re.compile(rf"{prefix}_(\d+)-")
+        checkpoints = [found for stem in self._stored.stems if (found := pattern.match(stem))]
+        self._scratch.update(p for found in checkpoints for p in self._stored.paths(found.string))
+        for rounds in (None, *sorted({int(found[1]) for found in checkpoints}, reverse=True)):
+            units = self._stored.find_all(team.stem(i, rounds) for i in range(team.blocks))
+            if all(units):
+                return list(filter(None, units))
+        return []
+
     def remove_scratch(self) -> None:
         concurrently(partial(remove_unit, self._files), self._scratch)
 
@@ -284,8 +346,12 @@ class StageWork:
         jobs: list[Job[T]],
         stored: list[Receipt | None],
         after_death: Callable[[Job[T]], Job[T]],
+        fill_in: Callable[[Job[T]], Job[T]] = lambda job: job,
     ) -> list[Receipt]:
-        """Return every job's receipt, running those that have none or only a provisional one."""
+        """Return every job's receipt, running those that have none or only a provisional one.
+
+        `fill_in` adds to a job, as it is sent, what would be too much to hold for all of them.
+        """
         journal = self.run.journal
         self._open_round(round_name, len(jobs))
         done = {i: unit for i, unit in enumerate(stored) if unit and not self.run.wants_retry(unit)}
@@ -299,7 +365,7 @@ class StageWork:
             executor = self.run.session.executor
             journal.observer.advance(self.progress, round_name, len(done), len(jobs))
             setbacks: list[tuple[Job[T], Exception]] = []
-            for job, outcome in executor.map(task, waiting, journal.tick):
+            for job, outcome in executor.map(task, map(fill_in, waiting), journal.tick):
                 if not isinstance(outcome, Exception):
                     done[job.index] = outcome
                     self._count(outcome)
@@ -316,6 +382,10 @@ class StageWork:
                 for job, error in setbacks
             ]
         return [done[job.index] for job in jobs]
+
+
+def _sweep_stem(prefix: str, inputs: str, index: int, rounds: int | None) -> str:
+    return f"{prefix}{'' if rounds is None else f'_{rounds}'}-{index:06d}-{inputs}"
 
 
 def _refuse_mass_failure(catalog: Table, images: Table) -> None:

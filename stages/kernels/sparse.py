@@ -1,33 +1,142 @@
 """The graph as pair blocks: a few small-index entries for each pair of images."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import extending, types
 from numpy.typing import NDArray
 
-from findling.stages.kernels.jit import kernel
+from findling.stages.kernels.jit import kernel, summing_kernel
+
+Vector = NDArray[np.float64]
+
+_PAIRS_AHEAD = 8
+_VALUES_PER_CACHE_LINE = 8
+
+
+def _prefetch(values: NDArray[Any], index: Any) -> None:
+    """Compiled, this asks for a value to be brought into the cache. Any index is safe."""
+
+
+@extending.intrinsic
+def _llvm_prefetch(_: Any, values: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
+        read, keep, is_data = map(ir.IntType(32), (0, 3, 1))
+        kind = ir.FunctionType(ir.VoidType(), [address.type, read.type, keep.type, is_data.type])
+        function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        builder.call(function, [address, read, keep, is_data])
+
+    return types.void(values, index), generate
+
+
+@extending.overload(_prefetch, strict=False)
+def _compiled_prefetch(values: Any, index: Any) -> Callable[[Any, Any], Any]:
+    return lambda values, index: _llvm_prefetch(values, index)  # type: ignore[call-arg]
 
 
 @kernel
-def pair_block_product(
-    first_nodes: NDArray[np.int64],
+def add_pair_products(
+    images: NDArray[np.int32],
+    partners: NDArray[np.int32],
     counts: NDArray[np.uint16],
     rows: NDArray[np.uint8 | np.uint16],
     columns: NDArray[np.uint8 | np.uint16],
     weights: NDArray[np.uint16 | np.float32],
-    vector: NDArray[np.float64],
-    nodes: int,
-) -> NDArray[np.float64]:
-    """Multiply a row block of `nodes` rows by a vector.
+    starts: NDArray[np.int64],
+    vector: Vector,
+    vector_start: int,
+    product: Vector,
+    product_start: int,
+) -> int:
+    """Add the pairs' product with a vector to `product`, and return how many entries they have.
 
-    Pair p has `counts[p]` entries, whose rows count from `first_nodes[0, p]` and whose columns
-    count from `first_nodes[1, p]`.
+    Pair p has `counts[p]` entries, whose rows count from node `starts[images[p]]` and whose
+    columns from `starts[partners[p]]`. `vector` and `product` are runs of nodes that cover them.
     """
-    product = np.zeros(nodes)
     entry = np.uint64(0)  # unsigned indices spare numba's check for negative ones
     for pair in range(len(counts)):
-        first_row, first_column = np.uint64(first_nodes[0, pair]), np.uint64(first_nodes[1, pair])
+        # Partners are scattered over a vector far larger than the cache.
+        _prefetch(starts, partners[min(pair + 2 * _PAIRS_AHEAD, len(counts) - 1)])
+        ahead = min(pair + _PAIRS_AHEAD, len(counts) - 1)
+        image, partner = np.uint32(images[ahead]), np.uint32(partners[ahead])
+        for node in range(starts[partner], starts[partner + 1], _VALUES_PER_CACHE_LINE):
+            _prefetch(vector, node - vector_start)
+        for node in range(starts[image], starts[image + 1], _VALUES_PER_CACHE_LINE):
+            _prefetch(product, node - product_start)
+        first_row = np.uint64(starts[np.uint32(images[pair])] - product_start)
+        first_column = np.uint64(starts[np.uint32(partners[pair])] - vector_start)
         for _ in range(counts[pair]):
             product[first_row + rows[entry]] += (
                 weights[entry] * vector[first_column + columns[entry]]
             )
             entry += np.uint64(1)
-    return product
+    return int(entry)
+
+
+@kernel
+def row_sums(
+    first_rows: NDArray[np.int64],
+    counts: NDArray[np.uint16],
+    rows: NDArray[np.uint8 | np.uint16],
+    weights: NDArray[np.uint16 | np.float32],
+    nodes: int,
+) -> Vector:
+    sums, entry = np.zeros(nodes), 0
+    for pair in range(len(counts)):
+        for _ in range(counts[pair]):
+            sums[first_rows[pair] + rows[entry]] += weights[entry]
+            entry += 1
+    return sums
+
+
+@kernel
+def take_runs(
+    values: NDArray[Any], starts: NDArray[np.int64], counts: NDArray[np.int64]
+) -> NDArray[Any]:
+    """Return the runs `values[start : start + count]`, end to end."""
+    taken, filled = np.empty(counts.sum(), values.dtype), 0
+    for run in range(len(counts)):
+        source, target = values[starts[run] :], taken[filled:]
+        for step in range(counts[run]):
+            target[step] = source[step]
+        filled += counts[run]
+    return taken
+
+
+@summing_kernel
+def finish_quadratic(new: Vector, old: Vector, gain: float, spread: float, length: float) -> Vector:
+    """Make `new` gain · new, plus `spread` where `old` is not zero.
+
+    With v = old / length and δ = new / length − v, return Σnew², Σnew, δ·δ and δ·v.
+    """
+    squares = total = moved = along = 0.0
+    inverse = 1 / length
+    for node in range(len(new)):
+        value = gain * new[node] + (spread if old[node] > 0 else 0.0)
+        new[node] = value
+        change = (value - old[node]) * inverse
+        squares += value * value
+        total += value
+        moved += change * change
+        along += change * old[node] * inverse
+    return np.array([squares, total, moved, along])
+
+
+@summing_kernel
+def finish_pagerank(new: Vector, old: Vector, degrees: Vector, gain: float, spread: float) -> float:
+    """Make `new` (gain · new + spread) / degree, or 0 where there is no degree.
+
+    Return the squared distance between the ranks, which are `new` and `old` times the degrees.
+    """
+    moved = 0.0
+    for node in range(len(new)):
+        is_linked = degrees[node] > 0
+        rank = gain * new[node] + spread if is_linked else 0.0
+        new[node] = rank / (degrees[node] if is_linked else 1.0)
+        change = rank - old[node] * degrees[node]
+        moved += change * change
+    return moved

@@ -1,8 +1,13 @@
-"""Matches regions between neighbouring images."""
+"""Matches regions between neighbouring images.
+
+Neighbours lie in every unit of the descriptors. So a task takes images of consecutive places,
+which share most of their neighbours, and fetches just those rows, each in at most one request.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -11,14 +16,24 @@ from pydantic import Field
 from findling.stages.kernels.topk import strongest_entries
 from findling.stages.lod.graph import GRAPH_ARRAYS, Pairs, build_graph
 from findling.stages.protocol import Stage, Work
-from findling.storage_schemas.lod_arrays import DESCRIPTORS, NEIGHBOURS, NODE_COUNT
+from findling.stages.shuffle import Delivery, Records, shuffle
+from findling.storage_schemas.files import concurrently
+from findling.storage_schemas.lod_arrays import (
+    DESCRIPTORS,
+    NEIGHBOURS,
+    NODE_COUNT,
+    PLACE,
+    SHARD_ENTRY,
+)
+from findling.storage_schemas.shards import ShardReader, read_rows
 from findling.storage_schemas.spec import Array, ArraySpec, offsets
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece, Unit
 
-LEAST_SPAN = 512
-"""Every task reads most of a small collection's descriptors, so it pays to have few tasks."""
-ROWS_WORTH_A_WHOLE_READ = 0.1
+LEAST_SPAN, MOST_SPAN = 512, 4096
+"""Images per task. The more, the more neighbours they share."""
+UNITS_PER_DIRECTORY = 256
+ROWS_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -26,53 +41,92 @@ class Matching(Stage):
     """Keep the strongest region matches of each pair of neighbours, as a symmetric graph."""
 
     name: ClassVar[str] = "matching"
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     inputs: ClassVar[tuple[str, ...]] = ("descriptors", "neighbours")
     outputs: ClassVar[tuple[ArraySpec, ...]] = GRAPH_ARRAYS
 
     entries: Annotated[int, Field(ge=1, le=1000, description="Matches kept per pair.")] = 20
-    # Large, because a round of ranking costs a task per block.
     block_images: Annotated[int, Field(ge=1, description="Images per row block.")] = 8192
 
     def run(self, work: Work) -> None:
-        nodes = work.table("descriptors")
-        match = partial(_match_span, self.entries, nodes, work.table("neighbours"))
-        units = spans(nodes.rows(NODE_COUNT), max(nodes.span, LEAST_SPAN))
-        pairs = work.map("pairs", match, units, scratch=True)
-        build_graph(work, pairs, nodes, self.block_images)
+        nodes, neighbours = work.table("descriptors"), work.table("neighbours")
+        images, per_directory = nodes.rows(NODE_COUNT), UNITS_PER_DIRECTORY * nodes.span
+        gather, units = partial(_directory, nodes), spans(len(nodes), UNITS_PER_DIRECTORY)
+        directory = work.map("directory", gather, units, span=per_directory, scratch=True)
+
+        row_bytes = 8 + 4 * neighbours[0].receipt.shapes[NEIGHBOURS.name][1]
+        sources = [
+            (partial(_read_lists, unit, ids), len(ids) * row_bytes)
+            for unit, ids in zip(neighbours, spans(images, neighbours.span), strict=True)
+        ]
+        places = spans(images, min(max(images // 32, LEAST_SPAN), MOST_SPAN))
+        lists = shuffle(work, "byplace", _Lists, sources, places)
+        match = partial(_match, self.entries, nodes, directory)
+        build_graph(work, work.map("pairs", match, lists, scratch=True), nodes, self.block_images)
 
 
-def _descriptors(unit: Unit, rows: Array) -> list[Array]:
-    counts = unit.read(NODE_COUNT)
-    is_most = len(rows) > ROWS_WORTH_A_WHOLE_READ * len(counts)
-    padded = unit.read(DESCRIPTORS)[rows] if is_most else unit.read(DESCRIPTORS, rows)
-    return [slots[:count] for slots, count in zip(padded, counts[rows], strict=True)]
+@dataclass(frozen=True)
+class _Lists(Records):
+    places: Array
+    ids: Array
+    neighbours: Array
 
 
-def _each_with_descriptors(nodes: Table, ids: Array) -> Iterator[tuple[int, Array]]:
-    """Yield sorted ids with their descriptors, holding one unit's at a time."""
-    for index in np.unique(ids // nodes.span):
-        within = ids[ids // nodes.span == index]
-        yield from zip(within, _descriptors(nodes[index], within % nodes.span), strict=True)
+def _read_lists(unit: Unit, ids: range) -> _Lists:
+    return _Lists(unit.view(PLACE), np.array(ids, np.int32), unit.view(NEIGHBOURS))
 
 
-def _match_span(entries: int, nodes: Table, neighbours: Table, ids: range) -> Piece:
-    """Go by partner, so that each partner is read once and multiplied with all who list it."""
-    own = [d.astype(np.float32) for _, d in _each_with_descriptors(nodes, np.array(ids))]
-    listed = np.stack(neighbours.per_image(NEIGHBOURS, ids))
-    images, ranks = np.nonzero(listed >= 0)
-    partners = listed[images, ranks]
+def _directory(nodes: Table, units: range) -> Piece:
+    """Gather the shards' indexes, so that no task has to ask each shard for its own."""
+    indexes = concurrently(lambda index: ShardReader(nodes[index], DESCRIPTORS).index(), units)
+    counts = concurrently(lambda index: nodes[index].read(NODE_COUNT), units)
+    return Piece({SHARD_ENTRY: np.concatenate(indexes), NODE_COUNT: np.concatenate(counts)})
+
+
+def _grouped(ids: Array, span: int) -> Iterator[tuple[int, Array]]:
+    """Yield each unit that holds some of the sorted ids, and their positions among them."""
+    units, starts = np.unique(ids // span, return_index=True)
+    return zip(units.tolist(), np.split(np.arange(len(ids)), starts[1:]), strict=False)
+
+
+def _descriptors(nodes: Table, directory: Table, ids: Array) -> Iterator[Array]:
+    """Yield the descriptors of sorted ids, holding few at a time."""
+    entries, counts = np.zeros((len(ids), 2), np.int64), np.zeros(len(ids), np.int64)
+    for index, at in _grouped(ids, directory.span):
+        rows = ids[at] % directory.span
+        entries[at], counts[at] = (
+            directory[index].view(s)[rows] for s in (SHARD_ENTRY, NODE_COUNT)
+        )
+    for start in range(0, len(ids), ROWS_AT_ONCE):
+        some = slice(start, start + ROWS_AT_ONCE)
+        wanted = [
+            (ShardReader(nodes[index], DESCRIPTORS), entries[some][at])
+            for index, at in _grouped(ids[some], nodes.span)
+        ]
+        yield from (row[:count] for row, count in zip(read_rows(wanted), counts[some], strict=True))
+
+
+def _match(entries: int, nodes: Table, directory: Table, delivery: Delivery[_Lists]) -> Piece:
+    """Go by partner, so that each is read once and multiplied with all who list it."""
+    lists = delivery.read()  # by id
+    own = [described.copy() for described in _descriptors(nodes, directory, lists.ids)]
+    own_counts = np.array([len(described) for described in own])
+    images, ranks = np.nonzero(lists.neighbours >= 0)
+    partners = lists.neighbours[images, ranks]
     by_partner = np.argsort(partners, kind="stable")
     partners, starts = np.unique(partners[by_partner], return_index=True)
-    listers = np.split(images[by_partner], starts[1:])
-    parts = []
-    for (partner, theirs), ours in zip(
-        _each_with_descriptors(nodes, partners), listers, strict=False
-    ):
+    held = dict(zip(lists.ids.tolist(), own, strict=True))
+    fetched = _descriptors(nodes, directory, np.setdiff1d(partners, lists.ids))
+
+    def match(partner: int, ours: Array) -> Pairs:
+        theirs = held[partner] if partner in held else next(fetched)
         # Whole numbers, so the products are exact, and equal from either side of a pair.
-        products = np.concatenate([own[image] for image in ours]) @ theirs.astype(np.float32).T
-        blocks = offsets(np.array([len(own[image]) for image in ours]))
-        kept = strongest_entries(products, blocks, entries)
-        parts.append(Pairs(ours + ids.start, np.full(len(ours), partner), *kept))
-    pairs = Pairs.join(parts)
+        stacked = np.concatenate([own[image] for image in ours]).astype(np.float32)
+        products = stacked @ theirs.astype(np.float32).T
+        kept = strongest_entries(products, offsets(own_counts[ours]), entries)
+        return Pairs(lists.ids[ours], np.full(len(ours), partner, np.int32), *kept)
+
+    matched = map(match, partners.tolist(), np.split(images[by_partner], starts[1:]))
+    batches = iter(lambda: list(islice(matched, ROWS_AT_ONCE)), [])
+    pairs = Pairs.join([Pairs.join(batch) for batch in batches])
     return Piece(pairs.take(np.flatnonzero(pairs.counts)).arrays())

@@ -1,4 +1,4 @@
-"""Each image's most similar images, by exact search in blocks."""
+"""Each image's most similar images, by exact search in blocks or, among many, by an index."""
 
 import time
 from dataclasses import dataclass
@@ -11,14 +11,18 @@ from pydantic import Field
 from threadpoolctl import threadpool_limits
 
 from findling.stages.kernels.topk import merge_best
+from findling.stages.lod.inverted_file import list_count, search_lists
 from findling.stages.protocol import Stage, Work
 from findling.storage_schemas.arrays import HASHES
-from findling.storage_schemas.lod_arrays import CLASS_TOKEN, NEIGHBOUR_COSINE, NEIGHBOURS
+from findling.storage_schemas.lod_arrays import CLASS_TOKEN, NEIGHBOUR_COSINE, NEIGHBOURS, PLACE
 from findling.storage_schemas.spec import ArraySpec
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece, Unit
 
 SPAN = 4096
+EXACT_UP_TO, PROBES = 50_000, 64
+PROBED_OVER_EXACT = 4
+"""What the index spends on a candidate, in the exact search's multiplications of two vectors."""
 
 
 @dataclass(frozen=True)
@@ -26,14 +30,22 @@ class Neighbours(Stage):
     """Find each image's neighbours by the cosine of their class tokens."""
 
     name: ClassVar[str] = "neighbours"
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     inputs: ClassVar[tuple[str, ...]] = ("features",)
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (NEIGHBOURS, NEIGHBOUR_COSINE)
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (NEIGHBOURS, NEIGHBOUR_COSINE, PLACE)
 
     count: Annotated[int, Field(ge=1, le=500, description="Neighbours per image.")] = 40
+    exact_up_to: Annotated[
+        int, Field(ge=0, description="Images; among more, the search is approximate.")
+    ] = EXACT_UP_TO
+    probes: Annotated[
+        int, Field(ge=1, le=2048, description="Lists that it looks in; more finds more.")
+    ] = PROBES
 
     def run(self, work: Work) -> None:
-        find_neighbours(work, work.table("features"), CLASS_TOKEN, self.count)
+        find_neighbours(
+            work, work.table("features"), CLASS_TOKEN, self.count, self.exact_up_to, self.probes
+        )
 
     def superlinear_seconds(self, images: int) -> float:
         side = 1024
@@ -41,16 +53,28 @@ class Neighbours(Stage):
         started = time.perf_counter()
         with threadpool_limits(1):
             (tokens @ tokens.T.copy()).max()
-        return (time.perf_counter() - started) * (images / side) ** 2
+        each = (time.perf_counter() - started) / side**2
+        if images <= self.exact_up_to:
+            return each * images**2
+        return each * PROBED_OVER_EXACT * images**2 * min(self.probes / list_count(images, 384), 1)
 
 
-def find_neighbours(work: Work, images: Table, vector: ArraySpec, count: int) -> Table:
-    """Return `NEIGHBOURS` and `NEIGHBOUR_COSINE`, by the cosine of any per-image int8 `vector`.
+def find_neighbours(
+    work: Work,
+    images: Table,
+    vector: ArraySpec,
+    count: int,
+    exact_up_to: int = EXACT_UP_TO,
+    probes: int = PROBES,
+) -> Table:
+    """Return the stage's outputs, by the cosine of any per-image int8 `vector`.
 
     `images` also has `HASHES`. An image whose vector is zero has no neighbours, and is none's.
     """
     units = spans(images.rows(vector), SPAN)
     gathered = work.map("gather", partial(_gather, images, vector), units, span=SPAN, scratch=True)
+    if images.rows(vector) > exact_up_to:
+        return search_lists(work, gathered, count, probes)
     return work.map("search", partial(_search, count, gathered), range(len(units)), span=SPAN)
 
 
@@ -80,4 +104,5 @@ def _search(count: int, gathered: Table, index: int) -> Piece:
         candidates = np.arange(len(tokens), dtype=np.int32) + other * gathered.span
         merge_best(scores, candidates, unit.read(HASHES)[:, 0].copy(), cosines, ids, ties)
     cosines = np.where(ids < 0, 0, cosines / np.maximum(query_lengths, 1)[:, None])
-    return Piece({NEIGHBOURS: ids, NEIGHBOUR_COSINE: cosines})
+    places = np.arange(len(ids)) + index * gathered.span
+    return Piece({NEIGHBOURS: ids, NEIGHBOUR_COSINE: cosines, PLACE: places})

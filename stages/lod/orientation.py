@@ -14,9 +14,11 @@ from findling.stages.protocol import Stage, Work
 from findling.storage_schemas.encodings import unit_length
 from findling.storage_schemas.files import concurrently
 from findling.storage_schemas.lod_arrays import INWARD, INWARD_SUM
-from findling.storage_schemas.spec import ArraySpec
-from findling.storage_schemas.tables import Table
+from findling.storage_schemas.spec import Array, ArraySpec
+from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece
+
+BLOCKS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,20 @@ class Orientation(Stage):
     outputs: ClassVar[tuple[ArraySpec, ...]] = (INWARD,)
 
     def run(self, work: Work) -> None:
-        work.once("direction", partial(_direction, work.table("proposals")))
+        blocks = work.table("proposals")
+        if len(blocks) > BLOCKS_AT_ONCE:
+            runs = spans(len(blocks), BLOCKS_AT_ONCE)
+            blocks = work.map("sums", partial(_partial_sum, blocks), runs, scratch=True)
+        work.once("direction", partial(_direction, blocks))
 
 
-def _direction(proposals: Table) -> Piece:
-    sums = concurrently(lambda block: block.read(INWARD_SUM), proposals)
-    return Piece({INWARD: unit_length(np.sum(sums, axis=0))})
+def _sum(blocks: Table, indices: range) -> Array:
+    return np.asarray(np.sum(concurrently(lambda i: blocks[i].read(INWARD_SUM), indices), axis=0))
+
+
+def _partial_sum(blocks: Table, indices: range) -> Piece:
+    return Piece({INWARD_SUM: _sum(blocks, indices)})
+
+
+def _direction(blocks: Table) -> Piece:
+    return Piece({INWARD: unit_length(_sum(blocks, range(len(blocks))))})

@@ -1,8 +1,12 @@
 import os
+from unittest import mock
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from findling.stages.listing import list_source
+from findling.stages import columns
+from findling.stages.listing import ListedFile, list_source
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.files import concurrently
 
@@ -79,3 +83,30 @@ def test_a_prefix_lists_past_one_page_and_only_below_itself(bucket, s3_service):
     )
     listing = list_source(f"{bucket}/keys.txt")
     assert (len(listing.files), unread(listing)) == (1004, {"gone.jpg": "failed"})
+
+
+def test_output_below_a_prefix_is_left_out(bucket, s3_service):
+    names = [
+        "r.jpg",
+        "r/.findling-output",
+        "r/0.jpg",
+        "r0.jpg",
+        "z/a.jpg",
+        "z/zarr.json",
+        "é +.jpg",
+    ]
+    for name in [*names, "own/c/0"]:
+        s3_service.filesystem().pipe_file(f"{bucket}/{name}", b"x")
+    listing = list_source(bucket, store=f"{bucket}/own")
+    assert keys(listing) == ["r.jpg", "r0.jpg", "é +.jpg"]
+    assert unread(listing) == {"z/zarr.json": "skipped"}
+
+
+@given(st.lists(st.text("ab/é\U0001f600", max_size=20)), st.lists(st.text("ab/", max_size=2)))
+def test_columns_behave_like_a_sorted_list(names, prefixes):
+    rows = [ListedFile(name, len(name), name * 2) for name in names]
+    plain = sorted({row for row in rows if not row.key.startswith(tuple(prefixes))})
+    with mock.patch.object(columns, "BATCH", 3):
+        built = columns.ColumnsBuilder(ListedFile, rows).finish(prefixes)
+        assert list(built) == plain == [built[index] for index in range(len(built))]
+    assert built.positions(names).tolist() == [plain.index(r) if r in plain else -1 for r in rows]

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 import findling
+from findling.cluster.executor import InlineExecutor
 from findling.cluster.session import Session
 from findling.pipeline.runner import work
 from findling.stages.lod.ranking import PageRank
@@ -33,7 +34,6 @@ def test_a_run_cut_short_again_and_again_ends_the_same(
     """Every run dies after a few more files, so that each stage is cut in several places."""
     real_write, cut_in = Files.write, set()
     monkeypatch.setattr(work, "CHECKPOINT_SECONDS", 1e-9)
-    monkeypatch.setattr(work, "MOST_TASKS_AHEAD", 1)
     settings = tiny | {"ranking.q_rounds": 6, "ranking.pagerank_rounds": 6}
     for allowance in itertools.cycle([7, 26, 10, 13]):
         writes = itertools.count()
@@ -59,20 +59,30 @@ def test_a_run_cut_short_again_and_again_ends_the_same(
     assert findling.verify(tmp_path / "cut").damaged == []
 
 
-def test_an_iteration_resumes_from_its_checkpoint(store, monkeypatch):
-    monkeypatch.setattr(work, "MOST_TASKS_AHEAD", 20)  # ten rounds between checkpoints
-    real_combine, rounds = PageRank.combine, itertools.count(1)
+@pytest.mark.parametrize("whole", [True, False])
+def test_a_sweep_resumes_from_its_last_whole_checkpoint(store, monkeypatch, whole):
+    real_apply, real_lockstep = PageRank.apply, InlineExecutor.lockstep
+    blocks, applied = 3, itertools.count(1)
 
-    def combine(*arguments):
-        if next(rounds) == 25:
+    def ten_rounds(executor, team, checkpoint, rounds, *others):
+        return real_lockstep(executor, team, checkpoint, min(rounds, 10), *others)
+
+    def apply(*arguments):
+        if next(applied) == 25 * blocks:
             raise Killed
-        return real_combine(*arguments)
+        return real_apply(*arguments)
 
-    monkeypatch.setattr(PageRank, "combine", combine)
+    monkeypatch.setattr(InlineExecutor, "lockstep", ten_rounds)
+    monkeypatch.setattr(PageRank, "apply", apply)
     with pytest.raises(Killed):
-        findling.resume(store, settings={"ranking.tolerance": 0}, workers=0)
-    findling.resume(store, workers=0)
-    assert next(rounds) - 1 == 25 + (100 - 21)
+        findling.resume(
+            store, settings={"ranking.tolerance": 0, "matching.block_images": 30}, workers=0
+        )
+    if not whole:
+        next(store.glob("ranking/*/pagerank_20-000001-*/zarr.json")).unlink()
+    findling.resume(store, workers=0, until="ranking")
+    assert next(applied) - 1 == (25 + (80 if whole else 100)) * blocks
+    assert not list(store.glob("ranking/*/pagerank_*"))
 
 
 def test_a_finished_store_is_left_alone_and_needs_no_cluster(store, monkeypatch):

@@ -2,18 +2,56 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from findling.stages.kernels.sparse import pair_block_product
+from findling.stages.kernels import sparse
+from findling.storage_schemas.spec import offsets
+
+SEEDS = st.integers(0, 10_000)
 
 
-@given(st.integers(0, 10_000), st.integers(0, 20))
-def test_the_product_matches_a_dense_one(seed, pairs):
+@given(SEEDS, st.integers(0, 30))
+def test_the_product_and_the_sums_match_dense_ones(seed, pairs):
     random = np.random.default_rng(seed)
-    first_nodes = random.integers(0, [[100], [400]], (2, pairs))
+    nodes = random.integers(1, 257, 9)
+    starts = offsets(nodes)
+    images, partners = random.integers([[2], [4]], [[5], [9]], (2, pairs), np.int32)
     counts = random.integers(0, 6, pairs).astype(np.uint16)
-    rows, columns = random.integers(0, 256, (2, int(counts.sum()))).astype(np.uint8)
+    owners = np.repeat([images, partners], counts, axis=1)
+    rows, columns = random.integers(0, nodes[owners]).astype(np.uint8)
     weights = random.integers(0, 65536, len(rows)).astype(np.uint16)
-    vector, dense = random.random(656), np.zeros((356, 656))
-    places = np.repeat(first_nodes, counts, axis=1) + np.stack([rows, columns])
-    np.add.at(dense, tuple(places), weights)
-    product = pair_block_product(first_nodes, counts, rows, columns, weights, vector, 356)
-    np.testing.assert_allclose(product, dense @ vector, rtol=1e-12)
+    vector, dense = random.random(starts[-1]), np.zeros((starts[-1],) * 2)
+    np.add.at(dense, tuple(starts[owners] + [rows, columns]), weights)
+
+    product = np.zeros(starts[5] - starts[2])
+    entries = sparse.add_pair_products(
+        *(images, partners, counts, rows, columns, weights, starts),
+        *(vector[starts[4] :], starts[4], product, starts[2]),
+    )
+    assert entries == len(weights)
+    np.testing.assert_allclose(product, dense[starts[2] : starts[5]] @ vector, rtol=1e-12)
+    sums = sparse.row_sums(starts[images], counts, rows, weights, starts[-1])
+    np.testing.assert_array_equal(sums, dense.sum(axis=1))
+
+
+@given(st.lists(st.tuples(st.integers(0, 20), st.integers(0, 10))))
+def test_runs_are_taken_in_the_order_given(runs):
+    starts, counts = np.array(runs, np.int64).reshape(-1, 2).T.copy()
+    taken = sparse.take_runs(np.arange(30, dtype=np.uint8), starts, counts)
+    assert taken.tolist() == [start + step for start, count in runs for step in range(count)]
+
+
+@given(SEEDS)
+def test_the_last_steps_of_a_round_follow_their_formulas(seed):
+    random = np.random.default_rng(seed)
+    product, old, degrees = random.random((3, 37)) * (random.random(37) < 0.8)
+
+    new, plain = product.copy(), 0.9 * product + 0.1 * (old > 0)
+    sums, change = sparse.finish_quadratic(new, old, 0.9, 0.1, 3.0), (plain - old) / 3
+    np.testing.assert_allclose(new, plain)
+    np.testing.assert_allclose(
+        sums, [plain @ plain, plain.sum(), change @ change, change @ old / 3]
+    )
+
+    new = product.copy()
+    moved = sparse.finish_pagerank(new, old, degrees, 0.9, 0.1)
+    np.testing.assert_allclose(new * degrees, plain)
+    np.testing.assert_allclose(moved, np.square(plain - old * degrees).sum())

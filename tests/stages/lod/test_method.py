@@ -11,6 +11,7 @@ from findling.stages.lod import descriptors, matching, neighbours
 from findling.stages.lod.foreground import fit_logistic, probability
 from findling.stages.lod.trees import read_trees
 from findling.storage_schemas import lod_arrays as stored
+from findling.storage_schemas import shards
 from findling.storage_schemas.encodings import unit_length
 from support import samples
 
@@ -52,7 +53,9 @@ def test_small_units_and_reads_by_row_change_nothing(
     monkeypatch.setattr(neighbours, "SPAN", 16)
     monkeypatch.setattr(descriptors, "span_for", lambda _: 64)
     monkeypatch.setattr(matching, "LEAST_SPAN", 64)
-    monkeypatch.setattr(matching, "ROWS_WORTH_A_WHOLE_READ", 1)
+    monkeypatch.setattr(matching, "UNITS_PER_DIRECTORY", 1)
+    monkeypatch.setattr(matching, "ROWS_AT_ONCE", 5)
+    monkeypatch.setattr(shards, "GAP_BYTES", 0)
     findling.discover(pictures, tmp_path, settings=tiny, workers=0)
     assert samples.objects_by_key(tmp_path) == expected
 

@@ -1,11 +1,16 @@
 """The stored graph and its ranks, against dense matrices and the paper's formulas."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import findling
+from findling.pipeline.runner.lanes import Team
 from findling.pipeline.snapshot import Snapshot
+from findling.stages import shuffle
 from findling.stages.lod.graph import RowBlock
+from findling.stages.lod.ranking import PageRank, Quadratic
 from findling.storage_schemas import lod_arrays as stored
 from findling.storage_schemas.spec import offsets
 from support import samples
@@ -116,3 +121,34 @@ def test_the_other_rankers_follow_their_formulas_and_reuse_the_graph(few, tmp_pa
     assert abs(np.corrcoef(ranks("none"), p)[0, 1]) < 0.25
     assert (ranks("none") != ranks("none", ranking__seed=1)).all()
     assert samples.files_below(tmp_path / "matching") == stored_graph
+
+
+def test_shuffling_in_several_passes_gives_the_same_graph(few, tmp_path, tiny, monkeypatch):
+    direct = ranked(few, tmp_path / "direct", tiny, matching__block_images=3)
+    monkeypatch.setattr(shuffle, "GROUP_BYTES", 3000)
+    monkeypatch.setattr(shuffle, "MOST_PARCELS", 2)
+    shuffled = ranked(few, tmp_path / "shuffled", tiny, matching__block_images=3)
+    assert shuffled.manifest("matching").progress.rounds >= 3 + 2
+    assert shuffled.manifest("matching").digest == direct.manifest("matching").digest
+    assert not list((tmp_path / "shuffled").glob("matching/*/mirror*"))
+
+
+@pytest.mark.parametrize("kind", [Quadratic, partial(PageRank, starts=None)])
+def test_no_bit_depends_on_the_lanes_or_on_which_blocks_are_held(few, tmp_path, tiny, kind):
+    graph = ranked(few, tmp_path, tiny, matching__block_images=3).table("matching")
+    sweep = kind(graph, most_rounds=5, tolerance=0)
+    just_the_vector = 16 * sum(sweep.lengths)
+
+    def digests(count, memory):
+        team = Team(sweep, graph.files, lambda index, _: f"lanes/x/unit-{index}", 0.5)
+        lanes = [team.lane(number, count, memory) for number in range(count)]
+        parts = [lane.begin(None) for lane in lanes]
+        for _ in range(5):
+            parts = [lane.step(*parts) for lane in lanes]
+        held = sum(len(lane.resident) for lane in lanes)
+        return held, [unit.digest for lane in lanes for unit in lane.end(*parts)]
+
+    held, plain = digests(1, 1e9)
+    assert held == 7
+    assert digests(7, just_the_vector) == (0, plain)
+    assert digests(2, just_the_vector + 2 * max(sweep.block_bytes) + 9) == (2, plain)

@@ -1,0 +1,41 @@
+"""Runs stages on made-up arrays, with no images behind them."""
+
+from dataclasses import dataclass
+
+from findling.cluster.session import Placement
+from findling.pipeline.config import Configuration, RunSettings
+from findling.pipeline.progress import SilentObserver
+from findling.pipeline.runner.launch import launch
+from findling.pipeline.snapshot import Snapshot
+from findling.stages.catalog import Catalog
+from findling.stages.listing import ListedFile, Listing
+from findling.stages.protocol import Stage
+from findling.storage_schemas.store import Store
+from findling.storage_schemas.tables import spans
+from findling.storage_schemas.units import Piece
+
+INLINE = Placement(workers=0)
+
+
+def given(stage_name, arrays, span):
+    """Return a stage that stores per-image arrays."""
+
+    @dataclass(frozen=True)
+    class Given(Stage):
+        name, version, inputs, outputs = stage_name, 1, (), tuple(arrays)
+
+        def run(self, work):
+            units = spans(len(next(iter(arrays.values()))), span)
+            pieces = (Piece({spec: a[ids] for spec, a in arrays.items()}) for ids in units)
+            work.put("given", pieces, span=span)
+
+    return Given()
+
+
+def run_bare(location, stages, placement=INLINE, *, observer=None, until=None, **run_settings):
+    store = Store.at(location)
+    configuration = Configuration("lod", (Catalog(), *stages), RunSettings(**run_settings))
+    listing = Listing("made-up", [ListedFile("none", 0, "")])
+    how = (configuration, placement, observer or SilentObserver())
+    launch("made-up", store, *how, command="test", until=until, listing=listing)
+    return Snapshot(store, store.record())
