@@ -15,6 +15,7 @@ from findling.pipeline.runner.each_image import compute_each, digests_for
 from findling.pipeline.runner.isolation import isolate
 from findling.pipeline.runner.journal import Journal
 from findling.pipeline.runner.lanes import Team
+from findling.pipeline.runner.parts import MOST_BLOCKS, parts_of, read_or_join
 from findling.pipeline.runner.stored_units import StoredUnits
 from findling.pipeline.runner.tasks import Job, SteppedIteration, compute_and_store, ignore_unit
 from findling.stages.catalog import Catalog, catalogued
@@ -194,10 +195,35 @@ class StageWork:
             executor = self.run.session.executor
             return replace(job, unit=isolate(executor, reader, job.unit, self.run.journal.tick))
 
-        receipts = self._complete("images", reader, jobs, stored, mark_killers, with_files)
+        missing = [job for job, receipt in zip(jobs, stored, strict=True) if receipt is None]
+        parts: dict[int, list[Unit]] = {}
+        if previous and 0 < len(missing) <= MOST_BLOCKS:
+            parts = self._read_parts(reader, [with_files(job) for job in missing], mark_killers)
+        read = partial(read_or_join, reader, parts)
+        receipts = self._complete("images", read, jobs, stored, mark_killers, with_files)
         images = self._close_round("images", receipts, BLOCK_IMAGES)
         _refuse_mass_failure(catalog, images)
         return images
+
+    def _read_parts(
+        self,
+        reader: BlockReader,
+        blocks: list[Job[ImageBlock]],
+        after_death: Callable[[Job[ImageBlock]], Job[ImageBlock]],
+    ) -> dict[int, list[Unit]]:
+        jobs: list[Job[ImageBlock]] = []
+        for block in blocks:
+            for first, part in parts_of(block.unit).items():
+                jobs.append(Job(len(jobs), self._stem("parts", first, block.stem), part))
+        record = self.run.journal.record
+        counts, stored = record.images.model_copy(), self._stored.find_all(j.stem for j in jobs)
+        receipts = self._complete("parts", reader, jobs, stored, after_death)
+        record.images = counts  # the whole blocks count their files
+        parts: dict[int, list[Unit]] = {}
+        for job, receipt in zip(jobs, receipts, strict=True):
+            self._scratch.update([receipt.path, *self._stored.paths(job.stem)])
+            parts.setdefault(job.unit.index, []).append(Unit(self._files, receipt))
+        return parts
 
     def put(self, round_name: str, pieces: Iterable[Piece], *, span: int = 0) -> Table:
         self._open_round(round_name, 0)

@@ -106,7 +106,7 @@ def test_passing_failures_are_tried_again(pictures, tmp_path, tiny, expected, fa
     faults.clear()
     assert findling.resume(tmp_path, workers=0).images.failed == 0
     assert findling.inspect(tmp_path, "features/grid")[0].rounds[0].totals["described"] == 2
-    assert samples.objects_by_key(tmp_path) == expected
+    assert samples.renumbered(samples.objects_by_key(tmp_path)) == samples.renumbered(expected)
 
 
 @pytest.mark.parametrize(("fault", "message"), [(never, "stopped answering"), (denied, "only 10")])

@@ -123,6 +123,18 @@ def objects_by_key(store):
     }
 
 
+def renumbered(objects):
+    """Number the categories of `objects_by_key` as they appear: ids follow a store's history."""
+    numbers = {-1: -1}
+    return {
+        key: [
+            (box, score, numbers.setdefault(category, len(numbers)), rest)
+            for box, score, category, rest in found
+        ]
+        for key, found in sorted(objects.items())
+    }
+
+
 def files_below(folder):
     """Return every file with the time of its last write."""
     return {path: path.stat().st_mtime_ns for path in Path(folder).rglob("*") if path.is_file()}

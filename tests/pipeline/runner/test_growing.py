@@ -71,6 +71,18 @@ def test_frozen_then_unfrozen_growth(store, source, expected, tiny, tmp_path, mo
     assert sum(now[key] == before[key] for key in now) > 0.9 * len(now)
 
 
+def test_blocks_read_in_parts_are_those_read_whole(store, source, tiny, tmp_path):
+    samples.write_pictures(source, range(100, 112))
+    (source / "0105.jpg").write_bytes(b"broken")
+    grown = findling.resume(store, until="features", workers=0)
+    whole = findling.discover(source, tmp_path / "new", settings=tiny, until="features", workers=0)
+    assert (grown.stages[1].rounds, whole.stages[1].rounds) == (3, 2)
+    assert (grown.images, grown.images.failed) == (whole.images, 1)
+    ours, theirs = (Snapshot.of(each).images for each in (store, tmp_path / "new"))
+    assert ours.record.digest == theirs.record.digest
+    assert not list(store.glob("features/*/parts-*"))
+
+
 def test_a_frozen_round_copies_old_rows_and_computes_only_new_blocks(finished):
     """The stand-in computes other scores than the stored ones, as another machine might."""
     snapshot, asked = Snapshot.of(finished), []

@@ -99,7 +99,7 @@ def test_a_changed_setting_redoes_only_what_follows_from_it(store, expected):
     assert samples.objects_by_key(store) != expected
     assert findling.status(store).settings["objects"]["cut"] == 0.4
     findling.resume(store, settings={"objects.cut": 0.7}, workers=0)
-    assert samples.objects_by_key(store) == expected
+    assert samples.renumbered(samples.objects_by_key(store)) == samples.renumbered(expected)
 
 
 def test_other_weights_redo_the_features(store, tmp_path):

@@ -1,0 +1,44 @@
+"""Reads a block in parts, so that a few added images still keep every worker busy."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from findling.stages.reading import BlockReader, ImageBlock
+from findling.storage_schemas.arrays import BLOCK_IMAGES, IMAGE_ARRAYS
+from findling.storage_schemas.tables import spans
+from findling.storage_schemas.units import Piece, Unit
+
+PART_IMAGES = 8
+MOST_BLOCKS = 8
+"""With more blocks than this to read, whole ones spread well enough."""
+
+
+def parts_of(block: ImageBlock) -> dict[int, ImageBlock]:
+    """Return the parts by their first image id."""
+    return {
+        block.index * BLOCK_IMAGES + rows.start: replace(
+            block, files=block.files[rows.start : rows.stop]
+        )
+        for rows in spans(len(block.files), PART_IMAGES)
+    }
+
+
+def read_or_join(
+    reader: BlockReader, parts: Mapping[int, Sequence[Unit]], block: ImageBlock
+) -> Piece:
+    """Return the same arrays either way. `parts` are by block."""
+    if block.index not in parts:
+        return reader(block)
+    units, totals = parts[block.index], Counter[str]()
+    specs = [*reader.describer.blank(), *IMAGE_ARRAYS]
+    specs += {spec.counts for spec in specs if spec.counts}
+    for unit in units:
+        totals.update(unit.receipt.stats)
+    return Piece(
+        {spec: np.concatenate([unit.read(spec) for unit in units]) for spec in specs},
+        totals,
+        provisional=any(unit.receipt.provisional for unit in units),
+    )
