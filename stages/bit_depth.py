@@ -50,7 +50,10 @@ def scale_grey(image: Image.Image) -> Image.Image:
 
 def scale_top_bits(image: Image.Image) -> Image.Image:
     """Finish the work on deep colour, of which Pillow has kept the top 8 bits."""
-    return Image.fromarray(to_8_bits(np.asarray(image)))
+    scaled = Image.fromarray(to_8_bits(np.asarray(image)[..., :3]))
+    if image.has_transparency_data:
+        scaled.putalpha(image.convert("RGBA").getchannel("A"))
+    return scaled
 
 
 @dataclass(frozen=True)

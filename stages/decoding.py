@@ -137,9 +137,8 @@ def _decode_as(name: str, data: bytes, at_least: int | None, max_pixels: int) ->
     with _allowing(width * height):
         file, truncated = _load(file, name, data, at_least)
     pending = _orientation(file)
-    image = _to_rgb(file)
-    if file.mode == "RGB" and _is_deep(file, data):
-        image = scale_top_bits(image)
+    is_deep_colour = file.mode in ("RGB", "RGBA") and _is_deep(file, data)
+    image = _to_rgb(scale_top_bits(file) if is_deep_colour else file)
     if truncated:
         if all(low == high for low, high in (band.getextrema() for band in image.split())):
             raise EOFError("the file ends before its first pixels")

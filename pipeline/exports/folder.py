@@ -74,6 +74,8 @@ def _claim(files: Files, kind: str) -> bool:
         files.write(OUTPUT_MARKER, mark)
     except StorageError as error:
         raise error.at_start() from None
+    except OSError as error:  # such as a link to a disk that is not mounted
+        raise UsageError(f"Cannot make {files.url}: {error.strerror}.", "Check the path.") from None
     return True
 
 

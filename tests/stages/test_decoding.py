@@ -158,13 +158,14 @@ def test_a_deep_tiff_keeps_every_other_rule():
         decode(data, max_pixels=23)
 
 
-def test_twelve_bit_colour_in_a_png_is_not_black():
+@pytest.mark.parametrize(("kind", "alpha"), [(2, b""), (6, b"\xff\xff")])
+def test_twelve_bit_colour_in_a_png_is_not_black(kind, alpha):
     def chunk(content):
         length, checksum = struct.pack(">I", len(content) - 4), zlib.crc32(content)
         return length + content + struct.pack(">I", checksum)
 
-    header = b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0)
-    pixels = b"IDAT" + zlib.compress(struct.pack(">BHHH", 0, 4095, 819, 0))
+    header = b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 16, kind, 0, 0, 0)
+    pixels = b"IDAT" + zlib.compress(struct.pack(">BHHH", 0, 4095, 819, 0) + alpha)
     data = saved(scene(), "PNG")[:8] + b"".join(map(chunk, (header, pixels, b"IEND")))
     assert (decode(data).image.getpixel((0, 0)), plain_format(data)) == ((255, 51, 0), None)
 

@@ -110,6 +110,12 @@ def test_of_two_exports_at_once_the_later_wins(place):
     assert place.contents() == SECOND
 
 
+def test_a_link_to_nowhere_is_a_usage_error(tmp_path):
+    (tmp_path / "out").symlink_to(tmp_path / "unmounted/disk")
+    with pytest.raises(UsageError, match="Cannot make"):
+        Place(str(tmp_path / "out")).export(FIRST)
+
+
 def test_the_ledger_cannot_name_a_file_outside(tmp_path):
     place = Place(str(tmp_path / "out"))
     place.export({"index": b"1"})
