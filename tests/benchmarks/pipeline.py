@@ -1,0 +1,125 @@
+"""Runs the whole default method on made-up pictures, with only the network replaced.
+
+Prints each stage's time, memory, reads, bytes and files, and JSON last. Wall time
+follows whatever else the machine is doing; CPU time, of all processes together, much less so.
+"""
+
+import argparse
+import logging
+import os
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+import findling
+from findling.pipeline.progress import LogObserver
+from findling.pipeline.snapshot import Snapshot
+from findling.storage_schemas.arrays import BOX
+from findling.storage_schemas.lod_arrays import NODE_COUNT
+from support import samples, synthetic_backbone
+from support.command import TESTS
+from support.measure import machine, print_result
+from support.watch import Watch
+
+
+class Laps(LogObserver):
+    def __init__(self, watch, counters):
+        super().__init__()
+        self.watch, self.counters, self.stages, self._read = watch, counters, {}, np.zeros(2, int)
+
+    def finish(self, stage, *, reused):
+        super().finish(stage, reused=reused)
+        self.note(stage.name)
+
+    def note(self, name):
+        read = sum(
+            (np.fromfile(path, np.int64) for path in self.counters.iterdir()), 0 * self._read
+        )
+        requests, size = (read - self._read).tolist()
+        self._read = read
+        self.stages[name] = asdict(self.watch.lap()) | {"reads": requests, "read_bytes": size}
+        logging.getLogger("findling").info("%s: %s", name, self.stages[name])
+
+
+def write_pictures(folder, images):
+    for number in range(images):
+        path = folder / f"{number // 1000:04d}" / f"{number:07d}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        synthetic_backbone.picture(number).save(path, quality=90)
+
+
+def stored(folder):
+    sizes = [path.stat().st_size for path in folder.rglob("*") if path.is_file()]
+    return {"files": len(sizes), "bytes": sum(sizes)}
+
+
+def figures(folder, images, workers):
+    source, store, counters = folder / "source", folder / "store", folder / "counters"
+    write_pictures(source, images)
+    counters.mkdir()
+    model = samples.write_tiny_model(folder / "model", channels=synthetic_backbone.CHANNELS)
+    os.environ |= {
+        "PYTHONPATH": os.pathsep.join(filter(None, [TESTS, os.getenv("PYTHONPATH")])),
+        "DASK_DISTRIBUTED__WORKER__PRELOAD": str([synthetic_backbone.__name__]),
+        "FINDLING_CACHE": str(folder / "cache"),
+        synthetic_backbone.COUNTERS_VARIABLE: str(counters),
+    }
+    synthetic_backbone.count_reads(counters)
+    settings = {"features.model": model, "foreground.prior": "none"}
+    with Watch() as watch:
+        laps = Laps(watch, counters)
+        findling.discover(source, store, settings=settings, workers=workers, observer=laps)
+        laps.note("closing")
+        findling.status(store)
+        laps.note("status")
+        exported = findling.export(store, folder / "coco.json")
+        laps.note("export")
+    snapshot = Snapshot.of(store)
+    stages = {name: lap | stored(store / name) for name, lap in laps.stages.items()}
+    total = {
+        name: round((max if name.endswith("_gb") else sum)(lap[name] for lap in stages.values()), 3)
+        for name in stages["catalog"]
+    }
+    return {
+        "images": images,
+        "nodes": int(snapshot.table("matching").read(NODE_COUNT).sum()),
+        "entries": int(snapshot.table("matching").total("entries")),
+        "objects": snapshot.table("objects").rows(BOX),
+        "exported": exported,
+        "stages": stages,
+        "total": total | stored(store),
+    }
+
+
+def print_table(result):
+    images = result["images"]
+    print(
+        "stage         wall s    CPU s  client GB  worker GB    files  an image: kB  reads  kB read"
+    )
+    for name, lap in (*result["stages"].items(), ("total", result["total"])):
+        print(
+            f"{name:12}{lap['seconds']:8.1f}{lap['cpu_seconds']:9.1f}{lap['client_gb']:11.2f}"
+            f"{lap['largest_worker_gb']:11.2f}{lap['files']:9}{lap['bytes'] / images / 1e3:14.2f}"
+            f"{lap['reads'] / images:7.2f}{lap['read_bytes'] / images / 1e3:9.1f}"
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--images", type=int, default=10_000)
+    parser.add_argument("--workers", type=int, default=2)
+    options = parser.parse_args()
+    if options.workers < 1:
+        parser.error("the network is replaced in the workers, so there must be one")
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    logging.getLogger("findling").setLevel(logging.INFO)
+    with tempfile.TemporaryDirectory(prefix="findling-") as folder:
+        result = figures(Path(folder), options.images, options.workers)
+    print_table(result)
+    print_result(**result, machine=machine())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,78 @@
+"""Made-up pictures, and a stand-in for the network that costs under a millisecond.
+
+Only `Backbone.tokens` is replaced. Its tokens have the real shapes and about the real entropy, so
+every later stage does its real work and stores its real bytes. Dask loads this module in each
+worker, where it also counts what is read from the store.
+"""
+
+import os
+import threading
+import zlib
+from functools import cache
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from findling.stages.backbone.runtime import Backbone
+from findling.storage_schemas.encodings import unit_length
+from findling.storage_schemas.files import Files
+
+CHANNELS = 384
+SIZE = (128, 96)
+COUNTERS_VARIABLE = "FINDLING_BENCHMARK_COUNTERS"
+_SHADES, _NOISE_ROWS = 12, 4096
+_KINDS = np.random.default_rng(0).integers(110, 256, (40, 3))
+
+
+def picture(number):
+    """Return an ellipse of one of 40 kinds, and up to two more, on a darker, graded ground."""
+    random = np.random.default_rng(number)
+    ground = (random.integers(0, 60, 3) + random.integers(0, 50, (2, 3, 3))).astype(np.uint8)
+    image = Image.fromarray(ground).resize(SIZE, Image.Resampling.BILINEAR)
+    for size in (0.5, 0.25, 0.2)[: random.integers(1, 4)]:
+        corner = random.uniform(0.05, 0.95 - size, 2) * SIZE
+        colour = _KINDS[random.integers(len(_KINDS))] + random.integers(-8, 9, 3)
+        box = (*corner, *(corner + size * np.array(SIZE)))
+        ImageDraw.Draw(image).ellipse(box, tuple(colour.clip(0, 255).tolist()))
+    return image
+
+
+@cache
+def _tables():
+    """Return a token for each colour, alike for alike colours, and rows of noise."""
+    random = np.random.default_rng(0)
+    colours = np.indices((_SHADES,) * 3).reshape(3, -1).T
+    waves = colours @ random.normal(0, 0.4, (3, CHANNELS)) + random.uniform(0, 7, CHANNELS)
+    return unit_length(np.cos(waves)), 0.7 * unit_length(
+        random.normal(size=(_NOISE_ROWS, CHANNELS))
+    )
+
+
+def tokens(_backbone, image, rows, columns):
+    by_colour, noise = _tables()
+    cells = np.asarray(image.resize((columns, rows), Image.Resampling.BOX)).reshape(-1, 3)
+    first = zlib.crc32(cells) % (_NOISE_ROWS - len(cells) - 1)
+    found = by_colour[(cells.astype(int) * _SHADES >> 8) @ [_SHADES**2, _SHADES, 1]]
+    brightness = np.square(cells.sum(axis=1, dtype=np.float32))
+    whole = unit_length(brightness @ found) + 0.3 * noise[zlib.adler32(cells) % _NOISE_ROWS]
+    found += noise[first : first + len(cells)]
+    return unit_length(whole), unit_length(found)
+
+
+def count_reads(folder):
+    """Keep this process's requests and bytes in a file, where the benchmark sees them."""
+    counts = np.memmap(f"{folder}/{os.getpid()}", np.int64, "w+", shape=2)
+    real_read, counting = Files.read, threading.Lock()
+
+    def read(*arguments):
+        data = real_read(*arguments)
+        with counting:
+            counts[:] += (1, len(data or b""))
+        return data
+
+    Files.read = read
+
+
+def dask_setup(_worker):
+    Backbone.tokens = tokens
+    count_reads(os.environ[COUNTERS_VARIABLE])
