@@ -21,13 +21,14 @@ CHANNELS = 384
 SIZE = (128, 96)
 COUNTERS_VARIABLE = "FINDLING_BENCHMARK_COUNTERS"
 _SHADES, _NOISE_ROWS = 12, 4096
-_KINDS = np.random.default_rng(0).integers(110, 256, (40, 3))
+_KINDS = np.random.default_rng(0).integers(0, 256, (40, 3))
 
 
 def picture(number):
-    """Return an ellipse of one of 40 kinds, and up to two more, on a darker, graded ground."""
+    """Return an ellipse of one of 40 kinds, and up to two more, on a blotchy ground."""
     random = np.random.default_rng(number)
-    ground = (random.integers(0, 60, 3) + random.integers(0, 50, (2, 3, 3))).astype(np.uint8)
+    ground = random.integers(0, 90, (4, 5, 3), np.uint8)
+    ground[1:-1, 1:-1] += 130  # so that about half the regions face inwards, as in photographs
     image = Image.fromarray(ground).resize(SIZE, Image.Resampling.BILINEAR)
     for size in (0.5, 0.25, 0.2)[: random.integers(1, 4)]:
         corner = random.uniform(0.05, 0.95 - size, 2) * SIZE
@@ -53,8 +54,8 @@ def tokens(_backbone, image, rows, columns):
     cells = np.asarray(image.resize((columns, rows), Image.Resampling.BOX)).reshape(-1, 3)
     first = zlib.crc32(cells) % (_NOISE_ROWS - len(cells) - 1)
     found = by_colour[(cells.astype(int) * _SHADES >> 8) @ [_SHADES**2, _SHADES, 1]]
-    brightness = np.square(cells.sum(axis=1, dtype=np.float32))
-    whole = unit_length(brightness @ found) + 0.3 * noise[zlib.adler32(cells) % _NOISE_ROWS]
+    middle = np.outer(np.hanning(rows), np.hanning(columns)).astype(np.float32).ravel()
+    whole = unit_length(middle @ found) + 0.3 * noise[zlib.adler32(cells) % _NOISE_ROWS]
     found += noise[first : first + len(cells)]
     return unit_length(whole), unit_length(found)
 
