@@ -1,0 +1,75 @@
+"""Compares the index of neighbours with exact search: time, recall, and rows that matching needs.
+
+The vectors come from a finished store of photographs. `tokens` are its cells' real tokens.
+`gaussian` has the spread of its class tokens but no clusters: the hardest case for an index.
+"""
+
+import argparse
+import tempfile
+import time
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from findling.pipeline.snapshot import Snapshot
+from findling.stages.lod import matching, neighbours
+from findling.storage_schemas import lod_arrays as stored
+from findling.storage_schemas.arrays import HASHES
+from findling.storage_schemas.encodings import quantise, unit_length, unpack_tokens
+from support.bare_stages import given, run_bare
+from support.measure import machine, print_result
+
+
+def vectors_like(features, kind, count, random):
+    if kind == "tokens":
+        return unpack_tokens(random.choice(features.read(stored.TOKENS), count, replace=False))
+    real = unit_length(features.read(stored.CLASS_TOKEN))
+    return unit_length(random.multivariate_normal(real.mean(axis=0), np.cov(real.T), count))
+
+
+def rows_an_image(found, order):
+    """Return how many images' descriptors a task of matching reads, for each of its own."""
+    tasks = np.array_split(order, -(-len(order) // matching.MOST_SPAN))
+    return round(sum(len(np.union1d(ids, found[ids])) for ids in tasks) / len(order), 1)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("store")
+    parser.add_argument("--kind", choices=["tokens", "gaussian"], default="tokens")
+    parser.add_argument("--images", type=int, default=100_000)
+    parser.add_argument("--probes", type=int, default=neighbours.PROBES)
+    options = parser.parse_args()
+    random, features = np.random.default_rng(0), Snapshot.of(options.store).table("features")
+    arrays = {
+        stored.CLASS_TOKEN: quantise(
+            vectors_like(features, options.kind, options.images, random), 16
+        ),
+        HASHES: random.integers(0, 2**64, (options.images, 2), np.uint64),
+    }
+    stage = neighbours.Neighbours(exact_up_to=0, probes=options.probes)
+    stages = [given("features", arrays, neighbours.SPAN), stage]
+    with tempfile.TemporaryDirectory(prefix="findling-") as store, threadpool_limits(1):
+        run_bare(store, stages, until="features")
+        started = time.process_time()
+        snapshot = run_bare(store, stages)
+        indexed = time.process_time()
+        exact = neighbours._search(stage.count, snapshot.table("features"), 0).arrays
+        exact_seconds = (time.process_time() - indexed) * options.images / len(exact[stored.PLACE])
+        found, cosines, places = map(snapshot.table("neighbours").read, stage.outputs)
+    truth = exact[stored.NEIGHBOURS]
+    print_result(
+        **vars(options),
+        recall=round((found[: len(truth), :, None] == truth[:, None]).any(axis=1).mean(), 3),
+        mean_cosine=round(cosines[: len(truth)].mean(dtype=float), 4),
+        exact_mean_cosine=round(exact[stored.NEIGHBOUR_COSINE].mean(dtype=float), 4),
+        index_cpu_seconds=round(indexed - started, 1),
+        exact_cpu_seconds_scaled_from_one_task=round(exact_seconds, 1),
+        rows_an_image_by_place=rows_an_image(found, np.argsort(places)),
+        rows_an_image_by_id=rows_an_image(found, np.arange(len(found))),
+        machine=machine(),
+    )
+
+
+if __name__ == "__main__":
+    main()
