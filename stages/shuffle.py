@@ -16,7 +16,7 @@ import safetensors.numpy
 
 from findling.stages.protocol import Work
 from findling.storage_schemas.files import concurrently
-from findling.storage_schemas.spec import Array, ArraySpec
+from findling.storage_schemas.spec import QUICK, Array, ArraySpec
 from findling.storage_schemas.units import Piece, Unit
 
 GROUP_BYTES = 48 << 20
@@ -127,7 +127,9 @@ def _grouped(sources: Sequence[tuple[Callable[[], R], int]]) -> Iterator[list[Ca
 
 
 def _parcel(number: int) -> ArraySpec:
-    return ArraySpec(f"parcel{number}", "uint8", (f"byte{number}",), "Records, as safetensors.")
+    return ArraySpec(
+        f"parcel{number}", "uint8", (f"byte{number}",), "Records, as safetensors.", zstd_level=QUICK
+    )
 
 
 def _split(job: tuple[Delivery[R], list[range]]) -> Piece:

@@ -35,7 +35,7 @@ def encode(arrays: Arrays) -> dict[str, bytes]:
             dtype=dtype,
             chunks=(1, *whole[1:]) if spec.by_row else whole,
             shards=whole if spec.by_row else None,
-            compressors=[ZstdCodec(level=1), Crc32cCodec()],
+            compressors=[ZstdCodec(level=spec.zstd_level), Crc32cCodec()],
             dimension_names=spec.dims,
             attributes={"meaning": spec.meaning},
             config={"write_empty_chunks": True},  # so that an absent chunk always means damage

@@ -4,7 +4,7 @@ An image is a grid of *cells*, numbered row by row. A *region* is a set of cells
 tree, and a *node* is a region that takes part in the graph.
 """
 
-from findling.storage_schemas.spec import ArraySpec
+from findling.storage_schemas.spec import QUICK, ArraySpec
 
 BACKBONE = ArraySpec("backbone", "str", ("model",), "Checksum of the network's weights.")
 GRID = ArraySpec(
@@ -86,13 +86,21 @@ PAIR_PARTNER = ArraySpec(
 ENTRY_COUNT = ArraySpec("entry_count", "uint16", ("pair",), "Entries per pair, which follow on.")
 ENTRY_ROW = ArraySpec("entry_row", "uint8", ("entry",), "Node within the pair's image.")
 ENTRY_COLUMN = ArraySpec("entry_column", "uint8", ("entry",), "Node within the partner.")
-ENTRY_WEIGHT = ArraySpec("entry_weight", "uint16", ("entry",), "The descriptors' dot product.")
+ENTRY_WEIGHT = ArraySpec(
+    "entry_weight", "uint16", ("entry",), "The descriptors' dot product.", zstd_level=QUICK
+)
 WIDE_ENTRY_ROW = ArraySpec("wide_entry_row", "uint16", ("entry",), "Node within the pair's image.")
 WIDE_ENTRY_COLUMN = ArraySpec("wide_entry_column", "uint16", ("entry",), "Node within the partner.")
-WIDE_ENTRY_WEIGHT = ArraySpec("wide_entry_weight", "float32", ("entry",), "The match's score.")
-DEGREE = ArraySpec("degree", "float64", ("node",), "Sum of the node's weights.", NODE_COUNT)
+WIDE_ENTRY_WEIGHT = ArraySpec(
+    "wide_entry_weight", "float32", ("entry",), "The match's score.", zstd_level=QUICK
+)
+DEGREE = ArraySpec(
+    "degree", "float64", ("node",), "Sum of the node's weights.", NODE_COUNT, zstd_level=QUICK
+)
 
-SWEEP_PART = ArraySpec("sweep_part", "float64", ("node",), "A block's part of a checkpoint.")
+SWEEP_PART = ArraySpec(
+    "sweep_part", "float64", ("node",), "A block's part of a checkpoint.", zstd_level=QUICK
+)
 SWEEP_SUMS = ArraySpec("sweep_sums", "float64", ("sum",), "What the block adds to the totals.")
 EIGENVECTOR = ArraySpec(
     "eigenvector", "float64", ("node",), "Q: the graph's leading eigenvector.", NODE_COUNT

@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
+QUICK = -50
+"""A zstd level that hardly compresses, and is decoded about as fast as it is copied."""
+
 
 @dataclass(frozen=True)
 class ArraySpec:
@@ -23,6 +26,8 @@ class ArraySpec:
     """If ragged, the per-image array that says how many consecutive rows each image has."""
     by_row: bool = False
     """Whether a single row can be read without the rest (the array is then one Zarr shard)."""
+    zstd_level: int = 1
+    """`QUICK` for what shrinks little and is read again and again."""
 
     @property
     def chunk_key(self) -> str:

@@ -42,6 +42,7 @@ def run(store, options, until, ranking):
     how = {"observer": LogObserver(), "resident_share": 0.8 if options.resident else 0}
     with local_client(options.workers) as client:
         client.wait_for_workers(options.workers)
+        client.run(exec, "import zarr, findling.stages.lod.ranking, support.planted_graph", {})
         with Watch() as watch:
             run_bare(store.url, stages, Placement(client=client, is_own=True), until=until, **how)
             return watch.lap()
