@@ -1,5 +1,7 @@
 """Groups of images that are copies of each other, directly or through others."""
 
+import tempfile
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import coo_array
@@ -8,11 +10,11 @@ from scipy.sparse.csgraph import connected_components
 from findling.stages.duplicates.candidates import VIEWS, WORDS, closest, sketches
 from findling.stages.duplicates.comparison import are_copies
 from findling.storage_schemas.arrays import HASHES, STATUS, THUMBNAIL, TINT, Status
+from findling.storage_schemas.errors import FindlingError
+from findling.storage_schemas.spec import Array, ArraySpec
 from findling.storage_schemas.tables import Table
 
-PAIRS_IN_MEMORY = 150_000
-"""Their thumbnails take at most 350 MB, and one pass over the store."""
-PAIRS_AT_ONCE = 2048
+BATCH = 512
 
 Ids = NDArray[np.int64]
 
@@ -33,15 +35,20 @@ def duplicate_groups(images: Table) -> Ids:
 def _near_groups(images: Table, ids: Ids) -> Ids:
     """Label `ids`. An image whose candidates were all copies may have more, and asks again."""
     groups = asking = np.arange(len(ids))
-    if any(THUMBNAIL.name not in unit.shapes for unit in images.record.units):
+    if len(ids) < 2 or any(THUMBNAIL.name not in unit.shapes for unit in images.record.units):
         return groups
+    ascending, row = np.unique(ids, return_inverse=True)
+    thumbnails, tints = (_spilled(images, spec, ascending) for spec in (THUMBNAIL, TINT))
     views = np.empty((len(ids), len(VIEWS), WORDS), np.uint64)
-    for places, thumbnails in images.scattered(THUMBNAIL, ids):
-        views[places] = sketches(thumbnails)
+    for some in _batches(len(ids)):
+        views[some] = sketches(thumbnails[row[some]])
     while len(asking):
         candidates, view = closest(views, asking, groups)
-        pairs, pair_views = _pairs(candidates, view)
-        joined = groups[pairs[_confirmed(images, ids[pairs], pair_views)]]
+        pairs, view = _pairs(candidates, view)
+        verdicts = np.zeros(len(pairs), bool)
+        for some in _batches(len(pairs)):
+            verdicts[some] = are_copies(thumbnails, tints, row[pairs[some]], VIEWS[view[some]])
+        joined = groups[pairs[verdicts]]
         links = coo_array((np.ones(len(joined), bool), tuple(joined.T)), (len(ids), len(ids)))
         groups = connected_components(links, directed=False)[1].astype(np.int64)[groups]
         asking = np.flatnonzero(
@@ -59,15 +66,20 @@ def _pairs(candidates: NDArray[np.int32], view: NDArray[np.int32]) -> tuple[Ids,
     return pairs[once], np.maximum(view, ~view)[once]
 
 
-def _confirmed(images: Table, pairs: Ids, views: NDArray[np.int32]) -> NDArray[np.bool_]:
-    verdicts = np.zeros(len(pairs), bool)
-    for start in range(0, len(pairs), PAIRS_IN_MEMORY):
-        ids, rows = np.unique(pairs[start : start + PAIRS_IN_MEMORY], return_inverse=True)
-        rows = rows.reshape(-1, 2)
-        thumbnails, tints = images.at(THUMBNAIL, ids), images.at(TINT, ids)
-        for first in range(0, len(rows), PAIRS_AT_ONCE):
-            some = rows[first : first + PAIRS_AT_ONCE]
-            at = slice(start + first, start + first + len(some))
-            verdicts[at] = are_copies(thumbnails, tints, some, VIEWS[views[at]])
-        del thumbnails, tints
-    return verdicts
+def _spilled(images: Table, spec: ArraySpec, ids: Ids) -> Array:
+    """Return the rows of ascending ids, mapped from a file: they can be too many for memory."""
+    try:
+        with tempfile.TemporaryFile() as file:
+            for _, rows in images.scattered(spec, ids):
+                file.write(rows.tobytes())
+            file.flush()
+            return np.asarray(np.memmap(file, spec.dtype, "r", shape=(len(ids), *rows.shape[1:])))
+    except OSError as error:
+        raise FindlingError(
+            f"Cannot keep thumbnails in {tempfile.gettempdir()}: {error.strerror}.",
+            "Set TMPDIR to a folder with 1.2 kB free for each image.",
+        ) from None
+
+
+def _batches(count: int) -> list[slice]:
+    return [slice(start, start + BATCH) for start in range(0, count, BATCH)]

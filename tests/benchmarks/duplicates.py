@@ -1,6 +1,6 @@
 """Near-duplicates: what is found and wrongly joined among real images, or the cost at scale.
 
-With --images, the thumbnails are made up and held in memory, so reading a store is not counted.
+With --images, the thumbnails are made up and held in memory, so one pass over a store is left out.
 The baseline compares all pairs by one dot product each, and is scaled up from a sample.
 """
 

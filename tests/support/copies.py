@@ -55,13 +55,10 @@ class Thumbnails:
     def read(self, spec):
         return self.arrays[spec]
 
-    def at(self, spec, images):
-        return self.arrays[spec][images]
-
     def scattered(self, spec, images):
         for start in range(0, len(images), BLOCK_IMAGES):
             places = slice(start, start + BLOCK_IMAGES)
-            yield places, self.at(spec, images[places])
+            yield places, self.arrays[spec][images[places]]
 
 
 def groups_of(images):

@@ -14,8 +14,7 @@ def photographs():
 
 
 def test_edited_copies_join_their_originals_and_no_other(photographs, monkeypatch):
-    monkeypatch.setattr(grouping, "PAIRS_IN_MEMORY", 2)
-    monkeypatch.setattr(grouping, "PAIRS_AT_ONCE", 1)
+    monkeypatch.setattr(grouping, "BATCH", 2)
     for name, edit in EDITS.items():
         copies = [as_jpeg(edit(photograph)) for photograph in photographs]
         assert groups_of(photographs + copies).tolist() == [0, 1, 2, 0, 1, 2], name
