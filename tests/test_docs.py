@@ -26,3 +26,10 @@ def test_links_lead_somewhere():
 def test_ci_runs_the_readmes_test_command():
     (command,) = re.findall(r"^python3 .*pytest.*$", (DOCS.parent / "README.md").read_text(), re.M)
     assert command in (DOCS.parent / ".ci/run").read_text().splitlines()
+
+
+def test_the_python_pages_example_runs(finished, tmp_path, monkeypatch):
+    (code,) = re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), re.DOTALL)
+    monkeypatch.chdir(tmp_path)
+    exec(code.replace("findling-demo/store", str(finished)).replace("chelsea.png", "0001.jpg"), {})
+    assert (tmp_path / "cat.png").exists()

@@ -1,6 +1,5 @@
 """Describes a picture or a box as the default method describes its objects."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -40,15 +39,14 @@ def _cover(start: float, stop: float, cells: int) -> Array:
 
 
 def _best_object(snapshot: Snapshot, picture: Image.Image) -> Array:
-    with ThreadPoolExecutor(1) as pool:  # the backbone runs while numba loads
-        describing = pool.submit(_describe, snapshot, picture)
-        from findling.stages.lod.objects import Objects
-        from findling.stages.lod.proposals import Proposals
-        from findling.stages.lod.trees import Tree
+    from findling.stages.lod.objects import Objects  # loads numba, which a box does not need
+    from findling.stages.lod.proposals import Proposals
+    from findling.stages.lod.trees import Tree
 
-    described, settings = describing.result(), snapshot.record.settings
+    described, settings = _describe(snapshot, picture), snapshot.record.settings
     (rows, columns), tokens = described[stored.GRID].tolist(), described[stored.TOKENS]
     regions = Proposals(**settings["proposals"]).regions(unpack_tokens(tokens), columns)
     tree = Tree((rows, columns), tokens, regions[stored.CELL_ORDER], regions[stored.REGION_RANGE])
     model = snapshot.table("foreground")[0].read(stored.FOREGROUND_MODEL)
-    return Objects(**settings["objects"]).find(tree, model, *picture.size)[EMBEDDING][:1]
+    objects = Objects(**settings["objects"])
+    return np.asarray(objects.find(tree, model, *picture.size)[EMBEDDING][:1])

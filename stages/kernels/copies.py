@@ -67,7 +67,7 @@ def offer_neighbours(
     for row, image in enumerate(asking):
         for view in range(views.shape[1]):
             key = asking_keys[row, view]
-            prefix = np.int64(key) >> shift
+            prefix = int(np.int64(key) >> shift)
             low, high = directory[prefix], directory[prefix + 1]
             while low < high:
                 middle = (low + high) >> 1
