@@ -4,6 +4,7 @@ No object recurs in so few, so the demo also cuts further views from some of the
 """
 
 import importlib.metadata
+import math
 import shutil
 import tempfile
 from pathlib import Path
@@ -38,16 +39,8 @@ SUBJECTS = (
     "flower.jpg",
     "motorcycle_left.png",
 )
-VIEWS = (
-    (-9, 0.84, True),
-    (7, 0.86, False),
-    (-4, 0.90, False),
-    (12, 0.80, True),
-    (3, 0.93, True),
-    (-14, 0.76, False),
-    (16, 0.74, False),
-)
-"""Degrees turned, the share of each side that is kept, and whether it is mirrored."""
+TURNS = (-9, 7, -4, 12, 3, -14, 16)
+"""Degrees, for each view. Every other one is also mirrored."""
 
 
 def copy_photographs(folder: Path) -> Path:
@@ -66,12 +59,18 @@ def cut_views(photographs: Path) -> None:
         photograph.reduce(2).save(photographs / "views" / "china-small.jpg")
     for name in SUBJECTS:
         with Image.open(photographs / name) as photograph:
-            for number, (degrees, share, is_mirrored) in enumerate(VIEWS, 1):
-                turned = photograph.rotate(degrees, Image.Resampling.BICUBIC)
-                left, top = (round(side * (1 - share) / 2) for side in turned.size)
-                view = ImageOps.crop(turned, (left, top))
+            for number, degrees in enumerate(TURNS, 1):
+                view = _turned(photograph, degrees)
                 file = photographs / "views" / f"{Path(name).stem}-{number}.jpg"
-                (ImageOps.mirror(view) if is_mirrored else view).save(file, quality=90)
+                (ImageOps.mirror(view) if number % 2 else view).save(file, quality=90)
+
+
+def _turned(photograph: Image.Image, degrees: float) -> Image.Image:
+    """Return the largest part of the same shape that has no empty corner."""
+    angle, size = math.radians(abs(degrees)), photograph.size
+    share = 1 / (math.cos(angle) + max(size) / min(size) * math.sin(angle))
+    left, top = (math.ceil(side * (1 - share) / 2) for side in size)
+    return ImageOps.crop(photograph.rotate(degrees, Image.Resampling.BICUBIC), (left, top))
 
 
 def demo(folder: Location = "findling-demo", *, observer: Observer | None = None) -> Path:

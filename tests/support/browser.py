@@ -34,7 +34,10 @@ class Visit:
         return {Path(url2pathname(url.path)) for url in urls if url.scheme == "file"}
 
     def bytes_loaded(self):
-        self.page.wait_for_load_state("networkidle")
+        """Also counts the pictures that are out of view, which a browser would leave for later."""
+        self.page.evaluate(
+            "Promise.all([...document.images].map(i => (i.loading = 'eager', i.decode())))"
+        )
         return sum(file.stat().st_size for file in self.files())
 
 

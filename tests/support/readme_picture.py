@@ -10,7 +10,7 @@ import findling
 from support.browser import chromium, visiting
 
 PICTURE = Path(__file__).resolve().parents[2] / "docs/images/gallery.webp"
-WINDOW = {"width": 1000, "height": 690}
+WINDOW = {"width": 1000, "height": 740}
 SIDEBAR = 240
 SCALE = 1.25
 
@@ -31,7 +31,7 @@ def overview(page):
 
 def images(page):
     page.keyboard.press("3")
-    page.get_by_label("Filter by path or name").fill("-2")
+    page.get_by_label("Filter by path or name").fill("-3")
     page.get_by_label("Order").select_option("Highest score first")
     page.locator(".scene path").first.wait_for()
     page.add_style_tag(content=".tools > :not(button) { display: none }")

@@ -52,6 +52,9 @@ const twinSets = [...twinsByGroup.values()]
   .filter((twins) => twins.length > 1)
   .sort((a, b) => b[0].twinCount - a[0].twinCount);
 
+const sizeText = (image) => `${number(image.width)} × ${number(image.height)} pixels`;
+const twinTile = (image, place) => imageTile(image, place, sizeText(image));
+
 const duplicatesView = {
   title: "Near-duplicates",
   count: () => data.twinGroupCount,
@@ -64,7 +67,7 @@ const duplicatesView = {
         "section.twins",
         {},
         el("h2", {}, counted(twinCount, "image"), shown),
-        paged(grid("images"), twins, imageTile, 12, `twins-${twinGroup}`),
+        paged(grid("images"), twins, twinTile, 12, `twins-${twinGroup}`),
       );
     };
     const lead = "Copies of one picture, largest group first. Exports keep each group on one side of a split.";

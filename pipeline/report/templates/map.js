@@ -170,7 +170,9 @@ function paintMap() {
   for (const object of map.pictured) paintThumbnail(pen, object, project(object), paper);
   for (const label of labels) paintLabel(pen, label, ink, paper);
   if (map.selected) {
-    const [[x, y], reach] = [project(map.selected), map.pictured.includes(map.selected) ? THUMBNAIL / 2 + 2 : 9];
+    const [[x, y], isPictured] = [project(map.selected), map.pictures && !map.selected.image.problem];
+    const reach = isPictured ? THUMBNAIL / 2 + 2 : 9;
+    if (isPictured) paintThumbnail(pen, map.selected, [x, y], paper);
     Object.assign(pen, { strokeStyle: ink, lineWidth: 2.5 });
     pen.beginPath();
     pen.roundRect(x - reach, y - reach, 2 * reach, 2 * reach, 9);

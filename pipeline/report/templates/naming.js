@@ -92,7 +92,7 @@ function rename(id, text) {
 }
 
 function merge(group, into) {
-  const { name } = into.isNamed || !group.isNamed ? into : group;
+  const name = [into, group].find(({ isNamed }) => isNamed)?.name ?? defaultName(Math.min(into.id, group.id));
   edit(() => giveName([...group.ids, ...into.ids], name));
   toast(`Merged into “${name}”.`);
 }

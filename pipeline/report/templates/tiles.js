@@ -66,7 +66,7 @@ function scene(image, selected, place) {
   );
 }
 
-function imageTile(image, place = "") {
+function imageTile(image, place = "", caption) {
   const counts = new Map();
   for (const group of image.objects.filter(isShown).map(groupOf)) {
     counts.set(group, (counts.get(group) ?? 0) + 1);
@@ -79,7 +79,7 @@ function imageTile(image, place = "") {
     { href: linkTo({ image }), "data-focus": place + itemKey({ image }) },
     scene(image, undefined, place),
     pathText(image.key),
-    el("span.tags", {}, tags.length ? tags : "no object"),
+    el("span.tags", {}, caption ?? (tags.length ? tags : "no object")),
   );
 }
 

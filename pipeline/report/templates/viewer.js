@@ -71,7 +71,7 @@ function sourceLine(image) {
       () => toast("Copied the path."),
       () => toast("The browser would not copy it. Select the path instead.", { alarm: true }),
     );
-  const facts = [`${number(image.width)} × ${number(image.height)} pixels`, image.note];
+  const facts = [sizeText(image), image.note];
   return el(
     "p.source",
     {},
@@ -118,7 +118,7 @@ function drawViewer() {
     ),
     twins.length && [
       el("h2", {}, counted(image.twinCount - 1, "near-duplicate")),
-      grid("images", twins.slice(0, 12).map((twin) => imageTile(twin, "twin-"))),
+      grid("images", twins.slice(0, 12).map((twin) => twinTile(twin, "twin-"))),
     ],
   ];
 }

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 import findling
 from findling.pipeline.names import read_names
+from findling.pipeline.report.page import MAX_IMAGES
 from findling.storage_schemas.errors import UsageError
 from support.browser import chromium, visiting
 from support.made_store import SIZE, File, Thing, crowd, write_store
@@ -295,11 +296,16 @@ def test_with_no_object_or_no_category_every_view_opens(things, said, browser, t
 
 
 def test_100000_objects_load_under_5_mb_and_say_that_they_are_a_sample(browser, tmp_path):
+    """Draws a tenth of the default sample, and so counts the sample's data ten times."""
     store = write_store(tmp_path, crowd(5000, 20, 300, mask=None))
-    with visiting(browser, findling.report(store, tmp_path / "report")) as visit:
+    index = findling.report(store, tmp_path / "report", max_images=MAX_IMAGES // 10)
+    with visiting(browser, index) as visit:
         expect(visit.page.locator("h1")).to_have_text("100,000 objects in 5,000 images")
-        assert visit.bytes_loaded() < 5e6
-        assert len(visit.files()) > 40
+        data = json.loads(visit.page.locator("#data").text_content())
+        most = visit.bytes_loaded() + 9 * len(json.dumps([data["images"], data["objects"]]))
+        print(f"The first page loads at most {most / 1e6:.2f} MB.")
+        assert most < 5e6
+        assert len(visit.files()) > 100
         for key in "12345":
             press(visit.page, key)
             expect(visit.page.locator("main")).to_contain_text("sample" if key < "5" else "No near")
