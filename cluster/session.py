@@ -57,7 +57,7 @@ class Session(contextlib.AbstractContextManager["Session"]):
     worker_bytes: float
     """Memory to allow for each worker thread."""
     most_workers: int
-    """More local workers than this would have nothing to do."""
+    """More local workers than this would have nothing to do, or no room on the GPU."""
     stall_seconds: float
     connect_seconds: float
     check: Callable[[], None] = _nothing_to_check

@@ -8,10 +8,17 @@ from typing import Any
 from findling.cluster.address import SchedulerAddress
 from findling.cluster.kubernetes import JobOptions, Submission, job_manifests, render, submit_job
 from findling.cluster.session import Client, Placement
-from findling.pipeline.config import configure, flatten, gather, recorded
+from findling.pipeline.config import (
+    configure,
+    flatten,
+    gather,
+    machine_settings,
+    preset_settings,
+    recorded,
+)
 from findling.pipeline.progress import LogObserver, Observer
 from findling.pipeline.runner.frozen import frozen_record, refuse_method
-from findling.pipeline.runner.launch import launch
+from findling.pipeline.runner.launch import launch, stored_record
 from findling.pipeline.status import RunStatus, status
 from findling.storage_schemas.errors import DamagedError, UsageError
 from findling.storage_schemas.locations import Location, absolute
@@ -32,6 +39,7 @@ def discover(
     store: Location,
     *,
     method: str = "lod",
+    preset: str = "default",
     config: Location | None = None,
     settings: Mapping[str, object] | None = None,
     seed: int | None = None,
@@ -46,13 +54,19 @@ def discover(
 ) -> RunStatus:
     """Find the objects in `source`, doing only what `store` lacks.
 
-    `settings`, such as {"neighbours.count": 20}, override those in the TOML file `config`.
+    `settings`, such as {"neighbours.count": 20}, override those in the TOML file `config`, and
+    those the `preset`'s: "thorough" finds more small objects, and takes longer.
     The work runs on `client` or `scheduler` if given, and otherwise on this machine.
     Progress goes to the logger "findling".
     With `frozen`, new and changed images are labelled with the store's models and settings, and
     every other object stays as it is.
     """
-    opened, values = Store.at(store), gather(config, settings)
+    opened, values = Store.at(store), preset_settings(method, preset) | gather(config, settings)
+    configure(method, values, seed)  # bad settings are refused before the store is asked
+    placement = place_work(workers, scheduler, tls, client)
+    values = (
+        machine_settings(method, stored_record(opened), is_local=not placement.is_remote) | values
+    )
     configuration = configure(method, values, seed)
     if frozen:
         record = frozen_record(opened, method)
@@ -63,7 +77,7 @@ def discover(
         absolute(source, "The source"),
         opened,
         configuration,
-        place_work(workers, scheduler, tls, client),
+        placement,
         observer or LogObserver(),
         command="discover",
         until=until,
@@ -119,6 +133,7 @@ def submit(
     *,
     image: str,
     method: str = "lod",
+    preset: str = "default",
     config: Location | None = None,
     settings: Mapping[str, object] | None = None,
     seed: int | None = None,
@@ -132,7 +147,7 @@ def submit(
 
     `job` takes the other fields of `JobOptions`, such as `workers` and `namespace`.
     """
-    values = gather(config, settings)
+    values = preset_settings(method, preset) | gather(config, settings)
     configure(method, values, seed).check_stage(until)
     arguments = ["discover", f"--method={method}"]
     arguments += [f"--set={name}={value}" for name, value in values.items()]

@@ -1,4 +1,4 @@
-"""Settings: a method's defaults, then a TOML file, then single values."""
+"""Settings: a method's defaults, then a preset, then a TOML file, then single values."""
 
 import os
 import tomllib
@@ -52,6 +52,10 @@ class Configuration:
     def worker_bytes(self, images: int) -> float:
         return max(self.recipe.worker_bytes, *(stage.worker_bytes(images) for stage in self.stages))
 
+    def most_local_workers(self, otherwise: int) -> int:
+        limits = (stage.most_local_workers() for stage in self.stages)
+        return min(otherwise, *(limit or otherwise for limit in limits))
+
     def settings(self) -> dict[str, dict[str, Any]]:
         """Return every value, defaults too, so that a later release resumes with the same."""
         return {stage.name: asdict(stage) for stage in self.stages} | {"run": asdict(self.run)}
@@ -84,6 +88,27 @@ def gather(config: Location | None, settings: Mapping[str, object] | None) -> di
     return _read_config(config) | flatten(settings or {})
 
 
+def preset_settings(method: str, preset: str) -> dict[str, object]:
+    presets = {"default": {}, **_recipe(method).presets}
+    if preset not in presets:
+        raise unknown(f"preset of {method}", preset, presets)
+    return dict(presets[preset])
+
+
+def machine_settings(method: str, record: RunRecord | None, *, is_local: bool) -> dict[str, object]:
+    """A store keeps its own, since any other choice would read every image again."""
+    choices = _recipe(method).machine_settings
+    if record and record.method == method:
+        return {name: value for name, value in recorded(record).items() if name in choices}
+    return {name: choose() for name, choose in choices.items()} if is_local else {}
+
+
+def _recipe(method: str) -> Recipe:
+    if method not in RECIPES:
+        raise unknown("method", method, RECIPES)
+    return RECIPES[method]
+
+
 def _read_config(path: Location | None) -> dict[str, object]:
     if path is None:
         return {}
@@ -103,11 +128,9 @@ def _read_config(path: Location | None) -> dict[str, object]:
 
 def configure(method: str, values: Mapping[str, object], seed: int | None = None) -> Configuration:
     """Check `values`, which are keyed "stage.key", and build the method's stages from them."""
-    if method not in RECIPES:
-        raise unknown("method", method, RECIPES)
+    kinds = _recipe(method).stages
     if seed is not None and not 0 <= seed < 2**32:
         raise UsageError(f"The seed cannot be {seed}.", "Give a number from 0 to 4294967295.")
-    kinds = RECIPES[method].stages
     valid = {f"{kind.name}.{field.name}": field.default for kind in kinds for field in fields(kind)}
     valid |= {f"run.{field.name}": field.default for field in fields(RunSettings)}
     seeds = {name: seed for name in valid if name.endswith(".seed") and seed is not None}

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from findling.cluster.local import fitting_workers, local_client, peak_memory
 from findling.cluster.session import Placement
-from findling.pipeline.config import configure, gather
+from findling.pipeline.config import configure, gather, machine_settings, preset_settings
 from findling.pipeline.progress import SilentObserver
 from findling.pipeline.runner.launch import launch
 from findling.pipeline.snapshot import Snapshot
@@ -43,6 +43,7 @@ def estimate(
     source: Location,
     *,
     method: str = "lod",
+    preset: str = "default",
     config: Location | None = None,
     settings: Mapping[str, object] | None = None,
     seed: int | None = None,
@@ -50,7 +51,8 @@ def estimate(
     workers: int | None = None,
 ) -> Estimate:
     """Run a block of random images on one worker, in a temporary store, and scale the result."""
-    configuration = configure(method, gather(config, settings), seed)
+    values = machine_settings(method, None, is_local=True) | preset_settings(method, preset)
+    configuration = configure(method, values | gather(config, settings), seed)
     configuration.check_stage(until)
     if workers is not None and workers < 1:
         raise UsageError(f"There cannot be {workers} workers.", "Give 1 or more.")
@@ -80,7 +82,9 @@ def estimate(
     seconds = sum(s.growth(len(sample), images) * done.progress.core_seconds for s, done in ran)
     seconds += sum(s.superlinear_seconds(images) for s in configuration.stages[: len(manifests)])
     stored = sum(sum(unit.sizes.values()) for manifest in manifests for unit in manifest.units)
-    workers = workers or fitting_workers(configuration.worker_bytes(images))
+    workers = workers or configuration.most_local_workers(
+        fitting_workers(configuration.worker_bytes(images))
+    )
     blocks = math.ceil(images / BLOCK_IMAGES)
     return Estimate(
         images=images,

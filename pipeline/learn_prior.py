@@ -22,7 +22,7 @@ def learn_prior(
     observer: Observer | None = None,
 ) -> None:
     """Write a file for the setting `foreground.prior`."""
-    values = flatten(settings or {}) | {"foreground.prior": "none"}
+    values = flatten(settings or {}) | {"foreground.prior": "none", "features.head": "none"}
     with open_output(out, '{"backbone":') as file, tempfile.TemporaryDirectory() as store:
         done = discover(
             source, store, settings=values, until="foreground", workers=workers, observer=observer

@@ -8,8 +8,8 @@ A method's modules are imported only when they are used, so that a command pays 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -33,6 +33,10 @@ class Recipe:
     """Memory to allow for each worker."""
     label_score: float
     """Objects that score at least this are exported and shown by default."""
+    presets: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
+    """Settings under one name, beside "default"."""
+    machine_settings: Mapping[str, Callable[[], object]] = field(default_factory=dict)
+    """Settings that this machine chooses for a new store, which then keeps them."""
     sequel_names: tuple[str, ...] = ()
     """Stages that other commands add to a finished store."""
     rows: Callable[[Snapshot, int, Image], Iterable[Row]] = lambda *_: ()
@@ -78,6 +82,12 @@ def _lod_stages() -> tuple[type[Stage], ...]:
         Objects,
         Categories,
     )
+
+
+def _lod_backend() -> str:
+    from findling.stages.backbone.devices import gpu_workers
+
+    return "torch" if gpu_workers() else "onnx"
 
 
 def _lod_rows(snapshot: Snapshot, image_id: int, picture: Image) -> Iterable[Row]:
@@ -163,7 +173,13 @@ def _context_curves(
 
 RECIPES = {
     "lod": Recipe(
-        _lod_stages, worker_bytes=1.5e9, label_score=0.3, rows=_lod_rows, query=_lod_query
+        _lod_stages,
+        worker_bytes=1.5e9,
+        label_score=0.5,
+        presets={"thorough": {"features.close_cells": 1100}},
+        machine_settings={"features.backend": _lod_backend},
+        rows=_lod_rows,
+        query=_lod_query,
     ),
     "lod-paper": Recipe(
         _paper_stages, worker_bytes=3e9, label_score=0.3, rows=_paper_rows, query=_paper_query

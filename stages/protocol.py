@@ -9,7 +9,7 @@ stage's settings and inputs, and a unit that is computed twice must give the sam
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +39,18 @@ class Describer(Protocol):
 
     def blank(self) -> Arrays:
         """Return the same for an image that was not read: no rows if ragged, else zeros."""
+
+
+@runtime_checkable
+class Overlapping(Protocol):
+    """A describer whose network runs elsewhere, while more images are decoded."""
+
+    @property
+    def ahead(self) -> int:
+        """How many images may be begun and not finished."""
+
+    def begin(self, image: Image.Image, full_size: tuple[int, int]) -> Callable[[], Arrays]:
+        """Start what `describe` does, and return what finishes it."""
 
 
 class Iteration(Protocol[Block, Partial]):
@@ -214,6 +226,10 @@ class Stage(ABC):
     def worker_bytes(self, images: int) -> float:
         """Memory to allow for each worker, where that grows with the collection."""
         return 0.0
+
+    def most_local_workers(self) -> int | None:
+        """How many this machine has room for, where something other than cores or RAM decides."""
+        return None
 
     def growth(self, sample: int, images: int) -> float:
         """For `estimate`: how many times a sample's work the whole collection is."""

@@ -1,9 +1,10 @@
 """Reads a block of images for any method, and gives each file a status and a reason."""
 
 import time
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from findling.stages.decoding import (
 from findling.stages.duplicates.thumbnails import blank_thumbnail, thumbnail
 from findling.stages.fetching import fetch
 from findling.stages.listing import ListedFile, locate, suffix
-from findling.stages.protocol import Describer
+from findling.stages.protocol import Describer, Overlapping
 from findling.storage_schemas.arrays import GEOMETRY, HASHES, IMAGE_ARRAYS, REASON, STATUS, Status
 from findling.storage_schemas.errors import DamagedError, StorageError, UnreachableError
 from findling.storage_schemas.fingerprint import hash64
@@ -42,6 +43,18 @@ class ImageBlock:
 
 
 @dataclass(frozen=True)
+class _Begun:
+    known: Arrays
+    finish: Callable[[], Arrays]
+
+
+@dataclass
+class _Tally:
+    counts: Counter[str] = field(default_factory=Counter)
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
 class BlockReader:
     describer: Describer
     base: str
@@ -55,7 +68,8 @@ class BlockReader:
         contents = self._contents(wanted)
         tally = _Tally()
         tally.counts.update("deadly" for _ in block.deadly)
-        images = []
+        ahead = self.describer.ahead if isinstance(self.describer, Overlapping) else 0
+        images, begun = [], deque[Arrays | _Begun]()
         for file, refusal in zip(block.files, refusals, strict=True):
             content = refusal or next(contents)
             if isinstance(content, StorageError):
@@ -64,9 +78,12 @@ class BlockReader:
                 reason = content.cause.replace(f"Cannot read {locate(self.base, file.key)}: ", "")
                 content = (Status.FAILED, f"could not be read: {reason.rstrip('.')}")
             if isinstance(content, bytes):
-                images.append(self._image(file.key, content, earlier, tally))
+                begun.append(self._image(file.key, content, earlier, tally))
             else:
-                images.append(self._unread(file.key, *content))
+                begun.append(self._unread(file.key, *content))
+            if len(begun) > ahead:
+                images.append(_finished(begun.popleft(), tally))
+        images += [_finished(image, tally) for image in begun]
         statuses = Counter(Status(int(image[STATUS])).name.lower() for image in images)
         stats = {**tally.counts, **statuses, "describe_seconds": round(tally.seconds, 4)}
         return Piece(pack(images), stats, provisional="passing_failures" in stats)
@@ -94,7 +111,9 @@ class BlockReader:
                 )
             yield content
 
-    def _image(self, key: str, data: bytes, earlier: dict[int, Arrays], tally: "_Tally") -> Arrays:
+    def _image(
+        self, key: str, data: bytes, earlier: dict[int, Arrays], tally: _Tally
+    ) -> Arrays | _Begun:
         content = hash64(data)
         if content in earlier:
             tally.counts["reused"] += 1
@@ -116,18 +135,18 @@ class BlockReader:
         size = (decoded.width, decoded.height)
         if min(size) < SMALLEST_SIDE:
             return self._unread(key, Status.SKIPPED, f"too small: {size[0]} × {size[1]} pixels")
-        started = time.perf_counter()
-        description = self.describer.describe(decoded.image, size)
-        tally.seconds += time.perf_counter() - started
-        tally.counts["described"] += 1
-        return {
-            **description,
+        if isinstance(self.describer, Overlapping):
+            finish = self.describer.begin(decoded.image, size)
+        else:
+            finish = partial(self.describer.describe, decoded.image, size)
+        known = {
             **thumbnail(decoded.image),
             STATUS: np.array(Status.OK),
             REASON: np.array(decoded.note),
             GEOMETRY: np.array([*size, decoded.orientation]),
             HASHES: _hashes(key, content),
         }
+        return _Begun(known, finish)
 
     def _unread(self, key: str, status: Status, reason: str) -> Arrays:
         return {
@@ -164,10 +183,14 @@ class BlockReader:
         }
 
 
-@dataclass
-class _Tally:
-    counts: Counter[str] = field(default_factory=Counter)
-    seconds: float = 0.0
+def _finished(image: Arrays | _Begun, tally: _Tally) -> Arrays:
+    if not isinstance(image, _Begun):
+        return image
+    started = time.perf_counter()
+    description = image.finish()
+    tally.seconds += time.perf_counter() - started
+    tally.counts["described"] += 1
+    return {**description, **image.known}
 
 
 def _hashes(key: str, content: int) -> np.ndarray:

@@ -32,21 +32,27 @@ def object_arrays(
     boxes: Array, scores: Array, embeddings: Array, masks: Sequence[Mask | None]
 ) -> Arrays:
     """Return one image's objects, given best first, as they are stored."""
-    shapes = [(0, 0) if mask is None else mask.shape for mask in masks]
-    bits = [np.packbits(mask) for mask in masks if mask is not None]
+    shapes, bits = pack_masks(masks)
     return {
         BOX: boxes.reshape(-1, 4),
         SCORE: scores,
         EMBEDDING: quantise(unit_length(embeddings), levels=2),
-        MASK_SHAPE: np.array(shapes, dtype=np.int32).reshape(-1, 2),
-        MASK_BITS: np.concatenate([np.zeros(0, np.uint8), *bits]),
+        MASK_SHAPE: shapes,
+        MASK_BITS: bits,
     }
+
+
+def pack_masks(masks: Sequence[Mask | None]) -> tuple[Array, Array]:
+    """Return their shapes, and their bits end to end."""
+    shapes = [(0, 0) if mask is None else mask.shape for mask in masks]
+    bits = [np.packbits(mask) for mask in masks if mask is not None]
+    return np.array(shapes, np.int32).reshape(-1, 2), np.concatenate([np.zeros(0, np.uint8), *bits])
 
 
 def unpack_masks(shapes: Array, bits: Array) -> list[Mask | None]:
     sizes = shapes.prod(axis=1)
     return [
-        np.unpackbits(packed, count=size).reshape(shape).astype(bool) if size else None
+        np.unpackbits(packed, count=size).reshape(shape).view(bool) if size else None
         for shape, size, packed in zip(shapes, sizes, split(bits, (sizes + 7) // 8), strict=False)
     ]
 

@@ -7,6 +7,7 @@ tree, and a *node* is a region that takes part in the graph.
 from findling.storage_schemas.spec import QUICK, ArraySpec
 
 BACKBONE = ArraySpec("backbone", "str", ("model",), "Checksum of the network's weights.")
+HEAD = ArraySpec("head", "str", ("model",), "Checksum of the instance head; empty if none.")
 GRID = ArraySpec(
     "grid", "int16", ("image", "rows_columns"), "Size in cells; 0, 0 if blank or not read."
 )
@@ -22,6 +23,32 @@ TOKENS = ArraySpec(
 CLASS_TOKEN = ArraySpec(
     "class_token", "int8", ("image", "channel"), "The whole image's token, up to scale."
 )
+
+CANDIDATE_COUNT = ArraySpec("candidate_count", "int32", ("image",), "Candidates per image.")
+CANDIDATE_BOX = ArraySpec(
+    "candidate_box",
+    "float32",
+    ("candidate", "edge"),
+    "x0, y0, x1, y1, as shares of the image's sides.",
+    CANDIDATE_COUNT,
+)
+CANDIDATE_CONFIDENCE = ArraySpec(
+    "candidate_confidence",
+    "float32",
+    ("candidate",),
+    "The head's belief that it is one whole object, from this image alone.",
+    CANDIDATE_COUNT,
+)
+CANDIDATE_SHAPE = ArraySpec(
+    "candidate_shape", "int32", ("candidate", "rows_columns"), "As `mask_shape`.", CANDIDATE_COUNT
+)
+CANDIDATE_BYTE_COUNT = ArraySpec(
+    "candidate_byte_count", "int32", ("image",), "Mask bytes per image."
+)
+CANDIDATE_BITS = ArraySpec(
+    "candidate_bits", "uint8", ("mask_byte",), "As `mask_bits`.", CANDIDATE_BYTE_COUNT
+)
+CANDIDATE_ARRAYS = (CANDIDATE_BOX, CANDIDATE_CONFIDENCE, CANDIDATE_SHAPE, CANDIDATE_BITS)
 
 CELL_ORDER = ArraySpec(
     "cell_order", "uint16", ("cell",), "Cells, ordered so that each region is a run.", CELL_COUNT

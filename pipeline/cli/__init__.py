@@ -11,6 +11,7 @@ import sys
 from types import FrameType
 
 from findling.pipeline.cli import (  # noqa: F401
+    model_commands,
     result_commands,
     run_commands,
     search_commands,

@@ -21,6 +21,9 @@ Source = Annotated[
 Store = Annotated[str, Argument(help="A folder or URL for findling's arrays.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Method = Annotated[str, Option(help="How objects are found; see docs/settings.md.")]
+Preset = Annotated[
+    str, Option(help="default, or thorough: more small objects, in about four times as long.")
+]
 Config = Annotated[str | None, Option(metavar="FILE.toml", help="Read settings from this file.")]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="STAGE.KEY=VALUE", help="One setting; repeatable.")

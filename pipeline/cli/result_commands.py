@@ -71,7 +71,8 @@ def export(
 def evaluate(
     predictions: Annotated[str, Argument(help="A store, a COCO JSON file or a box CSV.")],
     truth: Annotated[
-        list[str], Option(help="VOC XML, COCO JSON, YOLO text or class folders; repeatable.")
+        list[str],
+        Option(help="VOC XML or masks, COCO, YOLO or class folders; repeatable."),
     ],
     classes: Annotated[
         list[str] | None, Option(metavar="A,B", help="Score only these classes.")
@@ -94,6 +95,8 @@ def evaluate(
     measures = {
         "CorLoc": scores.corloc,
         "AP50": scores.ap50,
+        "mask AP50": scores.mask_ap50,
+        "box AP50 where there are masks": scores.ap50_where_masks,
         "odAP50": scores.odap50,
         "odAP@[50:95]": scores.odap,
         f"purity of {scores.categories} categories": scores.purity,

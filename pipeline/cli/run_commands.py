@@ -4,13 +4,14 @@ import shlex
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 import findling
 from findling.pipeline.cli.app import (
     Config,
     Json,
     Method,
+    Preset,
     Seed,
     Settings,
     Source,
@@ -54,6 +55,7 @@ def discover(
     source: Source,
     store: Store,
     method: Method = "lod",
+    preset: Preset = "default",
     config: Config = None,
     settings: Settings = None,
     seed: Seed = None,
@@ -74,6 +76,7 @@ def discover(
             source,
             store,
             method=method,
+            preset=preset,
             config=config,
             settings=parse_settings(settings),
             seed=seed,
@@ -149,6 +152,7 @@ def submit(
     image: Annotated[str, Option(help="Container image; see deploy/Dockerfile.")],
     dry_run: Annotated[bool, Option("--dry-run", help="Only print the YAML.")] = False,
     method: Method = "lod",
+    preset: Preset = "default",
     config: Config = None,
     settings: Settings = None,
     seed: Seed = None,
@@ -177,6 +181,7 @@ def submit(
         image=image,
         dry_run=dry_run,
         method=method,
+        preset=preset,
         config=config,
         settings=parse_settings(settings),
         seed=seed,
@@ -205,6 +210,7 @@ def submit(
 def estimate(
     source: Source,
     method: Method = "lod",
+    preset: Preset = "default",
     config: Config = None,
     settings: Settings = None,
     seed: Seed = None,
@@ -218,6 +224,7 @@ def estimate(
     cost = findling.estimate(
         source,
         method=method,
+        preset=preset,
         config=config,
         settings=parse_settings(settings),
         seed=seed,
@@ -237,24 +244,3 @@ def estimate(
             ("store size", size(cost.store_gb * 1e9)),
         ]
     )
-
-
-@app.command()
-def prepare() -> None:
-    """Fetch the default weights and compile the kernels, ahead of a first or an offline run."""
-    findling.prepare()
-    say("Ready.")
-
-
-@app.command()
-def learn_prior(
-    source: Source,
-    out: Annotated[str, Argument(help="The JSON file to write.")],
-    settings: Settings = None,
-) -> None:
-    """Learn a foreground prior from SOURCE, for use on small collections."""
-    from findling.pipeline.cli.bars import watching
-
-    with watching() as observer:
-        findling.learn_prior(source, out, settings=parse_settings(settings), observer=observer)
-    say(f"Use it with --set foreground.prior={shlex.quote(out)}")

@@ -8,6 +8,7 @@ from typing import Annotated
 from pydantic import Field, model_validator
 
 from findling.pipeline.evaluation.coco_records import CocoId, CocoRecord, parse_coco
+from findling.pipeline.evaluation.masks import Shape, TrueMasks, box_shape
 from findling.pipeline.evaluation.pairing import stem
 from findling.pipeline.evaluation.records import (
     Candidate,
@@ -38,6 +39,7 @@ class _Annotation(CocoRecord):
     category_id: CocoId | None = None
     score: float | None = None
     iscrowd: bool | None = None
+    segmentation: Shape | None = None
 
     @property
     def corners(self) -> tuple[float, float, float, float]:
@@ -66,7 +68,7 @@ def read_coco_truth(path: Path) -> list[TrueImage]:
     if file.images is None:
         raise UsageError(f"{path} lists no `images`.", "Truth must be a whole COCO file.")
     names = {category.id: category.name for category in file.categories}
-    truth = []
+    has_masks, truth = any(each.segmentation for each in file.annotations), []
     for image, annotations in _by_image(file.images, file.annotations, path):
         objects = [each for each in annotations if not each.iscrowd]
         ids = [each.category_id or "object" for each in objects]
@@ -78,9 +80,19 @@ def read_coco_truth(path: Path) -> list[TrueImage]:
                 crowds=as_boxes([each.corners for each in annotations if each.iscrowd]),
                 size=image.size,
                 coco_id=image.id,
+                masks=_true_masks(image, annotations) if has_masks else None,
             )
         )
     return truth
+
+
+def _true_masks(image: _Image, annotations: Sequence[_Annotation]) -> TrueMasks | None:
+    """Return None unless every object has one: a right mask would count as wrong."""
+    objects = [each.segmentation for each in annotations if not each.iscrowd]
+    crowds = [each.segmentation or box_shape(each.corners) for each in annotations if each.iscrowd]
+    if image.size is None or not all(objects):
+        return None
+    return TrueMasks(image.size, [shape for shape in objects if shape], crowds)
 
 
 def parse_coco_predictions(
@@ -116,7 +128,12 @@ def _plain(image_id: str) -> str:
 
 def _candidates(annotations: Iterable[_Annotation]) -> list[Candidate]:
     return [
-        Candidate(each.corners, 1.0 if each.score is None else each.score, each.category_id)
+        Candidate(
+            each.corners,
+            1.0 if each.score is None else each.score,
+            each.category_id,
+            each.segmentation,
+        )
         for each in annotations
         if not each.iscrowd
     ]

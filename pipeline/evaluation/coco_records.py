@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
+from findling.pipeline.evaluation.masks import coco_shape
 from findling.storage_schemas.errors import UsageError
 
 # Ids are numbers in some tools and strings in others, and 1 becomes 1.0 in a data frame.
@@ -35,5 +36,7 @@ def parse_coco(text: str, path: Path, model: type[File], kind: str, remedy: str)
 
 
 def _lower_keys(record: dict[str, Any]) -> dict[str, Any]:
-    # Outlines are most of a COCO file, and no reader needs them.
-    return {key.lower(): value for key, value in record.items() if key != "segmentation"}
+    lowered = {key.lower(): value for key, value in record.items()}
+    if "segmentation" in lowered:  # most of a file: as lists, it would take four times the memory
+        lowered["segmentation"] = coco_shape(lowered["segmentation"])
+    return lowered

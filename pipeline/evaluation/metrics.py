@@ -8,10 +8,22 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.pipeline.evaluation.records import Boxes
+Boxes = NDArray[np.float64]
+"""(box, 4): x0, y0, x1, y1 in 0-based pixel edges."""
 
 HIT = 0.5
 ODAP_THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
+
+
+@dataclass(frozen=True, eq=False)
+class Overlaps:
+    """How one image's predicted boxes or masks, best first, lie on its true ones."""
+
+    scores: NDArray[np.float64]
+    with_objects: NDArray[np.float64]
+    """(predicted, true) IoU."""
+    inside_crowds: NDArray[np.float64]
+    """(predicted, crowd): shares of the predicted area."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +40,10 @@ class Comparison:
     def overlaps(self) -> NDArray[np.float64]:
         """(predicted, true) IoU."""
         return iou(self.boxes, self.true_boxes)
+
+    def for_ap(self) -> Overlaps:
+        inside = _ratio(_intersection(self.boxes, self.crowds), _area(self.boxes)[:, None])
+        return Overlaps(self.scores, self.overlaps, inside)
 
 
 def iou(a: Boxes, b: Boxes) -> NDArray[np.float64]:
@@ -60,11 +76,11 @@ def odap(images: Sequence[Comparison], threshold: float) -> float:
     return float(100 * precision @ found / sum(len(image.true_boxes) for image in images))
 
 
-def ap50(images: Sequence[Comparison]) -> float:
+def ap50(images: Sequence[Overlaps]) -> float:
     """Return COCO's 101-point average precision. Equal scores rank in the order of `images`."""
     scores, correct = (np.concatenate(part) for part in zip(*map(_judge, images), strict=True))
     hits = correct[np.argsort(-scores, kind="stable")].cumsum()
-    recall = hits / sum(len(image.true_boxes) for image in images)
+    recall = hits / sum(image.with_objects.shape[1] for image in images)
     precision = np.append(hits / np.arange(1, len(hits) + 1), 0)  # 0 at recalls never reached
     envelope = np.maximum.accumulate(precision[::-1])[::-1]
     return float(100 * envelope[np.searchsorted(recall, np.linspace(0, 1, 101))].mean())
@@ -88,21 +104,20 @@ def purity(labels: Iterable[tuple[Hashable, str]]) -> float:
     return 100 * commonest / sum(counts.total() for counts in members.values())
 
 
-def _judge(image: Comparison) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+def _judge(image: Overlaps) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
     """Return the score of each box that counts, and whether it is right.
 
     Best first, each box takes the free true box that it overlaps most (the last of equals, as in
     pycocotools). One that takes none and lies half inside a crowd does not count.
     """
-    correct = np.zeros(len(image.boxes), dtype=bool)
-    free = image.overlaps[:, ::-1].copy()
+    correct = np.zeros(len(image.scores), dtype=bool)
+    free = image.with_objects[:, ::-1].copy()
     for box in np.flatnonzero((free >= HIT).any(axis=1)):
         best = free[box].argmax()
         if free[box, best] >= HIT:
             correct[box] = True
             free[:, best] = 0
-    inside = _ratio(_intersection(image.boxes, image.crowds), _area(image.boxes)[:, None])
-    counts = correct | ~(inside >= HIT).any(axis=1)
+    counts = correct | ~(image.inside_crowds >= HIT).any(axis=1)
     return image.scores[counts], correct[counts]
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from findling.pipeline.evaluation.box_csv import parse_box_csv
 from findling.pipeline.evaluation.coco_json import parse_coco_predictions
+from findling.pipeline.evaluation.masks import found_shape
 from findling.pipeline.evaluation.records import Candidate, PredictedImage, TrueImage, read_text
 from findling.pipeline.found import UNCATEGORISED, FoundImage
 
@@ -14,7 +15,8 @@ def read_predictions(
 ) -> tuple[list[PredictedImage], bool]:
     """Return the predictions, and whether they include the images where nothing was found."""
     if not isinstance(source, str | Path):
-        return [_from_found(image) for image in source], True
+        with_masks = any(image.masks for image in truth)
+        return [_from_found(image, with_masks) for image in source], True
     path = Path(source).expanduser()
     text = read_text(path)
     if path.suffix.lower() == ".json" or text.lstrip().startswith(("{", "[")):
@@ -22,10 +24,13 @@ def read_predictions(
     return parse_box_csv(text, path), False
 
 
-def _from_found(image: FoundImage) -> PredictedImage:
+def _from_found(image: FoundImage, with_masks: bool) -> PredictedImage:
     candidates = [
         Candidate(
-            each.box, each.score, None if each.category == UNCATEGORISED else str(each.category)
+            each.box,
+            each.score,
+            None if each.category == UNCATEGORISED else str(each.category),
+            found_shape(each) if with_masks else None,
         )
         for each in image.objects
     ]

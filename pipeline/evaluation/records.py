@@ -7,12 +7,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from findling.pipeline.evaluation.masks import Shape, TrueMasks
+from findling.pipeline.evaluation.metrics import Boxes
 from findling.storage_schemas.errors import UsageError
 
 MOST_TEXT_BYTES = 2 << 30
-
-Boxes = NDArray[np.float64]
-"""(box, 4): x0, y0, x1, y1 in 0-based pixel edges."""
 
 
 def as_boxes(rows: ArrayLike = ()) -> Boxes:
@@ -24,6 +23,7 @@ class Candidate:
     box: Sequence[float]
     score: float
     category: str | None
+    mask: Shape | None = None
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -35,6 +35,7 @@ class PredictedImage:
     category: str | None
     """Of the best box."""
     size: tuple[int, int] | None
+    masks: Sequence[Shape | None]
 
     @classmethod
     def ranked(
@@ -48,6 +49,7 @@ class PredictedImage:
             np.array([candidate.score for candidate in best_first], dtype=np.float64),
             best_first[0].category if best_first else None,
             size,
+            [candidate.mask for candidate in best_first],
         )
 
 
@@ -62,6 +64,9 @@ class TrueImage:
     normalised: bool = False
     """The boxes are fractions of the image's width and height."""
     coco_id: str | None = None
+    masks: TrueMasks | None = None
+    is_only_masks: bool = False
+    """Its boxes are those of its masks, and give way to any that other truth has."""
 
 
 def read_text(path: Path) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import fmean
 
 from findling.pipeline.evaluation import metrics
+from findling.pipeline.evaluation.masks import MOST_PIXELS, box_shape
 from findling.pipeline.evaluation.pairing import pair_names
 from findling.pipeline.evaluation.predictions import read_predictions
 from findling.pipeline.evaluation.purity_coverage import PurityCoverage
@@ -25,6 +26,8 @@ class ImageCounts:
     """Scored: any box there is wrong, and CorLoc counts a miss."""
     of_another_size: int
     """Scored, although the truth was drawn on a picture of another size or orientation."""
+    with_true_masks: int
+    """Scored, and behind the mask figures too."""
     only_in_predictions: int
     """Not scored: there is no truth for them."""
     only_in_truth: int
@@ -39,6 +42,10 @@ class Scores:
 
     corloc: float | None = None
     ap50: float | None = None
+    mask_ap50: float | None = None
+    """None unless both the predictions and the truth have masks."""
+    ap50_where_masks: float | None = None
+    """Of boxes, on the images behind `mask_ap50`."""
     odap50: float | None = None
     odap: float | None = None
     recall: dict[str, float] = field(default_factory=dict)
@@ -98,6 +105,7 @@ def score_predictions(
         without_prediction=sum(not len(pair.predicted.boxes) for pair in scored),
         without_true_box=sum(not pair.true.classes for pair in scored),
         of_another_size=sum(None not in both and both[0] != both[1] for both in sizes),
+        with_true_masks=sum(pair.true.masks is not None for pair in scored),
         only_in_predictions=len(predicted) - len(matches),
         only_in_truth=len(true) - len(pairs),
         of_other_classes=len(pairs) - len(scored),
@@ -122,14 +130,43 @@ def _box_scores(pairs: Sequence[_Pair], counts: ImageCounts) -> Scores:
         for image, pair in zip(compared, pairs, strict=True)
     ]
     odaps = [metrics.odap(compared, threshold) for threshold in metrics.ODAP_THRESHOLDS]
+    mask_ap50, ap50_where_masks = _mask_scores(pairs, compared)
     return Scores(
         corloc=metrics.corloc(for_corloc),
-        ap50=metrics.ap50(compared),
+        ap50=metrics.ap50([image.for_ap() for image in compared]),
+        mask_ap50=mask_ap50,
+        ap50_where_masks=ap50_where_masks,
         odap50=odaps[0],
         odap=fmean(odaps),
         recall=metrics.recall_by_class(compared),
         images=counts,
     )
+
+
+def _mask_scores(
+    pairs: Sequence[_Pair], compared: Sequence[metrics.Comparison]
+) -> tuple[float | None, float | None]:
+    masked = [(pair, boxes) for pair, boxes in zip(pairs, compared, strict=True) if pair.true.masks]
+    if not any(any(pair.predicted.masks) for pair in pairs):
+        return None, None
+    of_masks = [_compare_masks(pair) for pair, _ in masked]
+    of_boxes = [boxes.for_ap() for _, boxes in masked]
+    if not all(any(i.with_objects.shape[1] for i in images) for images in (of_masks, of_boxes)):
+        return None, None
+    return metrics.ap50(of_masks), metrics.ap50(of_boxes)
+
+
+def _compare_masks(pair: _Pair) -> metrics.Overlaps:
+    predicted, true = pair.predicted, pair.true.masks
+    assert true is not None
+    given = zip(predicted.masks, predicted.boxes.tolist(), strict=True)
+    try:
+        if min(true.size) < 1 or true.size[0] * true.size[1] > MOST_PIXELS:
+            raise ValueError(f"its size is not from 1 to {MOST_PIXELS:,} pixels")
+        return true.compare([mask or box_shape(box) for mask, box in given], predicted.scores)
+    except ValueError as error:
+        cause = f"Cannot draw the masks of {pair.true.key}: {error}."
+        raise UsageError(cause, "Correct it, in the truth or the predictions.") from None
 
 
 def _compare(pair: _Pair) -> metrics.Comparison:

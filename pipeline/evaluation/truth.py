@@ -5,7 +5,9 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from findling.pipeline.evaluation.coco_json import read_coco_truth
+from findling.pipeline.evaluation.pairing import pair_names
 from findling.pipeline.evaluation.records import TrueImage
+from findling.pipeline.evaluation.voc_masks import read_voc_masks
 from findling.pipeline.evaluation.voc_xml import read_voc
 from findling.pipeline.evaluation.yolo_text import label_files, read_yolo
 from findling.pipeline.exports.image_list import source_keys
@@ -13,7 +15,7 @@ from findling.stages.decoding import IMAGE_SUFFIXES
 from findling.storage_schemas.errors import UsageError
 
 _FORMATS = (
-    "Give a COCO JSON file, a folder of VOC XML or YOLO text files, "
+    "Give a COCO JSON file, a folder of VOC XML, YOLO text or instance mask files, "
     "or a folder that holds one folder of images for each class."
 )
 
@@ -25,7 +27,16 @@ def read_truth(paths: Sequence[str | Path]) -> list[TrueImage]:
         raise UsageError("The truth holds no images.", _FORMATS)
     if len({image.boxes is None for image in truth}) > 1:
         raise UsageError("The truth mixes boxes with class folders.", "Score each on its own.")
-    return truth
+    return _with_masks_joined(truth)
+
+
+def _with_masks_joined(truth: Sequence[TrueImage]) -> list[TrueImage]:
+    boxed = [image for image in truth if not image.is_only_masks]
+    masked = [image for image in truth if image.is_only_masks]
+    pairs = pair_names([image.key for image in masked], [image.key for image in boxed])
+    for source, target in pairs.items():
+        boxed[target] = replace(boxed[target], masks=masked[source].masks)
+    return boxed + [image for index, image in enumerate(masked) if index not in pairs]
 
 
 def only_classes(truth: Sequence[TrueImage], classes: Sequence[str]) -> list[TrueImage]:
@@ -41,7 +52,13 @@ def only_classes(truth: Sequence[TrueImage], classes: Sequence[str]) -> list[Tru
     for image in truth:
         kept = [index for index, name in enumerate(image.classes) if name.casefold() in wanted]
         boxes = None if image.boxes is None else image.boxes[kept]
-        filtered.append(replace(image, classes=tuple(image.classes[i] for i in kept), boxes=boxes))
+        masks = image.masks
+        if masks and masks.judged:  # a PNG's objects have no classes
+            masks = masks if len(kept) == len(image.classes) else None
+        elif masks:
+            masks = replace(masks, objects=[masks.objects[index] for index in kept])
+        names = tuple(image.classes[index] for index in kept)
+        filtered.append(replace(image, classes=names, boxes=boxes, masks=masks))
     return filtered
 
 
@@ -76,6 +93,8 @@ def _read(path: Path) -> list[TrueImage]:
     images = [each.relative_to(path) for each in files_under(path, IMAGE_SUFFIXES)]
     classed = [TrueImage(each.as_posix(), each.parts[:1]) for each in images if each.parent.name]
     # With one folder, such as `images/`, any grouping would be pure.
-    if len({image.classes for image in classed}) < 2:
-        raise UsageError(f"Found no truth in {path}.", _FORMATS)
-    return classed
+    if len({image.classes for image in classed}) > 1:
+        return classed
+    if images and all(each.suffix.lower() == ".png" for each in images):
+        return [read_voc_masks(path / each, path) for each in images]
+    raise UsageError(f"Found no truth in {path}.", _FORMATS)

@@ -18,9 +18,10 @@ from findling.pipeline.inspection.sheet import (
     tint,
 )
 from findling.pipeline.snapshot import Snapshot
-from findling.stages.lod.foreground import probability
+from findling.stages.kernels.regions import cover_cells
+from findling.stages.lod.foreground import foreground_map, probability
 from findling.stages.lod.graph import Pairs
-from findling.stages.lod.objects import Objects
+from findling.stages.lod.objects import stored_candidates
 from findling.stages.lod.trees import Tree, read_trees
 from findling.storage_schemas import lod_arrays as stored
 from findling.storage_schemas.encodings import unpack_tokens
@@ -82,7 +83,12 @@ def _features(subject: Subject, picture: Image.Image) -> Row:
     colours = (main - main.min(axis=0)) / np.maximum(np.ptp(main, axis=0), 1e-9)
     coloured = tint(picture, colours.reshape(rows, columns, 3))
     panels = [Panel(picture, "as read"), Panel(coloured, "tokens' three main components")]
-    return Row(f"{rows} rows of {columns} cells", panels)
+    arrays = {spec: subject.read("features", spec) for spec in stored.CANDIDATE_ARRAYS}
+    outlines, confidences = stored_candidates(arrays)
+    for outline, confidence in zip(outlines[: COLUMNS - 2], confidences, strict=False):
+        covered = cover_cells(outline.mask, outline.box, 2 * rows, 2 * columns) > 0.25
+        panels.append(Panel(highlight(picture, covered), f"candidate, confidence {confidence:.2f}"))
+    return Row(f"{rows} rows of {columns} cells, and {len(outlines)} candidates", panels)
 
 
 def _regions(subject: Subject, picture: Image.Image) -> Row:
@@ -148,6 +154,6 @@ def _foreground(subject: Subject, picture: Image.Image) -> Row:
     tree, snapshot = subject.tree(), subject.snapshot
     model = snapshot.table("foreground").read(stored.FOREGROUND_MODEL)
     by_cell = probability(tree.tokens, model).reshape(tree.grid)
-    smooth = Objects(**snapshot.record.settings["objects"]).foreground(tree, model)
+    smooth = foreground_map(tree.tokens, model).reshape(tree.grid)
     panels = [Panel(heat(picture, by_cell), "by cell"), Panel(heat(picture, smooth), "smoothed")]
     return Row("from 0 (blue) to 1 (yellow)", panels)

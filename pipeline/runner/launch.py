@@ -41,7 +41,7 @@ def launch(
 ) -> None:
     """Run `configuration` on all of `source`, or on a `listing` of part of it."""
     configuration.check_stage(until)
-    is_new = _stored_record(store) is None
+    is_new = stored_record(store) is None
     if not is_new:
         lease.refuse_if_held(store.files)  # before a listing that may take minutes
     if frozen:
@@ -54,7 +54,7 @@ def launch(
         if is_new:
             session.connect()
         with lease.hold(store.files, command) as held:
-            saved = _stored_record(store)
+            saved = stored_record(store)
             if frozen:  # again, since another run may have come between
                 _check_frozen(store, configuration)
             catalog = store.find_manifest(progress[0])
@@ -87,7 +87,7 @@ def new_session(placement: Placement, configuration: Configuration, images: int)
     return Session(
         placement,
         configuration.worker_bytes(images),
-        most_workers=-(-images // IMAGES_PER_WORKER),
+        most_workers=configuration.most_local_workers(-(-images // IMAGES_PER_WORKER)),
         stall_seconds=configuration.run.stall_seconds,
         connect_seconds=configuration.run.connect_seconds,
     )
@@ -113,7 +113,7 @@ def _check_frozen(store: Store, configuration: Configuration) -> None:
     refuse_unusable_models(store, stages, [*map(planned, stages)], identities(stages))
 
 
-def _stored_record(store: Store) -> RunRecord | None:
+def stored_record(store: Store) -> RunRecord | None:
     with contextlib.suppress(CorruptRecordError):  # this run writes it anew
         return store.find_record()
     return None

@@ -1,6 +1,7 @@
 """Describes a picture or a box as the default method describes its objects."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -17,7 +18,7 @@ from findling.storage_schemas.spec import Array, Arrays
 def lod_query(snapshot: Snapshot, picture: Image.Image, box: Box | None) -> Array:
     if box is None:
         return _best_object(snapshot, picture)
-    described = _describe(snapshot, picture)
+    described = _describe(snapshot, picture, head="none")
     rows, columns = described[stored.GRID]
     down = _cover(box[1] / picture.height, box[3] / picture.height, rows)
     across = _cover(box[0] / picture.width, box[2] / picture.width, columns)
@@ -25,8 +26,10 @@ def lod_query(snapshot: Snapshot, picture: Image.Image, box: Box | None) -> Arra
     return np.asarray(weights @ unpack_tokens(described[stored.TOKENS]))
 
 
-def _describe(snapshot: Snapshot, picture: Image.Image) -> Arrays:
-    describer = Features(**snapshot.record.settings["features"]).describer()
+def _describe(snapshot: Snapshot, picture: Image.Image, **changes: Any) -> Arrays:
+    # For one picture, PyTorch would take longer to load than ONNX takes to answer.
+    stage = Features(**snapshot.record.settings["features"])
+    describer = replace(stage, backend="onnx", **changes).describer()
     # Other weights under the same name are then refused.
     checksum = str(snapshot.table("features", "backbone")[0].read(stored.BACKBONE)[0])
     return replace(describer, checksum=checksum).describe(picture, picture.size)
@@ -40,13 +43,10 @@ def _cover(start: float, stop: float, cells: int) -> Array:
 
 def _best_object(snapshot: Snapshot, picture: Image.Image) -> Array:
     from findling.stages.lod.objects import Objects  # loads numba, which a box does not need
-    from findling.stages.lod.proposals import Proposals
-    from findling.stages.lod.trees import Tree
 
-    described, settings = _describe(snapshot, picture), snapshot.record.settings
-    (rows, columns), tokens = described[stored.GRID].tolist(), described[stored.TOKENS]
-    regions = Proposals(**settings["proposals"]).regions(unpack_tokens(tokens), columns)
-    tree = Tree((rows, columns), tokens, regions[stored.CELL_ORDER], regions[stored.REGION_RANGE])
+    described = _describe(snapshot, picture)
     model = snapshot.table("foreground")[0].read(stored.FOREGROUND_MODEL)
-    objects = Objects(**settings["objects"])
-    return np.asarray(objects.find(tree, model, *picture.size)[EMBEDDING][:1])
+    has_head = bool(snapshot.table("features", "backbone")[0].read(stored.HEAD)[0])
+    stage = Objects(**snapshot.record.settings["objects"])
+    found = stage.find(described, model, picture.size, has_head=has_head)
+    return found[EMBEDDING][:1]

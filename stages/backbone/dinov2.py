@@ -1,7 +1,8 @@
 """DINOv2 (Oquab et al. 2023; with registers, Darcet et al. 2023) as an ONNX graph.
 
 The graph takes one image, as raw patches and their position embeddings, so that it has no
-resizing in it. Its output is (1, token, channel): the class token, any registers, the cells.
+resizing in it. Its output is (1, token, channel). The tokens are the class token, any registers
+and the cells; the channels are those of each tapped layer, and lastly the network's own output.
 """
 
 from collections.abc import Mapping
@@ -11,12 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from findling.stages.backbone.graph import RUNTIME_OPS, GraphWriter
+from findling.stages.backbone.sight import PIXEL_MEAN, PIXEL_SPREAD, tapped_layers
 
 Tensors = Mapping[str, NDArray[np.float32]]
 Layer = tuple[NDArray[np.float32], NDArray[np.float32]]
-
-PIXEL_MEAN = np.array([0.485, 0.456, 0.406], np.float32) * 255
-PIXEL_SPREAD = np.array([0.229, 0.224, 0.225], np.float32) * 255
 
 
 def build_graph(config: Mapping[str, Any], tensors: Tensors, *, int8: bool) -> bytes:
@@ -30,10 +29,11 @@ def build_graph(config: Mapping[str, Any], tensors: Tensors, *, int8: bool) -> b
     def normalise(x: str, name: str) -> str:
         return graph.op("LayerNormalization", x, *layer(name), epsilon=config["layer_norm_eps"])
 
-    x = _embed(graph, tensors)
+    x, inputs = _embed(graph, tensors), []
     for index in range(config["num_hidden_layers"]):
         at = f"encoder.layer.{index}"
         normalised = normalise(x, f"{at}.norm1")
+        inputs.append(normalised)
         queries_keys_values = [
             graph.dense(normalised, *layer(f"{at}.attention.attention.{part}"), int8=int8)
             for part in ("query", "key", "value")
@@ -57,7 +57,8 @@ def build_graph(config: Mapping[str, Any], tensors: Tensors, *, int8: bool) -> b
         "patches": (1, "cells", 3 * config["patch_size"] ** 2),
         "positions": (1, "cells", config["hidden_size"]),
     }
-    return graph.serialise(shapes, normalise(x, "layernorm"))
+    tapped = [inputs[index] for index in tapped_layers(len(inputs))]
+    return graph.serialise(shapes, graph.op("Concat", *tapped, normalise(x, "layernorm"), axis=2))
 
 
 def _embed(graph: GraphWriter, tensors: Tensors) -> str:

@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from findling.stages.backbone.positions import stretch_positions
-from findling.stages.backbone.weights import Weights, find_weights
-from findling.storage_schemas.encodings import unit_length
+from findling.stages.backbone.sight import Sight, pixels_for
+from findling.stages.backbone.weights import Weights, same_weights
 from findling.storage_schemas.errors import FindlingError, UsageError
 
 Precision = Literal["int8", "float32"]
 
-GRAPH_VERSION = 1
+GRAPH_VERSION = 2
 LEAST_AGREEMENT = 0.95
 """Mean token cosine to float32. It is about 0.99, and near 0 where int8 sums saturate."""
 
@@ -58,23 +58,16 @@ class Backbone:
             functools.partial(stretch_positions, positions, antialias=antialias)
         )
 
-    def tokens(
-        self, image: Image.Image, rows: int, columns: int
-    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """Return an RGB image's class token, and its (cell, channel) tokens, of unit length.
-
-        One image at a time: int8 scales by the whole input, so a batch would change results.
-        """
+    def see(self, image: Image.Image, rows: int, columns: int) -> Sight:
+        """One image at a time: int8 scales by the whole input, so a batch would change results."""
         side = self._patch
-        size = (columns * side, rows * side)
-        pixels = np.asarray(image.resize(size, Image.Resampling.BICUBIC, reducing_gap=3))
+        pixels = pixels_for(image, rows, columns, side)
         patches = pixels.reshape(rows, side, columns, side * 3).transpose(0, 2, 1, 3)
         inputs = {
             "patches": patches.reshape(1, rows * columns, -1).astype(np.float32),
             "positions": self._positions(rows, columns)[None],
         }
-        tokens = unit_length(self._session.run(None, inputs)[0][0])
-        return tokens[0], tokens[-rows * columns :]
+        return Sight.of(self._session.run(None, inputs)[0][0], rows, columns)
 
     def trial(self) -> NDArray[np.float32]:
         """Return the tokens of a built-in picture."""
@@ -84,20 +77,14 @@ class Backbone:
             Image.linear_gradient("L").resize(size),
             Image.radial_gradient("L").resize(size),
         ]
-        return self.tokens(Image.merge("RGB", bands), 8, 10)[1]
+        return self.see(Image.merge("RGB", bands), 8, 10).tokens
 
 
 def load_backbone(model: str, checksum: str, precision: Precision) -> Backbone:
     """Return this process's one copy of a backbone, whose weights must have this checksum."""
     with _loading:
         if (checksum, precision) not in _loaded:
-            weights = find_weights(model)
-            if weights.checksum != checksum:
-                raise FindlingError(
-                    f"The weights in {weights.tensors_path.parent} are not those of this run.",
-                    "Give every machine the same files.",
-                )
-            _loaded[checksum, precision] = _open(weights, precision)
+            _loaded[checksum, precision] = _open(same_weights(model, checksum), precision)
         return _loaded[checksum, precision]
 
 

@@ -19,7 +19,8 @@ from PIL import Image
 
 from findling.stages.backbone.graph import WEIGHT_LIMIT, GraphWriter
 from findling.stages.backbone.runtime import LEAST_AGREEMENT, Precision
-from findling.stages.backbone.weights import Weights, find_weights
+from findling.stages.backbone.sight import PIXEL_MEAN, PIXEL_SPREAD
+from findling.stages.backbone.weights import Weights, same_weights
 from findling.storage_schemas.encodings import unit_length
 from findling.storage_schemas.errors import FindlingError, UsageError
 
@@ -35,8 +36,6 @@ AFTER_POOLING = (5, 10, 17, 24)
 FC6 = "pre_logits.fc1"
 PARTS = ("relu4_3", "relu5_3", "fc6")
 
-PIXEL_MEAN = np.array([0.485, 0.456, 0.406], np.float32) * 255
-PIXEL_SPREAD = np.array([0.229, 0.224, 0.225], np.float32) * 255
 PIXEL_STEP, PIXEL_ZERO = 0.0187, 114
 """256 such steps span every normalised pixel."""
 PHOTOGRAPHS = ("astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png")
@@ -126,12 +125,7 @@ def _build(
     """Write the graphs, and last float32's result for the trial."""
     import safetensors
 
-    weights = find_weights(model, "features.supervised_model")
-    if weights.checksum != checksum:
-        raise FindlingError(
-            f"The weights in {weights.tensors_path.parent} are not those of this run.",
-            "Give every machine the same files.",
-        )
+    weights = same_weights(model, checksum, "features.supervised_model")
     with safetensors.safe_open(weights.tensors_path, "np") as file:
         names = [name for name in file.keys() if name.startswith(("features.", FC6))]  # noqa: SIM118
         tensors = {name: file.get_tensor(name).astype(np.float32, copy=False) for name in names}

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from findling.storage_schemas.errors import UsageError
+from findling.storage_schemas.errors import FindlingError, UsageError
 
 DEFAULT_MODEL = "facebook/dinov2-with-registers-small"
 CONFIG_FILE = "config.json"
@@ -60,6 +60,17 @@ def find_weights(model: str, setting: str = "features.model") -> Weights:
             cause = f"Cannot read {path}: {error.strerror}."
             raise UsageError(cause, _remedy(model, setting)) from None
     return Weights(*paths)
+
+
+def same_weights(model: str, checksum: str, setting: str = "features.model") -> Weights:
+    """Return a worker's copy of the files, refusing any but those that the run began with."""
+    weights = find_weights(model, setting)
+    if weights.checksum != checksum:
+        raise FindlingError(
+            f"The weights in {weights.tensors_path.parent} are not those of this run.",
+            "Give every machine the same files.",
+        )
+    return weights
 
 
 def _download(model: str, name: str, setting: str) -> Path:

@@ -1,4 +1,4 @@
-"""Measuring and thinning an image's candidate objects."""
+"""Grouping boxes, and laying masks on a grid."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,54 +7,49 @@ from findling.stages.kernels.jit import kernel
 
 
 @kernel
-def measure_regions(
-    masks: NDArray[np.bool_], values: NDArray[np.float32]
-) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.int32]]:
-    """For (region, row, column) masks, return the mean of `values` inside, its mean in the ring
-    of cells that touch the region (8-connected), and the box in cells. An empty mean is 0.
+def group_boxes(
+    boxes: NDArray[np.float32], order: NDArray[np.int64], overlap: float, most: int
+) -> NDArray[np.int64]:
+    """Return each box's group, or -1.
+
+    Each box of `order` that is still free starts a group, up to `most`, and takes into it every
+    free box whose IoU with its own is above `overlap`.
     """
-    regions, rows, columns = masks.shape
-    inside, ring = np.zeros(regions, np.float32), np.zeros(regions, np.float32)
-    boxes = np.zeros((regions, 4), np.int32)
-    near = np.zeros((rows + 2, columns + 2), np.bool_)
-    for region in range(regions):
-        mask = masks[region]
-        near[:] = False
-        x0, y0, x1, y1, size, total = columns, rows, 0, 0, 0, 0.0
-        for y in range(rows):
-            for x in range(columns):
-                if mask[y, x]:
-                    x0, y0, x1, y1 = min(x0, x), min(y0, y), max(x1, x + 1), y + 1
-                    size, total = size + 1, total + values[y, x]
-                    for dy in range(3):
-                        near[y + dy, x] = near[y + dy, x + 1] = near[y + dy, x + 2] = True
-        if not size:
+    groups = np.full(len(boxes), -1, np.int64)
+    areas = (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+    count = 0
+    for first in order:
+        if groups[first] >= 0 or count == most:
             continue
-        inside[region] = total / size
-        boxes[region, 0], boxes[region, 1], boxes[region, 2], boxes[region, 3] = x0, y0, x1, y1
-        size, total = 0, 0.0
-        for y in range(max(y0 - 1, 0), min(y1 + 1, rows)):
-            for x in range(max(x0 - 1, 0), min(x1 + 1, columns)):
-                if near[y + 1, x + 1] and not mask[y, x]:
-                    size, total = size + 1, total + values[y, x]
-        ring[region] = total / max(size, 1)
-    return inside, ring, boxes
+        groups[first] = count
+        for other in range(len(boxes)):
+            width = min(boxes[first, 2], boxes[other, 2]) - max(boxes[first, 0], boxes[other, 0])
+            height = min(boxes[first, 3], boxes[other, 3]) - max(boxes[first, 1], boxes[other, 1])
+            shared = max(width, 0.0) * max(height, 0.0)
+            if groups[other] < 0 and shared > overlap * (areas[first] + areas[other] - shared):
+                groups[other] = count
+        count += 1
+    return groups
 
 
 @kernel
-def suppress_overlaps(boxes: NDArray[np.float64], limit: float, most: int) -> NDArray[np.int64]:
-    """Walk boxes in order, keeping up to `most` whose IoU with each kept one is at most `limit`."""
-    kept = np.empty(most, np.int64)
-    count = 0
-    areas = (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
-    for box in range(len(boxes)):
-        is_clear = count < most
-        for other in kept[:count]:
-            width = min(boxes[box, 2], boxes[other, 2]) - max(boxes[box, 0], boxes[other, 0])
-            height = min(boxes[box, 3], boxes[other, 3]) - max(boxes[box, 1], boxes[other, 1])
-            shared = max(width, 0.0) * max(height, 0.0)
-            is_clear = is_clear and shared <= limit * (areas[box] + areas[other] - shared)
-        if is_clear:
-            kept[count] = box
-            count += 1
-    return kept[:count]
+def cover_cells(
+    mask: NDArray[np.bool_], box: NDArray[np.float32], rows: int, columns: int
+) -> NDArray[np.float32]:
+    """Return how much of each cell a mask covers, when stretched over a box within 0..1.
+
+    Each of the mask's pixels counts wholly for the cell that holds its centre.
+    """
+    cover = np.zeros((rows, columns), np.float32)
+    down = (box[3] - box[1]) * rows / mask.shape[0]
+    across = (box[2] - box[0]) * columns / mask.shape[1]
+    counts = np.zeros((rows, mask.shape[1]), np.int32)
+    for y in range(mask.shape[0]):
+        row = min(int(box[1] * rows + (y + 0.5) * down), rows - 1)
+        for x in range(mask.shape[1]):
+            counts[row, x] += mask[y, x]
+    for x in range(mask.shape[1]):
+        column = min(int(box[0] * columns + (x + 0.5) * across), columns - 1)
+        for row in range(rows):
+            cover[row, column] += counts[row, x] * down * across
+    return cover

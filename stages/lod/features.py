@@ -1,52 +1,49 @@
-"""The backbone's tokens for every image."""
+"""The backbone's tokens, and the instance head's candidates, for every image."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
-from PIL import Image
 from pydantic import AfterValidator, Field
 
-from findling.stages.backbone.runtime import (
-    GRAPH_VERSION,
-    Precision,
-    check_supported,
-    grid_for,
-    load_backbone,
-)
+from findling.stages.backbone.devices import gpu_workers, has_torch
+from findling.stages.backbone.runtime import GRAPH_VERSION, Precision, check_supported
 from findling.stages.backbone.weights import DEFAULT_MODEL, Weights, anchored, find_weights
+from findling.stages.instances.head import read_head
+from findling.stages.lod.describing import BatchDescriber, TokenDescriber
+from findling.stages.lod.prior import anchored_file
 from findling.stages.protocol import Stage, Work
+from findling.storage_schemas import lod_arrays as stored
 from findling.storage_schemas.arrays import IMAGE_ARRAYS
-from findling.storage_schemas.encodings import pack_tokens, quantise
-from findling.storage_schemas.lod_arrays import BACKBONE, CELL_COUNT, CLASS_TOKEN, GRID, TOKENS
-from findling.storage_schemas.spec import Arrays, ArraySpec
+from findling.storage_schemas.errors import UsageError
+from findling.storage_schemas.spec import ArraySpec
 from findling.storage_schemas.units import Piece
 
-BLANK_RANGE = 2
-"""An image whose every band stays within this many grey levels holds nothing."""
-
-
-def is_blank(image: Image.Image) -> bool:
-    return all(np.ptp(extremes) <= BLANK_RANGE for extremes in image.getextrema())
+log = logging.getLogger("findling")
 
 
 @dataclass(frozen=True)
 class Features(Stage):
-    """Read each image, and describe it as a grid of DINOv2 tokens."""
+    """Read each image, describe it as a grid of DINOv2 tokens, and outline its candidates."""
 
     name: ClassVar[str] = "features"
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     applies: ClassVar[bool] = True
     inputs: ClassVar[tuple[str, ...]] = ("catalog",)
     outputs: ClassVar[tuple[ArraySpec, ...]] = (
-        BACKBONE,
+        stored.BACKBONE,
+        stored.HEAD,
         *IMAGE_ARRAYS,
-        GRID,
-        CELL_COUNT,
-        TOKENS,
-        CLASS_TOKEN,
+        stored.GRID,
+        stored.CELL_COUNT,
+        stored.TOKENS,
+        stored.CLASS_TOKEN,
+        stored.CANDIDATE_COUNT,
+        stored.CANDIDATE_BYTE_COUNT,
+        *stored.CANDIDATE_ARRAYS,
     )
 
     model: Annotated[
@@ -54,11 +51,25 @@ class Features(Stage):
         Field(min_length=1, description="A Hugging Face name, or a folder."),
         AfterValidator(anchored),
     ] = DEFAULT_MODEL
-    precision: Annotated[Precision, Field(description="int8, or the slower float32.")] = "int8"
+    backend: Annotated[
+        Literal["onnx", "torch"],
+        Field(description="torch uses a GPU, and is chosen for a new store if there is one."),
+    ] = "onnx"
+    precision: Annotated[
+        Precision, Field(description="int8 (with torch, bfloat16), or the slower float32.")
+    ] = "int8"
     cells: Annotated[int, Field(ge=64, le=4096, description="Cells of 14 pixels an image.")] = 480
+    close_cells: Annotated[
+        int, Field(ge=0, le=4096, description="Cells of a second look, for small objects; 0: none.")
+    ] = 0
     levels: Annotated[
         float, Field(ge=0.5, le=2, description="Steps per typical token value; more is larger.")
     ] = 0.85
+    head: Annotated[
+        str,
+        Field(description="The instance head: built-in, none, or a file."),
+        AfterValidator(anchored_file),
+    ] = "built-in"
 
     @cached_property
     def weights(self) -> Weights:
@@ -66,48 +77,49 @@ class Features(Stage):
         check_supported(weights)
         return weights
 
-    def identity(self) -> Mapping[str, object]:
-        return asdict(self) | {"model": self.weights.checksum, "backend": f"onnx-{GRAPH_VERSION}"}
+    @cached_property
+    def head_checksum(self) -> str:
+        """Empty if there is no head for these weights."""
+        head = read_head(self.head)
+        return head.checksum if head and head.backbone == self.weights.checksum else ""
 
-    def describer(self) -> "TokenDescriber":
-        config = self.weights.config
-        return TokenDescriber(
-            **asdict(self),
+    def identity(self) -> Mapping[str, object]:
+        named = {"model": self.weights.checksum, "head": self.head_checksum}
+        return asdict(self) | named | {"graph": GRAPH_VERSION}
+
+    def check_with(self, stages: Sequence[Stage]) -> None:
+        if 0 < self.close_cells < self.cells:
+            raise UsageError(
+                "features.close_cells is below features.cells.", "Raise it, or give 0."
+            )
+        if self.backend == "torch" and not has_torch():
+            raise UsageError(
+                "features.backend is torch, and PyTorch or Transformers is not installed.",
+                "Install findling's `gpu` extra, or start anew with --set features.backend=onnx.",
+            )
+        if self.head == "none" or self.head_checksum:
+            return
+        if self.head != "built-in":
+            raise UsageError(f"{self.head} was learnt with other weights.", "Learn it again.")
+        log.warning("The built-in head is for other weights, so touching objects will merge.")
+
+    def worker_bytes(self, images: int) -> float:
+        return 3e9 if self.backend == "torch" else 0
+
+    def most_local_workers(self) -> int | None:
+        return (gpu_workers() or None) if self.backend == "torch" else None
+
+    def describer(self) -> TokenDescriber:
+        kind = BatchDescriber if self.backend == "torch" else TokenDescriber
+        settings = {name: value for name, value in asdict(self).items() if name != "backend"}
+        return kind(
+            **settings,
             checksum=self.weights.checksum,
-            channels=config["hidden_size"],
-            shorter_side=round(self.cells**0.5 * config["patch_size"]),
+            head_checksum=self.head_checksum,
+            channels=self.weights.config["hidden_size"],
         )
 
     def run(self, work: Work) -> None:
-        work.put("backbone", [Piece({BACKBONE: np.array([self.weights.checksum])})])
+        checksums = {stored.BACKBONE: self.weights.checksum, stored.HEAD: self.head_checksum}
+        work.put("backbone", [Piece({spec: np.array([text]) for spec, text in checksums.items()})])
         work.map_images(self.describer())
-
-
-@dataclass(frozen=True)
-class TokenDescriber:
-    model: str
-    precision: Precision
-    cells: int
-    levels: float
-    checksum: str
-    channels: int
-    shorter_side: int
-
-    def describe(self, image: Image.Image, full_size: tuple[int, int]) -> Arrays:
-        if is_blank(image):
-            return self.blank()
-        grid = grid_for(*full_size, self.cells)
-        backbone = load_backbone(self.model, self.checksum, self.precision)
-        class_token, tokens = backbone.tokens(image, *grid)
-        return {
-            GRID: np.array(grid),
-            TOKENS: pack_tokens(tokens, self.levels),
-            CLASS_TOKEN: quantise(class_token, levels=16),
-        }
-
-    def blank(self) -> Arrays:
-        return {
-            GRID: np.zeros(2, np.int16),
-            TOKENS: np.zeros((0, self.channels // 2), np.uint8),
-            CLASS_TOKEN: np.zeros(self.channels, np.int8),
-        }

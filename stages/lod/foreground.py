@@ -1,7 +1,6 @@
 """The ranking teaches a small model of what foreground looks like in this collection."""
 
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 from pydantic import AfterValidator, Field
 
 from findling.stages.lod.features import Features
-from findling.stages.lod.prior import read_prior
+from findling.stages.lod.prior import anchored_file, read_prior
 from findling.stages.lod.trees import read_trees
 from findling.stages.protocol import Stage, Work
 from findling.stages.sampling import generator, key_hashes, span_for
@@ -26,11 +25,9 @@ from findling.storage_schemas.units import Piece, Unit
 
 Model = NDArray[np.float64]
 
+SMOOTHING = 0.15
+
 log = logging.getLogger("findling")
-
-
-def _anchored(prior: str) -> str:
-    return prior if prior in ("built-in", "none") else os.path.abspath(os.path.expanduser(prior))
 
 
 @dataclass(frozen=True)
@@ -43,7 +40,7 @@ class Foreground(Stage):
     outputs: ClassVar[tuple[ArraySpec, ...]] = (stored.FOREGROUND_MODEL,)
 
     prior: Annotated[
-        str, Field(description="built-in, none, or a file."), AfterValidator(_anchored)
+        str, Field(description="built-in, none, or a file."), AfterValidator(anchored_file)
     ] = "built-in"
     prior_strength: Annotated[
         float, Field(ge=0.1, le=1e9, description="How hard the model is held to the prior.")
@@ -95,6 +92,17 @@ class Foreground(Stage):
 def probability(tokens: NDArray[np.float32], model: Model) -> NDArray[np.float32]:
     logits = tokens @ model[:-1].astype(np.float32) + np.float32(model[-1])
     return np.asarray(0.5 + 0.5 * np.tanh(logits / 2), dtype=np.float32)
+
+
+def foreground_map(tokens: NDArray[np.float32], model: Model) -> NDArray[np.float32]:
+    """Return each cell's probability, averaged over the image's cells that resemble it.
+
+    The model judges cells one by one; the averaging makes an object stand or fall whole.
+    """
+    likeness = tokens @ tokens.T
+    likeness /= np.float32(SMOOTHING)
+    np.exp(likeness, out=likeness)
+    return np.asarray(likeness @ probability(tokens, model) / likeness.sum(axis=1), np.float32)
 
 
 def _sample(

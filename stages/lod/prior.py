@@ -1,5 +1,6 @@
 """A foreground model from another collection, for collections too small to teach their own."""
 
+import os
 from pathlib import Path
 
 from pydantic import BaseModel, FiniteFloat, ValidationError
@@ -14,6 +15,12 @@ class Prior(BaseModel, frozen=True):
     """Checksum of the weights whose tokens it was learnt on; it means nothing for others."""
     images: int
     coefficients: tuple[FiniteFloat, ...]
+
+
+def anchored_file(setting: str) -> str:
+    """A file is recorded in full, since workers and later runs start elsewhere."""
+    is_word = setting in ("built-in", "none")
+    return setting if is_word else os.path.abspath(os.path.expanduser(setting))
 
 
 def read_prior(setting: str) -> Prior | None:

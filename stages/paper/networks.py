@@ -80,15 +80,15 @@ class SelfSupervised:
 
     def layers(self, image: Image.Image) -> list[Layer]:
         grid = (image.height // STRIDE, image.width // STRIDE)
-        whole, tokens = load_backbone(self.model, self.checksum, self.precision).tokens(
-            image, *grid
-        )
-        likeness = (tokens @ whole).reshape(grid)
-        cells = np.maximum(tokens, 0).reshape(*grid, -1)
+        sight = load_backbone(self.model, self.checksum, self.precision).see(image, *grid)
+        likeness = (sight.tokens @ sight.class_token).reshape(grid)
+        cells = np.maximum(sight.tokens, 0).reshape(*grid, -1)
         return [Layer(cells, likeness - likeness.min(), self.least_peak)]
 
     def summary(self, image: Image.Image) -> Floats:
-        return load_backbone(self.model, self.checksum, self.precision).tokens(image, 16, 16)[0]
+        return (
+            load_backbone(self.model, self.checksum, self.precision).see(image, 16, 16).class_token
+        )
 
     def embed(self, descriptors: Floats) -> Floats:
         return np.asarray(descriptors.mean(axis=(1, 2)))

@@ -1,5 +1,6 @@
 import pytest
 
+import findling
 from findling.pipeline.config import configure, gather
 from findling.storage_schemas.errors import UsageError
 
@@ -46,3 +47,15 @@ def test_a_bad_file_is_named(tmp_path, data, message):
         (tmp_path / "s.toml").write_bytes(data)
     with pytest.raises(UsageError, match=message):
         gather(tmp_path / "s.toml", None)
+
+
+def test_a_preset_gives_way_to_settings_and_belongs_to_its_method():
+    def arguments(**options):
+        return findling.submit("s3://a/b", "s3://a/c", image="image", dry_run=True, **options)
+
+    assert "features.close_cells=1100" in arguments(preset="thorough")
+    assert "=1100" not in arguments(preset="thorough", settings={"features.close_cells": 900})
+    with pytest.raises(UsageError, match="thorough"):
+        arguments(preset="through")
+    with pytest.raises(UsageError, match="preset of context"):
+        arguments(preset="thorough", method="context")

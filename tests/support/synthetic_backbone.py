@@ -1,8 +1,8 @@
 """Made-up pictures, and a stand-in for the network that costs under a millisecond.
 
-Only `Backbone.tokens` is replaced. Its tokens have the real shapes and about the real entropy, so
-every later stage does its real work and stores its real bytes. Dask loads this module in each
-worker, where it also counts what is read from the store.
+Only `Backbone.see` is replaced, so, as for any other weights, there is no instance head.
+The tokens have the real shapes and about the real entropy, so every later stage does its real work.
+Dask loads this module in each worker, where it also counts what is read from the store.
 """
 
 import os
@@ -14,6 +14,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from findling.stages.backbone.runtime import Backbone
+from findling.stages.backbone.sight import Sight
 from findling.storage_schemas.encodings import unit_length
 from findling.storage_schemas.files import Files
 
@@ -49,7 +50,7 @@ def _tables():
     )
 
 
-def tokens(_backbone, image, rows, columns):
+def see(_backbone, image, rows, columns):
     by_colour, noise = _tables()
     cells = np.asarray(image.resize((columns, rows), Image.Resampling.BOX)).reshape(-1, 3)
     first = zlib.crc32(cells) % (_NOISE_ROWS - len(cells) - 1)
@@ -57,7 +58,7 @@ def tokens(_backbone, image, rows, columns):
     middle = np.outer(np.hanning(rows), np.hanning(columns)).astype(np.float32).ravel()
     whole = unit_length(middle @ found) + 0.3 * noise[zlib.adler32(cells) % _NOISE_ROWS]
     found += noise[first : first + len(cells)]
-    return unit_length(whole), unit_length(found)
+    return Sight(unit_length(whole), found.reshape(rows, columns, -1))
 
 
 def count_reads(folder):
@@ -75,5 +76,5 @@ def count_reads(folder):
 
 
 def dask_setup(_worker):
-    Backbone.tokens = tokens
+    Backbone.see = see
     count_reads(os.environ[COUNTERS_VARIABLE])

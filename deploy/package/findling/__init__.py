@@ -13,6 +13,7 @@ _HOMES = {
     "pipeline.exports.command": ("export",),
     "pipeline.inspection.arrays": ("inspect",),
     "pipeline.inspection.image": ("inspect_image",),
+    "pipeline.learn_head": ("learn_head",),
     "pipeline.learn_prior": ("learn_prior",),
     "pipeline.maintenance": ("clean", "verify"),
     "pipeline.outputs": ("evaluate", "report"),
@@ -40,6 +41,7 @@ __all__ = [
     "export",
     "inspect",
     "inspect_image",
+    "learn_head",
     "learn_prior",
     "open",
     "prepare",
@@ -60,6 +62,7 @@ if TYPE_CHECKING:
     from findling.pipeline.exports.command import export
     from findling.pipeline.inspection.arrays import inspect
     from findling.pipeline.inspection.image import inspect_image
+    from findling.pipeline.learn_head import learn_head
     from findling.pipeline.learn_prior import learn_prior
     from findling.pipeline.maintenance import clean, verify
     from findling.pipeline.outputs import evaluate, report

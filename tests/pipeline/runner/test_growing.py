@@ -8,7 +8,7 @@ import findling
 from findling.pipeline.name_changes import revisions
 from findling.pipeline.runner.each_image import compute_each
 from findling.pipeline.snapshot import Snapshot
-from findling.stages.lod.features import TokenDescriber
+from findling.stages.lod.describing import TokenDescriber
 from findling.storage_schemas.arrays import HASHES, SCORE
 from findling.storage_schemas.files import Files
 from findling.storage_schemas.spec import pack

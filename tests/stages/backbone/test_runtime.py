@@ -24,17 +24,15 @@ def test_the_graph_agrees_with_pytorch(model, tmp_path):
     image = Image.open(copy_photographs(tmp_path) / "chelsea.png").convert("RGB")
     class_token, tokens = reference_backbone(model)(image, 18, 27)
     for precision, least in {"float32": 0.9999, "int8": 0.97}.items():
-        ours = load(model, precision).tokens(image, 18, 27)
-        assert ours[0] @ class_token > least
-        assert (ours[1] * tokens).sum(axis=1).mean() > least
+        ours = load(model, precision).see(image, 18, 27)
+        assert ours.class_token @ class_token > least
+        assert (ours.tokens * tokens).sum(axis=1).mean() > least
 
 
 def test_int8_stays_close_to_float32(tiny):
     image = samples.picture(1)[0]
-    exact, fast = (
-        load(tiny["features.model"], p).tokens(image, 9, 11) for p in ("float32", "int8")
-    )
-    assert 0.99 < (exact[1] * fast[1]).sum(axis=1).min() < 1
+    exact, fast = (load(tiny["features.model"], p).see(image, 9, 11) for p in ("float32", "int8"))
+    assert 0.99 < (exact.tokens * fast.tokens).sum(axis=1).min() < 1
 
 
 def test_a_backbone_that_computes_nonsense_is_refused(tmp_path, monkeypatch):

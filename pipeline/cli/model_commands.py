@@ -1,0 +1,44 @@
+"""Commands that fetch or learn what a run uses."""
+
+import shlex
+from typing import Annotated
+
+from typer import Argument, Option
+
+import findling
+from findling.pipeline.cli.app import Settings, Source, app, parse_settings
+from findling.pipeline.cli.terminal import say
+
+
+@app.command()
+def prepare() -> None:
+    """Fetch the default weights and compile the kernels, ahead of a first or an offline run."""
+    findling.prepare()
+    say("Ready.")
+
+
+@app.command()
+def learn_prior(
+    source: Source,
+    out: Annotated[str, Argument(help="The JSON file to write.")],
+    settings: Settings = None,
+) -> None:
+    """Learn a foreground prior from SOURCE, for use on small collections."""
+    from findling.pipeline.cli.bars import watching
+
+    with watching() as observer:
+        findling.learn_prior(source, out, settings=parse_settings(settings), observer=observer)
+    say(f"Use it with --set foreground.prior={shlex.quote(out)}")
+
+
+@app.command()
+def learn_head(
+    source: Source,
+    out: Annotated[str, Argument(help="The safetensors file to write.")],
+    scenes: Annotated[int, Option(help="How many made-up scenes to learn from.")] = 2400,
+    seed: Annotated[int, Option(help="Seed of the scenes and the training.")] = 0,
+    settings: Settings = None,
+) -> None:
+    """Learn an instance head from the photographs in SOURCE, as another backbone needs."""
+    findling.learn_head(source, out, scenes=scenes, seed=seed, settings=parse_settings(settings))
+    say(f"Use it with --set features.head={shlex.quote(out)}")

@@ -1,0 +1,99 @@
+"""Runs the backbone with PyTorch, on a GPU if there is one, while its caller decodes more."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+import transformers
+from numpy.typing import NDArray
+from PIL import Image
+
+from findling.stages.backbone.runtime import Precision
+from findling.stages.backbone.sight import (
+    PIXEL_MEAN,
+    PIXEL_SPREAD,
+    Sight,
+    pixels_for,
+    tapped_layers,
+)
+from findling.stages.backbone.weights import Weights, same_weights
+
+GPU_BATCH, CPU_BATCH = 8, 1
+
+_loading = threading.Lock()
+
+
+@dataclass
+class _Batch:
+    pixels: list[NDArray[np.uint8]] = field(default_factory=list)
+    output: Future[NDArray[np.float32]] | None = None
+
+
+class TorchBackbone:
+    def __init__(self, weights: Weights, precision: Precision) -> None:
+        gpus = torch.cuda.device_count()
+        self._device = torch.device(f"cuda:{os.getpid() % gpus}" if gpus else "cpu")
+        self._batch = GPU_BATCH if gpus else CPU_BATCH
+        self._dtype = torch.float32 if precision == "float32" else torch.bfloat16
+        transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+        network = transformers.AutoModel.from_pretrained(weights.tensors_path.parent)
+        self._network = network.to(self._device, self._dtype).eval()
+        self._patch = int(weights.config["patch_size"])
+        self._filling: dict[tuple[int, int], _Batch] = {}
+        self._lock = threading.Lock()
+        self._thread = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,))
+
+    def request(self, image: Image.Image, rows: int, columns: int) -> Callable[[], Sight]:
+        """Queue a picture with others of its shape. They run when enough wait, or one is needed."""
+        grid, pixels = (rows, columns), pixels_for(image, rows, columns, self._patch)
+        with self._lock:
+            batch = self._filling.setdefault(grid, _Batch())
+            place = len(batch.pixels)
+            batch.pixels.append(pixels)
+            if len(batch.pixels) == self._batch:
+                self._send(grid)
+
+        def wait() -> Sight:
+            with self._lock:
+                output = batch.output or self._send(grid)
+            return Sight.of(output.result()[place], rows, columns)
+
+        return wait
+
+    def _send(self, grid: tuple[int, int]) -> Future[NDArray[np.float32]]:
+        batch = self._filling.pop(grid)
+        batch.output = self._thread.submit(self._run, batch.pixels)
+        return batch.output
+
+    @torch.inference_mode()
+    def _run(self, pictures: list[NDArray[np.uint8]]) -> NDArray[np.float32]:
+        # Always a full batch: its size picks the GPU's kernels, and so how they round.
+        padded = np.stack(pictures + pictures[:1] * (self._batch - len(pictures)))
+        pixels, mean, spread = (
+            torch.from_numpy(values).to(self._device)
+            for values in (padded, PIXEL_MEAN, PIXEL_SPREAD)
+        )
+        x = self._network.embeddings(((pixels - mean) / spread).permute(0, 3, 1, 2).to(self._dtype))
+        layers, inputs = self._network.encoder.layer, []
+        for layer in layers:
+            inputs.append(x)
+            x = layer(x)
+        tapped = [layers[index].norm1(inputs[index]) for index in tapped_layers(len(layers))]
+        output = torch.cat([*tapped, self._network.layernorm(x)], 2)
+        return output[: len(pictures)].cpu().float().numpy()
+
+
+def load_torch_backbone(model: str, checksum: str, precision: Precision) -> TorchBackbone:
+    """Return this process's one copy of a backbone, whose weights must have this checksum."""
+    with _loading:
+        return _load(model, checksum, precision)
+
+
+@functools.cache
+def _load(model: str, checksum: str, precision: Precision) -> TorchBackbone:
+    return TorchBackbone(same_weights(model, checksum), precision)

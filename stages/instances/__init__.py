@@ -1,0 +1,1 @@
+"""Finds the separate objects in one picture, before the collection says which of them matter."""

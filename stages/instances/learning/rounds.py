@@ -1,0 +1,95 @@
+"""The foreground model labels the photographs first; then each head labels them for the next."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from findling.stages.backbone.runtime import Backbone, grid_for
+from findling.stages.backbone.sight import TAPS, pixels_for
+from findling.stages.instances.candidates import gather, resized, thinned
+from findling.stages.instances.head import Head
+from findling.stages.instances.learning.photos import CELL, Photo, label_photo
+from findling.stages.instances.learning.scenes import Studio
+from findling.stages.instances.learning.training import Example, Standard, example, train
+from findling.stages.lod.blobs import blobs
+from findling.stages.lod.foreground import Model, foreground_map
+from findling.storage_schemas.encodings import unit_length
+from findling.storage_schemas.errors import UsageError
+
+CELLS = 480
+ROUNDS = ((0.35, 4), (0.65, 8))
+"""The share of the scenes that each round adds, and its passes over all scenes so far."""
+STEADY = 0.56
+SURE, POSSIBLE = 0.22, 0.03
+"""Confidences of the head."""
+
+log = logging.getLogger("findling")
+
+
+@dataclass(frozen=True)
+class _Seen:
+    image: Image.Image
+    packed: NDArray[np.int8]
+
+
+def learn(
+    pictures: Sequence[Image.Image],
+    backbone: Backbone,
+    checksum: str,
+    prior: Model,
+    scenes: int,
+    seed: int,
+) -> Head:
+    """Return a head for the backbone, whose weights have this checksum and this prior."""
+    sample = np.concatenate([backbone.see(each, 19, 25).layers for each in pictures[:40]])
+    standard = Standard(sample.mean(axis=(0, 1)), sample.std(axis=(0, 1)) + 1e-3)
+    log.info("Looking at %d photographs.", len(pictures))
+    seen = []
+    for picture in pictures:
+        grid = grid_for(*picture.size, CELLS)
+        image = Image.fromarray(pixels_for(picture, *grid, CELL))
+        seen.append(_Seen(image, standard.pack(backbone.see(image, *grid).layers)))
+
+    head, examples = None, list[Example]()
+    for share, epochs in ROUNDS:
+        photos = [_label(each, standard, prior, head) for each in seen]
+        cut_outs = sum(len(photo.cut_outs) for photo in photos)
+        if not cut_outs:
+            raise UsageError(
+                "No photograph has an object that stands clear of its background.",
+                "Give some hundreds of ordinary photographs, and more scenes.",
+            )
+        count = max(round(share * scenes), 1)
+        log.info("Making %d scenes from %d cut-outs.", count, cut_outs)
+        studio = Studio(photos)
+        for _ in range(count):
+            scene = studio.scene(np.random.default_rng([seed, len(examples)]))
+            sight = backbone.see(scene.image, *(side // CELL for side in scene.labels.shape))
+            examples.append(example(standard.pack(sight.layers), scene.labels))
+        log.info("Training on %d scenes.", len(examples))
+        head = train(examples, standard, checksum, epochs, seed)
+    assert head is not None
+    return head
+
+
+def _label(seen: _Seen, standard: Standard, prior: Model, head: Head | None) -> Photo:
+    layers = standard.unpack(seen.packed)
+    rows, columns, channels = layers.shape
+    tokens = unit_length(layers.reshape(rows * columns, -1)[:, -channels // TAPS :])
+    foreground = foreground_map(tokens, prior).reshape(rows, columns)
+    doubt = foreground / max(0.9 * foreground.max(), 0.55)
+    if head is None:
+        beliefs = [blob.belief for blob in blobs(foreground) if blob.steadiness > STEADY]
+        return label_photo(seen.image, tokens, beliefs, doubt)
+    beliefs = []
+    for candidate in thinned(gather(head.predict(layers)), POSSIBLE):
+        cover = resized(candidate.belief, (columns, rows))
+        doubt = np.maximum(doubt, cover)
+        standing = (cover * foreground).sum() / cover.sum() / foreground.max()
+        if candidate.confidence * standing**0.5 > SURE:
+            beliefs.append(candidate.belief)
+    return label_photo(seen.image, tokens, beliefs, doubt)
