@@ -27,6 +27,7 @@ from findling.pipeline.runner.launch import launch
 from findling.pipeline.snapshot import Snapshot
 from findling.stages.listing import Listing, list_source
 from findling.storage_schemas.errors import UsageError
+from findling.storage_schemas.fingerprint import fingerprint
 from findling.storage_schemas.locations import Location, absolute, local_path
 from findling.storage_schemas.store import Store
 
@@ -95,6 +96,8 @@ def table(
     values = gather(config, settings)
     if "ranking.ranker" in values:
         raise UsageError("The table has a row for every ranker.", "Leave ranking.ranker out.")
+    if boxes is not None and values.get("proposals.file"):
+        raise UsageError("--boxes would replace proposals.file.", "Give only one of them.")
     variants = {
         _names(configure(METHOD, variant, seed)): variant
         for variant in _variants(values, self_supervised, boxes)
@@ -134,7 +137,9 @@ def table(
     timed = []
     for part in parts:
         log.info("Timing %d images.", len(part.files))
-        timed.append(run(f"part-{len(part.files)}", next(iter(variants.values())), part))
+        # Another draw needs another store, since the last one's images would count as removed.
+        name = f"part-{len(part.files)}-{fingerprint([file.key for file in part.files])}"
+        timed.append(run(name, next(iter(variants.values())), part))
     made = PaperTable(
         scores.images.scored,
         list(dict.fromkeys([fixed, *rows])),

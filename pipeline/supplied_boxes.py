@@ -74,10 +74,11 @@ class Proposals(NetworkProposals):
     def _pieces(self, catalog: Table, features: Table) -> Iterator[Piece]:
         """The boxes wait on disk, so memory holds one file's or one block's."""
         keys = catalog.read(KEY).tolist()
+        known = [TrueImage(key, ()) for key in keys]
         names, counts = [], []
         with tempfile.TemporaryFile() as waiting:
             for path in self._paths():
-                for image in read_predictions(path, [TrueImage(key, ()) for key in keys])[0]:
+                for image in read_predictions(path, known)[0]:
                     names.append(image.key)
                     counts.append(len(image.boxes))
                     waiting.write(image.boxes.tobytes())

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from html import escape
 
 from findling.pipeline.exports.output import open_output
+from findling.pipeline.exports.text import element, xml
 from findling.storage_schemas.locations import Location
 
 _SIGNATURE = '<svg xmlns="http://www.w3.org/2000/svg" class="findling-plot"'
@@ -63,10 +64,10 @@ def write_scatter(
     marks = []
     for place, name in enumerate(sorted(points, key=points.__getitem__, reverse=True)):
         left, top = _place(x, y, *points[name])
-        tip = f"<title>{escape(name)}</title>"
+        tip = xml(element("title", name))
         marks.append(f'<circle cx="{left}" cy="{top}" r="4" fill="{_COLOURS[0]}">{tip}</circle>')
         if place < _MOST_LABELS:
-            marks.append(f'<text x="{left + 6}" y="{top + 3}" font-size="10">{escape(name)}</text>')
+            marks.append(xml(element("text", name, x=left + 6, y=top + 3, style="font-size:10px")))
     _write(out, x, y, marks, 0)
 
 

@@ -1,4 +1,4 @@
-"""Probabilistic Hough matching (Cho et al. 2015), as LOD's authors run it.
+"""Probabilistic Hough matching (Cho et al. 2015), with one vote a source box in each bin.
 
 A match's offset is where the source image's far corner lands when the one box is stretched onto
 the other, and the logarithm of their areas' ratio. Matches vote for offsets, and score by the

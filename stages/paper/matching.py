@@ -20,7 +20,7 @@ from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece
 
 SPAN, EXACT_SPAN = 64, 8
-"""Images per task, which then takes about a minute."""
+"""Images per task. Exact matching is much slower, so its tasks are smaller."""
 
 
 @dataclass(frozen=True)

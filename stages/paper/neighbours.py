@@ -20,7 +20,9 @@ class Neighbours(neighbours.Neighbours):
     count: Annotated[int, Field(ge=1, le=500, description="Neighbours per image.")] = 100
 
     def run(self, work: Work) -> None:
-        neighbours.find_neighbours(work, work.table("features"), SUMMARY, self.count)
+        neighbours.find_neighbours(
+            work, work.table("features"), SUMMARY, self.count, self.exact_up_to, self.probes
+        )
 
     def superlinear_seconds(self, images: int) -> float:
         return WIDTH_RATIO * super().superlinear_seconds(images)

@@ -19,6 +19,8 @@ from findling.storage_schemas.units import Piece, Unit
 
 @dataclass(frozen=True)
 class NetworkProposals(Stage):
+    """Cap the boxes that the network proposed for each image."""
+
     name: ClassVar[str] = "proposals"
     version: ClassVar[int] = 1
     inputs: ClassVar[tuple[str, ...]] = ("features",)
@@ -74,9 +76,9 @@ def supplied(most: int, block: Unit, given: Sequence[Array]) -> Piece:
         first = np.sort(np.unique(whole, axis=0, return_index=True)[1])
         kept = first[(whole[first, 2:] - whole[first, :2]).min(axis=1) >= 2][:most]
         images.append({stored.NODE_BOX: clipped[kept], stored.NODE_GROUP: np.arange(len(kept))})
-    return _piece(images, supplied=True)
+    return _piece(images, is_supplied=True)
 
 
-def _piece(images: Sequence[Arrays], supplied: bool = False) -> Piece:
+def _piece(images: Sequence[Arrays], is_supplied: bool = False) -> Piece:
     arrays = pack(images)
-    return Piece(arrays, {"nodes": len(arrays[stored.NODE_BOX]), "supplied": supplied})
+    return Piece(arrays, {"nodes": len(arrays[stored.NODE_BOX]), "supplied": is_supplied})

@@ -1,4 +1,4 @@
-"""The default method's ranking, with the published cap on Q and two further baselines."""
+"""The default method's ranking, with more rounds of Q, and degree or file order as baselines."""
 
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal

@@ -20,7 +20,7 @@ LEVELS = 50
 FOREGROUND = 0.5
 """Share of the mean saliency."""
 AROUND = ((-1, -1), (-1, 0), (-1, 1), (0, -1), (1, -1), (1, 0), (1, 1))
-"""(column, row) steps. As in the authors' code, the cell directly below is left out."""
+"""(column, row) steps to a peak's neighbours. The cell directly below is left out on purpose."""
 
 
 @dataclass(frozen=True)

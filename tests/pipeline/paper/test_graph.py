@@ -45,6 +45,21 @@ def walk_and_prior(snapshot):
     return graph / np.where(degrees, degrees, 1), (degrees > 0) / np.count_nonzero(degrees), prior
 
 
+def q_matrix(snapshot):
+    """Return (1 − γ)W + γeeᵀ/N′, and e."""
+    graph = dense_graph(snapshot)
+    linked = graph.any(axis=1)
+    return (1 - GAMMA) * graph + GAMMA * np.outer(linked, linked) / linked.sum(), linked
+
+
+def iterate(step, vector):
+    for _ in range(100):
+        vector, before = step(vector), vector
+        if np.linalg.norm(vector - before) < 1e-6:
+            break
+    return vector
+
+
 def test_the_exact_graph_matches_plain_loops_and_scores_each_pair_once(paper_store, monkeypatch):
     calls, real = [], matching.match
     monkeypatch.setattr(matching, "match", lambda *given: calls.append(1) or real(*given))
@@ -73,15 +88,19 @@ def test_the_exact_graph_matches_plain_loops_and_scores_each_pair_once(paper_sto
         assert stored.sum() == pytest.approx(np.sort(plain, axis=None)[-50:].sum(), rel=1e-4)
 
 
-def test_run_to_convergence_lod_and_p_solve_their_linear_systems(paper_store):
+def test_run_to_convergence_each_ranker_solves_its_dense_problem(paper_store):
     built = samples.files_below(paper_store / "matching")
     patient = {"ranking__pagerank_rounds": 100_000, "ranking__tolerance": 1e-12}
+    patient["ranking__q_rounds"] = 100_000
     snapshot, degrees = ranked(paper_store, ranking__ranker="degree")
     np.testing.assert_allclose(degrees, dense_graph(snapshot).sum(axis=1), rtol=1e-6)
     assert samples.files_below(paper_store / "matching") == built
 
     snapshot, lod = ranked(paper_store, ranking__ranker="lod", neighbours__count=11, **patient)
     walk, linked, prior = walk_and_prior(snapshot)
+    leading = np.abs(np.linalg.eigh(q_matrix(snapshot)[0])[1][:, -1])
+    q = snapshot.table("ranking", "q").read(lod_arrays.EIGENVECTOR)
+    np.testing.assert_allclose(q, leading, atol=1e-8)
     identity = np.eye(len(walk))
     constant = (1 - BETA) * GAMMA * linked + BETA * prior
     solved = np.linalg.solve(identity - (1 - BETA) * (1 - GAMMA) * walk, constant)
@@ -104,9 +123,12 @@ def test_on_a_long_path_the_start_and_the_cap_decide(paper_store, monkeypatch):
     snapshot, ranks = ranked(paper_store, matching__entries=15)
     walk, linked, prior = walk_and_prior(snapshot)
     assert np.count_nonzero(walk) == 2 * 180
-    vector, constant = prior, (1 - BETA) * GAMMA * linked + BETA * prior
-    for _ in range(100):
-        vector = (1 - BETA) * (1 - GAMMA) * walk @ vector + constant
+    matrix, e = q_matrix(snapshot)
+    q = iterate(lambda v: matrix @ v / np.linalg.norm(matrix @ v), e / np.sqrt(e.sum()))
+    np.testing.assert_allclose(snapshot.table("ranking", "q").read(lod_arrays.EIGENVECTOR), q)
+    assert np.flatnonzero(prior).tolist() == [q.argmax()]  # a tenth of twelve images
+    constant = (1 - BETA) * GAMMA * linked + BETA * prior
+    vector = iterate(lambda v: (1 - BETA) * (1 - GAMMA) * walk @ v + constant, prior)
     np.testing.assert_allclose(ranks, vector, rtol=1e-6)
     converged = np.linalg.solve(np.eye(len(walk)) - (1 - BETA) * (1 - GAMMA) * walk, constant)
     assert np.abs(ranks - converged).sum() > 0.5

@@ -11,7 +11,7 @@ import findling
 from findling.pipeline.snapshot import Snapshot
 from findling.storage_schemas import paper_arrays
 from findling.storage_schemas.files import Files
-from findling.storage_schemas.lod_arrays import NODE_COUNT
+from findling.storage_schemas.lod_arrays import NEIGHBOURS, NODE_COUNT
 from support import samples
 from support.command import FINDLING, findling_command
 from support.processes import background, wait_for
@@ -66,6 +66,19 @@ def test_the_cap_keeps_the_whole_image_and_follows_the_seed(paper_store):
     assert any(not np.array_equal(*both) for both in zip(before, nodes(), strict=True))
     for number, boxes in enumerate(nodes()):
         assert [0, 0, *samples.picture(number)[0].size] in boxes.tolist()
+
+
+def test_the_search_for_neighbours_follows_its_settings(paper_store):
+    def found(probes):
+        settings = {
+            "neighbours.count": 11,
+            "neighbours.exact_up_to": 0,
+            "neighbours.probes": probes,
+        }
+        findling.resume(paper_store, settings=settings, until="neighbours", workers=0)
+        return np.count_nonzero(Snapshot.of(paper_store).table("neighbours").read(NEIGHBOURS) >= 0)
+
+    assert found(probes=1) < found(probes=64) == 12 * 11
 
 
 def test_large_and_thin_images_get_boxes_in_their_own_pixels(paper, tmp_path):
@@ -173,11 +186,13 @@ def test_the_table_has_a_row_for_each_ranker_and_two_plots(dozen, paper, paper_f
     assert (out / "time.svg").read_text().count("<polyline") == 4
 
     built = samples.files_below(out / "stores" / "supervised_supervised" / "matching")
-    words = ["--truth", truth, "--sizes=none", "--workers=0", *samples.set_options(paper)]
+    words = ["--truth", truth, "--sizes=6", "--workers=0", *samples.set_options(paper)]
+    words += ["--seed=1", "--set=proposals.seed=0"]  # the same graph, but another part to time
     run = findling_command("table", dozen, out, *words)
     assert run.returncode == 0, run.stderr
     assert f"{scores.odap50:.2f}" in next(x for x in run.stdout.splitlines() if x.startswith("lod"))
     assert samples.files_below(out / "stores" / "supervised_supervised" / "matching") == built
+    assert len(list((out / "stores").glob("part-6-*"))) == 2
 
 
 def test_the_table_refuses_before_any_work(dozen, paper, tmp_path):
@@ -185,6 +200,7 @@ def test_the_table_refuses_before_any_work(dozen, paper, tmp_path):
     for options, message in [
         ({"sizes": [99]}, "between 2 and"),
         ({"boxes": tmp_path / "absent.csv"}, "Cannot read"),
+        ({"boxes": truth, "settings": paper | {"proposals.file": truth}}, "only one"),
         ({"truth": tmp_path / "absent"}, "does not exist"),
     ]:
         with pytest.raises(findling.UsageError, match=message):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from findling.stages.kernels.hough import DEPTH, PAD, aspect_bands, vote
 from findling.stages.paper.affinity import Reduced, Regions, exact_affinity, principal_basis
 from findling.stages.paper.hough import Layout, match
 from findling.stages.paper.objects import Objects
@@ -43,6 +44,20 @@ def random_regions(random, count, size):
 def test_scores_worked_by_hand(others, affinity, expected):
     found = scores([affinity], [SQUARE], (100, 80), others, (100, 80))
     assert found[0] == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize(("affinity", "votes"), [([[1, 0.5]], 1), ([[1], [0.5]], 1.5)])
+def test_votes_land_in_the_bin_worked_by_hand_once_a_source_box(affinity, votes):
+    affinity = np.array(affinity, np.float32)
+    source, target = (
+        Layout.of(np.array([SQUARE] * n), np.array((100, 80))) for n in affinity.shape
+    )
+    assert target.grid.tolist() == [40, 32]
+    bands = aspect_bands(source.sides, target.sides)
+    smooth = vote(affinity, source.terms, target.terms, bands, target.grid)
+    smooth = smooth.reshape(-1, 32 + 2 * PAD, DEPTH)[PAD:, PAD:]
+    assert np.unravel_index(smooth.argmax(), smooth.shape) == (19, 15, 10)
+    assert smooth.max() == pytest.approx(votes * 0.3811858**3)
 
 
 @pytest.mark.parametrize("seed", range(3))
