@@ -37,21 +37,23 @@ class FoundObject:
     embedding: NDArray[np.float32]
     """Of unit length."""
     box_mask: NDArray[np.bool_] | None
-    """(row, column), at low resolution, covering exactly the box. None if the method has none."""
+    """(row, column), stretched over exactly the box. None if the method has none."""
 
     def mask(self, width: int, height: int) -> NDArray[np.bool_]:
         """Return the mask on its `width` × `height` image; without one, the filled box."""
         x0, y0, x1, y1 = (round(edge) for edge in self.box)
         full = np.zeros((height, width), dtype=bool)
         inside = full[y0:y1, x0:x1]
-        if self.box_mask is None:
-            inside[:] = True
-        elif inside.size:
-            small = Image.fromarray(self.box_mask.astype(np.uint8) * 255)
-            inside[:] = (
-                np.asarray(small.resize(inside.shape[::-1], Image.Resampling.BILINEAR)) > 127
-            )
+        if inside.size:
+            inside[:] = self.stretched_mask(inside.shape[1], inside.shape[0])
         return full
+
+    def stretched_mask(self, width: int, height: int) -> NDArray[np.bool_]:
+        """Return the mask over its box alone, at this size; without one, all true."""
+        if self.box_mask is None:
+            return np.ones((height, width), dtype=bool)
+        stored = Image.fromarray(self.box_mask.astype(np.uint8) * 255)
+        return np.asarray(stored.resize((width, height), Image.Resampling.BILINEAR)) > 127
 
 
 @dataclass(frozen=True)

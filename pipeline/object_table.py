@@ -1,6 +1,6 @@
 """Reads the table of objects that every method ends in: by image, by unit or by id."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,36 +13,38 @@ from findling.storage_schemas import arrays
 from findling.storage_schemas.arrays import MOST_OBJECTS, Status
 from findling.storage_schemas.encodings import unit_length, unpack_masks
 from findling.storage_schemas.errors import UsageError
-from findling.storage_schemas.spec import offsets, split
+from findling.storage_schemas.spec import offsets
 
 
-def images_in(snapshot: Snapshot, ids: range, min_score: float = 0) -> Iterator[FoundImage]:
+def images_in(snapshot: Snapshot, ids: Sequence[int], min_score: float = 0) -> Iterator[FoundImage]:
     """Yield the images that were read among `ids`, which must lie in one unit of the objects."""
-    objects = snapshot.table("objects")
-    index, first = divmod(ids.start, objects.span)
+    objects, wanted = snapshot.table("objects"), np.array(ids)
+    index = ids[0] // objects.span
     unit = objects[index]
-    bounds = offsets(unit.read(arrays.OBJECT_COUNT))[first:]
-    bits = split(unit.read(arrays.MASK_BITS), unit.read(arrays.MASK_BYTE_COUNT))[first:]
-    specs = (arrays.BOX, arrays.SCORE, arrays.EMBEDDING, arrays.MASK_SHAPE)
-    boxes, scores, embeddings, shapes = map(unit.read, specs)
+    first_rows = offsets(unit.read(arrays.OBJECT_COUNT))
+    first_bytes = offsets(unit.read(arrays.MASK_BYTE_COUNT))
+    specs = (arrays.BOX, arrays.SCORE, arrays.EMBEDDING, arrays.MASK_SHAPE, arrays.MASK_BITS)
+    boxes, scores, embeddings, shapes, bits = map(unit.view, specs)
     categories = snapshot.table("categories")[index].read(arrays.CATEGORY)
-    keys = snapshot.catalog.at(arrays.KEY, np.array(ids))
-    statuses = snapshot.images.per_image(arrays.STATUS, ids)
-    for row, (width, height, _) in enumerate(snapshot.images.per_image(arrays.GEOMETRY, ids)):
-        if statuses[row] != Status.OK:
+    keys = snapshot.catalog.at(arrays.KEY, wanted).tolist()
+    statuses = snapshot.images.at(arrays.STATUS, wanted)
+    sizes = snapshot.images.at(arrays.GEOMETRY, wanted).tolist()
+    for image_id, key, status, (width, height, _) in zip(ids, keys, statuses, sizes, strict=True):
+        if status != Status.OK:
             continue
-        enough = scores[bounds[row] : bounds[row + 1]] >= np.float64(min_score)
-        own = slice(bounds[row], bounds[row] + np.count_nonzero(enough))  # the best come first
+        row = image_id % objects.span
+        enough = scores[first_rows[row] : first_rows[row + 1]] >= np.float64(min_score)
+        own = slice(first_rows[row], first_rows[row] + np.count_nonzero(enough))  # best first
         found = map(
             FoundObject,
-            range(object_id(ids[row], 0), object_id(ids[row] + 1, 0)),
+            range(object_id(image_id, 0), object_id(image_id + 1, 0)),
             map(tuple, boxes[own].tolist()),
             scores[own].tolist(),
             categories[own].tolist(),
             unit_length(embeddings[own]),
-            unpack_masks(shapes[own], bits[row]),
+            unpack_masks(shapes[own], bits[first_bytes[row] : first_bytes[row + 1]]),
         )
-        yield FoundImage(ids[row], str(keys[row]), int(width), int(height), tuple(found))
+        yield FoundImage(image_id, key, width, height, tuple(found))
 
 
 @dataclass(frozen=True)
@@ -70,13 +72,17 @@ def select(snapshot: Snapshot, index: int, names: Names, min_score: float) -> Se
     return Selection(rows, ids, scores[rows], merged[which])
 
 
+def embedding_channels(snapshot: Snapshot) -> int:
+    units = snapshot.table("objects").record.units
+    return max(unit.shapes[arrays.EMBEDDING.name][1] for unit in units)
+
+
 def embeddings_of(snapshot: Snapshot, ids: NDArray[np.int64]) -> NDArray[np.float32]:
     objects = snapshot.table("objects")
     images, ranks = np.divmod(ids, MOST_OBJECTS)
     for absent in ids[(images < 0) | (images >= objects.rows(arrays.OBJECT_COUNT))]:
         raise no_such_object(absent)
-    channels = objects[0].receipt.shapes[arrays.EMBEDDING.name][1]
-    embeddings = np.empty((len(ids), channels), np.float32)
+    embeddings = np.empty((len(ids), embedding_channels(snapshot)), np.float32)
     for index, places in objects.units_of(images).items():
         counts, rows = objects[index].read(arrays.OBJECT_COUNT), images[places] % objects.span
         for absent in ids[places][ranks[places] >= counts[rows]]:

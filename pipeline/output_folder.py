@@ -14,7 +14,8 @@ def claiming(folder: Path, kind: str) -> Iterator[None]:
     marker, content = folder / OUTPUT_MARKER, f"{kind}\n".encode()
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        if any(folder.iterdir()) and not (marker.is_file() and marker.read_bytes() == content):
+        is_empty = all(file.name == ".DS_Store" for file in folder.iterdir())
+        if not (is_empty or (marker.is_file() and marker.read_bytes() == content)):
             raise UsageError(
                 f"{folder} is not empty, and is not an earlier findling {kind}.",
                 "Choose a new or an empty folder.",

@@ -12,7 +12,8 @@ from PIL import Image
 
 from findling.pipeline.file_statuses import image_statuses, unread_files
 from findling.pipeline.found import FileStatus, FoundImage, FoundObject, image_and_rank
-from findling.pipeline.names import Names, read_names
+from findling.pipeline.name_changes import names_for
+from findling.pipeline.names import Names
 from findling.pipeline.object_table import embeddings_of, images_in, no_such_object
 from findling.pipeline.snapshot import Snapshot
 from findling.storage_schemas import arrays
@@ -32,7 +33,7 @@ def open(store: Location, *, names: Location | None = None) -> Results:
     for stage in snapshot.record.stages:
         if stage.name not in snapshot.recipe.sequel_names:
             snapshot.require(stage.name)
-    return Results(snapshot, read_names(names))
+    return Results(snapshot, names_for(snapshot, names))
 
 
 @dataclass(frozen=True)
@@ -106,8 +107,7 @@ class Results:
 
     def image(self, key: Location) -> FoundImage:
         """Return one image, with all its candidates."""
-        image_id = self.snapshot.image_id(key)
-        return self.names.apply(next(images_in(self.snapshot, range(image_id, image_id + 1))))
+        return self.names.apply(next(images_in(self.snapshot, [self.snapshot.image_id(key)])))
 
     def images(self, min_score: float = 0) -> Iterator[FoundImage]:
         """Yield every image that was read, by id; by default with all its candidates."""
@@ -167,7 +167,7 @@ class Results:
     def _object(self, object_id: int) -> tuple[FoundImage, FoundObject]:
         image_id, rank = image_and_rank(int(object_id))
         if 0 <= image_id < self.snapshot.catalog.rows(arrays.KEY):
-            for image in images_in(self.snapshot, range(image_id, image_id + 1)):
+            for image in images_in(self.snapshot, [image_id]):
                 if rank < len(image.objects):
                     return image, image.objects[rank]
         raise no_such_object(object_id)

@@ -69,7 +69,7 @@ def _annotation(label: Label, shapes: Shape) -> Record:
         segmentation, area = label.run_lengths()
     return {
         "image_id": label.image.id + 1,
-        "category_id": _category_id(label.category),
+        "category_id": _category_id(label.found.category),
         "bbox": [x0, y0, round(x1 - x0, 2), round(y1 - y0, 2)],
         "area": round(area, 2),
         "segmentation": segmentation,

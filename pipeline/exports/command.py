@@ -10,7 +10,6 @@ from findling.pipeline import results
 from findling.pipeline.exports import coco, crops, cvat, label_studio, table, voc, yolo
 from findling.pipeline.exports.dataset import VAL_FRACTION, Dataset
 from findling.pipeline.exports.labels import Shape
-from findling.pipeline.name_changes import names_for
 from findling.storage_schemas.errors import UsageError, unknown
 from findling.storage_schemas.locations import Location, absolute, refuse_secret
 
@@ -68,9 +67,8 @@ def export(
     if not 0 <= fraction < 1:
         raise UsageError(f"--val-fraction cannot be {fraction}.", "Give a share such as 0.2.")
     refuse_secret(image_url or "", "--image-url")
-    found = results.open(store)
-    naming = names_for(found.snapshot, names)
-    dataset = Dataset(found, naming, found.threshold(min_score), shape, fraction, image_url)
+    found = results.open(store, names=names)
+    dataset = Dataset(found, found.threshold(min_score), shape, fraction, image_url)
     if names is not None:
         _warn_about_spelling(dataset)
     FORMATS[chosen].write(dataset, address)

@@ -24,7 +24,7 @@ def write(dataset: Dataset, out: str) -> None:
             rows: list[Sequence[object]] = []
             for label, (suffix, data) in zip(labels, crops, strict=True):
                 _, rank = image_and_rank(label.found.id)
-                name = f"{folders[label.category]}/{pictures.stem(image)}-{rank}{suffix}"
+                name = f"{folders[label.found.category]}/{pictures.stem(image)}-{rank}{suffix}"
                 folder.write(name, data)
                 rows.append((*csv_row(label), name))
             return rows

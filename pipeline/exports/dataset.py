@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from findling.pipeline.exports.labels import Label, Shape, labels_of
 from findling.pipeline.found import UNCATEGORISED, FoundImage
-from findling.pipeline.names import Names
 from findling.pipeline.object_table import select
 from findling.pipeline.progress import LOG_SECONDS, duration
 from findling.pipeline.results import Results
@@ -30,7 +29,6 @@ log = logging.getLogger("findling")
 @dataclass
 class Dataset:
     results: Results
-    names: Names
     min_score: float
     shapes: Shape
     val_fraction: float = VAL_FRACTION
@@ -45,7 +43,7 @@ class Dataset:
         started = logged = time.monotonic()
         self.written = 0
         for done, image in enumerate(self.results.images(self.min_score), start=1):
-            labels = labels_of(image, self.names)
+            labels = labels_of(image, self.results.names)
             self.written += len(labels)
             yield image, labels
             if (now := time.monotonic()) - logged > LOG_SECONDS:
@@ -62,10 +60,10 @@ class Dataset:
     @cached_property
     def classes(self) -> dict[int, str]:
         """The name of each merged category that has a label, by rising id. Never empty."""
-        snapshot, kept = self.results.snapshot, set[int]()
+        snapshot, names, kept = self.results.snapshot, self.results.names, set[int]()
         for index in range(len(snapshot.table("objects"))):
-            kept.update(select(snapshot, index, self.names, self.min_score).categories.tolist())
-        return {each: self.names.name(each) for each in sorted(kept or {UNCATEGORISED})}
+            kept.update(select(snapshot, index, names, self.min_score).categories.tolist())
+        return {each: names.name(each) for each in sorted(kept or {UNCATEGORISED})}
 
     def validation(self) -> NDArray[np.bool_]:
         """Return, by image id, whether the image is held out of training."""

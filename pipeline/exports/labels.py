@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -24,8 +24,6 @@ STRAYING = 0.004
 class Label:
     found: FoundObject
     image: FoundImage
-    category: int
-    """After merging."""
     name: str
     box: tuple[float, float, float, float]
     """Within the image, to a hundredth of a pixel, and never empty."""
@@ -50,7 +48,7 @@ class Label:
         left, top, right, bottom = self.pixel_box
         if not self.has_mask or not (x0 <= left < right <= x1 and y0 <= top < bottom <= y1):
             return np.full((bottom - top, right - left), not self.has_mask)
-        boxed = replace(self.found, box=(0, 0, x1 - x0, y1 - y0)).mask(x1 - x0, y1 - y0)
+        boxed = self.found.stretched_mask(x1 - x0, y1 - y0)
         return boxed[top - y0 : bottom - y0, left - x0 : right - x0]
 
     def run_lengths(self) -> tuple[dict[str, Any], int]:
@@ -81,7 +79,6 @@ class Label:
         return whole
 
     def _outlines(self) -> Iterator[Polygon]:
-        from scipy.ndimage import binary_fill_holes
         from skimage.measure import approximate_polygon, find_contours
 
         mask = self.found.box_mask
@@ -91,11 +88,19 @@ class Label:
         cell = size.ravel() / mask.shape[::-1]
         tolerance = max(0.5, STRAYING * math.hypot(*size.ravel()))
         # The repeated rim puts the outline's cut corners outside the box, where they are clipped.
-        padded = np.pad(np.pad(binary_fill_holes(mask), 1, mode="edge"), 1)
+        padded = np.pad(np.pad(_without_holes(mask), 1, mode="edge"), 1)
         for contour in find_contours(padded, 0.5, fully_connected="high"):
             exact = np.clip(corner + (contour[:, ::-1] - 1.5) * cell, self.box[:2], self.box[2:])
             simple = approximate_polygon(exact, tolerance)
             yield np.round(simple if len(simple) > 3 else exact, 2)[:-1]
+
+
+def _without_holes(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """As SciPy's `binary_fill_holes`, which is several times slower on a large mask."""
+    from scipy.ndimage import label
+
+    regions, _ = label(~np.pad(mask, 1))
+    return np.asarray(regions[1:-1, 1:-1] != regions[0, 0])
 
 
 def polygon_area(polygon: Polygon) -> float:
@@ -111,16 +116,13 @@ def _joined(one: Polygon, other: Polygon) -> Polygon:
 
 
 def labels_of(image: FoundImage, names: Names) -> Sequence[Label]:
-    """Return the objects to export, best first."""
+    """Return the objects to export, best first. `names` has been applied to the image."""
     labels = []
     for found in image.objects:
-        if found.category in names.drop:
-            continue
         x0, y0, x1, y1 = (
             round(float(min(max(edge, 0), limit)), 2)
             for edge, limit in zip(found.box, (image.width, image.height) * 2, strict=True)
         )
         if x1 > x0 and y1 > y0:
-            category = names.merged(found.category)
-            labels.append(Label(found, image, category, names.name(category), (x0, y0, x1, y1)))
+            labels.append(Label(found, image, names.name(found.category), (x0, y0, x1, y1)))
     return labels

@@ -9,7 +9,7 @@ from findling.pipeline.exports.dataset import Dataset
 from findling.pipeline.exports.labels import Label
 from findling.pipeline.exports.output import open_binary_output, open_output
 from findling.pipeline.exports.text import csv_header, csv_rows, name_cell, path_cell
-from findling.storage_schemas import arrays
+from findling.pipeline.object_table import embedding_channels
 
 COLUMNS = {
     "object_id": "int64",
@@ -29,7 +29,7 @@ _MARK = b"findling"
 def _row(label: Label, key: str, name: str) -> tuple[object, ...]:
     found, image = label.found, label.image
     place = (image.width, image.height, *label.box)
-    return found.id, image.id, key, *place, found.score, label.category, name
+    return found.id, image.id, key, *place, found.score, label.found.category, name
 
 
 def csv_row(label: Label) -> tuple[object, ...]:
@@ -46,8 +46,7 @@ def write_parquet(dataset: Dataset, out: str) -> None:
     import pyarrow as pa
     from pyarrow import parquet
 
-    objects = dataset.results.snapshot.table("objects")
-    channels = max(unit.shapes[arrays.EMBEDDING.name][1] for unit in objects.record.units)
+    channels = embedding_channels(dataset.results.snapshot)
     schema = pa.schema(
         [*COLUMNS.items(), ("mask", "string"), ("embedding", pa.list_(pa.float32(), channels))]
     )
@@ -55,8 +54,7 @@ def write_parquet(dataset: Dataset, out: str) -> None:
     def row(label: Label) -> tuple[object, ...]:
         masked = dataset.shapes == "masks" and label.has_mask
         mask = label.run_lengths()[0]["counts"] if masked else None
-        # A copy, since a view would keep its whole unit in memory.
-        return *_row(label, label.image.key, label.name), mask, label.found.embedding.copy()
+        return *_row(label, label.image.key, label.name), mask, label.found.embedding
 
     rows = (row(label) for _, labels in dataset for label in labels)
     with (

@@ -25,7 +25,10 @@ def write(dataset: Dataset, out: str) -> None:
         def write_image(image: FoundImage, labels: Sequence[Label]) -> Sequence[object]:
             split = "val" if held_out[image.id] else "train"
             name, data = pictures.file(image)
-            rows = (f"{numbers[each.category]} {_place(each, dataset.shapes)}\n" for each in labels)
+            rows = (
+                f"{numbers[label.found.category]} {_place(label, dataset.shapes)}\n"
+                for label in labels
+            )
             folder.write(f"images/{split}/{name}", data)
             folder.write(f"labels/{split}/{pictures.stem(image)}.txt", "".join(rows).encode())
             return image_row(image, f"images/{split}/{name}")

@@ -54,7 +54,9 @@ class Shown:
     def categories(self) -> tuple[NDArray[np.int64], NDArray[np.int64], Embeddings]:
         """The ids that occur, each object's place among them, and their centres."""
         ids, members = np.unique_inverse(np.array([o.category for o in self.objects], np.int64))
-        return ids, members, centres(self.embeddings, members)
+        # By score, since weak candidates can outnumber a category's objects many times over.
+        weights = np.array([found.score for found in self.objects], np.float32)
+        return ids, members, centres(self.embeddings, members, weights)
 
 
 def image_columns(shown: Shown, groups: NDArray[np.int64]) -> Json:

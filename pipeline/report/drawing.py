@@ -3,7 +3,6 @@
 import colorsys
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,7 +63,7 @@ def cut_out(picture: Image.Image, image: FoundImage, found: FoundObject, side: i
         right / image.width * picture.width,
         bottom / image.height * picture.height,
     )
-    piece = picture.resize(size, Image.Resampling.BICUBIC, box=region)
+    piece = picture.resize(size, Image.Resampling.BICUBIC, box=region, reducing_gap=2)
     alpha = Image.new("L", size, round(255 * _CONTEXT_OPACITY))
     box = _place(found, (left, top, right, bottom), size)
     alpha.paste(255, box, _mask(found, box))
@@ -78,7 +77,7 @@ def outline(mask: NDArray[np.bool_] | None) -> str:
         return ""
     from skimage.measure import approximate_polygon, find_contours
 
-    # Twice as fine as a coarse mask, to round its steps; no finer than the page can show.
+    # Twice as fine as a coarse mask, to round its steps. A fine one is reduced, to keep it short.
     size = np.clip(2 * np.array(mask.shape[::-1]), 16, _OUTLINE_CELLS)
     shades = Image.fromarray(mask).convert("L").resize(size.tolist(), Image.Resampling.BILINEAR)
     rings = []
@@ -107,6 +106,4 @@ def _place(
 
 def _mask(found: FoundObject, box: tuple[int, int, int, int]) -> Image.Image:
     """Return the object's mask, as 0 and 255, stretched over `box`."""
-    width, height = box[2] - box[0], box[3] - box[1]
-    mask = replace(found, box=(0, 0, width, height)).mask(width, height)
-    return Image.fromarray(mask).convert("L")
+    return Image.fromarray(found.stretched_mask(box[2] - box[0], box[3] - box[1])).convert("L")

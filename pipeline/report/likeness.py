@@ -38,10 +38,12 @@ def nearest(
     return found, similarity
 
 
-def centres(embeddings: Embeddings, members: NDArray[np.int64]) -> Embeddings:
-    """Return the mean direction of each group. `members` numbers the groups from 0."""
+def centres(
+    embeddings: Embeddings, members: NDArray[np.int64], weights: NDArray[np.float32]
+) -> Embeddings:
+    """Return the weighted mean direction of each group. `members` numbers the groups from 0."""
     sums = np.zeros((members.max(initial=-1) + 1, embeddings.shape[1]), np.float32)
-    np.add.at(sums, members, embeddings)
+    np.add.at(sums, members, embeddings * weights[:, None])
     return unit_length(sums)
 
 
@@ -54,7 +56,7 @@ def lay_out(embeddings: Embeddings, preferred: int) -> NDArray[np.float64]:
     random = np.random.default_rng(0)
     if len(embeddings) < 5:
         angles = np.linspace(0, 2 * np.pi, len(embeddings), endpoint=False)
-        return np.stack([1 + np.cos(angles), 1 + np.sin(angles)], axis=1) / 2
+        return np.asarray(np.stack([1 + np.cos(angles), 1 + np.sin(angles)], axis=1) / 2)
     anchors = random.permutation(min(len(embeddings), max(preferred, 200)))[:MOST_ANCHORS]
     placed = _tsne(embeddings[anchors], random)
     near, _ = nearest(embeddings, embeddings[anchors], 3)

@@ -2,18 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, groupby
 
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.pipeline.found import FoundImage, FoundObject, image_and_rank, object_id
+from findling.pipeline.found import FoundImage, image_and_rank
+from findling.pipeline.object_table import images_in
 from findling.pipeline.report.census import LEVELS, Census, object_rows
 from findling.pipeline.report.rarity import Rare
 from findling.pipeline.snapshot import Snapshot
-from findling.storage_schemas import arrays
-from findling.storage_schemas.encodings import unit_length, unpack_masks
-from findling.storage_schemas.spec import offsets
+from findling.storage_schemas.arrays import REASON
 
 OBJECTS_PER_IMAGE = 5
 """The gallery holds about this many objects for each image that it may hold."""
@@ -44,9 +43,9 @@ def choose_sample(
     else:
         images = _share_out(snapshot, census, rare, groups, max_images)
     at_level = np.zeros(LEVELS, np.int64)
-    for index in _units_of(snapshot, images):
+    for index, ids in _by_unit(snapshot, images):
         rows = object_rows(snapshot, index)
-        at_level += np.bincount(rows["level"][np.isin(rows["image"], images)], minlength=LEVELS)
+        at_level += np.bincount(rows["level"][np.isin(rows["image"], ids)], minlength=LEVELS)
     at_least = at_level[::-1].cumsum()[::-1]
     # Candidates below the starting score outnumber the rest, and are seldom looked at.
     afforded = min(most_objects, max(ALWAYS_AFFORDED, 2 * at_least[start]))
@@ -86,44 +85,14 @@ def _duplicates(groups: NDArray[np.int64]) -> Iterator[int]:
     return chain.from_iterable(members)
 
 
-def _units_of(snapshot: Snapshot, images: list[int]) -> list[int]:
+def _by_unit(snapshot: Snapshot, images: list[int]) -> Iterator[tuple[int, list[int]]]:
     span = snapshot.table("objects").span
-    return sorted({image // span for image in images})
+    return ((index, list(ids)) for index, ids in groupby(images, key=lambda image: image // span))
 
 
 def read_sample(snapshot: Snapshot, sample: Sample) -> Iterator[tuple[FoundImage, str]]:
     """Yield each image, with its objects from the floor up, and the note on how it was read."""
-    objects = snapshot.table("objects")
-    for index in _units_of(snapshot, sample.images):
-        unit, rows = objects[index], object_rows(snapshot, index)
-        boxes, embeddings = unit.read(arrays.BOX), unit.read(arrays.EMBEDDING)
-        shapes, bits = unit.read(arrays.MASK_SHAPE), unit.read(arrays.MASK_BITS)
-        first_bytes = offsets(unit.read(arrays.MASK_BYTE_COUNT))
-        ids = [image for image in sample.images if image // objects.span == index]
-        for image, key, width, height, note in _describe(snapshot, ids):
-            own = np.flatnonzero((rows["image"] == image) & (rows["level"] >= sample.floor))
-            masks = unpack_masks(shapes[own], bits[first_bytes[image % objects.span] :])
-            found = (
-                FoundObject(
-                    object_id(image, rank),
-                    tuple(boxes[row].tolist()),
-                    float(rows["score"][row]),
-                    int(rows["category"][row]),
-                    unit_length(embeddings[row]),
-                    masks[rank],
-                )
-                for rank, row in enumerate(own)
-            )
-            yield FoundImage(image, key, width, height, tuple(found)), note
-
-
-def _describe(snapshot: Snapshot, ids: list[int]) -> Iterator[tuple[int, str, int, int, str]]:
-    """Yield id, key, width, height and note, reading only the blocks that hold `ids`."""
-    for block in sorted({image // arrays.BLOCK_IMAGES for image in ids}):
-        own = [image for image in ids if image // arrays.BLOCK_IMAGES == block]
-        keys = snapshot.catalog.per_image(arrays.KEY, range(own[0], own[-1] + 1))
-        sizes, notes = map(snapshot.images[block].read, (arrays.GEOMETRY, arrays.REASON))
-        for image in own:
-            row = image % arrays.BLOCK_IMAGES
-            width, height, _ = sizes[row].tolist()
-            yield image, str(keys[image - own[0]]), width, height, str(notes[row])
+    for _, ids in _by_unit(snapshot, sample.images):
+        notes = dict(zip(ids, snapshot.images.at(REASON, np.array(ids)).tolist(), strict=True))
+        for image in images_in(snapshot, ids, sample.floor / (LEVELS - 1)):
+            yield image, notes[image.id]

@@ -18,6 +18,8 @@ from findling.storage_schemas.units import Unit
 
 SAME_THING = 0.5
 """Two boxes show one thing, or it and its part, if they share more than this of the smaller."""
+_ROWS_AT_ONCE = 2048
+"""A unit can hold 100,000 candidates, and a bucket's units are compared several at a time."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,12 @@ def nearest(
     """On ties, the query's own image comes first, and then the lower id."""
 
     def compare(unit: Unit) -> NDArray[np.float64]:
-        cosines = (unit_length(unit.read(EMBEDDING)) @ query.embeddings.T).max(axis=1)
-        return np.asarray(cosines.astype(np.float64).round(4))
+        stored = unit.view(EMBEDDING)
+        cosines = np.empty(len(stored))
+        for first in range(0, len(stored), _ROWS_AT_ONCE):
+            rows = slice(first, first + _ROWS_AT_ONCE)
+            cosines[rows] = (unit_length(stored[rows]) @ query.embeddings.T).max(axis=1)
+        return np.asarray(cosines.round(4))
 
     def place(found: _Found) -> tuple[float, bool, int]:
         return -found.similarity, found.image != query.image_id, found.id

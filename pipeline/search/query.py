@@ -60,7 +60,7 @@ def _of_stored(
     snapshot: Snapshot, image_id: int, wanted: Sequence[float] | None, data: bytes | None
 ) -> Query:
     """Needs neither the source nor the network, unless a box fits no discovered object."""
-    image = next(images_in(snapshot, range(image_id, image_id + 1)))
+    image = next(images_in(snapshot, [image_id]))
     box = _within(wanted, image.width, image.height)
     if box is None:
         if not image.objects:

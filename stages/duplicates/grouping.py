@@ -35,7 +35,7 @@ def duplicate_groups(images: Table) -> Ids:
 def _near_groups(images: Table, ids: Ids) -> Ids:
     """Label `ids`. An image whose candidates were all copies may have more, and asks again."""
     groups = asking = np.arange(len(ids))
-    if len(ids) < 2 or any(THUMBNAIL.name not in unit.shapes for unit in images.record.units):
+    if len(ids) < 2:
         return groups
     ascending, row = np.unique(ids, return_inverse=True)
     thumbnails, tints = (_spilled(images, spec, ascending) for spec in (THUMBNAIL, TINT))

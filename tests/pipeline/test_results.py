@@ -100,6 +100,15 @@ def test_names_apply_everywhere_and_stay_text(results, finished, tmp_path):
     assert page.tags.count("img") == len(named.categories())
 
 
+def test_names_from_another_store_are_refused(finished, tmp_path):
+    names = tmp_path / "names.json"
+    names.write_text(json.dumps({"names": {0: "dog"}, "revision": "0123456789ab"}))
+    with pytest.raises(findling.UsageError, match="another store"):
+        findling.open(finished, names=names)
+    with pytest.raises(findling.UsageError, match="another store"):
+        findling.search(finished, "0001.jpg", names=names)
+
+
 def test_a_notebook_shows_a_store_whose_source_has_gone(store, source):
     shutil.rmtree(source)
     page = Page(findling.open(store)._repr_html_())

@@ -1,7 +1,6 @@
 """Edited copies of pictures, and a table of thumbnails that is held in memory."""
 
 import io
-from types import SimpleNamespace
 
 import numpy as np
 from PIL import Image, ImageEnhance
@@ -50,7 +49,6 @@ class Thumbnails:
         count = len(arrays[THUMBNAIL])
         hashes = np.random.default_rng(0).integers(0, 2**64, (count, 2), np.uint64)
         self.arrays = {STATUS: np.zeros(count, np.uint8), HASHES: hashes, **arrays}
-        self.record = SimpleNamespace(units=[])
 
     def read(self, spec):
         return self.arrays[spec]

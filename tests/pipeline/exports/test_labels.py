@@ -7,7 +7,7 @@ from scipy.ndimage import binary_fill_holes
 
 from findling.pipeline.exports.dataset import held_out
 from findling.pipeline.exports.file_names import Stems, class_folders, folded, plain
-from findling.pipeline.exports.labels import labels_of
+from findling.pipeline.exports.labels import labels_of, polygon_area
 from findling.pipeline.exports.text import element, name_cell, path_cell, xml
 from findling.pipeline.found import FoundImage, FoundObject
 from findling.pipeline.names import Names
@@ -50,6 +50,15 @@ def test_polygons_cover_the_mask_joined_or_not(cells):
         runs = coco_mask.frPyObjects([each.ravel().tolist() for each in polygons], 130, 250)
         expected = coco_mask.encode(np.asfortranarray(true, dtype=np.uint8))
         assert coco_mask.iou([coco_mask.merge(runs)], [expected], [0]) > 0.93
+
+
+def test_a_fine_mask_gives_few_corners_and_no_holes():
+    distance = np.hypot(*np.ogrid[-1:1:700j, -1:1:700j])
+    ring_and_island = ((distance > 0.5) & (distance < 1)) | (distance < 0.2)
+    (label,) = labelled(thing((0, 0, 700, 700), ring_and_island), size=(700, 700))
+    (polygon,) = label.polygons()
+    assert len(polygon) < 50
+    assert abs(polygon_area(polygon) / (np.pi * 350**2) - 1) < 0.02
 
 
 def test_boxes_are_clipped_and_empty_ones_dropped():

@@ -82,6 +82,19 @@ def test_a_sample_serves_every_view_and_the_counts_stay_exact(tmp_path, monkeypa
     assert 10 < data["floor"] <= min(data["objects"]["level"]) == 20
 
 
+def test_weak_candidates_do_not_decide_what_is_typical(tmp_path):
+    things = (Thing(0), *[Thing(0, 0.01, looks_like=9)] * 9)
+    store = write_store(tmp_path, [File(f"{n}.jpg", things) for n in range(3)])
+    typicality = data_of(findling.report(store, tmp_path / "report"))["objects"]["typicality"]
+    assert min(typicality[:3]) > max(typicality[3:])
+
+
+def test_a_folder_that_the_finder_has_shown_is_still_empty(pair, tmp_path):
+    (tmp_path / "report").mkdir()
+    (tmp_path / "report/.DS_Store").write_bytes(b"\0")
+    assert findling.report(pair, tmp_path / "report").exists()
+
+
 def test_crowded_images_count_as_several(tmp_path):
     store = write_store(tmp_path, crowd(10, 25, 2, mask=None))
     data = data_of(findling.report(store, tmp_path / "report", max_images=10))

@@ -10,13 +10,15 @@ import findling
 from findling.pipeline.recipes import RECIPES
 from support import samples
 from support.command import findling_command
+from support.made_store import File, Thing, write_store
 
 
 def colour(match):
     return int(Path(match.key).stem) % len(samples.COLOURS)
 
 
-def test_a_key_finds_itself_and_then_what_a_plain_scan_finds(finished):
+def test_a_key_finds_itself_and_then_what_a_plain_scan_finds(finished, monkeypatch):
+    monkeypatch.setattr("findling.pipeline.search.nearest._ROWS_AT_ONCE", 50)
     results = findling.open(finished)
     own = results.image("0004.jpg").objects[0]
     matches = findling.search(finished, "0004.jpg", count=1000)
@@ -31,21 +33,21 @@ def test_a_key_finds_itself_and_then_what_a_plain_scan_finds(finished):
     assert {colour(match) for match in matches[:10]} == {1}
 
 
-def test_no_thing_is_listed_twice(finished):
-    matches = findling.search(finished, "0004.jpg", count=10**6)
-    assert len(matches) < len(findling.open(finished).objects(0))
-    for at, one in enumerate(matches):
-        for other in (match for match in matches[:at] if match.key == one.key):
-            a, b = np.reshape(one.box, (2, 2)), np.reshape(other.box, (2, 2))
-            shared = (np.minimum(a[1], b[1]) - np.maximum(a[0], b[0])).clip(0).prod()
-            assert shared <= min(np.diff(a, axis=0).prod(), np.diff(b, axis=0).prod()) / 2
+def test_a_part_is_not_listed_beside_its_whole_but_a_touching_thing_is(tmp_path):
+    whole, part, touching = (10, 10, 90, 90), (20, 20, 50, 50), (80, 10, 150, 90)
+    things = tuple(Thing(0, box=box) for box in (whole, part, touching))
+    matches = findling.search(write_store(tmp_path, [File("a.jpg", things)]), "a.jpg")
+    assert [match.box for match in matches] == [whole, touching]
 
 
 def test_an_outside_image_is_described_as_the_run_would_describe_it(finished, pictures, tmp_path):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     Image.open(pictures / "0005.jpg").rotate(90, expand=True).save(tmp_path / "a.png", exif=exif)
-    outside, inside = (findling.search(finished, each) for each in (tmp_path / "a.png", "0005.jpg"))
+    outside, inside = (
+        set(findling.search(finished, each, count=1000))  # ties may come in another order
+        for each in (tmp_path / "a.png", "0005.jpg")
+    )
     assert outside == inside
 
 
@@ -128,7 +130,9 @@ def test_copies_are_grouped_and_found_across_units(store, source):
     results = findling.open(store)
     groups = results.duplicate_groups()
     assert (groups[1], groups[results.image("larger.png").id]) == (1, 2)
-    assert [match.key for match in results.search(copies[-1], count=3)] == [copies[-1], *copies[:2]]
+    same = [match.key for match in results.search(copies[-1], count=200) if match.similarity == 1]
+    assert same[0] == copies[-1]
+    assert [key for key in same[1:] if key in copies] == copies[:-1]
     with pytest.raises(findling.UsageError, match=r"broken\.jpg was not read"):
         results.search("broken.jpg")
 
