@@ -9,8 +9,8 @@ from findling.pipeline.config import Configuration
 from findling.pipeline.progress import Observer
 from findling.pipeline.runner.frozen import refuse_unusable_models
 from findling.pipeline.runner.journal import Journal
+from findling.pipeline.runner.rounds import Surroundings
 from findling.pipeline.runner.stages import discard_damaged, identities, planned, run_stages
-from findling.pipeline.runner.work import Surroundings
 from findling.pipeline.runner.worker_check import WorkerCheck, code_digest
 from findling.stages.catalog import refuse_doubtful_removals
 from findling.stages.listing import Listing, list_source, locate

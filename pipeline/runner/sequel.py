@@ -11,8 +11,8 @@ from findling.pipeline.config import Configuration
 from findling.pipeline.progress import Observer
 from findling.pipeline.runner.journal import Journal
 from findling.pipeline.runner.launch import new_session, surroundings
+from findling.pipeline.runner.rounds import Rounds
 from findling.pipeline.runner.stages import discard_damaged, planned, run_stage
-from findling.pipeline.runner.work import StageWork
 from findling.pipeline.snapshot import Snapshot
 from findling.stages.listing import Listing
 from findling.stages.protocol import Stage
@@ -53,7 +53,7 @@ def run_sequel(
         else:
             no_files = Listing(saved.base, [])
             run = surroundings(journal, session, configuration, no_files, retry_failed=False)
-            manifest = run_stage(stage, StageWork(run, progress, sources, inputs, manifest))
+            manifest = run_stage(stage, Rounds(run, progress, inputs, manifest), sources)
         record.state = "complete"
         journal.save()
     return manifest

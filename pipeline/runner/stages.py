@@ -1,11 +1,12 @@
 """Takes a run through its stages, and records how it ended."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
 from findling.pipeline.runner import frozen
-from findling.pipeline.runner.work import StageWork, Surroundings
+from findling.pipeline.runner.rounds import Rounds, Surroundings
+from findling.pipeline.runner.work import StageWork
 from findling.stages.catalog import Catalog
 from findling.stages.protocol import Stage
 from findling.storage_schemas.errors import CredentialsError, DamagedError, FindlingError
@@ -68,7 +69,7 @@ def run_stages(run: Surroundings, stages: Sequence[Stage], until: str | None) ->
             if not is_frozen and not all(each.applies for each in stages[: index + 1]):
                 journal.record.learnt_with = {}
             sources = {name: manifests[name] for name in stage.inputs if name in manifests}
-            manifest = run_stage(stage, StageWork(run, progress, sources, inputs, manifest))
+            manifest = run_stage(stage, Rounds(run, progress, inputs, manifest), sources)
         else:
             break
         manifests[stage.name] = manifest
@@ -82,27 +83,27 @@ def run_stages(run: Surroundings, stages: Sequence[Stage], until: str | None) ->
     journal.save()
 
 
-def run_stage(stage: Stage, work: StageWork) -> Manifest:
-    journal, progress = work.run.journal, work.progress
+def run_stage(stage: Stage, rounds: Rounds, sources: Mapping[str, Manifest]) -> Manifest:
+    journal, progress = rounds.run.journal, rounds.progress
     try:
         progress.state = "running"
         journal.save()
         journal.store.open_stage(progress)
-        stage.run(work)
+        stage.run(StageWork(rounds, sources))
         manifest = Manifest(
             settings=asdict(stage),
-            inputs=work.input_digests,
-            rounds=work.rounds,
+            inputs=rounds.input_digests,
+            rounds=rounds.kept,
             progress=progress.model_copy(update={"state": "complete"}),
         )
         journal.lease.check()
         journal.store.write_manifest(manifest)
-        work.remove_scratch()
+        rounds.remove_scratch()
     except BaseException as error:
         is_failure = isinstance(error, Exception)
         progress.state = journal.record.state = "failed" if is_failure else "interrupted"
         if isinstance(error, Exception):
-            journal.record.failures.append(_failure(stage.name, work.unit_at_work, error))
+            journal.record.failures.append(_failure(stage.name, rounds.unit_at_work, error))
         with contextlib.suppress(FindlingError):  # the store or the lease may be what failed
             journal.save()
         if isinstance(error, CredentialsError):  # they worked at the start, so they have expired

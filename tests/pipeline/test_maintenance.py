@@ -51,7 +51,7 @@ def test_damage_stops_a_reader_and_a_run_and_the_next_run_mends_it(store, tmp_pa
 
     flip(chunks(next(store.glob("features/*/images-000001*/tokens")))[0])
     with pytest.raises(findling.DamagedError, match="tokens is corrupt"):
-        findling.resume(store, settings={"objects.cut": 0.6}, workers=0)
+        findling.resume(store, settings={"objects.recurrence": 0.6}, workers=0)
     assert findling.resume(store, workers=0).state == "complete"
 
 
@@ -63,7 +63,7 @@ def test_verify_checks_what_an_unfinished_stage_may_take_up(store):
 
 def test_clean_deletes_only_what_is_superseded(store, source):
     samples.write_pictures(source, [100])
-    findling.resume(store, settings={"objects.cut": 0.6}, workers=0)
+    findling.resume(store, settings={"objects.recurrence": 0.6}, workers=0)
     mine = [folder / "notes.txt" for folder in (store, *store.glob("objects/*/"))]
     for path in mine:
         path.write_text("mine")

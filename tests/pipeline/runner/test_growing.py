@@ -178,11 +178,12 @@ def test_growth_that_is_cut_and_cleaned_again_and_again_ends_the_same(
     findling.resume(whole, frozen=frozen, workers=0)
     findling.resume(store, frozen=frozen, until="catalog")
     real_write, cut_in = Files.write, set()
-    for allowance in itertools.cycle([9, 40, 17]):
+    for allowance in [9, 40, 17] * 50:
         writes = itertools.count()
 
         def write(files, key, data, allowance=allowance, writes=writes):
-            if next(writes) >= allowance:
+            spare = 20 if key.startswith("features/") else 0  # its units have the most files
+            if next(writes) >= allowance + spare:
                 cut_in.add(key.partition("/")[0])
                 raise Killed
             real_write(files, key, data)
@@ -194,6 +195,8 @@ def test_growth_that_is_cut_and_cleaned_again_and_again_ends_the_same(
             break
         except Killed:
             findling.clean(store)
+    else:
+        pytest.fail("some unit has more files than any run may write")
     assert cut_in >= {"features", "categories"}
     assert outcome.frozen == frozen
     assert samples.objects_by_key(store) == samples.objects_by_key(whole)

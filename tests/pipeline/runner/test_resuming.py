@@ -7,7 +7,7 @@ import pytest
 import findling
 from findling.cluster.executor import InlineExecutor
 from findling.cluster.session import Session
-from findling.pipeline.runner import work
+from findling.pipeline.runner import sweeping
 from findling.stages.lod.ranking import PageRank
 from findling.storage_schemas.errors import UnreachableError
 from findling.storage_schemas.files import Files
@@ -33,13 +33,14 @@ def test_a_run_cut_short_again_and_again_ends_the_same(
 ):
     """Every run dies after a few more files, so that each stage is cut in several places."""
     real_write, cut_in = Files.write, set()
-    monkeypatch.setattr(work, "CHECKPOINT_SECONDS", 1e-9)
+    monkeypatch.setattr(sweeping, "CHECKPOINT_SECONDS", 1e-9)
     settings = tiny | {"ranking.q_rounds": 6, "ranking.pagerank_rounds": 6}
-    for allowance in itertools.cycle([7, 26, 10, 13]):
+    for allowance in [7, 26, 10, 13] * 25:
         writes = itertools.count()
 
         def write(files, key, data, allowance=allowance, writes=writes):
-            if next(writes) >= allowance:
+            spare = 20 if key.startswith("features/") else 0  # its units have the most files
+            if next(writes) >= allowance + spare:
                 cut_in.add(key.partition("/")[0])
                 raise Killed
             real_write(files, key, data)
@@ -53,6 +54,8 @@ def test_a_run_cut_short_again_and_again_ends_the_same(
                 break
             except Killed:
                 assert findling.status(tmp_path / "cut").state == "interrupted"
+    else:
+        pytest.fail("some unit has more files than any run may write")
     assert len(cut_in & {stage.name for stage in outcome.stages}) >= 9
     findling.discover(pictures, tmp_path / "whole", settings=settings, workers=0)
     assert samples.objects_by_key(tmp_path / "cut") == samples.objects_by_key(tmp_path / "whole")
@@ -94,11 +97,11 @@ def test_a_finished_store_is_left_alone_and_needs_no_cluster(store, monkeypatch)
 
 def test_a_changed_setting_redoes_only_what_follows_from_it(store, expected):
     before = samples.files_below(store)
-    findling.resume(store, settings={"objects.cut": 0.4}, workers=0)
+    findling.resume(store, settings={"objects.recurrence": 0.4}, workers=0)
     assert rewritten(store, before) == {"objects", "categories"}
     assert samples.objects_by_key(store) != expected
-    assert findling.status(store).settings["objects"]["cut"] == 0.4
-    findling.resume(store, settings={"objects.cut": 0.7}, workers=0)
+    assert findling.status(store).settings["objects"]["recurrence"] == 0.4
+    findling.resume(store, settings={"objects.recurrence": 0.5}, workers=0)
     assert samples.renumbered(samples.objects_by_key(store)) == samples.renumbered(expected)
 
 
@@ -201,7 +204,7 @@ def test_a_unit_is_retried_while_storage_is_away(store, monkeypatch, outages, st
 
     monkeypatch.setattr(Files, "write", write)
     try:
-        findling.resume(store, settings={"objects.cut": 0.6}, workers=0)
+        findling.resume(store, settings={"objects.recurrence": 0.6}, workers=0)
     except UnreachableError:
         (failure,) = findling.status(store).failures
         assert (failure.stage, failure.unit, failure.remedy) == (

@@ -1,0 +1,91 @@
+"""The round that reads the source's images, a block to a unit."""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from functools import lru_cache, partial
+
+from findling.pipeline.file_statuses import troubled_images
+from findling.pipeline.runner.isolation import isolate
+from findling.pipeline.runner.parts import MOST_BLOCKS, parts_of, read_or_join
+from findling.pipeline.runner.rounds import Rounds
+from findling.pipeline.runner.tasks import Job
+from findling.stages.catalog import catalogued
+from findling.stages.listing import ListedFile
+from findling.stages.protocol import Describer
+from findling.stages.reading import BlockReader, ImageBlock
+from findling.storage_schemas.arrays import BLOCK_IMAGES, KEY
+from findling.storage_schemas.errors import FindlingError, UsageError
+from findling.storage_schemas.tables import Table
+from findling.storage_schemas.units import Unit
+
+
+def play_images(rounds: Rounds, catalog: Table, describer: Describer) -> Table:
+    run = rounds.run
+    limits, files_of = asdict(run.limits), lru_cache(1)(lambda i: catalogued(catalog[i]))
+
+    def files_in(block: int) -> tuple[ListedFile, ...]:
+        unit, row = divmod(block * BLOCK_IMAGES, catalog.span)
+        return tuple(files_of(unit)[row : row + BLOCK_IMAGES])
+
+    blocks = range(-(-catalog.rows(KEY) // BLOCK_IMAGES))
+    stems = [rounds.stem("images", i, [files_in(i), limits]) for i in blocks]
+    stored = rounds.stored.find_all(stems)
+    previous = rounds.previous("images") or ()
+    earlier = dict(enumerate(previous)) | {
+        i: Unit(rounds.files, receipt) for i, receipt in enumerate(stored) if receipt
+    }
+    jobs = [Job(i, stem, ImageBlock(i, (), earlier.get(i))) for i, stem in enumerate(stems)]
+    reader = BlockReader(describer, run.listing.base, run.limits, run.read_seconds)
+
+    def with_files(job: Job[ImageBlock]) -> Job[ImageBlock]:
+        return replace(job, unit=replace(job.unit, files=files_in(job.index)))
+
+    def mark_killers(job: Job[ImageBlock]) -> Job[ImageBlock]:
+        return replace(job, unit=isolate(run.session.executor, reader, job.unit, run.journal.tick))
+
+    missing = [job for job, receipt in zip(jobs, stored, strict=True) if receipt is None]
+    parts: dict[int, list[Unit]] = {}
+    if previous and 0 < len(missing) <= MOST_BLOCKS:
+        parts = _read_parts(rounds, reader, [with_files(job) for job in missing], mark_killers)
+    read = partial(read_or_join, reader, parts)
+    receipts = rounds.complete(
+        "images", read, jobs, stored, after_death=mark_killers, fill_in=with_files
+    )
+    images = rounds.close("images", receipts, BLOCK_IMAGES)
+    _refuse_mass_failure(catalog, images)
+    return images
+
+
+def _read_parts(
+    rounds: Rounds,
+    reader: BlockReader,
+    blocks: list[Job[ImageBlock]],
+    after_death: Callable[[Job[ImageBlock]], Job[ImageBlock]],
+) -> dict[int, list[Unit]]:
+    jobs: list[Job[ImageBlock]] = []
+    for block in blocks:
+        for first, part in parts_of(block.unit).items():
+            jobs.append(Job(len(jobs), rounds.stem("parts", first, block.stem), part))
+    record, stems = rounds.run.journal.record, [job.stem for job in jobs]
+    counts, stored = record.images.model_copy(), rounds.stored.find_all(stems)
+    receipts = rounds.complete("parts", reader, jobs, stored, after_death=after_death)
+    record.images = counts  # the whole blocks count their files
+    rounds.mark_scratch(stems, receipts)
+    parts: dict[int, list[Unit]] = {}
+    for job, receipt in zip(jobs, receipts, strict=True):
+        parts.setdefault(job.unit.index, []).append(Unit(rounds.files, receipt))
+    return parts
+
+
+def _refuse_mass_failure(catalog: Table, images: Table) -> None:
+    read, passing = int(images.total("ok")), int(images.total("passing_failures"))
+    if read and passing <= read:
+        return
+    first = next(troubled_images(catalog, images), None)
+    example = f" For one, {first.key}: {first.reason}." if first else ""
+    if passing:
+        raise FindlingError(
+            f"{passing} files could not be read, and only {read} could.{example}",
+            "Check the source and its permissions, then run `findling resume`.",
+        )
+    raise UsageError(f"No file in the source is a usable image.{example}", "Check the source.")

@@ -1,0 +1,156 @@
+"""A stage's rounds against the store: names their units, runs the missing ones, keeps count."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import TypeVar
+
+from findling.cluster.executor import WorkerDiedError
+from findling.cluster.session import Session
+from findling.pipeline.runner.journal import Journal
+from findling.pipeline.runner.stored_units import StoredUnits
+from findling.pipeline.runner.tasks import Job, compute_and_store
+from findling.stages.catalog import Catalog
+from findling.stages.listing import Listing
+from findling.storage_schemas.errors import UnreachableError
+from findling.storage_schemas.files import Files, concurrently
+from findling.storage_schemas.fingerprint import fingerprint
+from findling.storage_schemas.records import Manifest, Receipt, RoundRecord, StageProgress
+from findling.storage_schemas.store import stage_folder
+from findling.storage_schemas.tables import Table
+from findling.storage_schemas.units import Piece, remove_unit
+
+T = TypeVar("T")
+
+ATTEMPTS = 3
+"""For a unit whose storage or worker went away; each attempt has retries of its own below."""
+CHECKPOINT_SECONDS = 20.0
+PASSING_ERRORS = (UnreachableError, WorkerDiedError)
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What all the stages of one run share."""
+
+    journal: Journal
+    session: Session
+    listing: Listing
+    limits: Catalog
+    read_seconds: float
+    retry_failed: bool
+    resident_share: float
+
+    def wants_retry(self, unit: Receipt) -> bool:
+        return unit.provisional or (self.retry_failed and "deadly" in unit.stats)
+
+
+@dataclass
+class Rounds:
+    run: Surroundings
+    progress: StageProgress
+    input_digests: dict[str, str]
+    previous_manifest: Manifest | None
+    kept: dict[str, RoundRecord] = field(default_factory=dict)
+    """The finished rounds that go into the manifest."""
+    history: list[str] = field(default_factory=list)
+    """The digest of every finished round."""
+    scratch: set[str] = field(default_factory=set)
+    """Units to delete once the stage has finished."""
+    unit_at_work: str = ""
+    """What to blame if the stage fails now."""
+
+    @property
+    def files(self) -> Files:
+        return self.run.journal.store.files
+
+    @property
+    def folder(self) -> str:
+        return stage_folder(self.progress)
+
+    @cached_property
+    def stored(self) -> StoredUnits:
+        return StoredUnits(self.files, self.folder, self.previous_manifest)
+
+    def previous(self, round_name: str) -> Table | None:
+        record = self.previous_manifest.rounds.get(round_name) if self.previous_manifest else None
+        return None if record is None else Table(self.files, record)
+
+    def lineage(self) -> object:
+        """Return what a unit follows by default: the stage's inputs, and every earlier round."""
+        return [self.input_digests, self.history]
+
+    def stem(self, round_name: str, index: int, inputs: object) -> str:
+        return f"{self.folder}/{round_name}-{index:06d}-{fingerprint(inputs)}"
+
+    def open(self, round_name: str, units: int) -> None:
+        self.unit_at_work = round_name
+        self.progress.rounds += 1
+        self.progress.units_total += units
+
+    def count(self, receipt: Receipt) -> None:
+        self.progress.units_done += 1
+        self.progress.core_seconds += receipt.seconds
+        self.run.journal.count_files(receipt)
+
+    def close(
+        self, round_name: str, receipts: list[Receipt], span: int, *, keep: bool = True
+    ) -> Table:
+        record = RoundRecord(span=span, units=receipts)
+        self.history.append(record.digest)
+        if keep:
+            self.kept[round_name] = record
+        return Table(self.files, record)
+
+    def mark_scratch(self, stems: Iterable[str], receipts: Iterable[Receipt] = ()) -> None:
+        """Mark what earlier runs left under these stems, finished or not, and these new units."""
+        self.scratch.update(path for stem in stems for path in self.stored.paths(stem))
+        self.scratch.update(receipt.path for receipt in receipts)
+
+    def remove_scratch(self) -> None:
+        concurrently(partial(remove_unit, self.files), self.scratch)
+
+    def complete(
+        self,
+        round_name: str,
+        compute: Callable[[T], Piece],
+        jobs: list[Job[T]],
+        stored: list[Receipt | None],
+        *,
+        after_death: Callable[[Job[T]], Job[T]] = lambda job: job,
+        fill_in: Callable[[Job[T]], Job[T]] = lambda job: job,
+    ) -> list[Receipt]:
+        """Open a round, run the jobs with no receipt or only a provisional one, and return all.
+
+        `after_death` changes a job that killed its worker, before it is tried again.
+        `fill_in` adds to a job, as it is sent, what would be too much to hold for all of them.
+        """
+        journal = self.run.journal
+        self.open(round_name, len(jobs))
+        done = {i: unit for i, unit in enumerate(stored) if unit and not self.run.wants_retry(unit)}
+        for receipt in done.values():
+            self.count(receipt)
+        task = partial(compute_and_store, self.files, compute)
+        waiting = [job for job in jobs if job.index not in done]
+        for attempt in range(1, ATTEMPTS + 1):
+            if not waiting:
+                break
+            executor = self.run.session.executor
+            journal.observer.advance(self.progress, round_name, len(done), len(jobs))
+            setbacks: list[tuple[Job[T], Exception]] = []
+            for job, outcome in executor.map(task, map(fill_in, waiting), journal.tick):
+                if not isinstance(outcome, Exception):
+                    done[job.index] = outcome
+                    self.count(outcome)
+                    journal.observer.advance(self.progress, round_name, len(done), len(jobs))
+                    continue
+                setbacks.append((job, outcome))
+                # When most units fail, the trouble is not passing.
+                widespread = len(setbacks) > max(len(done), 2 * ATTEMPTS)
+                if attempt == ATTEMPTS or widespread or not isinstance(outcome, PASSING_ERRORS):
+                    self.unit_at_work = f"{round_name}-{job.index:06d}"
+                    raise outcome
+            waiting = [
+                after_death(job) if isinstance(error, WorkerDiedError) else job
+                for job, error in setbacks
+            ]
+        return [done[job.index] for job in jobs]
