@@ -92,7 +92,7 @@ class DaskExecutor:
     def map(
         self, function: Callable[[T], R], items: Iterable[T], tick: Tick
     ) -> Iterator[tuple[T, R | Exception]]:
-        self._resident = (None, [])
+        self._drop_resident()
         shared = self._share(function)
         waiting = iter(items)
         running: dict[Future[Any], T] = {}
@@ -129,6 +129,9 @@ class DaskExecutor:
             )
         try:
             return cast("R", self._result(last, tick))
+        except Exception:
+            self._drop_resident()
+            raise
         finally:
             self._cancel([last])
 
@@ -177,12 +180,19 @@ class DaskExecutor:
                 watch()
             parts = ask("end", *parts)
             return [self._result(end, watch) for end in parts]
+        except Exception:
+            self._drop_resident()
+            raise
         finally:
             self._cancel([*parts, *ahead])
 
+    def _drop_resident(self) -> None:
+        """Also after an error: a load that failed would fail every later attempt at once."""
+        self._resident = (None, [])
+
     def _lanes(self, team: Team, seats: list[Seat]) -> list[Future[Any]]:
         if self._resident[0] != (team, seats):
-            self._resident = (None, [])
+            self._drop_resident()
             load = self._share(team.lane)
             lanes = [
                 self._submit(load, tail=(number, len(seats), seat.memory), at=seat)

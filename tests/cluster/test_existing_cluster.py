@@ -35,11 +35,12 @@ def address(tmp_path_factory):
 
 @pytest.mark.parametrize("resident", [True, False])
 def test_row_blocks_on_a_given_client(address, store, expected, resident, monkeypatch, caplog):
+    settings = {"matching.block_images": 30}
     if not resident:  # as at full size: blocks streamed, and large functions sent once
-        monkeypatch.setattr(dask_executor, "RESIDENT_SHARE", 0)
+        settings["run.resident_share"] = 0
         monkeypatch.setattr(dask_executor, "INLINE_BYTES", 0)
     with Client(address, set_as_default=False) as client, caplog.at_level(logging.INFO, "findling"):
-        findling.resume(store, settings={"matching.block_images": 30}, client=client)
+        findling.resume(store, settings=settings, client=client)
         assert client.status == "running"
     assert "Dashboard: http://127.0.0.1:" in caplog.text
     assert samples.objects_by_key(store) == expected
@@ -65,7 +66,7 @@ def test_a_lost_scheduler_is_reported(store, tmp_path):
         observer = At("objects", 0, scheduler.kill)
         with pytest.raises(findling.FindlingError, match="scheduler was lost"):
             findling.resume(
-                store, settings={"objects.cut": 0.6}, scheduler=address, observer=observer
+                store, settings={"objects.recurrence": 0.6}, scheduler=address, observer=observer
             )
     assert "scheduler" in findling.status(store).failures[0].remedy
 
@@ -74,7 +75,7 @@ def test_unfit_clusters_are_refused(store, tmp_path):
     other = tmp_path / "other"
     shutil.copytree(Path(findling.__file__).parent, other / "findling")
     (other / "findling/stages/sampling.py").write_text("# another release")
-    settings = {"objects.cut": 0.6, "run.stall_seconds": 2}
+    settings = {"objects.recurrence": 0.6, "run.stall_seconds": 2}
     with dask_scheduler(tmp_path) as (address, _):
         with pytest.raises(findling.FindlingError, match="has no workers"):
             findling.resume(store, settings=settings, scheduler=address)
