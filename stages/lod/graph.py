@@ -118,9 +118,8 @@ class RowBlock:
     starts: NDArray[np.int64]
 
     @classmethod
-    def read(cls, graph: Table, index: int, starts: NDArray[np.int64] | None = None) -> "RowBlock":
-        """Give `node_starts` as `starts` if they are at hand."""
-        starts = node_starts(graph) if starts is None else starts
+    def read(cls, graph: Table, index: int, starts: NDArray[np.int64]) -> "RowBlock":
+        """`starts` is the graph's `node_starts`."""
         ends = np.minimum([index * graph.span, (index + 1) * graph.span], len(starts) - 1)
         return cls(range(*starts[ends]), Pairs.read(graph[index]), starts)
 

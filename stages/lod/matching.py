@@ -83,25 +83,14 @@ def _directory(nodes: Table, units: range) -> Piece:
     return Piece({SHARD_ENTRY: np.concatenate(indexes), NODE_COUNT: np.concatenate(counts)})
 
 
-def _grouped(ids: Array, span: int) -> Iterator[tuple[int, Array]]:
-    """Yield each unit that holds some of the sorted ids, and their positions among them."""
-    units, starts = np.unique(ids // span, return_index=True)
-    return zip(units.tolist(), np.split(np.arange(len(ids)), starts[1:]), strict=False)
-
-
 def _descriptors(nodes: Table, directory: Table, ids: Array) -> Iterator[Array]:
     """Yield the descriptors of sorted ids, holding few at a time."""
-    entries, counts = np.zeros((len(ids), 2), np.int64), np.zeros(len(ids), np.int64)
-    for index, at in _grouped(ids, directory.span):
-        rows = ids[at] % directory.span
-        entries[at], counts[at] = (
-            directory[index].view(s)[rows] for s in (SHARD_ENTRY, NODE_COUNT)
-        )
+    entries, counts = directory.at(SHARD_ENTRY, ids), directory.at(NODE_COUNT, ids)
     for start in range(0, len(ids), ROWS_AT_ONCE):
         some = slice(start, start + ROWS_AT_ONCE)
         wanted = [
             (ShardReader(nodes[index], DESCRIPTORS), entries[some][at])
-            for index, at in _grouped(ids[some], nodes.span)
+            for index, at in nodes.units_of(ids[some]).items()
         ]
         yield from (row[:count] for row, count in zip(read_rows(wanted), counts[some], strict=True))
 

@@ -20,7 +20,6 @@ from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece, Unit
 
 SPAN = 4096
-EXACT_UP_TO, PROBES = 50_000, 64
 PROBED_OVER_EXACT = 4
 """What the index spends on a candidate, in the exact search's multiplications of two vectors."""
 
@@ -37,10 +36,10 @@ class Neighbours(Stage):
     count: Annotated[int, Field(ge=1, le=500, description="Neighbours per image.")] = 40
     exact_up_to: Annotated[
         int, Field(ge=0, description="Images; among more, the search is approximate.")
-    ] = EXACT_UP_TO
+    ] = 50_000
     probes: Annotated[
         int, Field(ge=1, le=2048, description="Lists that it looks in; more finds more.")
-    ] = PROBES
+    ] = 64
 
     def run(self, work: Work) -> None:
         find_neighbours(
@@ -60,12 +59,7 @@ class Neighbours(Stage):
 
 
 def find_neighbours(
-    work: Work,
-    images: Table,
-    vector: ArraySpec,
-    count: int,
-    exact_up_to: int = EXACT_UP_TO,
-    probes: int = PROBES,
+    work: Work, images: Table, vector: ArraySpec, count: int, exact_up_to: int, probes: int
 ) -> Table:
     """Return the stage's outputs, by the cosine of any per-image int8 `vector`.
 

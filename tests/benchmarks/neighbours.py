@@ -38,7 +38,7 @@ def main():
     parser.add_argument("store")
     parser.add_argument("--kind", choices=["tokens", "gaussian"], default="tokens")
     parser.add_argument("--images", type=int, default=100_000)
-    parser.add_argument("--probes", type=int, default=neighbours.PROBES)
+    parser.add_argument("--probes", type=int, default=neighbours.Neighbours.probes)
     options = parser.parse_args()
     random, features = np.random.default_rng(0), Snapshot.of(options.store).table("features")
     arrays = {

@@ -9,7 +9,7 @@ import findling
 from findling.pipeline.runner.lanes import Team
 from findling.pipeline.snapshot import Snapshot
 from findling.stages import shuffle
-from findling.stages.lod.graph import RowBlock
+from findling.stages.lod.graph import RowBlock, node_starts
 from findling.stages.lod.ranking import PageRank, Quadratic
 from findling.storage_schemas import lod_arrays as stored
 from findling.storage_schemas.spec import offsets
@@ -32,7 +32,7 @@ def ranked(source, store, tiny, **changes):
 
 def dense_graph(snapshot):
     graph = snapshot.table("matching")
-    blocks = [RowBlock.read(graph, index) for index in range(len(graph))]
+    blocks = [RowBlock.read(graph, index, node_starts(graph)) for index in range(len(graph))]
     identity = np.eye(graph.rows(stored.DEGREE))
     return np.array([np.concatenate([b.times(column) for b in blocks]) for column in identity]).T
 
