@@ -12,7 +12,7 @@ from decimal import Decimal
 from findling.storage_schemas.errors import UsageError
 
 MAX_NAME_LENGTH = 53  # the operator adds "-scheduler" to name a Service, which allows 63
-PROCESS_BYTES = 1_500_000_000  # the most that one worker process needs
+PROCESS_BYTES = 1_500_000_000  # for one worker process of the default method
 NANNY_BYTES = 200_000_000  # the process that watches and restarts a pod's workers
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
