@@ -25,4 +25,5 @@ def paper_query(snapshot: Snapshot, picture: Image.Image, box: Box | None) -> Ar
     seen = describer.seen(picture, picture.size)
     edges = np.array([box or (0, 0, *picture.size)])
     boxes = seen_boxes(edges, np.array(picture.size), np.array(seen.size))
-    return network.embed(Regions(network.layers(seen)[-1].cells, boxes).descriptors())
+    regions = Regions(network.layers(seen)[-1].cells, boxes)
+    return network.embed(regions.with_margins().descriptors())

@@ -15,6 +15,7 @@ SAME_BOX = 0.6
 LEAST_VOTE = 0.03
 OUTSIDE_PENALTY = 3
 AREA_POWER = 0.1
+SLIVER_DOUBT, SLIVER_POWER = 0.4, 10
 PART_DOUBT = 0.8
 
 
@@ -79,10 +80,6 @@ def _beliefs(cells: Prediction, shares: Floats, boxes: Floats, agreement: Floats
     return sigmoid(by_key.reshape(len(boxes), -1, 4) + by_cell[..., None])
 
 
-def joined(first: Sequence[Candidate], close: Sequence[Candidate]) -> list[Candidate]:
-    return [*first, *close]
-
-
 def thinned(candidates: Sequence[Candidate], least: float) -> list[Candidate]:
     """Doubt each candidate that repeats a better one or is part of it, and return the best."""
     ranked = sorted(
@@ -104,6 +101,13 @@ def thinned(candidates: Sequence[Candidate], least: float) -> list[Candidate]:
     ]
     doubted.sort(key=lambda each: -each.confidence)
     return [candidate for candidate in doubted if candidate.confidence >= least][:MOST_OBJECTS]
+
+
+def wholeness(belief: Floats) -> float:
+    """Return 1, or less for a small piece that lies along the picture's border."""
+    mask = belief > 0.5
+    contact = (mask[[0, -1]].sum() + mask[:, [0, -1]].sum()) / max(mask.sum(), 1) ** 0.5
+    return float(np.exp(-SLIVER_DOUBT * contact * (1 - belief.mean()) ** SLIVER_POWER))
 
 
 def resized(values: Floats, size: tuple[int, ...], box: Sequence[float] | None = None) -> Floats:

@@ -122,20 +122,19 @@ def _load_head(setting: str, checksum: str) -> Head:
 
 
 def _candidates(head: Head, image: Image.Image, sights: Sequence[Sight]) -> Arrays:
-    from findling.stages.instances.candidates import gather, joined, thinned
+    from findling.stages.instances.candidates import gather, thinned, wholeness
     from findling.stages.instances.outlines import Guide
 
-    first, *closer = (gather(head.predict(sight.layers)) for sight in sights)
-    for close in closer:
-        first = joined(first, [candidate.mirrored() for candidate in close])
+    found, *closer = (gather(head.predict(sight.layers)) for sight in sights)
+    found += [candidate.mirrored() for look in closer for candidate in look]
     cells = len(sights[0].tokens)
     fine, coarse = Guide(image, cells), Guide(_at_most(image, cells * COARSE_PIXELS**2), cells)
     boxes, confidences, masks = [], [], []
-    for candidate in thinned(first, LEAST_CONFIDENCE):
+    for candidate in thinned(found, LEAST_CONFIDENCE):
         guide = fine if candidate.confidence > FINE_ABOVE else coarse
         if outline := guide.outline(candidate.belief):
             boxes.append(outline.box)
-            confidences.append(candidate.confidence)
+            confidences.append(candidate.confidence * wholeness(candidate.belief))
             masks.append(outline.mask)
     return _candidate_arrays(boxes, confidences, masks)
 

@@ -48,7 +48,7 @@ class Objects(Stage):
 
     recurrence: Annotated[
         float, Field(ge=0, le=4, description="Higher favours what recurs in the collection.")
-    ] = 0.5
+    ] = 0.7
     least_score: Annotated[
         float, Field(gt=0, lt=1, description="Weaker candidates are not kept.")
     ] = 0.002

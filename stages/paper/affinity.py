@@ -17,6 +17,8 @@ from findling.storage_schemas.spec import Array
 Floats = NDArray[np.float32]
 
 STRIDE = 16
+MARGIN = 0.25
+"""Of a box's side. A best box is often a part, and what is around it says of what."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,12 @@ class Regions:
         """Return (region, 7, 7, channel). Only for a few regions."""
         pooled = np.stack([maxima[slots[self.which]] for maxima, slots in self.bins()], axis=1)
         return pooled.reshape(len(self.boxes), SIDE, SIDE, -1)
+
+    def with_margins(self) -> "Regions":
+        sides = np.tile(self.boxes[:, 2:] - self.boxes[:, :2], 2)
+        frame = np.tile(self.cells.shape[1::-1], 2) * STRIDE
+        wider = np.rint(self.boxes + MARGIN * sides * [-1, -1, 1, 1])
+        return Regions(self.cells, wider.clip(0, np.maximum(self.boxes, frame)).astype(np.int64))
 
     def normalised(self) -> "Regions":
         """Divide all the descriptors by their largest entry."""

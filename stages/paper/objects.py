@@ -26,7 +26,7 @@ class Objects(Stage):
     """Walk the proposals by rank, keeping those that overlap little and start a new group."""
 
     name: ClassVar[str] = "objects"
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     inputs: ClassVar[tuple[str, ...]] = ("features", "proposals", "ranking")
     outputs: ClassVar[tuple[ArraySpec, ...]] = OBJECT_ARRAYS
 
@@ -86,7 +86,8 @@ def _find(
         kept = stage.select(boxes, groups, ranks)
         embeddings = np.zeros((0, network.summary_channels), np.float32)
         if len(kept):
-            embeddings = network.embed(Regions(regions.cells, regions.boxes[kept]).descriptors())
+            seen = Regions(regions.cells, regions.boxes[kept]).with_margins()
+            embeddings = network.embed(seen.descriptors())
         scores = ranks[kept] / (ranks[kept].astype(np.float64) + typical)
         images.append(object_arrays(boxes[kept], scores, embeddings, [None] * len(kept)))
     arrays = pack(images)

@@ -67,7 +67,7 @@ def figures(folder, images, workers):
         synthetic_backbone.COUNTERS_VARIABLE: str(counters),
     }
     synthetic_backbone.count_reads(counters)
-    settings = {"features.model": model, "foreground.prior": "none"}
+    settings = {"features.model": model, "features.head": "none", "foreground.prior": "none"}
     with Watch() as watch:
         laps = Laps(watch, counters)
         findling.discover(source, store, settings=settings, workers=workers, observer=laps)

@@ -22,7 +22,7 @@ def test_single_values_override_the_file_which_overrides_the_defaults(tmp_path):
         ("lod", {"neighbours.count": "many"}, "neighbours.count cannot be 'many'"),
         ("lod", {"neighbours.count": 0}, "greater than or equal to 1"),
         ("lod", {"neighbours.count": True}, "cannot be True"),
-        ("lod", {"objects.cut": "nan"}, "objects.cut cannot be"),
+        ("lod", {"objects.recurrence": "nan"}, "objects.recurrence cannot be"),
         ("lod", {"ranking.tolerance": "inf"}, "ranking.tolerance cannot be"),
         ("lod", {"features.precision": "int4"}, "'int8' or 'float32'"),
         ("lod", {"features.cells": ""}, "cannot be empty"),

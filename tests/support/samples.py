@@ -96,6 +96,7 @@ def tiny_settings(model):
         "features.model": str(model),
         "features.cells": 100,
         "features.levels": 2,
+        "features.head": "none",
         "foreground.prior": "none",
         "foreground.prior_strength": 1,
     }

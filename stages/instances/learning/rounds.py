@@ -21,8 +21,11 @@ from findling.storage_schemas.encodings import unit_length
 from findling.storage_schemas.errors import UsageError
 
 CELLS = 480
-ROUNDS = ((0.35, 4), (0.65, 8))
-"""The share of the scenes that each round adds, and its passes over all scenes so far."""
+ROUNDS = ((0.35, 4), (0.65, 3))
+"""The share of the scenes that each round adds, and its passes over all scenes so far.
+
+More passes fit the scenes better, and photographs worse.
+"""
 STEADY = 0.56
 SURE, POSSIBLE = 0.22, 0.03
 """Confidences of the head."""

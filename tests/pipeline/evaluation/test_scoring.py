@@ -90,6 +90,8 @@ def test_every_format_gives_the_same_scores(truth, tmp_path):
     scores = json.loads(json.dumps(asdict(score_predictions(run, [truth(tmp_path)]))))
     assert scores == {
         "corloc": 50,
+        "mask_ap50": None,
+        "ap50_where_masks": None,
         "ap50": pytest.approx((34 + 67 * 3 / 5) / 1.01),
         "odap50": pytest.approx(160 / 3),
         "odap": pytest.approx(160 / 3),  # so the small box is read to the pixel
@@ -102,6 +104,7 @@ def test_every_format_gives_the_same_scores(truth, tmp_path):
             "without_prediction": 0,
             "without_true_box": 0,
             "of_another_size": 0,
+            "with_true_masks": 0,
             "only_in_predictions": 1,
             "only_in_truth": 1,
             "of_other_classes": 0,
