@@ -31,7 +31,7 @@ def learn_head(
     source: Location,
     out: Location,
     *,
-    scenes: int = 2400,
+    scenes: int = 3000,
     seed: int = 0,
     settings: Mapping[str, object] | None = None,
 ) -> None:

@@ -1,5 +1,11 @@
 import re
+import shlex
 
+import pytest
+import typer
+
+from findling.pipeline import cli
+from support import manual
 from support.reference_pages import DOCS, pages
 
 
@@ -33,3 +39,12 @@ def test_the_python_pages_example_runs(finished, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(code.replace("findling-demo/store", str(finished)).replace("chelsea.png", "0001.jpg"), {})
     assert (tmp_path / "cat.png").exists()
+
+
+@pytest.mark.parametrize("page", manual.PAGES)
+def test_every_command_has_the_options_that_the_docs_give_it(page):
+    group = typer.main.get_command(cli.app)
+    for line in manual.commands(page):
+        if line.startswith("findling "):
+            _, name, *words = shlex.split(line, comments=True)
+            assert group.commands[name].make_context(name, words).args == []

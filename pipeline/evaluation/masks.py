@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -50,7 +50,8 @@ def pixel_shape(mask: Mask) -> Shape:
 def found_shape(found: FoundObject) -> Shape | None:
     if found.box_mask is None:
         return None
-    return partial(_from_box_mask, found.box, _encoded(found.box_mask))
+    bare = replace(found, embedding=np.zeros(0, np.float32), box_mask=None)  # a store has millions
+    return partial(_from_box_mask, bare, _encoded(found.box_mask))
 
 
 def box_shape(box: Sequence[float]) -> Shape:
@@ -76,9 +77,9 @@ def _encoded(mask: Mask) -> RunLengths:
     return dict(coco_mask.encode(np.asfortranarray(mask, np.uint8)))
 
 
-def _from_box_mask(box: Any, runs: RunLengths, width: int, height: int) -> RunLengths:
-    found = FoundObject(0, box, 0, 0, np.zeros(0, np.float32), coco_mask.decode(runs) > 0)
-    right, bottom = max(width, round(box[2])), max(height, round(box[3]))
+def _from_box_mask(found: FoundObject, runs: RunLengths, width: int, height: int) -> RunLengths:
+    found = replace(found, box_mask=coco_mask.decode(runs) > 0)
+    right, bottom = max(width, round(found.box[2])), max(height, round(found.box[3]))
     return _encoded(found.mask(right, bottom)[:height, :width])
 
 

@@ -1,5 +1,7 @@
 """One row for each object, as CSV or Parquet."""
 
+import os
+from collections.abc import Iterator
 from itertools import islice
 from typing import IO
 
@@ -23,7 +25,7 @@ COLUMNS = {
 }
 ROW_GROUP = 8192
 
-_MARK = b"findling"
+_WRITER = "findling export"
 
 
 def _row(label: Label, key: str, name: str) -> tuple[object, ...]:
@@ -43,36 +45,46 @@ def write_csv(dataset: Dataset, out: str) -> None:
 
 
 def write_parquet(dataset: Dataset, out: str) -> None:
-    import pyarrow as pa
-    from pyarrow import parquet
+    """With arro3, which is a fifth of pyarrow's size."""
+    from arro3 import core, io
 
+    kinds = {name: getattr(core.DataType, kind)() for name, kind in COLUMNS.items()}
+    kinds["mask"] = core.DataType.string()
     channels = embedding_channels(dataset.results.snapshot)
-    schema = pa.schema(
-        [*COLUMNS.items(), ("mask", "string"), ("embedding", pa.list_(pa.float32(), channels))]
+    vector = core.DataType.list(core.Field("item", core.DataType.float32()), channels)
+    schema = core.Schema(
+        [core.Field(*column) for column in (*kinds.items(), ("embedding", vector))]
     )
+    raised: list[BaseException] = []
 
     def row(label: Label) -> tuple[object, ...]:
         masked = dataset.shapes == "masks" and label.has_mask
         mask = label.run_lengths()[0]["counts"] if masked else None
         return *_row(label, label.image.key, label.name), mask, label.found.embedding
 
-    rows = (row(label) for _, labels in dataset for label in labels)
-    with (
-        open_binary_output(out, _is_our_parquet) as file,
-        parquet.ParquetWriter(file, schema, compression="zstd") as writer,
-    ):
-        while group := list(islice(rows, ROW_GROUP)):
-            *columns, embeddings = zip(*group, strict=True)
-            vectors = pa.FixedSizeListArray.from_arrays(np.concatenate(embeddings), channels)
-            writer.write_table(pa.table([*columns, vectors], schema=schema))
-        # Not in the schema, which a table made from this one would inherit.
-        writer.add_key_value_metadata({_MARK: b"objects"})
+    def batches() -> Iterator[core.RecordBatch]:
+        rows = (row(label) for _, labels in dataset for label in labels)
+        try:
+            while group := list(islice(rows, ROW_GROUP)):
+                *columns, embeddings = zip(*group, strict=True)
+                arrays = [*map(core.Array, columns, kinds.values())]
+                flat = core.Array.from_numpy(np.concatenate(embeddings))
+                arrays.append(core.fixed_size_list_array(flat, channels, type=vector))
+                yield core.RecordBatch.from_arrays(arrays, schema=schema)
+        except BaseException as error:  # the writer would turn it into one of its own
+            raised.append(error)
+
+    with open_binary_output(out, _is_our_parquet) as file:
+        reader = core.RecordBatchReader.from_batches(schema, batches())
+        io.write_parquet(
+            reader, file, compression="zstd(3)", created_by=_WRITER, max_row_group_size=ROW_GROUP
+        )
+        if raised:
+            raise raised[0]
 
 
 def _is_our_parquet(file: IO[bytes]) -> bool:
-    from pyarrow import ArrowInvalid, parquet
-
-    try:
-        return _MARK in (parquet.read_metadata(file).metadata or {})
-    except ArrowInvalid:
-        return False
+    """The footer ends with the name of the program that wrote it, and a few bytes a column."""
+    file.seek(max(file.seek(0, os.SEEK_END) - 256, 0))
+    ending = file.read()
+    return ending.endswith(b"PAR1") and _WRITER.encode() in ending

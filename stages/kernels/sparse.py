@@ -65,6 +65,7 @@ def add_pair_products(
         image, partner = np.uint32(images[ahead]), np.uint32(partners[ahead])
         for node in range(starts[partner], starts[partner + 1], _VALUES_PER_CACHE_LINE):
             _prefetch(vector, node - vector_start)
+        _prefetch(vector, starts[partner + 1] - 1 - vector_start)  # runs begin within a line
         for node in range(starts[image], starts[image + 1], _VALUES_PER_CACHE_LINE):
             _prefetch(product, node - product_start)
         first_row = np.uint64(starts[np.uint32(images[pair])] - product_start)

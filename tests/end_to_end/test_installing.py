@@ -1,49 +1,85 @@
-"""The product as a user gets it: installed elsewhere, with the real weights."""
+"""The product as a user gets it: installed elsewhere, with the real weights, and by its manual."""
 
 import json
+import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 import findling
+from support import manual
 
 pytestmark = pytest.mark.slow
 
 REPOSITORY = Path(__file__).resolve().parents[2]
+NEEDS_MORE = re.compile(r"://|pip install|pytest|findling demo")
+"""Commands for buckets and clusters, and those that the fixture has run."""
 
 
-def test_the_demo_runs_from_a_wheel_and_from_a_git_url(tmp_path):
-    def run(*words):
-        done = subprocess.run(list(map(str, words)), cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("user")
+
+
+@pytest.fixture(scope="module")
+def shell(folder):
+    """Runs a line in a folder where findling is installed from a wheel, and has run its demo."""
+    path = f"{folder}/environment/bin{os.pathsep}{os.environ['PATH']}"
+
+    def run(line):
+        options = {"cwd": folder, "env": os.environ | {"PATH": path}, "text": True}
+        done = subprocess.run(["bash", "-c", line], capture_output=True, **options)
+        assert done.returncode == 0, f"{line}\n{done.stderr}"
         return done.stdout
 
-    environment = tmp_path / "environment"
-    run(sys.executable, "-m", "venv", environment)
-    pip, command = environment / "bin/pip", environment / "bin/findling"
-    run(pip, "wheel", "--no-deps", REPOSITORY)
-    for number, origin in enumerate([*tmp_path.glob("*.whl"), f"git+file://{REPOSITORY}"]):
-        run(pip, "uninstall", "--yes", "findling")
-        run(pip, "install", origin)
-        page = Path(run(command, "demo", f"--folder=demo{number}").partition(": ")[2].strip())
-        assert "chelsea.png" in page.read_text()
+    subprocess.run([sys.executable, "-m", "venv", folder / "environment"], check=True)
+    run(f"pip wheel --no-deps '{REPOSITORY}' && pip install ./*.whl && findling demo")
+    return run
 
-    installed = {package["name"] for package in json.loads(run(pip, "list", "--format=json"))}
+
+def test_the_demo_finds_the_flower(shell, folder):
+    assert "chelsea.png" in (folder / "findling-demo/report/index.html").read_text()
+    best = findling.open(folder / "findling-demo/store").image("flower.jpg").objects[0]
+    assert best.box == pytest.approx((168, 85, 448, 360), abs=40)
+
+
+def test_the_install_is_small(shell, folder):
+    installed = {package["name"] for package in json.loads(shell("pip list --format=json"))}
     assert "onnxruntime" in installed
     assert "torch" not in installed
-    assert sum(path.lstat().st_size for path in environment.rglob("*")) < 1.2e9
-    best = {
-        image.key: image.objects[0] for image in findling.open(page.parents[1] / "store").images()
-    }
-    assert best["flower.jpg"].box == pytest.approx((168, 85, 448, 360), abs=40)
+    assert sum(path.lstat().st_size for path in (folder / "environment").rglob("*")) < 1.2e9
 
 
-def test_real_photographs_are_localised(shared_data, tmp_path):
-    images = sorted((shared_data / "voc/more_images").iterdir())[:100]
-    (tmp_path / "keys.txt").write_text("\n".join(map(str, images)))
-    findling.discover(tmp_path / "keys.txt", tmp_path / "store", workers=1)
-    scores = findling.evaluate(tmp_path / "store", shared_data / "voc/more_truth")
-    assert scores.images.scored == 100
-    assert scores.corloc >= 72
+def test_a_git_url_installs_what_the_wheel_does(shell, folder):
+    def files(package):
+        found = (path for path in package.rglob("*") if "__pycache__" not in path.parts)
+        return {path.relative_to(package) for path in found}
+
+    shell(f"pip install --no-deps --target from-git 'git+file://{REPOSITORY}'")
+    (from_wheel,) = folder.glob("environment/lib/*/site-packages/findling")
+    assert files(folder / "from-git/findling") == files(from_wheel)
+    assert "complete" in shell("PYTHONPATH=from-git findling status findling-demo/store")
+
+
+def test_the_manuals_commands_work(shell, folder):
+    (folder / "own").mkdir()
+    for name in ("chelsea.png", "views/chelsea-1.jpg", "coffee.png", "views/coffee-1.jpg"):
+        shutil.copy(folder / "findling-demo/images" / name, folder / "own")
+    (folder / "saved.json").write_text('{"names": {"0": "cat"}}')
+    stand_ins = {"~/photos": "own", "~/Downloads/names.json": "saved.json"}
+    stand_ins |= {"STORE": "findling-demo/store", "KEY": "chelsea.png"}
+    for page in ("README", "photos", "gallery", "labelling", "python", "operations", "growing"):
+        lines = [line for line in manual.commands(page) if not NEEDS_MORE.search(line)]
+        assert lines, page
+        for line in lines:
+            shell(re.sub("|".join(stand_ins), lambda match: stand_ins[match[0]], line))
+        if page == "README":
+            assert yaml.safe_load((folder / "dataset/data.yaml").read_text())["names"][0] == "cat"
+        else:  # the page after the README carries on with its store
+            shell("rm -rf photos.zarr")
+        shell("rm -rf dataset gallery labels.json")

@@ -33,7 +33,7 @@ def test_s3_gives_the_same_objects_and_holds_no_secret(
     files.remove(next(key for key in files.sizes("") if key.endswith("score/c/0")))
     assert len(findling.verify(store).damaged) == 1
     findling.resume(store, settings={"categories.smallest": 6}, workers=0)
-    assert findling.clean(store).units == 2
+    assert findling.clean(store).units == 3
     assert len(files.names("categories")) == 2  # its group's metadata, and one set of settings
     assert findling.export(store, f"{bucket}/labels.json") > 0
     assert len(json.loads(Files(bucket).read("labels.json"))["images"]) == 70
@@ -43,7 +43,7 @@ def test_no_task_holds_a_secret(bucket, remote_pictures, tiny, monkeypatch):
     sent, real_map = [], InlineExecutor.map
 
     def recording_map(self, function, items, tick):
-        sent.append(pickle.dumps((function, items)))
+        sent.append(pickle.dumps((function, list(items))))
         return real_map(self, function, items, tick)
 
     monkeypatch.setattr(InlineExecutor, "map", recording_map)

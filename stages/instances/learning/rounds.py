@@ -21,10 +21,9 @@ from findling.storage_schemas.encodings import unit_length
 from findling.storage_schemas.errors import UsageError
 
 CELLS = 480
-ROUNDS = ((0.35, 4), (0.65, 3))
-"""The share of the scenes that each round adds, and its passes over all scenes so far.
-
-More passes fit the scenes better, and photographs worse.
+ROUNDS = ((0.28, 0, 4), (0.52, 0.2, 3))
+"""The shares of all scenes that each round adds, mixed ones and then shelves, and its passes over
+all scenes so far. More passes fit the scenes better, and photographs worse.
 """
 STEADY = 0.56
 SURE, POSSIBLE = 0.22, 0.03
@@ -58,7 +57,7 @@ def learn(
         seen.append(_Seen(image, standard.pack(backbone.see(image, *grid).layers)))
 
     head, examples = None, list[Example]()
-    for share, epochs in ROUNDS:
+    for mixed, shelves, epochs in ROUNDS:
         photos = [_label(each, standard, prior, head) for each in seen]
         cut_outs = sum(len(photo.cut_outs) for photo in photos)
         if not cut_outs:
@@ -66,11 +65,11 @@ def learn(
                 "No photograph has an object that stands clear of its background.",
                 "Give some hundreds of ordinary photographs, and more scenes.",
             )
-        count = max(round(share * scenes), 1)
-        log.info("Making %d scenes from %d cut-outs.", count, cut_outs)
         studio = Studio(photos)
-        for _ in range(count):
-            scene = studio.scene(np.random.default_rng([seed, len(examples)]))
+        makers = [studio.scene] * round(mixed * scenes) + [studio.shelf] * round(shelves * scenes)
+        log.info("Making %d scenes from %d cut-outs.", len(makers), cut_outs)
+        for make in makers:
+            scene = make(np.random.default_rng([seed, len(examples)]))
             sight = backbone.see(scene.image, *(side // CELL for side in scene.labels.shape))
             examples.append(example(standard.pack(sight.layers), scene.labels))
         log.info("Training on %d scenes.", len(examples))

@@ -58,6 +58,23 @@ class Scene:
                     placed.append((centre, cut.size))
                     break
 
+    def add_row(self, random: Generator, objects: Sequence[Image.Image], side: float) -> None:
+        """Paste some of these in a line, as on a shelf, each touching the last or nearly."""
+        axis, step = int(random.random() < 0.15), random.uniform(0.78, 1.08)
+        feather = ImageFilter.GaussianBlur(random.uniform(0.2, 1))
+        cuts = []
+        for index in random.integers(len(objects), size=random.choice([2, 3, 3, 4, 5, 7])):
+            size = np.multiply(objects[index].size, side / max(objects[index].size)).clip(4)
+            cuts.append(objects[index].resize((int(size[0]), int(size[1])), BICUBIC))
+        corner = (np.array(self.image.size) - side) * random.random(2)
+        spare = self.image.size[axis] - step * sum(cut.size[axis] for cut in cuts)
+        corner[axis] = spare * random.random()
+        jitter = random.choice([0, 0.08]) * side
+        for cut in cuts:
+            x, y = (corner + random.normal(0, [jitter / 4, jitter])).astype(int).tolist()
+            self._paste(cut, x, y, feather)
+            corner[axis] += step * cut.size[axis]
+
     def _paste(self, cut: Image.Image, x: int, y: int, feather: ImageFilter.Filter) -> bool:
         """Paste, unless half would be out of the frame or too much of another object hidden."""
         window = (
@@ -119,6 +136,16 @@ class Studio:
             scene = self._floor(random, size)
             for _ in range(random.choice([1, 1, 2, 3])):
                 self._add_crowd(random, scene, of_shapes=kind == "shapes")
+        scene.weather(random)
+        return scene
+
+    def shelf(self, random: Generator) -> Scene:
+        size = PORTRAIT if random.random() < 0.25 else LANDSCAPE
+        scene = (_plain_floor if random.random() < 0.4 else self._floor)(random, size)
+        for _ in range(random.choice([1, 1, 2])):
+            alike = self._alike[random.integers(len(self._alike))]
+            objects = [self._cut_outs[i] for i in (alike[:1] if random.random() < 0.7 else alike)]
+            scene.add_row(random, objects, log_uniform(random, 50, 160))
         scene.weather(random)
         return scene
 

@@ -21,6 +21,8 @@ from support import planted, samples
 from support.command import FINDLING, findling_command
 from support.processes import background, wait_for
 
+pytestmark = pytest.mark.slow  # the kernels take a minute to compile
+
 ONE_BOX = {
     "images": [{"id": 1, "file_name": "00.png"}],
     "annotations": [{"image_id": 1, "bbox": [0, 0, 9, 9]}],
@@ -131,7 +133,6 @@ def test_purity_and_coverage_are_scored_and_drawn(discovered, scenes, tmp_path):
     assert (tmp_path / "plot.svg").read_text().count("<polyline") == 4
 
 
-@pytest.mark.slow
 def test_pictures_show_the_clusters_a_verification_and_generative_mode(discovered, tmp_path):
     page = findling.report(discovered, tmp_path / "report")
     for number, title in enumerate(["masked members", "ring by ring", "Generative mode"]):
@@ -145,13 +146,11 @@ def test_pictures_show_the_clusters_a_verification_and_generative_mode(discovere
     assert heights[0] > 2000 > 1000 > heights[1]
 
 
-@pytest.mark.slow
 def test_a_borrowed_stuff_model_gives_the_same_objects(discovered, scenes, tmp_path):
     discover(scenes[0], tmp_path / "store", {"stuff.reuse": str(discovered), "stuff.components": 1})
     assert samples.objects_by_key(tmp_path / "store") == samples.objects_by_key(discovered)
 
 
-@pytest.mark.slow
 def test_ids_and_units_do_not_change_the_objects(discovered, scenes, tmp_path, monkeypatch):
     source = shutil.copytree(
         scenes[0], tmp_path / "source", ignore=shutil.ignore_patterns("0[03]*")
@@ -164,7 +163,6 @@ def test_ids_and_units_do_not_change_the_objects(discovered, scenes, tmp_path, m
     assert samples.objects_by_key(tmp_path / "store") == samples.objects_by_key(discovered)
 
 
-@pytest.mark.slow
 def test_exemplar_lda_and_the_papers_rules_find_the_object_too(own_store, scenes):
     papers = {"own_texture": 0, "saturation": 0, "sweep_depth": 0, "grow_above": 0.05}
     options = [f"--set=verification.{name}={value}" for name, value in papers.items()]
@@ -176,7 +174,6 @@ def test_exemplar_lda_and_the_papers_rules_find_the_object_too(own_store, scenes
     assert len(set(found) & set(scenes[1])) >= 7
 
 
-@pytest.mark.slow
 def test_a_run_in_which_nothing_verifies_has_no_objects(own_store, tmp_path):
     # On the first ring, trust is at most ½.
     settings = {"verification.max_cells": 1, "verification.mimic_below": 0.5}
@@ -189,7 +186,6 @@ def test_a_run_in_which_nothing_verifies_has_no_objects(own_store, tmp_path):
     assert json.loads((tmp_path / "labels.json").read_text())["annotations"] == []
 
 
-@pytest.mark.slow
 def test_killed_on_s3_and_resumed_with_other_workers_it_gives_the_same(
     discovered, scenes, bucket, tmp_path
 ):

@@ -13,6 +13,8 @@ from findling.stages.context.pyramid import Place
 from support import planted
 from support.command import findling_command
 
+pytestmark = pytest.mark.slow  # the kernels take a minute to compile
+
 PARTS = np.array([[40.0, 50], [88, 60], [64, 90]])
 """On the planted object."""
 
@@ -60,7 +62,6 @@ def test_keypoints_reach_the_unlabelled_images(own_store, scenes, tmp_path):
     assert (out.read_bytes(), set(own_store.glob("transfer/*/*"))) == (before, units)
 
 
-@pytest.mark.slow
 def test_leave_one_out_is_scored_beside_the_baseline(own_store, scenes, tmp_path):
     content = coco({key: PARTS + corner for key, corner in scenes[1].items()})
     for annotation in content["annotations"]:
@@ -75,7 +76,6 @@ def test_leave_one_out_is_scored_beside_the_baseline(own_store, scenes, tmp_path
     assert "exemplar LDA" in findling_command("transfer", *words, *options).stdout
 
 
-@pytest.mark.slow
 def test_keypoints_cross_a_mirror_and_a_change_of_size_only_with_flip_pairs(tmp_path):
     corners = planted.write_collection(tmp_path / "source", 7)
     mirrored = ImageOps.mirror(Image.open(tmp_path / "source/06.png"))

@@ -101,7 +101,7 @@ def test_a_changed_setting_redoes_only_what_follows_from_it(store, expected):
     assert rewritten(store, before) == {"objects", "categories"}
     assert samples.objects_by_key(store) != expected
     assert findling.status(store).settings["objects"]["recurrence"] == 0.4
-    findling.resume(store, settings={"objects.recurrence": 0.5}, workers=0)
+    findling.resume(store, settings={"objects.recurrence": 0.7}, workers=0)
     assert samples.renumbered(samples.objects_by_key(store)) == samples.renumbered(expected)
 
 

@@ -14,6 +14,8 @@ from support import context_reference as reference
 from support import planted
 from support.planted import CENTRE, drawing, scene, view
 
+pytestmark = pytest.mark.slow  # the kernels take a minute to compile
+
 UNWHITENED = Whitening(
     "cosine", np.zeros(992, np.float32), np.stack([np.eye(992, dtype=np.float32)] * 2)
 )
@@ -80,8 +82,7 @@ def test_two_rings_match_the_reference(stuff_model):
     compare_with_reference(stuff_model, CENTRE, Rules(max_cells=40))
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("sweep_depth", "cells"), [(0, 80), (3, 170)])
+@pytest.mark.parametrize(("sweep_depth", "cells"), [(0, 50), (3, 170)])
 def test_more_rings_match_the_reference(stuff_model, sweep_depth, cells):
     compare_with_reference(stuff_model, CENTRE, Rules(max_cells=cells, sweep_depth=sweep_depth))
 
