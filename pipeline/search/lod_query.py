@@ -48,5 +48,5 @@ def _best_object(snapshot: Snapshot, picture: Image.Image) -> Array:
     model = snapshot.table("foreground")[0].read(stored.FOREGROUND_MODEL)
     has_head = bool(snapshot.table("features", "backbone")[0].read(stored.HEAD)[0])
     stage = Objects(**snapshot.record.settings["objects"])
-    found = stage.find(described, model, picture.size, has_head=has_head)[EMBEDDING]
-    return found[:1]
+    found = stage.find(described, model, picture.size, has_head=has_head)
+    return np.array(found[EMBEDDING][:1])
