@@ -11,11 +11,24 @@ from support.measure import SHARED_DATA
 from support.s3 import s3_server
 
 PICTURES = 70  # two blocks
+SLOW = (
+    # Their kernels take over a minute to compile.
+    *("stages/context", "pipeline/context", "pipeline/paper"),
+    # They want the servers that CI installs.
+    *("cluster/test_deployment_files.py", "end_to_end/test_object_storage.py", "support"),
+    # They wait for timeouts.
+    *("cluster/test_hazards.py", "storage_schemas/test_lease.py"),
+)
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40
 )
 hypothesis_settings.load_profile("seeded")
+
+
+def pytest_itemcollected(item):
+    if any(item.path.is_relative_to(Path(__file__).parent / place) for place in SLOW):
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -36,7 +36,6 @@ def test_an_image_that_kills_its_worker_is_marked(run, tmp_path, monkeypatch):
     assert findling.resume(tmp_path / "store", workers=0, retry_failed=True).images.failed == 0
 
 
-@pytest.mark.slow
 def test_a_stage_that_hangs_stops_with_a_diagnosis(run, tmp_path):
     with pytest.raises(findling.FindlingError, match=r"No unit finished in 25 .*time\.sleep"):
         run([hazards.HANGS], workers=1, settings={"run.stall_seconds": 25})

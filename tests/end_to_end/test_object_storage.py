@@ -18,7 +18,6 @@ def remote_pictures(bucket, s3_service, pictures):
     return f"{bucket}/my pictures"
 
 
-@pytest.mark.slow
 def test_s3_gives_the_same_objects_and_holds_no_secret(
     bucket, remote_pictures, tiny, expected, tmp_path
 ):
@@ -43,7 +42,8 @@ def test_no_task_holds_a_secret(bucket, remote_pictures, tiny, monkeypatch):
     sent, real_map = [], InlineExecutor.map
 
     def recording_map(self, function, items, tick):
-        sent.append(pickle.dumps((function, list(items))))
+        items = list(items)
+        sent.append(pickle.dumps((function, items)))
         return real_map(self, function, items, tick)
 
     monkeypatch.setattr(InlineExecutor, "map", recording_map)

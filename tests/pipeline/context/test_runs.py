@@ -21,8 +21,6 @@ from support import planted, samples
 from support.command import FINDLING, findling_command
 from support.processes import background, wait_for
 
-pytestmark = pytest.mark.slow  # the kernels take a minute to compile
-
 ONE_BOX = {
     "images": [{"id": 1, "file_name": "00.png"}],
     "annotations": [{"image_id": 1, "bbox": [0, 0, 9, 9]}],

@@ -3,8 +3,6 @@ from PIL import Image, ImageOps
 
 import findling
 
-pytestmark = pytest.mark.slow  # the kernels take a minute to compile
-
 
 def test_a_box_in_an_outside_image_finds_its_object_either_way_round(discovered, scenes, tmp_path):
     results = findling.open(discovered)

@@ -13,8 +13,6 @@ from findling.stages.context.pyramid import Place
 from support import planted
 from support.command import findling_command
 
-pytestmark = pytest.mark.slow  # the kernels take a minute to compile
-
 PARTS = np.array([[40.0, 50], [88, 60], [64, 90]])
 """On the planted object."""
 

@@ -166,7 +166,6 @@ def write_truth(path):
     return path
 
 
-@pytest.mark.slow
 def test_the_table_has_a_row_for_each_ranker_and_two_plots(dozen, paper, paper_finished, tmp_path):
     truth, out = write_truth(tmp_path / "truth.json"), tmp_path / "out"
     options = {"boxes": truth, "sizes": [6], "settings": paper, "workers": 0}
@@ -208,7 +207,6 @@ def test_the_table_refuses_before_any_work(dozen, paper, tmp_path):
     assert not out.exists()
 
 
-@pytest.mark.slow
 def test_killed_and_resumed_on_s3_with_one_or_two_workers(bucket, pictures, paper, tmp_path):
     discover(pictures, tmp_path / "unbroken", paper)
     store, log = f"{bucket}/store", tmp_path / "log"

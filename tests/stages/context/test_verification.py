@@ -14,8 +14,6 @@ from support import context_reference as reference
 from support import planted
 from support.planted import CENTRE, drawing, scene, view
 
-pytestmark = pytest.mark.slow  # the kernels take a minute to compile
-
 UNWHITENED = Whitening(
     "cosine", np.zeros(992, np.float32), np.stack([np.eye(992, dtype=np.float32)] * 2)
 )
