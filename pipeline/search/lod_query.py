@@ -38,7 +38,7 @@ def _describe(snapshot: Snapshot, picture: Image.Image, **changes: Any) -> Array
 def _cover(start: float, stop: float, cells: int) -> Array:
     """Return each cell's part of an arch over the range: a box's rim is mostly background."""
     edges = (np.linspace(0, 1, cells + 1) - start) / (stop - start)
-    return -np.diff(np.cos(np.pi * edges.clip(0, 1)))
+    return np.asarray(-np.diff(np.cos(np.pi * edges.clip(0, 1))))
 
 
 def _best_object(snapshot: Snapshot, picture: Image.Image) -> Array:
@@ -49,4 +49,4 @@ def _best_object(snapshot: Snapshot, picture: Image.Image) -> Array:
     has_head = bool(snapshot.table("features", "backbone")[0].read(stored.HEAD)[0])
     stage = Objects(**snapshot.record.settings["objects"])
     found = stage.find(described, model, picture.size, has_head=has_head)
-    return np.array(found[EMBEDDING][:1])
+    return found[EMBEDDING][:1]
