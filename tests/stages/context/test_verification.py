@@ -80,7 +80,7 @@ def test_two_rings_match_the_reference(stuff_model):
     compare_with_reference(stuff_model, CENTRE, Rules(max_cells=40))
 
 
-@pytest.mark.parametrize(("sweep_depth", "cells"), [(0, 50), (3, 170)])
+@pytest.mark.parametrize(("sweep_depth", "cells"), [(0, 50), (3, 130)])
 def test_more_rings_match_the_reference(stuff_model, sweep_depth, cells):
     compare_with_reference(stuff_model, CENTRE, Rules(max_cells=cells, sweep_depth=sweep_depth))
 

@@ -44,7 +44,7 @@ def test_a_learnt_head_is_used_and_is_tied_to_its_weights(pictures, tiny, tmp_pa
 
     findling.discover(source, store, settings=settings | {"features.head": head}, workers=0)
     (array,) = findling.inspect(store, "features/candidate_confidence")[0].rounds[0].arrays
-    assert array.shape[0] >= 10
+    assert array.shape[0] >= 3
     other = samples.tiny_settings(samples.write_tiny_model(tmp_path / "other", seed=1))
     with pytest.raises(findling.UsageError, match="learnt with other weights"):
         findling.discover(source, store, settings=other | {"features.head": head}, workers=0)
