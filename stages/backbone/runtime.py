@@ -1,27 +1,28 @@
 """Runs the backbone on one core. Its graph is built once per machine, and checked per worker."""
 
 import functools
-import os
 import threading
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import platformdirs
-from filelock import FileLock
 from numpy.typing import NDArray
 from PIL import Image
 
 from findling.stages.backbone.positions import stretch_positions
+from findling.stages.backbone.sessions import (
+    build_once,
+    cache_folder,
+    open_session,
+    refuse_disagreement,
+)
 from findling.stages.backbone.sight import Sight, pixels_for
 from findling.stages.backbone.weights import Weights, same_weights
-from findling.storage_schemas.errors import FindlingError, UsageError
+from findling.storage_schemas.errors import UsageError
 
 Precision = Literal["int8", "float32"]
 
 GRAPH_VERSION = 2
-LEAST_AGREEMENT = 0.95
-"""Mean token cosine to float32. It is about 0.99, and near 0 where int8 sums saturate."""
 
 _loaded: dict[tuple[str, Precision], "Backbone"] = {}
 _loading = threading.Lock()
@@ -45,13 +46,7 @@ def grid_for(width: int, height: int, cells: int) -> tuple[int, int]:
 
 class Backbone:
     def __init__(self, config: dict[str, Any], graph: Path | bytes, positions: NDArray[np.float32]):
-        import onnxruntime
-
-        onnxruntime.disable_telemetry_events()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        options.enable_mem_pattern = False  # it keeps a plan, and its memory, for every shape
-        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self._session = open_session(graph)
         self._patch = int(config["patch_size"])
         antialias = config["model_type"] == "dinov2_with_registers"
         self._positions = functools.lru_cache(32)(
@@ -89,28 +84,13 @@ def load_backbone(model: str, checksum: str, precision: Precision) -> Backbone:
 
 
 def _open(weights: Weights, precision: Precision) -> Backbone:
-    cache = Path(os.environ.get("FINDLING_CACHE") or platformdirs.user_cache_dir("findling"))
-    stem = cache / f"{weights.checksum}-{precision}-{GRAPH_VERSION}"
-    graph_path, extras_path = stem.with_suffix(".onnx"), stem.with_suffix(".npz")
-    if not (extras_path.exists() and graph_path.exists()):
-        try:
-            cache.mkdir(parents=True, exist_ok=True)
-            with FileLock(stem.with_suffix(".lock")):
-                if not (extras_path.exists() and graph_path.exists()):
-                    _build(weights, precision, graph_path, extras_path)
-        except OSError as error:
-            raise FindlingError(
-                f"Cannot keep the backbone in {cache}: {error.strerror}.",
-                "Set FINDLING_CACHE to a folder that can be written.",
-            ) from None
+    stem = cache_folder() / f"{weights.checksum}-{precision}-{GRAPH_VERSION}"
+    graph_path, extras_path = paths = stem.with_suffix(".onnx"), stem.with_suffix(".npz")
+    build_once(paths, lambda: _build(weights, precision, graph_path, extras_path))
     with np.load(extras_path) as extras:
         backbone = Backbone(weights.config, graph_path, extras["positions"])
         agreement = float((backbone.trial() * extras["trial"]).sum(axis=1).mean())
-    if not agreement > LEAST_AGREEMENT:
-        raise FindlingError(
-            f"The {precision} backbone gives wrong results here (cosine {agreement:.2f}).",
-            f"Delete {cache} and try again. If it stays, use --set features.precision=float32.",
-        )
+    refuse_disagreement(f"{precision} backbone", agreement)
     return backbone
 
 

@@ -5,24 +5,27 @@ Its int8 convolutions have fixed scales, which are measured once on a few photog
 """
 
 import importlib.metadata
-import os
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import platformdirs
-from filelock import FileLock
 from numpy.typing import NDArray
 from PIL import Image
 
 from findling.stages.backbone.graph import WEIGHT_LIMIT, GraphWriter
-from findling.stages.backbone.runtime import LEAST_AGREEMENT, Precision
+from findling.stages.backbone.runtime import Precision
+from findling.stages.backbone.sessions import (
+    build_once,
+    cache_folder,
+    open_session,
+    refuse_disagreement,
+)
 from findling.stages.backbone.sight import PIXEL_MEAN, PIXEL_SPREAD
 from findling.stages.backbone.weights import Weights, same_weights
 from findling.storage_schemas.encodings import unit_length
-from findling.storage_schemas.errors import FindlingError, UsageError
+from findling.storage_schemas.errors import UsageError
 
 Floats = NDArray[np.float32]
 Tensors = Mapping[str, Floats]
@@ -48,7 +51,7 @@ _loading = threading.Lock()
 
 class Vgg:
     def __init__(self, graphs: Sequence[Path | bytes]) -> None:
-        self._early, self._late, self._fc6 = map(_session, graphs)
+        self._early, self._late, self._fc6 = map(open_session, graphs)
 
     def layers(self, image: Image.Image) -> tuple[Floats, Floats]:
         """Return relu4_3 and relu5_3 of an RGB image at its own size, as (row, column, channel)."""
@@ -94,28 +97,12 @@ def load_vgg(model: str, checksum: str, precision: Precision) -> Vgg:
 
 
 def _open(model: str, checksum: str, precision: Precision) -> Vgg:
-    cache = Path(os.environ.get("FINDLING_CACHE") or platformdirs.user_cache_dir("findling"))
-    stem = f"{checksum}-{precision}-{VGG_GRAPH_VERSION}"
+    cache, stem = cache_folder(), f"{checksum}-{precision}-{VGG_GRAPH_VERSION}"
     paths = [cache / f"{stem}-{part}.onnx" for part in PARTS]
     trial_path = cache / f"{stem}-trial.npy"
-    if not all(path.exists() for path in (*paths, trial_path)):
-        try:
-            cache.mkdir(parents=True, exist_ok=True)
-            with FileLock(cache / f"{stem}.lock"):
-                if not all(path.exists() for path in (*paths, trial_path)):
-                    _build(model, checksum, precision, paths, trial_path)
-        except OSError as error:
-            raise FindlingError(
-                f"Cannot keep VGG16 in {cache}: {error.strerror}.",
-                "Set FINDLING_CACHE to a folder that can be written.",
-            ) from None
+    build_once([*paths, trial_path], lambda: _build(model, checksum, precision, paths, trial_path))
     network = Vgg(paths)
-    agreement = float(network.trial() @ np.load(trial_path))
-    if not agreement > LEAST_AGREEMENT:
-        raise FindlingError(
-            f"The {precision} VGG16 gives wrong results here (cosine {agreement:.2f}).",
-            f"Delete {cache} and try again. If it stays, use --set features.precision=float32.",
-        )
+    refuse_disagreement(f"{precision} VGG16", float(network.trial() @ np.load(trial_path)))
     return network
 
 
@@ -135,7 +122,7 @@ def _build(
     exact = [_convolutions(tensors, layers, None) for layers in (TO_RELU4_3, TO_RELU5_3)]
     cells = _normalised(_photograph("rocket.jpg").resize((224, 224), Image.Resampling.BICUBIC))
     for graph in exact:
-        cells = _run(_session(graph), cells)
+        cells = _run(open_session(graph), cells)
     pooled = cells.reshape(7, 2, 7, 2, -1).max(axis=(1, 3))
     trial = unit_length(np.maximum(dense @ pooled.ravel() + bias, 0))
 
@@ -191,7 +178,7 @@ def _calibrate(tensors: Tensors) -> dict[int, float]:
     cells = np.concatenate([_normalised(_photograph(n).resize((192, 192))) for n in PHOTOGRAPHS])
     steps = {}
     for index in (*TO_RELU4_3, *TO_RELU5_3):
-        layer = _session(_convolutions(tensors, [index], None))
+        layer = open_session(_convolutions(tensors, [index], None))
         cells = np.concatenate([_run(layer, image[None]) for image in cells])
         octaves = np.log2(HEADROOM * max(cells.max(), 1e-6) / 255)
         steps[index] = float(2 ** (np.rint(4 * octaves) / 4))
@@ -206,16 +193,6 @@ def _photograph(name: str) -> Image.Image:
 
 def _normalised(image: Image.Image) -> Floats:
     return np.asarray((np.asarray(image)[None] - PIXEL_MEAN) / PIXEL_SPREAD, np.float32)
-
-
-def _session(graph: Path | bytes) -> Any:
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.enable_mem_pattern = False  # it keeps a plan, and its memory, for every shape
-    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
 
 def _run(session: Any, x: Floats) -> Floats:

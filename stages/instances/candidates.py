@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PIL import Image
 
+from findling.stages.boxes import overlaps
 from findling.stages.instances.head import CODE, Floats, Prediction, centres, sigmoid
 from findling.stages.kernels.regions import group_boxes
 from findling.storage_schemas.arrays import MOST_OBJECTS
@@ -31,17 +32,6 @@ class Candidate:
         x0, y0, x1, y1 = self.box
         box = np.array([1 - x1, y0, 1 - x0, y1], np.float32)
         return Candidate(box, self.belief[:, ::-1].copy(), self.confidence)
-
-
-def overlaps(boxes: Floats, others: Floats) -> Floats:
-    """Return the IoU of each box with each other."""
-    a, b = boxes.T[:, :, None], others.T[:, None]
-    across, down = (
-        np.maximum(np.minimum(a[axis + 2], b[axis + 2]) - np.maximum(a[axis], b[axis]), 0)
-        for axis in (0, 1)
-    )
-    areas = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1])
-    return np.asarray(across * down / (areas - across * down + 1e-9), np.float32)
 
 
 def gather(cells: Prediction) -> list[Candidate]:

@@ -11,6 +11,7 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
+from findling.stages.boxes import overlaps as box_overlaps
 from findling.storage_schemas import numbering_arrays as stored
 from findling.storage_schemas.arrays import BOX, HASHES, OBJECT_COUNT, SCORE
 from findling.storage_schemas.files import concurrently
@@ -71,7 +72,7 @@ def take_census(
         firsts, lasts = (np.searchsorted(contents, files, side) for side in ("left", "right"))
         for row in np.flatnonzero((lasts > firsts) & (np.diff(starts) > 0)):
             own, asked = found[starts[row] : starts[row + 1]], order[firsts[row] : lasts[row]]
-            overlaps = _iou(boxes[asked], own["box"])
+            overlaps = box_overlaps(boxes[asked], own["box"])
             is_there = overlaps.max(axis=1) >= SAME_OBJECT_IOU
             followed[asked] = np.where(is_there, own["group"][overlaps.argmax(axis=1)], GONE)
 
@@ -102,10 +103,3 @@ def _first_of_each_group(found: Array) -> Array:
     found = found[np.lexsort((found["draw"], -found["weight"], found["group"]))]
     places = np.arange(len(found)) - np.searchsorted(found["group"], found["group"])
     return np.asarray(found[places < PER_GROUP])
-
-
-def _iou(boxes: Array, others: Array) -> Array:
-    ends = np.minimum(boxes[:, None, 2:], others[:, 2:])
-    shared = (ends - np.maximum(boxes[:, None, :2], others[:, :2])).clip(0).prod(axis=2)
-    ours, theirs = ((each[:, 2:] - each[:, :2]).prod(axis=1) for each in (boxes, others))
-    return np.asarray(shared / np.maximum(ours[:, None] + theirs - shared, 1e-9))

@@ -3,6 +3,7 @@ import pytest
 from PIL import Image
 
 import findling
+from findling.pipeline.demo import copy_photographs
 
 pytestmark = pytest.mark.slow
 
@@ -32,3 +33,20 @@ def test_featureless_pictures_have_no_labels(tmp_path):
         Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / "source" / f"{name}.png")
     findling.discover(tmp_path / "source", tmp_path / "store", workers=0)
     assert [image.objects for image in findling.open(tmp_path / "store").images()] == [(), ()]
+
+
+def test_boxes_and_masks_fit_images_of_any_shape(tmp_path):
+    cup = Image.open(copy_photographs(tmp_path / "all") / "coffee.png")
+    (tmp_path / "source").mkdir()
+    for size in [(16, 16), (16, 3000), (5000, 17), (33, 47), (4000, 3000)]:
+        cup.resize(size).save(tmp_path / "source" / f"{size}.jpg")
+    outcome = findling.discover(tmp_path / "source", tmp_path / "store", workers=0)
+    assert outcome.images.ok == 5
+    results = findling.open(tmp_path / "store")
+    assert results.image("(4000, 3000).jpg").objects[0].score > results.label_score
+    for image in results.images():
+        for found in image.objects:
+            x0, y0, x1, y1 = found.box
+            assert 0 <= x0 < x1 <= image.width
+            assert 0 <= y0 < y1 <= image.height
+            assert found.box_mask.any()
