@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import posixpath
 import shutil
 import threading
 import uuid
@@ -197,7 +198,7 @@ class Files:
 
     def remove_folder(self, folder: str) -> None:
         if is_url(self.url):
-            concurrently(self.remove, [f"{folder}/{key}" for key in self.sizes(folder)])
+            concurrently(self.remove, [posixpath.join(folder, key) for key in self.sizes(folder)])
             return
         with contextlib.suppress(FileNotFoundError), self._at("delete", folder) as (_, path):
             shutil.rmtree(path)
