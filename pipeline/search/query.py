@@ -11,6 +11,7 @@ from PIL import Image
 
 from findling.pipeline.object_table import images_in
 from findling.pipeline.snapshot import Snapshot
+from findling.stages.boxes import overlaps
 from findling.storage_schemas.arrays import FILE_BYTES, HASHES
 from findling.storage_schemas.encodings import unit_length
 from findling.storage_schemas.errors import FindlingError, StorageError, UsageError
@@ -67,10 +68,9 @@ def _of_stored(
             raise _no_object(image.key)
         return Query(image.objects[0].embedding[None], image_id)
     boxes = np.array([box, *(found.box for found in image.objects)])
-    shared, areas = shared_areas(boxes[1:], boxes[0]), (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
-    overlaps = shared / (areas[0] + areas[1:] - shared)
-    if overlaps.max(initial=0) >= FITS:
-        return Query(image.objects[overlaps.argmax()].embedding[None], image_id)
+    fits = overlaps(boxes[:1], boxes[1:])[0]
+    if fits.max(initial=0) >= FITS:
+        return Query(image.objects[fits.argmax()].embedding[None], image_id)
     picture = _decode(snapshot, data, image.key) if data else snapshot.picture(image_id, image.key)
     return Query(_describe(snapshot, picture, box, image.key), image_id)
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import AfterValidator, Field
 
+from findling.stages.instances.head import sigmoid
 from findling.stages.lod.features import Features
 from findling.stages.lod.prior import anchored_file, read_prior
 from findling.stages.lod.trees import read_trees
@@ -90,8 +91,7 @@ class Foreground(Stage):
 
 
 def probability(tokens: NDArray[np.float32], model: Model) -> NDArray[np.float32]:
-    logits = tokens @ model[:-1].astype(np.float32) + np.float32(model[-1])
-    return np.asarray(0.5 + 0.5 * np.tanh(logits / 2), dtype=np.float32)
+    return sigmoid(tokens @ model[:-1].astype(np.float32) + np.float32(model[-1]))
 
 
 def foreground_map(tokens: NDArray[np.float32], model: Model) -> NDArray[np.float32]:

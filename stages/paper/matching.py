@@ -84,8 +84,8 @@ def _partners(neighbours: Table, index: int) -> Piece:
 
 
 def _matchables(nodes: Table, ids: Array) -> Iterator[tuple[int, Matchable]]:
-    for index in np.unique(ids // nodes.span).tolist():
-        rows = (ids[ids // nodes.span == index] % nodes.span).tolist()
+    for index, places in nodes.units_of(ids).items():
+        rows = (ids[places] % nodes.span).tolist()
         for row, regions, size, basis in read_described(nodes[index], rows):
             yield index * nodes.span + row, Matchable.of(regions, size, basis)
 

@@ -7,6 +7,7 @@ from typing import Annotated, ClassVar
 import numpy as np
 from pydantic import Field
 
+from findling.stages.boxes import overlaps
 from findling.stages.paper.affinity import Regions
 from findling.stages.paper.descriptors import block_regions
 from findling.stages.paper.features import Features
@@ -46,15 +47,12 @@ class Objects(Stage):
     def select(self, boxes: Array, groups: Array, ranks: Array) -> Array:
         """Return the kept proposals, best first; ties go to the earlier."""
         boxes = boxes.astype(np.float64)
-        areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
         waiting, kept = np.argsort(-ranks, kind="stable"), list[int]()
         while len(waiting) and len(kept) < self.most:
             best, waiting = waiting[0], waiting[1:]
             kept.append(best)
-            ends = np.minimum(boxes[waiting, 2:], boxes[best, 2:])
-            shared = (ends - np.maximum(boxes[waiting, :2], boxes[best, :2])).clip(0).prod(axis=1)
-            overlaps = shared / (areas[waiting] + areas[best] - shared)
-            waiting = waiting[(overlaps <= self.overlap) & (groups[waiting] != groups[best])]
+            is_apart = overlaps(boxes[best, None], boxes[waiting])[0] <= self.overlap
+            waiting = waiting[is_apart & (groups[waiting] != groups[best])]
         return np.array(kept, np.int64)
 
 

@@ -1,4 +1,3 @@
-import itertools
 import json
 import shutil
 
@@ -14,10 +13,7 @@ from findling.storage_schemas.files import Files
 from findling.storage_schemas.spec import pack
 from findling.storage_schemas.units import Piece
 from support import samples
-
-
-class Killed(BaseException):
-    pass
+from support.cutting import Killed, dying_write
 
 
 def change(source):
@@ -177,17 +173,9 @@ def test_growth_that_is_cut_and_cleaned_again_and_again_ends_the_same(
     whole = shutil.copytree(store, tmp_path / "whole")
     findling.resume(whole, frozen=frozen, workers=0)
     findling.resume(store, frozen=frozen, until="catalog")
-    real_write, cut_in = Files.write, set()
+    cut_in = set()
     for allowance in [9, 40, 17] * 50:
-        writes = itertools.count()
-
-        def write(files, key, data, allowance=allowance, writes=writes):
-            spare = 20 if key.startswith("features/") else 0  # its units have the most files
-            if next(writes) >= allowance + spare:
-                cut_in.add(key.partition("/")[0])
-                raise Killed
-            real_write(files, key, data)
-
+        write = dying_write(allowance, cut_in)
         try:
             with monkeypatch.context() as patched:
                 patched.setattr(Files, "write", write)

@@ -12,6 +12,7 @@ from findling.stages.lod.ranking import PageRank
 from findling.storage_schemas.errors import UnreachableError
 from findling.storage_schemas.files import Files
 from support import samples
+from support.cutting import Killed, dying_write
 
 
 def rewritten(store, before):
@@ -24,27 +25,15 @@ def ids(store):
     return {image.key: image.id for image in findling.open(store).images()}
 
 
-class Killed(BaseException):
-    pass
-
-
 def test_a_run_cut_short_again_and_again_ends_the_same(
     pictures, tmp_path, tiny, expected, monkeypatch
 ):
     """Every run dies after a few more files, so that each stage is cut in several places."""
-    real_write, cut_in = Files.write, set()
+    cut_in = set()
     monkeypatch.setattr(sweeping, "CHECKPOINT_SECONDS", 1e-9)
     settings = tiny | {"ranking.q_rounds": 6, "ranking.pagerank_rounds": 6}
     for allowance in [7, 26, 10, 13] * 25:
-        writes = itertools.count()
-
-        def write(files, key, data, allowance=allowance, writes=writes):
-            spare = 20 if key.startswith("features/") else 0  # its units have the most files
-            if next(writes) >= allowance + spare:
-                cut_in.add(key.partition("/")[0])
-                raise Killed
-            real_write(files, key, data)
-
+        write = dying_write(allowance, cut_in)
         with monkeypatch.context() as patched:
             patched.setattr(Files, "write", write)
             try:
