@@ -79,6 +79,7 @@ def write_report(
             "categories": content.category_rows(shown, census),
             "images": content.image_columns(shown, groups),
             "objects": content.object_columns(shown),
+            "hasMasks": any(path for entry in drawn for path in entry.outlines),
             "rare": content.rare_rows(shown, rare),
             "rareAmong": rare.searched,
             "files": content.file_lists(snapshot),

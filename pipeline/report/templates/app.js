@@ -70,7 +70,7 @@ function focusItem(item) {
   (byFocus(itemKey(item)) || byFocus("map"))?.focus();
 }
 
-// These two do not wait for the hashchange event, which the next key could overtake.
+// These two, and so links, do not wait for the hashchange event, which the next key could overtake.
 function go(hash) {
   location.hash = hash;
   navigate();
@@ -91,6 +91,12 @@ for (const type of ["pointerup", "pointercancel", "contextmenu", "blur"]) {
 // A timer could be overtaken by the next key, which must meet the page as it now should be.
 for (const type of ["keydown", "keyup", "input"]) addEventListener(type, flush);
 addEventListener("hashchange", navigate);
+addEventListener("click", (event) => {
+  const hash = event.target.closest('a[href^="#"]')?.hash;
+  if (!hash || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  event.preventDefault();
+  go(hash);
+});
 addEventListener("storage", ({ key }) => {
   if (key !== `findling:${DRAFT}`) return; // another tab has changed the names
   adoptDraft();

@@ -243,14 +243,14 @@ Object.assign(map.canvas, {
   onpointerleave: () => select(undefined),
   onclick(event) {
     const object = dragged < 5 && objectAt(pointerAt(event));
-    if (object) location.hash = linkTo(itemOf(object));
+    if (object) go(linkTo(itemOf(object)));
   },
   onwheel(event) {
     event.preventDefault();
     zoomBy(2 ** (-event.deltaY / 300), pointerAt(event));
   },
   onkeydown(event) {
-    if (event.key === "Enter" && map.selected) location.hash = linkTo(itemOf(map.selected));
+    if (event.key === "Enter" && map.selected) go(linkTo(itemOf(map.selected)));
   },
 });
 new ResizeObserver(repaint).observe(map.canvas);

@@ -148,10 +148,9 @@ function toggle(label, holder, key) {
   return button(label, key, flip, { "aria-pressed": String(holder[key]) });
 }
 
-const hasMasks = () => details()?.outline.some(Boolean);
 const layerToggles = () => [
   toggle("Boxes", state, "boxes"),
-  hasMasks() && toggle("Masks", state, "masks"),
+  data.hasMasks && toggle("Masks", state, "masks"),
 ];
 
 const isBelowFloor = () =>

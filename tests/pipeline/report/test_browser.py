@@ -225,6 +225,18 @@ def test_everything_by_keyboard_alone(page, tmp_path):
     expect(page.get_by_role("dialog", name="Keyboard")).to_be_visible()
 
 
+def test_masks_can_be_hidden_before_they_have_loaded(page):
+    page.evaluate("""() => {  // in one task, so that nothing can load in between
+        document.querySelector(".tile").click();
+        document.body.dispatchEvent(new KeyboardEvent("keydown", {key: "v", bubbles: true}));
+    }""")
+    expect(page.get_by_role("button", name="Masks")).to_have_attribute("aria-pressed", "false")
+    expect(page.locator(".similar .tile").first).to_be_visible()
+    expect(page.locator(".stage path")).to_have_count(0)
+    press(page, "v")
+    expect(page.locator(".stage .selected path")).to_have_count(1)
+
+
 def test_the_theme_follows_the_system_until_it_is_chosen(browser, index):
     with visiting(browser, index, color_scheme="dark") as visit:
         expect(visit.page.locator("html")).to_have_css("background-color", "rgb(17, 19, 21)")
