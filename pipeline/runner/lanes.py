@@ -5,10 +5,11 @@ Sums are kept block by block, so that no result depends on where the lanes are c
 """
 
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice, pairwise
 from typing import Any
 
@@ -83,6 +84,7 @@ class Lane:
     resident: Sequence[Any]
     """Its first blocks. The others are read again in every round."""
     resident_bytes: int
+    _released: deque[Vector] = field(default_factory=lambda: deque(maxlen=1))
 
     def __sizeof__(self) -> int:
         return self.resident_bytes
@@ -142,7 +144,12 @@ class Lane:
         return self.team.sweep.lengths[self.blocks.start : self.blocks.stop]
 
     def _zeros(self) -> Vector:
-        return np.zeros(sum(self._lengths))
+        """Reuses a part that nothing holds any more: fresh pages would take a tenth of a round."""
+        memory = self._released.pop() if self._released else np.empty(sum(self._lengths))
+        values = np.frombuffer(memory.data)  # its views then keep it alive, and not just `memory`
+        weakref.finalize(values, self._released.append, memory)
+        values[:] = 0
+        return values
 
     def _by_block(self, values: Vector) -> list[Vector]:
         return [values[a:b] for a, b in pairwise(offsets(np.array(self._lengths)))]
