@@ -77,11 +77,12 @@ def estimate(
         manifests = [timed.manifest(name) for name in timed.finished]
         peak = peak_memory(client)
 
-    scale = images / len(sample)
-    ran = zip(configuration.stages, manifests, strict=False)
-    seconds = sum(s.growth(len(sample), images) * done.progress.core_seconds for s, done in ran)
-    seconds += sum(s.superlinear_seconds(images) for s in configuration.stages[: len(manifests)])
-    stored = sum(sum(unit.sizes.values()) for manifest in manifests for unit in manifest.units)
+    stages, seconds, stored = configuration.stages, 0.0, 0.0
+    for stage, done in zip(stages, manifests, strict=False):
+        denser = stage.density(stages, images) / stage.density(stages, len(sample))
+        seconds += denser * stage.growth(len(sample), images) * done.progress.core_seconds
+        seconds += stage.superlinear_seconds(images)
+        stored += denser * sum(sum(unit.sizes.values()) for unit in done.units)
     workers = workers or configuration.most_local_workers(
         fitting_workers(configuration.worker_bytes(images))
     )
@@ -94,5 +95,5 @@ def estimate(
         wall_seconds=start_up + seconds / blocks * math.ceil(blocks / workers),
         memory_per_worker_gb=max(configuration.worker_bytes(images), 1.2 * peak) / 1e9,
         sample_peak_gb=peak / 1e9,
-        store_gb=scale * stored / 1e9,
+        store_gb=images / len(sample) * stored / 1e9,
     )

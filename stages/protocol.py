@@ -235,6 +235,10 @@ class Stage(ABC):
         """For `estimate`: how many times a sample's work the whole collection is."""
         return images / sample
 
+    def density(self, stages: Sequence["Stage"], images: int) -> float:
+        """For `estimate`: an image's work and bytes among so many, in any fixed unit."""
+        return 1.0
+
     def superlinear_seconds(self, images: int) -> float:
         """For `estimate`: core time on this machine that a small sample does not show."""
         return 0.0

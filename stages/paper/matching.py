@@ -1,6 +1,6 @@
 """Hough matching between neighbouring images, once for each unordered pair."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, ClassVar
@@ -12,6 +12,7 @@ from findling.stages.lod.graph import WIDE_GRAPH_ARRAYS, Pairs, build_graph
 from findling.stages.paper.affinity import Reduced, Regions, exact_affinity
 from findling.stages.paper.descriptors import has_basis, read_described
 from findling.stages.paper.hough import Layout, match
+from findling.stages.paper.neighbours import Neighbours
 from findling.stages.protocol import Stage, Work
 from findling.storage_schemas.lod_arrays import NEIGHBOURS, NODE_COUNT
 from findling.storage_schemas.paper_arrays import PARTNERS
@@ -34,6 +35,13 @@ class Matching(Stage):
 
     entries: Annotated[int, Field(ge=1, le=5000, description="Matches kept per pair.")] = 1000
     block_images: Annotated[int, Field(ge=1, description="Images per row block.")] = 128
+
+    def density(self, stages: Sequence[Stage], images: int) -> float:
+        """Pairs an image. From all neighbours being mutual, it goes to half of them."""
+        others = max(images - 1, 1)
+        listed = min(next(s.count for s in stages if isinstance(s, Neighbours)), others)
+        mutual = (1 + listed / others) / 2
+        return listed * (1 - mutual / 2)
 
     def run(self, work: Work) -> None:
         nodes, neighbours = work.table("descriptors"), work.table("neighbours")
