@@ -23,7 +23,7 @@ from findling.stages.protocol import Describer, Overlapping
 from findling.storage_schemas.arrays import GEOMETRY, HASHES, IMAGE_ARRAYS, REASON, STATUS, Status
 from findling.storage_schemas.errors import DamagedError, StorageError, UnreachableError
 from findling.storage_schemas.fingerprint import hash64
-from findling.storage_schemas.spec import Arrays, pack, split
+from findling.storage_schemas.spec import Arrays, pack, unpack
 from findling.storage_schemas.units import Piece, Unit
 
 SMALLEST_SIDE = 16
@@ -162,19 +162,12 @@ class BlockReader:
         """Return the arrays of the images that were read before, by the hash of their bytes."""
         if unit is None:
             return {}
+        specs = [*self.describer.blank(), *IMAGE_ARRAYS]
+        specs += {spec.counts for spec in specs if spec.counts}
         try:
-            columns = {
-                spec: split(unit.read(spec), unit.read(spec.counts))
-                if spec.counts
-                else list(unit.read(spec))
-                for spec in (*self.describer.blank(), *IMAGE_ARRAYS)
-            }
+            images = unpack({spec: unit.read(spec) for spec in specs})
         except DamagedError:
             return {}  # it is being replaced anyway
-        images = [
-            {spec: np.asarray(value) for spec, value in zip(columns, row, strict=True)}
-            for row in zip(*columns.values(), strict=True)
-        ]
         return {
             int(image[HASHES][1]): image
             for image in images

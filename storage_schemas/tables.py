@@ -1,6 +1,6 @@
 """The output of one round of a stage: its units in order, read a few at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -9,7 +9,7 @@ import numpy as np
 from findling.storage_schemas.files import Files, concurrently
 from findling.storage_schemas.locations import is_url
 from findling.storage_schemas.records import RoundRecord
-from findling.storage_schemas.spec import Array, ArraySpec, split
+from findling.storage_schemas.spec import Array, Arrays, ArraySpec, split
 from findling.storage_schemas.units import Unit
 
 T = TypeVar("T")
@@ -89,6 +89,11 @@ class Table:
             rows.extend(split(values, unit.read(spec.counts)) if spec.counts else values)
         skipped = first * self.span
         return rows[images.start - skipped : images.stop - skipped]
+
+    def each_image(self, specs: Iterable[ArraySpec], images: range) -> list[Arrays]:
+        """The same, for several arrays."""
+        columns = {spec: self.per_image(spec, images) for spec in specs}
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def spans(images: int, span: int) -> list[range]:

@@ -8,6 +8,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from findling.stages.boxes import areas, overlaps, shared_areas
+
 Boxes = NDArray[np.float64]
 """(box, 4): x0, y0, x1, y1 in 0-based pixel edges."""
 
@@ -39,17 +41,11 @@ class Comparison:
     @cached_property
     def overlaps(self) -> NDArray[np.float64]:
         """(predicted, true) IoU."""
-        return iou(self.boxes, self.true_boxes)
+        return overlaps(self.boxes, self.true_boxes)
 
     def for_ap(self) -> Overlaps:
-        inside = _ratio(_intersection(self.boxes, self.crowds), _area(self.boxes)[:, None])
+        inside = _ratio(shared_areas(self.boxes, self.crowds), areas(self.boxes)[:, None])
         return Overlaps(self.scores, self.overlaps, inside)
-
-
-def iou(a: Boxes, b: Boxes) -> NDArray[np.float64]:
-    """Return intersection over union, (len(a), len(b)); 0 for empty boxes."""
-    shared = _intersection(a, b)
-    return _ratio(shared, _area(a)[:, None] + _area(b) - shared)
 
 
 def corloc(images: Sequence[Comparison]) -> float:
@@ -90,8 +86,8 @@ def recall_by_class(images: Sequence[Comparison]) -> dict[str, float]:
     """Return the share of each class's true boxes that any predicted box hits."""
     found = defaultdict(list)
     for image in images:
-        for name, overlaps in zip(image.classes, image.overlaps.T, strict=True):
-            found[name].append((overlaps >= HIT).any())
+        for name, column in zip(image.classes, image.overlaps.T, strict=True):
+            found[name].append((column >= HIT).any())
     return {name: float(100 * np.mean(found[name])) for name in sorted(found)}
 
 
@@ -119,15 +115,6 @@ def _judge(image: Overlaps) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
             free[:, best] = 0
     counts = correct | ~(image.inside_crowds >= HIT).any(axis=1)
     return image.scores[counts], correct[counts]
-
-
-def _area(boxes: Boxes) -> NDArray[np.float64]:
-    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
-
-
-def _intersection(a: Boxes, b: Boxes) -> NDArray[np.float64]:
-    sides = np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2])
-    return np.asarray(sides.clip(min=0).prod(axis=2))
 
 
 def _ratio(top: NDArray[np.float64], bottom: NDArray[np.float64]) -> NDArray[np.float64]:

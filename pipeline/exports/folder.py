@@ -20,7 +20,8 @@ from typing import IO
 
 from findling.pipeline.exports.file_names import folded
 from findling.pipeline.exports.output import replacing
-from findling.storage_schemas.errors import FindlingError, StorageError, UsageError
+from findling.pipeline.output_folder import claim
+from findling.storage_schemas.errors import FindlingError, UsageError
 from findling.storage_schemas.files import Files, concurrently, explained, filesystem
 from findling.storage_schemas.locations import OUTPUT_MARKER, Location, absolute, is_url
 
@@ -42,7 +43,7 @@ _STAGED = "SELECT name FROM new WHERE staged"
 def open_folder(out: Location, format: str) -> Iterator["Folder"]:
     """Yield a folder whose files appear at `out` if the block ends well."""
     files = Files(absolute(out, "The output"))
-    is_new = _claim(Files(files.url, patient=False), f"{format} export")
+    is_new = claim(Files(files.url, patient=False), f"{format} export")
     with contextlib.closing(sqlite3.connect("", check_same_thread=False)) as index:
         folder = Folder(files, index)
         try:
@@ -54,29 +55,6 @@ def open_folder(out: Location, format: str) -> Iterator["Folder"]:
                 folder.discard()
                 if is_new and files.names() == [OUTPUT_MARKER]:
                     files.remove(OUTPUT_MARKER)
-
-
-def _claim(files: Files, kind: str) -> bool:
-    """Mark an empty folder as ours and return True, or check the mark of an earlier export."""
-    mark = f"{kind}\n".encode()
-    try:
-        opened, path = filesystem(files.url, patient=False)
-        with explained("read", files.url):
-            if opened.isfile(path):
-                raise UsageError(f"{files.url} is a file.", f"A {kind} needs a folder.")
-        if files.read(OUTPUT_MARKER) == mark:
-            return False
-        if set(files.names()) - {".DS_Store"}:
-            raise UsageError(
-                f"{files.url} is not empty, and is not an earlier findling {kind}.",
-                "Choose a new or an empty folder.",
-            )
-        files.write(OUTPUT_MARKER, mark)
-    except StorageError as error:
-        raise error.at_start() from None
-    except OSError as error:  # such as a link to a disk that is not mounted
-        raise UsageError(f"Cannot make {files.url}: {error.strerror}.", "Check the path.") from None
-    return True
 
 
 class Folder:

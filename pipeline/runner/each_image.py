@@ -42,10 +42,9 @@ class _EarlierRowsLostError(Exception):
 
 def _read(earlier: Table, specs: Iterable[ArraySpec], ids: range) -> list[Arrays]:
     try:
-        columns = {spec: earlier.per_image(spec, ids) for spec in specs}
+        return earlier.each_image(specs, ids)
     except DamagedError:
         raise _EarlierRowsLostError from None
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def _splice(

@@ -1,6 +1,5 @@
 """Runs the backbone with PyTorch, on a GPU if there is one, while its caller decodes more."""
 
-import functools
 import os
 import threading
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from findling.stages.backbone.runtime import Precision
+from findling.stages.backbone.sessions import once_per_process
 from findling.stages.backbone.sight import (
     PIXEL_MEAN,
     PIXEL_SPREAD,
@@ -24,8 +24,6 @@ from findling.stages.backbone.sight import (
 from findling.stages.backbone.weights import Weights, same_weights
 
 GPU_BATCH, CPU_BATCH = 8, 1
-
-_loading = threading.Lock()
 
 
 @dataclass
@@ -88,12 +86,7 @@ class TorchBackbone:
         return output[: len(pictures)].cpu().float().numpy()
 
 
+@once_per_process
 def load_torch_backbone(model: str, checksum: str, precision: Precision) -> TorchBackbone:
     """Return this process's one copy of a backbone, whose weights must have this checksum."""
-    with _loading:
-        return _load(model, checksum, precision)
-
-
-@functools.cache
-def _load(model: str, checksum: str, precision: Precision) -> TorchBackbone:
     return TorchBackbone(same_weights(model, checksum), precision)

@@ -1,7 +1,6 @@
 """Runs the backbone on one core. Its graph is built once per machine, and checked per worker."""
 
 import functools
-import threading
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,6 +12,7 @@ from findling.stages.backbone.positions import stretch_positions
 from findling.stages.backbone.sessions import (
     build_once,
     cache_folder,
+    once_per_process,
     open_session,
     refuse_disagreement,
 )
@@ -23,9 +23,6 @@ from findling.storage_schemas.errors import UsageError
 Precision = Literal["int8", "float32"]
 
 GRAPH_VERSION = 2
-
-_loaded: dict[tuple[str, Precision], "Backbone"] = {}
-_loading = threading.Lock()
 
 
 def check_supported(weights: Weights) -> None:
@@ -75,15 +72,10 @@ class Backbone:
         return self.see(Image.merge("RGB", bands), 8, 10).tokens
 
 
+@once_per_process
 def load_backbone(model: str, checksum: str, precision: Precision) -> Backbone:
     """Return this process's one copy of a backbone, whose weights must have this checksum."""
-    with _loading:
-        if (checksum, precision) not in _loaded:
-            _loaded[checksum, precision] = _open(same_weights(model, checksum), precision)
-        return _loaded[checksum, precision]
-
-
-def _open(weights: Weights, precision: Precision) -> Backbone:
+    weights = same_weights(model, checksum)
     stem = cache_folder() / f"{weights.checksum}-{precision}-{GRAPH_VERSION}"
     graph_path, extras_path = paths = stem.with_suffix(".onnx"), stem.with_suffix(".npz")
     build_once(paths, lambda: _build(weights, precision, graph_path, extras_path))

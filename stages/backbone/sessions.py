@@ -1,14 +1,19 @@
 """ONNX graphs: built once on each machine, checked on each worker, and run on one core."""
 
+import functools
 import os
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar, cast
 
 import platformdirs
 from filelock import FileLock
 
 from findling.storage_schemas.errors import FindlingError
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 LEAST_AGREEMENT = 0.95
 """Mean cosine to float32. It is about 0.99, and near 0 where int8 sums saturate."""
@@ -32,6 +37,18 @@ def build_once(paths: Sequence[Path], build: Callable[[], None]) -> None:
             f"Cannot keep the network in {cache_folder()}: {error.strerror}.",
             "Set FINDLING_CACHE to a folder that can be written.",
         ) from None
+
+
+def once_per_process(load: Callable[P, T]) -> Callable[P, T]:
+    """Unlike a plain cache, this keeps two threads from each loading a copy."""
+    cached, lock = cast("Callable[P, T]", functools.cache(load)), threading.Lock()
+
+    @functools.wraps(load)
+    def shared(*arguments: P.args, **options: P.kwargs) -> T:
+        with lock:
+            return cached(*arguments, **options)
+
+    return shared
 
 
 def open_session(graph: Path | bytes) -> Any:

@@ -5,7 +5,6 @@ Its int8 convolutions have fixed scales, which are measured once on a few photog
 """
 
 import importlib.metadata
-import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from findling.stages.backbone.runtime import Precision
 from findling.stages.backbone.sessions import (
     build_once,
     cache_folder,
+    once_per_process,
     open_session,
     refuse_disagreement,
 )
@@ -44,9 +44,6 @@ PIXEL_STEP, PIXEL_ZERO = 0.0187, 114
 PHOTOGRAPHS = ("astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png")
 HEADROOM = 1.4
 """Activations may be this many times the photographs' greatest before they are clipped."""
-
-_loaded: dict[tuple[str, Precision], "Vgg"] = {}
-_loading = threading.Lock()
 
 
 class Vgg:
@@ -88,15 +85,9 @@ def vgg_widths(weights: Weights) -> tuple[int, int]:
     return channels, outputs
 
 
+@once_per_process
 def load_vgg(model: str, checksum: str, precision: Precision) -> Vgg:
     """Return this process's one copy of the network, whose weights must have this checksum."""
-    with _loading:
-        if (checksum, precision) not in _loaded:
-            _loaded[checksum, precision] = _open(model, checksum, precision)
-        return _loaded[checksum, precision]
-
-
-def _open(model: str, checksum: str, precision: Precision) -> Vgg:
     cache, stem = cache_folder(), f"{checksum}-{precision}-{VGG_GRAPH_VERSION}"
     paths = [cache / f"{stem}-{part}.onnx" for part in PARTS]
     trial_path = cache / f"{stem}-trial.npy"

@@ -104,9 +104,7 @@ def _find_in_span(
     model, has_head = foreground.read(stored.FOREGROUND_MODEL), bool(backbone.read(stored.HEAD)[0])
     found, specs = [], (*DESCRIPTION, GEOMETRY)
     for block in spans(len(ids), BLOCK_IMAGES):
-        columns = [features.per_image(spec, ids[block.start : block.stop]) for spec in specs]
-        for row in zip(*columns, strict=True):
-            image = dict(zip(specs, row, strict=True))
+        for image in features.each_image(specs, ids[block.start : block.stop]):
             found.append(stage.find(image, model, image[GEOMETRY][:2].tolist(), has_head=has_head))
     arrays = pack(found)
     return Piece(arrays, {"objects": len(arrays[BOX])})

@@ -11,6 +11,7 @@ import findling
 from findling.pipeline.evaluation import metrics
 from findling.pipeline.evaluation.pairing import pair_names
 from findling.pipeline.evaluation.truth import read_truth
+from findling.stages.boxes import overlaps
 from support.measure import SHARED_DATA, print_result
 
 SETS = {
@@ -45,11 +46,11 @@ def first_draft(store, truth):
         image, boxes = images[index], true[other].boxes
         scale = (image.width, image.height) * 2 if true[other].normalised else 1
         found = np.reshape([each.box for each in image.objects], (-1, 4))
-        overlaps = metrics.iou(found, boxes * scale)
-        for row in overlaps:
+        free = overlaps(found, boxes * scale)
+        for row in free:
             if row.max(initial=0) >= metrics.HIT:
                 right += 1
-                overlaps[:, row.argmax()] = 0
+                free[:, row.argmax()] = 0
     return {
         "exported_right": 100 * right / sum(len(image.objects) for image in images),
         "true_exported": 100 * right / sum(len(image.boxes) for image in true),

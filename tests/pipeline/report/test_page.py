@@ -152,7 +152,7 @@ def test_a_foreign_folder_or_a_file_is_left_alone(name, zoo, tmp_path):
     (tmp_path / name).write_text("mine")
     with pytest.raises(UsageError, match="not an earlier findling report"):
         findling.report(zoo, tmp_path)
-    with pytest.raises(UsageError, match="Cannot write the report"):
+    with pytest.raises(UsageError, match="is a file"):
         findling.report(zoo, tmp_path / name)
     assert contents(tmp_path) == {name: b"mine"}
 

@@ -6,11 +6,11 @@ from PIL import Image
 
 import findling
 from findling.pipeline.demo import copy_photographs
-from findling.pipeline.evaluation.metrics import iou
 from findling.pipeline.snapshot import Snapshot
 from findling.stages.backbone import devices
 from findling.stages.backbone.runtime import load_backbone
 from findling.stages.backbone.weights import DEFAULT_MODEL, find_weights
+from findling.stages.boxes import overlaps
 from support import samples
 
 pytestmark = pytest.mark.slow
@@ -52,5 +52,5 @@ def test_a_new_store_takes_the_gpu_and_keeps_it(accelerated, tmp_path, monkeypat
 
     (on_gpu, boxes), (on_cpu, expected) = run("gpu", 4), run("cpu", 0)
     assert (on_gpu, on_cpu, len(boxes)) == ("torch", "onnx", 3)
-    assert iou(*(np.array([*b.values()]) for b in (boxes, expected))).diagonal().min() > 0.95
+    assert overlaps(*(np.array([*b.values()]) for b in (boxes, expected))).diagonal().min() > 0.95
     assert (run("gpu", 0)[0], run("cpu", 4)[0]) == ("torch", "onnx")
