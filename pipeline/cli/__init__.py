@@ -5,6 +5,7 @@ Nothing heavy is imported until a command runs, so that `--help` is quick.
 
 import atexit
 import gc
+import io
 import logging
 import signal
 import sys
@@ -38,6 +39,8 @@ def main() -> None:
     # a quarter of a short command's time.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the terminal may not have every letter of a name
+        sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("findling")
     log.addHandler(StderrHandler())
     log.setLevel(logging.INFO)

@@ -157,3 +157,11 @@ def test_estimate_scales_a_sample(finished, pictures, tiny):
     size = sum(path.stat().st_size for path in samples.files_below(finished))
     assert cost["store_gb"] * 1e9 == pytest.approx(size, rel=0.3)
     assert 0.05 < cost["sample_peak_gb"] < cost["memory_per_worker_gb"]
+
+
+def test_a_terminal_without_a_letter_gets_its_code(tmp_path):
+    box = {"image_id": 1, "category_id": 1, "bbox": [0, 0, 5, 5]}
+    lists = {"images": [{"id": 1, "file_name": "a.jpg"}], "categories": [{"id": 1, "name": "Zoë"}]}
+    (file := tmp_path / "truth.json").write_text(json.dumps({"annotations": [box], **lists}))
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert "Zo\\xeb" in findling_command("evaluate", file, "--truth", file, env=environment).stdout
