@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import findling
+from findling.pipeline.config import configure
 from findling.pipeline.snapshot import Snapshot
 from findling.storage_schemas import paper_arrays
 from findling.storage_schemas.files import Files
@@ -44,6 +45,13 @@ def test_a_store_works_with_the_other_commands(paper_finished, tmp_path):
         for key in ("blank.png", "0003.jpg")
     ]
     assert heights[1] > heights[0] + 5 * 150
+
+
+def test_estimates_allow_for_the_pairs_that_a_sample_lacks():
+    stages = configure("lod-paper", {}).stages
+    matching = next(stage for stage in stages if stage.name == "matching")
+    assert matching.density(stages, 64) == 63 / 2  # every pair, once
+    assert matching.density(stages, 1_700_000) == pytest.approx(75, abs=0.01)
 
 
 def test_search_describes_a_box_of_a_new_image_as_discovery_would(paper_finished, dozen, tmp_path):
