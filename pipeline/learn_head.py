@@ -14,7 +14,7 @@ from findling.stages.backbone.runtime import load_backbone
 from findling.stages.decoding import NotAnImageError, TooLargeError, UndecodableError, decode
 from findling.stages.fetching import fetch
 from findling.stages.listing import list_source, locate
-from findling.stages.lod.describing import is_blank
+from findling.stages.lod.emptiness import is_blank
 from findling.stages.lod.features import Features
 from findling.stages.lod.foreground import Foreground
 from findling.stages.lod.prior import read_prior
@@ -31,7 +31,7 @@ def learn_head(
     source: Location,
     out: Location,
     *,
-    scenes: int = 3000,
+    scenes: int = 3600,
     seed: int = 0,
     settings: Mapping[str, object] | None = None,
 ) -> None:

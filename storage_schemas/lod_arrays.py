@@ -144,6 +144,16 @@ RANK = ArraySpec(
 
 SAMPLE_TOKENS = ArraySpec("sample_tokens", "uint8", ("sample", "channel_pair"), "As `tokens`.")
 SAMPLE_INSIDE = ArraySpec("sample_inside", "bool", ("sample",), "Whether in the top region.")
+SAMPLE_EMBEDDING = ArraySpec(
+    "sample_embedding", "int8", ("candidate", "channel"), "A candidate's mean token."
+)
+SAMPLE_CONFIDENCE = ArraySpec("sample_confidence", "float32", ("candidate",), "The head's.")
+FAMILIARITY_MODEL = ArraySpec(
+    "familiarity_model",
+    "float64",
+    ("channel_then_bias",),
+    "Linear regression from a unit-length embedding to the log of the head's confidence.",
+)
 FOREGROUND_MODEL = ArraySpec(
     "foreground_model",
     "float64",

@@ -35,7 +35,7 @@ def learn_prior(
 def learn_head(
     source: Source,
     out: Annotated[str, Argument(help="The safetensors file to write.")],
-    scenes: Annotated[int, Option(help="How many made-up scenes to learn from.")] = 3000,
+    scenes: Annotated[int, Option(help="Made-up scenes in the last round.")] = 3600,
     seed: Annotated[int, Option(help="Seed of the scenes and the training.")] = 0,
     settings: Settings = None,
 ) -> None:

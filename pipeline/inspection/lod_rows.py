@@ -19,9 +19,9 @@ from findling.pipeline.inspection.sheet import (
 )
 from findling.pipeline.snapshot import Snapshot
 from findling.stages.kernels.regions import cover_cells
+from findling.stages.lod.candidates import stored_candidates
 from findling.stages.lod.foreground import foreground_map, probability
 from findling.stages.lod.graph import Pairs
-from findling.stages.lod.objects import stored_candidates
 from findling.stages.lod.trees import Tree, read_trees
 from findling.storage_schemas import lod_arrays as stored
 from findling.storage_schemas.encodings import unpack_tokens

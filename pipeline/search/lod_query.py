@@ -42,11 +42,12 @@ def _cover(start: float, stop: float, cells: int) -> Array:
 
 
 def _best_object(snapshot: Snapshot, picture: Image.Image) -> Array:
-    from findling.stages.lod.objects import Objects  # loads numba, which a box does not need
+    from findling.stages.lod.objects import (  # loads numba, which a box does not need
+        Learnt,
+        Objects,
+    )
 
     described = _describe(snapshot, picture)
-    model = snapshot.table("foreground")[0].read(stored.FOREGROUND_MODEL)
-    has_head = bool(snapshot.table("features", "backbone")[0].read(stored.HEAD)[0])
     stage = Objects(**snapshot.record.settings["objects"])
-    found = stage.find(described, model, picture.size, has_head=has_head)
+    found = stage.find(described, Learnt.read(Learnt.units(snapshot.table)), picture.size)
     return found[EMBEDDING][:1]

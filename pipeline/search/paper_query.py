@@ -5,7 +5,7 @@ from PIL import Image
 
 from findling.pipeline.search.query import Box
 from findling.pipeline.snapshot import Snapshot
-from findling.stages.lod.describing import is_blank
+from findling.stages.lod.emptiness import is_blank
 from findling.stages.paper.affinity import Regions
 from findling.stages.paper.features import Features
 from findling.stages.paper.proposals import seen_boxes

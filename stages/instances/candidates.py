@@ -11,10 +11,12 @@ from findling.stages.instances.head import CODE, Floats, Prediction, centres, si
 from findling.stages.kernels.regions import group_boxes
 from findling.storage_schemas.arrays import MOST_OBJECTS
 
-SAME_BOX = 0.6
+SAME_BOX = 0.65
 """Cells whose boxes overlap by more than this speak of one object."""
 LEAST_VOTE = 0.03
-OUTSIDE_PENALTY = 3
+OUTSIDE_PENALTY = 8
+CAUTION = 0.7
+"""Taken from a mask's logits: one stray cell spoils a box more than a missing one does."""
 AREA_POWER = 0.1
 SLIVER_DOUBT, SLIVER_POWER = 0.4, 10
 PART_DOUBT = 0.8
@@ -34,7 +36,7 @@ class Candidate:
         return Candidate(box, self.belief[:, ::-1].copy(), self.confidence)
 
 
-def gather(cells: Prediction) -> list[Candidate]:
+def gather(cells: Prediction, caution: float = CAUTION) -> list[Candidate]:
     """Group the cells that predict one box. A group is trusted as far as its best cell is, as
     its votes fill its mask, and as all the cells in that mask agree with its box.
     """
@@ -48,7 +50,7 @@ def gather(cells: Prediction) -> list[Candidate]:
     shares = votes**2 / (votes**2).sum(axis=1, keepdims=True)
     boxes = shares @ cells.boxes
     agreement = overlaps(boxes, cells.boxes)
-    beliefs = _beliefs(cells, shares, boxes, agreement)
+    beliefs = sigmoid(_mask_logits(cells, shares, boxes, agreement) - caution)
     cover = beliefs.mean(axis=2)
     areas = cover.sum(axis=1) + 1e-6
     confidence = votes.max(axis=1) * np.sqrt(np.minimum(votes.sum(axis=1) / areas, 1))
@@ -59,7 +61,7 @@ def gather(cells: Prediction) -> list[Candidate]:
     return list(map(Candidate, boxes / sides, fine, confidence.tolist()))
 
 
-def _beliefs(cells: Prediction, shares: Floats, boxes: Floats, agreement: Floats) -> Floats:
+def _mask_logits(cells: Prediction, shares: Floats, boxes: Floats, agreement: Floats) -> Floats:
     """Return (group, cell, quarter)."""
     x, y = centres(*cells.grid).T
     x0, y0, x1, y1 = boxes.T[..., None]
@@ -67,7 +69,7 @@ def _beliefs(cells: Prediction, shares: Floats, boxes: Floats, agreement: Floats
     by_cell = (shares @ cells.box_weight)[:, None] * (agreement - 0.5)
     by_cell += (shares @ cells.bias)[:, None] - OUTSIDE_PENALTY * np.log1p(outside)
     by_key = (shares @ cells.queries) @ cells.keys.reshape(-1, CODE).T / np.float32(CODE**0.5)
-    return sigmoid(by_key.reshape(len(boxes), -1, 4) + by_cell[..., None])
+    return np.asarray(by_key.reshape(len(boxes), -1, 4) + by_cell[..., None])
 
 
 def thinned(candidates: Sequence[Candidate], least: float) -> list[Candidate]:
@@ -96,7 +98,8 @@ def thinned(candidates: Sequence[Candidate], least: float) -> list[Candidate]:
 def wholeness(belief: Floats) -> float:
     """Return 1, or less for a small piece that lies along the picture's border."""
     mask = belief > 0.5
-    contact = (mask[[0, -1]].sum() + mask[:, [0, -1]].sum()) / max(mask.sum(), 1) ** 0.5
+    rim = sum(map(np.count_nonzero, (mask[0], mask[-1], mask[:, 0], mask[:, -1])))
+    contact = rim / max(int(np.count_nonzero(mask)), 1) ** 0.5
     return float(np.exp(-SLIVER_DOUBT * contact * (1 - belief.mean()) ** SLIVER_POWER))
 
 

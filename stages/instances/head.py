@@ -20,6 +20,10 @@ WIDTH = 128
 STRIDES = (1, 2, 4, 1)
 """Each block looks at the eight cells this far away, each through an eighth of the channels."""
 DIRECTIONS = tuple((y, x) for y in (-1, 0, 1) for x in (-1, 0, 1) if y or x)
+ATTENDING = 2
+"""Before this block, each cell attends to the whole picture."""
+HEADS, KEY, VALUE = 2, 29, 28
+"""With places added, queries, keys and values are 32 wide."""
 CODE = 24
 OUTPUTS = (CODE, 4 * CODE, 4, 1, 1, 1)
 """Widths of the fields of `Prediction`, after its grid."""
@@ -46,6 +50,11 @@ class Prediction:
 def centres(rows: int, columns: int) -> Floats:
     """Return (cell, 2): x and y, in cells."""
     return np.asarray(np.mgrid[:rows, :columns][::-1].reshape(2, -1).T + 0.5, np.float32)
+
+
+def centred(rows: int, columns: int) -> Floats:
+    """The same, from the middle of the picture."""
+    return centres(rows, columns) - np.array([columns, rows], np.float32) / 2
 
 
 def margins(rows: int, columns: int) -> Floats:
@@ -78,6 +87,8 @@ class Head:
         hidden = self._dense("layers", layers.reshape(rows * columns, -1))
         hidden += self._dense("margins", margins(rows, columns))
         for index, stride in enumerate(STRIDES):
+            if index == ATTENDING:
+                hidden += self._attend(hidden, centred(rows, columns))
             own = self._normalise(f"blocks.{index}.norm", hidden)
             around = _shifted(own.reshape(rows, columns, -1), stride).reshape(own.shape)
             mixed = self._dense(f"blocks.{index}.mix", np.hstack([own, around]))
@@ -90,6 +101,25 @@ class Head:
         keys = keys.reshape(-1, 4, CODE)
         grid = (rows, columns)
         return Prediction(grid, queries, keys, boxes, bias, box_weight, sigmoid(confidence))
+
+    def _attend(self, hidden: Floats, places: Floats) -> Floats:
+        """Each cell chooses how fast its attention falls with distance. It learns what the cells
+        that it attends to hold, and also where they lie and how widely, which is nearly a box.
+        """
+        parts = self._dense("attention.parts", self._normalise("attention.norm", hidden))
+        lengths, found = (places**2).sum(axis=1, keepdims=True), []
+        for part in np.split(parts, HEADS, axis=1):
+            queries, keys, values, falloff = np.split(part, np.cumsum([KEY, KEY, VALUE]), axis=1)
+            falloff = np.exp(np.minimum(falloff - 3, 0))
+            asked = np.hstack([queries / KEY**0.5, 2 * falloff * places, -falloff])
+            weights = asked @ np.hstack([keys, places, lengths]).T
+            weights -= weights.max(axis=1, keepdims=True)
+            np.exp(np.maximum(weights, -60, out=weights), out=weights)  # denormals are slow
+            means = weights @ np.hstack([values, places, places**2]) / weights.sum(axis=1)[:, None]
+            held, middle, squares = np.split(means, [VALUE, VALUE + 2], axis=1)
+            spread = np.log(np.maximum(squares - middle**2, 0) + 0.1)
+            found += [held, (middle - places) / 2, spread / 2]
+        return self._dense("attention.add", np.hstack(found))
 
     def _dense(self, name: str, x: Floats) -> Floats:
         return x @ self.tensors[f"{name}.weight"].T + self.tensors[f"{name}.bias"]

@@ -14,6 +14,9 @@ from findling.storage_schemas.encodings import Mask
 CLEAR_DIFFERENCE = np.array([15, 7.5, 7.5], np.float32)
 """In brightness, and in each of the two colour bands."""
 CELLS_REACHED = 1.4
+GUESS_SHARE = 0.4
+"""A mask loses thin parts and gains stray ones, which the head's own box does less."""
+TOUCHING = np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]], bool)
 SPECK = 0.15
 """A piece of a mask is dropped if it is less than this share of the largest."""
 
@@ -21,7 +24,7 @@ SPECK = 0.15
 @dataclass(frozen=True)
 class Outline:
     box: Floats
-    """Tight around the mask, in shares of the picture's sides."""
+    """In shares of the picture's sides."""
     mask: Mask
     """Over the box."""
 
@@ -36,34 +39,56 @@ class Guide:
         side = (picture.width * picture.height / cells) ** 0.5
         self._step = max(round(side * CELLS_REACHED / REACH), 1)
 
-    def outline(self, belief: Floats) -> Outline | None:
-        """`belief` covers the whole picture. Return None if no part of it is more than even."""
+    def outline(self, belief: Floats, guess: Floats | None = None) -> Outline | None:
+        """`belief` covers the whole picture. Return None if no part of it is more than even.
+
+        The box is the mask's, moved part of the way to another `guess` at it.
+        """
         from scipy import ndimage
 
         ys, xs = np.nonzero(belief > 0.4)
         if not len(ys):
             return None
-        scale = np.tile(np.divide(self.size, belief.shape[::-1]), 2)
-        around = np.array([xs.min() - 2, ys.min() - 2, xs.max() + 3, ys.max() + 3]) * scale
-        around = np.r_[np.floor(around[:2]), np.ceil(around[2:])].clip(0, self.size * 2)
-        x0, y0, x1, y1 = around.astype(int).tolist()
-        window = np.minimum(around / scale, belief.shape[::-1] * 2)
-        soft = resized(belief, (x1 - x0, y1 - y0), window.tolist()).copy()
+        (rows, columns), (width, height) = belief.shape, self.size
+        x0, x1 = _around(int(xs.min()), int(xs.max()), columns, width)
+        y0, y1 = _around(int(ys[0]), int(ys[-1]), rows, height)
+        window = (
+            x0 * columns / width,
+            y0 * rows / height,
+            x1 * columns / width,
+            y1 * rows / height,
+        )
+        soft = resized(belief, (x1 - x0, y1 - y0), window).copy()
         colours = np.ascontiguousarray(self._colours[:, y0:y1, x0:x1])
         weighed = weigh_colours(colours, soft, self._step)
         mask = ndimage.uniform_filter(weighed, self._step // 4 * 2 + 1) > 0.5
-        labels, count = ndimage.label(mask)
+        labels, count = ndimage.label(mask, TOUCHING)
         if not count:
             return None
         if count > 1:
             sizes = np.bincount(labels[mask])
             mask = (sizes >= SPECK * sizes.max())[labels]
-        return tightened(mask, (x0, y0), self.size)
+        tight = tightened(mask, (x0, y0), self.size)
+        return tight if guess is None else self._moved(tight, guess)
+
+    def _moved(self, tight: Outline, guess: Floats) -> Outline:
+        sides = np.array(self.size * 2)
+        box = np.rint((tight.box + GUESS_SHARE * (guess - tight.box)) * sides).astype(int)
+        x, y = np.rint(tight.box[:2] * self.size).astype(int)
+        whole = np.zeros(self.size[::-1], bool)
+        whole[y : y + tight.mask.shape[0], x : x + tight.mask.shape[1]] = tight.mask
+        mask = whole[box[1] : box[3], box[0] : box[2]]
+        return Outline((box / sides).astype(np.float32), mask) if mask.any() else tight
+
+
+def _around(first: int, last: int, cells: int, pixels: int) -> tuple[int, int]:
+    """Return the pixels of a run of cells, and of two more at each end."""
+    return max((first - 2) * pixels // cells, 0), min(-(-(last + 3) * pixels // cells), pixels)
 
 
 def tightened(mask: Mask, corner: Sequence[int], size: Sequence[int]) -> Outline:
     """`mask` is not empty, and has its top left `corner` in a picture of this width and height."""
-    top, bottom = np.flatnonzero(mask.any(axis=1))[[0, -1]] + [0, 1]
-    left, right = np.flatnonzero(mask.any(axis=0))[[0, -1]] + [0, 1]
-    box = (np.tile(corner, 2) + np.array([left, top, right, bottom])) / np.tile(size, 2)
+    ys, xs = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
+    left, top, right, bottom = xs[0], ys[0], xs[-1] + 1, ys[-1] + 1
+    box = (np.array([[left, top], [right, bottom]]) + corner).ravel() / [*size, *size]
     return Outline(box.astype(np.float32), mask[top:bottom, left:right])

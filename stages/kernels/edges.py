@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from findling.stages.kernels import lanes
 from findling.stages.kernels.jit import kernel, leaf
 
 Floats = NDArray[np.float32]
@@ -11,32 +12,7 @@ REACH = 3
 """A pixel looks at a square lattice that reaches this many steps each way."""
 SURE = 0.03
 """A belief this near to 0 or 1 stands."""
-FLOOR = np.float32(1e-3)
-
-
-@leaf
-def _gather_row(
-    colours: Floats, votes: Floats, sums: Floats, y: int, other: int, shift: int, span: range
-) -> None:
-    """Add to `sums` the votes of the pixels in row `other`, `shift` to the right of row `y`'s."""
-    a, b = max(span.start, -shift), min(span.stop, colours.shape[2] - shift)
-    if b <= a:
-        return
-    c, d = a + shift, b + shift
-    own0, own1, own2 = colours[0, y, a:b], colours[1, y, a:b], colours[2, y, a:b]
-    far0, far1, far2 = colours[0, other, c:d], colours[1, other, c:d], colours[2, other, c:d]
-    for_, against = votes[0, other, c:d], votes[1, other, c:d]
-    alike_for, alike_against = sums[0, a:b], sums[1, a:b]
-    for x in range(b - a):
-        d0, d1, d2 = own0[x] - far0[x], own1[x] - far1[x], own2[x] - far2[x]
-        unlike = np.float32(1) + d0 * d0 + d1 * d1 + d2 * d2
-        weight = np.float32(1) / (unlike * unlike)
-        alike_for[x] += weight * for_[x]
-        alike_against[x] += weight * against[x]
-    all_for, all_against = sums[2, a:b], sums[3, a:b]
-    for x in range(b - a):
-        all_for[x] += for_[x]
-        all_against[x] += against[x]
+FLOOR = 1e-3
 
 
 @kernel
@@ -47,25 +23,53 @@ def weigh_colours(colours: Floats, belief: Floats, step: int) -> Floats:
     `colours` is (band, row, column), scaled so that a distance of 1 is a clear difference.
     """
     rows, columns = belief.shape
-    votes = np.empty((2, rows, columns), np.float32)
+    reach = REACH * step
+    stride = columns + 2 * reach + lanes.WIDTH
+    # The three bands, and the votes for and against. The margins have no votes.
+    planes = np.zeros((rows, 5, stride), np.float32)
     for y in range(rows):
+        own, beliefs = planes[y, :, reach:], belief[y]
+        for band in range(3):
+            source, target = colours[band, y], planes[y, band, reach:]
+            for x in range(columns):
+                target[x] = source[x]
         for x in range(columns):
-            inside, outside = belief[y, x], np.float32(1) - belief[y, x]
-            votes[0, y, x], votes[1, y, x] = inside * inside, outside * outside
-    weighed, sums = belief.copy(), np.empty((4, columns), np.float32)
+            own[3, x], own[4, x] = beliefs[x] ** 2, (np.float32(1) - beliefs[x]) ** 2
+    flat, weighed, results = planes.ravel(), belief.copy(), np.empty(lanes.WIDTH, np.float32)
     for y in range(rows):
-        start, stop = columns, 0
-        for x in range(columns):
-            if SURE < belief[y, x] < 1 - SURE:
-                start, stop = min(start, x), x + 1
-        sums[:] = FLOOR
-        for other in range(y - REACH * step, y + REACH * step + 1, step):
-            if 0 <= other < rows:
-                for shift in range(-REACH * step, REACH * step + 1, step):
-                    _gather_row(colours, votes, sums, y, other, shift, range(start, stop))
-        for x in range(start, stop):
-            if SURE < belief[y, x] < 1 - SURE:
-                inside = belief[y, x] * np.float64(sums[0, x] / sums[2, x]) ** 3
-                outside = (1 - belief[y, x]) * np.float64(sums[1, x] / sums[3, x]) ** 3
-                weighed[y, x] = inside / (inside + outside)
+        x = 0
+        while x < columns:
+            if not SURE < belief[y, x] < 1 - SURE:
+                x += 1
+                continue
+            lanes.store(results, 0, _ratios(flat, rows, stride, step, y, x + reach))
+            for lane in range(min(lanes.WIDTH, columns - x)):
+                prior = belief[y, x + lane]
+                if SURE < prior < 1 - SURE:
+                    inside = prior * np.float64(results[lane]) ** 3
+                    weighed[y, x + lane] = inside / (inside + 1 - prior)
+            x += lanes.WIDTH
     return weighed
+
+
+@leaf
+def _ratios(flat: Floats, rows: int, stride: int, step: int, y: int, x: int) -> lanes.Lanes:
+    """For the pixels from (y, x) on."""
+    at = 5 * y * stride + x
+    own0, own1 = lanes.load(flat, at), lanes.load(flat, at + stride)
+    own2 = lanes.load(flat, at + 2 * stride)
+    alike_for = alike_against = all_for = all_against = lanes.splat(FLOOR)
+    for other in range(y - REACH * step, y + REACH * step + 1, step):
+        if not 0 <= other < rows:
+            continue
+        for shift in range(-REACH, REACH + 1):
+            at = 5 * other * stride + x + shift * step
+            d0, d1 = lanes.load(flat, at) - own0, lanes.load(flat, at + stride) - own1
+            d2 = lanes.load(flat, at + 2 * stride) - own2
+            unlike = 1 + d0 * d0 + d1 * d1 + d2 * d2
+            weight = 1 / (unlike * unlike)
+            for_, against = lanes.load(flat, at + 3 * stride), lanes.load(flat, at + 4 * stride)
+            alike_for, alike_against = alike_for + weight * for_, alike_against + weight * against
+            all_for, all_against = all_for + for_, all_against + against
+    ratios: lanes.Lanes = alike_for * all_against / (all_for * alike_against)
+    return ratios

@@ -12,22 +12,17 @@ from PIL import Image, ImageOps
 from findling.stages.backbone.runtime import Precision, grid_for, load_backbone
 from findling.stages.backbone.sight import Sight
 from findling.stages.instances.head import Head, read_head
+from findling.stages.lod.emptiness import is_blank, is_featureless
 from findling.storage_schemas import lod_arrays as stored
 from findling.storage_schemas.encodings import Mask, pack_masks, pack_tokens, quantise
 from findling.storage_schemas.errors import FindlingError
 from findling.storage_schemas.spec import Array, Arrays
 
-BLANK_RANGE = 2
-"""An image whose every band stays within this many grey levels holds nothing."""
-LEAST_CONFIDENCE = 0.004
-FINE_ABOVE = 0.04
+LEAST_CONFIDENCE = 0.003
+FINE_ABOVE = 0.06
 """A weaker candidate will not be a label, so a coarse mask will do."""
 FINE_PIXELS, COARSE_PIXELS = 32, 7
 """Across a cell, at most."""
-
-
-def is_blank(image: Image.Image) -> bool:
-    return all(np.ptp(extremes) <= BLANK_RANGE for extremes in image.getextrema())
 
 
 @dataclass(frozen=True)
@@ -81,7 +76,7 @@ class TokenDescriber:
             stored.TOKENS: pack_tokens(sights[0].tokens, self.levels),
             stored.CLASS_TOKEN: quantise(sights[0].class_token, levels=16),
         }
-        if self.head_checksum:
+        if self.head_checksum and not is_featureless(image):
             arrays |= _candidates(_load_head(self.head, self.head_checksum), image, sights)
         return arrays
 
@@ -132,7 +127,7 @@ def _candidates(head: Head, image: Image.Image, sights: Sequence[Sight]) -> Arra
     boxes, confidences, masks = [], [], []
     for candidate in thinned(found, LEAST_CONFIDENCE):
         guide = fine if candidate.confidence > FINE_ABOVE else coarse
-        if outline := guide.outline(candidate.belief):
+        if outline := guide.outline(candidate.belief, candidate.box):
             boxes.append(outline.box)
             confidences.append(candidate.confidence * wholeness(candidate.belief))
             masks.append(outline.mask)

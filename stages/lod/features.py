@@ -30,7 +30,7 @@ class Features(Stage):
     """Read each image, describe it as a grid of DINOv2 tokens, and outline its candidates."""
 
     name: ClassVar[str] = "features"
-    version: ClassVar[int] = 2
+    version: ClassVar[int] = 3
     applies: ClassVar[bool] = True
     inputs: ClassVar[tuple[str, ...]] = ("catalog",)
     outputs: ClassVar[tuple[ArraySpec, ...]] = (

@@ -11,16 +11,18 @@ from numpy.typing import NDArray
 from pydantic import AfterValidator, Field
 
 from findling.stages.instances.head import sigmoid
+from findling.stages.lod import familiarity
+from findling.stages.lod.candidates import DESCRIPTION
 from findling.stages.lod.features import Features
 from findling.stages.lod.prior import anchored_file, read_prior
-from findling.stages.lod.trees import read_trees
+from findling.stages.lod.trees import trees_of
 from findling.stages.protocol import Stage, Work
 from findling.stages.sampling import generator, key_hashes, span_for
 from findling.storage_schemas import lod_arrays as stored
 from findling.storage_schemas.arrays import BLOCK_IMAGES
 from findling.storage_schemas.encodings import unpack_tokens
 from findling.storage_schemas.errors import UsageError
-from findling.storage_schemas.spec import ArraySpec
+from findling.storage_schemas.spec import Arrays, ArraySpec
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece, Unit
 
@@ -36,9 +38,9 @@ class Foreground(Stage):
     """Learn foreground from each image's top region, then from the model's own labels."""
 
     name: ClassVar[str] = "foreground"
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     inputs: ClassVar[tuple[str, ...]] = ("features", "proposals", "descriptors", "ranking")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (stored.FOREGROUND_MODEL,)
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (stored.FAMILIARITY_MODEL, stored.FOREGROUND_MODEL)
 
     prior: Annotated[
         str, Field(description="built-in, none, or a file."), AfterValidator(anchored_file)
@@ -78,6 +80,7 @@ class Foreground(Stage):
         )
         units = spans(features.rows(stored.GRID), span_for(features.rows(stored.GRID)))
         sample = work.map("sample", partial(_sample, self, *sources), units, scratch=True)
+        work.once("familiarity", partial(_fit_familiarity, sample))
         prior = self._prior(work.table("features", "backbone")[0], features[0])
         model = None
         for number in range(1, self.rounds + 1):
@@ -115,19 +118,38 @@ def _sample(
         draw.random() < share and rank.any() for draw, rank in zip(random, ranks, strict=True)
     ]
     width = features[0].receipt.shapes[stored.TOKENS.name][1]
-    tokens, inside = [np.zeros((0, width), np.uint8)], [np.zeros(0, bool)]
+    parts = [_no_sample(width)]
     for rows in spans(len(ids), BLOCK_IMAGES):
         if not any(is_chosen[row] for row in rows):
             continue
-        trees = read_trees(features, proposals, ids[rows.start : rows.stop])
-        for row, tree in zip(rows, trees, strict=True):
+        block = ids[rows.start : rows.stop]
+        images = features.each_image(DESCRIPTION, block)
+        for row, image, tree in zip(rows, images, trees_of(images, proposals, block), strict=True):
             if is_chosen[row]:
                 cells = random[row].permutation(len(tree.order))[: stage.sample_tokens]
-                tokens.append(tree.packed_tokens[cells])
-                inside.append(tree.masks[regions[row][ranks[row].argmax()], cells])
-    return Piece(
-        {stored.SAMPLE_TOKENS: np.concatenate(tokens), stored.SAMPLE_INSIDE: np.concatenate(inside)}
-    )
+                inside = tree.masks[regions[row][ranks[row].argmax()], cells]
+                own = {
+                    stored.SAMPLE_TOKENS: tree.packed_tokens[cells],
+                    stored.SAMPLE_INSIDE: inside,
+                }
+                parts.append({**own, **familiarity.examples(image)})
+    return Piece({spec: np.concatenate([part[spec] for part in parts]) for spec in parts[0]})
+
+
+def _no_sample(width: int) -> Arrays:
+    return {
+        stored.SAMPLE_TOKENS: np.zeros((0, width), np.uint8),
+        stored.SAMPLE_INSIDE: np.zeros(0, bool),
+        stored.SAMPLE_EMBEDDING: np.zeros((0, 2 * width), np.int8),
+        stored.SAMPLE_CONFIDENCE: np.zeros(0, np.float32),
+    }
+
+
+def _fit_familiarity(sample: Table) -> Piece:
+    arrays = {
+        spec: sample.read(spec) for spec in (stored.SAMPLE_EMBEDDING, stored.SAMPLE_CONFIDENCE)
+    }
+    return Piece({stored.FAMILIARITY_MODEL: familiarity.fit(arrays)})
 
 
 def _fit(stage: Foreground, sample: Table, prior: Model, last_round: Unit | None) -> Piece:

@@ -1,6 +1,6 @@
 """An image's tokens together with its regions, as the later stages read them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from findling.storage_schemas.arrays import BLOCK_IMAGES
 from findling.storage_schemas.encodings import unpack_tokens
 from findling.storage_schemas.lod_arrays import CELL_ORDER, GRID, REGION_RANGE, TOKENS
+from findling.storage_schemas.spec import Arrays
 from findling.storage_schemas.tables import Table
 
 
@@ -36,10 +37,13 @@ def read_trees(features: Table, proposals: Table, ids: range) -> Iterator[Tree]:
     """Yield a tree for every id, holding one block at a time."""
     for start in range(ids.start, ids.stop, BLOCK_IMAGES):
         block = range(start, min(start + BLOCK_IMAGES, ids.stop))
-        yield from map(
-            Tree,
-            ((int(rows), int(columns)) for rows, columns in features.per_image(GRID, block)),
-            features.per_image(TOKENS, block),
-            proposals.per_image(CELL_ORDER, block),
-            proposals.per_image(REGION_RANGE, block),
-        )
+        yield from trees_of(features.each_image((GRID, TOKENS), block), proposals, block)
+
+
+def trees_of(images: Sequence[Arrays], proposals: Table, ids: range) -> Iterator[Tree]:
+    """`images` hold these ids' grids and tokens."""
+    for image, own in zip(
+        images, proposals.each_image((CELL_ORDER, REGION_RANGE), ids), strict=True
+    ):
+        rows, columns = image[GRID].tolist()
+        yield Tree((rows, columns), image[TOKENS], own[CELL_ORDER], own[REGION_RANGE])

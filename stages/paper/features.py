@@ -15,7 +15,7 @@ from pydantic import AfterValidator, Field
 from findling.stages.backbone.runtime import GRAPH_VERSION, Precision, check_supported
 from findling.stages.backbone.vgg import VGG_GRAPH_VERSION, VGG_MODEL, vgg_widths
 from findling.stages.backbone.weights import DEFAULT_MODEL, anchored, find_weights
-from findling.stages.lod.describing import is_blank
+from findling.stages.lod.emptiness import is_blank
 from findling.stages.paper.affinity import STRIDE
 from findling.stages.paper.networks import Network, SelfSupervised, Supervised
 from findling.stages.paper.regions import propose

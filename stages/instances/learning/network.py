@@ -5,16 +5,23 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from findling.stages.instances.candidates import OUTSIDE_PENALTY
 from findling.stages.instances.head import (
+    ATTENDING,
     CODE,
     DIRECTIONS,
+    HEADS,
+    KEY,
     OUTPUTS,
     STRIDES,
+    VALUE,
     WIDTH,
+    centred,
     centres,
     margins,
 )
+
+OUTSIDE_PENALTY = 3
+"""Milder than `gather`'s, so that a mask is still taught where its box falls short."""
 
 
 class Cells(NamedTuple):
@@ -64,11 +71,34 @@ class _Block(nn.Module):
         return x.add(self.add(mixed.relu()))
 
 
+class _Attention(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.norm, self.parts = nn.LayerNorm(WIDTH), nn.Linear(WIDTH, HEADS * (2 * KEY + VALUE + 1))
+        self.add = nn.Linear(HEADS * (VALUE + 4), WIDTH)
+
+    def forward(self, x: Tensor) -> Tensor:
+        images, rows, columns, _ = x.shape
+        parts = self.parts(self.norm(x)).view(images, rows * columns, HEADS, -1).transpose(1, 2)
+        queries, keys, values, falloff = parts.split([KEY, KEY, VALUE, 1], -1)
+        places = torch.from_numpy(centred(rows, columns)).expand(images, HEADS, -1, -1)
+        falloff = (falloff - 3).clamp(max=0).exp()
+        held, middle, squares = nn.functional.scaled_dot_product_attention(
+            torch.cat([queries / KEY**0.5, 2 * falloff * places, -falloff], -1),
+            torch.cat([keys, places, places.square().sum(-1, keepdim=True)], -1),
+            torch.cat([values, places, places.square()], -1),
+            scale=1,
+        ).split_with_sizes([VALUE, 2, 2], -1)
+        spread = ((squares - middle.square()).relu() + 0.1).log()
+        found = torch.cat([held, (middle - places) / 2, spread / 2], -1)
+        return x.add(self.add(found.transpose(1, 2).reshape(images, rows, columns, -1)))
+
+
 class Network(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.layers, self.margins = nn.Linear(channels, WIDTH), nn.Linear(4, WIDTH)
-        self.blocks = nn.Sequential(*map(_Block, STRIDES))
+        self.blocks, self.attention = nn.Sequential(*map(_Block, STRIDES)), _Attention()
         self.norm, self.output = nn.LayerNorm(WIDTH), nn.Linear(WIDTH, sum(OUTPUTS))
         self.layers.weight.data *= 0.5
         self.output.bias.data[-7:] = torch.tensor([1, 1, 1, 1, 0, 2, -1])
@@ -77,7 +107,8 @@ class Network(nn.Module):
         """`layers` is (image, row, column, channel)."""
         rows, columns = layers.shape[1:3]
         borders = torch.from_numpy(margins(rows, columns)).view(rows, columns, 4)
-        output = self.output(self.norm(self.blocks(self.layers(layers) + self.margins(borders))))
+        hidden = self.blocks[:ATTENDING](self.layers(layers) + self.margins(borders))
+        output = self.output(self.norm(self.blocks[ATTENDING:](self.attention(hidden))))
         queries, keys, reach, *single = output.flatten(1, 2).split(OUTPUTS, -1)
         places = torch.from_numpy(centres(rows, columns)).repeat(1, 2)
         boxes = places + torch.tensor([-1, -1, 1, 1]) * reach.clamp(-3, 4).exp()

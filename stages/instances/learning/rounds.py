@@ -13,7 +13,7 @@ from findling.stages.backbone.sight import TAPS, pixels_for
 from findling.stages.instances.candidates import gather, resized, thinned
 from findling.stages.instances.head import Head
 from findling.stages.instances.learning.photos import CELL, Photo, label_photo
-from findling.stages.instances.learning.scenes import Studio
+from findling.stages.instances.learning.studio import Studio
 from findling.stages.instances.learning.training import Example, Standard, example, train
 from findling.stages.lod.blobs import blobs
 from findling.stages.lod.foreground import Model, foreground_map
@@ -21,12 +21,12 @@ from findling.storage_schemas.encodings import unit_length
 from findling.storage_schemas.errors import UsageError
 
 CELLS = 480
-ROUNDS = ((0.28, 0, 4), (0.52, 0.2, 3))
-"""The shares of all scenes that each round adds, mixed ones and then shelves, and its passes over
-all scenes so far. More passes fit the scenes better, and photographs worse.
+ROUNDS = ((0.2, 4), (0.35, 3), (0.5, 3), (0.7, 2), (1, 2))
+"""Each round's new scenes, as a share of the last's, and its passes over them. More passes, or
+earlier rounds' scenes, fit the labels' mistakes, and photographs come out worse.
 """
 STEADY = 0.56
-SURE, POSSIBLE = 0.22, 0.03
+SURE, POSSIBLE = 0.19, 0.03
 """Confidences of the head."""
 
 log = logging.getLogger("findling")
@@ -56,8 +56,8 @@ def learn(
         image = Image.fromarray(pixels_for(picture, *grid, CELL))
         seen.append(_Seen(image, standard.pack(backbone.see(image, *grid).layers)))
 
-    head, examples = None, list[Example]()
-    for mixed, shelves, epochs in ROUNDS:
+    head = None
+    for number, (share, epochs) in enumerate(ROUNDS):
         photos = [_label(each, standard, prior, head) for each in seen]
         cut_outs = sum(len(photo.cut_outs) for photo in photos)
         if not cut_outs:
@@ -65,14 +65,14 @@ def learn(
                 "No photograph has an object that stands clear of its background.",
                 "Give some hundreds of ordinary photographs, and more scenes.",
             )
-        studio = Studio(photos)
-        makers = [studio.scene] * round(mixed * scenes) + [studio.shelf] * round(shelves * scenes)
-        log.info("Making %d scenes from %d cut-outs.", len(makers), cut_outs)
-        for make in makers:
-            scene = make(np.random.default_rng([seed, len(examples)]))
+        studio, count, examples = Studio(photos), round(share * scenes), list[Example]()
+        log.info(
+            "Round %d of %d: %d scenes of %d cut-outs.", number + 1, len(ROUNDS), count, cut_outs
+        )
+        for index in range(count):
+            scene = studio.scene(np.random.default_rng([seed, number, index]))
             sight = backbone.see(scene.image, *(side // CELL for side in scene.labels.shape))
             examples.append(example(standard.pack(sight.layers), scene.labels))
-        log.info("Training on %d scenes.", len(examples))
         head = train(examples, standard, checksum, epochs, seed)
     assert head is not None
     return head
@@ -88,7 +88,8 @@ def _label(seen: _Seen, standard: Standard, prior: Model, head: Head | None) -> 
         beliefs = [blob.belief for blob in blobs(foreground) if blob.steadiness > STEADY]
         return label_photo(seen.image, tokens, beliefs, doubt)
     beliefs = []
-    for candidate in thinned(gather(head.predict(layers)), POSSIBLE):
+    # With caution, masks would shrink from round to round.
+    for candidate in thinned(gather(head.predict(layers), caution=0), POSSIBLE):
         cover = resized(candidate.belief, (columns, rows))
         doubt = np.maximum(doubt, cover)
         standing = (cover * foreground).sum() / cover.sum() / foreground.max()

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
+from torch.optim.lr_scheduler import OneCycleLR
 
 from findling.stages.instances.head import Floats, Head
 from findling.stages.instances.learning.network import Cells, Network, mask_logits, overlap
@@ -20,7 +21,7 @@ MASKS = 24
 """Cells of each scene whose masks are judged in a step."""
 SIZE_POWER = 0.6
 """A cell weighs its object's area to minus this, so that small objects count too."""
-BACKGROUND_WEIGHT = 0.25
+BACKGROUND_WEIGHT = 0.15
 """Low, since what is labelled background holds objects that nothing has found yet."""
 LEVELS = 20
 
@@ -73,20 +74,33 @@ def train(
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
         network = Network(len(standard.mean))
-        optimiser = torch.optim.AdamW(network.parameters(), RATE, weight_decay=DECAY, fused=True)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(
-            optimiser, RATE, len(batches), pct_start=0.08, anneal_strategy="linear"
-        )
+        schedules = [
+            OneCycleLR(optimiser, RATE, len(batches), pct_start=0.08, anneal_strategy="linear")
+            for optimiser in _optimisers(network)
+        ]
         for members in batches:
             batch = Example(*map(torch.stack, zip(*(examples[i] for i in members), strict=True)))
             kept = torch.rand(len(members), 1, 1, len(standard.mean)) > DROPOUT
             cells = network(batch.layers.float().mul_(kept / (1 - DROPOUT) / LEVELS))
-            optimiser.zero_grad()
+            network.zero_grad()
             torch.autograd.backward(_loss(cells, batch))
             torch.nn.utils.clip_grad_norm_(network.parameters(), 1, foreach=True)
-            optimiser.step()
-            schedule.step()
+            for schedule in schedules:
+                schedule.optimizer.step()
+                schedule.step()
     return as_head(network, standard, backbone)
+
+
+def _optimisers(network: Network) -> list[torch.optim.Optimizer]:
+    """Muon for the inner matrices: it gets further than Adam in the few steps that there are."""
+    inner, rest = list[Tensor](), list[Tensor]()
+    for name, values in network.named_parameters():
+        is_inner = values.ndim == 2 and not name.startswith(("margins", "output"))
+        (inner if is_inner else rest).append(values)
+    return [
+        torch.optim.Muon(inner, RATE, weight_decay=DECAY, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(rest, RATE, weight_decay=DECAY, fused=True),
+    ]
 
 
 def as_head(network: Network, standard: Standard, backbone: str) -> Head:

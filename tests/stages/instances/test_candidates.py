@@ -51,3 +51,14 @@ def test_a_misplaced_outline_moves_to_the_edge():
     outline = Guide(picture, 100).outline(np.asarray(shifted, np.float32) / 255)
     np.testing.assert_allclose(outline.box * 160, (40, 40, 120, 120), atol=1.01)
     assert outline.mask.mean() == pytest.approx(np.pi / 4, abs=0.04)
+
+
+@pytest.mark.parametrize(("guess", "box"), [((0, 40, 170, 95), (24, 40, 140, 110)), (None, None)])
+def test_a_second_guess_moves_the_box_and_the_mask_stays_in_place(guess, box):
+    picture, belief = Image.new("RGB", (200, 200)), np.zeros((20, 20), np.float32)
+    picture.paste("red", (40, 40, 120, 120))
+    belief[4:12, 4:12] = 1
+    outline = Guide(picture, 400).outline(belief, guess and np.float32(guess) / 200)
+    x0, y0, x1, y1 = box or (40, 40, 120, 120)
+    np.testing.assert_allclose(outline.box * 200, (x0, y0, x1, y1), atol=1e-3)
+    assert (outline.mask == (np.asarray(picture)[y0:y1, x0:x1, 0] > 0)).mean() > 0.995

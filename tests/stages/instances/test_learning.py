@@ -31,9 +31,7 @@ def test_the_head_computes_what_was_trained(torch):
 
 
 def test_a_learnt_head_is_used_and_is_tied_to_its_weights(pictures, tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "findling.stages.instances.learning.rounds.ROUNDS", ((0.4, 0.1, 40), (0.4, 0.1, 2))
-    )
+    monkeypatch.setattr("findling.stages.instances.learning.rounds.ROUNDS", ((0.5, 40), (1, 20)))
     monkeypatch.setattr("findling.stages.instances.learning.rounds.SURE", 0.02)  # so few scenes
     prior, head, store = tmp_path / "prior.json", tmp_path / "head.safetensors", tmp_path / "store"
     findling.learn_prior(pictures, prior, settings=tiny, workers=0)

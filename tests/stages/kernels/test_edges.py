@@ -21,7 +21,7 @@ def plain(colours, belief, step):
 @given(st.integers(0, 10_000), st.integers(1, 3))
 def test_it_matches_the_formula(seed, step):
     random = np.random.default_rng(seed)
-    belief = random.uniform(-0.3, 1.3, random.integers(1, 11, 2)).clip(0, 1).astype(np.float32)
+    belief = random.uniform(-0.3, 1.3, random.integers(1, [11, 40])).clip(0, 1).astype(np.float32)
     colours = random.random((3, *belief.shape), np.float32) * 3
     weighed = weigh_colours(colours, belief, step)
     np.testing.assert_allclose(weighed.ravel(), plain(colours, belief, step), atol=1e-4)

@@ -1,0 +1,34 @@
+"""An image's candidates, as the stages after `features` read them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from findling.stages.instances.outlines import Outline
+from findling.stages.kernels.regions import cover_cells
+from findling.storage_schemas import lod_arrays as stored
+from findling.storage_schemas.encodings import unit_length, unpack_masks
+from findling.storage_schemas.spec import Arrays
+
+Floats = NDArray[np.float32]
+
+DESCRIPTION = (stored.GRID, stored.TOKENS, *stored.CANDIDATE_ARRAYS)
+
+
+def stored_candidates(image: Arrays) -> tuple[list[Outline], Floats]:
+    """`image` holds its rows of `DESCRIPTION`. Return outlines and confidences."""
+    masks = unpack_masks(image[stored.CANDIDATE_SHAPE], image[stored.CANDIDATE_BITS])
+    boxes = zip(image[stored.CANDIDATE_BOX], masks, strict=True)
+    outlines = [Outline(box, mask) for box, mask in boxes if mask is not None]
+    return outlines, image[stored.CANDIDATE_CONFIDENCE]
+
+
+def covers_of(outlines: Sequence[Outline], rows: int, columns: int) -> Floats:
+    """Return (outline, cell)."""
+    covers = [cover_cells(each.mask, each.box, rows, columns) for each in outlines]
+    return np.array(covers, np.float32).reshape(len(outlines), rows * columns)
+
+
+def embed(covers: Floats, tokens: Floats) -> Floats:
+    return unit_length(covers**2 @ tokens)
