@@ -14,6 +14,7 @@ from findling.storage_schemas.encodings import Mask
 CLEAR_DIFFERENCE = np.array([15, 7.5, 7.5], np.float32)
 """In brightness, and in each of the two colour bands."""
 CELLS_REACHED = 1.4
+DEPTH = 5
 GUESS_SHARE = 0.4
 """A mask loses thin parts and gains stray ones, which the head's own box does less."""
 TOUCHING = np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]], bool)
@@ -58,6 +59,8 @@ class Guide:
             x1 * columns / width,
             y1 * rows / height,
         )
+        # Deep inside, a change of colour is an eye or a window, and no edge.
+        belief = np.maximum(belief, ndimage.minimum_filter(belief > 0.5, DEPTH))
         soft = resized(belief, (x1 - x0, y1 - y0), window).copy()
         colours = np.ascontiguousarray(self._colours[:, y0:y1, x0:x1])
         weighed = weigh_colours(colours, soft, self._step)

@@ -11,8 +11,8 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize(
     ("images", "truth", "count", "corloc", "ap50"),
     [
-        ("voc/more_images", "voc/more_truth", 40, 72, 30),
-        ("aquarium/images", "aquarium/truth", 16, 60, 25),
+        ("voc/more_images", "voc/more_truth", 40, 78, 40),
+        ("aquarium/images", "aquarium/truth", 16, 65, 35),
     ],
 )
 def test_objects_are_found(shared_data, tmp_path, images, truth, count, corloc, ap50):

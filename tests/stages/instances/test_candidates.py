@@ -62,3 +62,11 @@ def test_a_second_guess_moves_the_box_and_the_mask_stays_in_place(guess, box):
     x0, y0, x1, y1 = box or (40, 40, 120, 120)
     np.testing.assert_allclose(outline.box * 200, (x0, y0, x1, y1), atol=1e-3)
     assert (outline.mask == (np.asarray(picture)[y0:y1, x0:x1, 0] > 0)).mean() > 0.995
+
+
+def test_a_patch_of_the_background_colour_makes_no_hole():
+    picture, belief = Image.new("RGB", (200, 200)), np.zeros((20, 20), np.float32)
+    picture.paste("red", (60, 60, 140, 140))
+    picture.paste("black", (90, 90, 110, 110))
+    belief[6:14, 6:14], belief[9:11, 9:11] = 0.95, 0.55
+    assert Guide(picture, 100).outline(belief).mask[10:-10, 10:-10].all()
