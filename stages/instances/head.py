@@ -54,7 +54,7 @@ def centres(rows: int, columns: int) -> Floats:
 
 def centred(rows: int, columns: int) -> Floats:
     """The same, from the middle of the picture."""
-    return centres(rows, columns) - np.array([columns, rows], np.float32) / 2
+    return centres(rows, columns) - np.array([columns / 2, rows / 2], np.float32)
 
 
 def margins(rows: int, columns: int) -> Floats:
