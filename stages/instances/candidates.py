@@ -16,7 +16,9 @@ SAME_BOX = 0.65
 LEAST_VOTE = 0.03
 OUTSIDE_PENALTY = 8
 CAUTION = 0.7
-"""Taken from a mask's logits: one stray cell spoils a box more than a missing one does."""
+"""Taken from a small mask's logits: one stray cell spoils its box more than a missing one does."""
+SMALL, LARGE = 4, 10
+"""Sides, in cells. The larger an object, the further the head's box may fall short of it."""
 AREA_POWER = 0.1
 SLIVER_DOUBT, SLIVER_POWER = 0.4, 10
 PART_DOUBT = 0.8
@@ -50,7 +52,7 @@ def gather(cells: Prediction, caution: float = CAUTION) -> list[Candidate]:
     shares = votes**2 / (votes**2).sum(axis=1, keepdims=True)
     boxes = shares @ cells.boxes
     agreement = overlaps(boxes, cells.boxes)
-    beliefs = sigmoid(_mask_logits(cells, shares, boxes, agreement) - caution)
+    beliefs = _beliefs(cells, shares, boxes, agreement, caution)
     cover = beliefs.mean(axis=2)
     areas = cover.sum(axis=1) + 1e-6
     confidence = votes.max(axis=1) * np.sqrt(np.minimum(votes.sum(axis=1) / areas, 1))
@@ -61,15 +63,20 @@ def gather(cells: Prediction, caution: float = CAUTION) -> list[Candidate]:
     return list(map(Candidate, boxes / sides, fine, confidence.tolist()))
 
 
-def _mask_logits(cells: Prediction, shares: Floats, boxes: Floats, agreement: Floats) -> Floats:
+def _beliefs(
+    cells: Prediction, shares: Floats, boxes: Floats, agreement: Floats, caution: float
+) -> Floats:
     """Return (group, cell, quarter)."""
     x, y = centres(*cells.grid).T
     x0, y0, x1, y1 = boxes.T[..., None]
     outside = np.maximum(np.maximum(x0 - x, x - x1), np.maximum(y0 - y, y - y1)).clip(0)
+    side = np.sqrt((x1 - x0) * (y1 - y0))
+    outside /= np.maximum(side / SMALL, 1)
     by_cell = (shares @ cells.box_weight)[:, None] * (agreement - 0.5)
     by_cell += (shares @ cells.bias)[:, None] - OUTSIDE_PENALTY * np.log1p(outside)
+    by_cell -= caution * ((LARGE - side) / (LARGE - SMALL)).clip(0, 1)
     by_key = (shares @ cells.queries) @ cells.keys.reshape(-1, CODE).T / np.float32(CODE**0.5)
-    return np.asarray(by_key.reshape(len(boxes), -1, 4) + by_cell[..., None])
+    return sigmoid(by_key.reshape(len(boxes), -1, 4) + by_cell[..., None])
 
 
 def thinned(candidates: Sequence[Candidate], least: float) -> list[Candidate]:

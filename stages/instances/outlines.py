@@ -16,7 +16,7 @@ CLEAR_DIFFERENCE = np.array([15, 7.5, 7.5], np.float32)
 CELLS_REACHED = 1.4
 DEPTH = 5
 GUESS_SHARE = 0.4
-"""A mask loses thin parts and gains stray ones, which the head's own box does less."""
+"""A mask loses thin parts, which the head's own box often holds."""
 TOUCHING = np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]], bool)
 SPECK = 0.15
 """A piece of a mask is dropped if it is less than this share of the largest."""
@@ -43,7 +43,7 @@ class Guide:
     def outline(self, belief: Floats, guess: Floats | None = None) -> Outline | None:
         """`belief` covers the whole picture. Return None if no part of it is more than even.
 
-        The box is the mask's, moved part of the way to another `guess` at it.
+        The box is the mask's, widened part of the way where another `guess` at it is wider.
         """
         from scipy import ndimage
 
@@ -72,16 +72,15 @@ class Guide:
             sizes = np.bincount(labels[mask])
             mask = (sizes >= SPECK * sizes.max())[labels]
         tight = tightened(mask, (x0, y0), self.size)
-        return tight if guess is None else self._moved(tight, guess)
+        return tight if guess is None else self._widened(tight, guess)
 
-    def _moved(self, tight: Outline, guess: Floats) -> Outline:
-        sides = np.array(self.size * 2)
-        box = np.rint((tight.box + GUESS_SHARE * (guess - tight.box)) * sides).astype(int)
-        x, y = np.rint(tight.box[:2] * self.size).astype(int)
-        whole = np.zeros(self.size[::-1], bool)
-        whole[y : y + tight.mask.shape[0], x : x + tight.mask.shape[1]] = tight.mask
-        mask = whole[box[1] : box[3], box[0] : box[2]]
-        return Outline((box / sides).astype(np.float32), mask) if mask.any() else tight
+    def _widened(self, tight: Outline, guess: Floats) -> Outline:
+        outwards = np.array(self.size * 2) * [-1, -1, 1, 1]
+        growth = np.rint(GUESS_SHARE * (guess - tight.box) * outwards).clip(0).astype(int)
+        (left, top, right, bottom), (rows, columns) = growth, tight.mask.shape
+        mask = np.zeros((top + rows + bottom, left + columns + right), bool)
+        mask[top : top + rows, left : left + columns] = tight.mask
+        return Outline((tight.box + growth / outwards).astype(np.float32), mask)
 
 
 def _around(first: int, last: int, cells: int, pixels: int) -> tuple[int, int]:

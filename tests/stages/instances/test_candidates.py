@@ -53,8 +53,8 @@ def test_a_misplaced_outline_moves_to_the_edge():
     assert outline.mask.mean() == pytest.approx(np.pi / 4, abs=0.04)
 
 
-@pytest.mark.parametrize(("guess", "box"), [((0, 40, 170, 95), (24, 40, 140, 110)), (None, None)])
-def test_a_second_guess_moves_the_box_and_the_mask_stays_in_place(guess, box):
+@pytest.mark.parametrize(("guess", "box"), [((0, 40, 170, 95), (24, 40, 140, 120)), (None, None)])
+def test_a_second_guess_widens_the_box_and_never_cuts_the_mask(guess, box):
     picture, belief = Image.new("RGB", (200, 200)), np.zeros((20, 20), np.float32)
     picture.paste("red", (40, 40, 120, 120))
     belief[4:12, 4:12] = 1
