@@ -104,7 +104,7 @@ def _decoded(runs: RunLengths) -> Mask:
     """Not by pycocotools, which trusts that the runs fill the size."""
     try:
         (height, width), counts = map(int, runs["size"]), runs["counts"]
-        lengths = list(map(int, counts)) if isinstance(counts, list) else _expanded(counts)
+        lengths = [int(str(n)) for n in counts] if isinstance(counts, list) else _expanded(counts)
         if min(height, width) < 1 or not sum(lengths) == height * width <= MOST_PIXELS:
             raise ValueError
         return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(width, height).T

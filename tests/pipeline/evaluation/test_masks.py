@@ -91,6 +91,7 @@ def test_there_is_no_figure_unless_both_sides_have_masks(tmp_path, found, true):
     [
         {"size": [20, 30], "counts": [5, 5]},
         {"size": [20, 30], "counts": [700, -100]},
+        {"size": [20, 30], "counts": [300.5, 300.5]},
         {"size": [20, 30], "counts": "é~"},
         {"size": [10**6, 10**6], "counts": [10**12]},
         [[1, 2, 3, 4, 5]],
