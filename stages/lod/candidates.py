@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
+from findling.stages.instances.head import Floats
 from findling.stages.instances.outlines import Outline
 from findling.stages.kernels.regions import cover_cells
 from findling.storage_schemas import lod_arrays as stored
 from findling.storage_schemas.encodings import unit_length, unpack_masks
 from findling.storage_schemas.spec import Arrays
-
-Floats = NDArray[np.float32]
 
 DESCRIPTION = (stored.GRID, stored.TOKENS, *stored.CANDIDATE_ARRAYS)
 

@@ -7,7 +7,8 @@ same, the object is likely real; and the other way round.
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.stages.lod.candidates import Floats, covers_of, embed, stored_candidates
+from findling.stages.instances.head import Floats
+from findling.stages.lod.candidates import covers_of, embed, stored_candidates
 from findling.storage_schemas import lod_arrays as stored
 from findling.storage_schemas.encodings import quantise, unit_length, unpack_tokens
 from findling.storage_schemas.spec import Arrays

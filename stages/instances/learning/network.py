@@ -1,4 +1,4 @@
-"""The head in PyTorch, for training. It computes what `Head.predict` and `gather` do."""
+"""The head in PyTorch, for training. It computes what `Head.predict` does, and milder masks."""
 
 from typing import Any, NamedTuple
 
