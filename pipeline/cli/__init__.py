@@ -12,6 +12,7 @@ import sys
 from types import FrameType
 
 from findling.pipeline.cli import (  # noqa: F401
+    evaluate_command,
     model_commands,
     result_commands,
     run_commands,

@@ -15,7 +15,8 @@ _HOMES = {
     "pipeline.inspection.image": ("inspect_image",),
     "pipeline.learn_head": ("learn_head",),
     "pipeline.learn_prior": ("learn_prior",),
-    "pipeline.maintenance": ("clean", "verify"),
+    "pipeline.cleaning": ("clean",),
+    "pipeline.maintenance": ("verify",),
     "pipeline.outputs": ("evaluate", "report"),
     "pipeline.paper_table": ("table",),
     "pipeline.results": ("Results", "open"),
@@ -57,6 +58,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from findling.pipeline.api import Tls, discover, resume, submit
+    from findling.pipeline.cleaning import clean
     from findling.pipeline.demo import demo, prepare
     from findling.pipeline.estimate import estimate
     from findling.pipeline.exports.command import export
@@ -64,7 +66,7 @@ if TYPE_CHECKING:
     from findling.pipeline.inspection.image import inspect_image
     from findling.pipeline.learn_head import learn_head
     from findling.pipeline.learn_prior import learn_prior
-    from findling.pipeline.maintenance import clean, verify
+    from findling.pipeline.maintenance import verify
     from findling.pipeline.outputs import evaluate, report
     from findling.pipeline.paper_table import table
     from findling.pipeline.results import Results, open

@@ -1,0 +1,57 @@
+"""The `evaluate` command."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Argument, Option
+
+import findling
+from findling.pipeline.cli.app import Json, app
+from findling.pipeline.cli.terminal import say, say_json, say_table
+
+
+@app.command()
+def evaluate(
+    predictions: Annotated[str, Argument(help="A store, a COCO JSON file or a box CSV.")],
+    truth: Annotated[
+        list[str],
+        Option(help="VOC XML or masks, COCO, YOLO or class folders; repeatable."),
+    ],
+    classes: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Score only these classes.")
+    ] = None,
+    images: Annotated[str | None, Option(help="The images' folder, for their sizes.")] = None,
+    clusters: Annotated[int, Option(help="For --method context: how many to score.")] = 50,
+    plot: Annotated[
+        str | None, Option(metavar="FILE.svg", help="For --method context: purity by coverage.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Score predictions against truth."""
+    names = [name.strip() for listed in classes or () for name in listed.split(",") if name.strip()]
+    scores = findling.evaluate(
+        predictions, truth, classes=names, images=images, clusters=clusters, plot=plot
+    )
+    if json:
+        say_json(asdict(scores))
+        return
+    measures = {
+        "CorLoc": scores.corloc,
+        "AP50": scores.ap50,
+        "mask AP50": scores.mask_ap50,
+        "box AP50 where there are masks": scores.ap50_where_masks,
+        "odAP50": scores.odap50,
+        "odAP@[50:95]": scores.odap,
+        f"purity of {scores.categories} categories": scores.purity,
+    }
+    say_table([(name, f"{value:5.1f}") for name, value in measures.items() if value is not None])
+    if scores.recall:
+        say("\nRecall by class")
+        say_table([(name, f"{value:5.1f}") for name, value in scores.recall.items()], indent=2)
+    if curves := scores.purity_coverage:
+        say(f"\nArea under purity against coverage, {curves.clusters} clusters")
+        areas = [(name, curve.area) for name, curve in curves.named_curves().items()]
+        areas.append(("verified members, labels shuffled", curves.shuffled_area))
+        say_table([(name, f"{area:5.1f}") for name, area in areas], indent=2)
+    counts = [f"{n} {name.replace('_', ' ')}" for name, n in asdict(scores.images).items() if n]
+    say(f"\nImages: {', '.join(counts)}")
