@@ -40,6 +40,17 @@ class UnreachableError(StorageError):
     """Storage did not answer. The same request may succeed later."""
 
 
+class ReadOnlyError(StorageError):
+    """Storage forbids a write: it is mounted read-only, or we lack the permission."""
+
+
+class DiskFullError(StorageError):
+    """There is no room for a write, on the disk or within a quota."""
+
+    def at_start(self) -> FindlingError:
+        return self
+
+
 class DamagedError(FindlingError):
     """Something that the store should hold is missing or corrupt."""
 

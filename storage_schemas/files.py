@@ -1,12 +1,12 @@
 """Bytes on a disk or in object storage, with atomic writes and errors that name their cause."""
 
 import contextlib
+import errno
 import functools
 import os
 import posixpath
 import shutil
 import threading
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -15,8 +15,12 @@ from typing import Any, TypeVar
 
 import fsspec
 
+from findling.storage_schemas import disk
+from findling.storage_schemas.disk import PARTIAL_SUFFIX as PARTIAL_SUFFIX
 from findling.storage_schemas.errors import (
     CredentialsError,
+    DiskFullError,
+    ReadOnlyError,
     StorageError,
     UnreachableError,
     UsageError,
@@ -26,8 +30,6 @@ from findling.storage_schemas.locations import is_url
 T = TypeVar("T")
 R = TypeVar("R")
 Entry = tuple[str, Mapping[str, Any]]
-
-PARTIAL_SUFFIX = ".findling-partial"
 
 _BAD_CREDENTIALS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken"}
 _PASSING_STATUS = {408, 409, 429, 500, 502, 503, 504}
@@ -126,8 +128,16 @@ def _translate(error: Exception, action: str, url: str) -> Exception | None:
         return UnreachableError(cause, "Check the network and the service (AWS_ENDPOINT_URL).")
     if isinstance(error, FileNotFoundError | FileExistsError):
         return None
+    number = getattr(error, "errno", None)
+    if number in (errno.ENOSPC, errno.EDQUOT) or status == 507:
+        return DiskFullError(
+            cause, "Free some space (in a store, `findling clean` may), then run it again."
+        )
+    is_forbidden = isinstance(error, PermissionError) or number == errno.EROFS
+    if is_forbidden and action in ("write", "delete"):
+        return ReadOnlyError(cause, "Get permission to write there, or choose another place.")
     if isinstance(error, OSError) or ancestry & {"BotoCoreError", "ClientError"}:
-        return StorageError(cause, "Check the path, its permissions and the free space.")
+        return StorageError(cause, "Check the path and its permissions.")
     return None
 
 
@@ -151,19 +161,13 @@ class Files:
             return bytes(opened.cat_file(path, start=start, end=end))
         return None
 
-    def write(self, key: str, data: bytes) -> None:
-        """Replace a file at once, or not at all."""
+    def write(self, key: str, data: bytes, *, durable: bool = False) -> None:
+        """Replace a file at once, or not at all. A `durable` write also outlasts a power cut."""
         with self._at("write", key) as (opened, path):
             if is_url(self.url):
                 opened.pipe_file(path, data)
-                return
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
-            partial = f"{path}.{uuid.uuid4().hex}{PARTIAL_SUFFIX}"
-            with open(partial, "wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())  # or a power cut could leave a marker without its data
-            os.replace(partial, path)
+            else:
+                disk.replace(Path(path), data, durable=durable)
 
     def create(self, key: str, data: bytes) -> bool:
         """Write a file unless it exists. Of several racing callers, one gets True."""
@@ -171,9 +175,7 @@ class Files:
             if is_url(self.url):
                 opened.pipe_file(path, data, mode="create")
             else:
-                Path(path).parent.mkdir(parents=True, exist_ok=True)
-                with open(path, "xb") as file:
-                    file.write(data)
+                disk.create(Path(path), data)
             return True
         return False
 

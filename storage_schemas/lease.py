@@ -19,7 +19,9 @@ import psutil
 from pydantic import BaseModel, ValidationError
 
 from findling.storage_schemas.errors import (
+    DiskFullError,
     FindlingError,
+    ReadOnlyError,
     StorageError,
     UnreachableError,
     UsageError,
@@ -35,6 +37,10 @@ log = logging.getLogger("findling")
 
 class LeaseLostError(FindlingError):
     """Another run may now be writing, so this one must not write again."""
+
+
+class ReadOnlyStoreError(ReadOnlyError, UsageError):
+    """The store was read-only from the start, so it is the argument that is wrong."""
 
 
 def _process_space() -> str:
@@ -187,8 +193,11 @@ def hold(files: Files, command: str) -> Iterator[Lease]:
     """Hold the store's lease, or refuse with the name of its live holder."""
     try:
         lease = _acquire(files, command)
-    except UnreachableError:
+    except (UnreachableError, DiskFullError):
         raise
+    except ReadOnlyError as error:
+        cause = f"The store cannot be written. {error.cause}"
+        raise ReadOnlyStoreError(cause, error.remedy) from None
     except (StorageError, OSError) as error:
         reason = error.cause if isinstance(error, StorageError) else f"{error}."
         raise UsageError(
