@@ -1,101 +1,130 @@
-"""Images of more than 8 bits a channel, integer or float, brought down to 8.
+"""Values of more than 8 bits, integer or float, stretched to 8 over the range in use.
 
-The scale is linear, and the same for every channel. Black is 0, or the least value if that is
-negative. White is the smallest 2ᵏ − 1 above it that holds the greatest value; where the values span
-less than 1, the smallest power of two. So 0..1 floats, 12-bit camera data and 16-bit scans all fill
-the range, and nothing is clipped. NaN is black.
+Outliers are told by their shape and not by their number, since a percentile would also cut off a
+few bright cells on a dark ground. docs/photos.md states the rule.
 """
 
-import io
-import math
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image
+from PIL import Image
 
-MOST_CHANNELS = 16
-_BAND_ROWS = 256
-_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2
-_ALPHAS = (1, 2)
-
-
-def to_8_bits(values: NDArray[Any]) -> NDArray[np.uint8]:
-    finite = np.isfinite(values) if values.dtype.kind == "f" else True
-    black = float(values.min(initial=0, where=finite))
-    spread = float(values.max(initial=0, where=finite)) - black
-    if 0 < spread < 1:
-        span = 2.0 ** math.ceil(math.log2(spread))
-    else:
-        span = 2.0 ** max(1, math.ceil(math.log2(spread + 1))) - 1
-    scaled = np.empty(values.shape, np.uint8)
-    for top in range(0, len(values), _BAND_ROWS):  # a whole image in float64 could fill the memory
-        band = (values[top : top + _BAND_ROWS].astype(np.float64) - black) * (255 / span)
-        scaled[top : top + _BAND_ROWS] = np.rint(np.nan_to_num(band, posinf=255, neginf=0))
-    return scaled
-
-
-def scale_grey(image: Image.Image) -> Image.Image:
-    """Take one of Pillow's modes "F", "I" or "I;16" to "L"."""
-    values = np.asarray(image)
-    scaled = to_8_bits(values)
-    tags = getattr(image, "tag_v2", {})
-    if tags.get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:
-        scaled = 255 - scaled
-    if "transparency" in image.info:
-        scaled[values == image.info["transparency"]] = 255
-    return Image.fromarray(scaled)
-
-
-def scale_top_bits(image: Image.Image) -> Image.Image:
-    """Finish the work on deep colour, of which Pillow has kept the top 8 bits."""
-    scaled = Image.fromarray(to_8_bits(np.asarray(image)[..., :3]))
-    if image.has_transparency_data:
-        scaled.putalpha(image.convert("RGBA").getchannel("A"))
-    return scaled
+_SAMPLE_PIXELS = 1 << 20
+_REACH = 0.5
+"""A doubtful value counts if it lies within this many widths of the range of the others."""
+_FEWEST_LEVELS = 16
+"""With no more distinct values than this, an image is a mask or a drawing, and all count."""
+_GRAINS = 48
+"""The narrowest range, in grains, that leaving out bright values may bring about."""
 
 
 @dataclass(frozen=True)
-class DeepTiff:
-    """A TIFF for tifffile to read: Pillow refuses or garbles many that scientists write."""
+class Stretch:
+    """A rising, piecewise linear map, the same for every channel."""
 
-    page: Any
-    frames: int
+    values: tuple[float, ...]
+    greys: tuple[float, ...] = (0, 255)
 
-    @classmethod
-    def of(cls, data: bytes) -> "DeepTiff | None":
-        """Read the header. Return None if the image is shallow, or packed in a way it lacks."""
-        import tifffile
+    def __call__(self, values: NDArray[Any]) -> NDArray[np.uint8]:
+        greys = np.interp(values, self.values, self.greys)
+        return np.rint(np.nan_to_num(greys, copy=False)).astype(np.uint8)
 
-        file = tifffile.TiffFile(io.BytesIO(data))
-        page = file.pages.first
-        suits = (
-            page.bitspersample in (16, 32, 64)
-            and page.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB)
-            and page.samplesperpixel * page.imagedepth <= MOST_CHANNELS
-            and page.compression in tifffile.TIFF.DECOMPRESSORS
-            and page.predictor in tifffile.TIFF.UNPREDICTORS
-        )
-        return cls(page, len(file.pages)) if suits else None
 
-    @property
-    def size(self) -> tuple[int, int]:
-        return self.page.imagewidth, self.page.imagelength
+@dataclass(frozen=True)
+class Raster:
+    """The values of a deep image, as its file holds them."""
 
-    @property
-    def orientation(self) -> int:
-        return int(self.page.tags.valueof(ExifTags.Base.Orientation, 1))
+    colours: NDArray[Any]
+    """Rows, columns, and one or three channels."""
+    alpha: NDArray[Any] | None
+    full_scale: float
+    """The greatest value that the file could hold."""
+    no_data: float = np.nan
+    white_is_zero: bool = False
 
-    def image(self) -> Image.Image:
-        """Return the image as stored, in 8 bits, with its alpha. Further channels are left out."""
-        planes = self.page.asarray(squeeze=False, maxworkers=1)[:, 0]  # plane, row, column, sample
-        channels = planes[0] if len(planes) == 1 else np.moveaxis(planes[..., 0], 0, 2)
-        colours = 3 if self.page.photometric == _RGB else 1
-        scaled = to_8_bits(channels[..., :colours])
-        if self.page.photometric == _WHITE_IS_ZERO:
-            scaled = 255 - scaled
-        image = Image.fromarray(scaled if colours == 3 else scaled[..., 0])
-        if any(kind in _ALPHAS for kind in self.page.extrasamples[:1]):
-            image.putalpha(Image.fromarray(to_8_bits(channels[..., colours])))
+    def stretch(self) -> Stretch:
+        step = int(np.ceil(np.sqrt(self.colours[..., 0].size / _SAMPLE_PIXELS)))
+        sample = self._known(np.s_[::step, ::step])
+        sample[np.isinf(sample)] = np.nan
+        if self.alpha is not None:
+            sample[self.alpha[::step, ::step] == 0] = np.nan
+        with np.errstate(over="ignore", invalid="ignore"):  # fill values lie at the type's limits
+            return _fit(sample, self.full_scale)
+
+    def opaque(self) -> float:
+        """Return the alpha that hides the ground. Writers differ: 1, 255, 4095 and so on."""
+        greatest = 1.0 if self.alpha is None else float(np.fmax.reduce(self.alpha, None))
+        return float(2 ** np.ceil(np.log2(np.fmax(greatest, 1) + 1)) - 1)
+
+    def part(self, box: tuple[int, int, int, int], stretch: Stretch, opaque: float) -> Image.Image:
+        """Return a box of the image in 8 bits, with its alpha."""
+        place = np.s_[box[1] : box[3], box[0] : box[2]]
+        greys = stretch(self._known(place))
+        if self.white_is_zero:
+            greys = 255 - greys
+        image = Image.fromarray(greys if greys.shape[2] == 3 else greys[..., 0])
+        if self.alpha is not None:
+            image.putalpha(Image.fromarray(Stretch((0, opaque))(self.alpha[place])))
         return image
+
+    def _known(self, place: tuple[slice, slice]) -> NDArray[Any]:
+        """Return a copy in floats, with NaN for the declared no-data value."""
+        values = self.colours[place].astype(np.result_type(self.colours.dtype, np.float32))
+        with np.errstate(over="ignore"):
+            values[values == self.no_data] = np.nan
+        return values
+
+
+def _fit(sample: NDArray[Any], full_scale: float) -> Stretch:
+    """Choose the stretch for a sample in which unknown values are NaN."""
+    known = np.sort(sample[~np.isnan(sample)])
+    levels = np.unique(known)
+    if len(levels) < 2:
+        return Stretch((0, max(full_scale, *map(float, levels), 1)))
+    black, white = float(levels[0]), float(levels[-1])
+    steps = np.abs(np.diff(sample, axis=1))
+    steps = steps[steps > 0]
+    grain = float(np.quantile(steps, 0.25, method="lower")) if steps.size else np.inf
+    if len(levels) > _FEWEST_LEVELS:
+        black, white = _range_in_use(sample, levels, full_scale)
+        # Or noise would grow as bright as the specks that are all there is to see.
+        white = max(white, min(float(levels[-1]), black + _GRAINS * grain))
+    for scale in (1, 255, full_scale):
+        if black >= 0 and scale / 2 <= white - black and white <= scale:
+            return Stretch((0, scale))
+    # One small, very bright thing must not leave the rest of the scene black.
+    used = known[(known >= black) & (known <= white)]
+    knee = float(used[len(used) * 99 // 100])
+    grey = 128 * min(1, (knee - black) / (_GRAINS * grain))
+    if 0 < 255 * (knee - black) / (white - black) < min(grey, 32):
+        return Stretch((black, knee, white), (0, grey, 255))
+    return Stretch((black, white))
+
+
+def _range_in_use(
+    sample: NDArray[Any], levels: NDArray[Any], full_scale: float
+) -> tuple[float, float]:
+    """Return the least and the greatest value, leaving out far specks and far fill values."""
+    edges = np.concatenate([sample[0], sample[-1], sample[:, 0], sample[:, -1]])
+    # A flat bright area inside the image is an object, unless it is saturated.
+    may_be_fill = levels[-1] == full_scale or levels[-1] > 1e30 or (edges == levels[-1]).any()
+    low, high = float(levels[2]), float(levels[-2 if may_be_fill else -1])
+    plain = np.where((sample >= low) & (sample <= high), sample, np.nan)
+    solid_low = np.fmin.reduce(_over_3_by_3(np.maximum, plain), None, initial=np.inf)
+    solid_high = np.fmax.reduce(_over_3_by_3(np.minimum, plain), None, initial=-np.inf)
+    if np.isfinite(solid_low) and solid_low != solid_high:
+        low, high = sorted((float(solid_low), float(solid_high)))
+    reach = _REACH * (high - low)
+    near = levels[(levels >= low - reach) & (levels <= high + reach)]
+    black, white = float(near[0]), float(near[-1])
+    if (sample < black).sum() > (sample >= black).sum():  # a ground: dim objects must stand out
+        black = max(black - _REACH * (white - black), float(levels[levels < black][-1]))
+    return (black, white) if black < white else (float(levels[0]), float(levels[-1]))
+
+
+def _over_3_by_3(extreme: np.ufunc, values: NDArray[Any]) -> NDArray[Any]:
+    rows = reduce(extreme, (values[:-2], values[1:-1], values[2:]))
+    return np.asarray(reduce(extreme, (rows[:, :-2], rows[:, 1:-1], rows[:, 2:])))

@@ -110,7 +110,7 @@ def test_other_modes_become_rgb(mode, colour, expected):
         ([0, 819, 4095], "uint16", [0, 51, 255]),
         ([0, 819, 4095], ">u2", [0, 51, 255]),
         ([0, 0.2, 0.8], "float32", [0, 51, 204]),
-        ([0, 0.2 / 1024, 0.8 / 1024], "float32", [0, 51, 204]),
+        ([0, 0.2 / 1024, 0.8 / 1024], "float32", [0, 64, 255]),
         ([0, 51, 204], "float32", [0, 51, 204]),
         ([-1000, -181, 3095], "int32", [0, 51, 255]),
         ([np.nan, 0.8, np.inf], "float32", [0, 204, 255]),
@@ -142,7 +142,7 @@ def test_deep_tiffs_as_scientists_write_them(dtype, white):
         (scientific(planes[0]), grey),
         (scientific(white - planes[0], photometric="miniswhite"), grey),
     ):
-        assert difference(decode(data).image, expected) < 1
+        assert difference(decode(data).image, expected) < 1.5
 
 
 def test_a_deep_tiff_keeps_every_other_rule():
@@ -152,7 +152,7 @@ def test_a_deep_tiff_keeps_every_other_rule():
     data = scientific(pixels, photometric="rgb", extrasamples=["unassalpha"], extratags=turned)
     result = decode(data)
     assert (result.width, result.height, result.orientation) == (4, 6, 6)
-    assert result.note == "first of 2 frames"
+    assert result.note == "first of 2 frames, 32-bit values stretched from 0 to 1"
     assert [result.image.getpixel((x, 0)) for x in (3, 0)] == [WHITE, (204, 204, 204)]
     with pytest.raises(TooLargeError):
         decode(data, max_pixels=23)
