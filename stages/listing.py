@@ -22,6 +22,7 @@ from findling.storage_schemas.locations import OUTPUT_MARKER, is_url, refuse_sec
 from findling.storage_schemas.records import GROUP_FILE
 
 MOST_KEY_LIST_BYTES = 2 << 30
+ASK_SECONDS = 30
 SIBLINGS_WORTH_LISTING = 50
 """With this many listed keys under one prefix, listing it beats asking for each."""
 
@@ -276,7 +277,7 @@ def _take_listed(parent: str, folder: str, keys: set[str]) -> Iterator[ListedFil
     if parent.startswith("http"):
         return
     with contextlib.suppress(StorageError, FileNotFoundError), explained("list", parent):
-        for name, info in objects_below(parent, recursive=False):
+        for name, info in objects_below(parent, recursive=False, patient=False):
             if (key := folder + name) in keys:
                 keys.remove(key)
                 yield _remote_file(key, info)
@@ -285,7 +286,7 @@ def _take_listed(parent: str, folder: str, keys: set[str]) -> Iterator[ListedFil
 
 
 def _ask_for(key: str, url: str) -> ListedFile | UnreadFile:
-    opened, path = filesystem(url)
+    opened, path = filesystem(url, patient=False, seconds=ASK_SECONDS)
     try:
         with explained("read", url):
             return _remote_file(key, opened.info(path))

@@ -13,7 +13,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import psutil
 from pydantic import BaseModel, ValidationError
@@ -121,40 +121,83 @@ def refuse_if_held(files: Files) -> None:
         raise _in_use(files, holder)
 
 
+def remove_dead(files: Files) -> None:
+    """Delete what dead holders have left. One that was only suspended then knows to stop."""
+    newest, holder = _newest(files)
+    for number in [] if holder and holder.is_alive() else _numbers(files):
+        if number <= newest:
+            files.remove(_lease_file(number))
+
+
 @dataclass
 class Lease:
     files: Files
     number: int
     holder: Holder
     lost: str = ""
+    _renewing: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def key(self) -> str:
         return _lease_file(self.number)
 
-    def renew(self) -> None:
-        number, holder = _newest(self.files)
-        if number != self.number or holder is None or holder.token != self.holder.token:
-            self.lost = f"it now belongs to {holder}" if holder else "its file was deleted"
-            return
-        renewed = self.holder.model_copy(update={"renewed": time.time()})
-        self.files.write(self.key, renewed.model_dump_json().encode())
-        self.holder = renewed
+    def _age(self) -> float:
+        return time.time() - self.holder.renewed
 
-    def check(self) -> None:
-        """Raise unless it is still safe to write."""
-        if not self.lost and time.time() - self.holder.renewed > EXPIRY_SECONDS / 2:
-            self.renew()  # this process was suspended, or storage was away
+    def _look(self) -> None:
+        number, holder = _newest(self.files)
+        if holder is None or holder.token != self.holder.token:
+            self.lost = f"it now belongs to {holder}" if holder else "its file was deleted"
+        else:
+            self.number = max(self.number, number)
+
+    def _raise_if_lost(self) -> None:
         if self.lost:
             raise LeaseLostError(
                 f"This run lost its lease on {self.files.url}: {self.lost}.",
                 "It has stopped writing. See `findling status`, and resume if nothing else runs.",
             )
 
+    def renew(self) -> None:
+        with self._renewing:
+            if not self.lost:
+                self._look()
+            if self.lost:
+                return
+            renewed = self.holder.model_copy(update={"renewed": time.time()})
+            data = renewed.model_dump_json().encode()
+            if self._age() < EXPIRY_SECONDS - 2 * RENEW_SECONDS:
+                self.files.write(self.key, data)
+            else:  # another may be taking it over now, and only one of us can
+                self.files.create(_lease_file(self.number + 1), data)
+                self._look()
+            self.holder = renewed
+
+    def check(self) -> None:
+        """Raise unless it is still safe to write."""
+        while not self.lost and self._age() > EXPIRY_SECONDS / 2:
+            self.renew()  # this process was suspended, or storage was away
+        self._raise_if_lost()
+
+    def confirm(self) -> None:
+        """As `check`, but write nothing."""
+        if not self.lost and self._age() > EXPIRY_SECONDS / 2:
+            self._look()
+        self._raise_if_lost()
+
     def keep(self, released: threading.Event) -> None:
         while not released.wait(RENEW_SECONDS) and not self.lost:
-            with contextlib.suppress(FindlingError):  # `check` acts if this goes on
+            with contextlib.suppress(FindlingError, OSError):  # `check` acts if this goes on
                 self.renew()
+
+    def release(self) -> None:
+        with self._renewing:
+            numbers = _numbers(self.files)
+            self.confirm()
+            for number in numbers:
+                if number <= self.number:
+                    self.files.remove(_lease_file(number))
+            self.lost = "it was released"
 
 
 def _acquire(files: Files, command: str) -> Lease:
@@ -190,7 +233,10 @@ def _acquire(files: Files, command: str) -> Lease:
 
 @contextlib.contextmanager
 def hold(files: Files, command: str) -> Iterator[Lease]:
-    """Hold the store's lease, or refuse with the name of its live holder."""
+    """Hold the store's lease, or refuse with the name of its live holder.
+
+    A ReadOnlyError or a DiskFullError on entry means that the store has no live holder.
+    """
     try:
         lease = _acquire(files, command)
     except (UnreachableError, DiskFullError):
@@ -204,15 +250,12 @@ def hold(files: Files, command: str) -> Iterator[Lease]:
             f"The store cannot be written. {reason}", "Choose another place, or get permission."
         ) from None
     released = threading.Event()
-    keeper = threading.Thread(target=lease.keep, args=(released,), daemon=True)
-    keeper.start()
-    try:
-        yield lease
-    finally:
-        released.set()
-        keeper.join(RENEW_SECONDS)
-        with contextlib.suppress(FindlingError):  # a lease that is left behind expires
-            lease.check()
-            for number in _numbers(files):
-                if number <= lease.number:
-                    files.remove(_lease_file(number))
+    threading.Thread(target=lease.keep, args=(released,), daemon=True).start()
+    # A write that has waited out an outage must not land in what is now another run's store.
+    with files.guarded(lease.confirm):
+        try:
+            yield lease
+        finally:
+            released.set()
+            with contextlib.suppress(FindlingError):  # a lease that is left behind expires
+                lease.release()

@@ -1,15 +1,20 @@
 """What a worker of someone else's cluster must prove before it is trusted with a task."""
 
 import functools
+import os
 import socket
+import time
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
 import findling.pipeline
-from findling.storage_schemas.errors import FindlingError, UsageError
+from findling.storage_schemas.errors import DiskFullError, FindlingError, UsageError
 from findling.storage_schemas.files import PARTIAL_SUFFIX, Files, explained, filesystem
-from findling.storage_schemas.fingerprint import content_digest
+from findling.storage_schemas.fingerprint import content_digest, fingerprint
+
+STARTING_SECONDS = 60
 
 
 @functools.cache
@@ -21,6 +26,10 @@ def code_digest() -> str:
     return content_digest({path.relative_to(root).as_posix(): path.read_bytes() for path in paths})
 
 
+def _endpoint_digest() -> str:
+    return fingerprint([os.environ.get(f"AWS_ENDPOINT_URL{suffix}") for suffix in ("", "_S3")])
+
+
 @dataclass(frozen=True)
 class WorkerCheck:
     code: str
@@ -29,6 +38,8 @@ class WorkerCheck:
     lease_token: str
     """Seeing it proves that the worker has this store, not another at the same path."""
     sample_files: tuple[str, ...]
+    endpoint: str = field(default_factory=_endpoint_digest)
+    made: float = field(default_factory=time.time)
 
     def __call__(self) -> None:
         _check_once(self)
@@ -43,23 +54,28 @@ def _check_once(expected: WorkerCheck) -> None:
             "Install the same version on every worker, and restart them.",
         )
     remedy = "Workers need the same mounts as this machine, and credentials in their environment."
+    # Silence is an outage, unless the run is only starting and this worker has its own endpoint.
+    is_late = time.time() - expected.made > STARTING_SECONDS
+    patient = is_late or _endpoint_digest() == expected.endpoint
     try:
-        lease = Files(expected.store.url, patient=False).read(expected.lease_key)
+        lease = Files(expected.store.url, patient=patient).read(expected.lease_key)
         if lease is None or expected.lease_token.encode() not in lease:
             raise FindlingError(f"It does not see this run's {expected.store.url}.")
         probe = f"probe-{uuid.uuid4().hex}{PARTIAL_SUFFIX}"
         expected.store.write(probe, b"probe")
         expected.store.remove(probe)
+    except DiskFullError:
+        raise
     except FindlingError as error:
         raise UsageError(f"{worker} cannot use the store. {error.cause}", remedy) from None
-    problems = [_problem_with(location) for location in expected.sample_files]
-    if problems and all(problems):  # a stage that reads no images gives no samples
+    problems = list(takewhile(bool, (_problem_with(at, patient) for at in expected.sample_files)))
+    if 0 < len(problems) == len(expected.sample_files):  # a stage may read no images
         raise UsageError(f"{worker} cannot read the source. {problems[0]}", remedy)
 
 
-def _problem_with(location: str) -> str:
+def _problem_with(location: str, patient: bool) -> str:
     try:
-        opened, path = filesystem(location, patient=False)
+        opened, path = filesystem(location, patient=patient)
         with explained("read", location):
             opened.info(path)
     except FileNotFoundError:
