@@ -9,15 +9,17 @@ from findling.cluster.address import SchedulerAddress
 from findling.cluster.kubernetes import JobOptions, Submission, job_manifests, render, submit_job
 from findling.cluster.session import Client, Placement
 from findling.pipeline.config import (
+    DEFAULT_METHOD,
     configure,
     flatten,
     gather,
+    kept_settings,
     machine_settings,
     preset_settings,
     recorded,
 )
 from findling.pipeline.progress import LogObserver, Observer
-from findling.pipeline.runner.frozen import frozen_record, refuse_method
+from findling.pipeline.runner.frozen import refuse_method
 from findling.pipeline.runner.launch import launch, stored_record
 from findling.pipeline.status import RunStatus, status
 from findling.storage_schemas.errors import DamagedError, UsageError
@@ -38,11 +40,12 @@ def discover(
     source: Location,
     store: Location,
     *,
-    method: str = "lod",
-    preset: str = "default",
+    method: str | None = None,
+    preset: str | None = None,
     config: Location | None = None,
     settings: Mapping[str, object] | None = None,
     seed: int | None = None,
+    reset: bool = False,
     until: str | None = None,
     allow_removals: bool = False,
     frozen: bool = False,
@@ -54,25 +57,27 @@ def discover(
 ) -> RunStatus:
     """Find the objects in `source`, doing only what `store` lacks.
 
-    `settings`, such as {"neighbours.count": 20}, override those in the TOML file `config`, and
-    those the `preset`'s: "thorough" finds more small objects, and takes longer.
+    A new store gets the method "lod" and the default settings, and an existing one keeps its own
+    unless `reset` is set. `settings`, such as {"neighbours.count": 20}, override those in the TOML
+    file `config`, and those the `preset`'s: "thorough" finds more small objects, and takes longer.
     The work runs on `client` or `scheduler` if given, and otherwise on this machine.
     Progress goes to the logger "findling".
     With `frozen`, new and changed images are labelled with the store's models and settings, and
     every other object stays as it is.
     """
-    opened, values = Store.at(store), preset_settings(method, preset) | gather(config, settings)
-    configure(method, values, seed)  # bad settings are refused before the store is asked
-    placement = place_work(workers, scheduler, tls, client)
-    values = (
-        machine_settings(method, stored_record(opened), is_local=not placement.is_remote) | values
-    )
-    configuration = configure(method, values, seed)
+    opened, given = Store.at(store), gather(config, settings)
+    if method is not None:  # bad settings are refused before the store is asked
+        configure(method, preset_settings(method, preset) | given, seed)
+    placement, record = place_work(workers, scheduler, tls, client), stored_record(opened)
+    method = method or (record.method if record else DEFAULT_METHOD)
     if frozen:
-        record = frozen_record(opened, method)
-        seeds = {name: seed for name in recorded(record) if name.endswith(".seed")}
-        values = recorded(record) | (seeds if seed is not None else {}) | values
-        configuration = configure(method, values)
+        refuse_method(method)
+    given = preset_settings(method, preset) | given
+    kept = kept_settings(method, record, reset=reset)
+    if seed is not None:
+        kept = {name: value for name, value in kept.items() if not name.endswith(".seed")}
+    chosen = {} if placement.is_remote else machine_settings(method, kept | given)
+    configuration = configure(method, chosen | kept | given, seed)
     launch(
         absolute(source, "The source"),
         opened,
@@ -132,11 +137,12 @@ def submit(
     store: Location,
     *,
     image: str,
-    method: str = "lod",
-    preset: str = "default",
+    method: str | None = None,
+    preset: str | None = None,
     config: Location | None = None,
     settings: Mapping[str, object] | None = None,
     seed: int | None = None,
+    reset: bool = False,
     until: str | None = None,
     allow_removals: bool = False,
     frozen: bool = False,
@@ -147,15 +153,17 @@ def submit(
 
     `job` takes the other fields of `JobOptions`, such as `workers` and `namespace`.
     """
-    values = preset_settings(method, preset) | gather(config, settings)
-    configure(method, values, seed).check_stage(until)
-    arguments = ["discover", f"--method={method}"]
+    checked = method or DEFAULT_METHOD  # the store may be out of this machine's reach
+    values = preset_settings(checked, preset) | gather(config, settings)
+    configure(checked, values, seed).check_stage(until)
+    arguments = ["discover", *([f"--method={method}"] if method else [])]
+    arguments += ["--reset"] if reset else []
     arguments += [f"--set={name}={value}" for name, value in values.items()]
     arguments += [f"--seed={seed}"] if seed is not None else []
     arguments += [f"--until={until}"] if until else []
     arguments += ["--allow-removals"] if allow_removals else []
     if frozen:
-        refuse_method(method)
+        refuse_method(checked)
         arguments.append("--frozen")
     target = absolute(store, "The store")
     arguments += ["--", absolute(source, "The source"), target]

@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -18,6 +18,7 @@ from findling.storage_schemas.records import RunRecord
 
 T = TypeVar("T")
 
+DEFAULT_METHOD = "lod"
 MOST_CONFIG_CHARACTERS = 1_000_000
 
 Seconds = Annotated[float, Field(gt=0, le=1e6)]
@@ -88,19 +89,41 @@ def gather(config: Location | None, settings: Mapping[str, object] | None) -> di
     return _read_config(config) | flatten(settings or {})
 
 
-def preset_settings(method: str, preset: str) -> dict[str, object]:
-    presets = {"default": {}, **_recipe(method).presets}
+def preset_settings(method: str, preset: str | None) -> dict[str, object]:
+    """Return a preset's settings, with the defaults of those that only other presets change."""
+    recipe = _recipe(method)
+    if preset is None:
+        return {}
+    presets = {"default": {}, **recipe.presets}
     if preset not in presets:
         raise unknown(f"preset of {method}", preset, presets)
-    return dict(presets[preset])
+    defaults = _defaults(recipe.stages)
+    return {name: defaults[name] for each in presets.values() for name in each} | {
+        **presets[preset]
+    }
 
 
-def machine_settings(method: str, record: RunRecord | None, *, is_local: bool) -> dict[str, object]:
-    """A store keeps its own, since any other choice would read every image again."""
+def kept_settings(method: str, record: RunRecord | None, *, reset: bool) -> dict[str, object]:
+    """Return those of a store's settings that hold for a run of `method`.
+
+    What the machine chose outlasts a reset, since any other choice would read every image again.
+    """
+    values = recorded(record) if record else {}
+    if record and record.method != method:
+        values = {name: v for name, v in values.items() if name.startswith(("run.", "catalog."))}
+    chosen = _recipe(method).machine_settings
+    return {name: value for name, value in values.items() if not reset or name in chosen}
+
+
+def machine_settings(method: str, given: Mapping[str, object]) -> dict[str, object]:
+    """Return this machine's choices, for those of its settings that are not `given`."""
     choices = _recipe(method).machine_settings
-    if record and record.method == method:
-        return {name: value for name, value in recorded(record).items() if name in choices}
-    return {name: choose() for name, choose in choices.items()} if is_local else {}
+    return {name: choose() for name, choose in choices.items() if name not in given}
+
+
+def _defaults(kinds: Sequence[type[Stage]]) -> dict[str, object]:
+    values = {f"{kind.name}.{one.name}": one.default for kind in kinds for one in fields(kind)}
+    return values | {f"run.{one.name}": one.default for one in fields(RunSettings)}
 
 
 def _recipe(method: str) -> Recipe:
@@ -120,6 +143,8 @@ def _read_config(path: Location | None) -> dict[str, object]:
         return flatten(tomllib.loads(text))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check --config.") from None
+    except RecursionError:
+        raise UsageError(f"{path} is nested too deeply for settings.", "Check --config.") from None
     except ValueError as error:
         raise UsageError(
             f"{path} is not TOML in UTF-8: {error}.", "Write `[stage]`, then `key = value` lines."
@@ -131,12 +156,13 @@ def configure(method: str, values: Mapping[str, object], seed: int | None = None
     kinds = _recipe(method).stages
     if seed is not None and not 0 <= seed < 2**32:
         raise UsageError(f"The seed cannot be {seed}.", "Give a number from 0 to 4294967295.")
-    valid = {f"{kind.name}.{field.name}": field.default for kind in kinds for field in fields(kind)}
-    valid |= {f"run.{field.name}": field.default for field in fields(RunSettings)}
+    valid = _defaults(kinds)
     seeds = {name: seed for name in valid if name.endswith(".seed") and seed is not None}
     for name, value in values.items():
         if name not in valid:
             raise unknown("setting", name, valid)
+        if isinstance(value, Mapping | list):
+            raise UsageError(f"{name} cannot be a table or a list.", "Give one value.")
         refuse_secret(str(value), name)
         if value == "" != valid[name]:  # as a path, it would mean the current folder
             raise UsageError(f"{name} cannot be empty.", "Give a value, or leave it out.")

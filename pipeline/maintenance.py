@@ -1,11 +1,12 @@
 """Checks every file of a store."""
 
+import contextlib
 import logging
 from dataclasses import dataclass
 
 from findling.pipeline.runner.stored_units import StoredUnits
-from findling.storage_schemas import lease
-from findling.storage_schemas.errors import DamagedError
+from findling.storage_schemas import backup, lease
+from findling.storage_schemas.errors import DamagedError, DiskFullError, ReadOnlyError
 from findling.storage_schemas.files import concurrently
 from findling.storage_schemas.locations import Location
 from findling.storage_schemas.records import (
@@ -14,9 +15,8 @@ from findling.storage_schemas.records import (
     Receipt,
     RunRecord,
     StageProgress,
-    group_file,
 )
-from findling.storage_schemas.store import Store, stage_folder
+from findling.storage_schemas.store import BACKUP_FOLDER, Store, stage_folder
 from findling.storage_schemas.units import Unit
 
 log = logging.getLogger("findling")
@@ -29,32 +29,52 @@ class Verification:
 
 
 def verify(store: Location) -> Verification:
-    """Read every current unit back. Damage is recorded, and the next `resume` redoes it."""
+    """Read every current unit back. Damage is recorded, and the next `resume` mends it.
+
+    A store that cannot be written is checked all the same, but nothing is recorded in it.
+    """
     opened = Store.at(store)
     opened.record()  # never put a lease into a folder that is not a store
-    with lease.hold(opened.files, "verify") as held:
+    with contextlib.ExitStack() as stack:
+        try:
+            held = stack.enter_context(lease.hold(opened.files, "verify"))
+        except (ReadOnlyError, DiskFullError):
+            lease.refuse_if_held(opened.files)
+            held = None
         record = opened.record()
-        units, damaged = 0, list[Failure]()
-        for stage in record.stages:
-            receipts, problems = _receipts(opened, stage)
-            problems += filter(
-                None, concurrently(_problem, (Unit(opened.files, r) for r in receipts))
-            )
-            log.info("%s: %d unit(s) read, %d damaged", stage.name, len(receipts), len(problems))
-            units += len(receipts)
-            damaged += map(Failure.of_damage, problems)
-        updated = _with_damage(record, damaged)
-        if updated != record:
+        checked = _check(opened, record)
+        updated = _with_damage(record, checked.damaged)
+        if held and updated != record:
             held.check()
             opened.write_record(updated)
+        elif checked.damaged and not held:
+            log.warning("The store cannot be written, so verify it again before you resume.")
+    return checked
+
+
+def _check(store: Store, record: RunRecord) -> Verification:
+    places = {"": store, f"{BACKUP_FOLDER}/": store.backup}
+    damaged = [
+        Failure.of_damage(DamagedError(f"{prefix}{GROUP_FILE} is missing or corrupt.", GROUP_FILE))
+        for prefix, place in places.items()
+        if place.own_record() is None and place.files.names()
+    ]
+    units = 0
+    for stage in record.stages:
+        receipts, problems = _receipts(store, stage)
+        problems += filter(None, concurrently(lambda r: Unit(store.files, r).damage(), receipts))
+        if stage.state == "complete":
+            problems += backup.damage(store, stage)
+        log.info("%s: %d unit(s) read, %d damaged", stage.name, len(receipts), len(problems))
+        units += len(receipts)
+        damaged += map(Failure.of_damage, problems)
     return Verification(units, damaged)
 
 
 def _receipts(store: Store, stage: StageProgress) -> tuple[list[Receipt], list[DamagedError]]:
     folder, problems = stage_folder(stage), []
     if stage.state == "complete":
-        if store.files.read(f"{stage.name}/{GROUP_FILE}") != group_file({}):
-            problems.append(DamagedError(f"{stage.name}/{GROUP_FILE} is damaged.", folder))
+        problems += store.group_damage(stage)
         try:
             return store.manifest(stage).units, problems
         except DamagedError as error:
@@ -66,16 +86,7 @@ def _receipts(store: Store, stage: StageProgress) -> tuple[list[Receipt], list[D
     return list({unit.path: unit for unit in units}.values()), problems
 
 
-def _problem(unit: Unit) -> DamagedError | None:
-    try:
-        unit.check()
-    except DamagedError as error:
-        return error
-    return None
-
-
 def _with_damage(record: RunRecord, damaged: list[Failure]) -> RunRecord:
     failures = [failure for failure in record.failures if not failure.damaged] + damaged
-    is_whole = all(stage.state == "complete" for stage in record.stages)
-    state = "failed" if failures else "complete" if is_whole else "interrupted"
+    state = "failed" if failures else "complete" if record.is_whole else "interrupted"
     return record.model_copy(update={"failures": failures, "state": state})

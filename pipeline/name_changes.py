@@ -37,7 +37,7 @@ def changes(ledger: Ledger, names: Names) -> Iterator[str]:
             "again. Here the same ids may be other objects.",
             'Name them in this store\'s gallery. To apply the file anyway, delete its "revision".',
         )
-    moves = [move for move in ledger.moves if move.revision > history.get(names.revision, -1)]
+    moves = ledger.moves_since(history.get(names.revision, 0))
     live = {UNCATEGORISED, *ledger.ids.tolist()}
 
     def label(category: int) -> str | None:

@@ -10,17 +10,45 @@ from findling.pipeline.file_statuses import unread_files
 from findling.pipeline.recipes import RECIPES, Recipe
 from findling.storage_schemas.arrays import BLOCK_IMAGES, HASHES, KEY, REASON, STATUS, Status
 from findling.storage_schemas.errors import FindlingError, SourceFileError, UsageError, unknown
+from findling.storage_schemas.files import Files
 from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.locations import Location
-from findling.storage_schemas.records import Manifest, RunRecord
+from findling.storage_schemas.records import Manifest, RunRecord, StageProgress
 from findling.storage_schemas.store import Store
 from findling.storage_schemas.tables import Table
 
 READ_SECONDS = 60
 
 
+class StoreChangedError(FindlingError):
+    """A later run has replaced what a reader was reading."""
+
+    @classmethod
+    def at(cls, url: str) -> "StoreChangedError":
+        return cls(
+            f"{url} has changed since it was opened.", "Open it again, or repeat the command."
+        )
+
+
+@dataclass(frozen=True)
+class _FilesOfRun(Files):
+    """Tells a file that a later run has superseded, and `clean` deleted, from one that is lost."""
+
+    stages: tuple[StageProgress, ...] = ()
+
+    def read(self, key: str, start: int | None = None, end: int | None = None) -> bytes | None:
+        data = super().read(key, start, end)
+        for stage in self.stages if data is None else ():
+            is_its = stage.state == "complete" and key.startswith(f"{stage.name}/")
+            if is_its and not any(map(stage.has_same_content, Store.at(self.url).record().stages)):
+                raise StoreChangedError.at(self.url)
+        return data
+
+
 @dataclass(frozen=True)
 class Snapshot:
+    """Everything that it returns is of one run, or else it raises a `StoreChangedError`."""
+
     store: Store
     record: RunRecord
     _manifests: dict[str, Manifest] = field(default_factory=dict)
@@ -28,7 +56,16 @@ class Snapshot:
     @classmethod
     def of(cls, location: Location) -> "Snapshot":
         store = Store.at(location)
-        return cls(store, store.record())
+        record = store.record()
+        return cls(Store(_FilesOfRun(store.url, stages=tuple(record.stages))), record)
+
+    def pin_results(self) -> None:
+        """Fix which units hold the results, so that they can be read while a later run goes on."""
+        for stage in self.record.stages:
+            if not stage.kept and stage.name not in self.recipe.sequel_names:
+                self.require(stage.name)
+        for name in ("catalog", self.reading_stage, "objects", "categories"):
+            self.manifest(name)
 
     @cached_property
     def finished(self) -> list[str]:
@@ -53,7 +90,10 @@ class Snapshot:
         self.require(name)
         if name not in self._manifests:
             stage = next(stage for stage in self.record.stages if stage.name == name)
-            self._manifests[name] = self.store.manifest(stage)
+            manifest = self.store.manifest(stage)
+            if not stage.has_same_content(manifest.progress):
+                raise StoreChangedError.at(self.store.url)
+            self._manifests[name] = manifest
         return self._manifests[name]
 
     def table(self, stage: str, round_name: str | None = None) -> Table:

@@ -5,7 +5,7 @@ from itertools import islice
 
 from findling.pipeline.file_statuses import troubled_images, unread_files
 from findling.pipeline.found import FileStatus
-from findling.pipeline.snapshot import Snapshot
+from findling.pipeline.snapshot import Snapshot, StoreChangedError
 from findling.storage_schemas.errors import DamagedError
 from findling.storage_schemas.lease import live_holder
 from findling.storage_schemas.locations import Location
@@ -36,6 +36,8 @@ def status(store: Location, *, all_files: bool = False) -> RunStatus:
     )
     try:
         result.files = list(islice(_not_read(snapshot), None if all_files else FILES_SHOWN))
+    except StoreChangedError:
+        pass  # a run has just replaced the list of files; the counts are still those of `record`
     except DamagedError as error:
         if error.unit not in {failure.unit for failure in result.failures}:
             found = Failure.of_damage(error).model_copy(update={"remedy": error.remedy})

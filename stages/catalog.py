@@ -1,9 +1,11 @@
 """Gives every listed file an id that it keeps for as long as the store lives."""
 
+import contextlib
 import logging
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress, islice
+from itertools import compress, count, islice
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -15,6 +17,7 @@ from findling.stages.protocol import Stage, Work
 from findling.storage_schemas import arrays
 from findling.storage_schemas.arrays import Status
 from findling.storage_schemas.errors import DamagedError, UsageError
+from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.spec import Array, ArraySpec
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece, Unit
@@ -48,6 +51,10 @@ class Catalog(Stage):
     max_pixels: Annotated[int, Field(ge=1, description="Larger images are skipped.")] = 120_000_000
     max_megabytes: Annotated[float, Field(gt=0, description="Larger files are skipped.")] = 500.0
 
+    @property
+    def backed_up(self) -> tuple[str, ...]:
+        return ("unread", "files")
+
     def identity(self) -> Mapping[str, object]:
         return {}  # ids outlive any change of the limits, which act where images are read
 
@@ -55,7 +62,7 @@ class Catalog(Stage):
         unread = work.listing.unread
         parts = spans(len(unread), 16 * UNIT_FILES)
         work.put("unread", (_unread_piece(unread[part.start : part.stop]) for part in parts))
-        rows = assign_ids(work.previous("files"), work.listing.files)
+        rows = assign_ids(_known_keys(work), work.listing.files)
         batches = iter(lambda: list(islice(rows, UNIT_FILES)), [])
         work.put("files", map(_files_piece, batches), span=UNIT_FILES)
 
@@ -73,18 +80,64 @@ def _earlier_rows(previous: Table | None) -> Iterator[ListedFile]:
             yield from [_LOST] * unit.receipt.shapes[arrays.KEY.name][0]
 
 
-def assign_ids(previous: Table | None, files: Columns[ListedFile]) -> Iterator[ListedFile]:
+def _known_keys(work: Work) -> list[str]:
+    """Return the key of each id so far, or "" where that cannot be told.
+
+    If the catalog is lost along with its copy, the hashes stored with the images still tell.
+    """
+    previous = work.previous("files")
+    keys = [row.key for row in _earlier_rows(previous)]
+    if (previous is None or "" in keys) and (images := work.last_images):
+        by_hash = {hash64(file.key.encode()): file.key for file in work.listing.files}
+        keys += [""] * (images.rows(arrays.HASHES) - len(keys))
+        for first, unit in zip(count(0, images.span), images):
+            with contextlib.suppress(DamagedError):
+                for row, hashed in enumerate(unit.read(arrays.HASHES)[:, 0].tolist(), first):
+                    keys[row] = keys[row] or by_hash.get(hashed, "")
+    return keys
+
+
+def assign_ids(keys: Sequence[str], files: Columns[ListedFile]) -> Iterator[ListedFile]:
     """Yield the catalog's rows: known keys where they were, and new ones after, in key order."""
-    places = files.positions(row.key for row in _earlier_rows(previous))
+    places = files.positions(keys)
     is_new = np.ones(len(files), bool)
     is_new[places[places >= 0]] = False
-    known, arrivals = files.take(places[places >= 0]), files.take(np.flatnonzero(is_new))
-    for row, place in zip(_earlier_rows(previous), places, strict=True):
-        if place >= 0:
-            yield next(known)
-        else:
-            yield next(arrivals, _LOST) if row is _LOST else ListedFile(row.key, REMOVED, "")
-    yield from arrivals
+    known = files.take(places[places >= 0])
+    for key, place in zip(keys, places, strict=True):
+        yield next(known) if place >= 0 else ListedFile(key, REMOVED, "")
+    yield from files.take(np.flatnonzero(is_new))
+
+
+def with_unreachable_files(listing: Listing, previous: Table | None) -> Listing:
+    """Return the listing with known files that could not even be looked at, as they last were.
+
+    They have not left the source, unless it says that there is no such file.
+    """
+    failed = {
+        file.key
+        for file in listing.unread
+        if file.status == Status.FAILED and not file.reason.startswith("no such file")
+    }
+    rows = _earlier_rows(previous if failed else None)
+    known = {row.key: row for row in rows if row.key in failed and row.size != REMOVED}
+    if not known:
+        return listing
+    warn_of_kept(len(known))
+    unread = [file for file in listing.unread if file.key not in known]
+    return Listing(listing.base, [*listing.files, *known.values()], unread)
+
+
+def warn_of_kept(files: int) -> None:
+    log.warning("%d known images cannot be read just now. They keep their results.", files)
+
+
+def is_same_file(before: ListedFile, now: ListedFile) -> bool:
+    """Compare all but the time of the last status change, which new permissions alter too."""
+
+    def without_status_time(file: ListedFile) -> ListedFile:
+        return file._replace(tag=re.sub(r"^(-?\d+)-\d+$", r"\1", file.tag))
+
+    return without_status_time(before) == without_status_time(now)
 
 
 def refuse_doubtful_removals(previous: Table | None, last_count: int, listing: Listing) -> None:

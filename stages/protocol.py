@@ -138,6 +138,14 @@ class Work(Protocol):
     def label_score(self) -> float:
         """The least score of a confident object. Only for a stage that `remembers`."""
 
+    @property
+    def next_category_id(self) -> int:
+        """Every lower id has been given to a category at some time."""
+
+    @property
+    def last_images(self) -> Table | None:
+        """`IMAGE_ARRAYS` as the last run left them, if they can be had."""
+
     def table(self, stage: str, round_name: str | None = None) -> Table:
         """Return a round of one of the stage's `inputs`; by default its last."""
 
@@ -215,6 +223,11 @@ class Stage(ABC):
     stages; the others learn from the whole collection, and are kept as they stand."""
     remembers: ClassVar[bool] = False
     """Whether it has one folder for all settings and methods, so as always to see its last run."""
+
+    @property
+    def backed_up(self) -> tuple[str, ...]:
+        """The rounds to keep a second copy of, since they could not be computed again."""
+        return ()
 
     def identity(self) -> Mapping[str, object]:
         """Return what decides the results. Called before any work, so it may refuse early."""

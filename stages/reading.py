@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -30,6 +30,13 @@ SMALLEST_SIDE = 16
 OUTAGE_READS = 4
 """This many files in a row that are silent, or gone since the listing: the source is down."""
 DEADLY = "it killed its worker (a crash, or lack of memory); see `resume --retry-failed`"
+STRETCH_VERSION = "2"
+"""Of the rule by which images of over 8 bits are stretched. Only they depend on it."""
+_EIGHT_BIT_SUFFIXES = (".jpg", ".jpeg", ".webp", ".gif", ".bmp")
+
+
+def may_be_deep(files: Iterable[ListedFile]) -> bool:
+    return not all(file.key.lower().endswith(_EIGHT_BIT_SUFFIXES) for file in files)
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,8 @@ class ImageBlock:
     """An older form of this block. Images whose bytes are the same are copied from it."""
     deadly: frozenset[str] = frozenset()
     """Keys that have been shown to kill a worker."""
+    unchanged: frozenset[str] = frozenset()
+    """Keys whose files are listed as they were. One that cannot be read keeps its results."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +71,8 @@ class BlockReader:
     read_seconds: float
 
     def __call__(self, block: ImageBlock) -> Piece:
-        earlier = self._earlier_images(block.earlier)
+        by_key = self._earlier_images(block.earlier)
+        earlier = {int(image[HASHES][1]): image for image in by_key.values()}
         refusals = [self._refusal(file, block) for file in block.files]
         wanted = [file for file, refusal in zip(block.files, refusals, strict=True) if not refusal]
         contents = self._contents(wanted)
@@ -72,6 +82,11 @@ class BlockReader:
         images, begun = [], deque[Arrays | _Begun]()
         for file, refusal in zip(block.files, refusals, strict=True):
             content = refusal or next(contents)
+            known = by_key.get(hash64(file.key.encode())) if file.key in block.unchanged else None
+            if isinstance(content, StorageError) and known:
+                tally.counts["kept_unread"] += 1
+                begun.append(known)
+                continue
             if isinstance(content, StorageError):
                 tally.counts["passing_failures"] += 1
                 # Without the address, so that the store does not depend on where the source is.
@@ -86,7 +101,8 @@ class BlockReader:
         images += [_finished(image, tally) for image in begun]
         statuses = Counter(Status(int(image[STATUS])).name.lower() for image in images)
         stats = {**tally.counts, **statuses, "describe_seconds": round(tally.seconds, 4)}
-        return Piece(pack(images), stats, provisional="passing_failures" in stats)
+        is_provisional = bool(stats.keys() & {"passing_failures", "kept_unread", "no_decoder"})
+        return Piece(pack(images), stats, provisional=is_provisional)
 
     def _refusal(self, file: ListedFile, block: ImageBlock) -> tuple[Status, str] | None:
         if file.size == REMOVED:
@@ -159,7 +175,7 @@ class BlockReader:
         }
 
     def _earlier_images(self, unit: Unit | None) -> dict[int, Arrays]:
-        """Return the arrays of the images that were read before, by the hash of their bytes."""
+        """Return the arrays of the images that were read before, by the hash of their keys."""
         if unit is None:
             return {}
         specs = [*self.describer.blank(), *IMAGE_ARRAYS]
@@ -169,7 +185,7 @@ class BlockReader:
         except DamagedError:
             return {}  # it is being replaced anyway
         return {
-            int(image[HASHES][1]): image
+            int(image[HASHES][0]): image
             for image in images
             if image[STATUS] == Status.OK
             and image[GEOMETRY][:2].prod(dtype=np.int64) <= self.limits.max_pixels

@@ -38,5 +38,24 @@ MOVE_SHARE = ArraySpec(
     "Their share of the category that they left, and of the one that they joined.",
 )
 
+PAST_CONTENT = ArraySpec(
+    "past_content", "uint64", ("past",), "A witness of an earlier revision: the hash of its file."
+)
+PAST_BOX = ArraySpec("past_box", "float32", ("past", "edge"), "Its box.")
+PAST_CATEGORY = ArraySpec("past_category", "int32", ("past",), "Its category then.")
+PAST_WEIGHT = ArraySpec("past_weight", "float64", ("past",), "How many objects it stood for.")
+PAST_REVISION = ArraySpec("past_revision", "int32", ("past",), "Its row of `revisions`.")
+PAST_NOW = ArraySpec("past_now", "int32", ("past",), "Its category now; -2 if it is not found.")
+
+PAST_ARRAYS = (PAST_CONTENT, PAST_BOX, PAST_CATEGORY, PAST_WEIGHT, PAST_REVISION, PAST_NOW)
 WITNESS_ARRAYS = (WITNESS_CONTENT, WITNESS_BOX, WITNESS_CATEGORY, WITNESS_WEIGHT)
-NUMBERING_ARRAYS = (GROUP, GROUP_CATEGORY, *WITNESS_ARRAYS, REVISIONS, MOVE, MOVE_SHARE, CATEGORY)
+NUMBERING_ARRAYS = (
+    GROUP,
+    GROUP_CATEGORY,
+    *WITNESS_ARRAYS,
+    *PAST_ARRAYS,
+    REVISIONS,
+    MOVE,
+    MOVE_SHARE,
+    CATEGORY,
+)

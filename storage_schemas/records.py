@@ -79,7 +79,16 @@ class StageProgress(BaseModel):
     rounds: int = 0
     core_seconds: float = 0.0
     kept: bool = False
-    """Whether a frozen run kept it as it was, although its inputs have changed."""
+    """Whether a frozen run kept it as it was, although its inputs have changed.
+
+    A kept stage that is "pending" was damaged, and waits for the next run that learns.
+    """
+    digest: str = ""
+    """Of the finished stage's content, by which a reader notices a later run."""
+
+    def has_same_content(self, other: "StageProgress") -> bool:
+        fields = {"name", "fingerprint", "state", "digest"}
+        return self.model_dump(include=fields) == other.model_dump(include=fields)
 
 
 class Manifest(Record):
@@ -90,6 +99,8 @@ class Manifest(Record):
     """The digest of each input. None once a unit of this stage has been found damaged."""
     rounds: dict[str, RoundRecord]
     progress: StageProgress
+    backed_up: tuple[str, ...] = ()
+    """The rounds that have a second copy."""
 
     @property
     def digest(self) -> str:
@@ -144,3 +155,10 @@ class RunRecord(Record):
     learnt_with: dict[str, str] = {}
     """A hash of each stage's settings when the models were learnt; empty while they are unfinished.
     """
+    next_category_id: int = 0
+    """No new category gets a lower id, even if all else that is known of the ids is lost."""
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every stage that this run needs has finished."""
+        return all(stage.state == "complete" or stage.kept for stage in self.stages)

@@ -19,6 +19,8 @@ from findling.storage_schemas.records import (
 )
 from findling.storage_schemas.tables import Table
 
+BACKUP_FOLDER = "findling-backup"
+
 
 @dataclass(frozen=True)
 class Store:
@@ -32,6 +34,10 @@ class Store:
     def url(self) -> str:
         return self.files.url
 
+    @property
+    def backup(self) -> "Store":
+        return Store(Files(f"{self.url}/{BACKUP_FOLDER}"))
+
     def find_record(self) -> RunRecord | None:
         """Return the run's record, or None where a store could be made. Refuse anything else."""
         first_contact = Files(self.url, patient=False)
@@ -41,20 +47,28 @@ class Store:
             raise error.at_start() from None
         if all(name.startswith(LEASE_PREFIX) or name.endswith(PARTIAL_SUFFIX) for name in names):
             return None
-        data = self.files.read(GROUP_FILE) if GROUP_FILE in names else None
-        with contextlib.suppress(DamagedError, ValueError, KeyError, TypeError):
-            if json.loads(data or b"")["attributes"]["findling"]["format"] > FORMAT_VERSION:
-                raise UsageError(f"{self.url} was made by a newer findling.", "Upgrade findling.")
-            return RunRecord.decode(data or b"", self.url)
+        for name, place in ((GROUP_FILE, self), (BACKUP_FOLDER, self.backup)):
+            if name in names and (record := place.own_record()):
+                return record
         if "catalog" in names and self._has_catalog():
             raise CorruptRecordError(
                 f"{self.url}/{GROUP_FILE}, the record of the run, is missing or corrupt.",
-                "Run `findling discover` as before: it writes the record anew and keeps the rest.",
+                "Run `findling discover` with the source and settings that made the store. It "
+                "writes the record anew and keeps the rest.",
             )
         raise UsageError(
             f"{self.url} is not a findling store, and it is not empty.",
             "Give a findling store, or a new or empty folder.",
         )
+
+    def own_record(self) -> RunRecord | None:
+        """Return the record at the root, if it is sound, without looking for its copy."""
+        data = self.files.read(GROUP_FILE) or b""
+        with contextlib.suppress(DamagedError, ValueError, KeyError, TypeError):
+            if json.loads(data)["attributes"]["findling"]["format"] > FORMAT_VERSION:
+                raise UsageError(f"{self.url} was made by a newer findling.", "Upgrade findling.")
+            return RunRecord.decode(data, self.url)
+        return None
 
     def _has_catalog(self) -> bool:
         with contextlib.suppress(StorageError):
@@ -72,14 +86,21 @@ class Store:
             )
         return record
 
-    def write_record(self, record: RunRecord) -> None:
-        self.files.write(GROUP_FILE, record.encode())
+    def write_record(self, record: RunRecord, *, only_progress: bool = False) -> None:
+        """Write the record and its copy. Counts of units are not worth a copy."""
+        for place in (self,) if only_progress else (self, self.backup):
+            place.files.write(GROUP_FILE, record.encode(), durable=not only_progress)
 
     def open_stage(self, stage: StageProgress) -> None:
         """Make the groups above a stage's units, so that Zarr can see them during the run."""
         self.files.write(f"{stage.name}/{GROUP_FILE}", group_file({}))
         if self.files.read(f"{stage_folder(stage)}/{GROUP_FILE}") is None:
             self.files.write(f"{stage_folder(stage)}/{GROUP_FILE}", group_file({}))
+
+    def group_damage(self, stage: StageProgress) -> list[DamagedError]:
+        if self.files.read(f"{stage.name}/{GROUP_FILE}") == group_file({}):
+            return []
+        return [DamagedError(f"{stage.name}/{GROUP_FILE} is damaged.", stage_folder(stage))]
 
     def manifest(self, stage: StageProgress) -> Manifest:
         folder = stage_folder(stage)
@@ -96,7 +117,8 @@ class Store:
             return None
 
     def write_manifest(self, manifest: Manifest) -> None:
-        self.files.write(f"{stage_folder(manifest.progress)}/{GROUP_FILE}", manifest.encode())
+        key = f"{stage_folder(manifest.progress)}/{GROUP_FILE}"
+        self.files.write(key, manifest.encode(), durable=True)
 
     def table(self, manifest: Manifest, round_name: str | None = None) -> Table:
         """Return one round of a finished stage; by default its last."""

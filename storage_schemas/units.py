@@ -73,6 +73,17 @@ def read_marker(files: Files, path: str) -> Receipt | None:
         return None
 
 
+def copy_unit(origin: Files, target: Files, path: str) -> None:
+    remove_unit(target, path)
+    keys = [key for key in origin.sizes(path) if key != GROUP_FILE and not _is_litter(key)]
+    for key in [*keys, GROUP_FILE]:
+        target.write(f"{path}/{key}", origin.read(f"{path}/{key}") or b"", durable=True)
+
+
+def _is_litter(key: str) -> bool:
+    return key.endswith((PARTIAL_SUFFIX, ".DS_Store"))
+
+
 def remove_unit(files: Files, path: str) -> None:
     files.remove(f"{path}/{GROUP_FILE}")  # first, so that a half-removed unit is not done
     files.remove_folder(path)
@@ -124,14 +135,20 @@ class Unit:
         except (ValueError, LookupError, TypeError):
             raise DamagedError(f"{key} is missing or corrupt.", self.receipt.path) from None
 
+    def damage(self) -> DamagedError | None:
+        try:
+            self.check()
+        except DamagedError as error:
+            return error
+        return None
+
     def check(self) -> None:
         """Read every byte back, and raise a DamagedError that names what is wrong."""
         path = self.receipt.path
         keys = [
             key
             for key in self.files.sizes(path)
-            if _array_of(key) in self.receipt.shapes
-            and not key.endswith((PARTIAL_SUFFIX, ".DS_Store"))
+            if _array_of(key) in self.receipt.shapes and not _is_litter(key)
         ]
         stored = {key: self.files.read(f"{path}/{key}") or b"" for key in keys}
         if content_digest(stored) != self.receipt.digest:

@@ -20,9 +20,12 @@ Source = Annotated[
 ]
 Store = Annotated[str, Argument(help="A folder or URL for findling's arrays.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Method = Annotated[str, Option(help="How objects are found; see docs/settings.md.")]
+Method = Annotated[
+    str | None, Option(help="lod, lod-paper or context. By default the store's own, or else lod.")
+]
 Preset = Annotated[
-    str, Option(help="default, or thorough: more small objects, in about four times as long.")
+    str | None,
+    Option(help="default, or thorough: more small objects, in about three times as long."),
 ]
 Config = Annotated[str | None, Option(metavar="FILE.toml", help="Read settings from this file.")]
 Settings = Annotated[

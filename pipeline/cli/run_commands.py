@@ -35,6 +35,9 @@ Pem = Annotated[str | None, Option(metavar="FILE", help="For a tls:// scheduler.
 AllowRemovals = Annotated[
     bool, Option("--allow-removals", help="Accept a source that has lost most of its files.")
 ]
+Reset = Annotated[
+    bool, Option("--reset", help="Start from the default settings, and not from the store's.")
+]
 Frozen = Annotated[
     bool, Option("--frozen", help="Label new images with the stored models; change nothing else.")
 ]
@@ -54,11 +57,12 @@ def demo(folder: Annotated[str, Option(help="Where to work.")] = "findling-demo"
 def discover(
     source: Source,
     store: Store,
-    method: Method = "lod",
-    preset: Preset = "default",
+    method: Method = None,
+    preset: Preset = None,
     config: Config = None,
     settings: Settings = None,
     seed: Seed = None,
+    reset: Reset = False,
     until: Until = None,
     allow_removals: AllowRemovals = False,
     frozen: Frozen = False,
@@ -80,6 +84,7 @@ def discover(
             config=config,
             settings=parse_settings(settings),
             seed=seed,
+            reset=reset,
             until=until,
             allow_removals=allow_removals,
             frozen=frozen,
@@ -151,11 +156,12 @@ def submit(
     store: Store,
     image: Annotated[str, Option(help="Container image; see deploy/Dockerfile.")],
     dry_run: Annotated[bool, Option("--dry-run", help="Only print the YAML.")] = False,
-    method: Method = "lod",
-    preset: Preset = "default",
+    method: Method = None,
+    preset: Preset = None,
     config: Config = None,
     settings: Settings = None,
     seed: Seed = None,
+    reset: Reset = False,
     until: Until = None,
     allow_removals: AllowRemovals = False,
     frozen: Frozen = False,
@@ -185,6 +191,7 @@ def submit(
         config=config,
         settings=parse_settings(settings),
         seed=seed,
+        reset=reset,
         until=until,
         allow_removals=allow_removals,
         frozen=frozen,
@@ -223,8 +230,8 @@ def estimate(
 
     cost = findling.estimate(
         source,
-        method=method,
-        preset=preset,
+        method=method or "lod",
+        preset=preset or "default",
         config=config,
         settings=parse_settings(settings),
         seed=seed,

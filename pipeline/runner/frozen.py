@@ -27,17 +27,10 @@ def refuse_method(method: str) -> None:
         )
 
 
-def frozen_record(store: Store, method: str) -> RunRecord:
-    """Return the record whose settings a frozen run of `method` takes."""
-    refuse_method(method)
-    record = store.find_record()
-    if record is None:
-        raise UsageError(
-            f"--frozen needs a finished store, and there is none at {store.url}.",
-            "Check the path, or run `findling discover` without --frozen first.",
-        )
-    refuse_method(record.method)
-    return record
+def was_frozen(store: Store, last_stage: StageProgress) -> bool:
+    """Tell from the last stage alone, for a store whose record is lost."""
+    manifest = store.find_manifest(last_stage)
+    return manifest is not None and MARK.items() <= (manifest.inputs or {}).items()
 
 
 def lost_model(stage: str) -> FindlingError:
@@ -49,8 +42,14 @@ def refuse_unusable_models(
     stages: Sequence[Stage],
     planned: Sequence[StageProgress],
     identities: Mapping[str, str],
+    record: RunRecord | None,
 ) -> None:
-    record = store.record()
+    if record is None:
+        raise UsageError(
+            f"--frozen needs a finished store, and there is none at {store.url}.",
+            "Check the path, or run `findling discover` without --frozen first.",
+        )
+    refuse_method(record.method)
     if not record.learnt_with:
         raise UsageError(
             f"{store.url} has not finished learning its models, so they cannot be frozen.",
@@ -66,12 +65,13 @@ def refuse_unusable_models(
     damaged = {failure.stage for failure in record.failures if failure.damaged}
     needed = {name for stage in stages if stage.applies for name in stage.inputs}
     for stage, progress in zip(stages, planned, strict=True):
-        if stage.applies:
+        if stage.applies or stage.name not in needed:
             continue
-        manifest = store.find_manifest(progress)
-        if manifest is None or manifest.inputs is None or stage.name in damaged:
+        manifest = None if stage.name in damaged else store.find_manifest(progress)
+        manifest = store.backup.find_manifest(progress) or manifest
+        if manifest is None or manifest.inputs is None:
             raise lost_model(stage.name)
-        if stage.name in needed and store.table(manifest).span:
+        if store.table(manifest).span:
             raise UsageError(
                 f"This store cannot be frozen: its {stage.name} stage knows no new image.",
                 "Leave --frozen out.",

@@ -1,5 +1,6 @@
 """The round that reads the source's images, a block to a unit."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import lru_cache, partial
@@ -9,12 +10,12 @@ from findling.pipeline.runner.isolation import isolate
 from findling.pipeline.runner.parts import MOST_BLOCKS, parts_of, read_or_join
 from findling.pipeline.runner.rounds import Rounds
 from findling.pipeline.runner.tasks import Job
-from findling.stages.catalog import catalogued
+from findling.stages.catalog import catalogued, is_same_file, warn_of_kept
 from findling.stages.listing import ListedFile
 from findling.stages.protocol import Describer
-from findling.stages.reading import BlockReader, ImageBlock
+from findling.stages.reading import STRETCH_VERSION, BlockReader, ImageBlock, may_be_deep
 from findling.storage_schemas.arrays import BLOCK_IMAGES, KEY
-from findling.storage_schemas.errors import FindlingError, UsageError
+from findling.storage_schemas.errors import DamagedError, FindlingError, UsageError
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import Unit
 
@@ -23,12 +24,19 @@ def play_images(rounds: Rounds, catalog: Table, describer: Describer) -> Table:
     run = rounds.run
     limits, files_of = asdict(run.limits), lru_cache(1)(lambda i: catalogued(catalog[i]))
 
+    @lru_cache(1)
+    def last_files_of(unit: int) -> list[ListedFile]:
+        with contextlib.suppress(DamagedError):
+            if run.last.catalog and unit < len(run.last.catalog):
+                return catalogued(run.last.catalog[unit])
+        return []
+
     def files_in(block: int) -> tuple[ListedFile, ...]:
         unit, row = divmod(block * BLOCK_IMAGES, catalog.span)
         return tuple(files_of(unit)[row : row + BLOCK_IMAGES])
 
     blocks = range(-(-catalog.rows(KEY) // BLOCK_IMAGES))
-    stems = [rounds.stem("images", i, [files_in(i), limits]) for i in blocks]
+    stems = [rounds.stem("images", i, _block_inputs(files_in(i), limits)) for i in blocks]
     stored = rounds.stored.find_all(stems)
     previous = rounds.previous("images") or ()
     earlier = dict(enumerate(previous)) | {
@@ -38,7 +46,11 @@ def play_images(rounds: Rounds, catalog: Table, describer: Describer) -> Table:
     reader = BlockReader(describer, run.listing.base, run.limits, run.read_seconds)
 
     def with_files(job: Job[ImageBlock]) -> Job[ImageBlock]:
-        return replace(job, unit=replace(job.unit, files=files_in(job.index)))
+        files = files_in(job.index)
+        unit, row = divmod(job.index * BLOCK_IMAGES, catalog.span)
+        pairs = zip(last_files_of(unit)[row:], files, strict=False)
+        unchanged = frozenset(now.key for before, now in pairs if is_same_file(before, now))
+        return replace(job, unit=replace(job.unit, files=files, unchanged=unchanged))
 
     def mark_killers(job: Job[ImageBlock]) -> Job[ImageBlock]:
         return replace(job, unit=isolate(run.session.executor, reader, job.unit, run.journal.tick))
@@ -53,7 +65,13 @@ def play_images(rounds: Rounds, catalog: Table, describer: Describer) -> Table:
     )
     images = rounds.close("images", receipts, BLOCK_IMAGES)
     _refuse_mass_failure(catalog, images)
+    if kept := int(images.total("kept_unread")):
+        warn_of_kept(kept)
     return images
+
+
+def _block_inputs(files: tuple[ListedFile, ...], limits: object) -> list[object]:
+    return [files, limits, *([STRETCH_VERSION] if may_be_deep(files) else [])]
 
 
 def _read_parts(

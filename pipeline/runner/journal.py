@@ -21,17 +21,17 @@ class Journal:
     """What the store holds. A run with nothing to do leaves it untouched."""
     _saved_at: float = 0.0
 
-    def save(self) -> None:
+    def save(self, *, only_progress: bool = False) -> None:
         self.lease.check()
         if self.record != self.saved:
-            self.store.write_record(self.record)
+            self.store.write_record(self.record, only_progress=only_progress)
             self.saved = self.record.model_copy(deep=True)
             self._saved_at = time.monotonic()
 
     def tick(self) -> None:
         self.lease.check()
         if time.monotonic() - self._saved_at > SAVE_SECONDS:
-            self.save()
+            self.save(only_progress=True)
 
     def count_files(self, receipt: Receipt) -> None:
         counts = self.record.images

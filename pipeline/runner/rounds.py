@@ -8,6 +8,7 @@ from typing import TypeVar
 from findling.cluster.executor import WorkerDiedError
 from findling.cluster.session import Session
 from findling.pipeline.runner.journal import Journal
+from findling.pipeline.runner.last_run import LastRun
 from findling.pipeline.runner.stored_units import StoredUnits
 from findling.pipeline.runner.tasks import Job, compute_and_store
 from findling.stages.catalog import Catalog
@@ -39,6 +40,7 @@ class Surroundings:
     read_seconds: float
     retry_failed: bool
     resident_share: float
+    last: LastRun
 
     def wants_retry(self, unit: Receipt) -> bool:
         return unit.provisional or (self.retry_failed and "deadly" in unit.stats)

@@ -10,6 +10,7 @@ from findling.cluster.session import Placement
 from findling.pipeline.config import Configuration
 from findling.pipeline.progress import Observer
 from findling.pipeline.runner.journal import Journal
+from findling.pipeline.runner.last_run import LastRun
 from findling.pipeline.runner.launch import new_session, surroundings
 from findling.pipeline.runner.rounds import Rounds
 from findling.pipeline.runner.stages import discard_damaged, planned, run_stage
@@ -19,6 +20,7 @@ from findling.stages.protocol import Stage
 from findling.storage_schemas import lease
 from findling.storage_schemas.errors import FindlingError
 from findling.storage_schemas.records import Manifest
+from findling.storage_schemas.store import Store
 
 
 def run_sequel(
@@ -29,7 +31,7 @@ def run_sequel(
     observer: Observer,
 ) -> Manifest:
     """`snapshot` is the store as it was when `stage` was set up."""
-    store, saved = snapshot.store, snapshot.record
+    store, saved = Store.at(snapshot.store.url), snapshot.record
     if any(
         not failure.unit.startswith(stage.name) for failure in saved.failures if failure.damaged
     ):
@@ -52,7 +54,7 @@ def run_sequel(
             observer.finish(manifest.progress, reused=True)
         else:
             no_files = Listing(saved.base, [])
-            run = surroundings(journal, session, configuration, no_files, retry_failed=False)
+            run = surroundings(journal, session, configuration, no_files, False, LastRun(store))
             manifest = run_stage(stage, Rounds(run, progress, inputs, manifest), sources)
         record.state = "complete"
         journal.save()

@@ -9,10 +9,12 @@ from findling.pipeline.runner.rounds import Rounds, Surroundings
 from findling.pipeline.runner.work import StageWork
 from findling.stages.catalog import Catalog
 from findling.stages.protocol import Stage
+from findling.stages.reading import STRETCH_VERSION, may_be_deep
+from findling.storage_schemas import backup
 from findling.storage_schemas.errors import CredentialsError, DamagedError, FindlingError
 from findling.storage_schemas.fingerprint import fingerprint
 from findling.storage_schemas.records import FORMAT_VERSION, Failure, Manifest, StageProgress
-from findling.storage_schemas.store import Store
+from findling.storage_schemas.store import Store, stage_folder
 from findling.storage_schemas.units import remove_unit
 
 
@@ -31,56 +33,76 @@ def _identity(stage: Stage) -> str:
 
 
 def discard_damaged(store: Store, failures: Sequence[Failure]) -> None:
-    """Remove the units that were found damaged, so that they count as missing."""
-    units = {failure.unit for failure in failures if failure.damaged}
-    for name, settings in {tuple(unit.split("/")[:2]) for unit in units}:
-        manifest = store.find_manifest(StageProgress(name=name, fingerprint=settings))
-        if manifest is not None:
+    """Restore the damaged units that have a copy, and remove the others, so they are redone."""
+    damaged = {failure.unit for failure in failures if failure.damaged and "/" in failure.unit}
+    for name, settings in {tuple(unit.split("/")[:2]) for unit in damaged}:
+        stage = StageProgress(name=name, fingerprint=settings)
+        store.open_stage(stage)
+        restored = backup.restore(store, stage)
+        lost = {unit for unit in damaged - restored if unit.startswith(f"{stage_folder(stage)}/")}
+        if lost and (manifest := store.find_manifest(stage)):
             store.write_manifest(manifest.model_copy(update={"inputs": None}))
-    for unit in units:
-        if unit.count("/") == 2:  # otherwise it is the manifest that was damaged
+        for unit in lost:
             remove_unit(store.files, unit)
 
 
 def run_stages(run: Surroundings, stages: Sequence[Stage], until: str | None) -> None:
     """Bring every stage up to date; after `until`, only take up what is already there."""
-    journal = run.journal
-    limits = asdict(run.limits)
+    journal, store, record = run.journal, run.journal.store, run.journal.record
     digests = {"source": run.listing.digest}
     manifests: dict[str, Manifest] = {}
-    may_compute, is_frozen = True, journal.record.frozen
-    mark = frozen.MARK if is_frozen else {}
+    may_compute = True
+    mark = frozen.MARK if record.frozen else {}
     for index, stage in enumerate(stages):
-        progress = journal.record.stages[index]
-        inputs = {name: digests[name] for name in stage.inputs}
-        if stage.remembers:
-            inputs["settings"] = fingerprint([_identity(stage), journal.record.label_score])
-        manifest = journal.store.find_manifest(progress)
+        progress = record.stages[index]
+        inputs = _inputs(run, stage, digests)
+        manifest = store.find_manifest(progress)
+        if stage.backed_up and not (manifest and manifest.inputs in (inputs, inputs | mark)):
+            backup.restore(store, progress)
+            manifest = store.find_manifest(progress)
         is_current = manifest and manifest.inputs in (inputs, inputs | mark)
         retry = may_compute and manifest and any(map(run.wants_retry, manifest.units))
-        if manifest and ((is_current and not retry) or (is_frozen and not stage.applies)):
-            is_behind = any(one.kept for one in journal.record.stages if one.name in inputs)
+        is_kept = record.frozen and not stage.applies
+        if is_kept and (manifest is None or manifest.inputs is None):
+            if stage.backed_up:
+                raise frozen.lost_model(stage.name)
+            progress.kept, digests[stage.name] = True, ""  # only learning has a use for it
+            continue
+        if manifest and ((is_current and not retry) or is_kept):
+            is_behind = any(one.kept for one in record.stages if one.name in inputs)
             kept = {"kept": not stage.applies and (is_behind or not is_current)}
-            journal.record.stages[index] = manifest.progress.model_copy(update=kept)
+            record.stages[index] = manifest.progress.model_copy(update=kept)
             for unit in manifest.units:
                 journal.count_files(unit)
-            journal.observer.finish(journal.record.stages[index], reused=True)
+            backup.back_up(store, manifest, stage.backed_up)
+            journal.observer.finish(record.stages[index], reused=True)
         elif may_compute:
-            if not is_frozen and not all(each.applies for each in stages[: index + 1]):
-                journal.record.learnt_with = {}
+            if not record.frozen and not all(each.applies for each in stages[: index + 1]):
+                record.learnt_with = {}
             sources = {name: manifests[name] for name in stage.inputs if name in manifests}
             manifest = run_stage(stage, Rounds(run, progress, inputs, manifest), sources)
         else:
             break
         manifests[stage.name] = manifest
+        issued = (int(unit.stats.get("next_id", 0)) for unit in manifest.units)
+        record.next_category_id = max(record.next_category_id, *issued, 0)
         # Content, not settings: a stage that is redone to the same effect disturbs no other.
-        is_catalog = stage.name == Catalog.name
-        digests[stage.name] = fingerprint([manifest.digest, limits if is_catalog else None])
+        limits = asdict(run.limits) if stage.name == Catalog.name else None
+        digests[stage.name] = fingerprint([manifest.digest, limits])
         may_compute = may_compute and stage.name != until
-    journal.record.state = "complete" if len(manifests) == len(stages) else "interrupted"
-    if journal.record.state == "complete":
-        journal.record.learnt_with = identities(stages)
+    record.state = "complete" if record.is_whole else "interrupted"
+    if record.is_whole:
+        record.learnt_with = identities(stages)
     journal.save()
+
+
+def _inputs(run: Surroundings, stage: Stage, digests: Mapping[str, str]) -> dict[str, str]:
+    inputs = {name: digests[name] for name in stage.inputs}
+    if stage.remembers:
+        inputs["settings"] = fingerprint([_identity(stage), run.journal.record.label_score])
+    if Catalog.name in inputs and may_be_deep(run.listing.files):
+        inputs["stretch"] = STRETCH_VERSION
+    return inputs
 
 
 def run_stage(stage: Stage, rounds: Rounds, sources: Mapping[str, Manifest]) -> Manifest:
@@ -96,8 +118,10 @@ def run_stage(stage: Stage, rounds: Rounds, sources: Mapping[str, Manifest]) -> 
             rounds=rounds.kept,
             progress=progress.model_copy(update={"state": "complete"}),
         )
+        manifest.progress.digest = manifest.digest
         journal.lease.check()
         journal.store.write_manifest(manifest)
+        backup.back_up(journal.store, manifest, stage.backed_up)
         rounds.remove_scratch()
     except BaseException as error:
         is_failure = isinstance(error, Exception)
@@ -109,7 +133,7 @@ def run_stage(stage: Stage, rounds: Rounds, sources: Mapping[str, Manifest]) -> 
         if isinstance(error, CredentialsError):  # they worked at the start, so they have expired
             raise FindlingError(error.cause, f"{error.remedy} Then resume.") from None
         raise
-    progress.state = "complete"
+    progress.state, progress.digest = "complete", manifest.digest
     journal.observer.finish(progress, reused=False)
     return manifest
 

@@ -48,6 +48,14 @@ class StageWork:
     def label_score(self) -> float:
         return self.rounds.run.journal.record.label_score
 
+    @property
+    def next_category_id(self) -> int:
+        return self.rounds.run.journal.record.next_category_id
+
+    @property
+    def last_images(self) -> Table | None:
+        return self.rounds.run.last.images()
+
     def table(self, stage: str, round_name: str | None = None) -> Table:
         return self.rounds.run.journal.store.table(self.input_manifests[stage], round_name)
 

@@ -1,6 +1,5 @@
 """The ranking teaches a small model of what foreground looks like in this collection."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -29,8 +28,6 @@ from findling.storage_schemas.units import Piece, Unit
 Model = NDArray[np.float64]
 
 SMOOTHING = 0.15
-
-log = logging.getLogger("findling")
 
 
 @dataclass(frozen=True)
@@ -63,12 +60,15 @@ class Foreground(Stage):
     def check_with(self, stages: Sequence[Stage]) -> None:
         prior = read_prior(self.prior)
         weights = next(stage.weights for stage in stages if isinstance(stage, Features))
-        wanted = (weights.checksum, weights.config["hidden_size"] + 1)
-        if prior is None or (prior.backbone, len(prior.coefficients)) == wanted:
+        if prior is None or prior.fits(weights):
             return
         if self.prior != "built-in":
             raise UsageError(f"{self.prior} was learnt with other weights.", "Learn it again.")
-        log.warning("The built-in prior is for other weights; learning from this collection alone.")
+        raise UsageError(
+            "The built-in foreground prior is for other weights.",
+            "Make one with `findling learn-prior`. With --set foreground.prior=none it learns from "
+            "this collection alone, which needs many images.",
+        )
 
     def run(self, work: Work) -> None:
         features = work.table("features")
@@ -81,14 +81,13 @@ class Foreground(Stage):
         units = spans(features.rows(stored.GRID), span_for(features.rows(stored.GRID)))
         sample = work.map("sample", partial(_sample, self, *sources), units, scratch=True)
         work.once("familiarity", partial(_fit_familiarity, sample))
-        prior = self._prior(work.table("features", "backbone")[0], features[0])
+        prior = self._prior(features[0])
         model = None
         for number in range(1, self.rounds + 1):
             model = work.once(f"fit{number}", partial(_fit, self, sample, prior, model))[0]
 
-    def _prior(self, backbone: Unit, block: Unit) -> Model:
-        prior = read_prior(self.prior)
-        if prior is not None and prior.backbone == backbone.read(stored.BACKBONE)[0]:
+    def _prior(self, block: Unit) -> Model:
+        if prior := read_prior(self.prior):
             return np.array(prior.coefficients)
         return np.zeros(block.receipt.shapes[stored.CLASS_TOKEN.name][1] + 1)
 

@@ -27,6 +27,10 @@ class CategoryStage(Stage):
     name: ClassVar[str] = "categories"
     remembers: ClassVar[bool] = True
 
+    @property
+    def backed_up(self) -> tuple[str, ...]:
+        return ("centres", "ledger")
+
     @abstractmethod
     def group(self, work: Work) -> Table:
         """Play rounds, of which the last is "groups": `GROUP`, in the units of the objects."""
@@ -37,7 +41,7 @@ class CategoryStage(Stage):
         if before and labels and (work.frozen or before.record.digest == groups.record.digest):
             spare = (before, labels)
         tables = (work.images, work.table("objects"), groups)
-        numbering = _Numbering(*tables, work.label_score, work.frozen, spare)
+        numbering = _Numbering(*tables, work.label_score, work.frozen, work.next_category_id, spare)
         ledger = work.revise("ledger", numbering.revise)[0]
         work.map("categories", partial(_label, ledger), list(groups), span=groups.span)
 
@@ -49,6 +53,7 @@ class _Numbering:
     groups: Table
     label_score: float
     frozen: bool
+    next_id: int
     spare: tuple[Table, Table] | None
     """The last run's groups and categories, if its groups were the same as these."""
 
@@ -61,7 +66,8 @@ class _Numbering:
                 ids = _ids_in(*self.spare) if self.spare else ledger.ids
                 ledger, same_groups = replace(Ledger.of_receipt(earlier), ids=ids), True
         tables = (self.images, self.objects, self.groups)
-        census = take_census(*tables, self.label_score, ledger.witnesses)
+        census = take_census(*tables, self.label_score, ledger.all_witnesses())
+        ledger = replace(ledger, next_id=max(ledger.next_id, self.next_id))
         return ledger.revised(census, same_groups=same_groups).piece()
 
 

@@ -62,8 +62,8 @@ def take_census(
 ) -> Census:
     """Pass over all the objects, a few units at a time: draw witnesses, and find earlier ones."""
     sample, weights = np.zeros(0, _OBJECT), np.zeros(1, np.int64)
-    order = np.argsort(earlier[stored.WITNESS_CONTENT], kind="stable")
-    contents, boxes = earlier[stored.WITNESS_CONTENT][order], earlier[stored.WITNESS_BOX]
+    order = np.argsort(earlier[stored.PAST_CONTENT], kind="stable")
+    contents, boxes = earlier[stored.PAST_CONTENT][order], earlier[stored.PAST_BOX]
     followed = np.full(len(contents), GONE)
     read = partial(_read, images, objects, groups, label_score)
     units = spans(objects.rows(OBJECT_COUNT), objects.span)

@@ -74,7 +74,7 @@ def test_clean_deletes_only_what_is_superseded(store, source):
     assert findling.clean(store) == planned
     assert planned.units > 10
     assert all(path.exists() for path in mine)
-    assert len(list(store.glob("*/*/*/zarr.json"))) == findling.verify(store).units
+    assert len(list(store.glob("*/*/*-*/zarr.json"))) == findling.verify(store).units
     assert (findling.verify(store).damaged, samples.objects_by_key(store)) == ([], objects)
     assert findling.clean(store).units == 0
 

@@ -41,7 +41,7 @@ def after(*runs):
     ledger = Ledger.empty()
     for run in runs:
         table = run if isinstance(run, OneUnit) else OneUnit([int(g, 36) - 10 for g in run])
-        census = witnesses.take_census(table, table, table, 0.5, ledger.witnesses)
+        census = witnesses.take_census(table, table, table, 0.5, ledger.all_witnesses())
         ledger = ledger.revised(census, same_groups=False)
     return ledger
 
@@ -54,11 +54,24 @@ def after(*runs):
         (["aaaa", "aabb"], [1, 2]),
         (["aaaabb", "aaaaaa"], [0]),
         (["aaabbcc", "aaaaaaa"], [3]),
-        (["aabb", "aaaa", "aabb"], [3, 4]),
+        (["aabb", "aaaa", "aabb"], [0, 1]),
+        (["aaaa", "aabb", "aaaa"], [0]),
+        (["aaaaa", "aaabb", "aabcc", "aaaaa"], [0]),
         (["aa999", "aaaaa"], [1]),
         (["ab", "baaacccc"], [1, 0, 2]),
     ],
-    ids=["swap", "split", "halves", "merge", "no majority", "back", "swamped", "new images"],
+    ids=[
+        "swap",
+        "split",
+        "halves",
+        "merge",
+        "no majority",
+        "back",
+        "back whole",
+        "back later",
+        "swamped",
+        "new images",
+    ],
 )
 def test_an_id_follows_the_majority(runs, ids):
     """The groups are a, b and c, and 9 is none."""
@@ -80,13 +93,19 @@ def test_confident_objects_outvote_weak_ones_and_samples_stand_for_their_categor
 
 
 @given(st.lists(st.text("9abcd", min_size=12, max_size=12), min_size=2, max_size=5))
-def test_an_id_that_has_gone_never_returns(runs):
-    gone, before = set(), set()
-    for count in range(1, len(runs) + 1):
+def test_an_id_that_has_gone_returns_only_with_its_objects(runs):
+    held, before = {}, set()
+    for count, run in enumerate(runs, 1):
         ids = after(*runs[:count]).ids.tolist()
         assert len(set(ids)) == len(ids)
-        assert not gone & set(ids)
-        gone, before = gone | (before - set(ids)), set(ids)
+        for group, category in enumerate(ids):
+            members = {place for place, letter in enumerate(run) if letter == "abcd"[group]}
+            if category in held and category not in before:
+                assert any(
+                    2 * len(members & old) > max(len(members), len(old)) for old in held[category]
+                )
+            held.setdefault(category, []).append(members)
+        before = set(ids)
 
 
 @pytest.mark.parametrize(
@@ -106,6 +125,13 @@ def test_each_change_to_a_named_category_is_told(runs, names, told):
     messages = list(changes(after(*runs), Names(names)))
     assert len(messages) == bool(told)
     assert all(words in messages[0] for words in told)
+
+
+@pytest.mark.parametrize("between", ["aaaaaaaa", "abababab", "aaab9999"])
+def test_a_change_that_was_undone_is_not_told(between):
+    first, ledger = after("aaaabbbb"), after("aaaabbbb", between, "aaaabbbba")
+    names = Names({0: "dog", 1: "cat"}, revision=f"{first.revisions[0]:012x}")
+    assert (ledger.ids.tolist(), list(changes(ledger, names))) == ([0, 1], [])
 
 
 def test_dropping_is_watched_too():

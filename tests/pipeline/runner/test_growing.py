@@ -32,11 +32,12 @@ def best_categories(store):
     return {key: found[0][2] for key, found in samples.objects_by_key(store).items()}
 
 
-def renumber(store):
-    """Let every category vanish, and find them again."""
-    for smallest in (10_000, 2):
-        findling.resume(store, settings={"categories.smallest": smallest}, workers=0)
-        findling.clean(store)
+def renumber(store, source):
+    """Save every picture anew, so that no object is recognised and every category vanishes."""
+    for path in source.iterdir():
+        path.write_bytes(path.read_bytes() + b"\0")
+    findling.resume(store, workers=0)
+    findling.clean(store)
 
 
 def test_frozen_then_unfrozen_growth(store, source, expected, tiny, tmp_path, monkeypatch):
@@ -100,22 +101,24 @@ def test_a_frozen_round_copies_old_rows_and_computes_only_new_blocks(finished):
     assert piece.arrays[SCORE].tolist() == [score for scores in wanted for score in scores]
 
 
-def test_ids_outlive_settings_and_clean_and_are_never_reused(store):
+def test_ids_outlive_settings_and_clean_and_are_never_reused(store, source):
     first = best_categories(store)
     findling.resume(store, settings={"categories.seed": 1, "categories.fit": 0.55}, workers=0)
     assert best_categories(store) == first
-    renumber(store)
+    renumber(store, source)
     assert max(first.values()) < min(set(best_categories(store).values()) - {-1})
 
 
-def test_a_name_is_reported_rather_than_put_on_other_objects(store, finished, tmp_path, caplog):
+def test_a_name_is_reported_rather_than_put_on_other_objects(
+    store, source, finished, tmp_path, caplog
+):
     names, out = tmp_path / "names.json", tmp_path / "out.csv"
     names.write_text(
         json.dumps({"names": {"0": "dog"}, "revision": revisions(Snapshot.of(store))[-1]})
     )
     findling.export(store, out, names=names)
     assert ("dog" in out.read_text(), caplog.text) == (True, "")
-    renumber(store)
+    renumber(store, source)
     findling.export(store, out, names=names)
     assert "dog" not in out.read_text()
     assert "category 0 (dog) has vanished" in caplog.text
@@ -127,8 +130,8 @@ def test_a_name_is_reported_rather_than_put_on_other_objects(store, finished, tm
 
 
 @pytest.mark.parametrize("lost", ["*/zarr.json", "*/ledger-*/witness_box/c/0/0"])
-def test_ids_outlive_damage(store, lost):
-    renumber(store)
+def test_ids_outlive_damage(store, source, lost):
+    renumber(store, source)
     before = best_categories(store)
     assert 0 not in before.values()
     next((store / "categories").glob(lost)).unlink()
@@ -148,7 +151,8 @@ def test_what_cannot_be_frozen_is_refused_before_any_work(store, pictures, tmp_p
     refused("context cannot be frozen", method="context")
     refused("other settings of categories", settings={"categories.count": 2})
     refused("other settings of .*foreground", seed=3)
-    next(store.glob("foreground/*/*/foreground_model/c/0")).unlink()
+    for copy in list(store.glob("**/foreground/*/*/foreground_model/c/0")):
+        copy.unlink()
     findling.verify(store)
     refused("foreground stage learnt is damaged")
     findling.resume(store, until="foreground", settings={"foreground.rounds": 1}, workers=0)
@@ -168,7 +172,7 @@ def test_a_run_that_stopped_before_learning_can_be_finished_frozen(store, source
 def test_growth_that_is_cut_and_cleaned_again_and_again_ends_the_same(
     store, source, tmp_path, monkeypatch, frozen
 ):
-    renumber(store)
+    renumber(store, source)
     change(source)
     whole = shutil.copytree(store, tmp_path / "whole")
     findling.resume(whole, frozen=frozen, workers=0)

@@ -18,7 +18,7 @@ from support.cutting import Killed, dying_write
 def rewritten(store, before):
     """Return the stages with a file that is new or was written again."""
     changed = {p for p, time in samples.files_below(store).items() if before.get(p) != time}
-    return {path.relative_to(store).parts[0] for path in changed} - {"zarr.json"}
+    return {path.relative_to(store).parts[0] for path in changed} - {"zarr.json", "findling-backup"}
 
 
 def ids(store):
@@ -186,10 +186,10 @@ def test_images_in_a_locked_folder_are_not_taken_for_deleted(store, source, monk
 def test_a_unit_is_retried_while_storage_is_away(store, monkeypatch, outages, state):
     real_write, left = Files.write, iter(range(outages))
 
-    def write(files, key, data):
+    def write(files, key, data, **options):
         if key.endswith("score/zarr.json") and next(left, None) is not None:
             raise UnreachableError("Storage is away.", "Wait.")
-        real_write(files, key, data)
+        real_write(files, key, data, **options)
 
     monkeypatch.setattr(Files, "write", write)
     try:

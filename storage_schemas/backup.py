@@ -1,0 +1,81 @@
+"""A second copy of the few units that could not be computed again: ids and frozen models.
+
+The copy has the store's own layout, in the group `BACKUP_FOLDER`. It holds the run's record and,
+for each stage that asks for it, the current manifest and the units of some rounds.
+"""
+
+from collections.abc import Collection, Iterator
+
+from findling.storage_schemas.errors import DamagedError
+from findling.storage_schemas.files import concurrently
+from findling.storage_schemas.records import GROUP_FILE, Manifest, Receipt, StageProgress
+from findling.storage_schemas.store import BACKUP_FOLDER, Store, stage_folder
+from findling.storage_schemas.units import Unit, copy_unit, is_unit_name, remove_unit
+
+
+def _units(manifest: Manifest) -> list[Receipt]:
+    return [unit for name in manifest.backed_up for unit in manifest.rounds[name].units]
+
+
+def _copy_where_damaged(origin: Store, target: Store, units: Collection[Receipt]) -> list[Receipt]:
+    """Make the units whole in `target`, and return those that are whole in neither place."""
+
+    def copy(unit: Receipt) -> bool:
+        if Unit(target.files, unit).damage() is None:
+            return True
+        if Unit(origin.files, unit).damage() is not None:
+            return False
+        copy_unit(origin.files, target.files, unit.path)
+        return True
+
+    return [unit for unit, whole in zip(units, concurrently(copy, units), strict=True) if not whole]
+
+
+def back_up(store: Store, manifest: Manifest, rounds: Collection[str]) -> None:
+    """Bring the copy of a finished stage up to date. A sound copy is never lost to a bad one."""
+    backup, stage = store.backup, manifest.progress
+    names = tuple(name for name in manifest.rounds if name in rounds)
+    manifest = manifest.model_copy(update={"backed_up": names})
+    if not names or backup.find_manifest(stage) == manifest:
+        return
+    units, folder = _units(manifest), stage_folder(stage)
+    if _copy_where_damaged(store, backup, units):
+        return
+    backup.open_stage(stage)
+    backup.write_manifest(manifest)
+    for name in set(backup.files.names(stage.name)) - {stage.fingerprint, GROUP_FILE}:
+        backup.files.remove_folder(f"{stage.name}/{name}")
+    stored = {f"{folder}/{name}" for name in backup.files.names(folder) if is_unit_name(name)}
+    for path in stored - {unit.path for unit in units}:
+        remove_unit(backup.files, path)
+
+
+def restore(store: Store, stage: StageProgress) -> set[str]:
+    """Mend a stage and its copy from each other. Return the units that are now whole."""
+    copy = store.backup.find_manifest(stage)
+    if copy is None:
+        return set()
+    units = _units(copy)
+    lost = _copy_where_damaged(store.backup, store, units)
+    _copy_where_damaged(store, store.backup, units)
+    store.backup.open_stage(stage)
+    if store.find_manifest(stage) is None:
+        # The units that have no copy may have gone with the manifest, so the stage must run again.
+        is_whole = not lost and len(units) == len(copy.units)
+        store.open_stage(stage)
+        store.write_manifest(copy if is_whole else copy.model_copy(update={"inputs": None}))
+    return {unit.path for unit in units if unit not in lost}
+
+
+def damage(store: Store, stage: StageProgress) -> Iterator[DamagedError]:
+    """Yield what is wrong with the copy of a finished stage, if it has one."""
+    backup, errors = store.backup, []
+    if stage.fingerprint in backup.files.names(stage.name):
+        errors = backup.group_damage(stage)
+        try:
+            units = _units(backup.manifest(stage))
+            errors += filter(None, concurrently(lambda u: Unit(backup.files, u).damage(), units))
+        except DamagedError as error:
+            errors.append(error)
+    for error in errors:
+        yield DamagedError(f"{BACKUP_FOLDER}/{error.cause}", stage_folder(stage))
