@@ -83,7 +83,7 @@ def faults(monkeypatch):
     """Maps a file's name to what happens in place of reading it."""
     planned, real = {}, fetching.read_file
     monkeypatch.setattr(
-        fetching, "read_file", lambda path, _: planned.get(path.rpartition("/")[2], real)(path)
+        fetching, "read_file", lambda path, *_: planned.get(path.rpartition("/")[2], real)(path)
     )
     return planned
 
