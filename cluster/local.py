@@ -1,6 +1,11 @@
-"""A cluster on this machine's loopback, that starts and stops with a run."""
+"""A cluster on this machine's loopback, that starts and stops with a run.
+
+Every user of the machine can reach loopback, and whoever joins a Dask cluster can run code on it.
+So each port asks for a key that is made for the run, in a folder that only its owner can open.
+"""
 
 import contextlib
+import importlib.util
 import logging
 import os
 import subprocess
@@ -9,36 +14,33 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import dask.config
 import psutil
 from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster
+from distributed import Client, Scheduler, Security, SpecCluster
 from distributed.system import MEMORY_LIMIT
 
+from findling.cluster.credentials import tls_environment, write_credentials
 from findling.cluster.health import describe_workers
-from findling.cluster.worker_environment import WORKER_ENVIRONMENT
-from findling.storage_schemas.errors import FindlingError
+from findling.cluster.servers import SchedulerWithoutHttp
+from findling.cluster.worker_environment import WORKER_ENVIRONMENT, WORKER_OPTIONS
+from findling.storage_schemas.errors import FindlingError, UsageError
 
 LOOPBACK = "127.0.0.1"
 START_SECONDS = 120
+
+# Ctrl-C is for the client, which then stops the workers.
+if sys.platform == "win32":
+    _OWN_GROUP: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+else:
+    _OWN_GROUP: dict[str, Any] = {"process_group": 0}
 
 
 def fitting_workers(worker_bytes: float) -> int:
     """Return how many workers this machine, or this container, has cores and memory for."""
     return max(1, min(int(CPU_COUNT), int(0.8 * MEMORY_LIMIT / worker_bytes)))
-
-
-def _own_peak() -> int:
-    import resource
-
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak if sys.platform == "darwin" else peak * 1024
-
-
-def peak_memory(client: Client) -> int:
-    """Return the most bytes that any one worker has held."""
-    return int(max(client.run(_own_peak).values()))
 
 
 @contextlib.contextmanager
@@ -51,14 +53,10 @@ def local_client(workers: int) -> Iterator[Client]:
         dask_log = logging.getLogger("distributed")
         stack.callback(dask_log.setLevel, dask_log.level)
         dask_log.setLevel(logging.CRITICAL)
-        cluster = LocalCluster(
-            n_workers=0,
-            host=LOOPBACK,
-            dashboard_address=f"{LOOPBACK}:0",  # Dask's default is every interface
-            silence_logs=logging.CRITICAL,
-        )
-        stack.enter_context(cluster)
-        nannies = _start_workers(cluster.scheduler_address, workers, scratch)
+        credentials = scratch / "credentials.pem"
+        write_credentials(credentials)
+        cluster = stack.enter_context(_start_scheduler(str(credentials)))
+        nannies = _start_workers(cluster.scheduler_address, workers, scratch, str(credentials))
         stack.callback(_stop, nannies)
         client = stack.enter_context(Client(cluster, set_as_default=False))
         deadline = time.monotonic() + START_SECONDS
@@ -70,20 +68,56 @@ def local_client(workers: int) -> Iterator[Client]:
         yield client
 
 
-def _start_workers(scheduler: str, workers: int, scratch: Path) -> subprocess.Popen[bytes]:
+def _wants_dashboard() -> bool:
+    choice = os.environ.get("FINDLING_DASHBOARD") or "0"
+    if choice not in ("0", "1"):
+        raise UsageError(f"FINDLING_DASHBOARD is {choice!r}.", "Set it to 1 or 0.")
+    if choice == "1" and not importlib.util.find_spec("bokeh"):
+        raise UsageError(
+            "FINDLING_DASHBOARD asks for the dashboard, which is not installed.",
+            "Install findling[dashboard], or unset the variable.",
+        )
+    return choice == "1"
+
+
+def _start_scheduler(credentials: str) -> SpecCluster:
+    security = Security(
+        require_encryption=True,
+        tls_ca_file=credentials,
+        tls_scheduler_cert=credentials,
+        tls_scheduler_key=credentials,
+        tls_client_cert=credentials,
+        tls_client_key=credentials,
+    )
+    dashboard = _wants_dashboard()
+    options = {
+        "protocol": "tls",
+        "host": LOOPBACK,
+        "port": 0,
+        "security": security,
+        "dashboard": dashboard,
+        "dashboard_address": f"{LOOPBACK}:0",  # Dask's default is every interface
+    }
+    scheduler = {"cls": Scheduler if dashboard else SchedulerWithoutHttp, "options": options}
+    return SpecCluster(scheduler=scheduler, security=security, silence_logs=logging.CRITICAL)
+
+
+def _start_workers(
+    scheduler: str, workers: int, scratch: Path, credentials: str
+) -> subprocess.Popen[bytes]:
     """Use Dask's command, not multiprocessing, which would run the caller's script again."""
     command = [sys.executable, "-P", "-m", "distributed.cli.dask_worker", scheduler]
-    command += [f"--nworkers={workers}", "--nthreads=1", f"--host={LOOPBACK}", "--no-dashboard"]
-    command += [f"--dashboard-address={LOOPBACK}:0", f"--local-directory={scratch}"]
+    command += [f"--nworkers={workers}", *WORKER_OPTIONS]
+    command += [f"--host={LOOPBACK}", f"--local-directory={scratch}"]
     command += [f"--memory-limit={MEMORY_LIMIT // workers}", "--death-timeout=30"]
     with open(scratch / "log", "wb") as log:
         return subprocess.Popen(
             command,
-            env=os.environ | WORKER_ENVIRONMENT,
+            env=os.environ | WORKER_ENVIRONMENT | tls_environment(credentials),
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
-            process_group=0,  # Ctrl-C is for the client, which then stops them
+            **_OWN_GROUP,
         )
 
 

@@ -1,7 +1,6 @@
 """Gives a run its executor, and starts or joins a cluster only once there is work for it."""
 
 import contextlib
-import importlib.util
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -96,8 +95,9 @@ class Session(contextlib.AbstractContextManager["Session"]):
         from findling.cluster.remote import check_cluster
 
         client = self._client
-        if self.placement.is_remote or importlib.util.find_spec("bokeh"):
-            log.info("Dashboard: %s", client.dashboard_link or "none")
+        with contextlib.suppress(KeyError):  # a scheduler with no HTTP server
+            if link := client.dashboard_link:
+                log.info("Dashboard: %s", link)
         if not self.placement.is_remote:
             return DaskExecutor(client, _nothing_to_check, self.stall_seconds, stays_whole=True)
         # The allowance has room for large photographs; ordinary ones need about half.

@@ -1,4 +1,10 @@
-"""The variables with which findling starts Dask workers. Imports nothing."""
+"""The options and variables with which findling starts Dask workers. Imports nothing."""
+
+WORKER_OPTIONS = [
+    "--nthreads=1",
+    "--no-dashboard",
+    "--worker-class=findling.cluster.servers.WorkerWithoutHttp",
+]
 
 ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
 

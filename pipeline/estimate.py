@@ -8,7 +8,8 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from findling.cluster.local import fitting_workers, local_client, peak_memory
+from findling.cluster.local import fitting_workers, local_client
+from findling.cluster.peak_memory import peak_memory
 from findling.cluster.session import Placement
 from findling.pipeline.config import configure, gather, machine_settings, preset_settings
 from findling.pipeline.progress import SilentObserver
@@ -51,8 +52,8 @@ def estimate(
     workers: int | None = None,
 ) -> Estimate:
     """Run a block of random images on one worker, in a temporary store, and scale the result."""
-    values = machine_settings(method, None, is_local=True) | preset_settings(method, preset)
-    configuration = configure(method, values | gather(config, settings), seed)
+    values = preset_settings(method, preset) | gather(config, settings)
+    configuration = configure(method, machine_settings(method, values) | values, seed)
     configuration.check_stage(until)
     if workers is not None and workers < 1:
         raise UsageError(f"There cannot be {workers} workers.", "Give 1 or more.")
@@ -63,7 +64,11 @@ def estimate(
     sample = random.Random(seed or 0).sample(listing.files, min(images, BLOCK_IMAGES))
     log.info("Timing %d of %d images.", len(sample), images)
 
-    with local_client(1) as client, tempfile.TemporaryDirectory(prefix="findling-") as folder:
+    with (
+        local_client(1) as client,
+        peak_memory(client) as peak,
+        tempfile.TemporaryDirectory(prefix="findling-") as folder,
+    ):
 
         def run(name: str, files: list[ListedFile]) -> Snapshot:
             store, part = Store.at(f"{folder}/{name}"), Listing(listing.base, sorted(files))
@@ -75,7 +80,6 @@ def estimate(
         start_up = time.monotonic() - started
         timed = run("timed", sample)
         manifests = [timed.manifest(name) for name in timed.finished]
-        peak = peak_memory(client)
 
     stages, seconds, stored = configuration.stages, 0.0, 0.0
     for stage, done in zip(stages, manifests, strict=False):
@@ -93,7 +97,7 @@ def estimate(
         core_hours=seconds / 3600,
         workers=workers,
         wall_seconds=start_up + seconds / blocks * math.ceil(blocks / workers),
-        memory_per_worker_gb=max(configuration.worker_bytes(images), 1.2 * peak) / 1e9,
-        sample_peak_gb=peak / 1e9,
+        memory_per_worker_gb=max(configuration.worker_bytes(images), 1.2 * peak.bytes) / 1e9,
+        sample_peak_gb=peak.bytes / 1e9,
         store_gb=images / len(sample) * stored / 1e9,
     )
