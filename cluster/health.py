@@ -47,19 +47,20 @@ class Workers:
         self._client = client
         self._seen: dict[str, dict[str, Any]] = {}
         self._seen_at = -math.inf
-        self._any_at = time.monotonic()
+        self._none_since: float | None = None
 
     def _current(self) -> dict[str, dict[str, Any]]:
         if time.monotonic() - self._seen_at > 0.4 + 0.01 * len(self._seen):
             self._seen = describe_workers(self._client)
             self._seen_at = time.monotonic()
+            self._none_since = None if self._seen else self._none_since or self._seen_at
         return self._seen
 
     @property
     def seconds_without_any(self) -> float:
-        if self._current():
-            self._any_at = time.monotonic()
-        return time.monotonic() - self._any_at
+        """Counted from when none was seen: the client may have spent minutes on storage."""
+        self._current()
+        return time.monotonic() - self._none_since if self._none_since else 0.0
 
     @property
     def seats(self) -> list[Seat]:

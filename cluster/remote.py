@@ -1,5 +1,6 @@
 """Connects to a cluster that someone else runs, and checks it before any work is sent."""
 
+import asyncio
 import contextlib
 import logging
 import socket
@@ -104,6 +105,10 @@ def check_cluster(client: Client, check: Callable[[], None], thread_bytes: float
 
         return importlib.util.find_spec("findling") is not None
 
+    async def check_in_a_thread() -> None:
+        # The check may wait for storage, and a worker whose event loop waits is taken for dead.
+        await asyncio.to_thread(check)
+
     install = "Install the same findling on the scheduler and on every worker."
     if not client.run_on_scheduler(has_findling):
         raise UsageError("The scheduler does not have findling.", install)
@@ -120,7 +125,7 @@ def check_cluster(client: Client, check: Callable[[], None], thread_bytes: float
     for address, found in client.run(has_findling, on_error="ignore").items():
         if not found:
             raise UsageError(f"Worker {address} does not have findling.", install)
-    for address, outcome in client.run(check, on_error="return").items():
+    for address, outcome in client.run(check_in_a_thread, on_error="return").items():
         if isinstance(outcome, UsageError):
             raise outcome
         if isinstance(outcome, Exception) and not isinstance(outcome, OSError):  # else it left

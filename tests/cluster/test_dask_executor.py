@@ -1,11 +1,14 @@
+import asyncio
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from distributed import Client, LocalCluster
 
-from findling.cluster import dask_executor
+from findling.cluster import dask_executor, health
 from findling.cluster.dask_executor import DaskExecutor
+from findling.cluster.remote import check_cluster
 from findling.storage_schemas.errors import UnreachableError
 
 
@@ -79,3 +82,26 @@ def test_blocks_that_failed_to_load_are_loaded_again(client, tmp_path, monkeypat
         three_rounds()
     counting.storage.touch()
     assert three_rounds() == 3
+
+
+def test_a_check_that_waits_for_storage_does_not_stop_a_worker_s_heartbeat(client, tmp_path):
+    def check():
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            (tmp_path / "off the event loop").touch()
+
+    check_cluster(client, check, 1)
+    assert (tmp_path / "off the event loop").exists()
+
+
+def test_time_spent_on_storage_is_not_time_without_workers(monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: now)
+    monkeypatch.setattr(health, "time", clock)
+    monkeypatch.setattr(health, "describe_workers", lambda _: {})
+    now = 1
+    workers = health.Workers(None)
+    now = 600
+    assert workers.seconds_without_any == 0
+    now = 700
+    assert workers.seconds_without_any == 100
