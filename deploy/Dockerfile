@@ -7,7 +7,8 @@ RUN python -m venv /opt/findling/venv \
 FROM python:3.11-slim
 COPY --from=build /opt/findling/venv /opt/findling/venv
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp findling \
- && install -d -o findling -g findling /opt/findling/hub /opt/findling/cache
+ && install -d -o findling -g findling /opt/findling/hub /opt/findling/cache \
+ && install -d -o findling -g findling -m 700 /opt/findling/tls
 
 # Pods have a read-only root and an empty /tmp. numba needs a cache that it can write, even to
 # read it, and keys it by CPU model, so each pod compiles the kernels once for its own node.

@@ -23,8 +23,23 @@ x-images: &images
   bind:
     create_host_path: false
 
+# On Linux every user of the machine can reach a container's ports, published or not, and
+# whoever joins a Dask cluster can run code on it. So the containers share a key.
+x-key: &key tls:/opt/findling/tls:ro
+
+x-tls: &tls
+  DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION: "True"
+  DASK_DISTRIBUTED__COMM__TLS__CA_FILE: &pem /opt/findling/tls/credentials.pem
+  DASK_DISTRIBUTED__COMM__TLS__SCHEDULER__CERT: *pem
+  DASK_DISTRIBUTED__COMM__TLS__SCHEDULER__KEY: *pem
+  DASK_DISTRIBUTED__COMM__TLS__WORKER__CERT: *pem
+  DASK_DISTRIBUTED__COMM__TLS__WORKER__KEY: *pem
+  DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT: *pem
+  DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY: *pem
+
 x-environment: &environment
-  DASK_SCHEDULER_ADDRESS: tcp://scheduler:8786
+  <<: *tls
+  DASK_SCHEDULER_ADDRESS: tls://scheduler:8786
   AWS_ENDPOINT_URL: http://minio:9000
   AWS_ACCESS_KEY_ID: findling
   AWS_SECRET_ACCESS_KEY: &password ${MINIO_PASSWORD:?set MINIO_PASSWORD to 8 or more characters}
@@ -57,18 +72,32 @@ services:
     volumes: ["store:/home/mambauser/data"]
     restart: unless-stopped
 
+  credentials:
+    <<: *findling
+    command: [python, -m, findling.cluster.credentials, *pem]
+    # A new volume takes the owner and the mode, 700, of this folder in the image.
+    volumes: ["tls:/opt/findling/tls"]
+    network_mode: none
+
   scheduler:
     <<: *findling
-    command: [dask, scheduler]
+    # The dashboard asks for no key, so it stays inside the container unless DASHBOARD_HOST=0.0.0.0.
+    command:
+      [dask, scheduler, --protocol=tls, "--dashboard-address=${DASHBOARD_HOST:-127.0.0.1}:8787"]
     environment:
+      <<: *tls
       DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL: 60s
-    # Only the dashboard: whoever reaches port 8786 can run code on the workers.
     ports: ["127.0.0.1:8787:8787"]
+    volumes: [*key]
+    depends_on:
+      credentials: {condition: service_completed_successfully}
     restart: unless-stopped
 
   worker:
     <<: *findling
-    command: [dask, worker, --nworkers=1, --nthreads=1, --memory-limit=1947483648, --no-dashboard]
+    command:
+      [dask, worker, --nworkers=1, --memory-limit=1947483648, --nthreads=1, --no-dashboard,
+       --worker-class=findling.cluster.servers.WorkerWithoutHttp]
     environment:
       <<: *environment
       DASK_DISTRIBUTED__WORKER__MEMORY__TARGET: "False"
@@ -77,7 +106,7 @@ services:
       DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED: "False"
       MALLOC_TRIM_THRESHOLD_: "67108864"
       MALLOC_MMAP_THRESHOLD_: "16777216"
-    volumes: [*images]
+    volumes: [*images, *key]
     deploy:
       replicas: ${WORKERS:-2}
       resources:
@@ -92,10 +121,11 @@ services:
       [python, -m, findling.cluster.supervisor, "5",
        findling, discover, /images, "s3://findling/store.zarr"]
     environment: *environment
-    volumes: [*images]
+    volumes: [*images, *key]
     depends_on:
       minio: {condition: service_healthy}
       worker: {condition: service_started}
 
 volumes:
   store:
+  tls:

@@ -60,8 +60,8 @@ class Namespace:
     def select(self, kind: str, label_selector: str) -> list[Manifest]:
         return list(self._request("GET", self._path(kind), label_selector=label_selector)["items"])
 
-    def create(self, manifest: Manifest) -> None:
-        self._request("POST", self._path(manifest["kind"]), manifest, **_strict())
+    def create(self, manifest: Manifest) -> Manifest:
+        return self._request("POST", self._path(manifest["kind"]), manifest, **_strict())
 
     def validate(self, manifest: Manifest) -> None:
         """Have the server check a creation, under a spare name, and store nothing."""

@@ -1,14 +1,20 @@
 """Builds a job's Kubernetes objects as plain dictionaries, with no cluster or storage."""
 
+import base64
+import logging
 import re
+import secrets
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import yaml
 
+from findling.cluster.credentials import new_credentials, tls_environment
 from findling.cluster.kubernetes.options import JobOptions, default_job_name
-from findling.cluster.worker_environment import ONE_THREAD, WORKER_ENVIRONMENT
+from findling.cluster.worker_environment import ONE_THREAD, WORKER_ENVIRONMENT, WORKER_OPTIONS
 from findling.storage_schemas.errors import UsageError
+
+logger = logging.getLogger(__name__)
 
 Manifest = dict[str, Any]
 
@@ -16,6 +22,8 @@ MANAGED_BY = {"app.kubernetes.io/managed-by": "findling"}
 STORE_ANNOTATION = "findling/store"
 CLUSTER_LABEL = "dask.org/cluster-name"  # the operator puts it on all that it makes for a job
 DATA_MOUNT = "/data"
+TLS_MOUNT = "/opt/findling/tls"
+TLS_FILE = "credentials.pem"
 USER_ID = 10001  # as in deploy/Dockerfile
 
 _SCHEDULER_ENVIRONMENT = {"DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL": "60s"}
@@ -32,9 +40,10 @@ _CREDENTIALS_IN_URL = re.compile(
 
 
 def job_manifests(options: JobOptions, store: str, arguments: Sequence[str]) -> list[Manifest]:
-    """Return a NetworkPolicy and a DaskJob whose runner executes `findling ARGUMENTS`.
+    """Return a NetworkPolicy, a Secret and a DaskJob whose runner executes `findling ARGUMENTS`.
 
-    The policy comes first, so that the scheduler is never open to other pods.
+    The Secret holds a new key, without which the pods admit nobody. Its name is new too, so
+    that nothing applied later can change the key under a live job.
     """
     if any(_CREDENTIALS_IN_URL.search(text) for text in (store, *arguments)):
         raise UsageError(
@@ -42,6 +51,9 @@ def job_manifests(options: JobOptions, store: str, arguments: Sequence[str]) -> 
             "Remove it, and pass credentials in a Kubernetes Secret.",
         )
     name = options.name or default_job_name(store)
+    tls_secret = f"{name}-tls-{secrets.token_hex(4)}"
+    secret_metadata = _metadata(tls_secret, options.namespace, store)
+    secret_metadata["labels"][CLUSTER_LABEL] = name
     return [
         {
             "apiVersion": "networking.k8s.io/v1",
@@ -56,13 +68,23 @@ def job_manifests(options: JobOptions, store: str, arguments: Sequence[str]) -> 
             },
         },
         {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": secret_metadata,
+            "immutable": True,
+            "data": {TLS_FILE: base64.b64encode(new_credentials().encode()).decode()},
+        },
+        {
             "apiVersion": "kubernetes.dask.org/v1",
             "kind": "DaskJob",
             "metadata": _metadata(name, options.namespace, store),
             "spec": {
-                "job": _runner(options, arguments),
+                "job": _runner(options, name, tls_secret, arguments),
                 "cluster": {
-                    "spec": {"scheduler": _scheduler(options, name), "worker": _workers(options)}
+                    "spec": {
+                        "scheduler": _scheduler(options, name, tls_secret),
+                        "worker": _workers(options, name, tls_secret),
+                    }
                 },
             },
         },
@@ -71,6 +93,8 @@ def job_manifests(options: JobOptions, store: str, arguments: Sequence[str]) -> 
 
 def render(manifests: Sequence[Manifest]) -> str:
     """Return the manifests as YAML documents for `kubectl apply`."""
+    if any(manifest["kind"] == "Secret" for manifest in manifests):
+        logger.warning("This YAML holds the job's private key: keep it out of version control.")
     return yaml.dump_all(manifests, Dumper=_Dumper, sort_keys=False, width=1000)
 
 
@@ -83,14 +107,14 @@ def _metadata(name: str, namespace: str | None, store: str) -> Manifest:
     }
 
 
-def _runner(options: JobOptions, arguments: Sequence[str]) -> Manifest:
+def _runner(options: JobOptions, name: str, tls_secret: str, arguments: Sequence[str]) -> Manifest:
     supervisor = ["python", "-m", "findling.cluster.supervisor", str(options.restarts)]
     container = {
         "name": "runner",
         "command": [*supervisor, "findling"],
         # Kubernetes would replace $(NAME) by a variable, secrets included; $$ is a plain $.
         "args": [argument.replace("$", "$$") for argument in arguments],
-        "env": _environment(ONE_THREAD),
+        "env": _environment(ONE_THREAD | _scheduler_address(name)),
         "resources": _resources(options.runner_cpus, options.runner_memory),
         # Shows the cause of a failure in `kubectl describe`.
         "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -99,15 +123,22 @@ def _runner(options: JobOptions, arguments: Sequence[str]) -> Manifest:
         "metadata": {"annotations": dict(_DO_NOT_EVICT)},
         # OnFailure would repeat a permanent error for ever, with every worker held. The
         # supervisor restarts a bounded number of times instead.
-        "spec": {"restartPolicy": "Never", **_pod(options, container, reads_data=True)},
+        "spec": {"restartPolicy": "Never", **_pod(options, container, tls_secret, reads_data=True)},
     }
 
 
-def _scheduler(options: JobOptions, name: str) -> Manifest:
+def _scheduler_address(name: str) -> dict[str, str]:
+    """The operator sets a tcp:// address, unless a container has its own."""
+    return {"DASK_SCHEDULER_ADDRESS": f"tls://{name}-scheduler:8786"}
+
+
+def _scheduler(options: JobOptions, name: str, tls_secret: str) -> Manifest:
     ports = {"tcp-comm": 8786, "http-dashboard": 8787}  # as the operator expects them
     container = {
         "name": "scheduler",
         "command": ["dask", "scheduler"],
+        # HTTP asks for no key. Only `kubectl port-forward` reaches a pod's loopback.
+        "args": ["--protocol=tls", "--dashboard-address=127.0.0.1:8787"],
         "env": _environment(_SCHEDULER_ENVIRONMENT),
         "ports": [
             {"name": label, "containerPort": port, "protocol": "TCP"}
@@ -117,7 +148,7 @@ def _scheduler(options: JobOptions, name: str) -> Manifest:
     }
     return {
         "metadata": {"annotations": dict(_DO_NOT_EVICT)},
-        "spec": _pod(options, container, reads_data=False),
+        "spec": _pod(options, container, tls_secret, reads_data=False),
         "service": {
             "type": "ClusterIP",
             "selector": {CLUSTER_LABEL: name, "dask.org/component": "scheduler"},
@@ -129,37 +160,48 @@ def _scheduler(options: JobOptions, name: str) -> Manifest:
     }
 
 
-def _workers(options: JobOptions) -> Manifest:
+def _workers(options: JobOptions, name: str, tls_secret: str) -> Manifest:
     container = {
         "name": "worker",
-        "command": ["dask", "worker"],  # the operator sets DASK_SCHEDULER_ADDRESS
+        "command": ["dask", "worker"],
         "args": [
             f"--nworkers={options.worker_cpus}",
-            "--nthreads=1",
             f"--memory-limit={options.process_bytes}",
-            "--no-dashboard",
+            *WORKER_OPTIONS,
         ],
-        "env": _environment(WORKER_ENVIRONMENT),
+        "env": _environment(WORKER_ENVIRONMENT | _scheduler_address(name)),
         "resources": _resources(options.worker_cpus, options.worker_pod_memory),
     }
-    return {"replicas": options.workers, "spec": _pod(options, container, reads_data=True)}
+    return {
+        "replicas": options.workers,
+        "spec": _pod(options, container, tls_secret, reads_data=True),
+    }
 
 
-def _pod(options: JobOptions, container: Manifest, *, reads_data: bool) -> Manifest:
+def _pod(
+    options: JobOptions, container: Manifest, tls_secret: str, *, reads_data: bool
+) -> Manifest:
     """Wrap a container in a pod that meets the `restricted` Pod Security Standard."""
     container = {
         **container,
+        "env": container["env"] + _environment(tls_environment(f"{TLS_MOUNT}/{TLS_FILE}")),
         "image": options.image,
         "securityContext": {
             "allowPrivilegeEscalation": False,
             "readOnlyRootFilesystem": True,
             "capabilities": {"drop": ["ALL"]},
         },
-        "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
+        "volumeMounts": [
+            {"name": "tmp", "mountPath": "/tmp"},
+            {"name": "tls", "mountPath": TLS_MOUNT, "readOnly": True},
+        ],
     }
     pod: Manifest = {
         "containers": [container],
-        "volumes": [{"name": "tmp", "emptyDir": {}}],
+        "volumes": [
+            {"name": "tmp", "emptyDir": {}},
+            {"name": "tls", "secret": {"secretName": tls_secret}},
+        ],
         "automountServiceAccountToken": False,
         # A Service named dask-… would otherwise add DASK_… variables, which Dask reads.
         "enableServiceLinks": False,

@@ -47,7 +47,7 @@ def submit_job(manifests: Sequence[Manifest]) -> Submission:
     and so is any object in the way that findling did not create. These checks, and the
     server's own, come before the first change.
     """
-    policy, job = manifests
+    policy, secret, job = manifests
     name = job["metadata"]["name"]
     _check_paths(job)
     with connect(job["metadata"].get("namespace")) as namespace:
@@ -64,6 +64,7 @@ def submit_job(manifests: Sequence[Manifest]) -> Submission:
                 "and submit again.",
             )
         namespace.validate(job)
+        namespace.validate(secret)
 
         # The policy has no owner and outlives the job, so that it also covers pods that are
         # still shutting down.
@@ -74,8 +75,21 @@ def submit_job(manifests: Sequence[Manifest]) -> Submission:
         if old_job:
             namespace.delete(old_job)
         _wait_until_gone(namespace, name)
-        namespace.create(job)
+        _create_with_secret(namespace, job, secret)
         return Submission(name, namespace.name, bool(old_job), _wait_for_pickup(namespace, name))
+
+
+def _create_with_secret(namespace: Namespace, job: Manifest, secret: Manifest) -> None:
+    """Make the job own its Secret, so that they are deleted together. Pods wait for a Secret."""
+    created = namespace.create(job)
+    owner = {key: created[key] for key in ("apiVersion", "kind")}
+    owner |= {key: created["metadata"][key] for key in ("name", "uid")}
+    try:
+        namespace.create({**secret, "metadata": {**secret["metadata"], "ownerReferences": [owner]}})
+    except BaseException:  # Ctrl-C too: the job would count as live, and never start
+        with suppress(FindlingError):
+            namespace.delete(created)
+        raise
 
 
 def _check_paths(job: Manifest) -> None:

@@ -14,6 +14,10 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [get, create, update, delete]
+  # The key by which a job's pods know each other. It is deleted with the job.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
   # To tell whether an earlier job is alive or gone, and to follow this one.
   - apiGroups: [kubernetes.dask.org]
     resources: [daskclusters, daskworkergroups]

@@ -69,4 +69,17 @@ def test_compose_publishes_on_loopback_and_never_the_scheduler(services):
 def test_compose_runs_what_a_job_runs(services, role):
     command, variables = process_of(PODS[role], secrets={})
     assert services[role]["command"][: len(command)] == command
+    if role != "scheduler":
+        variables["DASK_SCHEDULER_ADDRESS"] = "tls://scheduler:8786"
     assert variables.items() <= services[role]["environment"].items()
+
+
+@needs_compose
+@pytest.mark.parametrize("role", PODS)
+def test_compose_gives_each_container_the_key_that_it_makes(services, role):
+    path = services[role]["environment"]["DASK_DISTRIBUTED__COMM__TLS__CA_FILE"]
+    assert services["credentials"]["command"][-2:] == ["findling.cluster.credentials", path]
+    folder = os.path.dirname(path)
+    for name in (role, "credentials"):
+        assert ("tls", folder) in {(v["source"], v["target"]) for v in services[name]["volumes"]}
+    assert f"-o findling -g findling -m 700 {folder}" in (ROOT / "deploy/Dockerfile").read_text()

@@ -1,6 +1,7 @@
 """Runs the commands of `findling submit --dry-run` as local processes, on S3.
 
-A pod has its own network, so the only changes are the options that bind to loopback.
+A pod has its own network, so the only changes are the options that bind to loopback, and
+where its volumes and the scheduler are.
 """
 
 import json
@@ -14,7 +15,8 @@ import pytest
 import skimage
 import yaml
 
-from support.pods import pod_specs, process_of
+from support import ports
+from support.pods import mount_secrets, pod_specs, process_of
 from support.processes import background, free_ports, wait_for
 from support.s3 import SECRET_KEY, s3_server
 
@@ -44,6 +46,38 @@ def findling(*words, environment):
     return done.stdout
 
 
+def start_pod(text, role, port, folder, environment, secrets, *extra):
+    manifests = list(yaml.safe_load_all(text))
+    pod = pod_specs(manifests)[role]
+    command, variables = process_of(pod, secrets)
+    for mount, place in mount_secrets(pod, manifests, folder / role).items():
+        variables = {name: value.replace(mount, place) for name, value in variables.items()}
+    if role != "scheduler":  # the operator's address is tcp://
+        scheme = variables.get("DASK_SCHEDULER_ADDRESS", "tcp:").partition(":")[0]
+        variables["DASK_SCHEDULER_ADDRESS"] = f"{scheme}://127.0.0.1:{port}"
+    log = folder / f"{role}.log"
+    return background([*command, *extra], log, env=environment | variables, cwd=folder)
+
+
+def test_pods_answer_only_those_of_their_own_job(tmp_path, bare_environment):
+    words = ["submit", "s3://a/b", "s3://a/c", "--image=findling", "--dry-run"]
+    text = findling(*words, environment=bare_environment)
+    port, dashboard = free_ports(2)
+    pod = (port, tmp_path, bare_environment, {}, *LOOPBACK)
+    own = [f"--port={port}", f"--dashboard-address=127.0.0.1:{dashboard}"]
+    log = tmp_path / "worker.log"
+    with (
+        start_pod(text, "scheduler", *pod, *own) as scheduler,
+        start_pod(text, "worker", *pod) as worker,
+    ):
+        wait_for(lambda: "Registered to" in log.read_text(), "a worker", process=worker, log=log)
+        addresses = ports.listening(scheduler.pid) | ports.listening(worker.pid)
+        addresses.remove(("127.0.0.1", dashboard))
+        assert [ports.admitted(address) for address in addresses] == [[], [], []]
+    command, _ = process_of(pod_specs(yaml.safe_load_all(text))["scheduler"], {})
+    assert "--dashboard-address=127.0.0.1:8787" in command  # which other pods cannot reach
+
+
 def test_a_job_finishes_although_its_scheduler_is_killed(tmp_path, server, bare_environment):
     bucket, files = server.new_bucket(), server.filesystem()
     # Kubernetes would put the secret in this name, were it not escaped.
@@ -52,15 +86,11 @@ def test_a_job_finishes_although_its_scheduler_is_killed(tmp_path, server, bare_
         files.pipe_file(f"{source}/{name}", Path(skimage.data.data_dir, name).read_bytes())
     options = ["--image", "findling", "--secret", "storage", "--dry-run"]
     text = findling("submit", source, store, *options, environment=bare_environment)
-    pods = pod_specs(yaml.safe_load_all(text))
     (port,) = free_ports(1)
-    from_operator = {"DASK_SCHEDULER_ADDRESS": f"tcp://127.0.0.1:{port}"}
 
     def start(role, *extra):
-        command, variables = process_of(pods[role], {"storage": server.environment})
-        environment = bare_environment | variables | ({} if role == "scheduler" else from_operator)
-        log = tmp_path / f"{role}.log"
-        return background([*command, *extra], log, env=environment, cwd=tmp_path)
+        secrets = {"storage": server.environment}
+        return start_pod(text, role, port, tmp_path, bare_environment, secrets, *extra)
 
     @contextmanager
     def cluster():

@@ -36,7 +36,19 @@ def test_the_example_is_what_findling_renders():
         service_account="findling",
         secret="findling-storage",
     )
-    assert re.sub(r"\A(#.*\n)+", "", EXAMPLE.read_text()) == render(manifests)
+    policy, secret, job = manifests
+    text = render([policy, job]).replace(secret["metadata"]["name"], "job-key")
+    assert re.sub(r"\A(#.*\n)+", "", EXAMPLE.read_text()) == text
+
+
+def test_each_rendering_has_its_own_key_under_its_own_name(caplog):
+    (_, first, job), (_, second, _) = build(), build()
+    assert first["data"] != second["data"]
+    assert first["metadata"]["name"] != second["metadata"]["name"]
+    assert first["data"]["credentials.pem"] not in render([job])
+    assert not caplog.text
+    render([first])
+    assert "private key" in caplog.text
 
 
 def test_pods_are_unprivileged():

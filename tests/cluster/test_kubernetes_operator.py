@@ -152,12 +152,45 @@ def test_the_operator_makes_pods_that_only_each_other_can_reach(cluster):
 
     service = find(cluster, "service", f"{name}-scheduler")["spec"]
     assert roles(select(cluster, "pods", service["selector"])) == ["scheduler"]
-    address = f"tcp://{name}-scheduler.findling.svc.cluster.local:{service['ports'][0]['port']}"
+    address = f"tls://{name}-scheduler:{service['ports'][0]['port']}"
     for pod in pods:
-        assert {volume["name"] for volume in pod["spec"]["volumes"]} <= {"tmp", "data"}  # no token
+        volumes = {volume["name"]: volume for volume in pod["spec"]["volumes"]}
+        assert set(volumes) <= {"tmp", "tls", "data"}  # no token
+        assert find(cluster, "secret", volumes["tls"]["secret"]["secretName"])
         if roles([pod]) != ["scheduler"]:
-            variable = {"name": "DASK_SCHEDULER_ADDRESS", "value": address}
-            assert variable in pod["spec"]["containers"][0]["env"]
+            variables = pod["spec"]["containers"][0]["env"]
+            given = [each["value"] for each in variables if each["name"].endswith("_ADDRESS")]
+            assert given == [address]
+
+
+def keys(cluster, name):
+    return select(cluster, "secrets", {"dask.org/cluster-name": name})
+
+
+def test_a_job_s_key_is_deleted_with_it(cluster):
+    submit_job(manifests("keyed", workers=1))
+    (key,) = keys(cluster, "keyed")
+    (owner,) = key["metadata"]["ownerReferences"]
+    assert owner["uid"] == find(cluster, "daskjob", "keyed")["metadata"]["uid"]
+    cluster.kubectl("delete", "-n", "findling", "daskjob", "keyed")
+    wait_for(lambda: not keys(cluster, "keyed"), "the Secret to go")
+
+
+def test_a_job_whose_key_cannot_be_stored_is_taken_back(cluster):
+    policy, secret, job = manifests("keyless", namespace="findling", workers=1)
+    cluster.kubectl("create", "-f-", stdin=render([secret]))
+    assert "already exists" in str(error_of([policy, secret, job]))
+    wait_for(lambda: not find(cluster, "daskjob", "keyless"), "the job to go")
+
+
+def test_applying_a_dry_run_again_leaves_a_live_job_its_key(cluster):
+    first, second = (manifests("applied", namespace="findling", workers=1) for _ in range(2))
+    cluster.kubectl("apply", "-f-", stdin=render(first))
+    wait_for_pods(cluster, "applied", workers=1)
+    cluster.kubectl("apply", "-f-", stdin=render(second))
+    for pod in wait_for_pods(cluster, "applied", workers=1):
+        (name,) = (v["secret"]["secretName"] for v in pod["spec"]["volumes"] if "secret" in v)
+        assert find(cluster, "secret", name)["data"] == first[1]["data"]
 
 
 def test_the_command_finds_its_job_again_by_the_store(cluster):
@@ -175,7 +208,9 @@ def test_the_command_finds_its_job_again_by_the_store(cluster):
 
 def test_a_live_job_is_left_alone(cluster):
     before = uids(wait_for_pods(cluster, "early", workers=1))
+    (key,) = keys(cluster, "early")
     assert "already running" in str(error_of(manifests("early", workers=5)))
+    assert keys(cluster, "early") == [key]
     assert uids(select(cluster, "pods", {"dask.org/cluster-name": "early"})) == before
 
 
@@ -202,7 +237,7 @@ def test_submitting_again_replaces_an_ended_job(cluster, ending):
 @pytest.mark.parametrize("kind", ["NetworkPolicy", "DaskJob", "Service"])
 def test_objects_of_others_are_never_touched(cluster, kind):
     name = f"their-{kind.lower()}"
-    policy, job = manifests(name, namespace="findling", workers=1)
+    policy, _, job = manifests(name, namespace="findling", workers=1)
     service = {
         "apiVersion": "v1",
         "kind": "Service",
@@ -247,15 +282,15 @@ def test_what_is_missing_is_named_before_anything_is_created(
 
 
 def test_a_job_that_the_server_would_refuse_changes_nothing(cluster):
-    policy, job = manifests("invalid")
+    policy, secret, job = manifests("invalid")
     job["spec"]["job"]["spec"]["unheardOf"] = True
-    assert "unheardOf" in str(error_of([policy, job]))
+    assert "unheardOf" in str(error_of([policy, secret, job]))
     assert not find(cluster, "daskjob,networkpolicy", "invalid")
 
 
 def test_kubectl_reads_rendered_text_as_text(cluster):
     words = ["y", "N", "no", "1e3", "0o17", "0x1F", "1_000", "-.5", "~", "12:30", "a: b", "é\n#"]
-    text = render(manifests("text", words, namespace="findling")[1:])
+    text = render(manifests("text", words, namespace="findling")[-1:])
     stored = json.loads(cluster.kubectl("create", "--dry-run=server", "-o=json", "-f-", stdin=text))
     assert stored["spec"]["job"]["spec"]["containers"][0]["args"][1:-3] == words
 

@@ -1,5 +1,6 @@
 """Reads a DaskJob's containers as a kubelet would."""
 
+import base64
 import re
 
 
@@ -20,6 +21,21 @@ def expand(word, variables):
         lambda match: "$" if match[0] == "$$" else variables.get(match[1], match[0]),
         word,
     )
+
+
+def mount_secrets(pod, manifests, root):
+    """Write a pod's Secret volumes under `root`, and return where each mount point went."""
+    data = {each["metadata"]["name"]: each["data"] for each in manifests if "data" in each}
+    volumes = {volume["name"]: volume for volume in pod["volumes"]}
+    moved = {}
+    for mount in pod["containers"][0]["volumeMounts"]:
+        if secret := volumes[mount["name"]].get("secret"):
+            folder = root / mount["name"]
+            folder.mkdir(parents=True, exist_ok=True)
+            for name, value in data[secret["secretName"]].items():
+                (folder / name).write_bytes(base64.b64decode(value))
+            moved[mount["mountPath"]] = str(folder)
+    return moved
 
 
 def process_of(pod, secrets):

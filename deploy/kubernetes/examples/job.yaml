@@ -1,5 +1,8 @@
 # A job with eight workers of four CPUs, as findling renders it; a test keeps the two equal.
-# `findling submit SOURCE STORE --image IMAGE --dry-run` prints your own.
+# `findling submit SOURCE STORE --image IMAGE --dry-run` prints your own, with a Secret that holds
+# the job's key. That is left out here. To apply this file as it is, first make one:
+#   python -m findling.cluster.credentials credentials.pem
+#   kubectl create secret generic job-key -n findling --from-file=credentials.pem
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -62,6 +65,24 @@ spec:
           value: '1'
         - name: NUMBA_NUM_THREADS
           value: '1'
+        - name: DASK_SCHEDULER_ADDRESS
+          value: tls://findling-survey-deae29b4-scheduler:8786
+        - name: DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION
+          value: 'True'
+        - name: DASK_DISTRIBUTED__COMM__TLS__CA_FILE
+          value: /opt/findling/tls/credentials.pem
+        - name: DASK_DISTRIBUTED__COMM__TLS__SCHEDULER__CERT
+          value: /opt/findling/tls/credentials.pem
+        - name: DASK_DISTRIBUTED__COMM__TLS__SCHEDULER__KEY
+          value: /opt/findling/tls/credentials.pem
+        - name: DASK_DISTRIBUTED__COMM__TLS__WORKER__CERT
+          value: /opt/findling/tls/credentials.pem
+        - name: DASK_DISTRIBUTED__COMM__TLS__WORKER__KEY
+          value: /opt/findling/tls/credentials.pem
+        - name: DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT
+          value: /opt/findling/tls/credentials.pem
+        - name: DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY
+          value: /opt/findling/tls/credentials.pem
         resources:
           requests:
             cpu: '1'
@@ -80,12 +101,18 @@ spec:
         volumeMounts:
         - name: tmp
           mountPath: /tmp
+        - name: tls
+          mountPath: /opt/findling/tls
+          readOnly: true
         envFrom:
         - secretRef:
             name: findling-storage
       volumes:
       - name: tmp
         emptyDir: {}
+      - name: tls
+        secret:
+          secretName: job-key
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:
@@ -108,9 +135,28 @@ spec:
             command:
             - dask
             - scheduler
+            args:
+            - --protocol=tls
+            - --dashboard-address=127.0.0.1:8787
             env:
             - name: DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL
               value: 60s
+            - name: DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION
+              value: 'True'
+            - name: DASK_DISTRIBUTED__COMM__TLS__CA_FILE
+              value: /opt/findling/tls/credentials.pem
+            - name: DASK_DISTRIBUTED__COMM__TLS__SCHEDULER__CERT
+              value: /opt/findling/tls/credentials.pem
+            - name: DASK_DISTRIBUTED__COMM__TLS__SCHEDULER__KEY
+              value: /opt/findling/tls/credentials.pem
+            - name: DASK_DISTRIBUTED__COMM__TLS__WORKER__CERT
+              value: /opt/findling/tls/credentials.pem
+            - name: DASK_DISTRIBUTED__COMM__TLS__WORKER__KEY
+              value: /opt/findling/tls/credentials.pem
+            - name: DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT
+              value: /opt/findling/tls/credentials.pem
+            - name: DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY
+              value: /opt/findling/tls/credentials.pem
             ports:
             - name: tcp-comm
               containerPort: 8786
@@ -135,9 +181,15 @@ spec:
             volumeMounts:
             - name: tmp
               mountPath: /tmp
+            - name: tls
+              mountPath: /opt/findling/tls
+              readOnly: true
           volumes:
           - name: tmp
             emptyDir: {}
+          - name: tls
+            secret:
+              secretName: job-key
           automountServiceAccountToken: false
           enableServiceLinks: false
           securityContext:
@@ -171,9 +223,10 @@ spec:
             - worker
             args:
             - --nworkers=4
-            - --nthreads=1
             - --memory-limit=2097483648
+            - --nthreads=1
             - --no-dashboard
+            - --worker-class=findling.cluster.servers.WorkerWithoutHttp
             env:
             - name: OMP_NUM_THREADS
               value: '1'
@@ -195,6 +248,24 @@ spec:
               value: '67108864'
             - name: MALLOC_MMAP_THRESHOLD_
               value: '16777216'
+            - name: DASK_SCHEDULER_ADDRESS
+              value: tls://findling-survey-deae29b4-scheduler:8786
+            - name: DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION
+              value: 'True'
+            - name: DASK_DISTRIBUTED__COMM__TLS__CA_FILE
+              value: /opt/findling/tls/credentials.pem
+            - name: DASK_DISTRIBUTED__COMM__TLS__SCHEDULER__CERT
+              value: /opt/findling/tls/credentials.pem
+            - name: DASK_DISTRIBUTED__COMM__TLS__SCHEDULER__KEY
+              value: /opt/findling/tls/credentials.pem
+            - name: DASK_DISTRIBUTED__COMM__TLS__WORKER__CERT
+              value: /opt/findling/tls/credentials.pem
+            - name: DASK_DISTRIBUTED__COMM__TLS__WORKER__KEY
+              value: /opt/findling/tls/credentials.pem
+            - name: DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT
+              value: /opt/findling/tls/credentials.pem
+            - name: DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY
+              value: /opt/findling/tls/credentials.pem
             resources:
               requests:
                 cpu: '4'
@@ -212,12 +283,18 @@ spec:
             volumeMounts:
             - name: tmp
               mountPath: /tmp
+            - name: tls
+              mountPath: /opt/findling/tls
+              readOnly: true
             envFrom:
             - secretRef:
                 name: findling-storage
           volumes:
           - name: tmp
             emptyDir: {}
+          - name: tls
+            secret:
+              secretName: job-key
           automountServiceAccountToken: false
           enableServiceLinks: false
           securityContext:
