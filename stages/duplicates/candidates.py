@@ -10,8 +10,9 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
+from findling.stages.duplicates.comparison import MOST_CHANGE, cropped
 from findling.stages.duplicates.thumbnails import SIDE
-from findling.stages.kernels.copies import offer_neighbours
+from findling.stages.kernels.copies import offer_neighbours, refine_crops
 
 VIEWS = np.array(
     [
@@ -49,7 +50,7 @@ def _projections() -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     return np.hstack(bases).astype(np.float32), np.linalg.qr(planes)[0].T.astype(np.float32)
 
 
-def sketches(thumbnails: NDArray[np.uint8]) -> NDArray[np.uint64]:
+def sketches(thumbnails: NDArray[np.uint8 | np.float32]) -> NDArray[np.uint64]:
     """Return (image, view, word)."""
     bases, planes = _projections()
     waves = thumbnails.reshape(-1, SIDE * SIDE).astype(np.float32) @ bases
@@ -59,12 +60,9 @@ def sketches(thumbnails: NDArray[np.uint8]) -> NDArray[np.uint64]:
 
 def closest(
     views: NDArray[np.uint64], asking: NDArray[np.int64], groups: NDArray[np.int64]
-) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
-    """Return (image, candidate) twice: close images of other groups, or -1, and the view.
-
-    The view is that of the row's image which is like the candidate, or `~` that of the candidate.
-    """
-    slots = np.full((len(views), CANDIDATES, 3), (MOST_DIFFERING_BITS + 1, -1, 0), np.int32)
+) -> NDArray[np.int32]:
+    """Return (image, candidate): close images of other groups, or -1."""
+    slots = np.full((len(views), CANDIDATES, 2), (MOST_DIFFERING_BITS + 1, -1), np.int32)
     octets, random = views.view(np.uint8), np.random.default_rng(0)
     for leading in range(ORDERS):
         others = random.choice(np.arange(1, 8 * WORDS), 3, replace=False)
@@ -83,4 +81,32 @@ def closest(
             MOST_DIFFERING_BITS + 1,
             slots,
         )
-    return slots[..., 1], slots[..., 2]
+    return slots[..., 1]
+
+
+def likeliest_view(first: NDArray[np.uint64], second: NDArray[np.uint64]) -> NDArray[np.int32]:
+    """Return the view of each `first` that is most like all of `second`, or `~` the reverse."""
+    differing = np.hstack([first ^ second[:, :1], second ^ first[:, :1]])
+    view = np.bitwise_count(differing).sum(axis=2).argmin(axis=1).astype(np.int32)
+    return np.where(view < len(VIEWS), view, ~(view - len(VIEWS)))
+
+
+def foreground_sketches(
+    thumbnails: NDArray[np.uint8], background: NDArray[np.uint8]
+) -> NDArray[np.uint64]:
+    """Return (image, 1, word): where frames of one scene, cropped or not, leave its background."""
+    both, count = np.concatenate([thumbnails, background[None]]), len(thumbnails)
+    views = sketches(both)
+    crops = VIEWS[np.bitwise_count(views[-1] ^ views[:-1, :1]).sum(axis=2).argmin(axis=1)]
+    pairs = np.stack([np.full(count, count), np.arange(count)], axis=1)
+    refine_crops(both, pairs, crops)
+    crops[np.abs(crops - VIEWS[0]).max(axis=1) >= MOST_CHANGE] = VIEWS[0]
+    frames, behind = (
+        each - each.mean(axis=(1, 2), keepdims=True, dtype=np.float32)
+        for each in (thumbnails, cropped(both[pairs[:, 0]], crops))
+    )
+    exposures = (frames * behind).sum(axis=(1, 2)) / ((behind * behind).sum(axis=(1, 2)) + 1e-3)
+    left = frames - exposures[:, None, None] * behind
+    left[:, [0, -1]] = left[:, :, [0, -1]] = 0  # the rim fills what a crop has cut off
+    inverse = np.stack([np.ones((count, 2)), -crops[:, 1::2]], axis=2) / crops[:, 0::2, None]
+    return sketches(cropped(left, inverse.reshape(-1, 4)))[:, :1]

@@ -2,10 +2,12 @@
 
 Once they are aligned, their fine detail must agree all over. Every tile that has detail counts
 alike, so a shared outline, such as a page's margins or a microscope's round field, is not enough.
+Nor may any spot differ by more than editing explains, so a shared background is not enough either.
 """
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from findling.stages.kernels.copies import refine_crops
 
@@ -24,42 +26,54 @@ LEAST_TILES_IF_CROPPED = 18
 """Of 36. Any plain shape on a plain ground is a crop of any other, so that takes more evidence."""
 MOST_HUE_CLASH = 0.25
 LOBES = 3
+RESAVING_ERROR = 3
+"""In grey levels: how far heavy compression can move one spot of a thumbnail."""
+CROPPING_ERROR = 0.9
+"""Times the local slope and the root of the share cut off, since edges alias anew in a crop."""
+BRIGHTENING_ERROR = 0.65
+"""Times a spot's brightness and the share added, since highlights finer than a pixel burn out."""
 
 Pictures = NDArray[np.float32]
+Numbers = NDArray[np.float64]
+_INNER = np.s_[:, 1:-1, 1:-1]
 
 
-def are_copies(
+def mismatches(
     thumbnails: NDArray[np.uint8],
     tints: NDArray[np.uint8],
     pairs: NDArray[np.int64],
     guesses: NDArray[np.float64],
-) -> NDArray[np.bool_]:
-    """Judge each (original, copy) of rows, given roughly the crop that the copy would be."""
+) -> NDArray[np.float64]:
+    """Judge each (original, copy) of rows, given roughly the crop that the copy would be.
+
+    The result is at most 1 for a copy, above 1 for the same scene with something changed in it, and
+    infinite for another picture.
+    """
+    mismatch = np.full(len(pairs), np.inf)
     crops = guesses.copy()
     verdicts = refine_crops(thumbnails, pairs, crops) <= MOST_UNEXPLAINED
     change = np.abs(crops - (1, 0, 1, 0)).max(axis=1)
     verdicts &= change < MOST_CHANGE
     if not verdicts.any():
-        return verdicts
+        return mismatch
     (originals, copies), crops = pairs[verdicts].T, crops[verdicts]
-    agreement, tiles = _agreement(
-        cropped(thumbnails[originals], crops), thumbnails[copies].astype(np.float32)
-    )
+    aligned, others = cropped(thumbnails[originals], crops), thumbnails[copies].astype(np.float32)
+    agreement, tiles = _agreement(aligned, others)
     aligned_tints = np.stack([cropped(tints[originals, ..., band], crops) for band in (0, 1)], -1)
-    verdicts[verdicts] = (
+    verdicts[verdicts] = alike = (
         (agreement >= LEAST_AGREEMENT)
         & (tiles >= np.where(change[verdicts] < 0.01, LEAST_TILES, LEAST_TILES_IF_CROPPED))
         & (_hue_clash(aligned_tints - 128, tints[copies] - np.float32(128)) <= MOST_HUE_CLASH)
     )
-    return verdicts
+    if alike.any():
+        mismatch[verdicts] = _worst_spot(aligned[alike], others[alike], crops[alike])
+    return mismatch
 
 
-def cropped(pictures: NDArray[np.uint8], crops: NDArray[np.float64]) -> Pictures:
+def cropped(pictures: NDArray[np.uint8 | np.float32], crops: NDArray[np.float64]) -> Pictures:
     """Return each square picture's crop at the same size, by Lanczos's filter."""
     side = pictures.shape[1]
-    centres = (np.arange(side) + 0.5) / side - 0.5
-    points = (crops[:, 0::2, None] * centres + crops[:, 1::2, None] + 0.5) * side - 0.5
-    points = points.clip(0, side - 1).astype(np.float32)[..., None]
+    points = _points(crops, side).clip(0, side - 1).astype(np.float32)[..., None]
     taps = np.floor(points) + np.arange(1 - LOBES, 1 + LOBES, dtype=np.float32)
     weights = np.sinc(points - taps) * np.sinc((points - taps) / LOBES)
     matrices = np.zeros((len(crops), 2, side, side + 2 * LOBES), np.float32)
@@ -67,6 +81,12 @@ def cropped(pictures: NDArray[np.uint8], crops: NDArray[np.float64]) -> Pictures
     np.put_along_axis(matrices, taps.astype(np.int64) + LOBES, weights, axis=3)
     padded = np.pad(pictures, ((0, 0), (LOBES, LOBES), (LOBES, LOBES)), mode="edge")
     return np.asarray(matrices[:, 1] @ padded.astype(np.float32) @ matrices[:, 0].mT)
+
+
+def _points(crops: Numbers, side: int) -> Numbers:
+    """Return (crop, x or y, pixel): where each column and row of a crop lies in the original."""
+    centres = (np.arange(side) + 0.5) / side - 0.5
+    return np.asarray((crops[:, 0::2, None] * centres + crops[:, 1::2, None] + 0.5) * side - 0.5)
 
 
 def _burnt_out_like(pictures: Pictures, others: Pictures) -> Pictures:
@@ -109,6 +129,48 @@ def _agreement(originals: Pictures, copies: Pictures) -> tuple[NDArray[np.float3
     weights = strongest**2 / (strongest**2 + NOISE**2)
     tiles = weights.sum(axis=1)
     return (weights * correlation).sum(axis=1) / (tiles + 1e-6), tiles
+
+
+def _worst_spot(first: Pictures, second: Pictures, crops: Numbers) -> Numbers:
+    """Return the largest local difference, as a multiple of what editing could leave there."""
+    first, second = (ndimage.gaussian_filter(each, BLUR, axes=(1, 2)) for each in (first, second))
+    swap = (first - second).sum(axis=(1, 2), keepdims=True) > 0
+    darker, brighter = np.where(swap, second, first), np.where(swap, first, second)
+    unburnt = (256 - brighter) ** 2
+    gain = np.divide(*((unburnt * (each + 1)).sum(axis=(1, 2)) for each in (brighter, darker)))
+    down, across = np.gradient(darker, axis=(1, 2))
+    slope, light = (
+        ndimage.maximum_filter(each, 3, axes=(1, 2))[_INNER]
+        for each in (np.hypot(down, across), brighter)
+    )
+    # Frames of one camera differ this little in framing and exposure, and must get no allowance.
+    cut = (np.abs(crops - (1, 0, 1, 0)).max(axis=1) - 0.01).clip(0)
+    added = (gain - 1.02).clip(0, 0.3)
+    added *= (light.max(axis=(1, 2)) / 255) ** 4  # far from white, little has burnt out
+    allowed = (
+        RESAVING_ERROR
+        + CROPPING_ERROR * np.sqrt(cut)[:, None, None] * slope
+        + BRIGHTENING_ERROR * added[:, None, None] * light
+    )
+    side = first.shape[1]
+    columns, rows = (np.abs(_points(crops, side) - (side - 1) / 2) < side / 2 - 1).swapaxes(0, 1)
+    left = _unexplained(brighter, darker, (rows[:, :, None] & columns[:, None])[_INNER])
+    left -= ndimage.uniform_filter(left, 7, axes=(1, 2))
+    return np.asarray((np.abs(left) / allowed).max(axis=(1, 2)))
+
+
+def _unexplained(pictures: Pictures, others: Pictures, shared: NDArray[np.bool_]) -> Numbers:
+    """Return the `shared` inner pixels, less a fit by the others' tone, framing and sharpness."""
+    down, across = np.gradient(others, axis=(1, 2))
+    tone, place = others / 128 - 1, np.linspace(-1, 1, others.shape[1])
+    terms = [np.ones_like(tone), tone, tone * tone, tone * tone * tone]
+    terms += [across, across * place, np.gradient(across, axis=2)]
+    terms += [down, down * place[:, None], np.gradient(down, axis=1)]
+    basis = np.stack([term[_INNER] * shared for term in terms], axis=1)
+    basis = basis.reshape(len(others), len(terms), -1)
+    wanted = (pictures[_INNER] * shared).reshape(len(others), -1, 1)
+    weights = np.linalg.solve(basis @ basis.mT + 1e-3 * np.eye(len(terms)), basis @ wanted)
+    return np.asarray(wanted - basis.mT @ weights).reshape(shared.shape)
 
 
 def _hue_clash(first: Pictures, second: Pictures) -> NDArray[np.float32]:

@@ -23,8 +23,8 @@ def _ones(word: np.uint64) -> int:
 
 
 @leaf
-def _offer(slots: NDArray[np.int32], image: int, other: int, distance: int, view: int) -> None:
-    """Keep the closest other images, each once, in rows of (distance, image, view)."""
+def _offer(slots: NDArray[np.int32], image: int, other: int, distance: int) -> None:
+    """Keep the closest other images, each once, in rows of (distance, image)."""
     worst = 0
     for slot in range(slots.shape[1]):
         if slots[image, slot, 1] == other:
@@ -35,7 +35,6 @@ def _offer(slots: NDArray[np.int32], image: int, other: int, distance: int, view
     if distance < slots[image, worst, 0]:
         slots[image, worst, 0] = distance
         slots[image, worst, 1] = other
-        slots[image, worst, 2] = view
 
 
 @kernel
@@ -54,7 +53,7 @@ def offer_neighbours(
 
     `views` is (image, view, 2), with the whole image first. `keys` are the sorted keys of the
     images in `order`, and `asking_keys` is (asking image, view). A pair from two groups that
-    differs in fewer than `limit` bits is offered to both: to the cropped one, with `~view`.
+    differs in fewer than `limit` bits is offered to both.
     """
     wholes = np.empty((len(order), 2), np.uint64)
     shift = 32 - int(np.log2(len(order) + 1))
@@ -76,8 +75,8 @@ def offer_neighbours(
             for place in range(max(low - reach, 0), min(low + reach, len(order))):
                 distance = _ones(first ^ wholes[place, 0]) + _ones(second ^ wholes[place, 1])
                 if distance < limit and groups[order[place]] != groups[image]:
-                    _offer(slots, image, order[place], distance, view)
-                    _offer(slots, order[place], image, distance, ~view)
+                    _offer(slots, image, order[place], distance)
+                    _offer(slots, order[place], image, distance)
 
 
 @leaf

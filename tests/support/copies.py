@@ -7,7 +7,7 @@ from PIL import Image, ImageEnhance
 
 from findling.stages.duplicates.grouping import duplicate_groups
 from findling.stages.duplicates.thumbnails import thumbnail
-from findling.storage_schemas.arrays import BLOCK_IMAGES, HASHES, STATUS, THUMBNAIL
+from findling.storage_schemas.arrays import BLOCK_IMAGES, GEOMETRY, HASHES, STATUS, THUMBNAIL
 from findling.storage_schemas.spec import pack
 
 
@@ -48,7 +48,8 @@ class Thumbnails:
     def __init__(self, arrays):
         count = len(arrays[THUMBNAIL])
         hashes = np.random.default_rng(0).integers(0, 2**64, (count, 2), np.uint64)
-        self.arrays = {STATUS: np.zeros(count, np.uint8), HASHES: hashes, **arrays}
+        sizes = np.ones((count, 3), np.int32)
+        self.arrays = {STATUS: np.zeros(count, np.uint8), HASHES: hashes, GEOMETRY: sizes, **arrays}
 
     def read(self, spec):
         return self.arrays[spec]
@@ -60,4 +61,5 @@ class Thumbnails:
 
 
 def groups_of(images):
-    return duplicate_groups(Thumbnails(pack([thumbnail(image) for image in images])))
+    rows = [thumbnail(image) | {GEOMETRY: np.array([*image.size, 1])} for image in images]
+    return duplicate_groups(Thumbnails(pack(rows)))

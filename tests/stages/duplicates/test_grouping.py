@@ -83,3 +83,34 @@ def test_real_slides_join_only_where_they_show_one_field(shared_data):
     groups = groups_of(Image.open(path).convert("RGB") for path in paths)
     joined = [(paths[to].stem, paths[at].stem) for at, to in enumerate(groups) if at != to]
     assert joined == [("BloodImage_00037", "BloodImage_00038")]
+
+
+def _frame(background, places):
+    frame = background.copy()
+    for x, y in places:
+        ImageDraw.Draw(frame).ellipse((x, y, x + 9, y + 9), (20, 200, 20))
+    return frame
+
+
+def test_frames_of_one_camera_join_only_their_own_copies(photographs):
+    random = np.random.default_rng(0)
+    frames = [_frame(photographs[0], random.uniform(20, 225, (3, 2))) for _ in range(300)]
+    copies = [as_jpeg(frame.reduce(2)) for frame in frames[:40]]
+    assert groups_of(frames + copies).tolist() == [*range(300), *range(40)]
+
+
+def test_a_slow_change_does_not_chain_into_one_group(photographs):
+    changed = _frame(photographs[0], [(180, 150)])
+    frames = [Image.blend(photographs[0], changed, step / 59) for step in range(60)]
+    groups = groups_of(frames)
+    spans = [np.ptp(np.flatnonzero(groups == group)) for group in set(groups)]
+    assert max(spans) < 30
+    assert len(spans) < 20
+
+
+@pytest.mark.parametrize("domain", ["chess", "aerial_cars"])
+def test_real_frames_whose_objects_differ_are_not_copies(domain, shared_data):
+    paths = sorted((shared_data / "domains" / domain / "images").iterdir())
+    frames = [Image.open(path).convert("RGB") for path in paths]
+    copies = [as_jpeg(frame.reduce(2), 50) for frame in frames]
+    assert groups_of(frames + copies).tolist() == [*range(len(frames))] * 2

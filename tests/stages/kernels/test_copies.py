@@ -9,7 +9,7 @@ def test_neighbours_in_full_reach_are_the_closest_of_all():
     views = random.integers(0, 2**64, (count, 3, 2), np.uint64)
     keys = random.integers(0, 2**32, (count, 3), np.uint32)
     order, groups = np.argsort(keys[:, 0]), np.arange(count) // 2
-    slots = np.full((count, 2, 3), (129, -1, 0), np.int32)
+    slots = np.full((count, 2, 2), (129, -1), np.int32)
     copies.offer_neighbours(
         np.arange(count), keys, views, order, keys[order, 0], groups, count, 129, slots
     )
@@ -17,10 +17,7 @@ def test_neighbours_in_full_reach_are_the_closest_of_all():
     either_way = np.minimum(distances.min(axis=2), distances.min(axis=2).T)
     either_way[groups[:, None] == groups] = 129
     assert np.array_equal(np.sort(slots[..., 0]), np.sort(either_way)[:, :2])
-    for image, slot in np.ndindex(count, 2):
-        distance, other, view = slots[image, slot]
-        at = (image, other, view) if view >= 0 else (other, image, ~view)
-        assert distances[at] == distance
+    assert np.array_equal(np.take_along_axis(either_way, slots[..., 1], axis=1), slots[..., 0])
 
 
 def test_a_short_reach_finds_the_image_with_the_same_key():
@@ -29,7 +26,7 @@ def test_a_short_reach_finds_the_image_with_the_same_key():
     keys = random.permutation(count).astype(np.uint32)[:, None].repeat(2, axis=1) << 10
     views[:, 1], keys[:, 1] = np.roll(views[:, 0], 1, axis=0), np.roll(keys[:, 0], 1)
     order, images = np.argsort(keys[:, 0]), np.arange(count)
-    slots = np.full((count, 2, 3), (1, -1, 0), np.int32)
+    slots = np.full((count, 2, 2), (1, -1), np.int32)
     copies.offer_neighbours(images, keys, views, order, keys[order, 0], images, 1, 1, slots)
     assert np.array_equal(np.sort(slots[..., 1]), np.sort((images[:, None] + (-1, 1)) % count))
 
