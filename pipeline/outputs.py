@@ -45,10 +45,13 @@ def evaluate(
     *,
     classes: Sequence[str] = (),
     images: Location | None = None,
+    count_crowds: bool = False,
     clusters: int = CLUSTERS,
     plot: Location | None = None,
 ) -> Scores:
     """Score a store, or a file of boxes, against one or more sources of truth.
+
+    With `count_crowds`, COCO annotations that have `iscrowd` 1 are objects like any other.
 
     A store of `--method context` also gets the purity and coverage of its best `clusters`, which
     are drawn in the SVG file `plot`.
@@ -66,10 +69,11 @@ def evaluate(
         paths,
         classes=classes,
         images=None if images is None else local_path(images, "--images"),
+        count_crowds=count_crowds,
     )
     if found is None or score_clusters is None:
         return scores
-    curves = score_clusters(found.snapshot, paths, classes, clusters)
+    curves = score_clusters(found.snapshot, paths, classes, clusters, count_crowds)
     if plot is not None:
         curves.plot(plot)
     return replace(scores, purity_coverage=curves)

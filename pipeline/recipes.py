@@ -43,8 +43,10 @@ class Recipe:
     """What `inspect --image` shows of an image, given its id and its picture."""
     figures: Callable[[Snapshot], Iterable[tuple[str, Image]]] = lambda _: ()
     """Titled pictures for the report."""
-    curves: Callable[[Snapshot, Sequence[Path], Sequence[str], int], PurityCoverage] | None = None
-    """Further scores for `evaluate`, given the truth, the classes and a number of clusters."""
+    curves: (
+        Callable[[Snapshot, Sequence[Path], Sequence[str], int, bool], PurityCoverage] | None
+    ) = None
+    """Further scores for `evaluate`, given truth, classes, clusters and whether crowds count."""
     query: Callable[[Snapshot, Image, Box | None], Array] | None = None
     """For `search`: embeddings of a box in an upright picture, or else of its best object.
 
@@ -164,11 +166,11 @@ def _context_figures(snapshot: Snapshot) -> Iterable[tuple[str, Image]]:
 
 
 def _context_curves(
-    snapshot: Snapshot, truth: Sequence[Path], classes: Sequence[str], clusters: int
+    snapshot: Snapshot, truth: Sequence[Path], classes: Sequence[str], clusters: int, crowds: bool
 ) -> PurityCoverage:
     from findling.pipeline.evaluation.purity_coverage import purity_coverage
 
-    return purity_coverage(snapshot, truth, classes, clusters)
+    return purity_coverage(snapshot, truth, classes, clusters, count_crowds=crowds)
 
 
 RECIPES = {

@@ -21,6 +21,9 @@ def evaluate(
         list[str] | None, Option(metavar="A,B", help="Score only these classes.")
     ] = None,
     images: Annotated[str | None, Option(help="The images' folder, for their sizes.")] = None,
+    count_crowds: Annotated[
+        bool, Option("--count-crowds", help="Count COCO's iscrowd annotations as objects.")
+    ] = False,
     clusters: Annotated[int, Option(help="For --method context: how many to score.")] = 50,
     plot: Annotated[
         str | None, Option(metavar="FILE.svg", help="For --method context: purity by coverage.")
@@ -30,7 +33,13 @@ def evaluate(
     """Score predictions against truth."""
     names = [name.strip() for listed in classes or () for name in listed.split(",") if name.strip()]
     scores = findling.evaluate(
-        predictions, truth, classes=names, images=images, clusters=clusters, plot=plot
+        predictions,
+        truth,
+        classes=names,
+        images=images,
+        count_crowds=count_crowds,
+        clusters=clusters,
+        plot=plot,
     )
     if json:
         say_json(asdict(scores))
@@ -55,3 +64,5 @@ def evaluate(
         say_table([(name, f"{area:5.1f}") for name, area in areas], indent=2)
     counts = [f"{n} {name.replace('_', ' ')}" for name, n in asdict(scores.images).items() if n]
     say(f"\nImages: {', '.join(counts)}")
+    for note in scores.notes:
+        say(f"Note: {note}")

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from findling.pipeline.evaluation.records import Candidate, PredictedImage
+from findling.pipeline.evaluation.records import Candidate, PredictedImage, refuse_fractions
 from findling.storage_schemas.errors import UsageError
 
 # Headings are compared in lower case, without spaces or punctuation. The first match wins.
 _IMAGE = ("key", "image", "filename", "file", "path", "imagepath", "imagename", "imageid")
 _SCORE = ("score", "confidence", "conf", "probability", "prob")
 _CATEGORY = ("category", "categoryid", "cluster", "class", "label")
+_ANGLE = ("angle", "rotation", "theta")
 _CORNERS = (
     ("x0", "y0", "x1", "y1"),
     ("x1", "y1", "x2", "y2"),
@@ -40,6 +41,7 @@ class _Columns:
     has_size: bool
     score: int | None
     category: int | None
+    angle: int | None
 
 
 def parse_box_csv(text: str, path: Path) -> list[PredictedImage]:
@@ -62,8 +64,9 @@ def parse_box_csv(text: str, path: Path) -> list[PredictedImage]:
         except ValueError as error:
             raise UsageError(f"{path}, line {line}: {error}.", "Correct that row.") from None
         found.setdefault(key, []).extend(candidates)
-    if 0 < max((max(each.box) for row in found.values() for each in row), default=0) <= 1:
-        raise UsageError(f"{path}: no coordinate is above 1.", "Give pixels, not fractions.")
+    refuse_fractions(
+        max((max(each.box) for row in found.values() for each in row), default=0), path
+    )
     return [PredictedImage.ranked(key, candidates) for key, candidates in found.items()]
 
 
@@ -102,7 +105,7 @@ def _columns(row: list[str]) -> _Columns | None:
         if image is not None and set(names) <= set(headings):
             box = [headings.index(name) for name in names]
             has_size = names in _CORNER_AND_SIZE
-            return _Columns(row, image, box, has_size, find(_SCORE), find(_CATEGORY))
+            return _Columns(row, image, box, has_size, find(_SCORE), find(_CATEGORY), find(_ANGLE))
     return None
 
 
@@ -123,6 +126,9 @@ def _parse_row(
         raise ValueError("no image name")
     if not any(map(cell, columns.box)):
         return key, []
+    if columns.angle is not None and cell(columns.angle) and number(columns.angle):
+        heading = columns.header[columns.angle]
+        raise ValueError(f"{heading} is not 0, and only the upright box around an object is read")
     x0, y0, x1, y1 = map(number, columns.box)
     if columns.has_size:
         x1, y1 = x0 + x1, y0 + y1

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field, model_validator
+from pydantic import AliasPath, Field, model_validator
 
 from findling.pipeline.evaluation.coco_records import CocoId, CocoRecord, parse_coco
 from findling.pipeline.evaluation.masks import Shape, TrueMasks, box_shape
@@ -14,8 +14,10 @@ from findling.pipeline.evaluation.records import (
     Candidate,
     PredictedImage,
     TrueImage,
+    around_turned,
     as_boxes,
     read_text,
+    refuse_fractions,
 )
 from findling.storage_schemas.errors import UsageError
 
@@ -40,11 +42,13 @@ class _Annotation(CocoRecord):
     score: float | None = None
     iscrowd: bool | None = None
     segmentation: Shape | None = None
+    rotation: float | None = Field(None, validation_alias=AliasPath("attributes", "rotation"))
+    """In degrees. CVAT writes the box as it was before it was turned."""
 
     @property
     def corners(self) -> tuple[float, float, float, float]:
         x, y, width, height = self.bbox
-        return x, y, x + width, y + height
+        return around_turned((x, y, x + width, y + height), self.rotation or 0)
 
 
 class _Category(CocoRecord):
@@ -63,8 +67,8 @@ class _File(CocoRecord):
         return {"annotations": content} if isinstance(content, list) else content
 
 
-def read_coco_truth(path: Path) -> list[TrueImage]:
-    file = _parse(read_text(path), path)
+def read_coco_truth(path: Path, count_crowds: bool) -> list[TrueImage]:
+    file = _parse(read_text(path), path, count_crowds)
     if file.images is None:
         raise UsageError(f"{path} lists no `images`.", "Truth must be a whole COCO file.")
     names = {category.id: category.name for category in file.categories}
@@ -96,13 +100,13 @@ def _true_masks(image: _Image, annotations: Sequence[_Annotation]) -> TrueMasks 
 
 
 def parse_coco_predictions(
-    text: str, path: Path, truth: Sequence[TrueImage]
+    text: str, path: Path, truth: Sequence[TrueImage], count_crowds: bool
 ) -> tuple[list[PredictedImage], bool]:
     """Return the predictions, and whether they include the images where nothing was found."""
-    file = _parse(text, path)
+    file = _parse(text, path, count_crowds)
     if file.images is not None:
         return [
-            PredictedImage.ranked(image.file_name, _candidates(annotations), image.size)
+            _predicted(image.file_name, annotations, image.size)
             for image, annotations in _by_image(file.images, file.annotations, path)
         ], True
 
@@ -118,7 +122,7 @@ def parse_coco_predictions(
                 f"{path}: image_id {image_id} is ambiguous: it could be {key!r} or {others[0]!r}.",
                 "Give the one truth file that these results were made for.",
             )
-        predictions.append(PredictedImage.ranked(key, _candidates(annotations)))
+        predictions.append(_predicted(key, annotations, None))
     return predictions, False
 
 
@@ -126,8 +130,10 @@ def _plain(image_id: str) -> str:
     return image_id.lstrip("0") if image_id.isdigit() else image_id
 
 
-def _candidates(annotations: Iterable[_Annotation]) -> list[Candidate]:
-    return [
+def _predicted(
+    key: str, annotations: Sequence[_Annotation], size: tuple[int, int] | None
+) -> PredictedImage:
+    candidates = [
         Candidate(
             each.corners,
             1.0 if each.score is None else each.score,
@@ -137,6 +143,7 @@ def _candidates(annotations: Iterable[_Annotation]) -> list[Candidate]:
         for each in annotations
         if not each.iscrowd
     ]
+    return PredictedImage.ranked(key, candidates, size, len(annotations) - len(candidates))
 
 
 def _grouped(annotations: Iterable[_Annotation]) -> dict[str, list[_Annotation]]:
@@ -160,6 +167,11 @@ def _by_image(
     return [(image, groups.get(image.id, [])) for image in images]
 
 
-def _parse(text: str, path: Path) -> _File:
+def _parse(text: str, path: Path, count_crowds: bool) -> _File:
     remedy = "Correct that entry. A `bbox` is x, y, width and height."
-    return parse_coco(text, path, _File, "COCO JSON", remedy)
+    file = parse_coco(text, path, _File, "COCO JSON", remedy)
+    refuse_fractions(max((max(each.bbox) for each in file.annotations), default=0), path)
+    if count_crowds:
+        for annotation in file.annotations:
+            annotation.iscrowd = False
+    return file

@@ -26,17 +26,19 @@ def parse_coco(text: str, path: Path, model: type[File], kind: str, remedy: str)
     """Return `text` as `model`, or say where it is not `kind`."""
     try:
         return model.model_validate(json.loads(text, object_hook=_lower_keys))
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid JSON: {error}.", "Export it again.") from None
+    except RecursionError:
+        raise UsageError(f"{path} is nested too deeply to be {kind}.", "Export it again.") from None
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"])) or "the top level"
         cause = f"{path} is not {kind}: at {where}, {first['msg'].lower()}."
         raise UsageError(cause, remedy) from None
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid JSON: {error}.", "Export it again.") from None
 
 
 def _lower_keys(record: dict[str, Any]) -> dict[str, Any]:
     lowered = {key.lower(): value for key, value in record.items()}
     if "segmentation" in lowered:  # most of a file: as lists, it would take four times the memory
-        lowered["segmentation"] = coco_shape(lowered["segmentation"])
+        lowered["segmentation"] = coco_shape(lowered["segmentation"], lowered.pop("mask_rle", None))
     return lowered

@@ -1,5 +1,6 @@
 """Masks from any source as COCO's run lengths, and how far they overlap."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +16,8 @@ from findling.pipeline.found import FoundObject
 from findling.storage_schemas.encodings import Mask
 
 MOST_PIXELS = 1 << 29
+STRAYING, STRAYING_PIXELS = 0.01, 2
+"""How far exported polygons can lie from their mask: a share of its diagonal, plus pixels."""
 
 RunLengths = dict[str, Any]
 Shape = Callable[[int, int], RunLengths]
@@ -59,8 +62,11 @@ def box_shape(box: Sequence[float]) -> Shape:
     return partial(_from_polygons, [np.array([[x0, y0], [x1, y0], [x1, y1], [x0, y1]], float)])
 
 
-def coco_shape(segmentation: object) -> Shape | None:
-    """Return COCO's polygons or run lengths. If they are malformed, drawing is a `ValueError`."""
+def coco_shape(segmentation: object, exact: object = None) -> Shape | None:
+    """Return COCO's polygons or run lengths. If they are malformed, drawing is a `ValueError`.
+
+    The run lengths `exact` stand in for polygons that still follow them.
+    """
     if not segmentation:
         return None
     if isinstance(segmentation, dict):
@@ -68,9 +74,23 @@ def coco_shape(segmentation: object) -> Shape | None:
     try:
         parts: Any = segmentation
         parts = parts if isinstance(parts[0], list) else [parts]  # some tools leave out a level
-        return partial(_from_polygons, [np.array(part, float).reshape(-1, 2) for part in parts])
-    except (TypeError, ValueError):
+        drawn = partial(_from_polygons, [np.array(part, float).reshape(-1, 2) for part in parts])
+    except (TypeError, ValueError, OverflowError):
         return partial(_from_runs, {})
+    return partial(_unless_corrected, exact, drawn) if isinstance(exact, dict) else drawn
+
+
+def _unless_corrected(exact: RunLengths, polygons: Shape, width: int, height: int) -> RunLengths:
+    """Return the exact mask, unless the polygons differ by more than straying and lost holes."""
+    from scipy import ndimage
+
+    both = [_from_runs(exact, width, height), polygons(width, height)]
+    x, y, across, down = map(int, coco_mask.toBbox(coco_mask.merge(both)))
+    mask, drawn = (coco_mask.decode(each)[y : y + down, x : x + across] > 0 for each in both)
+    side = 2 * round(STRAYING_PIXELS + STRAYING * math.hypot(across, down)) + 1
+    near_mask, near_drawn = (ndimage.maximum_filter(each, side) for each in (mask, drawn))
+    corrected = (mask > near_drawn).any() or (drawn > ndimage.binary_fill_holes(near_mask)).any()
+    return both[1] if corrected else both[0]
 
 
 def _encoded(mask: Mask) -> RunLengths:
@@ -108,8 +128,10 @@ def _decoded(runs: RunLengths) -> Mask:
         if min(height, width) < 1 or not sum(lengths) == height * width <= MOST_PIXELS:
             raise ValueError
         return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(width, height).T
-    except (KeyError, TypeError, ValueError, OverflowError):
-        raise ValueError("a `segmentation` is not polygons, or runs that fill its size") from None
+    except (KeyError, TypeError, ValueError, OverflowError, RecursionError):
+        raise ValueError(
+            "a `segmentation` or `mask_rle` is not polygons, or runs that fill its size"
+        ) from None
 
 
 def _expanded(counts: str | bytes) -> list[int]:

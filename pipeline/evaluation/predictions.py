@@ -11,7 +11,10 @@ from findling.pipeline.found import UNCATEGORISED, FoundImage
 
 
 def read_predictions(
-    source: str | Path | Iterable[FoundImage], truth: Sequence[TrueImage]
+    source: str | Path | Iterable[FoundImage],
+    truth: Sequence[TrueImage],
+    *,
+    count_crowds: bool = False,
 ) -> tuple[list[PredictedImage], bool]:
     """Return the predictions, and whether they include the images where nothing was found."""
     if not isinstance(source, str | Path):
@@ -20,7 +23,7 @@ def read_predictions(
     path = Path(source).expanduser()
     text = read_text(path)
     if path.suffix.lower() == ".json" or text.lstrip().startswith(("{", "[")):
-        return parse_coco_predictions(text, path, truth)
+        return parse_coco_predictions(text, path, truth, count_crowds)
     return parse_box_csv(text, path), False
 
 

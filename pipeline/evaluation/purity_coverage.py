@@ -109,6 +109,7 @@ def purity_coverage(
     count: int,
     *,
     repeats: bool = False,
+    count_crowds: bool = False,
 ) -> PurityCoverage:
     """Score the `count` best clusters of a `context` store, over the images that have a class.
 
@@ -116,7 +117,7 @@ def purity_coverage(
     """
     if count < 1:
         raise UsageError(f"--clusters cannot be {count}.", "Give 1 or more.")
-    truth = read_truth(truth_paths)
+    truth = read_truth(truth_paths, count_crowds=count_crowds)
     truth = only_classes(truth, classes) if classes else truth
     keys = snapshot.catalog.read(KEY).tolist()
     read = np.flatnonzero(snapshot.images.read(STATUS) == Status.OK).tolist()

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 
-from findling.pipeline.evaluation import metrics
+from findling.pipeline.evaluation import metrics, notes
 from findling.pipeline.evaluation.masks import MOST_PIXELS, box_shape
 from findling.pipeline.evaluation.pairing import pair_names
 from findling.pipeline.evaluation.predictions import read_predictions
 from findling.pipeline.evaluation.purity_coverage import PurityCoverage
 from findling.pipeline.evaluation.records import PredictedImage, TrueImage
-from findling.pipeline.evaluation.truth import files_under, only_classes, read_truth
+from findling.pipeline.evaluation.truth import COUNT_CROWDS, files_under, only_classes, read_truth
 from findling.pipeline.found import FoundImage
 from findling.stages.decoding import IMAGE_SUFFIXES, decode
 from findling.storage_schemas.errors import FindlingError, UsageError
@@ -56,6 +56,10 @@ class Scores:
     purity_coverage: PurityCoverage | None = None
     """Of a store that `--method context` made."""
     images: ImageCounts
+    crowds_left_out: int = 0
+    """COCO annotations with `iscrowd` 1 in the run's images, true or predicted."""
+    notes: list[str] = field(default_factory=list)
+    """What was left out or assumed, and what to do if that is wrong."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,7 @@ def score_predictions(
     *,
     classes: Sequence[str] = (),
     images: str | Path | None = None,
+    count_crowds: bool = False,
 ) -> Scores:
     """Score a store's records, or a COCO JSON or box CSV file, against the `truth` paths.
 
@@ -78,10 +83,10 @@ def score_predictions(
     which images the run had, so it is taken to have had those in the folder `images`, or else all
     that have truth. `images` also supplies the sizes that YOLO truth needs.
     """
-    true = read_truth(truth)
+    true = read_truth(truth, count_crowds=count_crowds)
     if classes:
         true = only_classes(true, classes)
-    predicted, lists_every_image = read_predictions(predictions, true)
+    predicted, lists_every_image = read_predictions(predictions, true, count_crowds=count_crowds)
     true_keys = [image.key for image in true]
     matches = pair_names(true_keys, [image.key for image in predicted])
     if not matches and (predicted or lists_every_image):
@@ -96,8 +101,17 @@ def score_predictions(
             pairs.append(_Pair(PredictedImage.ranked(image.key), image, files.get(index)))
     scored = [pair for pair in pairs if pair.true.classes or not classes]
     scored.sort(key=lambda pair: pair.predicted.key)
+    crowds = sum(len(pair.true.crowds) + pair.predicted.crowds for pair in pairs)
+    said = []
+    if crowds:
+        said.append(
+            f"{crowds} annotation(s) with `iscrowd` 1 were left out as crowds. {COUNT_CROWDS}"
+        )
     if not any(pair.true.classes for pair in scored):
-        raise UsageError("No image of the run has a true object.", "Check --truth and --classes.")
+        remedy = said[0] if crowds else "Check --truth and --classes."
+        raise UsageError("No image of the run has a true object.", remedy)
+    said += notes.on_unpaired(predicted, true, matches, [pair.true for pair in pairs])
+    said += notes.on_scored([(pair.predicted, pair.true) for pair in scored])
 
     sizes = [(pair.predicted.size, pair.true.size) for pair in scored]
     counts = ImageCounts(
@@ -111,7 +125,7 @@ def score_predictions(
         of_other_classes=len(pairs) - len(scored),
     )
     if true[0].boxes is not None:
-        return _box_scores(scored, counts)
+        return replace(_box_scores(scored, counts), crowds_left_out=crowds, notes=said)
     if not lists_every_image and all(pair.predicted.category is None for pair in scored):
         raise UsageError(
             "Class folders score categories, and the predictions have none.",
@@ -119,7 +133,13 @@ def score_predictions(
         )
     labels = [(pair.predicted.category, pair.true.classes[0]) for pair in scored]
     categories = len({category for category, _ in labels})
-    return Scores(purity=metrics.purity(labels), categories=categories, images=counts)
+    return Scores(
+        purity=metrics.purity(labels),
+        categories=categories,
+        images=counts,
+        crowds_left_out=crowds,
+        notes=said,
+    )
 
 
 def _box_scores(pairs: Sequence[_Pair], counts: ImageCounts) -> Scores:

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from findling.pipeline.evaluation.coco_json import read_coco_truth
 from findling.pipeline.evaluation.pairing import pair_names
-from findling.pipeline.evaluation.records import TrueImage
+from findling.pipeline.evaluation.records import TrueImage, read_text, refuse_fractions
 from findling.pipeline.evaluation.voc_masks import read_voc_masks
 from findling.pipeline.evaluation.voc_xml import read_voc
 from findling.pipeline.evaluation.yolo_text import label_files, read_yolo
@@ -18,11 +18,17 @@ _FORMATS = (
     "Give a COCO JSON file, a folder of VOC XML, YOLO text or instance mask files, "
     "or a folder that holds one folder of images for each class."
 )
+COUNT_CROWDS = "If each is one object, as CVAT's masks are, count them with --count-crowds."
+_NOT_CLASSES = {"train", "training", "val", "valid", "validation", "test", "images", "masks"}
 
 
-def read_truth(paths: Sequence[str | Path]) -> list[TrueImage]:
+def read_truth(paths: Sequence[str | Path], *, count_crowds: bool = False) -> list[TrueImage]:
     distinct = {path.resolve(): path for path in (Path(each).expanduser() for each in paths)}
-    truth = [image for path in distinct.values() for image in _by_source_key(_read(path), path)]
+    truth = [
+        image
+        for path in distinct.values()
+        for image in _by_source_key(_read(path, count_crowds), path)
+    ]
     if not truth:
         raise UsageError("The truth holds no images.", _FORMATS)
     if len({image.boxes is None for image in truth}) > 1:
@@ -44,9 +50,10 @@ def only_classes(truth: Sequence[TrueImage], classes: Sequence[str]) -> list[Tru
     known = {name.casefold(): name for image in truth for name in image.classes}
     for name in classes:
         if name.casefold() not in known:
-            raise UsageError(
-                f"The truth has no class {name!r}.", f"It has: {', '.join(sorted(known.values()))}."
-            )
+            remedy = f"It has: {', '.join(sorted(known.values())) or 'none'}."
+            if crowds := sum(len(image.crowds) for image in truth):
+                remedy += f" {crowds} annotation(s) were left out as crowds. {COUNT_CROWDS}"
+            raise UsageError(f"The truth has no class {name!r}.", remedy)
     wanted = {name.casefold() for name in classes}
     filtered = []
     for image in truth:
@@ -79,21 +86,34 @@ def _by_source_key(truth: list[TrueImage], path: Path) -> list[TrueImage]:
     return [replace(each, key=keys.get(PurePosixPath(each.key).stem, each.key)) for each in truth]
 
 
-def _read(path: Path) -> list[TrueImage]:
+def _read(path: Path, count_crowds: bool) -> list[TrueImage]:
     if not path.exists():
         raise UsageError(f"The truth {path} does not exist.", _FORMATS)
     if not path.is_dir():
         if path.suffix.lower() != ".json":
             raise UsageError(f"The truth {path} is neither a folder nor a .json file.", _FORMATS)
-        return read_coco_truth(path)
+        return read_coco_truth(path, count_crowds)
+    labels = label_files(files_under(path, {".txt"}))
     if annotations := files_under(path, {".xml"}):
-        return [read_voc(each, path) for each in annotations]
-    if labels := label_files(files_under(path, {".txt"})):
+        truth = [read_voc(each, path) for each in annotations]
+        corners = (each.boxes.max(initial=0) for each in truth if each.boxes is not None)
+        refuse_fractions(max(corners), path)
+        note = f"{path} was read as VOC XML. For its YOLO labels, give a folder with only those."
+        return [replace(each, notes=(note,)) for each in truth] if labels else truth
+    if labels:
         return read_yolo(labels, path)
+    for file in files_under(path, {".json"}):
+        if '"annotations"' in read_text(file):
+            raise UsageError(f"The truth {path} is a folder with COCO JSON in it.", f"Give {file}.")
     images = [each.relative_to(path) for each in files_under(path, IMAGE_SUFFIXES)]
     classed = [TrueImage(each.as_posix(), each.parts[:1]) for each in images if each.parent.name]
     # With one folder, such as `images/`, any grouping would be pure.
-    if len({image.classes for image in classed}) > 1:
+    if len(folders := {image.classes[0] for image in classed}) > 1:
+        if {name.lower() for name in folders} <= _NOT_CLASSES:
+            raise UsageError(
+                f"The folders in {path} are not classes: {', '.join(sorted(folders))}.",
+                "Give the one that holds the truth, or repeat --truth for each.",
+            )
         return classed
     if images and all(each.suffix.lower() == ".png" for each in images):
         return [read_voc_masks(path / each, path) for each in images]

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import ElementTree
 
-from findling.pipeline.evaluation.records import TrueImage, as_boxes
+from findling.pipeline.evaluation.records import MOST_LEVELS, TrueImage, around_turned, as_boxes
 from findling.storage_schemas.errors import UsageError
 
 
@@ -14,11 +14,16 @@ def read_voc(path: Path, folder: Path) -> TrueImage:
     """Return every object, difficult and truncated ones too, but not their parts."""
     try:
         root = ElementTree.fromstring(path.read_bytes().lstrip())
-        for element in root.iter():
-            element.tag = element.tag.rpartition("}")[2].lower()
+        level = [root]
+        for _ in range(MOST_LEVELS):
+            for element in level:
+                element.tag = element.tag.rpartition("}")[2].lower()
+            level = [child for element in level for child in element]
+        if level:
+            raise ValueError("it is nested too deeply")
         if root.tag != "annotation":
             raise ValueError(f"its root is <{root.tag}>, not <annotation>")
-        objects = root.findall("object")
+        objects = root.findall("object") + root.findall("objects/object")
         boxes = as_boxes([_box(each) for each in objects])
     except (OSError, LookupError, ParseError, ValueError) as error:
         raise UsageError(f"{path} is not VOC XML: {error}.", "Correct or remove it.") from None
@@ -49,4 +54,8 @@ def _box(element: Element) -> tuple[float, float, float, float]:
     xmin, ymin, xmax, ymax = map(float, edges)
     if not (0 <= xmax - xmin + 1 < math.inf and 0 <= ymax - ymin + 1 < math.inf):
         raise ValueError(f"the box {', '.join(edges)} ends before it begins")
-    return xmin - 1, ymin - 1, xmax, ymax  # from 1-based pixels, both ends included
+    box = xmin - 1, ymin - 1, xmax, ymax  # from 1-based pixels, both ends included
+    degrees = float(_text(element, "attributes/attribute[name='rotation']/value") or 0)  # CVAT's
+    if not math.isfinite(degrees):
+        raise ValueError(f"a rotation is {degrees}")
+    return around_turned(box, degrees)

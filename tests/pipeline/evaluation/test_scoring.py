@@ -88,7 +88,9 @@ def table(folder, *rows):
 def test_every_format_gives_the_same_scores(truth, tmp_path):
     run = iter([found("x/1.jpg", CAT, MISS, DOG), found("x/2.jpg", MISS, CAT), found("x/9.jpg")])
     scores = json.loads(json.dumps(asdict(score_predictions(run, [truth(tmp_path)]))))
+    assert ["9.jpg" in note for note in scores.pop("notes")] == [True, False]
     assert scores == {
+        "crowds_left_out": 0,
         "corloc": 50,
         "mask_ap50": None,
         "ap50_where_masks": None,
@@ -210,7 +212,7 @@ def test_class_folders_give_purity(tmp_path):
         ("t/1.xml", "<annotation/>", "No image of the run has a true object"),
         ("t/other.xml", "<annotation/>", "no image in common.*'1.jpg'.*'other.xml'"),
         ("t/1.txt", "0 50 50 20 20", r"line 1 has a value outside 0\.\.1"),
-        ("t/1.txt", "\n0 .5 .5 .2 .2 .9", "line 2 is neither a box nor a polygon"),
+        ("t/1.txt", "0 .5 .5 .2 .2\n0 .5 .5 .2", "line 2 is neither a box nor a polygon"),
         ("t/1.txt", "0 0,5 0,5 0,2 0,2", "not numbers"),
         ("t/images/1.jpg", "", "Found no truth"),
         ("t.json", "{", "not valid JSON"),
