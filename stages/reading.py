@@ -11,10 +11,12 @@ import numpy as np
 from findling.stages.catalog import REMOVED, Catalog
 from findling.stages.decoding import (
     IMAGE_SUFFIXES,
+    MissingDecoderError,
     NotAnImageError,
     TooLargeError,
     UndecodableError,
     decode,
+    is_deep,
 )
 from findling.stages.duplicates.thumbnails import blank_thumbnail, thumbnail
 from findling.stages.fetching import fetch
@@ -131,7 +133,7 @@ class BlockReader:
         self, key: str, data: bytes, earlier: dict[int, Arrays], tally: _Tally
     ) -> Arrays | _Begun:
         content = hash64(data)
-        if content in earlier:
+        if content in earlier and not _has_old_stretch(earlier[content], data):
             tally.counts["reused"] += 1
             return {**earlier[content], HASHES: _hashes(key, content)}
         try:
@@ -142,6 +144,7 @@ class BlockReader:
             claims_to_be = suffix(key) in IMAGE_SUFFIXES
             return self._unread(key, Status.FAILED if claims_to_be else Status.SKIPPED, error.cause)
         except UndecodableError as error:
+            tally.counts.update(["no_decoder"] * isinstance(error, MissingDecoderError))
             return self._unread(key, Status.FAILED, error.cause)
         except TooLargeError as error:
             return self._unread(key, Status.SKIPPED, f"{error.cause} (catalog.max_pixels)")
@@ -190,6 +193,11 @@ class BlockReader:
             if image[STATUS] == Status.OK
             and image[GEOMETRY][:2].prod(dtype=np.int64) <= self.limits.max_pixels
         }
+
+
+def _has_old_stretch(image: Arrays, data: bytes) -> bool:
+    """Release 0.1.0 scaled deep images by their brightest pixel, and left no note of it."""
+    return "stretched" not in str(image[REASON]) and is_deep(data)
 
 
 def _finished(image: Arrays | _Begun, tally: _Tally) -> Arrays:

@@ -93,7 +93,8 @@ class Store:
 
     def open_stage(self, stage: StageProgress) -> None:
         """Make the groups above a stage's units, so that Zarr can see them during the run."""
-        self.files.write(f"{stage.name}/{GROUP_FILE}", group_file({}))
+        if self.group_damage(stage):
+            self.files.write(f"{stage.name}/{GROUP_FILE}", group_file({}))
         if self.files.read(f"{stage_folder(stage)}/{GROUP_FILE}") is None:
             self.files.write(f"{stage_folder(stage)}/{GROUP_FILE}", group_file({}))
 

@@ -7,6 +7,7 @@ from findling.stages.protocol import Stage
 from findling.storage_schemas.errors import FindlingError, UsageError
 from findling.storage_schemas.records import RunRecord, StageProgress
 from findling.storage_schemas.store import Store
+from findling.storage_schemas.units import Unit
 
 MARK = {"frozen": "models"}
 """Among the inputs of a stage that left out its own learning, so that an unfrozen run redoes it."""
@@ -62,14 +63,15 @@ def refuse_unusable_models(
             "or by another release of findling.",
             f"Give the same settings. Otherwise: {_RELEARN[0].lower()}{_RELEARN[1:]}",
         )
-    damaged = {failure.stage for failure in record.failures if failure.damaged}
+    damaged = {failure.unit for failure in record.failures if failure.damaged}
     needed = {name for stage in stages if stage.applies for name in stage.inputs}
     for stage, progress in zip(stages, planned, strict=True):
         if stage.applies or stage.name not in needed:
             continue
-        manifest = None if stage.name in damaged else store.find_manifest(progress)
-        manifest = store.backup.find_manifest(progress) or manifest
+        manifest = store.backup.find_manifest(progress) or store.find_manifest(progress)
         if manifest is None or manifest.inputs is None:
+            raise lost_model(stage.name)
+        if any(Unit(store.backup.files, u).damage() for u in manifest.units if u.path in damaged):
             raise lost_model(stage.name)
         if store.table(manifest).span:
             raise UsageError(

@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -187,14 +188,12 @@ def test_a_reader_sees_one_run_or_is_told_of_the_change(store, source):
 
 def test_a_read_only_store_is_verified(store, monkeypatch):
     next(store.glob("objects/*/*/score/c/0")).unlink()
-    before, real_open = samples.files_below(store), open
+    before = samples.files_below(store)
 
-    def read_only(file, mode="r", *arguments, **options):
-        if str(file).startswith(str(store)) and mode != "rb":
-            raise OSError(errno.EROFS, "Read-only file system")
-        return real_open(file, mode, *arguments, **options)
+    def read_only(path, *_, **__):
+        raise OSError(errno.EROFS, "Read-only file system", str(path))
 
-    monkeypatch.setattr("builtins.open", read_only)
+    monkeypatch.setattr(Path, "mkdir", read_only)  # with which every write begins
     assert [failure.stage for failure in findling.verify(store).damaged] == ["objects"]
     assert samples.files_below(store) == before
 
