@@ -1,16 +1,27 @@
 """Folders that findling writes into: only new ones, empty ones, or its own."""
 
 import contextlib
+import errno
+import os
+import shutil
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from findling.storage_schemas.errors import StorageError, UsageError
-from findling.storage_schemas.files import Files, explained, filesystem
+from findling.storage_schemas.errors import DiskFullError, StorageError, UsageError
+from findling.storage_schemas.files import PARTIAL_SUFFIX, Files, explained, filesystem
 from findling.storage_schemas.locations import OUTPUT_MARKER
+
+STAGING = ".findling-staging"
+DRAFT = ".findling-draft"
+"""An export and a report are made in these, which only their owner may enter."""
 
 
 def claim(files: Files, kind: str) -> bool:
-    """Mark an empty folder as ours and return True, or check the mark of an earlier `kind`."""
+    """Mark an empty folder as ours and return True, or check the mark of an earlier `kind`.
+
+    A folder is empty if it has only the hidden files of a command that was cut short.
+    """
     mark = f"{kind}\n".encode()
     try:
         opened, path = filesystem(files.url, patient=False)
@@ -19,11 +30,20 @@ def claim(files: Files, kind: str) -> bool:
                 raise UsageError(f"{files.url} is a file.", f"A {kind} needs a folder.")
         if files.read(OUTPUT_MARKER) == mark:
             return False
-        if set(files.names()) - {".DS_Store"}:
+        names = set(files.names())
+        partials = {name for name in names if name.endswith(PARTIAL_SUFFIX)}
+        unfinished = names & {STAGING, DRAFT}
+        left = partials | (unfinished and unfinished | {OUTPUT_MARKER})
+        if names - left - {".DS_Store"}:
             raise UsageError(
                 f"{files.url} is not empty, and is not an earlier findling {kind}.",
                 "Choose a new or an empty folder.",
             )
+        for name in partials:
+            if name.startswith(OUTPUT_MARKER):  # another may still be being written
+                files.remove(name)
+        for name in unfinished:
+            files.remove_folder(name)
         files.write(OUTPUT_MARKER, mark)
     except StorageError as error:
         raise error.at_start() from None
@@ -39,7 +59,24 @@ def claiming(folder: Path, kind: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise UsageError(
-            f"Cannot write the {kind} to {folder}: {error.strerror or error}.",
-            "Choose a folder that you may write to.",
-        ) from None
+        cause = f"Cannot write the {kind} to {folder}: {error.strerror or error}."
+        raise unwritable(error, cause, "Choose a folder that you may write to.") from None
+
+
+def unwritable(error: OSError, cause: str, remedy: str) -> UsageError | DiskFullError:
+    """Return the error for a failed write. `remedy` is for any cause but a full disk."""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return DiskFullError(cause, "Free some space, then run it again.")
+    return UsageError(cause, remedy)
+
+
+def keep_access(old: Path, new: Path) -> None:
+    """Give `new` the mode of `old`, if that exists, and the group and owner that the mode means."""
+    # Only root may give a file away, and some mounts have no owners or modes to set.
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            was = old.stat()
+            os.chown(new, -1, was.st_gid)
+            os.chown(new, was.st_uid, -1)
+    with contextlib.suppress(OSError):
+        shutil.copymode(old, new)

@@ -4,6 +4,7 @@ Nothing heavy is imported until a command runs, so that `--help` is quick.
 """
 
 import atexit
+import contextlib
 import gc
 import io
 import logging
@@ -27,11 +28,16 @@ from findling.storage_schemas.errors import FindlingError
 
 
 class Interrupted(BaseException):
-    """Ctrl-C or SIGTERM. Typer would turn a KeyboardInterrupt into an exit status of its own."""
+    """Ctrl-C, SIGTERM or SIGHUP. Typer would give a KeyboardInterrupt its own exit status."""
 
 
 def _interrupt(number: int, _: FrameType | None) -> None:
     signal.signal(number, signal.SIG_DFL)  # a second one does not wait for the tidying up
+    raise Interrupted
+
+
+def _hang_up(number: int, _: FrameType | None) -> None:
+    signal.signal(number, signal.SIG_IGN)  # the terminal and the shell may each send one
     raise Interrupted
 
 
@@ -50,11 +56,14 @@ def main() -> None:
     logging.getLogger("distributed.client").addFilter(lambda _: False)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+        signal.signal(signal.SIGHUP, _hang_up)
     try:
         app(prog_name="findling")
     except FindlingError as error:
         print(f"findling: {printable(str(error))}", file=sys.stderr)
         sys.exit(error.exit_status)
     except Interrupted:
-        print("findling: interrupted. Finished work is kept; run it again.", file=sys.stderr)
+        with contextlib.suppress(OSError):  # the terminal may have gone
+            print("findling: interrupted. Finished work is kept; run it again.", file=sys.stderr)
         sys.exit(FindlingError.exit_status)

@@ -43,7 +43,10 @@ def export(
     min_score: MinScore = None,
     shapes: Annotated[
         str | None,
-        Option(help="boxes, polygons or masks. By default masks in coco and parquet, else boxes."),
+        Option(
+            help="boxes, polygons or masks. "
+            "By default polygons in coco, masks in parquet, and otherwise boxes."
+        ),
     ] = None,
     val_fraction: Annotated[
         float | None, Option(help="For yolo and voc: the share to hold out; 0.2 by default.")
@@ -51,6 +54,10 @@ def export(
     image_url: Annotated[
         str | None, Option(help="For label-studio: where it will find OUT/images.")
     ] = None,
+    keep_metadata: Annotated[
+        bool,
+        Option("--keep-metadata", help="Copy images with their metadata, locations included."),
+    ] = False,
 ) -> None:
     """Write the objects as labels; see docs/labelling.md."""
     count = findling.export(
@@ -62,5 +69,6 @@ def export(
         shapes=shapes,
         val_fraction=val_fraction,
         image_url=image_url,
+        keep_metadata=keep_metadata,
     )
     say(f"Wrote {count} objects to {out}")

@@ -1,16 +1,20 @@
-"""COCO JSON, with masks as RLE or as polygons."""
+"""COCO JSON, with masks as polygons or as RLE."""
 
+import contextlib
 import json
 import shutil
 import tempfile
 from collections.abc import Iterator
+from itertools import dropwhile, takewhile
 from typing import Any
 
+from findling.pipeline.exports.class_numbers import class_ids
 from findling.pipeline.exports.dataset import Dataset
-from findling.pipeline.exports.labels import Label, Shape, polygon_area
+from findling.pipeline.exports.labels import Label, Shape
 from findling.pipeline.exports.output import open_output
 from findling.pipeline.exports.text import write_json_list
-from findling.pipeline.found import UNCATEGORISED, FoundImage
+from findling.pipeline.found import FoundImage
+from findling.storage_schemas.files import explained, filesystem
 
 SIGNATURE = '{"info": {"description": "Objects found by findling"'
 
@@ -18,20 +22,20 @@ Record = dict[str, Any]
 
 
 def write(dataset: Dataset, out: str) -> None:
-    """An image's id is its id in the store plus 1. The uncategorised have category id 1 and
-    category c has c + 2, so ids mean the same in every export of a store."""
+    """An image's id is its id in the store plus 1, and so the same in every export."""
     with (
         open_output(out, SIGNATURE) as file,
         tempfile.TemporaryFile("w+", encoding="ascii") as images,
     ):
+        ids = class_ids(dataset, _earlier_ids(out))
 
         def annotations() -> Iterator[Record]:
             for number, (image, labels) in enumerate(dataset):
                 images.write((",\n" if number else "\n") + json.dumps(_image(image)))
-                yield from (_annotation(label, dataset.shapes) for label in labels)
+                yield from (_annotation(label, ids[label.name], dataset.shapes) for label in labels)
 
         file.write(SIGNATURE + '},\n"licenses": [],\n"categories": ')
-        write_json_list(file, (_category(*each) for each in dataset.classes.items()))
+        write_json_list(file, (_category(*each) for each in ids.items()))
         file.write(',\n"annotations": ')
         write_json_list(file, ({"id": n} | each for n, each in enumerate(annotations(), start=1)))
         file.write(',\n"images": [')
@@ -49,31 +53,44 @@ def _image(image: FoundImage) -> Record:
     }
 
 
-def _category_id(category: int) -> int:
-    return category - UNCATEGORISED + 1
+def _earlier_ids(out: str) -> dict[str, int]:
+    """Read the categories at the top of the export that is there, which has one on each line."""
+    opened, path = filesystem(out)
+    with (
+        contextlib.suppress(FileNotFoundError, ValueError, KeyError),  # none, or not as written
+        explained("read", out),
+        opened.open(path) as file,
+    ):
+        lines = dropwhile(lambda line: not line.startswith(b'{"id"'), file)
+        rows = takewhile(lambda line: line.startswith(b'{"id"'), lines)
+        records = (json.loads(row.rstrip(b",\r\n")) for row in rows)
+        return {each["name"]: int(each["id"]) for each in records}
+    return {}
 
 
-def _category(category: int, name: str) -> Record:
-    return {"id": _category_id(category), "name": name, "supercategory": ""}
+def _category(name: str, number: int) -> Record:
+    return {"id": number, "name": name, "supercategory": ""}
 
 
-def _annotation(label: Label, shapes: Shape) -> Record:
+def _annotation(label: Label, category_id: int, shapes: Shape) -> Record:
     x0, y0, x1, y1 = label.box
     segmentation: object = []
     area = (x1 - x0) * (y1 - y0)
+    exact: Record = {}
     if shapes == "polygons":
-        polygons = label.polygons()
-        segmentation = [polygon.ravel().tolist() for polygon in polygons]
-        area = sum(map(polygon_area, polygons))
+        segmentation = [polygon.ravel().tolist() for polygon in label.polygons()]
+        if label.has_mask:
+            exact["mask_rle"], area = label.run_lengths()
     elif shapes == "masks" and label.has_mask:
         segmentation, area = label.run_lengths()
     return {
         "image_id": label.image.id + 1,
-        "category_id": _category_id(label.found.category),
+        "category_id": category_id,
         "bbox": [x0, y0, round(x1 - x0, 2), round(y1 - y0, 2)],
         "area": round(area, 2),
         "segmentation": segmentation,
         "iscrowd": 0,
         "score": label.found.score,
         "object_id": label.found.id,
+        **exact,
     }

@@ -26,12 +26,16 @@ class Format:
     options: tuple[str, ...] = ()
 
 
+_KEEP = "--keep-metadata"
+
 FORMATS = {
-    "coco": Format(coco.write, ("masks", "polygons", "boxes"), (".json",)),
-    "yolo": Format(yolo.write, ("boxes", "polygons"), options=("--val-fraction",)),
-    "voc": Format(voc.write, ("boxes",), options=("--val-fraction",)),
-    "cvat": Format(cvat.write, ("boxes", "polygons", "masks"), (".xml", ".zip")),
-    "label-studio": Format(label_studio.write, ("boxes", "polygons"), options=("--image-url",)),
+    "coco": Format(coco.write, ("polygons", "masks", "boxes"), (".json",)),
+    "yolo": Format(yolo.write, ("boxes", "polygons"), options=("--val-fraction", _KEEP)),
+    "voc": Format(voc.write, ("boxes",), options=("--val-fraction", _KEEP)),
+    "cvat": Format(cvat.write, ("boxes", "polygons", "masks"), (".xml", ".zip"), (_KEEP,)),
+    "label-studio": Format(
+        label_studio.write, ("boxes", "polygons"), options=("--image-url", _KEEP)
+    ),
     "parquet": Format(table.write_parquet, ("masks", "boxes"), (".parquet",)),
     "csv": Format(table.write_csv, ("boxes",), (".csv",)),
     "crops": Format(crops.write, ("boxes", "masks")),
@@ -48,18 +52,21 @@ def export(
     shapes: str | None = None,
     val_fraction: float | None = None,
     image_url: str | None = None,
+    keep_metadata: bool = False,
 ) -> int:
     """Write the objects that score at least `min_score`, and return how many there were.
 
     `format` is one of `FORMATS`; by default the one that the suffix of `out` suggests. `names` is a
     file that names, merges and drops categories. `shapes` is "boxes", "polygons" or "masks".
     `val_fraction` of the images are held out of training in yolo and voc. `image_url` is where
-    Label Studio will find the exported images.
+    Label Studio will find the exported images. With `keep_metadata`, the images that need no
+    conversion are copied byte for byte, with any location that they hold.
     """
     address = absolute(out, "The output")
     chosen = _format(format, address)
     shape = _shape(chosen, shapes)
-    for option, value in (("--val-fraction", val_fraction), ("--image-url", image_url)):
+    given = {"--val-fraction": val_fraction, "--image-url": image_url, _KEEP: keep_metadata or None}
+    for option, value in given.items():
         if value is not None and option not in FORMATS[chosen].options:
             takers = " and ".join(name for name, each in FORMATS.items() if option in each.options)
             raise UsageError(f"{option} does not apply to {chosen}.", f"It is for {takers}.")
@@ -68,7 +75,7 @@ def export(
         raise UsageError(f"--val-fraction cannot be {fraction}.", "Give a share such as 0.2.")
     refuse_secret(image_url or "", "--image-url")
     found = results.open(store, names=names)
-    dataset = Dataset(found, found.threshold(min_score), shape, fraction, image_url)
+    dataset = Dataset(found, found.threshold(min_score), shape, fraction, image_url, keep_metadata)
     if names is not None:
         _warn_about_spelling(dataset)
     FORMATS[chosen].write(dataset, address)

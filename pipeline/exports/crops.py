@@ -16,7 +16,7 @@ INDEX = "crops.csv"
 
 def write(dataset: Dataset, out: str) -> None:
     with open_folder(out, "crops") as folder, folder.text(INDEX) as index:
-        pictures = Pictures(dataset.results.snapshot)
+        pictures = Pictures(dataset)
         folders = class_folders(dataset.classes, reserved=INDEX)
 
         def write_crops(image: FoundImage, labels: Sequence[Label]) -> list[Sequence[object]]:

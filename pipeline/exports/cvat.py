@@ -1,6 +1,7 @@
 """CVAT for images 1.1: the XML alone, or a ZIP file that also holds the images."""
 
 import io
+import json
 import logging
 import posixpath
 import shutil
@@ -25,6 +26,11 @@ from findling.storage_schemas.fingerprint import hash64
 
 _MARK = "Objects found by findling"
 SIGNATURE = f'<?xml version="1.0" encoding="utf-8"?>\n<!-- {_MARK} -->\n'
+
+LABEL_LIST = "labels.json"
+"""For CVAT's raw label editor: its importers take no attributes from the XML's labels."""
+_SCORE = {"name": "score", "mutable": False, "input_type": "number", "default_value": "1"}
+_SCORE_RANGE = ("0", "1", "0.001")
 
 log = logging.getLogger("findling")
 
@@ -61,7 +67,7 @@ def _write_archive(dataset: Dataset, out: str) -> None:
         tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as image_list,
     ):
         archive.comment = _MARK.encode()
-        pictures, writing = Pictures(dataset.results.snapshot), threading.Lock()
+        pictures, writing = Pictures(dataset), threading.Lock()
         write_rows = csv_rows(image_list, IMAGE_COLUMNS)
 
         def write_image(image: FoundImage, labels: Sequence[Label]) -> Named:
@@ -76,11 +82,18 @@ def _write_archive(dataset: Dataset, out: str) -> None:
                 yield name, image, labels
 
         _write_xml(annotations, dataset, images())
+        archive.writestr(LABEL_LIST, _label_list(dataset))
         for name, text in (("annotations.xml", annotations), (IMAGE_LIST, image_list)):
             text.seek(0)
             entry = archive.open(name, "w", force_zip64=True)
             with io.TextIOWrapper(entry, encoding="utf-8", newline="") as target:
                 shutil.copyfileobj(text, target)
+
+
+def _label_list(dataset: Dataset) -> str:
+    score = {**_SCORE, "values": _SCORE_RANGE}
+    names = dataset.classes.values()
+    return json.dumps([{"name": name, "type": "any", "attributes": [score]} for name in names])
 
 
 def _is_our_archive(file: IO[bytes]) -> bool:
@@ -103,9 +116,7 @@ def _write_xml(out: IO[str], dataset: Dataset, images: Iterable[Named]) -> None:
 
 def _meta(dataset: Dataset) -> Element:
     def label(name: str) -> Element:
-        score = fields(
-            name="score", mutable=False, input_type="number", default_value=1, values="0\n1\n0.001"
-        )
+        score = fields(**_SCORE, values="\n".join(_SCORE_RANGE))
         return element("label", fields(name=name, type="any", attributes=fields(attribute=score)))
 
     size = dataset.results.snapshot.record.images.ok

@@ -22,6 +22,8 @@ from findling.storage_schemas.files import concurrently
 T = TypeVar("T")
 
 VAL_FRACTION = 0.2
+NEAR = 0.25
+"""A split is near the one asked for if its smaller side is off by at most this share of itself."""
 
 log = logging.getLogger("findling")
 
@@ -34,6 +36,7 @@ class Dataset:
     val_fraction: float = VAL_FRACTION
     image_url: str | None = None
     """Where Label Studio will find the exported images."""
+    keep_metadata: bool = False
     written: int = field(default=0, init=False)
     """How many labels have been handed out."""
 
@@ -70,7 +73,25 @@ class Dataset:
         images = self.results.snapshot.images
         read = images.read(arrays.STATUS) == arrays.Status.OK
         key_hashes = images.read(arrays.HASHES)[:, 0]
-        return held_out(key_hashes[self.results.duplicate_groups()], read, self.val_fraction)
+        groups = self.results.duplicate_groups()
+        held = held_out(key_hashes[groups], read, self.val_fraction)
+        _explain_split(int(held.sum()), groups[read], self.val_fraction)
+        return held
+
+
+def _explain_split(held: int, groups: NDArray[np.int64], fraction: float) -> None:
+    total = len(groups)
+    allowed = max(1, NEAR * min(fraction, 1 - fraction) * total)
+    if abs(held - fraction * total) <= allowed:
+        return
+    if (largest := int(np.bincount(groups).max())) > allowed:
+        cause = f"Near-duplicates stay on one side, and their largest group has {largest} images"
+        remedy = "See `findling duplicates`, or try another --val-fraction"
+    else:
+        cause = "Each image's side is drawn from its key, so that it stays as the collection grows"
+        remedy = "With so few, chance shows: try another --val-fraction"
+    share = f"{held} of {total} images are held out, {held / total:.0%} and not {fraction:.0%}"
+    log.warning("%s. %s. %s.", share, cause, remedy)
 
 
 def held_out(

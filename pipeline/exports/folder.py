@@ -20,14 +20,15 @@ from typing import IO
 
 from findling.pipeline.exports.file_names import folded
 from findling.pipeline.exports.output import replacing
-from findling.pipeline.output_folder import claim
-from findling.storage_schemas.errors import FindlingError, UsageError
+from findling.pipeline.output_folder import STAGING, claim, keep_access
+from findling.storage_schemas.errors import DiskFullError, FindlingError, UsageError
 from findling.storage_schemas.files import Files, concurrently, explained, filesystem
 from findling.storage_schemas.locations import OUTPUT_MARKER, Location, absolute, is_url
 
 LEDGER = ".findling-files"
 """As `sha256sum` writes it. While files are being moved, it has both the old and the new."""
-STAGING = ".findling-staging"
+_ASIDE = ".findling-earlier-"
+"""Comes before the name of a file at the top while it is being replaced."""
 
 _LEDGER_LINE = re.compile(r"([0-9a-f]{64})  ([^./\\][^/\\]*(?:/[^./\\][^/\\]*)*)")
 # On disk, so that memory does not grow with the number of files.
@@ -37,6 +38,7 @@ _TABLES = """
 """
 _STALE = "SELECT DISTINCT name FROM earlier WHERE name NOT IN (SELECT name FROM new)"
 _STAGED = "SELECT name FROM new WHERE staged"
+_NEW_BELOW = "SELECT 1 FROM new WHERE name > :folder || '/' AND name < :folder || '0' LIMIT 1"
 
 
 @contextlib.contextmanager
@@ -50,6 +52,12 @@ def open_folder(out: Location, format: str) -> Iterator["Folder"]:
             folder.begin()
             yield folder
             folder.publish()
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_FULL:
+                raise
+            raise DiskFullError(
+                "The temporary folder is full.", "Free some space, or set TMPDIR, and run it again."
+            ) from None
         finally:
             with contextlib.suppress(FindlingError):  # the next export tidies up too
                 folder.discard()
@@ -85,8 +93,15 @@ class Folder:
                 self._make_parent(staged)
                 self._opened.put_file(str(whole), staged)
 
+    def earlier(self, name: str) -> bytes | None:
+        """Return a file at the top as the export before this one wrote it, if there was one."""
+        return self._files.read(name if self._own_digest(name) else _ASIDE + name)
+
     def begin(self) -> None:
         self._files.remove_folder(STAGING)  # of an export that was killed
+        if not is_url(self.url):  # the files that these replace may be private
+            with explained("write", self.url):
+                Path(self._root, self._staging).mkdir(0o700, parents=True)
         self._files.write(f"{self._staging}/.begun", b"")
         self._occupied = set(map(folded, self._files.names()))
         self._index.executescript(_TABLES)
@@ -107,15 +122,20 @@ class Folder:
         self._each(f"{_STALE} UNION {_STAGED}", self._own_digest)  # they have had time to change
         self._write_ledger("SELECT digest, name FROM new UNION SELECT digest, name FROM earlier")
         # The files at the top describe the rest, so they are absent while the rest is mixed.
-        self._each(f"{_STAGED} AND name NOT LIKE '%/%'", self._files.remove)
+        self._each(f"{_STAGED} AND name NOT LIKE '%/%'", self._set_aside)
         self._each(_STALE, self._delete)
         self._each(f"{_STAGED} AND name LIKE '%/%'", self._move)
         self._each(f"{_STAGED} AND name NOT LIKE '%/%'", self._move)
         self._write_ledger("SELECT digest, name FROM new")
+        for name in self._files.names():
+            if name.startswith(_ASIDE):
+                self._files.remove(name)
 
     def discard(self) -> None:
         self._files.remove_folder(self._staging)
-        self._prune(STAGING)
+        if not is_url(self.url):
+            with contextlib.suppress(OSError):  # another export is using it
+                os.rmdir(f"{self._root}/{STAGING}")
 
     def _add(self, name: str, digest: str) -> bool:
         """Record a file, and return whether it differs from the one that is there."""
@@ -161,15 +181,26 @@ class Folder:
                 "{}  {}\n".format(*row).encode() for row in self._index.execute(query)
             )
 
+    def _set_aside(self, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self._rename(name, _ASIDE + name)
+
     def _move(self, name: str) -> None:
-        staged, target = f"{self._root}/{self._staging}/{name}", f"{self._root}/{name}"
-        with explained("write", f"{self.url}/{name}"):
+        staged = f"{self._staging}/{name}"
+        if not is_url(self.url):
+            old = name if "/" in name else _ASIDE + name
+            keep_access(Path(self._root, old), Path(self._root, staged))
+        self._rename(staged, name)
+
+    def _rename(self, old: str, new: str) -> None:
+        source, target = f"{self._root}/{old}", f"{self._root}/{new}"
+        with explained("write", f"{self.url}/{new}"):
             self._make_parent(target)
             if is_url(self.url):
-                self._opened.cp_file(staged, target)
-                self._opened.rm_file(staged)
+                self._opened.cp_file(source, target)
+                self._opened.rm_file(source)
             else:
-                os.replace(staged, target)
+                os.replace(source, target)
 
     def _make_parent(self, path: str) -> None:
         if not is_url(self.url):
@@ -180,8 +211,11 @@ class Folder:
         self._prune(posixpath.dirname(name))
 
     def _prune(self, folder: str) -> None:
-        """Remove a folder if it is empty: a loader would take it for a class."""
+        """Remove a folder if it will stay empty: a loader would take it for a class."""
         with contextlib.suppress(OSError):
             while folder and not is_url(self.url):
+                with self._lock:  # made again, it would lose its mode
+                    if self._index.execute(_NEW_BELOW, {"folder": folder}).fetchone():
+                        return
                 os.rmdir(f"{self._root}/{folder}")
                 folder = posixpath.dirname(folder)

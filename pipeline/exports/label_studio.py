@@ -27,7 +27,7 @@ Record = dict[str, Any]
 
 def write(dataset: Dataset, out: str) -> None:
     with open_folder(out, "label-studio") as folder:
-        pictures = Pictures(dataset.results.snapshot)
+        pictures = Pictures(dataset)
         base = dataset.image_url or (f"{out}/images" if is_url(out) else LOCAL_FILES)
 
         def task(image: FoundImage, labels: Sequence[Label]) -> Record:

@@ -9,8 +9,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
-from findling.storage_schemas.errors import UsageError
+from findling.pipeline.output_folder import keep_access, unwritable
+from findling.storage_schemas.errors import FindlingError, UsageError
 from findling.storage_schemas.files import PARTIAL_SUFFIX, explained, filesystem
+from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.locations import Location, absolute, is_url
 
 Signature = str | Callable[[IO[bytes]], bool]
@@ -73,19 +75,25 @@ def replacing(address: str) -> Iterator[IO[bytes]]:
 @contextlib.contextmanager
 def _replace(address: str) -> Iterator[IO[bytes]]:
     target = Path(address).resolve()
-    partial = target.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    prefix = f".{hash64(os.fsencode(target.name)):016x}."  # the name itself may be too long
+    partial = target.with_name(f"{prefix}{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        partial.touch()
+        for left in target.parent.glob(f"{prefix}*{PARTIAL_SUFFIX}"):  # by one that was killed
+            with contextlib.suppress(OSError):
+                left.unlink()
+        partial.touch(0o600 if target.exists() else 0o666)
     except OSError as error:
-        raise UsageError(
-            f"Cannot write {address}: {error.strerror}.", "Check the path and its permissions."
-        ) from None
+        cause = f"Cannot write {address}: {error.strerror}."
+        raise unwritable(error, cause, "Check the path and its permissions.") from None
     try:
         with partial.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        if not partial.exists():
+            raise FindlingError(f"Another command is writing {address}.", "Run one at a time.")
+        keep_access(target, partial)
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)

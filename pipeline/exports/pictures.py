@@ -7,10 +7,11 @@ from collections.abc import Sequence
 
 from PIL import Image
 
+from findling.pipeline.exports.dataset import Dataset
 from findling.pipeline.exports.file_names import Stems
 from findling.pipeline.exports.labels import Label
+from findling.pipeline.exports.metadata import without_metadata
 from findling.pipeline.found import FoundImage
-from findling.pipeline.snapshot import Snapshot
 from findling.stages.decoding import decode, formats_like, plain_format
 from findling.storage_schemas import arrays
 
@@ -22,12 +23,13 @@ _DECODING = threading.Semaphore(min(4, os.cpu_count() or 1))
 
 
 class Pictures:
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+    def __init__(self, dataset: Dataset) -> None:
+        self._snapshot = snapshot = dataset.results.snapshot
+        self._keep_metadata = dataset.keep_metadata
         self.stem = Stems(key for unit in snapshot.catalog for key in unit.read(arrays.KEY))
 
     def file(self, image: FoundImage, *, only_jpeg: bool = False) -> tuple[str, bytes]:
-        """Return a name and an upright JPEG or PNG: the source's own bytes, where they are one."""
+        """Return a name and an upright JPEG or PNG: the source's own pixels, where it is one."""
         data = self._snapshot.source_file(image.id, image.key)
         with _DECODING:
             kind = plain_format(data)
@@ -35,6 +37,8 @@ class Pictures:
                 picture = self._decode(image, data)
                 kind = _format_for(picture, only_jpeg or formats_like(data)[0] in _LOSSY)
                 data = _encode(picture, kind)
+            elif not self._keep_metadata:
+                data = without_metadata(data)
         return self.stem(image) + _SUFFIXES[kind], data
 
     def crops(

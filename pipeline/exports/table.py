@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass
+from io import RawIOBase
 from itertools import islice
-from typing import IO
+from typing import IO, Any, cast
 
 import numpy as np
 
@@ -44,6 +46,22 @@ def write_csv(dataset: Dataset, out: str) -> None:
         csv_rows(file, list(COLUMNS))(rows)
 
 
+@dataclass
+class _Sink(RawIOBase):
+    """Keeps a failed write from the Parquet writer, which would panic."""
+
+    file: IO[bytes]
+    raised: list[BaseException]
+
+    def write(self, data: Any) -> int:
+        try:
+            if not self.raised:
+                self.file.write(data)
+        except BaseException as error:
+            self.raised.append(error)
+        return len(data)
+
+
 def write_parquet(dataset: Dataset, out: str) -> None:
     """With arro3, which is a fifth of pyarrow's size."""
     from arro3 import core, io
@@ -65,7 +83,7 @@ def write_parquet(dataset: Dataset, out: str) -> None:
     def batches() -> Iterator[core.RecordBatch]:
         rows = (row(label) for _, labels in dataset for label in labels)
         try:
-            while group := list(islice(rows, ROW_GROUP)):
+            while not raised and (group := list(islice(rows, ROW_GROUP))):
                 *columns, embeddings = zip(*group, strict=True)
                 arrays = [*map(core.Array, columns, kinds.values())]
                 flat = core.Array.from_numpy(np.concatenate(embeddings))
@@ -76,8 +94,9 @@ def write_parquet(dataset: Dataset, out: str) -> None:
 
     with open_binary_output(out, _is_our_parquet) as file:
         reader = core.RecordBatchReader.from_batches(schema, batches())
+        sink = cast("IO[bytes]", _Sink(file, raised))
         io.write_parquet(
-            reader, file, compression="zstd(3)", created_by=_WRITER, max_row_group_size=ROW_GROUP
+            reader, sink, compression="zstd(3)", created_by=_WRITER, max_row_group_size=ROW_GROUP
         )
         if raised:
             raise raised[0]

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element
 
+from findling.pipeline.exports.class_numbers import class_list
 from findling.pipeline.exports.dataset import Dataset
 from findling.pipeline.exports.folder import open_folder
 from findling.pipeline.exports.image_list import IMAGE_COLUMNS, IMAGE_LIST, image_row
@@ -11,6 +12,9 @@ from findling.pipeline.exports.labels import Label
 from findling.pipeline.exports.pictures import Pictures
 from findling.pipeline.exports.text import csv_rows, element, fields, xml
 from findling.pipeline.found import FoundImage
+
+CLASSES = "dataset_meta.json"
+"""Datumaro and CVAT read the classes here. Their labelmap.txt cannot hold a colon."""
 
 
 def write(dataset: Dataset, out: str) -> None:
@@ -20,7 +24,9 @@ def write(dataset: Dataset, out: str) -> None:
         folder.text("ImageSets/Main/train.txt") as train,
         folder.text("ImageSets/Main/val.txt") as val,
     ):
-        pictures, held_out = Pictures(dataset.results.snapshot), dataset.validation()
+        pictures, held_out = Pictures(dataset), dataset.validation()
+        earlier = folder.earlier(CLASSES)
+        classes = class_list(dataset, json.loads(earlier)["labels"] if earlier else ())
 
         def write_image(image: FoundImage, labels: Sequence[Label]) -> tuple[FoundImage, str]:
             name, data = pictures.file(image, only_jpeg=True)
@@ -33,9 +39,7 @@ def write(dataset: Dataset, out: str) -> None:
         for image, name in dataset.map(write_image):
             write_rows([image_row(image, f"JPEGImages/{name}")])
             (val if held_out[image.id] else train).write(f"{pictures.stem(image)}\n")
-        # Datumaro and CVAT read the classes here. Their labelmap.txt cannot hold a colon.
-        classes = {"labels": list(dataset.classes.values())}
-        folder.write("dataset_meta.json", json.dumps(classes, indent=2).encode())
+        folder.write(CLASSES, json.dumps({"labels": list(classes)}, indent=2).encode())
 
 
 def _annotation(image: FoundImage, name: str, labels: Sequence[Label]) -> Element:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import yaml
 
+from findling.pipeline.exports.class_numbers import class_list
 from findling.pipeline.exports.dataset import Dataset
 from findling.pipeline.exports.folder import open_folder
 from findling.pipeline.exports.image_list import IMAGE_COLUMNS, IMAGE_LIST, image_row
@@ -14,21 +15,21 @@ from findling.pipeline.exports.pictures import Pictures
 from findling.pipeline.exports.text import csv_rows
 from findling.pipeline.found import FoundImage
 
+DESCRIPTION = "data.yaml"
+
 log = logging.getLogger("findling")
 
 
 def write(dataset: Dataset, out: str) -> None:
     with open_folder(out, "yolo") as folder:
-        pictures, held_out = Pictures(dataset.results.snapshot), dataset.validation()
-        numbers = {category: number for number, category in enumerate(dataset.classes)}
+        pictures, held_out = Pictures(dataset), dataset.validation()
+        earlier = folder.earlier(DESCRIPTION)
+        numbers = class_list(dataset, yaml.safe_load(earlier)["names"].values() if earlier else ())
 
         def write_image(image: FoundImage, labels: Sequence[Label]) -> Sequence[object]:
             split = "val" if held_out[image.id] else "train"
             name, data = pictures.file(image)
-            rows = (
-                f"{numbers[label.found.category]} {_place(label, dataset.shapes)}\n"
-                for label in labels
-            )
+            rows = (f"{numbers[label.name]} {_place(label, dataset.shapes)}\n" for label in labels)
             folder.write(f"images/{split}/{name}", data)
             folder.write(f"labels/{split}/{pictures.stem(image)}.txt", "".join(rows).encode())
             return image_row(image, f"images/{split}/{name}")
@@ -40,11 +41,11 @@ def write(dataset: Dataset, out: str) -> None:
         # Without `path`, trainers start from this file's folder, wherever it has been moved.
         description = f"train: images/train\nval: images/{'val' if held_out.any() else 'train'}\n"
         description += f"nc: {len(numbers)}\nnames:\n"
-        for number, name in enumerate(dataset.classes.values()):
+        for name, number in numbers.items():
             # Always quoted: which bare words are text differs between versions of YAML.
             quoted = yaml.safe_dump(name, default_style='"', allow_unicode=True, width=10_000)
             description += f"  {number}: {quoted}"
-        folder.write("data.yaml", description.encode())
+        folder.write(DESCRIPTION, description.encode())
 
 
 def _place(label: Label, shapes: Shape) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
+from findling.pipeline.exports.output import replacing
 from findling.pipeline.found import category_name
 from findling.pipeline.inspection.sheet import COLUMNS, SIDE, Panel, Row, draw_sheet, fitted
 from findling.pipeline.object_table import images_in
@@ -31,10 +32,8 @@ def inspect_image(store: Location, key: Location, out: Location | None = None) -
     signature.add_text("Software", _SOFTWARE)
     # Not the current folder by default, which may be the source.
     path = path or Path(tempfile.mkdtemp(prefix="findling-"), "inspect.png")
-    try:
-        draw_sheet(rows).save(path, "PNG", pnginfo=signature)
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}.", "Give another --out.") from None
+    with replacing(str(path.absolute())) as file:
+        draw_sheet(rows).save(file, "PNG", pnginfo=signature)
     return path
 
 

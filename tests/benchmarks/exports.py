@@ -17,7 +17,8 @@ from support.measure import machine, measured_findling, print_result
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, nargs="+", default=[1000, 10_000])
-    parser.add_argument("--formats", nargs="+", default=["coco", "parquet", "csv", "yolo"])
+    formats = ["coco", "coco --shapes masks", "parquet", "csv", "yolo"]
+    parser.add_argument("--formats", nargs="+", default=formats)
     options = parser.parse_args()
     for images in options.images:
         with tempfile.TemporaryDirectory() as name:
@@ -27,7 +28,9 @@ def main():
             shutil.copytree(folder / "source", folder / "copy")
             copying = round(time.process_time() - started, 2)
             figures = {
-                format: measured_findling("export", store, folder / format, f"--format={format}")
+                format: measured_findling(
+                    "export", store, folder / format, "--format", *format.split()
+                )
                 for format in options.formats
             }
         print_result(machine=machine(), images=images, copy_cpu_seconds=copying, **figures)

@@ -1,11 +1,13 @@
 """What a release stored must open, whole, in every later one."""
 
 import json
+import shutil
 from xml.etree import ElementTree
 
 import numpy as np
 import pyarrow.parquet
 import pytest
+import yaml
 
 import findling
 from support import release, samples
@@ -35,7 +37,14 @@ def test_it_verifies_inspects_and_searches_as_it_did(folder):
 
 
 def _yolo_boxes(folder):
-    return {path.name: path.read_text() for path in folder.glob("labels/*/*.txt")}
+    names = yaml.safe_load((folder / "data.yaml").read_text())["names"]
+    return {
+        path.name: [
+            (names[int(number)], *box)
+            for number, *box in map(str.split, path.read_text().splitlines())
+        ]
+        for path in folder.glob("labels/*/*.txt")
+    }
 
 
 def _cvat_boxes(path):
@@ -59,7 +68,16 @@ def test_it_exports_what_it_did(folder, tmp_path):
     assert new == old
     assert _cvat_boxes(now / "boxes.xml") == _cvat_boxes(then / "boxes.xml")
     assert _yolo_boxes(now / "yolo") == _yolo_boxes(then / "yolo") != {}
-    assert (now / "yolo/data.yaml").read_text() == (then / "yolo/data.yaml").read_text()
+
+
+def test_its_yolo_export_hands_on_its_class_numbers(folder, tmp_path):
+    then = folder / "exported/yolo"
+    now = shutil.copytree(then, tmp_path / "yolo")
+    names = release.names_file(folder)
+    findling.export(folder / "store", now, names=names, **release.EXPORTS["yolo"])
+    old, new = (yaml.safe_load((each / "data.yaml").read_text())["names"] for each in (then, now))
+    assert old.items() <= new.items()
+    assert _yolo_boxes(now) == _yolo_boxes(then)
 
 
 def test_its_gallery_and_its_pictures_are_drawn(folder, tmp_path):

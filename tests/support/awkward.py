@@ -35,6 +35,7 @@ TURNED, COPY, BLANK = "turned.jpg", "z copy.jpg", "blank.png"
 KEYS = [*PLAIN_KEYS, TURNED, COPY, BLANK]
 _NAMES = ["no", "../up: #1", "=SUM(1)", "Dog", "dog", '<b>&"é"', "$5", "crops.csv", "1e3"]
 NAMES = {2 * number: name for number, name in enumerate(_NAMES)}
+CLASSES = ["uncategorised", *(NAMES.get(each, f"category {each}") for each in range(17))]
 
 _DISC = np.hypot(*np.mgrid[-7.5:8, -7.5:8]) < 8
 _TWO_PARTS = np.array([[1, 1, 0, 0, 0], [1, 0, 0, 0, 0], [0, 0, 0, 1, 1], [0, 0, 1, 1, 1]], bool)

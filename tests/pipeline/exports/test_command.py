@@ -51,6 +51,7 @@ def test_images_are_not_held_in_memory(finished, tmp_path, monkeypatch, format):
         ({"format": "yolo", "shapes": "masks"}, "boxes or polygons"),
         ({"format": "yolo", "val_fraction": 20}, "such as 0.2"),
         ({"format": "coco", "val_fraction": 0.1}, "for yolo and voc"),
+        ({"format": "coco", "keep_metadata": True}, "does not apply to coco"),
         ({"format": "yolo", "min_score": 2}, "between 0 and 1"),
         ({"format": "yolo", "names": "absent.json"}, "no names file"),
         ({"format": "label-studio", "image_url": "https://a:b@example.org"}, "password"),

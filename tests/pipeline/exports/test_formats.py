@@ -18,7 +18,8 @@ import findling
 from findling.pipeline.exports import label_studio, table
 from findling.storage_schemas.errors import UsageError
 from support import samples
-from support.awkward import BLANK, COPY, KEYS, NAMES, TURNED, keys_by_file, read_csv
+from support.awkward import BLANK, CLASSES, COPY, KEYS, NAMES, TURNED, keys_by_file, read_csv
+from support.made_store import File, write_store
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
 
@@ -60,6 +61,24 @@ def test_coco(awkward, tmp_path, shapes):
                 assert annotation["area"] == mask.sum()
 
 
+def test_the_default_coco_export_has_polygons_for_loaders_and_the_exact_masks(awkward, tmp_path):
+    awkward.export(tmp_path / "a.json")
+    by_id = {each["object_id"]: each for each in COCO(tmp_path / "a.json").anns.values()}
+    for image in awkward.images().values():
+        for found in image.objects:
+            annotation, mask = by_id[found.id], found.mask(image.width, image.height)
+            polygons = annotation["segmentation"]
+            assert isinstance(polygons, list)
+            assert min(map(len, polygons)) >= 6
+            drawn = coco_mask.merge(coco_mask.frPyObjects(polygons, image.height, image.width))
+            assert (coco_mask.decode(drawn) != mask).sum() < 0.1 * mask.sum()
+            if found.box_mask is None:
+                assert "mask_rle" not in annotation
+            else:
+                np.testing.assert_array_equal(coco_mask.decode(annotation["mask_rle"]), mask)
+                assert annotation["area"] == mask.sum()
+
+
 def test_min_score_keeps_the_best(awkward, tmp_path):
     awkward.export(tmp_path / "a.csv", min_score=0.87)
     assert {int(row["object_id"]) % 100 for row in read_csv(tmp_path / "a.csv")} == {0, 1}
@@ -68,7 +87,7 @@ def test_min_score_keeps_the_best(awkward, tmp_path):
 def test_yolo(awkward, tmp_path):
     awkward.export(tmp_path, format="yolo", val_fraction=0.5)
     description = yaml.safe_load((tmp_path / "data.yaml").read_bytes())
-    assert description["names"] == dict(enumerate(NAMES.values()))
+    assert description["names"] == dict(enumerate(CLASSES))
     files = {key: file for file, key in keys_by_file(tmp_path).items()}
     assert len({file.casefold() for file in files.values()}) == len(KEYS)
     sides = {key: file.rpartition("/")[0] for key, file in files.items()}
@@ -97,6 +116,20 @@ def test_copies_share_a_side_of_the_split(awkward, tmp_path):
         assert len(list(tmp_path.glob("labels/*/*"))) == len(KEYS)
         seen.add(sides[COPY])
     assert seen == {"train", "val"}
+
+
+@pytest.mark.parametrize(
+    ("copies", "others", "cause"),
+    [(34, 16, "their largest group has 34 images"), (0, 22, "chance"), (0, 30, None)],
+)
+def test_the_split_is_near_its_share_or_says_why_not(tmp_path, caplog, copies, others, cause):
+    files = [File(f"copy {number}.jpg", copy_of="board") for number in range(copies)]
+    files += [File(f"{number}.jpg") for number in range(others)]
+    findling.export(write_store(tmp_path, files, size=(8, 8)), tmp_path / "out", format="yolo")
+    held = len(list(tmp_path.glob("out/images/val/*")))
+    assert (0.15 <= held / len(files) <= 0.25) == (cause is None)
+    assert (f"{held} of {len(files)} images are held out" in caplog.text) == (cause is not None)
+    assert (cause or "") in caplog.text
 
 
 def test_voc(awkward, tmp_path):
@@ -141,6 +174,23 @@ def test_cvat(awkward, tmp_path, caplog):
     assert all((tmp_path / file).is_file() for file in keys)
     boxes = cvat_boxes(ElementTree.parse(tmp_path / "annotations.xml"))
     awkward.assert_boxes({keys[f"images/{name}"]: each for name, each in boxes.items()})
+
+
+def test_a_cvat_archive_lists_the_labels_and_attributes_that_its_shapes_need(awkward, tmp_path):
+    """CVAT drops an attribute that its label does not declare, and finds images by their names."""
+    awkward.export(tmp_path / "a.zip", shapes="masks")
+    zipfile.ZipFile(tmp_path / "a.zip").extractall(tmp_path)
+    labels = {each["name"]: each for each in json.loads((tmp_path / "labels.json").read_bytes())}
+    images = list(ElementTree.parse(tmp_path / "annotations.xml").iter("image"))
+    assert {each.get("name") for each in images} == {p.name for p in tmp_path.glob("images/*")}
+    shapes = [shape for image in images for shape in image]
+    assert {shape.tag for shape in shapes} == {"mask", "box"}
+    for shape in shapes:
+        label, (score,) = labels[shape.get("label")], shape
+        (declared,) = label["attributes"]
+        assert (label["type"], declared["name"]) == ("any", score.get("name"))
+        assert (declared["input_type"], declared["mutable"]) == ("number", False)
+        assert float(declared["values"][0]) < float(score.text) < float(declared["values"][1])
 
 
 def test_label_studio(awkward, tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from support.awkward import NAMES, keys_by_stem
+from support.awkward import CLASSES, NAMES, keys_by_stem
 
 pytestmark = pytest.mark.slow
 
@@ -54,7 +54,7 @@ def test_supervision_reads_yolo(awkward, tmp_path, shapes):
     for split in ("train", "val"):
         paths = (f"images/{split}", f"labels/{split}", "data.yaml")
         dataset = supervision.DetectionDataset.from_yolo(*(str(tmp_path / path) for path in paths))
-        assert dataset.classes == list(NAMES.values())
+        assert dataset.classes == CLASSES
         for path, _, found in dataset:
             key = keys.pop(Path(path).stem)
             names = [dataset.classes[number] for number in found.class_id]
