@@ -59,7 +59,7 @@ def figures(folder, images, workers):
     source, store, counters = folder / "source", folder / "store", folder / "counters"
     write_pictures(source, images)
     counters.mkdir()
-    model = samples.write_tiny_model(folder / "model", channels=synthetic_backbone.CHANNELS)
+    model = samples.write_tiny_network(folder / "model", channels=synthetic_backbone.CHANNELS)
     os.environ |= {
         "PYTHONPATH": os.pathsep.join(filter(None, [TESTS, os.getenv("PYTHONPATH")])),
         "DASK_DISTRIBUTED__WORKER__PRELOAD": str([synthetic_backbone.__name__]),

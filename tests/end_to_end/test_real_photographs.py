@@ -8,11 +8,12 @@ from findling.pipeline.demo import copy_photographs
 pytestmark = pytest.mark.slow
 
 
+# They score 85 and 47.7, and 100 and 53.8.
 @pytest.mark.parametrize(
     ("images", "truth", "count", "corloc", "ap50"),
     [
-        ("voc/more_images", "voc/more_truth", 40, 78, 40),
-        ("aquarium/images", "aquarium/truth", 16, 65, 35),
+        ("voc/more_images", "voc/more_truth", 40, 82.5, 45),
+        ("aquarium/images", "aquarium/truth", 16, 97, 51),
     ],
 )
 def test_objects_are_found(shared_data, tmp_path, images, truth, count, corloc, ap50):

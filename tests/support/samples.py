@@ -1,4 +1,4 @@
-"""Made-up pictures and a tiny untrained network: whole runs in a second, with no download."""
+"""Made-up pictures and a tiny network with a head: whole runs in a second, with no download."""
 
 import hashlib
 import json
@@ -6,19 +6,28 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 import findling
+from findling.stages.backbone.weights import find_weights
+from findling.stages.instances.head import Head
 
 COLOURS = [(220, 40, 40), (40, 200, 60), (250, 220, 30)]
+DECOY = (20, 30, 240)
+"""The head outlines this colour too, but a collection of `picture`s takes it for ground."""
+TINY_HEAD = Path(__file__).with_name("tiny_head.safetensors")
+
+
+def ground(random, width, height):
+    coarse = random.normal((60, 70, 130), 12, (height // 8, width // 8, 3)).astype(np.uint8)
+    return Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC)
 
 
 def picture(number):
     """Return a coloured ellipse on a mottled ground, and its box."""
     random = np.random.default_rng(number)
     width, height = random.integers(120, 200, 2).tolist()
-    ground = random.normal((60, 70, 130), 12, (height // 8, width // 8, 3)).astype(np.uint8)
-    image = Image.fromarray(ground).resize((width, height), Image.Resampling.BICUBIC)
+    image = ground(random, width, height)
     x, y = random.uniform(0.15, 0.4, 2) * (width, height)
     box = tuple(round(edge) for edge in (x, y, x + 0.42 * width, y + 0.42 * height))
     ImageDraw.Draw(image).ellipse(box, COLOURS[number % len(COLOURS)])
@@ -32,7 +41,15 @@ def write_pictures(folder, numbers):
     return folder
 
 
-def write_tiny_model(folder, seed=0, channels=32):
+def write_tiny_model(folder, seed=0):
+    """Write the tiny network, and its head, which finds ellipses only if `seed` is 0."""
+    checksum = find_weights(str(write_tiny_network(folder, seed))).checksum
+    head = Head(checksum, load_file(TINY_HEAD))
+    (folder / "head.safetensors").write_bytes(head.to_bytes())
+    return folder
+
+
+def write_tiny_network(folder, seed=0, channels=32):
     """Write a one-layer DINOv2 with random weights, whose tokens follow the local colour."""
     random = np.random.default_rng(seed)
 
@@ -96,7 +113,7 @@ def tiny_settings(model):
         "features.model": str(model),
         "features.cells": 100,
         "features.levels": 2,
-        "features.head": "none",
+        "features.head": str(Path(model, "head.safetensors")),
         "foreground.prior": "none",
         "foreground.prior_strength": 1,
     }
@@ -139,3 +156,12 @@ def renumbered(objects):
 def files_below(folder):
     """Return every file with the time of its last write."""
     return {path: path.stat().st_mtime_ns for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def _spoilt(content):
+    middle = len(content) // 2
+    return content[:middle] + b"\xff" * 8 + content[middle + 8 :]
+
+
+HARMS = {"emptied": lambda _: b"", "cut": lambda b: b[: len(b) // 2], "spoilt": _spoilt}
+"""What may befall a file's bytes."""
