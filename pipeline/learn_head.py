@@ -47,7 +47,7 @@ def learn_head(
     features = next(stage for stage in configuration.stages if isinstance(stage, Features))
     prior = read_prior(next(s.prior for s in configuration.stages if isinstance(s, Foreground)))
     checksum = features.weights.checksum
-    if prior is None or prior.backbone != checksum:
+    if prior is None or not prior.fits(features.weights):
         raise UsageError(
             "There is no foreground prior for these weights.",
             "Run `findling learn-prior`, and give its file as --set foreground.prior=FILE.",

@@ -5,6 +5,7 @@ from PIL import Image
 
 from findling.pipeline.search.query import Box
 from findling.pipeline.snapshot import Snapshot
+from findling.stages.backbone.weights import find_weights
 from findling.stages.lod.emptiness import is_blank
 from findling.stages.paper.affinity import Regions
 from findling.stages.paper.features import Features
@@ -18,7 +19,8 @@ def paper_query(snapshot: Snapshot, picture: Image.Image, box: Box | None) -> Ar
     """An image outside the graph has no best object, so without a box it is taken whole."""
     describer = Features(**snapshot.record.settings["features"]).describer()
     network = describer.describing
-    if network.checksum != snapshot.table("features", "backbone")[0].read(BACKBONE)[0]:
+    checksum = str(snapshot.table("features", "backbone")[0].read(BACKBONE)[0])
+    if not find_weights(network.model).are_called(checksum):
         raise FindlingError("The network's weights have changed.", "Run `findling resume`.")
     if is_blank(picture):
         return np.zeros((1, network.summary_channels))

@@ -1,6 +1,5 @@
 """Runs the backbone with PyTorch, on a GPU if there is one, while its caller decodes more."""
 
-import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,6 +11,7 @@ import transformers
 from numpy.typing import NDArray
 from PIL import Image
 
+from findling.stages.backbone.devices import own_device
 from findling.stages.backbone.runtime import Precision
 from findling.stages.backbone.sessions import once_per_process
 from findling.stages.backbone.sight import (
@@ -34,9 +34,8 @@ class _Batch:
 
 class TorchBackbone:
     def __init__(self, weights: Weights, precision: Precision) -> None:
-        gpus = torch.cuda.device_count()
-        self._device = torch.device(f"cuda:{os.getpid() % gpus}" if gpus else "cpu")
-        self._batch = GPU_BATCH if gpus else CPU_BATCH
+        self._device = torch.device(own_device())
+        self._batch = CPU_BATCH if self._device.type == "cpu" else GPU_BATCH
         self._dtype = torch.float32 if precision == "float32" else torch.bfloat16
         transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
         network = transformers.AutoModel.from_pretrained(weights.tensors_path.parent)

@@ -1,10 +1,15 @@
 """Whether this machine can run the backbone on a GPU."""
 
+import functools
 import importlib.util
+import logging
+import os
 import shutil
 
 WORKER_BYTES = 1.5e9
 """Of a GPU's memory: a process's CUDA context, its weights and one batch."""
+
+log = logging.getLogger("findling")
 
 
 def has_torch() -> bool:
@@ -16,8 +21,43 @@ def gpu_workers() -> int:
     # A driver's tool comes first, since importing PyTorch takes seconds.
     if not (any(map(shutil.which, ("nvidia-smi", "rocm-smi"))) and has_torch()):
         return 0
+    sizes = [size for gpu in range(_gpu_count()) if (size := _usable_bytes(gpu))]
+    return len(sizes) * int(0.7 * min(sizes, default=0) / WORKER_BYTES)
+
+
+def own_device() -> str:
+    """Return a GPU that works, spreading processes over them, or else the CPU."""
+    count = _gpu_count()
+    gpus = ((os.getpid() + step) % count for step in range(count))
+    return next((f"cuda:{gpu}" for gpu in gpus if _usable_bytes(gpu)), "cpu")
+
+
+@functools.cache
+def _gpu_count() -> int:
+    try:
+        import torch
+
+        return torch.cuda.device_count()
+    except Exception as error:  # such as a CUDA library that does not load
+        _explain("a GPU", error)
+        return 0
+
+
+@functools.cache
+def _usable_bytes(gpu: int) -> int:
+    """PyTorch also counts a GPU whose driver or design is too old for it, or that is full."""
     import torch
 
-    gpus = range(torch.cuda.device_count())
-    least = min((torch.cuda.get_device_properties(gpu).total_memory for gpu in gpus), default=0)
-    return len(gpus) * int(0.7 * least / WORKER_BYTES)
+    try:
+        size = int(torch.cuda.get_device_properties(gpu).total_memory)
+        square = torch.ones(8, 8, device=f"cuda:{gpu}")
+        (square @ square).sum().item()  # errors show only when the result is fetched
+    except Exception as error:  # PyTorch raises several unrelated kinds
+        _explain(f"GPU {gpu}", error)
+        return 0
+    return size
+
+
+def _explain(what: str, error: Exception) -> None:
+    reason = str(error).strip().partition("\n")[0].rstrip(".")
+    log.warning("PyTorch cannot use %s: %s. If no GPU works, the CPU is used.", what, reason)

@@ -8,16 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from findling.stages.backbone.cache import built_once, packed, unpacked
 from findling.stages.backbone.positions import stretch_positions
-from findling.stages.backbone.sessions import (
-    build_once,
-    cache_folder,
-    once_per_process,
-    open_session,
-    refuse_disagreement,
-)
+from findling.stages.backbone.sessions import once_per_process, open_session, refuse_disagreement
 from findling.stages.backbone.sight import Sight, pixels_for
-from findling.stages.backbone.weights import Weights, same_weights
+from findling.stages.backbone.weights import SIZE_FIELDS, Weights, same_weights
 from findling.storage_schemas.errors import UsageError
 
 Precision = Literal["int8", "float32"]
@@ -27,7 +22,13 @@ GRAPH_VERSION = 2
 
 def check_supported(weights: Weights) -> None:
     config = weights.config
-    if not str(config.get("model_type")).startswith("dinov2") or config.get("use_swiglu_ffn"):
+    if not (
+        str(config.get("model_type")).startswith("dinov2")
+        and not config.get("use_swiglu_ffn")
+        and config.get("hidden_act", "gelu") == "gelu"
+        and isinstance(config.get("layer_norm_eps"), float)
+        and all(type(config.get(name)) is int and config[name] > 0 for name in SIZE_FIELDS)
+    ):
         raise UsageError(
             f"{weights.config_path} is not a small, base or large DINOv2 model.",
             "Use one such as facebook/dinov2-with-registers-small.",
@@ -76,18 +77,17 @@ class Backbone:
 def load_backbone(model: str, checksum: str, precision: Precision) -> Backbone:
     """Return this process's one copy of a backbone, whose weights must have this checksum."""
     weights = same_weights(model, checksum)
-    stem = cache_folder() / f"{weights.checksum}-{precision}-{GRAPH_VERSION}"
-    graph_path, extras_path = paths = stem.with_suffix(".onnx"), stem.with_suffix(".npz")
-    build_once(paths, lambda: _build(weights, precision, graph_path, extras_path))
-    with np.load(extras_path) as extras:
-        backbone = Backbone(weights.config, graph_path, extras["positions"])
-        agreement = float((backbone.trial() * extras["trial"]).sum(axis=1).mean())
+    stem = f"{weights.checksum}-{precision}-{GRAPH_VERSION}"
+    graph, arrays = built_once(stem, (".onnx", ".npz"), lambda: _build(weights, precision))
+    extras = unpacked(arrays)
+    backbone = Backbone(weights.config, graph, extras["positions"])
+    agreement = float((backbone.trial() * extras["trial"]).sum(axis=1).mean())
     refuse_disagreement(f"{precision} backbone", agreement)
     return backbone
 
 
-def _build(weights: Weights, precision: Precision, graph_path: Path, extras_path: Path) -> None:
-    """Write the graph, and last its position embeddings and float32's tokens for the trial."""
+def _build(weights: Weights, precision: Precision) -> tuple[bytes, bytes]:
+    """Return the graph; and its position embeddings, with float32's tokens for the trial."""
     import safetensors.numpy
 
     from findling.stages.backbone.dinov2 import build_graph
@@ -103,9 +103,5 @@ def _build(weights: Weights, precision: Precision, graph_path: Path, extras_path
         ) from None
     positions = flat.reshape(round(len(flat) ** 0.5), -1, flat.shape[1])
     trial = Backbone(weights.config, exact, positions).trial()
-    int8 = precision == "int8"
-    extras_path.unlink(missing_ok=True)
-    graph_path.write_bytes(build_graph(weights.config, tensors, int8=True) if int8 else exact)
-    unfinished = extras_path.with_suffix(".partial.npz")
-    np.savez(unfinished, positions=positions, trial=trial)
-    unfinished.replace(extras_path)
+    graph = build_graph(weights.config, tensors, int8=True) if precision == "int8" else exact
+    return graph, packed(positions=positions, trial=trial)

@@ -13,15 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from findling.stages.backbone.cache import built_once, packed, unpacked
 from findling.stages.backbone.graph import WEIGHT_LIMIT, GraphWriter
 from findling.stages.backbone.runtime import Precision
-from findling.stages.backbone.sessions import (
-    build_once,
-    cache_folder,
-    once_per_process,
-    open_session,
-    refuse_disagreement,
-)
+from findling.stages.backbone.sessions import once_per_process, open_session, refuse_disagreement
 from findling.stages.backbone.sight import PIXEL_MEAN, PIXEL_SPREAD
 from findling.stages.backbone.weights import Weights, same_weights
 from findling.storage_schemas.encodings import unit_length
@@ -88,19 +83,16 @@ def vgg_widths(weights: Weights) -> tuple[int, int]:
 @once_per_process
 def load_vgg(model: str, checksum: str, precision: Precision) -> Vgg:
     """Return this process's one copy of the network, whose weights must have this checksum."""
-    cache, stem = cache_folder(), f"{checksum}-{precision}-{VGG_GRAPH_VERSION}"
-    paths = [cache / f"{stem}-{part}.onnx" for part in PARTS]
-    trial_path = cache / f"{stem}-trial.npy"
-    build_once([*paths, trial_path], lambda: _build(model, checksum, precision, paths, trial_path))
-    network = Vgg(paths)
-    refuse_disagreement(f"{precision} VGG16", float(network.trial() @ np.load(trial_path)))
+    stem = f"{checksum}-{precision}-{VGG_GRAPH_VERSION}"
+    endings = [*(f"-{part}.onnx" for part in PARTS), ".npz"]
+    *graphs, arrays = built_once(stem, endings, lambda: _build(model, checksum, precision))
+    network = Vgg(graphs)
+    refuse_disagreement(f"{precision} VGG16", float(network.trial() @ unpacked(arrays)["trial"]))
     return network
 
 
-def _build(
-    model: str, checksum: str, precision: Precision, paths: Sequence[Path], trial_path: Path
-) -> None:
-    """Write the graphs, and last float32's result for the trial."""
+def _build(model: str, checksum: str, precision: Precision) -> list[bytes]:
+    """Return the graphs, and last float32's result for the trial."""
     import safetensors
 
     weights = same_weights(model, checksum, "features.supervised_model")
@@ -117,16 +109,11 @@ def _build(
     pooled = cells.reshape(7, 2, 7, 2, -1).max(axis=(1, 3))
     trial = unit_length(np.maximum(dense @ pooled.ravel() + bias, 0))
 
-    trial_path.unlink(missing_ok=True)
     steps = _calibrate(tensors) if precision == "int8" else None
-    for path, layers in zip(paths, (TO_RELU4_3, TO_RELU5_3), strict=False):
-        path.write_bytes(_convolutions(tensors, layers, steps))
-    graph_writer = GraphWriter()
-    fc6 = graph_writer.op("Relu", graph_writer.dense("x", dense, bias, int8=steps is not None))
-    paths[-1].write_bytes(graph_writer.serialise({"x": ("regions", dense.shape[1])}, fc6))
-    unfinished = trial_path.with_suffix(".partial.npy")
-    np.save(unfinished, trial)
-    unfinished.replace(trial_path)
+    graphs = [_convolutions(tensors, layers, steps) for layers in (TO_RELU4_3, TO_RELU5_3)]
+    writer = GraphWriter()
+    fc6 = writer.op("Relu", writer.dense("x", dense, bias, int8=steps is not None))
+    return [*graphs, writer.serialise({"x": ("regions", dense.shape[1])}, fc6), packed(trial=trial)]
 
 
 def _convolutions(

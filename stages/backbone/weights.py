@@ -1,12 +1,15 @@
-"""Finds a model's files, on Hugging Face or in a folder."""
+"""Finds a model's files, on Hugging Face or in a folder, and identifies what they hold."""
 
 import hashlib
 import json
+import logging
 import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import safetensors
 
 from findling.storage_schemas.errors import FindlingError, UsageError
 
@@ -14,6 +17,35 @@ DEFAULT_MODEL = "facebook/dinov2-with-registers-small"
 CONFIG_FILE = "config.json"
 TENSORS_FILE = "model.safetensors"
 FOLDER_VARIABLE = "FINDLING_WEIGHTS"
+MOST_CONFIG_BYTES = 1_000_000
+SIZE_FIELDS = ("hidden_size", "num_hidden_layers", "num_attention_heads", "patch_size")
+USED_FIELDS = ("model_type", "layer_norm_eps", *SIZE_FIELDS)
+"""All of a configuration that a network's output depends on."""
+
+log = logging.getLogger("findling")
+
+
+class Published(NamedTuple):
+    revision: str
+    digest: str
+    checksum: str
+    """What stores, heads and priors call these weights: the checksum of that revision's files."""
+
+
+PUBLISHED = {
+    DEFAULT_MODEL: Published(
+        "0d9846e56b43a21fa46d7f3f5070f0506a5795a9", "bfe9c0b49116a698", "243504b3d4a8a54f"
+    ),
+    "facebook/dinov2-small": Published(
+        "ed25f3a31f01632728cabb09d1542f84ab7b0056", "4706824e9188332c", "d276a19e202ed4ad"
+    ),
+    "facebook/dinov2-with-registers-base": Published(
+        "a1d738ccfa7ae170945f210395d99dde8adb1805", "2c407f889148e832", "b0376ed45f5e14bf"
+    ),
+    "timm/vgg16.tv_in1k": Published(
+        "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f", "a1d71371e9d19346", "db3564b5743a9238"
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -23,18 +55,55 @@ class Weights:
 
     @cached_property
     def config(self) -> dict[str, Any]:
+        with self.config_path.open("rb") as file:
+            text = file.read(MOST_CONFIG_BYTES)
         try:
-            return dict(json.loads(self.config_path.read_bytes()))
-        except (ValueError, TypeError):
-            raise UsageError(f"{self.config_path} is not a model's configuration.") from None
+            return dict(json.loads(text))
+        except (ValueError, TypeError, RecursionError):
+            raise UsageError(
+                f"{self.config_path} is damaged, or is not a model's configuration.",
+                "Fetch it again.",
+            ) from None
 
     @cached_property
+    def digest(self) -> str:
+        """Of the tensors and the used fields, however the two files lay them out."""
+        fields = [self.config.get(name) for name in USED_FIELDS]
+        running = hashlib.sha256(json.dumps(fields).encode())
+        try:
+            safetensors.safe_open(self.tensors_path, "np")  # it checks the header
+        except safetensors.SafetensorError as error:
+            cause = f"{self.tensors_path} is damaged: {error}."
+            raise UsageError(cause, "Fetch it again.") from None
+        # Read in pieces, since one of VGG's tensors is 400 MB.
+        with self.tensors_path.open("rb") as file:
+            header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+            header.pop("__metadata__", None)
+            origin = file.tell()
+            for name, tensor in sorted(header.items()):
+                running.update(json.dumps([name, tensor["dtype"], tensor["shape"]]).encode())
+                start, stop = tensor["data_offsets"]
+                file.seek(origin + start)
+                for place in range(start, stop, 1 << 20):
+                    running.update(file.read(min(stop - place, 1 << 20)))
+        return running.hexdigest()[:16]
+
+    @property
     def checksum(self) -> str:
-        """Of both files, wherever they came from."""
-        with open(self.tensors_path, "rb") as tensors:
+        """What stores, heads and priors call these weights, wherever they came from."""
+        known = (each.checksum for each in PUBLISHED.values() if each.digest == self.digest)
+        return next(known, self.digest)
+
+    @cached_property
+    def _files_checksum(self) -> str:
+        with self.tensors_path.open("rb") as tensors:
             running = hashlib.file_digest(tensors, "sha256")
         running.update(self.config_path.read_bytes())
         return running.hexdigest()[:16]
+
+    def are_called(self, checksum: str) -> bool:
+        """The heads and priors of release 0.1.0 hold the checksum of both whole files."""
+        return checksum == self.checksum or checksum == self._files_checksum
 
 
 def is_folder(model: str) -> bool:
@@ -51,7 +120,7 @@ def find_weights(model: str, setting: str = "features.model") -> Weights:
     stand_in = os.environ.get(FOLDER_VARIABLE) if model == DEFAULT_MODEL else None
     folder = model if is_folder(model) else stand_in
     if not folder:
-        return Weights(*(_download(model, name, setting) for name in (CONFIG_FILE, TENSORS_FILE)))
+        return _from_hub(model, setting)
     paths = [Path(folder).expanduser() / name for name in (CONFIG_FILE, TENSORS_FILE)]
     for path in paths:
         try:
@@ -65,7 +134,7 @@ def find_weights(model: str, setting: str = "features.model") -> Weights:
 def same_weights(model: str, checksum: str, setting: str = "features.model") -> Weights:
     """Return a worker's copy of the files, refusing any but those that the run began with."""
     weights = find_weights(model, setting)
-    if weights.checksum != checksum:
+    if not weights.are_called(checksum):
         raise FindlingError(
             f"The weights in {weights.tensors_path.parent} are not those of this run.",
             "Give every machine the same files.",
@@ -73,15 +142,35 @@ def same_weights(model: str, checksum: str, setting: str = "features.model") -> 
     return weights
 
 
-def _download(model: str, name: str, setting: str) -> Path:
-    import huggingface_hub
+def _from_hub(model: str, setting: str) -> Weights:
+    for anew in (False, True):
+        paths = [_download(model, name, setting, anew) for name in (CONFIG_FILE, TENSORS_FILE)]
+        weights = Weights(*paths)
+        if _are_sound(weights, PUBLISHED.get(model)):
+            return weights
+        if not anew:
+            log.warning("The downloaded copy of %s is damaged, so it is fetched again.", model)
+    raise UsageError(f"The files of {model} arrive damaged.", _remedy(model, setting))
 
+
+def _are_sound(weights: Weights, published: Published | None) -> bool:
+    try:
+        digest = weights.digest
+    except UsageError:
+        return False
+    return published is None or digest == published.digest
+
+
+def _download(model: str, name: str, setting: str, anew: bool) -> Path:
+    import huggingface_hub as hub
+
+    revision = PUBLISHED[model].revision if model in PUBLISHED else None
     try:
         # The cached copy first: a run needs no network, and a new upload changes no store.
-        cached = huggingface_hub.try_to_load_from_cache(model, name)
-        return Path(
-            cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(model, name)
-        )
+        cached = hub.try_to_load_from_cache(model, name, revision=revision)
+        if isinstance(cached, str) and not anew:
+            return Path(cached)
+        return Path(hub.hf_hub_download(model, name, revision=revision, force_download=anew))
     except Exception as error:  # the hub's client passes on its HTTP library's errors too
         reason = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
         raise UsageError(
@@ -91,6 +180,8 @@ def _download(model: str, name: str, setting: str) -> Path:
 
 def _remedy(model: str, setting: str) -> str:
     page = "the model's page on huggingface.co" if is_folder(model) else f"huggingface.co/{model}"
+    if model in PUBLISHED:
+        page += f"/tree/{PUBLISHED[model].revision}"
     return (
         f"Put {CONFIG_FILE} and {TENSORS_FILE} from {page} in a folder, and give it as "
         f"--set {setting}=FOLDER."

@@ -1,9 +1,12 @@
 """The one place that holds numba's options."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
+
+from findling.stages.kernels.cache import CheckedCache
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -14,13 +17,12 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
 
     Keep kernels that call each other in one file: numba's cache misses edits to other files.
     """
-    return cast("Callable[P, R]", numba.njit(cache=True, nogil=True)(function))
+    return _compiled(function)
 
 
 def summing_kernel(function: Callable[P, R]) -> Callable[P, R]:
     """The same, but free to reorder its additions, without which a sum is not vectorised."""
-    compiled = numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})(function)
-    return cast("Callable[P, R]", compiled)
+    return _compiled(function, fastmath={"reassoc", "contract"})
 
 
 def leaf(function: Callable[P, R]) -> Callable[P, R]:
@@ -29,5 +31,11 @@ def leaf(function: Callable[P, R]) -> Callable[P, R]:
     Its array arguments are not reference-counted, which would cost more than a short body does,
     and division follows IEEE rather than raising.
     """
-    options: dict[str, Any] = {"error_model": "numpy", "forceinline": True, "_nrt": False}
-    return cast("Callable[P, R]", numba.njit(cache=True, nogil=True, **options)(function))
+    return _compiled(function, error_model="numpy", forceinline=True, _nrt=False)
+
+
+def _compiled(function: Callable[P, R], **options: Any) -> Callable[P, R]:
+    dispatcher: Any = numba.njit(nogil=True, **options)(function)
+    with contextlib.suppress(RuntimeError):  # numba has found no folder that it can write
+        dispatcher._cache = CheckedCache(function)  # where `cache=True` puts numba's own
+    return cast("Callable[P, R]", dispatcher)

@@ -1,6 +1,5 @@
 """The backbone's tokens, and the instance head's candidates, for every image."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -12,7 +11,7 @@ from pydantic import AfterValidator, Field
 from findling.stages.backbone.devices import gpu_workers, has_torch
 from findling.stages.backbone.runtime import GRAPH_VERSION, Precision, check_supported
 from findling.stages.backbone.weights import DEFAULT_MODEL, Weights, anchored, find_weights
-from findling.stages.instances.head import read_head
+from findling.stages.instances.head import Head, read_head
 from findling.stages.lod.describing import BatchDescriber, TokenDescriber
 from findling.stages.lod.prior import anchored_file
 from findling.stages.protocol import Stage, Work
@@ -21,8 +20,6 @@ from findling.storage_schemas.arrays import IMAGE_ARRAYS
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.spec import ArraySpec
 from findling.storage_schemas.units import Piece
-
-log = logging.getLogger("findling")
 
 
 @dataclass(frozen=True)
@@ -78,13 +75,22 @@ class Features(Stage):
         return weights
 
     @cached_property
+    def _fitting_head(self) -> Head | None:
+        head = read_head(self.head)
+        return head if head and self.weights.are_called(head.backbone) else None
+
+    @property
+    def checksum(self) -> str:
+        """Of the weights, as their head gives it: a store then lasts as long as its head does."""
+        return self._fitting_head.backbone if self._fitting_head else self.weights.checksum
+
+    @property
     def head_checksum(self) -> str:
         """Empty if there is no head for these weights."""
-        head = read_head(self.head)
-        return head.checksum if head and head.backbone == self.weights.checksum else ""
+        return self._fitting_head.checksum if self._fitting_head else ""
 
     def identity(self) -> Mapping[str, object]:
-        named = {"model": self.weights.checksum, "head": self.head_checksum}
+        named = {"model": self.checksum, "head": self.head_checksum}
         return asdict(self) | named | {"graph": GRAPH_VERSION}
 
     def check_with(self, stages: Sequence[Stage]) -> None:
@@ -101,7 +107,12 @@ class Features(Stage):
             return
         if self.head != "built-in":
             raise UsageError(f"{self.head} was learnt with other weights.", "Learn it again.")
-        log.warning("The built-in head is for other weights, so touching objects will merge.")
+        raise UsageError(
+            f"The built-in instance head is for {DEFAULT_MODEL}, and "
+            f"{self.weights.tensors_path.parent} holds other weights.",
+            "Use the published weights, or make a head with `findling learn-head`. With --set "
+            "features.head=none it runs without one, and finds far fewer objects.",
+        )
 
     def worker_bytes(self, images: int) -> float:
         return 3e9 if self.backend == "torch" else 0
@@ -114,12 +125,12 @@ class Features(Stage):
         settings = {name: value for name, value in asdict(self).items() if name != "backend"}
         return kind(
             **settings,
-            checksum=self.weights.checksum,
+            checksum=self.checksum,
             head_checksum=self.head_checksum,
             channels=self.weights.config["hidden_size"],
         )
 
     def run(self, work: Work) -> None:
-        checksums = {stored.BACKBONE: self.weights.checksum, stored.HEAD: self.head_checksum}
+        checksums = {stored.BACKBONE: self.checksum, stored.HEAD: self.head_checksum}
         work.put("backbone", [Piece({spec: np.array([text]) for spec, text in checksums.items()})])
         work.map_images(self.describer())

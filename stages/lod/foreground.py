@@ -70,6 +70,10 @@ class Foreground(Stage):
             "this collection alone, which needs many images.",
         )
 
+    @property
+    def backed_up(self) -> tuple[str, ...]:
+        return ("familiarity", *(f"fit{number}" for number in range(1, self.rounds + 1)))
+
     def run(self, work: Work) -> None:
         features = work.table("features")
         sources = (

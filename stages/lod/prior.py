@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
+from findling.stages.backbone.weights import Weights
 from findling.storage_schemas.errors import UsageError
 
 BUILT_IN = Path(__file__).with_name("prior.json")
@@ -15,6 +16,10 @@ class Prior(BaseModel, frozen=True):
     """Checksum of the weights whose tokens it was learnt on; it means nothing for others."""
     images: int
     coefficients: tuple[FiniteFloat, ...]
+
+    def fits(self, weights: Weights) -> bool:
+        channels = len(self.coefficients) - 1
+        return weights.are_called(self.backbone) and channels == weights.config["hidden_size"]
 
 
 def anchored_file(setting: str) -> str:

@@ -17,6 +17,9 @@ Floats = NDArray[np.float32]
 
 class Network(Protocol):
     @property
+    def model(self) -> str: ...
+
+    @property
     def checksum(self) -> str: ...
 
     @property
