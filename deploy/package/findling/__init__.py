@@ -4,7 +4,11 @@ Names load on first use: every worker imports this file, and so does `findling -
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING
+
+# These libraries report to their makers, unless they find this as they are imported.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 _HOMES = {
     "pipeline.api": ("Tls", "discover", "resume", "submit"),
