@@ -146,7 +146,7 @@ class Snapshot:
         from findling.stages.fetching import fetch
         from findling.stages.listing import locate
 
-        data = next(fetch([locate(self.record.base, key)], [0], READ_SECONDS))
+        data = next(fetch([locate(self.record.base, key)], [0], READ_SECONDS, patient=False))
         if isinstance(data, FindlingError):
             raise SourceFileError(
                 data.cause, "If the source has moved, run `findling resume --source`."
