@@ -145,11 +145,9 @@ class _Remote:
             service = _service(_variables() if is_s3(self.root) else self.root)
         retries = _Retries(self, service, arguments[0] if is_web(self.root) else "")
         while True:
-            credentials, seconds = self._credentials(), self.seconds
-            if not (retries.is_known or is_web(self.root)):
-                seconds = 2 * outages.FIRST_CONTACT_SECONDS  # a wrong address may be silent
+            credentials = self._credentials()
             try:
-                result = self._attempt(seconds, method, *arguments, **options)
+                result = self._attempt(method, *arguments, **options)
             except Exception as error:
                 delay = 0.0 if self._credentials() != credentials else retries.delay_after(error)
                 if delay is None:
@@ -164,7 +162,7 @@ class _Remote:
             if self.before_retry:
                 self.before_retry()
 
-    def _attempt(self, seconds: float, method: str, /, *arguments: Any, **options: Any) -> Any:
+    def _attempt(self, method: str, /, *arguments: Any, **options: Any) -> Any:
         """Make one call. Unlike fsspec's blocking calls, it is cancelled when nobody wants it."""
         opened = self._connection()
         coroutine = getattr(opened, f"_{method}", None)
@@ -174,7 +172,7 @@ class _Remote:
         future = asyncio.run_coroutine_threadsafe(coroutine(*arguments, **options), opened.loop)
         try:
             while not concurrent.futures.wait([future], outages.POLL_SECONDS).done:
-                limit = INTERRUPTED_SECONDS if outages.is_interrupted() else seconds
+                limit = INTERRUPTED_SECONDS if outages.is_interrupted() else self.seconds
                 if time.monotonic() - started > limit:
                     raise TimeoutError(f"timed out after {limit:g} seconds")
             return future.result()
@@ -233,7 +231,7 @@ class _Retries:
             return False
         path = self.service.known_path or self.web_path
         try:
-            self.remote._attempt(self.remote.seconds, "info", path)
+            self.remote._attempt("info", path)
         except Exception:
             return False
         return True

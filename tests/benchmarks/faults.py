@@ -1,9 +1,10 @@
-"""Kills runs at seeded random moments, and compares each resumed store with an unbroken one.
+"""Kills runs, cuts them off from S3 and fills their disk, and compares them with unbroken runs.
 
-Trials alternate between disk and S3, where a share of requests fails, and between findling's own
-cluster and an existing one. A trial takes several blows, each at a random point of a random stage,
-and is resumed with 1 or 2 workers. The pictures and the network are tiny, so that the stages take
-similar times; the graph has several row blocks, so that blows land between rounds of the ranking.
+`outages` and `full_disk` describe the last two. Kills come at seeded random moments. Their trials
+alternate between disk and S3, where a share of requests fails, and between findling's own cluster
+and an existing one. A trial takes several blows, each at a random point of a random stage, and is
+resumed with 1 or 2 workers. The pictures and the network are tiny, so that the stages take similar
+times; the graph has several row blocks, so that blows land between rounds of the ranking.
 """
 
 import argparse
@@ -19,12 +20,13 @@ from pathlib import Path
 import psutil
 
 import findling
+from benchmarks import full_disk, outages
 from findling.pipeline.recipes import RECIPES
 from findling.storage_schemas.files import Files
 from findling.storage_schemas.store import stage_folder
 from support import samples
 from support.command import FINDLING, dask_cluster
-from support.flaky_proxy import flaky_proxy
+from support.flaky_proxy import OUTAGES, flaky_proxy
 from support.measure import print_result
 from support.processes import background, wait_for
 from support.s3 import s3_server
@@ -133,6 +135,11 @@ def main():
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--failure-rate", type=float, default=0.05, help="of S3 requests")
+    parser.add_argument(
+        "--outages", nargs="*", choices=OUTAGES, default=["refused", "internal_error", "slow_down"]
+    )
+    parser.add_argument("--outage-seconds", type=float, default=120, help="of each run's longest")
+    parser.add_argument("--full-disks", type=int, default=8)
     options = parser.parse_args()
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -172,7 +179,15 @@ def main():
             print(f"trial {trials}: {'DIFFERENT' if trials in different else 'identical'}", hits)
             landed, trials = landed + hits, trials + 1
 
-    by_place, by_stage, by_blow = map(Counter, zip(*landed, strict=True))
+        os.environ.update(server.environment)  # from now on, no failures but the planned ones
+        outlasted = outages.outlast_all(
+            options.outages, options.outage_seconds, server, bucket, settings, expected, folder
+        )
+        different += [kind for kind, outcome in outlasted.items() if not outcome["identical"]]
+    filled = full_disk.measure(options.full_disks, options.seed)
+    different += filled["different"]
+
+    by_place, by_stage, by_blow = (Counter(hit[part] for hit in landed) for part in range(3))
     print_result(
         kills=len(landed),
         stores=trials,
@@ -183,6 +198,8 @@ def main():
         s3_server="minio" if server.is_minio else "moto",
         s3_requests=proxy.requests,
         s3_faults=proxy.faults,
+        outages=outlasted,
+        full_disks=filled,
     )
     raise SystemExit(1 if different else 0)
 

@@ -1,5 +1,6 @@
 import json
 import pickle
+import signal
 
 import pytest
 
@@ -7,8 +8,9 @@ import findling
 from findling.cluster.executor import InlineExecutor
 from findling.storage_schemas.files import Files
 from support import samples
-from support.command import findling_command
-from support.flaky_proxy import flaky_proxy
+from support.command import FINDLING, findling_command
+from support.flaky_proxy import flaky_proxy, outages_of_a_run
+from support.processes import background, wait_for
 from support.s3 import SECRET_KEY
 
 
@@ -84,9 +86,37 @@ def test_mistakes_stop_the_run_without_retries(
     assert not (tmp_path / "store").exists()
 
 
-def test_an_outage_is_a_failure_and_not_bad_usage(bucket, s3_service, monkeypatch):
+def test_an_outage_at_first_contact_is_a_failure_and_not_bad_usage(bucket, s3_service, monkeypatch):
     with flaky_proxy(s3_service.endpoint, 1, seed=0, kinds=["internal_error"]) as proxy:
         monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.endpoint)
         with pytest.raises(findling.FindlingError, match="Check the network") as raised:
             findling.resume(f"{bucket}/store")
     assert raised.value.exit_status == 1
+
+
+def test_a_run_outlasts_outages_longer_than_read_seconds(
+    bucket, remote_pictures, s3_service, tiny, expected, monkeypatch
+):
+    store, settings = f"{bucket}/store", tiny | {"run.read_seconds": 0.5}
+    with flaky_proxy(s3_service.endpoint, 0, seed=0) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.endpoint)
+        proxy.plan = outages_of_a_run("refused", 3, 2)
+        outcome = findling.discover(remote_pictures, store, settings=settings, workers=0)
+        assert (proxy.plan, outcome.state, outcome.images.ok) == ([], "complete", 70)
+        assert samples.objects_by_key(store) == expected
+
+
+@pytest.mark.parametrize("kind", ["refused", "silent"])
+def test_ctrl_c_does_not_wait_for_an_outage_to_end(
+    bucket, remote_pictures, s3_service, tiny, tmp_path, monkeypatch, kind
+):
+    words = ["discover", remote_pictures, f"{bucket}/s", "--workers=0", *samples.set_options(tiny)]
+    log = tmp_path / "log"
+    with flaky_proxy(s3_service.endpoint, 0, seed=0) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.endpoint)
+        proxy.plan = [(r"^PUT \S*/catalog/\w+/\w+-\d+", kind, 3600)]  # written by several threads
+        with background([*FINDLING, *words], log) as run:
+            wait_for(lambda: proxy.outage, "the outage", process=run, log=log)
+            run.send_signal(signal.SIGINT)
+            assert run.wait(120) == 1
+    assert "findling: interrupted" in log.read_text()

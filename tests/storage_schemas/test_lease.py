@@ -10,6 +10,8 @@ import pytest
 import findling
 from findling.storage_schemas import lease
 from findling.storage_schemas.files import Files
+from support.flaky_proxy import flaky_proxy
+from support.processes import wait_for
 
 
 @pytest.fixture(params=["tmp_path", "bucket"])
@@ -90,3 +92,39 @@ def test_every_writer_takes_the_lease(store, command):
         pytest.raises(findling.FindlingError, match="use"),
     ):
         command(store)
+
+
+@pytest.fixture
+def proxy(bucket, s3_service, monkeypatch):
+    """The way to the bucket, for leases that expire after 2 seconds."""
+    monkeypatch.setattr(lease, "RENEW_SECONDS", 0.2)
+    monkeypatch.setattr(lease, "EXPIRY_SECONDS", 2)
+    with flaky_proxy(s3_service.endpoint, 0, seed=0) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.endpoint)
+        yield proxy
+
+
+def test_a_lease_that_expired_in_an_outage_is_taken_again(bucket, proxy):
+    files = Files(f"{bucket}/store")
+    with lease.hold(files, "discover") as held:
+        proxy.plan = [("/record", "refused", 3)]
+        files.write("record", b"ours")
+        held.check()
+        assert lease.live_holder(files).token == held.holder.token
+    assert files.names() == ["record"]
+
+
+def test_a_write_that_waited_does_not_land_after_a_takeover(bucket, proxy, s3_service):
+    files, direct = Files(f"{bucket}/store"), s3_service.filesystem()
+    with lease.hold(files, "discover") as held, ThreadPoolExecutor() as pool:
+        proxy.plan = [("/record", "refused", 3600)]
+        writing = pool.submit(files.write, "record", b"ours")
+        wait_for(lambda: time.time() - held.holder.renewed > 2, "the lease to expire")
+        usurper = held.holder.model_copy(update={"token": "other", "host": "usurper"})
+        direct.pipe_file(f"{files.url}/findling-lease-2.json", usurper.model_dump_json().encode())
+        direct.pipe_file(f"{files.url}/record", b"theirs")
+        proxy.end_outage()
+        with pytest.raises(lease.LeaseLostError, match="usurper"):
+            writing.result()
+    assert files.read("record") == b"theirs"
+    assert "findling-lease-2.json" in files.names()

@@ -1,7 +1,8 @@
-"""An HTTP proxy that fails a share of S3 requests in the ways a real network does."""
+"""An HTTP proxy that fails some S3 requests, or all for a while, as a real network does."""
 
 import http.client
 import random
+import re
 import socket
 import threading
 from collections import Counter
@@ -10,7 +11,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 FAULTS = ("slow_down", "internal_error", "dropped_before", "dropped_after", "cut_short")
-_ERRORS = {"slow_down": (503, "SlowDown"), "internal_error": (500, "InternalError")}
+_ERRORS = {
+    "conflict": (409, "ConditionalRequestConflict"),
+    "too_many_requests": (429, "TooManyRequests"),
+    "internal_error": (500, "InternalError"),
+    "bad_gateway": (502, "BadGateway"),
+    "slow_down": (503, "SlowDown"),
+    "gateway_timeout": (504, "GatewayTimeout"),
+}
+OUTAGES = ("refused", "silent", "dropped_before", *_ERRORS)
 _HOP_BY_HOP = {"connection", "expect", "keep-alive", "transfer-encoding"}
 
 
@@ -19,6 +28,9 @@ class FlakyProxy(ThreadingHTTPServer):
 
     `failure_rate` and `kinds` may be changed while it runs. The seed fixes the sequence of
     faults; which request meets which depends on the order in which they arrive.
+
+    `plan` is a list of outages to come, each as (pattern, kind, seconds). The first begins with
+    the next request whose method, path and body match its pattern.
     """
 
     request_queue_size = 1024  # s3fs opens many connections at once
@@ -35,15 +47,56 @@ class FlakyProxy(ThreadingHTTPServer):
         self._random = random.Random(seed)
         self._lock = threading.Lock()
         self._clients = set()
+        self.plan = []
+        self.outage = None
+        self._timer = None
+        self._closing = threading.Event()
 
-    def next_fault(self):
+    def start(self):
+        self._serving = threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True)
+        self._serving.start()
+
+    def stop(self):
+        self._closing.set()
+        with self._lock:
+            if self._timer:
+                self._timer.cancel()
+            self.shutdown()
+        self._serving.join()
+
+    def next_fault(self, request):
         with self._lock:
             self.requests += 1
-            if self._random.random() >= self.failure_rate:
+            if self.plan and not self.outage and re.search(self.plan[0][0], request):
+                self._begin_outage(*self.plan.pop(0)[1:])
+            if not self.outage and self._random.random() >= self.failure_rate:
                 return None
-            fault = self._random.choice(self.kinds)
+            fault = self.outage or self._random.choice(self.kinds)
             self.faults[fault] += 1
             return fault
+
+    def _begin_outage(self, kind, seconds):
+        self.outage = kind
+        if kind == "refused":
+            self.shutdown()
+            self.socket.close()
+            self.socket = socket.socket()
+            self.server_bind()  # keeps the port, without listening
+            self._drop_clients()
+        self._timer = threading.Timer(seconds, self.end_outage)
+        self._timer.start()
+
+    def end_outage(self):
+        with self._lock:
+            self._timer.cancel()
+            if self.outage == "refused" and not self._closing.is_set():
+                self.server_activate()
+                self.start()
+            self.outage = None
+
+    def stay_silent(self):
+        while self.outage == "silent" and not self._closing.wait(0.1):
+            pass
 
     def process_request(self, request, client_address):
         self._clients.add(request)
@@ -53,10 +106,13 @@ class FlakyProxy(ThreadingHTTPServer):
         self._clients.discard(request)
         super().close_request(request)
 
-    def server_close(self):
-        for client in self._clients.copy():  # idle keep-alive connections hold their handlers
+    def _drop_clients(self):
+        for client in self._clients.copy():
             with suppress(OSError):
                 client.shutdown(socket.SHUT_RDWR)
+
+    def server_close(self):
+        self._drop_clients()  # idle keep-alive connections hold their handlers
         super().server_close()
 
 
@@ -81,7 +137,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             return
 
-        fault = self.server.next_fault()
+        fault = self.server.next_fault(f"{self.command} {self.path} {body[:20_000]!r}")
         if fault in _ERRORS:
             status, code = _ERRORS[fault]
             xml = f"<Error><Code>{code}</Code><Message>Injected.</Message></Error>".encode()
@@ -90,7 +146,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.answer(*self.forward(body))
         else:
             self.close_connection = True
-            if fault != "dropped_before":
+            self.server.stay_silent()
+            if fault in ("dropped_after", "cut_short"):
                 status, headers, content = self.forward(body)
                 # With no body to cut, the whole answer is lost.
                 if fault == "cut_short" and content:
@@ -129,10 +186,18 @@ def _end_to_end(headers):
 def flaky_proxy(endpoint, failure_rate, seed, kinds=FAULTS):
     """Relay to the plain-HTTP `endpoint` from a free loopback port, failing some requests."""
     with FlakyProxy(endpoint, failure_rate, seed, kinds) as proxy:
-        thread = threading.Thread(target=proxy.serve_forever, args=(0.1,), daemon=True)
-        thread.start()
+        proxy.start()
         try:
             yield proxy
         finally:
-            proxy.shutdown()
-            thread.join()
+            proxy.stop()
+
+
+def outages_of_a_run(kind, long_seconds, short_seconds):
+    """Return a `plan` for a run from a prefix that ends in "pictures" to one called "store"."""
+    return [
+        (r"^GET .*prefix=[^&]*pictures", kind, short_seconds),
+        (r"^GET \S*/0020\.jpg", kind, long_seconds),
+        (r"^PUT \S*/ranking/\w+/\w+-\d+", kind, short_seconds),
+        (r'^PUT \S*/store/zarr\.json .*"state": "complete", "images"', kind, short_seconds),
+    ]
