@@ -17,8 +17,9 @@ _REACH = 0.5
 """A doubtful value counts if it lies within this many widths of the range of the others."""
 _FEWEST_LEVELS = 16
 """With no more distinct values than this, an image is a mask or a drawing, and all count."""
+_HIGH_FILLS = (9999, 32767, 65535, 99999)
 _GRAINS = 48
-"""The narrowest range, in grains, that leaving out bright values may bring about."""
+"""A range this many grains wide shows noise as dark. A grain is a small step between neighbours."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Stretch:
 
     def __call__(self, values: NDArray[Any]) -> NDArray[np.uint8]:
         greys = np.interp(values, self.values, self.greys)
-        return np.rint(np.nan_to_num(greys, copy=False)).astype(np.uint8)
+        return np.asarray(np.rint(np.nan_to_num(greys, copy=False)), np.uint8)
 
 
 @dataclass(frozen=True)
@@ -92,15 +93,15 @@ def _fit(sample: NDArray[Any], full_scale: float) -> Stretch:
         black, white = _range_in_use(sample, levels, full_scale)
         # Or noise would grow as bright as the specks that are all there is to see.
         white = max(white, min(float(levels[-1]), black + _GRAINS * grain))
-    for scale in (1, 255, full_scale):
-        if black >= 0 and scale / 2 <= white - black and white <= scale:
-            return Stretch((0, scale))
     # One small, very bright thing must not leave the rest of the scene black.
     used = known[(known >= black) & (known <= white)]
     knee = float(used[len(used) * 99 // 100])
     grey = 128 * min(1, (knee - black) / (_GRAINS * grain))
     if 0 < 255 * (knee - black) / (white - black) < min(grey, 32):
         return Stretch((black, knee, white), (0, grey, 255))
+    for scale in (1, 255, full_scale):
+        if black >= 0 and scale / 2 <= white - black and white <= scale:
+            return Stretch((0, scale))
     return Stretch((black, white))
 
 
@@ -109,8 +110,9 @@ def _range_in_use(
 ) -> tuple[float, float]:
     """Return the least and the greatest value, leaving out far specks and far fill values."""
     edges = np.concatenate([sample[0], sample[-1], sample[:, 0], sample[:, -1]])
-    # A flat bright area inside the image is an object, unless it is saturated.
-    may_be_fill = levels[-1] == full_scale or levels[-1] > 1e30 or (edges == levels[-1]).any()
+    # A flat bright area inside the image is an object, unless its value is a usual fill.
+    top = float(levels[-1])
+    may_be_fill = top in (full_scale, *_HIGH_FILLS) or top > 1e19 or (edges == top).any()
     low, high = float(levels[2]), float(levels[-2 if may_be_fill else -1])
     plain = np.where((sample >= low) & (sample <= high), sample, np.nan)
     solid_low = np.fmin.reduce(_over_3_by_3(np.maximum, plain), None, initial=np.inf)
@@ -120,7 +122,8 @@ def _range_in_use(
     reach = _REACH * (high - low)
     near = levels[(levels >= low - reach) & (levels <= high + reach)]
     black, white = float(near[0]), float(near[-1])
-    if (sample < black).sum() > (sample >= black).sum():  # a ground: dim objects must stand out
+    # Where most of the image is a flat dark ground, the dimmest object must stand out from it.
+    if ((sample >= 0) & (sample < black)).sum() > (sample >= black).sum():
         black = max(black - _REACH * (white - black), float(levels[levels < black][-1]))
     return (black, white) if black < white else (float(levels[0]), float(levels[-1]))
 

@@ -43,12 +43,15 @@ _PNG_METADATA = {"exif", "xmp", "Raw profile type exif"}
 _HEVC_BRANDS = {b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"hevm", b"hevs"}
 _MEMORY = 900_000_000
 """What a file and its decoding may take of a worker's 1.5 GB. It grows with the pixel limit."""
+_STRETCH_MEMORY = 90_000_000
 _USUAL_MAX_PIXELS = 120_000_000
 _HALVED_PIXELS = 32_000_000
 """A larger deep image is halved, where a smaller picture will do."""
 _HUGE_IMAGE_LOCK = threading.Lock()
 
 Image.init()
+# glibc keeps freed blocks of up to 32 MB, so one huge image would stay on beside the next.
+Image.core.set_block_size(1 << 26)
 
 
 class NotAnImageError(FindlingError):
@@ -204,7 +207,7 @@ def _decode_deep(
     step = 1
     if at_least is not None:
         step += width * height > _HALVED_PIXELS and min(deep.size) >= 2 * at_least
-        memory = max(deep.memory, 4 * width * height // step**2)
+        memory = max(deep.memory + _STRETCH_MEMORY, 4 * width * height // step**2)
         _refuse_hungry(deep.size, len(data) + memory, max_pixels)
     notes, tag = list(deep.notes), deep.orientation
     if tag is None:
@@ -255,7 +258,7 @@ def _refuse_hungry(size: tuple[int, int], memory: float, max_pixels: int) -> Non
 
 
 def _memory(file: ImageFile.ImageFile, data: bytes, at_least: int) -> float:
-    """Estimate the bytes that decoding takes at its peak, besides the file's. All are measured."""
+    """Estimate the bytes that decoding takes at its peak, besides the file's, erring high."""
     pixels, bands = file.width * file.height, len(file.getbands())
     stored = pixels * (4 if bands > 1 else 1)
     if isinstance(file, JpegImageFile):
@@ -271,7 +274,15 @@ def _memory(file: ImageFile.ImageFile, data: bytes, at_least: int) -> float:
         strip = tags.get(tag.TileWidth, tags[tag.ImageWidth]) * tags.get(tag.TileLength, rows)
         buffer = strip * (4 if bands > 1 else 1) if file.use_load_libtiff else 0
         return max(4 * pixels, stored + max(buffer, stored * (_orientation(file) != 1)))
-    per_pixel = {"WEBP": 16, "AVIF": 12, "HEIF": 12, "JPEG2000": 4 + 5 * bands}
+    per_pixel: dict[str | None, float] = {
+        "WEBP": 16,
+        "AVIF": 2 + 4 * bands,
+        "HEIF": 16,
+        "JPEG2000": 4 + 5 * bands,
+        "GIF": 5,
+    }
+    if (bands, file.info.get("bit_depth"), file.info.get("chroma")) == (3, 8, 420):
+        per_pixel["HEIF"] = 7.5  # as phones write it
     if file.format in per_pixel:
         return len(data) + per_pixel[file.format] * pixels
     # The first frame of an animation can come with the ground that will replace it.

@@ -32,7 +32,9 @@ class Tiles:
             (x, y, min(x + TILE_SIDE, width), min(y + TILE_SIDE, height))
             for y, x in product(range(0, height, TILE_SIDE), range(0, width, TILE_SIDE))
         ]
-        self._file = tempfile.SpooledTemporaryFile(3 * HELD_PIXELS)  # noqa: SIM115
+        # It goes to disk at the first write, or never.
+        spool = 1 if width * height > HELD_PIXELS else 0
+        self._file = tempfile.SpooledTemporaryFile(spool)  # noqa: SIM115
         for box in self._boxes:
             pixels = _to_rgb(crop(box)).tobytes()
             try:

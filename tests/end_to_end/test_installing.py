@@ -51,7 +51,7 @@ def test_the_demo_finds_the_flower(shell, folder):
 def test_the_install_is_small(shell, folder):
     installed = {package["name"] for package in json.loads(shell("pip list --format=json"))}
     assert "onnxruntime" in installed
-    assert "torch" not in installed
+    assert not {"torch", "pi_heif", "pi-heif", "pillow_heif", "pillow-heif"} & installed
     assert sum(path.lstat().st_size for path in (folder / "environment").rglob("*")) < 1.2e9
 
 

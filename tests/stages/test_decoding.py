@@ -1,5 +1,7 @@
 import io
 import struct
+import subprocess
+import sys
 import zlib
 
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 import tifffile
 from PIL import ExifTags, Image, ImageOps
 
+from findling.stages import decoding
 from findling.stages.decoding import (
     IMAGE_SUFFIXES,
     NotAnImageError,
@@ -142,7 +145,7 @@ def test_deep_tiffs_as_scientists_write_them(dtype, white):
         (scientific(planes[0]), grey),
         (scientific(white - planes[0], photometric="miniswhite"), grey),
     ):
-        assert difference(decode(data).image, expected) < 1.5
+        assert difference(decode(data).image, expected) < 2  # 252 may become white
 
 
 def test_a_deep_tiff_keeps_every_other_rule():
@@ -258,3 +261,51 @@ def test_real_files_of_every_format(shared_data):
         assert difference(images[f"Portrait_{tag}.jpg"], images["Portrait_1.jpg"]) < 3
     assert difference(images["RGB_10__128x128.heif"], images["RGB_16__128x128.png"]) < 3
     assert difference(images["pil_sample_cmyk.jpg"], images["pil_sample_rgb.jpg"]) < 5
+
+
+@pytest.mark.parametrize("tag", range(1, 9))
+def test_an_image_of_several_tiles_is_blended_and_turned_exactly(tag):
+    stored = Image.fromarray(
+        np.random.default_rng(0).integers(256, size=(1030, 1100, 4), dtype="u1")
+    )
+    expected = Image.new("RGB", stored.size, "white")
+    expected.paste(stored, mask=stored)
+    expected.getexif()[ExifTags.Base.Orientation] = tag
+    result = decode(saved(stored, "PNG", exif=expected.getexif(), compress_level=0))
+    assert np.array_equal(result.image, ImageOps.exif_transpose(expected))
+
+
+def heic(image):
+    import pillow_heif
+
+    out = io.BytesIO()
+    pillow_heif.from_pillow(image).save(out, quality=95)
+    return out.getvalue()
+
+
+def test_heic_is_read_with_the_extra_and_names_it_without(monkeypatch):
+    data = heic(scene())
+    assert difference(decode(data).image, scene()) < 5
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    for content in (data, data[:8] + b"mif1" + data[12:]):
+        with pytest.raises(UndecodableError, match=r"pip install 'findling\[heic\]'") as caught:
+            decode(content)
+        assert caught.type is decoding.MissingDecoderError
+
+
+def test_nothing_but_heic_reaches_its_decoder(tmp_path):
+    avif = saved(scene(), "AVIF")
+    others = [
+        avif[:8] + b"mif1" + avif[12:100],
+        b"\0\0\0\x14ftypisom\0\0\0\0mp41" + b"heic" * 9,
+        b"\0\0\0\x14ftypmif1\0\0\0\0miaf" + bytes(99),
+    ]
+    program = f"""
+import contextlib, sys
+from findling.stages.decoding import NotAnImageError, UndecodableError, decode
+for data in {others}:
+    with contextlib.suppress(NotAnImageError, UndecodableError):
+        decode(data)
+print([name for name in sys.modules if "heif" in name])
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
