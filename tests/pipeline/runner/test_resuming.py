@@ -96,7 +96,7 @@ def test_a_changed_setting_redoes_only_what_follows_from_it(store, expected):
 
 def test_other_weights_redo_the_features(store, tmp_path):
     before, other = samples.files_below(store), samples.write_tiny_model(tmp_path / "other", seed=1)
-    findling.resume(store, settings={"features.model": str(other)}, until="features", workers=0)
+    findling.resume(store, settings=samples.tiny_settings(other), until="features", workers=0)
     assert rewritten(store, before) == {"features"}
     with pytest.raises(findling.FindlingError, match="has not finished its proposals"):
         findling.open(store)
