@@ -51,7 +51,7 @@ _HUGE_IMAGE_LOCK = threading.Lock()
 
 Image.init()
 # glibc keeps freed blocks of up to 32 MB, so one huge image would stay on beside the next.
-Image.core.set_block_size(1 << 26)
+Image.core.set_block_size(1 << 26)  # type: ignore[attr-defined]
 
 
 class NotAnImageError(FindlingError):
