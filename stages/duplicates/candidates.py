@@ -88,7 +88,7 @@ def likeliest_view(first: NDArray[np.uint64], second: NDArray[np.uint64]) -> NDA
     """Return the view of each `first` that is most like all of `second`, or `~` the reverse."""
     differing = np.hstack([first ^ second[:, :1], second ^ first[:, :1]])
     view = np.bitwise_count(differing).sum(axis=2).argmin(axis=1).astype(np.int32)
-    return np.where(view < len(VIEWS), view, ~(view - len(VIEWS)))
+    return np.asarray(np.where(view < len(VIEWS), view, ~(view - len(VIEWS))))
 
 
 def foreground_sketches(

@@ -5,6 +5,8 @@ alike, so a shared outline, such as a page's margins or a microscope's round fie
 Nor may any spot differ by more than editing explains, so a shared background is not enough either.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
@@ -163,14 +165,14 @@ def _unexplained(pictures: Pictures, others: Pictures, shared: NDArray[np.bool_]
     """Return the `shared` inner pixels, less a fit by the others' tone, framing and sharpness."""
     down, across = np.gradient(others, axis=(1, 2))
     tone, place = others / 128 - 1, np.linspace(-1, 1, others.shape[1])
-    terms = [np.ones_like(tone), tone, tone * tone, tone * tone * tone]
+    terms: list[Any] = [np.ones_like(tone), tone, tone * tone, tone * tone * tone]
     terms += [across, across * place, np.gradient(across, axis=2)]
     terms += [down, down * place[:, None], np.gradient(down, axis=1)]
     basis = np.stack([term[_INNER] * shared for term in terms], axis=1)
     basis = basis.reshape(len(others), len(terms), -1)
     wanted = (pictures[_INNER] * shared).reshape(len(others), -1, 1)
     weights = np.linalg.solve(basis @ basis.mT + 1e-3 * np.eye(len(terms)), basis @ wanted)
-    return np.asarray(wanted - basis.mT @ weights).reshape(shared.shape)
+    return np.asarray((wanted - basis.mT @ weights).reshape(shared.shape), np.float64)
 
 
 def _hue_clash(first: Pictures, second: Pictures) -> NDArray[np.float32]:
