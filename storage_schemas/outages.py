@@ -50,7 +50,7 @@ class Service:
 
     def announce(self, cause: str, patience: float) -> None:
         with self._lock:
-            if self._is_announced:
+            if self._is_announced or is_interrupted():
                 return
             self._is_announced = True
         log.warning("%s Waiting for up to %g minute(s), and trying again.", cause, patience / 60)
