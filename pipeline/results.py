@@ -30,9 +30,7 @@ if TYPE_CHECKING:
 def open(store: Location, *, names: Location | None = None) -> Results:
     """Return the results in a finished store; with a names file, as that names and drops them."""
     snapshot = Snapshot.of(store)
-    for stage in snapshot.record.stages:
-        if stage.name not in snapshot.recipe.sequel_names:
-            snapshot.require(stage.name)
+    snapshot.pin_results()
     return Results(snapshot, names_for(snapshot, names))
 
 
