@@ -172,7 +172,8 @@ def _download(model: str, name: str, setting: str, anew: bool) -> Path:
             return Path(cached)
         return Path(hub.hf_hub_download(model, name, revision=revision, force_download=anew))
     except Exception as error:  # the hub's client passes on its HTTP library's errors too
-        reason = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+        first = (anew and error.__cause__) or error  # a forced download wraps its reason
+        reason = str(first).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
         raise UsageError(
             f"Cannot get {name} of {model} from Hugging Face: {reason}.", _remedy(model, setting)
         ) from None

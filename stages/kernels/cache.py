@@ -3,6 +3,9 @@
 Numba itself loads whatever machine code it finds, and a damaged file can abort the process.
 """
 
+# Numba has no annotations, and pyproject.toml cannot exempt the methods that these classes inherit.
+# mypy: disable-error-code="no-untyped-call"
+
 import contextlib
 import pickle
 import zlib
