@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from findling.pipeline.runner.stored_units import StoredUnits
 from findling.storage_schemas import backup, lease
 from findling.storage_schemas.errors import DamagedError, DiskFullError, ReadOnlyError
-from findling.storage_schemas.files import concurrently
 from findling.storage_schemas.locations import Location
 from findling.storage_schemas.records import (
     GROUP_FILE,
@@ -17,7 +16,7 @@ from findling.storage_schemas.records import (
     StageProgress,
 )
 from findling.storage_schemas.store import BACKUP_FOLDER, Store, stage_folder
-from findling.storage_schemas.units import Unit
+from findling.storage_schemas.units import damage_among
 
 log = logging.getLogger("findling")
 
@@ -62,7 +61,7 @@ def _check(store: Store, record: RunRecord) -> Verification:
     units = 0
     for stage in record.stages:
         receipts, problems = _receipts(store, stage)
-        problems += filter(None, concurrently(lambda r: Unit(store.files, r).damage(), receipts))
+        problems += damage_among(store.files, receipts)
         if stage.state == "complete":
             problems += backup.damage(store, stage)
         log.info("%s: %d unit(s) read, %d damaged", stage.name, len(receipts), len(problems))

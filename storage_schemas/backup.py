@@ -10,7 +10,7 @@ from findling.storage_schemas.errors import DamagedError
 from findling.storage_schemas.files import concurrently
 from findling.storage_schemas.records import GROUP_FILE, Manifest, Receipt, StageProgress
 from findling.storage_schemas.store import BACKUP_FOLDER, Store, stage_folder
-from findling.storage_schemas.units import Unit, copy_unit, is_unit_name, remove_unit
+from findling.storage_schemas.units import Unit, copy_unit, damage_among, is_unit_name, remove_unit
 
 
 def _units(manifest: Manifest) -> list[Receipt]:
@@ -74,7 +74,7 @@ def damage(store: Store, stage: StageProgress) -> Iterator[DamagedError]:
         errors = backup.group_damage(stage)
         try:
             units = _units(backup.manifest(stage))
-            errors += filter(None, concurrently(lambda u: Unit(backup.files, u).damage(), units))
+            errors += damage_among(backup.files, units)
         except DamagedError as error:
             errors.append(error)
     for error in errors:

@@ -157,3 +157,8 @@ class Unit:
             raise DamagedError(f"{path} does not match its checksum.", path)
         if read_marker(self.files, path) is None:
             raise DamagedError(f"{path}/{GROUP_FILE} is missing or corrupt.", path)
+
+
+def damage_among(files: Files, units: Sequence[Receipt]) -> list[DamagedError]:
+    found = concurrently(Unit.damage, [Unit(files, unit) for unit in units])
+    return [error for error in found if error]

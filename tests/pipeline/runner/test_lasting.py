@@ -6,10 +6,13 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import findling
-from findling.stages import fetching
+from findling.stages import fetching, reading
+from findling.stages.decoding import MissingDecoderError
 from findling.storage_schemas.errors import StorageError
 from support import samples
 from support.named_store import grown_frozen_named
@@ -207,3 +210,36 @@ def test_deeply_nested_settings_are_refused(pictures, tmp_path, text):
     (tmp_path / "deep.toml").write_text(text)
     with pytest.raises(findling.UsageError, match=r"nested too deeply|cannot be a table"):
         findling.discover(pictures, tmp_path / "store", config=tmp_path / "deep.toml")
+
+
+def test_only_the_deep_images_of_an_older_store_are_read_again(tmp_path, tiny, monkeypatch):
+    source, store = samples.write_pictures(tmp_path / "source", range(3)), tmp_path / "store"
+    grey = samples.picture(5)[0].convert("L")
+    grey.save(source / "plain.png")
+    Image.fromarray(np.asarray(grey).astype(np.uint16) + 29_000).save(source / "deep.png")
+    real_decode = reading.decode
+    with monkeypatch.context() as older:
+        older.setattr(reading, "_EIGHT_BIT_SUFFIXES", ("",))
+        older.setattr(reading, "decode", lambda *a, **k: replace(real_decode(*a, **k), note=""))
+        findling.discover(source, store, settings=tiny, until="features", workers=0)
+    findling.resume(store, until="features", workers=0)
+    totals = findling.inspect(store, "features/status")[0].rounds[0].totals
+    assert (totals["described"], totals["reused"]) == (1, 4)
+
+
+def test_a_file_that_lacked_its_decoder_is_tried_again(tmp_path, tiny, monkeypatch):
+    source, store = samples.write_pictures(tmp_path / "source", range(2)), tmp_path / "store"
+    real_decode, needy = reading.decode, (source / "0001.jpg").read_bytes()
+
+    def decode(data, **options):
+        if data == needy:
+            raise MissingDecoderError("it needs a decoder")
+        return real_decode(data, **options)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(reading, "decode", decode)
+        first = findling.discover(source, store, settings=tiny, until="features", workers=0)
+    assert (first.images.ok, findling.resume(store, until="features", workers=0).images.ok) == (
+        1,
+        2,
+    )
