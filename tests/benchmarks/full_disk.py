@@ -52,15 +52,15 @@ def trials(folder, count, seed, *, is_mounted):
         return shutil.disk_usage(disk).used if is_mounted else sum(sizes)
 
     shutil.copytree(original.store, named.store)
-    at_first = stored()
     findling.resume(named.store, frozen=True, workers=0)
-    growth, expected = stored() - at_first, named.identities()
+    at_last, expected = stored(), named.identities()
     chance, stages, freed, different = random.Random(seed), [], [], []
     for trial in range(count):
         shutil.rmtree(named.store)
         shutil.copytree(original.store, named.store)
-        missing = ((trial + chance.random()) / count) ** 3  # the later stages store little
-        room = int((growth - 10_000) * (1 - missing))
+        if trial % 4:  # or it would always fill in `features`, whose scratch outweighs the rest
+            findling.resume(named.store, frozen=True, until="features", workers=0)
+        room = int((at_last - stored()) * 0.9 * (trial + chance.random()) / count)
         stage, cleaned = fill(disk, named, limited, room)
         damaged = findling.verify(named.store).damaged
         findling.resume(named.store, frozen=True, workers=0)
