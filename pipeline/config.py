@@ -28,7 +28,9 @@ Seconds = Annotated[float, Field(gt=0, le=1e6)]
 class RunSettings:
     """How long to wait, and what to hold in memory. These never change a result."""
 
-    read_seconds: Annotated[Seconds, Field(description="Wait for one source file.")] = 60.0
+    read_seconds: Annotated[
+        Seconds, Field(description="Wait for one file of a mount or web server.")
+    ] = 60.0
     stall_seconds: Annotated[Seconds, Field(description="Stop if no unit finishes.")] = 1800.0
     connect_seconds: Annotated[Seconds, Field(description="Wait for a scheduler.")] = 20.0
     resident_share: Annotated[

@@ -20,7 +20,7 @@ from pathlib import Path
 import psutil
 
 import findling
-from benchmarks import full_disk, outages
+from benchmarks import file_loss, full_disk, outages
 from findling.pipeline.recipes import RECIPES
 from findling.storage_schemas.files import Files
 from findling.storage_schemas.store import stage_folder
@@ -140,6 +140,7 @@ def main():
     )
     parser.add_argument("--outage-seconds", type=float, default=120, help="of each run's longest")
     parser.add_argument("--full-disks", type=int, default=8)
+    parser.add_argument("--every-lost-file", type=int, default=1, help="run only every nth trial")
     options = parser.parse_args()
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -185,7 +186,8 @@ def main():
         )
         different += [kind for kind, outcome in outlasted.items() if not outcome["identical"]]
     filled = full_disk.measure(options.full_disks, options.seed)
-    different += filled["different"]
+    lost = file_loss.measure(options.every_lost_file)
+    different += [*filled["different"], *lost["wrong"]]
 
     by_place, by_stage, by_blow = (Counter(hit[part] for hit in landed) for part in range(3))
     print_result(
@@ -200,6 +202,7 @@ def main():
         s3_faults=proxy.faults,
         outages=outlasted,
         full_disks=filled,
+        lost_files=lost,
     )
     raise SystemExit(1 if different else 0)
 

@@ -3,7 +3,6 @@
 After `verify` and `resume`, every image id, object id, category id and name must be what it was.
 """
 
-import argparse
 import re
 import shutil
 import tempfile
@@ -51,15 +50,12 @@ def lose_each_file(folder, settings, every=1):
     return len(trials), {trial: problem for trial, problem in outcomes.items() if problem}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--every", type=int, default=1, help="run only every nth trial")
+def measure(every):
     with tempfile.TemporaryDirectory() as folder:
         settings = samples.tiny_settings(samples.write_tiny_model(Path(folder, "model")))
-        trials, wrong = lose_each_file(Path(folder), settings, parser.parse_args().every)
-    print_result(lost_files=trials, wrong=wrong)
-    raise SystemExit(1 if wrong else 0)
+        trials, wrong = lose_each_file(Path(folder), settings, every)
+    return {"trials": trials, "wrong": wrong}
 
 
 if __name__ == "__main__":
-    main()
+    print_result(**measure(1))

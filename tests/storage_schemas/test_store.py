@@ -32,7 +32,8 @@ def test_a_newer_format_is_refused(store):
 
 
 def test_a_lost_record_is_rebuilt_without_redoing_work(store, pictures, tiny, expected):
-    (store / "zarr.json").write_bytes(b"")
+    for place in (store, store / "findling-backup"):
+        (place / "zarr.json").write_bytes(b"")
     before = samples.files_below(store / "features")
     with pytest.raises(findling.FindlingError, match="findling discover"):
         findling.status(store)
@@ -51,7 +52,7 @@ def test_plain_zarr_and_xarray_open_it_and_every_array_is_declared(finished, pic
     assert record["versions"]["zarr"] == zarr.__version__
     declared = {(s.name, spec.name): spec for s in RECIPES["lod"].stages for spec in s.outputs}
     for path, array in arrays.items():
-        spec = declared[path.partition("/")[0], array.basename]
+        spec = declared[path.removeprefix("findling-backup/").partition("/")[0], array.basename]
         assert (tree[path].dims, tree[path].attrs["meaning"]) == (spec.dims, spec.meaning)
     never_seen = set(declared) - {
         (path.partition("/")[0], a.basename) for path, a in arrays.items()
