@@ -18,12 +18,12 @@ from findling.pipeline.config import (
     preset_settings,
     recorded,
 )
+from findling.pipeline.operations.status import RunStatus, status
 from findling.pipeline.progress import LogObserver, Observer
 from findling.pipeline.runner.frozen import refuse_method
 from findling.pipeline.runner.launch import launch, stored_record
-from findling.pipeline.status import RunStatus, status
 from findling.storage_schemas.errors import DamagedError, UsageError
-from findling.storage_schemas.locations import Location, absolute
+from findling.storage_schemas.io.locations import Location, absolute
 from findling.storage_schemas.store import Store
 
 

@@ -10,10 +10,10 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field, TypeAdapter, ValidationError
 
 from findling.pipeline.recipes import RECIPES, Recipe
-from findling.stages.catalog import Catalog
+from findling.stages.ingest.catalog import Catalog
 from findling.stages.protocol import Stage
 from findling.storage_schemas.errors import UsageError, unknown
-from findling.storage_schemas.locations import Location, refuse_secret
+from findling.storage_schemas.io.locations import Location, refuse_secret
 from findling.storage_schemas.records import RunRecord
 
 T = TypeVar("T")

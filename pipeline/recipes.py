@@ -17,12 +17,12 @@ if TYPE_CHECKING:
 
     from PIL.Image import Image
 
-    from findling.pipeline.evaluation.purity_coverage import PurityCoverage
     from findling.pipeline.inspection.sheet import Row
+    from findling.pipeline.methods.context.purity_coverage import PurityCoverage
     from findling.pipeline.search.query import Box
-    from findling.pipeline.snapshot import Snapshot
+    from findling.pipeline.snapshot.snapshot import Snapshot
     from findling.stages.protocol import Stage
-    from findling.storage_schemas.spec import Array
+    from findling.storage_schemas.schemas.spec import Array
 
 
 @dataclass(frozen=True)
@@ -59,17 +59,17 @@ class Recipe:
 
 
 def _lod_stages() -> tuple[type[Stage], ...]:
-    from findling.stages.catalog import Catalog
-    from findling.stages.lod.categories import Categories
+    from findling.stages.categories.by_embedding import Categories
+    from findling.stages.graph.neighbours import Neighbours
+    from findling.stages.graph.ranking import Ranking
+    from findling.stages.ingest.catalog import Catalog
     from findling.stages.lod.descriptors import Descriptors
     from findling.stages.lod.features import Features
     from findling.stages.lod.foreground import Foreground
     from findling.stages.lod.matching import Matching
-    from findling.stages.lod.neighbours import Neighbours
     from findling.stages.lod.objects import Objects
     from findling.stages.lod.orientation import Orientation
     from findling.stages.lod.proposals import Proposals
-    from findling.stages.lod.ranking import Ranking
 
     return (
         Catalog,
@@ -93,27 +93,27 @@ def _lod_backend() -> str:
 
 
 def _lod_rows(snapshot: Snapshot, image_id: int, picture: Image) -> Iterable[Row]:
-    from findling.pipeline.inspection.lod_rows import lod_rows
+    from findling.pipeline.methods.lod.inspection import lod_rows
 
     return lod_rows(snapshot, image_id, picture)
 
 
 def _lod_query(snapshot: Snapshot, picture: Image, box: Box | None) -> Array:
-    from findling.pipeline.search.lod_query import lod_query
+    from findling.pipeline.methods.lod.query import lod_query
 
     return lod_query(snapshot, picture, box)
 
 
 def _paper_stages() -> tuple[type[Stage], ...]:
-    from findling.pipeline.supplied_boxes import Proposals
-    from findling.stages.catalog import Catalog
-    from findling.stages.paper.categories import Categories
-    from findling.stages.paper.descriptors import Descriptors
-    from findling.stages.paper.features import Features
-    from findling.stages.paper.matching import Matching
-    from findling.stages.paper.neighbours import Neighbours
-    from findling.stages.paper.objects import Objects
-    from findling.stages.paper.ranking import Ranking
+    from findling.stages.ingest.catalog import Catalog
+    from findling.stages.lod_paper.categories import Categories
+    from findling.stages.lod_paper.descriptors import Descriptors
+    from findling.stages.lod_paper.features import Features
+    from findling.stages.lod_paper.matching import Matching
+    from findling.stages.lod_paper.neighbours import Neighbours
+    from findling.stages.lod_paper.objects import Objects
+    from findling.stages.lod_paper.ranking import Ranking
+    from findling.stages.lod_paper.supplied_boxes import Proposals
 
     return (
         Catalog,
@@ -129,38 +129,38 @@ def _paper_stages() -> tuple[type[Stage], ...]:
 
 
 def _paper_rows(snapshot: Snapshot, image_id: int, picture: Image) -> Iterable[Row]:
-    from findling.pipeline.inspection.paper_rows import paper_rows
+    from findling.pipeline.methods.lod_paper.inspection import paper_rows
 
     return paper_rows(snapshot, image_id, picture)
 
 
 def _paper_query(snapshot: Snapshot, picture: Image, box: Box | None) -> Array:
-    from findling.pipeline.search.paper_query import paper_query
+    from findling.pipeline.methods.lod_paper.query import paper_query
 
     return paper_query(snapshot, picture, box)
 
 
 def _context_stages() -> tuple[type[Stage], ...]:
-    from findling.stages.catalog import Catalog
     from findling.stages.context import steps
+    from findling.stages.ingest.catalog import Catalog
 
     return (Catalog, *steps.STAGES, steps.Transfer)
 
 
 def _context_rows(snapshot: Snapshot, image_id: int, picture: Image) -> Iterable[Row]:
-    from findling.pipeline.inspection.context_rows import context_rows
+    from findling.pipeline.methods.context.inspection import context_rows
 
     return context_rows(snapshot, image_id, picture)
 
 
 def _context_query(snapshot: Snapshot, picture: Image, box: Box | None) -> Array:
-    from findling.pipeline.search.context_query import context_query
+    from findling.pipeline.methods.context.query import context_query
 
     return context_query(snapshot, picture, box)
 
 
 def _context_figures(snapshot: Snapshot) -> Iterable[tuple[str, Image]]:
-    from findling.pipeline.inspection.context_rows import context_figures
+    from findling.pipeline.methods.context.inspection import context_figures
 
     return context_figures(snapshot)
 
@@ -168,7 +168,7 @@ def _context_figures(snapshot: Snapshot) -> Iterable[tuple[str, Image]]:
 def _context_curves(
     snapshot: Snapshot, truth: Sequence[Path], classes: Sequence[str], clusters: int, crowds: bool
 ) -> PurityCoverage:
-    from findling.pipeline.evaluation.purity_coverage import purity_coverage
+    from findling.pipeline.methods.context.purity_coverage import purity_coverage
 
     return purity_coverage(snapshot, truth, classes, clusters, count_crowds=crowds)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from findling.storage_schemas.spec import Array
+from findling.storage_schemas.schemas.spec import Array
 
 
 def areas(boxes: Array) -> Array:

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from PIL import Image
 from pydantic import ConfigDict
 
-from findling.stages.listing import Listing
-from findling.storage_schemas.spec import Arrays, ArraySpec
+from findling.stages.sources.listing import Listing
+from findling.storage_schemas.schemas.spec import Arrays, ArraySpec
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import Piece, Unit
 

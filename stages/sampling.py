@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.storage_schemas.arrays import BLOCK_IMAGES, HASHES
+from findling.storage_schemas.schemas.common import BLOCK_IMAGES, HASHES
 from findling.storage_schemas.tables import Table
 
 

@@ -7,7 +7,7 @@ for each stage that asks for it, the current manifest and the units of some roun
 from collections.abc import Collection, Iterator
 
 from findling.storage_schemas.errors import DamagedError
-from findling.storage_schemas.files import concurrently
+from findling.storage_schemas.io.files import concurrently
 from findling.storage_schemas.records import GROUP_FILE, Manifest, Receipt, StageProgress
 from findling.storage_schemas.store import BACKUP_FOLDER, Store, stage_folder
 from findling.storage_schemas.units import Unit, copy_unit, damage_among, is_unit_name, remove_unit

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from findling.storage_schemas.chunks import checked, index_bytes, shard_index, unpack
 from findling.storage_schemas.errors import DamagedError
-from findling.storage_schemas.files import concurrently
-from findling.storage_schemas.locations import is_url
-from findling.storage_schemas.spec import Array, ArraySpec
+from findling.storage_schemas.io.chunks import checked, index_bytes, shard_index, unpack
+from findling.storage_schemas.io.files import concurrently
+from findling.storage_schemas.io.locations import is_url
+from findling.storage_schemas.schemas.spec import Array, ArraySpec
 
 if TYPE_CHECKING:
     from findling.storage_schemas.units import Unit

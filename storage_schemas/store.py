@@ -5,10 +5,10 @@ import json
 from dataclasses import dataclass
 
 from findling.storage_schemas.errors import DamagedError, FindlingError, StorageError, UsageError
-from findling.storage_schemas.files import PARTIAL_SUFFIX, Files
 from findling.storage_schemas.fingerprint import is_fingerprint
-from findling.storage_schemas.lease import LEASE_PREFIX
-from findling.storage_schemas.locations import Location, absolute
+from findling.storage_schemas.io.files import PARTIAL_SUFFIX, Files
+from findling.storage_schemas.io.lease import LEASE_PREFIX
+from findling.storage_schemas.io.locations import Location, absolute
 from findling.storage_schemas.records import (
     FORMAT_VERSION,
     GROUP_FILE,

@@ -6,10 +6,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from findling.storage_schemas.files import Files, concurrently
-from findling.storage_schemas.locations import is_url
+from findling.storage_schemas.io.files import Files, concurrently
+from findling.storage_schemas.io.locations import is_url
 from findling.storage_schemas.records import RoundRecord
-from findling.storage_schemas.spec import Array, Arrays, ArraySpec, split
+from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, split
 from findling.storage_schemas.units import Unit
 
 T = TypeVar("T")

@@ -12,13 +12,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from findling.storage_schemas.chunks import decode, encode
 from findling.storage_schemas.errors import DamagedError
-from findling.storage_schemas.files import PARTIAL_SUFFIX, Files, concurrently
 from findling.storage_schemas.fingerprint import content_digest
+from findling.storage_schemas.io.chunks import decode, encode
+from findling.storage_schemas.io.files import PARTIAL_SUFFIX, Files, concurrently
 from findling.storage_schemas.records import GROUP_FILE, Receipt, Stats
+from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
 from findling.storage_schemas.shards import ShardReader
-from findling.storage_schemas.spec import Array, Arrays, ArraySpec
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from support.s3 import s3_server
 PICTURES = 70  # two blocks
 SLOW = (
     # Their kernels take over a minute to compile.
-    *("stages/context", "pipeline/context", "pipeline/paper"),
+    *("stages/context", "pipeline/methods/context", "pipeline/methods/lod_paper"),
     # They want the servers that CI installs.
     *("cluster/test_deployment_files.py", "end_to_end/test_object_storage.py", "support"),
     # They wait for timeouts.

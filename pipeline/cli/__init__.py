@@ -12,15 +12,15 @@ import signal
 import sys
 from types import FrameType
 
-from findling.pipeline.cli import (  # noqa: F401
-    evaluate_command,
-    model_commands,
-    result_commands,
-    run_commands,
-    search_commands,
-    store_commands,
-    table_command,
-    transfer_command,
+import findling.pipeline.methods.context.commands
+import findling.pipeline.methods.lod.commands
+import findling.pipeline.methods.lod_paper.commands  # noqa: F401
+from findling.pipeline.cli import (
+    evaluate_command,  # noqa: F401
+    result_commands,  # noqa: F401
+    run_commands,  # noqa: F401
+    search_commands,  # noqa: F401
+    store_commands,  # noqa: F401
 )
 from findling.pipeline.cli.app import app
 from findling.pipeline.cli.terminal import StderrHandler, printable

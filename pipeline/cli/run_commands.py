@@ -23,7 +23,7 @@ from findling.pipeline.cli.app import (
 from findling.pipeline.cli.terminal import say, say_json, say_table, size
 
 if TYPE_CHECKING:
-    from findling.pipeline.status import RunStatus
+    from findling.pipeline.operations.status import RunStatus
 
 Workers = Annotated[
     int | None, Option(help="Local workers; by default, as many as fit. 0 uses this process.")

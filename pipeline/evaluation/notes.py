@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from findling.pipeline.evaluation.metrics import Boxes
-from findling.pipeline.evaluation.records import PredictedImage, TrueImage
+from findling.stages.annotations.records import PredictedImage, TrueImage
 
 OVERHANG = 0.1
 """Of an image's side. Tools write boxes that stick out a little."""

@@ -6,14 +6,14 @@ from pathlib import Path
 from statistics import fmean
 
 from findling.pipeline.evaluation import metrics, notes
-from findling.pipeline.evaluation.masks import MOST_PIXELS, box_shape
-from findling.pipeline.evaluation.pairing import pair_names
-from findling.pipeline.evaluation.predictions import read_predictions
-from findling.pipeline.evaluation.purity_coverage import PurityCoverage
-from findling.pipeline.evaluation.records import PredictedImage, TrueImage
-from findling.pipeline.evaluation.truth import COUNT_CROWDS, files_under, only_classes, read_truth
-from findling.pipeline.found import FoundImage
-from findling.stages.decoding import IMAGE_SUFFIXES, decode
+from findling.pipeline.methods.context.purity_coverage import PurityCoverage
+from findling.pipeline.snapshot.objects import FoundImage
+from findling.stages.annotations.masks import MOST_PIXELS, box_shape
+from findling.stages.annotations.pairing import pair_names
+from findling.stages.annotations.predictions import read_predictions
+from findling.stages.annotations.records import PredictedImage, TrueImage
+from findling.stages.annotations.truth import COUNT_CROWDS, files_under, only_classes, read_truth
+from findling.stages.decoding.images import IMAGE_SUFFIXES, decode
 from findling.storage_schemas.errors import FindlingError, UsageError
 
 

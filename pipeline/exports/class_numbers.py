@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping
 from itertools import count
 
 from findling.pipeline.exports.dataset import Dataset
-from findling.pipeline.found import UNCATEGORISED, category_name
-from findling.pipeline.names import Names
+from findling.pipeline.snapshot.names import Names
+from findling.pipeline.snapshot.objects import UNCATEGORISED, category_name
 
 log = logging.getLogger("findling")
 

@@ -11,10 +11,10 @@ from typing import Any
 from findling.pipeline.exports.class_numbers import class_ids
 from findling.pipeline.exports.dataset import Dataset
 from findling.pipeline.exports.labels import Label, Shape
-from findling.pipeline.exports.output import open_output
-from findling.pipeline.exports.text import write_json_list
-from findling.pipeline.found import FoundImage
-from findling.storage_schemas.files import explained, filesystem
+from findling.pipeline.output.files import open_output
+from findling.pipeline.output.text import write_json_list
+from findling.pipeline.snapshot.objects import FoundImage
+from findling.storage_schemas.io.files import explained, filesystem
 
 SIGNATURE = '{"info": {"description": "Objects found by findling"'
 

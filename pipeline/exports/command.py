@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from findling.pipeline import results
 from findling.pipeline.exports import coco, crops, cvat, label_studio, table, voc, yolo
 from findling.pipeline.exports.dataset import VAL_FRACTION, Dataset
 from findling.pipeline.exports.labels import Shape
+from findling.pipeline.results import results
 from findling.storage_schemas.errors import UsageError, unknown
-from findling.storage_schemas.locations import Location, absolute, refuse_secret
+from findling.storage_schemas.io.locations import Location, absolute, refuse_secret
 
 log = logging.getLogger("findling")
 

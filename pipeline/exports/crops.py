@@ -8,8 +8,8 @@ from findling.pipeline.exports.folder import open_folder
 from findling.pipeline.exports.labels import Label
 from findling.pipeline.exports.pictures import Pictures
 from findling.pipeline.exports.table import COLUMNS, csv_row
-from findling.pipeline.exports.text import csv_rows
-from findling.pipeline.found import FoundImage, image_and_rank
+from findling.pipeline.output.text import csv_rows
+from findling.pipeline.snapshot.objects import FoundImage, image_and_rank
 
 INDEX = "crops.csv"
 

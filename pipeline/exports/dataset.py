@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from findling.pipeline.exports.labels import Label, Shape, labels_of
-from findling.pipeline.found import UNCATEGORISED, FoundImage
-from findling.pipeline.object_table import select
 from findling.pipeline.progress import LOG_SECONDS, duration
-from findling.pipeline.results import Results
-from findling.storage_schemas import arrays
-from findling.storage_schemas.files import concurrently
+from findling.pipeline.results.results import Results
+from findling.pipeline.snapshot.object_table import select
+from findling.pipeline.snapshot.objects import UNCATEGORISED, FoundImage
+from findling.storage_schemas.io.files import concurrently
+from findling.storage_schemas.schemas import common as arrays
 
 T = TypeVar("T")
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from findling.pipeline.found import FoundImage
-from findling.stages.decoding import IMAGE_SUFFIXES
+from findling.pipeline.snapshot.objects import FoundImage
+from findling.stages.decoding.images import IMAGE_SUFFIXES
 from findling.storage_schemas.fingerprint import hash64
 
 MOST_BYTES = 150

@@ -19,11 +19,11 @@ from pathlib import Path
 from typing import IO
 
 from findling.pipeline.exports.file_names import folded
-from findling.pipeline.exports.output import replacing
-from findling.pipeline.output_folder import STAGING, claim, keep_access
+from findling.pipeline.output.files import replacing
+from findling.pipeline.output.folders import STAGING, claim, keep_access
 from findling.storage_schemas.errors import DiskFullError, FindlingError, UsageError
-from findling.storage_schemas.files import Files, concurrently, explained, filesystem
-from findling.storage_schemas.locations import OUTPUT_MARKER, Location, absolute, is_url
+from findling.storage_schemas.io.files import Files, concurrently, explained, filesystem
+from findling.storage_schemas.io.locations import OUTPUT_MARKER, Location, absolute, is_url
 
 LEDGER = ".findling-files"
 """As `sha256sum` writes it. While files are being moved, it has both the old and the new."""

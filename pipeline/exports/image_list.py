@@ -3,10 +3,10 @@
 import csv
 from pathlib import Path, PurePosixPath
 
-from findling.pipeline.exports.text import path_cell
-from findling.pipeline.found import FoundImage
+from findling.pipeline.output.text import path_cell
+from findling.pipeline.snapshot.objects import FoundImage
 from findling.storage_schemas.errors import UsageError
-from findling.storage_schemas.locations import OUTPUT_MARKER
+from findling.storage_schemas.io.locations import OUTPUT_MARKER
 
 IMAGE_LIST = "images.csv"
 IMAGE_COLUMNS = ("image_id", "key", "file")

@@ -12,9 +12,9 @@ from findling.pipeline.exports.dataset import Dataset
 from findling.pipeline.exports.folder import open_folder
 from findling.pipeline.exports.labels import Label, Shape
 from findling.pipeline.exports.pictures import Pictures
-from findling.pipeline.exports.text import element, write_json_list, xml
-from findling.pipeline.found import FoundImage
-from findling.storage_schemas.locations import is_url
+from findling.pipeline.output.text import element, write_json_list, xml
+from findling.pipeline.snapshot.objects import FoundImage
+from findling.storage_schemas.io.locations import is_url
 
 LOCAL_FILES = "/data/local-files/?d=images"
 TASKS_IN_A_FILE = 50_000

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
-from findling.pipeline.found import FoundImage, FoundObject
-from findling.pipeline.names import Names
+from findling.pipeline.snapshot.names import Names
+from findling.pipeline.snapshot.objects import FoundImage, FoundObject
 
 Shape = Literal["boxes", "polygons", "masks"]
 Polygon = NDArray[np.float64]

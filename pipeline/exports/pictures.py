@@ -11,9 +11,9 @@ from findling.pipeline.exports.dataset import Dataset
 from findling.pipeline.exports.file_names import Stems
 from findling.pipeline.exports.labels import Label
 from findling.pipeline.exports.metadata import without_metadata
-from findling.pipeline.found import FoundImage
-from findling.stages.decoding import decode, formats_like, plain_format
-from findling.storage_schemas import arrays
+from findling.pipeline.snapshot.objects import FoundImage
+from findling.stages.decoding.images import decode, formats_like, plain_format
+from findling.storage_schemas.schemas import common as arrays
 
 _SUFFIXES = {"JPEG": ".jpg", "PNG": ".png"}
 _LOSSY = {"JPEG", "WEBP", "AVIF", "HEIF"}

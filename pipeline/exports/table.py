@@ -11,9 +11,9 @@ import numpy as np
 
 from findling.pipeline.exports.dataset import Dataset
 from findling.pipeline.exports.labels import Label
-from findling.pipeline.exports.output import open_binary_output, open_output
-from findling.pipeline.exports.text import csv_header, csv_rows, name_cell, path_cell
-from findling.pipeline.object_table import embedding_channels
+from findling.pipeline.output.files import open_binary_output, open_output
+from findling.pipeline.output.text import csv_header, csv_rows, name_cell, path_cell
+from findling.pipeline.snapshot.object_table import embedding_channels
 
 COLUMNS = {
     "object_id": "int64",

@@ -10,8 +10,8 @@ from findling.pipeline.exports.folder import open_folder
 from findling.pipeline.exports.image_list import IMAGE_COLUMNS, IMAGE_LIST, image_row
 from findling.pipeline.exports.labels import Label
 from findling.pipeline.exports.pictures import Pictures
-from findling.pipeline.exports.text import csv_rows, element, fields, xml
-from findling.pipeline.found import FoundImage
+from findling.pipeline.output.text import csv_rows, element, fields, xml
+from findling.pipeline.snapshot.objects import FoundImage
 
 CLASSES = "dataset_meta.json"
 """Datumaro and CVAT read the classes here. Their labelmap.txt cannot hold a colon."""

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from findling.pipeline.runner.stored_units import StoredUnits
-from findling.pipeline.snapshot import Snapshot
+from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.storage_schemas.errors import DamagedError, UsageError, unknown
-from findling.storage_schemas.locations import Location
+from findling.storage_schemas.io.locations import Location
 from findling.storage_schemas.records import GROUP_FILE, Receipt, StageProgress, State
-from findling.storage_schemas.spec import Array
+from findling.storage_schemas.schemas.spec import Array
 from findling.storage_schemas.store import stage_folder
 from findling.storage_schemas.units import Unit
 

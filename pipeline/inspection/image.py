@@ -7,14 +7,14 @@ from pathlib import Path
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from findling.pipeline.exports.output import replacing
-from findling.pipeline.found import category_name
 from findling.pipeline.inspection.sheet import COLUMNS, SIDE, Panel, Row, draw_sheet, fitted
-from findling.pipeline.object_table import images_in
-from findling.pipeline.report.drawing import overlay
-from findling.pipeline.snapshot import Snapshot
+from findling.pipeline.output.files import replacing
+from findling.pipeline.snapshot.drawing import overlay
+from findling.pipeline.snapshot.object_table import images_in
+from findling.pipeline.snapshot.objects import category_name
+from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.storage_schemas.errors import UsageError
-from findling.storage_schemas.locations import Location, local_path
+from findling.storage_schemas.io.locations import Location, local_path
 
 _SOFTWARE = "findling inspect"
 

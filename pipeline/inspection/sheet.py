@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from findling.storage_schemas.spec import Array
+from findling.storage_schemas.schemas.spec import Array
 
 SIDE = 260
 COLUMNS = 6

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from findling.pipeline.snapshot import Snapshot
-from findling.storage_schemas.arrays import CATEGORY, OBJECT_COUNT, SCORE, STATUS, Status
-from findling.storage_schemas.spec import Array
+from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.storage_schemas.schemas.common import CATEGORY, OBJECT_COUNT, SCORE, STATUS, Status
+from findling.storage_schemas.schemas.spec import Array
 
 LEVELS = 101
 """The slider's steps: scores of 0, 0.01, … 1."""

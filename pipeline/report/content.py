@@ -9,13 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.pipeline.file_statuses import image_statuses, unread_files
-from findling.pipeline.found import UNCATEGORISED, FileStatus, FoundObject, image_and_rank
 from findling.pipeline.report.census import Census, level_of
 from findling.pipeline.report.likeness import Embeddings, centres, lay_out, nearest
 from findling.pipeline.report.pictures import Drawn
 from findling.pipeline.report.rarity import Rare
-from findling.pipeline.snapshot import Snapshot
+from findling.pipeline.snapshot.file_statuses import image_statuses, unread_files
+from findling.pipeline.snapshot.objects import (
+    UNCATEGORISED,
+    FileStatus,
+    FoundObject,
+    image_and_rank,
+)
+from findling.pipeline.snapshot.snapshot import Snapshot
 
 SIMILAR_OBJECTS = 16
 SIMILAR_CATEGORIES = 5

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.storage_schemas.encodings import unit_length
+from findling.storage_schemas.schemas.encodings import unit_length
 
 Embeddings = NDArray[np.float32]
 

@@ -10,8 +10,6 @@ import numpy as np
 from jinja2 import Environment, StrictUndefined
 from PIL import Image
 
-from findling.pipeline.name_changes import revisions
-from findling.pipeline.names import LONGEST_NAME, MOST_BYTES, Names
 from findling.pipeline.progress import log
 from findling.pipeline.report import content
 from findling.pipeline.report.census import level_of, take_census
@@ -19,7 +17,9 @@ from findling.pipeline.report.folder import DETAILS, PAGE, PICTURES, drafting
 from findling.pipeline.report.pictures import Drawn, draw_pictures
 from findling.pipeline.report.rarity import find_rare
 from findling.pipeline.report.sample import choose_sample, read_sample
-from findling.pipeline.results import Results
+from findling.pipeline.results.results import Results
+from findling.pipeline.snapshot.name_changes import revisions
+from findling.pipeline.snapshot.names import LONGEST_NAME, MOST_BYTES, Names
 from findling.storage_schemas.errors import SourceFileError, UsageError
 from findling.storage_schemas.fingerprint import fingerprint
 

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from PIL import Image
 
-from findling.pipeline.found import FoundImage
 from findling.pipeline.progress import LOG_SECONDS, log
-from findling.pipeline.report.drawing import cut_out, outline
-from findling.pipeline.results import Results
+from findling.pipeline.results.results import Results
+from findling.pipeline.snapshot.drawing import cut_out, outline
+from findling.pipeline.snapshot.objects import FoundImage
 from findling.storage_schemas.errors import SourceFileError
 
 IMAGE_SIDE = 960

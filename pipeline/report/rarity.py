@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.pipeline.found import object_id
 from findling.pipeline.report.census import Census, object_rows
 from findling.pipeline.report.likeness import nearest
-from findling.pipeline.snapshot import Snapshot
-from findling.storage_schemas.arrays import EMBEDDING
-from findling.storage_schemas.encodings import unit_length
+from findling.pipeline.snapshot.objects import object_id
+from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.storage_schemas.schemas.common import EMBEDDING
+from findling.storage_schemas.schemas.encodings import unit_length
 
 MOST_RARE = 120
 MOST_SEARCHED = 20_000

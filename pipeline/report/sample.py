@@ -7,12 +7,12 @@ from itertools import chain, groupby
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.pipeline.found import FoundImage, image_and_rank
-from findling.pipeline.object_table import images_in
 from findling.pipeline.report.census import LEVELS, Census, object_rows
 from findling.pipeline.report.rarity import Rare
-from findling.pipeline.snapshot import Snapshot
-from findling.storage_schemas.arrays import REASON
+from findling.pipeline.snapshot.object_table import images_in
+from findling.pipeline.snapshot.objects import FoundImage, image_and_rank
+from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.storage_schemas.schemas.common import REASON
 
 OBJECTS_PER_IMAGE = 5
 """The gallery holds about this many objects for each image that it may hold."""

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from findling.storage_schemas.arrays import BLOCK_IMAGES, HASHES, MADE_FROM
 from findling.storage_schemas.errors import DamagedError
 from findling.storage_schemas.records import RoundRecord
-from findling.storage_schemas.spec import Array, Arrays, ArraySpec, pack, unpack
+from findling.storage_schemas.schemas.common import BLOCK_IMAGES, HASHES, MADE_FROM
+from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, pack, unpack
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece
 

@@ -5,17 +5,17 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import lru_cache, partial
 
-from findling.pipeline.file_statuses import troubled_images
 from findling.pipeline.runner.isolation import isolate
 from findling.pipeline.runner.parts import MOST_BLOCKS, parts_of, read_or_join
 from findling.pipeline.runner.rounds import Rounds
 from findling.pipeline.runner.tasks import Job
-from findling.stages.catalog import catalogued, is_same_file, warn_of_kept
-from findling.stages.listing import ListedFile
+from findling.pipeline.snapshot.file_statuses import troubled_images
+from findling.stages.ingest.catalog import catalogued, is_same_file, warn_of_kept
+from findling.stages.ingest.reading import STRETCH_VERSION, BlockReader, ImageBlock, may_be_deep
 from findling.stages.protocol import Describer
-from findling.stages.reading import STRETCH_VERSION, BlockReader, ImageBlock, may_be_deep
-from findling.storage_schemas.arrays import BLOCK_IMAGES, KEY
+from findling.stages.sources.listing import ListedFile
 from findling.storage_schemas.errors import DamagedError, FindlingError, UsageError
+from findling.storage_schemas.schemas.common import BLOCK_IMAGES, KEY
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import Unit
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from findling.cluster.executor import Executor, Tick, WorkerDiedError
 from findling.pipeline.runner.tasks import compute_and_discard
-from findling.stages.reading import BlockReader, ImageBlock
+from findling.stages.ingest.reading import BlockReader, ImageBlock
 from findling.storage_schemas.errors import FindlingError
 
 MOST_DEADLY = 4

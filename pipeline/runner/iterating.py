@@ -8,8 +8,8 @@ from typing import Any
 
 from findling.pipeline.runner.rounds import ATTEMPTS, CHECKPOINT_SECONDS, PASSING_ERRORS, Rounds
 from findling.stages.protocol import Iteration
-from findling.storage_schemas.files import Files
 from findling.storage_schemas.fingerprint import fingerprint
+from findling.storage_schemas.io.files import Files
 from findling.storage_schemas.records import Receipt
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import Piece, Unit, remove_unit, write_unit

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 
 from findling.pipeline.progress import Observer
-from findling.storage_schemas.lease import Lease
+from findling.storage_schemas.io.lease import Lease
 from findling.storage_schemas.records import Receipt, RunRecord
 from findling.storage_schemas.store import Store
 

@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 
 from findling.stages.protocol import Sweep, Vector
-from findling.storage_schemas.files import Files
-from findling.storage_schemas.lod_arrays import SWEEP_PART, SWEEP_SUMS
+from findling.storage_schemas.io.files import Files
 from findling.storage_schemas.records import Receipt
-from findling.storage_schemas.spec import offsets
+from findling.storage_schemas.schemas.lod import SWEEP_PART, SWEEP_SUMS
+from findling.storage_schemas.schemas.spec import offsets
 from findling.storage_schemas.units import Piece, Unit, write_unit
 
 BLOCKS_AHEAD = 2

@@ -13,9 +13,9 @@ from findling.pipeline.runner.last_run import LastRun
 from findling.pipeline.runner.rounds import Surroundings
 from findling.pipeline.runner.stages import discard_damaged, identities, planned, run_stages
 from findling.pipeline.runner.worker_check import WorkerCheck, code_digest
-from findling.stages.catalog import refuse_doubtful_removals, with_unreachable_files
-from findling.stages.listing import Listing, list_source, locate
-from findling.storage_schemas import lease
+from findling.stages.ingest.catalog import refuse_doubtful_removals, with_unreachable_files
+from findling.stages.sources.listing import Listing, list_source, locate
+from findling.storage_schemas.io import lease
 from findling.storage_schemas.records import ImageCounts, RunRecord, StageProgress
 from findling.storage_schemas.store import CorruptRecordError, Store
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from findling.stages.reading import BlockReader, ImageBlock
-from findling.storage_schemas.arrays import BLOCK_IMAGES, IMAGE_ARRAYS
+from findling.stages.ingest.reading import BlockReader, ImageBlock
+from findling.storage_schemas.schemas.common import BLOCK_IMAGES, IMAGE_ARRAYS
 from findling.storage_schemas.tables import spans
 from findling.storage_schemas.units import Piece, Unit
 

@@ -11,11 +11,11 @@ from findling.pipeline.runner.journal import Journal
 from findling.pipeline.runner.last_run import LastRun
 from findling.pipeline.runner.stored_units import StoredUnits
 from findling.pipeline.runner.tasks import Job, compute_and_store
-from findling.stages.catalog import Catalog
-from findling.stages.listing import Listing
+from findling.stages.ingest.catalog import Catalog
+from findling.stages.sources.listing import Listing
 from findling.storage_schemas.errors import UnreachableError
-from findling.storage_schemas.files import Files, concurrently
 from findling.storage_schemas.fingerprint import fingerprint
+from findling.storage_schemas.io.files import Files, concurrently
 from findling.storage_schemas.records import Manifest, Receipt, RoundRecord, StageProgress
 from findling.storage_schemas.store import stage_folder
 from findling.storage_schemas.tables import Table

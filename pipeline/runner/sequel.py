@@ -14,11 +14,11 @@ from findling.pipeline.runner.last_run import LastRun
 from findling.pipeline.runner.launch import new_session, surroundings
 from findling.pipeline.runner.rounds import Rounds
 from findling.pipeline.runner.stages import discard_damaged, planned, run_stage
-from findling.pipeline.snapshot import Snapshot
-from findling.stages.listing import Listing
+from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.protocol import Stage
-from findling.storage_schemas import lease
+from findling.stages.sources.listing import Listing
 from findling.storage_schemas.errors import FindlingError
+from findling.storage_schemas.io import lease
 from findling.storage_schemas.records import Manifest
 from findling.storage_schemas.store import Store
 

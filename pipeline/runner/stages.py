@@ -7,9 +7,9 @@ from dataclasses import asdict
 from findling.pipeline.runner import frozen
 from findling.pipeline.runner.rounds import Rounds, Surroundings
 from findling.pipeline.runner.work import StageWork
-from findling.stages.catalog import Catalog
+from findling.stages.ingest.catalog import Catalog
+from findling.stages.ingest.reading import STRETCH_VERSION, may_be_deep
 from findling.stages.protocol import Stage
-from findling.stages.reading import STRETCH_VERSION, may_be_deep
 from findling.storage_schemas import backup
 from findling.storage_schemas.errors import CredentialsError, DamagedError, FindlingError
 from findling.storage_schemas.fingerprint import fingerprint

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
 
-from findling.storage_schemas.files import Files, concurrently
+from findling.storage_schemas.io.files import Files, concurrently
 from findling.storage_schemas.records import Manifest, Receipt
 from findling.storage_schemas.units import is_unit_name, read_marker
 

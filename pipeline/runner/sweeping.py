@@ -8,8 +8,8 @@ from typing import Any
 from findling.pipeline.runner.lanes import Team
 from findling.pipeline.runner.rounds import CHECKPOINT_SECONDS, PASSING_ERRORS, Rounds
 from findling.stages.protocol import Sweep
-from findling.storage_schemas.files import concurrently
 from findling.storage_schemas.fingerprint import fingerprint
+from findling.storage_schemas.io.files import concurrently
 from findling.storage_schemas.records import Receipt
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import remove_unit

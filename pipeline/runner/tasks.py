@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from findling.storage_schemas.files import Files
+from findling.storage_schemas.io.files import Files
 from findling.storage_schemas.records import Receipt
 from findling.storage_schemas.units import Piece, write_unit
 

@@ -13,11 +13,11 @@ from findling.pipeline.runner.iterating import play_iteration
 from findling.pipeline.runner.rounds import Rounds
 from findling.pipeline.runner.sweeping import play_sweep
 from findling.pipeline.runner.tasks import Job, ignore_unit
-from findling.stages.catalog import Catalog
-from findling.stages.listing import Listing
+from findling.stages.ingest.catalog import Catalog
 from findling.stages.protocol import Describer, Iteration, Sweep
-from findling.storage_schemas.arrays import HASHES
+from findling.stages.sources.listing import Listing
 from findling.storage_schemas.records import Manifest, Receipt
+from findling.storage_schemas.schemas.common import HASHES
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece, Unit, write_unit
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import findling.pipeline
 from findling.storage_schemas.errors import DiskFullError, FindlingError, UsageError
-from findling.storage_schemas.files import PARTIAL_SUFFIX, Files, explained, filesystem
 from findling.storage_schemas.fingerprint import content_digest, fingerprint
+from findling.storage_schemas.io.files import PARTIAL_SUFFIX, Files, explained, filesystem
 
 STARTING_SECONDS = 60
 

@@ -7,13 +7,13 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.pipeline.found import image_and_rank
-from findling.pipeline.names import Names
-from findling.pipeline.object_table import select
 from findling.pipeline.search.query import Box, Query, shared_areas
-from findling.pipeline.snapshot import Snapshot
-from findling.storage_schemas.arrays import BOX, EMBEDDING, KEY, MOST_OBJECTS
-from findling.storage_schemas.encodings import unit_length
+from findling.pipeline.snapshot.names import Names
+from findling.pipeline.snapshot.object_table import select
+from findling.pipeline.snapshot.objects import image_and_rank
+from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.storage_schemas.schemas.common import BOX, EMBEDDING, KEY, MOST_OBJECTS
+from findling.storage_schemas.schemas.encodings import unit_length
 from findling.storage_schemas.units import Unit
 
 SAME_THING = 0.5

@@ -9,16 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from findling.pipeline.object_table import images_in
-from findling.pipeline.snapshot import Snapshot
+from findling.pipeline.snapshot.object_table import images_in
+from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.boxes import overlaps
-from findling.storage_schemas.arrays import FILE_BYTES, HASHES
-from findling.storage_schemas.encodings import unit_length
 from findling.storage_schemas.errors import FindlingError, StorageError, UsageError
-from findling.storage_schemas.files import explained, filesystem
 from findling.storage_schemas.fingerprint import hash64
-from findling.storage_schemas.locations import Location, absolute
-from findling.storage_schemas.spec import Array
+from findling.storage_schemas.io.files import explained, filesystem
+from findling.storage_schemas.io.locations import Location, absolute
+from findling.storage_schemas.schemas.common import FILE_BYTES, HASHES
+from findling.storage_schemas.schemas.encodings import unit_length
+from findling.storage_schemas.schemas.spec import Array
 
 Box = tuple[float, float, float, float]
 
@@ -134,7 +134,7 @@ def _read(snapshot: Snapshot, name: str) -> bytes:
 
 
 def _decode(snapshot: Snapshot, data: bytes, name: str) -> Image.Image:
-    from findling.stages.decoding import decode
+    from findling.stages.decoding.images import decode
 
     try:
         return decode(data, max_pixels=snapshot.record.settings["catalog"]["max_pixels"]).image

@@ -12,15 +12,15 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from findling.stages.backbone.devices import own_device
-from findling.stages.backbone.runtime import Precision
-from findling.stages.backbone.sessions import once_per_process
-from findling.stages.backbone.sight import (
+from findling.stages.backbone.output import (
     PIXEL_MEAN,
     PIXEL_SPREAD,
     Sight,
     pixels_for,
     tapped_layers,
 )
+from findling.stages.backbone.runtime import Precision
+from findling.stages.backbone.sessions import once_per_process
 from findling.stages.backbone.weights import Weights, same_weights
 
 GPU_BATCH, CPU_BATCH = 8, 1

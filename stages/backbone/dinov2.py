@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from findling.stages.backbone.graph import RUNTIME_OPS, GraphWriter
-from findling.stages.backbone.sight import PIXEL_MEAN, PIXEL_SPREAD, tapped_layers
+from findling.stages.backbone.output import PIXEL_MEAN, PIXEL_SPREAD, tapped_layers
 
 Tensors = Mapping[str, NDArray[np.float32]]
 Layer = tuple[NDArray[np.float32], NDArray[np.float32]]

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from findling.stages.backbone.cache import built_once, packed, unpacked
+from findling.stages.backbone.output import Sight, pixels_for
 from findling.stages.backbone.positions import stretch_positions
 from findling.stages.backbone.sessions import once_per_process, open_session, refuse_disagreement
-from findling.stages.backbone.sight import Sight, pixels_for
 from findling.stages.backbone.weights import SIZE_FIELDS, Weights, same_weights
 from findling.storage_schemas.errors import UsageError
 

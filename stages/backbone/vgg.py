@@ -15,12 +15,12 @@ from PIL import Image
 
 from findling.stages.backbone.cache import built_once, packed, unpacked
 from findling.stages.backbone.graph import WEIGHT_LIMIT, GraphWriter
+from findling.stages.backbone.output import PIXEL_MEAN, PIXEL_SPREAD
 from findling.stages.backbone.runtime import Precision
 from findling.stages.backbone.sessions import once_per_process, open_session, refuse_disagreement
-from findling.stages.backbone.sight import PIXEL_MEAN, PIXEL_SPREAD
 from findling.stages.backbone.weights import Weights, same_weights
-from findling.storage_schemas.encodings import unit_length
 from findling.storage_schemas.errors import UsageError
+from findling.storage_schemas.schemas.encodings import unit_length
 
 Floats = NDArray[np.float32]
 Tensors = Mapping[str, Floats]

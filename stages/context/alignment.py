@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from findling.stages.context.pyramid import Level, Place
 from findling.stages.context.stuff import StuffModel
-from findling.stages.kernels import rings, warp
-from findling.stages.kernels.hog import CHANNELS
-from findling.stages.kernels.lanes import WIDTH
-from findling.stages.kernels.rings import MARGIN
-from findling.stages.kernels.thing import Prediction, Predictors, predict_thing
-from findling.stages.kernels.windows import PATCH
+from findling.stages.kernels.context import rings, warp
+from findling.stages.kernels.context.hog import CHANNELS
+from findling.stages.kernels.context.rings import MARGIN
+from findling.stages.kernels.context.thing import Prediction, Predictors, predict_thing
+from findling.stages.kernels.context.windows import PATCH
+from findling.stages.kernels.simd import WIDTH
 
 _FIRST_VARIANCE = 2.0
 _UPDATES_PER_RING_CELL = 200

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from findling.stages.context import mixtures
 from findling.stages.context.mixtures import Mixture, Sums
 from findling.stages.context.stuff import DIMENSIONS, dictionary, shape_features
-from findling.storage_schemas.context_arrays import (
+from findling.storage_schemas.schemas.context import (
     DIAMONDS,
     STUFF_MEANS,
     STUFF_PROGRESS,
     STUFF_VARIANCES,
 )
-from findling.storage_schemas.spec import Arrays, ArraySpec
+from findling.storage_schemas.schemas.spec import Arrays, ArraySpec
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import Piece
 

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from findling.stages.context.alignment import Alignment, View, WarpRules
 from findling.stages.context.stuff import StuffModel
-from findling.stages.kernels.hog import CHANNELS
-from findling.stages.kernels.windows import PATCH
+from findling.stages.kernels.context.hog import CHANNELS
+from findling.stages.kernels.context.windows import PATCH
 
 
 def imagine(

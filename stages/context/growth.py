@@ -13,7 +13,7 @@ from findling.stages.context.pyramid import CODES, Level, Place
 from findling.stages.context.stuff import StuffModel
 from findling.stages.context.verification import MIN_PREDICTORS, Rules, Verification
 from findling.stages.context.whitening import Whitening
-from findling.stages.kernels.windows import PATCH
+from findling.stages.kernels.context.windows import PATCH
 
 
 class LevelSource(Protocol):

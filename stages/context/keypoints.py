@@ -15,7 +15,7 @@ from findling.stages.context.alignment import Alignment
 from findling.stages.context.masks import Footprint, mask_overlap
 from findling.stages.context.pyramid import Place, cell_side, patch_box
 from findling.stages.context.verification import Verification
-from findling.stages.kernels.hog import CELL
+from findling.stages.kernels.context.hog import CELL
 
 _MIN_DENSITY = 1e-4  # where a warp's window ends
 _LINKED_ABOVE = 0.2

@@ -11,8 +11,8 @@ from scipy.special import expit
 
 from findling.stages.context.growth import Cluster
 from findling.stages.context.pyramid import Place, cell_side, cells_box, patch_box
-from findling.stages.kernels.rings import BLUR_TAPS
-from findling.stages.kernels.windows import PATCH
+from findling.stages.kernels.context.rings import BLUR_TAPS
+from findling.stages.kernels.context.windows import PATCH
 
 _PATCH_LOG_RATIO = 20.0
 _OBJECT_FROM = 0.9  # where thing and stuff predict equally well, a mask is already 0.4 to 0.7

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
-from findling.stages.kernels.hog import CELL, CHANNELS, MIRRORED_CHANNELS, hog
-from findling.stages.kernels.windows import PATCH
+from findling.stages.kernels.context.hog import CELL, CHANNELS, MIRRORED_CHANNELS, hog
+from findling.stages.kernels.context.windows import PATCH
 
 LEVELS_PER_OCTAVE = 8
 PATCH_PIXELS = (PATCH + 2) * CELL

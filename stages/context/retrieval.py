@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from findling.stages.context.pyramid import Level
 from findling.stages.context.whitening import Whitening, lengths
-from findling.stages.kernels.windows import keep_best
+from findling.stages.kernels.context.windows import keep_best
 
 _WINDOWS_AT_ONCE = 2048
 

@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from findling.stages.context.pyramid import CODES, Level, mirror
-from findling.stages.kernels.windows import PATCH
+from findling.stages.kernels.context.windows import PATCH
 
 _LEVEL_STEP = 4
 _BOX = PATCH + 2

@@ -13,8 +13,8 @@ from scipy import linalg
 
 from findling.stages.context.mixtures import Mixture, responsibilities, with_squares
 from findling.stages.context.pyramid import decode
-from findling.stages.kernels.gaussians import blend_with_surroundings, merge_components
-from findling.stages.kernels.hog import CHANNELS
+from findling.stages.kernels.context.gaussians import blend_with_surroundings, merge_components
+from findling.stages.kernels.context.hog import CHANNELS
 
 RADIUS = 4
 DIAMOND = np.array(

@@ -10,9 +10,9 @@ from scipy.special import expit
 
 from findling.stages.context.alignment import Alignment, View, WarpRules
 from findling.stages.context.stuff import RIDGE, TERMS, StuffModel, cell_terms, with_own_texture
-from findling.stages.kernels import rings
-from findling.stages.kernels.gaussians import log_densities
-from findling.stages.kernels.hog import CHANNELS
+from findling.stages.kernels.context import rings
+from findling.stages.kernels.context.gaussians import log_densities
+from findling.stages.kernels.context.hog import CHANNELS
 
 MIN_PREDICTORS = 3
 """No expert may weigh more than a third."""

@@ -13,7 +13,7 @@ from scipy import linalg
 from scipy.linalg import blas
 
 from findling.stages.context.pyramid import Level
-from findling.stages.kernels.windows import HALF, fold_windows
+from findling.stages.kernels.context.windows import HALF, fold_windows
 
 Metric: TypeAlias = Literal["cosine", "lda"]
 """The cosine of whitened, normalised patches, or the paper's exemplar LDA on raw HOG."""

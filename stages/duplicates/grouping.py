@@ -18,9 +18,16 @@ from findling.stages.duplicates.candidates import (
     sketches,
 )
 from findling.stages.duplicates.comparison import mismatches
-from findling.storage_schemas.arrays import GEOMETRY, HASHES, STATUS, THUMBNAIL, TINT, Status
 from findling.storage_schemas.errors import FindlingError
-from findling.storage_schemas.spec import Array, ArraySpec
+from findling.storage_schemas.schemas.common import (
+    GEOMETRY,
+    HASHES,
+    STATUS,
+    THUMBNAIL,
+    TINT,
+    Status,
+)
+from findling.storage_schemas.schemas.spec import Array, ArraySpec
 from findling.storage_schemas.tables import Table
 
 BATCH = 512

@@ -3,8 +3,8 @@
 import numpy as np
 from PIL import Image
 
-from findling.storage_schemas.arrays import THUMBNAIL, TINT
-from findling.storage_schemas.spec import Arrays
+from findling.storage_schemas.schemas.common import THUMBNAIL, TINT
+from findling.storage_schemas.schemas.spec import Arrays
 
 SIDE = 32
 TINT_SIDE = 8

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.stages.instances.candidates import resized
-from findling.stages.instances.head import sigmoid
+from findling.stages.lod.head.decoding import resized
+from findling.stages.lod.head.network import sigmoid
 
 ZOOM = 4
 LOW_CUT, CUT, HIGH_CUT = 0.45, 0.65, 0.75

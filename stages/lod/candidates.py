@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from findling.stages.instances.head import Floats
-from findling.stages.instances.outlines import Outline
-from findling.stages.kernels.regions import cover_cells
-from findling.storage_schemas import lod_arrays as stored
-from findling.storage_schemas.encodings import unit_length, unpack_masks
-from findling.storage_schemas.spec import Arrays
+from findling.stages.kernels.lod.regions import cover_cells
+from findling.stages.lod.head.network import Floats
+from findling.stages.lod.head.refining import Outline
+from findling.storage_schemas.schemas import lod as stored
+from findling.storage_schemas.schemas.encodings import unit_length, unpack_masks
+from findling.storage_schemas.schemas.spec import Arrays
 
 DESCRIPTION = (stored.GRID, stored.TOKENS, *stored.CANDIDATE_ARRAYS)
 

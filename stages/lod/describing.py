@@ -9,14 +9,14 @@ from typing import ClassVar
 import numpy as np
 from PIL import Image, ImageOps
 
+from findling.stages.backbone.output import Sight
 from findling.stages.backbone.runtime import Precision, grid_for, load_backbone
-from findling.stages.backbone.sight import Sight
-from findling.stages.instances.head import Head, read_head
-from findling.stages.lod.emptiness import is_blank, is_featureless
-from findling.storage_schemas import lod_arrays as stored
-from findling.storage_schemas.encodings import Mask, pack_masks, pack_tokens, quantise
+from findling.stages.decoding.blank import is_blank, is_featureless
+from findling.stages.lod.head.network import Head, read_head
 from findling.storage_schemas.errors import FindlingError
-from findling.storage_schemas.spec import Array, Arrays
+from findling.storage_schemas.schemas import lod as stored
+from findling.storage_schemas.schemas.encodings import Mask, pack_masks, pack_tokens, quantise
+from findling.storage_schemas.schemas.spec import Array, Arrays
 
 LEAST_CONFIDENCE = 0.003
 FINE_ABOVE = 0.06
@@ -117,8 +117,8 @@ def _load_head(setting: str, checksum: str) -> Head:
 
 
 def _candidates(head: Head, image: Image.Image, sights: Sequence[Sight]) -> Arrays:
-    from findling.stages.instances.candidates import gather, thinned, wholeness
-    from findling.stages.instances.outlines import Guide
+    from findling.stages.lod.head.decoding import gather, thinned, wholeness
+    from findling.stages.lod.head.refining import Guide
 
     found, *closer = (gather(head.predict(sight.layers)) for sight in sights)
     found += [candidate.mirrored() for look in closer for candidate in look]

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from findling.stages.kernels.tree import region_sums
+from findling.stages.kernels.lod.tree import region_sums
 from findling.stages.lod.trees import Tree, read_trees
 from findling.stages.protocol import Stage, Work
 from findling.stages.sampling import span_for
-from findling.storage_schemas.encodings import quantise
-from findling.storage_schemas.lod_arrays import DESCRIPTORS, GRID, INWARD, NODE_COUNT, NODE_REGION
-from findling.storage_schemas.spec import ArraySpec, pack
+from findling.storage_schemas.schemas.encodings import quantise
+from findling.storage_schemas.schemas.lod import DESCRIPTORS, GRID, INWARD, NODE_COUNT, NODE_REGION
+from findling.storage_schemas.schemas.spec import ArraySpec, pack
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece, Unit
 

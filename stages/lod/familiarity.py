@@ -7,11 +7,11 @@ same, the object is likely real; and the other way round.
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.stages.instances.head import Floats
 from findling.stages.lod.candidates import covers_of, embed, stored_candidates
-from findling.storage_schemas import lod_arrays as stored
-from findling.storage_schemas.encodings import quantise, unit_length, unpack_tokens
-from findling.storage_schemas.spec import Arrays
+from findling.stages.lod.head.network import Floats
+from findling.storage_schemas.schemas import lod as stored
+from findling.storage_schemas.schemas.encodings import quantise, unit_length, unpack_tokens
+from findling.storage_schemas.schemas.spec import Arrays
 
 LEAST_CONFIDENCE, MOST_EXAMPLES = 0.05, 32
 """Of the candidates that an image gives to learn from."""

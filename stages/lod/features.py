@@ -11,14 +11,14 @@ from pydantic import AfterValidator, Field
 from findling.stages.backbone.devices import gpu_workers, has_torch
 from findling.stages.backbone.runtime import GRAPH_VERSION, Precision, check_supported
 from findling.stages.backbone.weights import DEFAULT_MODEL, Weights, anchored, find_weights
-from findling.stages.instances.head import Head, read_head
 from findling.stages.lod.describing import BatchDescriber, TokenDescriber
+from findling.stages.lod.head.network import Head, read_head
 from findling.stages.lod.prior import anchored_file
 from findling.stages.protocol import Stage, Work
-from findling.storage_schemas import lod_arrays as stored
-from findling.storage_schemas.arrays import IMAGE_ARRAYS
 from findling.storage_schemas.errors import UsageError
-from findling.storage_schemas.spec import ArraySpec
+from findling.storage_schemas.schemas import lod as stored
+from findling.storage_schemas.schemas.common import IMAGE_ARRAYS
+from findling.storage_schemas.schemas.spec import ArraySpec
 from findling.storage_schemas.units import Piece
 
 

@@ -9,19 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import AfterValidator, Field
 
-from findling.stages.instances.head import sigmoid
 from findling.stages.lod import familiarity
 from findling.stages.lod.candidates import DESCRIPTION
 from findling.stages.lod.features import Features
+from findling.stages.lod.head.network import sigmoid
 from findling.stages.lod.prior import anchored_file, read_prior
 from findling.stages.lod.trees import trees_of
 from findling.stages.protocol import Stage, Work
 from findling.stages.sampling import generator, key_hashes, span_for
-from findling.storage_schemas import lod_arrays as stored
-from findling.storage_schemas.arrays import BLOCK_IMAGES
-from findling.storage_schemas.encodings import unpack_tokens
 from findling.storage_schemas.errors import UsageError
-from findling.storage_schemas.spec import Arrays, ArraySpec
+from findling.storage_schemas.schemas import lod as stored
+from findling.storage_schemas.schemas.common import BLOCK_IMAGES
+from findling.storage_schemas.schemas.encodings import unpack_tokens
+from findling.storage_schemas.schemas.spec import Arrays, ArraySpec
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece, Unit
 

@@ -13,20 +13,20 @@ from typing import Annotated, ClassVar
 import numpy as np
 from pydantic import Field
 
+from findling.stages.graph.row_blocks import GRAPH_ARRAYS, Pairs, build_graph
+from findling.stages.graph.shuffle import Delivery, Records, shuffle
 from findling.stages.kernels.topk import strongest_entries
-from findling.stages.lod.graph import GRAPH_ARRAYS, Pairs, build_graph
 from findling.stages.protocol import Stage, Work
-from findling.stages.shuffle import Delivery, Records, shuffle
-from findling.storage_schemas.files import concurrently
-from findling.storage_schemas.lod_arrays import (
+from findling.storage_schemas.io.files import concurrently
+from findling.storage_schemas.schemas.lod import (
     DESCRIPTORS,
     NEIGHBOURS,
     NODE_COUNT,
     PLACE,
     SHARD_ENTRY,
 )
+from findling.storage_schemas.schemas.spec import Array, ArraySpec, offsets
 from findling.storage_schemas.shards import ShardReader, read_rows
-from findling.storage_schemas.spec import Array, ArraySpec, offsets
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece, Unit
 

@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from findling.stages.instances.outlines import Outline, tightened
 from findling.stages.lod.blobs import blobs
 from findling.stages.lod.candidates import DESCRIPTION, covers_of, embed, stored_candidates
 from findling.stages.lod.familiarity import familiarity
 from findling.stages.lod.foreground import Model, foreground_map
+from findling.stages.lod.head.refining import Outline, tightened
 from findling.stages.protocol import Stage, Work
 from findling.stages.sampling import span_for
-from findling.storage_schemas import lod_arrays as stored
-from findling.storage_schemas.arrays import (
+from findling.storage_schemas.schemas import lod as stored
+from findling.storage_schemas.schemas.common import (
     BLOCK_IMAGES,
     BOX,
     GEOMETRY,
@@ -25,8 +25,8 @@ from findling.storage_schemas.arrays import (
     MOST_OBJECTS,
     OBJECT_ARRAYS,
 )
-from findling.storage_schemas.encodings import object_arrays, unpack_tokens
-from findling.storage_schemas.spec import Arrays, ArraySpec, pack
+from findling.storage_schemas.schemas.encodings import object_arrays, unpack_tokens
+from findling.storage_schemas.schemas.spec import Arrays, ArraySpec, pack
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece, Unit
 

@@ -11,10 +11,10 @@ from typing import ClassVar
 import numpy as np
 
 from findling.stages.protocol import Stage, Work
-from findling.storage_schemas.encodings import unit_length
-from findling.storage_schemas.files import concurrently
-from findling.storage_schemas.lod_arrays import INWARD, INWARD_SUM
-from findling.storage_schemas.spec import Array, ArraySpec
+from findling.storage_schemas.io.files import concurrently
+from findling.storage_schemas.schemas.encodings import unit_length
+from findling.storage_schemas.schemas.lod import INWARD, INWARD_SUM
+from findling.storage_schemas.schemas.spec import Array, ArraySpec
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece
 

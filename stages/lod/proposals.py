@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from findling.stages.kernels.tree import leaf_ranges, ward_merges
+from findling.stages.kernels.lod.tree import leaf_ranges, ward_merges
 from findling.stages.protocol import Stage, Work
-from findling.storage_schemas.encodings import unpack_tokens
-from findling.storage_schemas.lod_arrays import (
+from findling.storage_schemas.schemas.encodings import unpack_tokens
+from findling.storage_schemas.schemas.lod import (
     CELL_COUNT,
     CELL_ORDER,
     GRID,
@@ -20,7 +20,7 @@ from findling.storage_schemas.lod_arrays import (
     REGION_RANGE,
     TOKENS,
 )
-from findling.storage_schemas.spec import Arrays, ArraySpec, pack, split
+from findling.storage_schemas.schemas.spec import Arrays, ArraySpec, pack, split
 from findling.storage_schemas.units import Piece, Unit
 
 

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.storage_schemas.arrays import BLOCK_IMAGES
-from findling.storage_schemas.encodings import unpack_tokens
-from findling.storage_schemas.lod_arrays import CELL_ORDER, GRID, REGION_RANGE, TOKENS
-from findling.storage_schemas.spec import Arrays
+from findling.storage_schemas.schemas.common import BLOCK_IMAGES
+from findling.storage_schemas.schemas.encodings import unpack_tokens
+from findling.storage_schemas.schemas.lod import CELL_ORDER, GRID, REGION_RANGE, TOKENS
+from findling.storage_schemas.schemas.spec import Arrays
 from findling.storage_schemas.tables import Table
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 import findling
 from findling.pipeline.evaluation import metrics
-from findling.pipeline.evaluation.pairing import pair_names
-from findling.pipeline.evaluation.truth import read_truth
+from findling.stages.annotations.pairing import pair_names
+from findling.stages.annotations.truth import read_truth
 from findling.stages.boxes import overlaps
 from support.measure import SHARED_DATA, print_result
 

@@ -13,7 +13,7 @@ import numpy as np
 import findling
 from benchmarks.accuracy import SETS
 from findling.pipeline.evaluation.metrics import purity
-from findling.pipeline.evaluation.truth import read_truth
+from findling.stages.annotations.truth import read_truth
 from support.measure import SHARED_DATA, print_result
 
 

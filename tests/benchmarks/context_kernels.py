@@ -9,13 +9,13 @@ import time
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from findling.pipeline.snapshot import Snapshot
+from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.context import stored
 from findling.stages.context.alignment import View
 from findling.stages.context.retrieval import best_windows
 from findling.stages.context.verification import Rules, Verification
-from findling.stages.kernels.windows import HALF
-from findling.storage_schemas import context_arrays as arrays
+from findling.stages.kernels.context.windows import HALF
+from findling.storage_schemas.schemas import context as arrays
 from support import context_reference as reference
 from support.measure import machine, print_result
 

@@ -6,8 +6,8 @@ Times cover only what this run has to compute, so give a new store for the whole
 import argparse
 
 import findling
-from findling.pipeline.evaluation.purity_coverage import purity_coverage
-from findling.pipeline.snapshot import Snapshot
+from findling.pipeline.methods.context.purity_coverage import purity_coverage
+from findling.pipeline.snapshot.snapshot import Snapshot
 from support.measure import SHARED_DATA, machine, measured_findling, print_result
 
 VOC = SHARED_DATA / "voc"

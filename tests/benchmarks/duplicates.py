@@ -11,10 +11,10 @@ import tracemalloc
 import numpy as np
 from scipy import fft
 
-from findling.stages.decoding import decode
+from findling.stages.decoding.images import decode
 from findling.stages.duplicates.comparison import cropped
 from findling.stages.duplicates.grouping import duplicate_groups
-from findling.storage_schemas.arrays import THUMBNAIL, TINT
+from findling.storage_schemas.schemas.common import THUMBNAIL, TINT
 from support.copies import EDITS, Thumbnails, as_jpeg, groups_of
 from support.measure import SHARED_DATA, machine, print_result
 

@@ -22,7 +22,7 @@ import psutil
 import findling
 from benchmarks import file_loss, full_disk, outages
 from findling.pipeline.recipes import RECIPES
-from findling.storage_schemas.files import Files
+from findling.storage_schemas.io.files import Files
 from findling.storage_schemas.store import stage_folder
 from support import samples
 from support.command import FINDLING, dask_cluster

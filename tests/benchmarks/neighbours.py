@@ -11,11 +11,12 @@ import time
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from findling.pipeline.snapshot import Snapshot
-from findling.stages.lod import matching, neighbours
-from findling.storage_schemas import lod_arrays as stored
-from findling.storage_schemas.arrays import HASHES
-from findling.storage_schemas.encodings import quantise, unit_length, unpack_tokens
+from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.stages.graph import neighbours
+from findling.stages.lod import matching
+from findling.storage_schemas.schemas import lod as stored
+from findling.storage_schemas.schemas.common import HASHES
+from findling.storage_schemas.schemas.encodings import quantise, unit_length, unpack_tokens
 from support.bare_stages import given, run_bare
 from support.measure import machine, print_result
 

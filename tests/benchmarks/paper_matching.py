@@ -12,13 +12,13 @@ from dataclasses import replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from findling.pipeline.snapshot import Snapshot
-from findling.stages.paper.affinity import Regions
-from findling.stages.paper.descriptors import read_described
-from findling.stages.paper.features import Features
-from findling.stages.paper.matching import Matchable
-from findling.storage_schemas.arrays import GEOMETRY
-from findling.storage_schemas.lod_arrays import NEIGHBOURS
+from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.stages.lod_paper.affinity import Regions
+from findling.stages.lod_paper.descriptors import read_described
+from findling.stages.lod_paper.features import Features
+from findling.stages.lod_paper.matching import Matchable
+from findling.storage_schemas.schemas.common import GEOMETRY
+from findling.storage_schemas.schemas.lod import NEIGHBOURS
 from support.measure import machine, print_result
 
 KEPT = 1000

@@ -15,9 +15,9 @@ import numpy as np
 
 import findling
 from findling.pipeline.progress import LogObserver
-from findling.pipeline.snapshot import Snapshot
-from findling.storage_schemas.arrays import BOX
-from findling.storage_schemas.lod_arrays import NODE_COUNT
+from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.storage_schemas.schemas.common import BOX
+from findling.storage_schemas.schemas.lod import NODE_COUNT
 from support import samples, synthetic_backbone
 from support.command import TESTS
 from support.measure import machine, print_result

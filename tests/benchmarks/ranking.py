@@ -24,10 +24,10 @@ import numpy as np
 from findling.cluster.local import local_client
 from findling.cluster.session import Placement
 from findling.pipeline.progress import LogObserver
-from findling.pipeline.snapshot import Snapshot
-from findling.stages.lod.graph import RowBlock, node_starts
-from findling.stages.lod.ranking import Ranking
-from findling.storage_schemas.lod_arrays import RANK
+from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.stages.graph.ranking import Ranking
+from findling.stages.graph.row_blocks import RowBlock, node_starts
+from findling.storage_schemas.schemas.lod import RANK
 from findling.storage_schemas.store import Store
 from support import planted_graph
 from support.bare_stages import run_bare
@@ -42,7 +42,7 @@ def run(store, options, until, ranking):
     how = {"observer": LogObserver(), "resident_share": 0.8 if options.resident else 0}
     with local_client(options.workers) as client:
         client.wait_for_workers(options.workers)
-        client.run(exec, "import zarr, findling.stages.lod.ranking, support.planted_graph", {})
+        client.run(exec, "import zarr, findling.stages.graph.ranking, support.planted_graph", {})
         with Watch() as watch:
             run_bare(store.url, stages, Placement(client=client, is_own=True), until=until, **how)
             return watch.lap()

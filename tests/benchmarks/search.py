@@ -18,11 +18,11 @@ from PIL import Image
 from skimage import data
 
 import findling
-from findling.pipeline.snapshot import Snapshot
+from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.sampling import span_for
-from findling.storage_schemas import arrays
-from findling.storage_schemas.encodings import object_arrays
 from findling.storage_schemas.records import RoundRecord
+from findling.storage_schemas.schemas import common as arrays
+from findling.storage_schemas.schemas.encodings import object_arrays
 from findling.storage_schemas.tables import spans
 from findling.storage_schemas.units import Piece, write_unit
 from support.command import FINDLING

@@ -6,7 +6,7 @@ import pytest
 
 import findling
 from findling.cluster.executor import InlineExecutor
-from findling.storage_schemas.files import Files
+from findling.storage_schemas.io.files import Files
 from support import samples
 from support.command import FINDLING, findling_command
 from support.flaky_proxy import flaky_proxy, outages_of_a_run

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 import findling
-from findling.pipeline.demo import copy_photographs
+from findling.pipeline.operations.demo import copy_photographs
 
 pytestmark = pytest.mark.slow
 

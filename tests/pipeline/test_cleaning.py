@@ -3,8 +3,8 @@
 import pytest
 
 import findling
-from findling.storage_schemas import lease
-from findling.storage_schemas.files import PARTIAL_SUFFIX, Files
+from findling.storage_schemas.io import lease
+from findling.storage_schemas.io.files import PARTIAL_SUFFIX, Files
 from support import samples
 from support.small_disk import quota
 

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from findling import UsageError
-from findling.pipeline.name_changes import changes
-from findling.pipeline.names import Names
-from findling.stages.numbering import witnesses
-from findling.stages.numbering.ledger import Ledger
-from findling.storage_schemas.arrays import BOX, HASHES, OBJECT_COUNT, SCORE
-from findling.storage_schemas.numbering_arrays import GROUP
+from findling.pipeline.snapshot.name_changes import changes
+from findling.pipeline.snapshot.names import Names
+from findling.stages.categories import exemplars as witnesses
+from findling.stages.categories.id_registry import Ledger
+from findling.storage_schemas.schemas.categories import GROUP
+from findling.storage_schemas.schemas.common import BOX, HASHES, OBJECT_COUNT, SCORE
 
 
 class OneUnit:

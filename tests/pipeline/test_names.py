@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from findling.pipeline.found import UNCATEGORISED, FoundImage, FoundObject
-from findling.pipeline.names import MOST_BYTES, Names, read_names
+from findling.pipeline.snapshot.names import MOST_BYTES, Names, read_names
+from findling.pipeline.snapshot.objects import UNCATEGORISED, FoundImage, FoundObject
 from findling.storage_schemas.errors import UsageError
 
 CLEAN = '{"names": {"3": "chien é", "7": "chien é", "-1": "747"}, "drop": [9]}'

@@ -7,9 +7,9 @@ import tifffile
 from PIL import ExifTags, Image
 
 import findling
-from findling.pipeline.demo import copy_photographs
-from findling.stages import decoding
-from findling.stages.decoding import decode
+from findling.pipeline.operations.demo import copy_photographs
+from findling.stages.decoding import images as decoding
+from findling.stages.decoding.images import decode
 
 ROWS, COLUMNS = np.mgrid[:120, :160]
 SCENE = np.rint(127.5 + 127.5 * np.sin(ROWS / 17) * np.cos(COLUMNS / 23))

@@ -9,8 +9,8 @@ import pytest
 import tifffile
 from PIL import ExifTags, Image, ImageOps
 
-from findling.stages import decoding
-from findling.stages.decoding import (
+from findling.stages.decoding import images as decoding
+from findling.stages.decoding.images import (
     IMAGE_SUFFIXES,
     NotAnImageError,
     TooLargeError,

@@ -9,7 +9,7 @@ import pytest
 import tifffile
 from PIL import ExifTags, Image
 
-from findling.stages.decoding import TooLargeError, decode
+from findling.stages.decoding.images import TooLargeError, decode
 
 WIDTH, HEIGHT = 11_900, 10_000
 PROGRAM = """

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from findling.stages import columns
-from findling.stages.listing import ListedFile, list_source
+from findling.stages.sources import columns
+from findling.stages.sources.listing import ListedFile, list_source
 from findling.storage_schemas.errors import UsageError
-from findling.storage_schemas.files import concurrently
+from findling.storage_schemas.io.files import concurrently
 
 
 def make(folder, *keys):

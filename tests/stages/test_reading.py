@@ -7,7 +7,7 @@ from PIL import ExifTags, Image
 
 import findling
 from findling.pipeline.progress import SilentObserver
-from findling.stages import fetching
+from findling.stages.sources import fetching
 from findling.storage_schemas.errors import StorageError
 from support import samples
 

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 import findling
-from findling.storage_schemas import errors, lease
-from findling.storage_schemas.files import Files
+from findling.storage_schemas import errors
+from findling.storage_schemas.io import lease
+from findling.storage_schemas.io.files import Files
 
 
 def failing(error):

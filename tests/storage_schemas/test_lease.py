@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import findling
-from findling.storage_schemas import lease
-from findling.storage_schemas.files import Files
+from findling.storage_schemas.io import lease
+from findling.storage_schemas.io.files import Files
 from support.flaky_proxy import flaky_proxy
 from support.processes import wait_for
 

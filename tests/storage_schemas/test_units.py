@@ -3,16 +3,16 @@ import time
 import numpy as np
 import pytest
 
-from findling.storage_schemas.encodings import (
+from findling.storage_schemas.errors import DamagedError
+from findling.storage_schemas.io.files import Files
+from findling.storage_schemas.schemas.encodings import (
     object_arrays,
     pack_tokens,
     unit_length,
     unpack_masks,
     unpack_tokens,
 )
-from findling.storage_schemas.errors import DamagedError
-from findling.storage_schemas.files import Files
-from findling.storage_schemas.spec import ArraySpec
+from findling.storage_schemas.schemas.spec import ArraySpec
 from findling.storage_schemas.units import Piece, Unit, write_unit
 
 PLAIN = ArraySpec("plain", "float32", ("row", "column"), "Numbers.")

@@ -10,10 +10,10 @@ import numpy as np
 from PIL import ExifTags, Image
 
 import findling
-from findling.pipeline.snapshot import Snapshot
-from findling.storage_schemas import arrays
-from findling.storage_schemas.encodings import object_arrays
-from findling.storage_schemas.spec import pack
+from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.storage_schemas.schemas import common as arrays
+from findling.storage_schemas.schemas.encodings import object_arrays
+from findling.storage_schemas.schemas.spec import pack
 from findling.storage_schemas.units import Piece, write_unit
 from support import samples
 

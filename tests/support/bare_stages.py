@@ -6,10 +6,10 @@ from findling.cluster.session import Placement
 from findling.pipeline.config import Configuration, RunSettings
 from findling.pipeline.progress import SilentObserver
 from findling.pipeline.runner.launch import launch
-from findling.pipeline.snapshot import Snapshot
-from findling.stages.catalog import Catalog
-from findling.stages.listing import ListedFile, Listing
+from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.stages.ingest.catalog import Catalog
 from findling.stages.protocol import Stage
+from findling.stages.sources.listing import ListedFile, Listing
 from findling.storage_schemas.store import Store
 from findling.storage_schemas.tables import spans
 from findling.storage_schemas.units import Piece

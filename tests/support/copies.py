@@ -7,8 +7,14 @@ from PIL import Image, ImageEnhance
 
 from findling.stages.duplicates.grouping import duplicate_groups
 from findling.stages.duplicates.thumbnails import thumbnail
-from findling.storage_schemas.arrays import BLOCK_IMAGES, GEOMETRY, HASHES, STATUS, THUMBNAIL
-from findling.storage_schemas.spec import pack
+from findling.storage_schemas.schemas.common import (
+    BLOCK_IMAGES,
+    GEOMETRY,
+    HASHES,
+    STATUS,
+    THUMBNAIL,
+)
+from findling.storage_schemas.schemas.spec import pack
 
 
 def as_jpeg(image, quality=85):

@@ -2,7 +2,7 @@
 
 import itertools
 
-from findling.storage_schemas.files import Files
+from findling.storage_schemas.io.files import Files
 
 
 class Killed(BaseException):

@@ -9,9 +9,9 @@ from typing import ClassVar
 import numpy as np
 
 from findling.pipeline.recipes import Recipe
-from findling.stages.catalog import Catalog
+from findling.stages.ingest.catalog import Catalog
 from findling.stages.protocol import Stage
-from findling.storage_schemas.spec import ArraySpec
+from findling.storage_schemas.schemas.spec import ArraySpec
 
 WIDTH = ArraySpec("width", "int32", ("image",), "The image's width.")
 KILLS, HANGS, RAISES = 31, 32, 33  # widths

@@ -7,12 +7,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from PIL import Image
 
+from findling.stages.categories.id_registry import Ledger
 from findling.stages.duplicates.thumbnails import SIDE, TINT_SIDE
-from findling.stages.numbering.ledger import Ledger
 from findling.stages.sampling import span_for
-from findling.storage_schemas import arrays
-from findling.storage_schemas.arrays import BLOCK_IMAGES, Status
-from findling.storage_schemas.encodings import object_arrays
 from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.records import (
     ImageCounts,
@@ -21,7 +18,10 @@ from findling.storage_schemas.records import (
     RunRecord,
     StageProgress,
 )
-from findling.storage_schemas.spec import pack
+from findling.storage_schemas.schemas import common as arrays
+from findling.storage_schemas.schemas.common import BLOCK_IMAGES, Status
+from findling.storage_schemas.schemas.encodings import object_arrays
+from findling.storage_schemas.schemas.spec import pack
 from findling.storage_schemas.store import Store, stage_folder
 from findling.storage_schemas.tables import spans
 from findling.storage_schemas.units import Piece, write_unit

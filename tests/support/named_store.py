@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import findling
-from findling.pipeline.name_changes import revisions
-from findling.pipeline.snapshot import Snapshot
+from findling.pipeline.snapshot.name_changes import revisions
+from findling.pipeline.snapshot.snapshot import Snapshot
 from support import samples
 
 

@@ -5,11 +5,11 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from findling.stages.lod.graph import GRAPH_ARRAYS, Pairs, build_graph
+from findling.stages.graph.row_blocks import GRAPH_ARRAYS, Pairs, build_graph
 from findling.stages.lod.matching import Matching
 from findling.stages.protocol import Stage
-from findling.storage_schemas.arrays import HASHES
-from findling.storage_schemas.lod_arrays import NODE_COUNT
+from findling.storage_schemas.schemas.common import HASHES
+from findling.storage_schemas.schemas.lod import NODE_COUNT
 from findling.storage_schemas.tables import spans
 from findling.storage_schemas.units import Piece
 

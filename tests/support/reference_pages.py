@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from findling.pipeline.config import RunSettings
 from findling.pipeline.recipes import RECIPES
-from findling.stages.catalog import Catalog
+from findling.stages.ingest.catalog import Catalog
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 MARK = "<!-- Generated from here on, by tests/support/reference_pages.py. -->\n"

@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 
 import findling
 from findling.stages.backbone.weights import find_weights
-from findling.stages.instances.head import Head
+from findling.stages.lod.head.network import Head
 
 COLOURS = [(220, 40, 40), (40, 200, 60), (250, 220, 30)]
 DECOY = (20, 30, 240)

@@ -13,10 +13,10 @@ from functools import cache
 import numpy as np
 from PIL import Image, ImageDraw
 
+from findling.stages.backbone.output import Sight
 from findling.stages.backbone.runtime import Backbone
-from findling.stages.backbone.sight import Sight
-from findling.storage_schemas.encodings import unit_length
-from findling.storage_schemas.files import Files
+from findling.storage_schemas.io.files import Files
+from findling.storage_schemas.schemas.encodings import unit_length
 
 CHANNELS = 384
 SIZE = (128, 96)

@@ -13,8 +13,8 @@ from PIL import Image, ImageDraw
 
 from findling.stages.backbone.runtime import load_backbone
 from findling.stages.backbone.weights import find_weights
-from findling.stages.instances.learning import network, training
-from findling.stages.instances.learning.photos import CELL
+from findling.stages.lod.training import network, training
+from findling.stages.lod.training.photos import CELL
 from support import samples
 
 WIDTH, SCENES, EPOCHS = 32, 3000, 5

@@ -12,22 +12,22 @@ os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 _HOMES = {
     "pipeline.api": ("Tls", "discover", "resume", "submit"),
-    "pipeline.demo": ("demo", "prepare"),
-    "pipeline.estimate": ("estimate",),
+    "pipeline.operations.demo": ("demo", "prepare"),
+    "pipeline.operations.estimate": ("estimate",),
     "pipeline.exports.command": ("export",),
     "pipeline.inspection.arrays": ("inspect",),
     "pipeline.inspection.image": ("inspect_image",),
-    "pipeline.learn_head": ("learn_head",),
-    "pipeline.learn_prior": ("learn_prior",),
-    "pipeline.cleaning": ("clean",),
-    "pipeline.maintenance": ("verify",),
-    "pipeline.outputs": ("evaluate", "report"),
-    "pipeline.paper_table": ("table",),
-    "pipeline.results": ("Results", "open"),
-    "pipeline.search.commands": ("duplicates", "search"),
+    "pipeline.methods.lod.learn_head": ("learn_head",),
+    "pipeline.methods.lod.learn_prior": ("learn_prior",),
+    "pipeline.operations.clean": ("clean",),
+    "pipeline.operations.verify": ("verify",),
+    "pipeline.evaluation.command": ("evaluate", "report"),
+    "pipeline.methods.lod_paper.table": ("table",),
+    "pipeline.results.results": ("Results", "open"),
+    "pipeline.results.searching": ("duplicates", "search"),
     "pipeline.search.nearest": ("Match",),
-    "pipeline.status": ("status",),
-    "pipeline.transfer.command": ("transfer",),
+    "pipeline.operations.status": ("status",),
+    "pipeline.methods.context.transfer": ("transfer",),
     "storage_schemas.errors": ("DamagedError", "FindlingError", "UsageError"),
 }
 __all__ = [
@@ -62,22 +62,22 @@ __all__ = [
 
 if TYPE_CHECKING:
     from findling.pipeline.api import Tls, discover, resume, submit
-    from findling.pipeline.cleaning import clean
-    from findling.pipeline.demo import demo, prepare
-    from findling.pipeline.estimate import estimate
+    from findling.pipeline.evaluation.command import evaluate, report
     from findling.pipeline.exports.command import export
     from findling.pipeline.inspection.arrays import inspect
     from findling.pipeline.inspection.image import inspect_image
-    from findling.pipeline.learn_head import learn_head
-    from findling.pipeline.learn_prior import learn_prior
-    from findling.pipeline.maintenance import verify
-    from findling.pipeline.outputs import evaluate, report
-    from findling.pipeline.paper_table import table
-    from findling.pipeline.results import Results, open
-    from findling.pipeline.search.commands import duplicates, search
+    from findling.pipeline.methods.context.transfer import transfer
+    from findling.pipeline.methods.lod.learn_head import learn_head
+    from findling.pipeline.methods.lod.learn_prior import learn_prior
+    from findling.pipeline.methods.lod_paper.table import table
+    from findling.pipeline.operations.clean import clean
+    from findling.pipeline.operations.demo import demo, prepare
+    from findling.pipeline.operations.estimate import estimate
+    from findling.pipeline.operations.status import status
+    from findling.pipeline.operations.verify import verify
+    from findling.pipeline.results.results import Results, open
+    from findling.pipeline.results.searching import duplicates, search
     from findling.pipeline.search.nearest import Match
-    from findling.pipeline.status import status
-    from findling.pipeline.transfer.command import transfer
     from findling.storage_schemas.errors import DamagedError, FindlingError, UsageError
 else:
 

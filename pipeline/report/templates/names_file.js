@@ -1,4 +1,4 @@
-// The names file, by the rules of pipeline/names.py.
+// The names file, by the rules of pipeline/snapshot/names.py.
 
 const REVISION = data.revisions.at(-1);
 const defaultName = (id) => (id === UNCATEGORISED ? "uncategorised" : `category ${id}`);

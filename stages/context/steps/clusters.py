@@ -10,8 +10,8 @@ from pydantic import Field
 from findling.stages.context import masks
 from findling.stages.context.stored import cluster_rows, read_clusters
 from findling.stages.protocol import Stage, Work
-from findling.storage_schemas import context_arrays as arrays
-from findling.storage_schemas.spec import Array, Arrays, ArraySpec
+from findling.storage_schemas.schemas import context as arrays
+from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import Piece
 

@@ -11,17 +11,17 @@ from pydantic import Field
 from findling.stages.context.pyramid import decode, mirror
 from findling.stages.context.verification import MIN_PREDICTORS
 from findling.stages.protocol import Stage, Work
-from findling.storage_schemas.arrays import HASHES
-from findling.storage_schemas.context_arrays import (
+from findling.storage_schemas.errors import UsageError
+from findling.storage_schemas.schemas.common import HASHES
+from findling.storage_schemas.schemas.context import (
     COPY_OF,
     ROSTER,
     ROSTER_HASH,
     SIGNATURE,
     WORKING_SIZE,
 )
-from findling.storage_schemas.encodings import unit_length
-from findling.storage_schemas.errors import UsageError
-from findling.storage_schemas.spec import Array, ArraySpec
+from findling.storage_schemas.schemas.encodings import unit_length
+from findling.storage_schemas.schemas.spec import Array, ArraySpec
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece
 

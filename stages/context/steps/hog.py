@@ -9,17 +9,17 @@ from pydantic import Field
 
 from findling.stages.context.pyramid import CODES, PATCH_PIXELS, describe, pyramid
 from findling.stages.context.stored import as_pages
-from findling.stages.kernels.windows import PATCH
+from findling.stages.kernels.context.windows import PATCH
 from findling.stages.protocol import Stage, Work
-from findling.storage_schemas.arrays import IMAGE_ARRAYS
-from findling.storage_schemas.context_arrays import (
+from findling.storage_schemas.schemas.common import IMAGE_ARRAYS
+from findling.storage_schemas.schemas.context import (
     PAGE_CELLS,
     PAGE_COUNT,
     PAGES,
     SIGNATURE,
     WORKING_SIZE,
 )
-from findling.storage_schemas.spec import Arrays, ArraySpec
+from findling.storage_schemas.schemas.spec import Arrays, ArraySpec
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,16 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from findling.stages.categories.stage import CategoryStage
 from findling.stages.context.growth import patches_at
 from findling.stages.context.stored import Pyramids, as_places, read_whitening
-from findling.stages.numbering.stage import CategoryStage
 from findling.stages.protocol import Stage, Work
 from findling.stages.sampling import span_for
-from findling.storage_schemas import context_arrays as arrays
-from findling.storage_schemas.arrays import BOX, GEOMETRY, OBJECT_ARRAYS, OBJECT_COUNT
-from findling.storage_schemas.encodings import object_arrays, unpack_masks
-from findling.storage_schemas.numbering_arrays import GROUP, NUMBERING_ARRAYS
-from findling.storage_schemas.spec import ArraySpec, pack
+from findling.storage_schemas.schemas import context as arrays
+from findling.storage_schemas.schemas.categories import GROUP, NUMBERING_ARRAYS
+from findling.storage_schemas.schemas.common import BOX, GEOMETRY, OBJECT_ARRAYS, OBJECT_COUNT
+from findling.storage_schemas.schemas.encodings import object_arrays, unpack_masks
+from findling.storage_schemas.schemas.spec import ArraySpec, pack
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece
 

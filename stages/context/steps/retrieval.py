@@ -12,9 +12,9 @@ from findling.stages.context import sizes
 from findling.stages.context.retrieval import best_windows, keep_top
 from findling.stages.context.stored import Collection, Pyramids, read_whitening
 from findling.stages.context.verification import MIN_PREDICTORS
-from findling.stages.kernels.windows import HALF
+from findling.stages.kernels.context.windows import HALF
 from findling.stages.protocol import Stage, Work
-from findling.storage_schemas.context_arrays import (
+from findling.storage_schemas.schemas.context import (
     FOUND_PLACE,
     FOUND_SCORE,
     HIT_PLACE,
@@ -22,7 +22,7 @@ from findling.storage_schemas.context_arrays import (
     SEED_PATCH,
     SEED_PLACE,
 )
-from findling.storage_schemas.spec import ArraySpec
+from findling.storage_schemas.schemas.spec import ArraySpec
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece
 

@@ -11,11 +11,11 @@ from findling.stages.context import sizes
 from findling.stages.context.pyramid import CODES, Place
 from findling.stages.context.sampling import sample_patches
 from findling.stages.context.stored import Collection, Purpose
-from findling.stages.kernels.windows import PATCH
+from findling.stages.kernels.context.windows import PATCH
 from findling.stages.protocol import Stage, Work
-from findling.storage_schemas.context_arrays import SEED_PATCH, SEED_PLACE
 from findling.storage_schemas.errors import UsageError
-from findling.storage_schemas.spec import ArraySpec
+from findling.storage_schemas.schemas.context import SEED_PATCH, SEED_PLACE
+from findling.storage_schemas.schemas.spec import ArraySpec
 from findling.storage_schemas.tables import spans
 from findling.storage_schemas.units import Piece
 

@@ -14,12 +14,12 @@ from findling.stages.context.dictionary_training import SAMPLES_AT_ONCE, Diction
 from findling.stages.context.mixtures import Mixture
 from findling.stages.context.sampling import sample_windows
 from findling.stages.context.stored import Collection, Purpose
-from findling.stages.kernels.hog import CHANNELS
+from findling.stages.kernels.context.hog import CHANNELS
 from findling.stages.protocol import Stage, Work
-from findling.storage_schemas import context_arrays as arrays
-from findling.storage_schemas.context_arrays import DIAMONDS
 from findling.storage_schemas.errors import UsageError
-from findling.storage_schemas.spec import ArraySpec
+from findling.storage_schemas.schemas import context as arrays
+from findling.storage_schemas.schemas.context import DIAMONDS
+from findling.storage_schemas.schemas.spec import ArraySpec
 from findling.storage_schemas.store import Store
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece

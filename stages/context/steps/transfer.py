@@ -25,8 +25,8 @@ from findling.stages.context.stored import (
     read_whitening,
 )
 from findling.stages.protocol import Stage, Work
-from findling.storage_schemas import context_arrays as arrays
-from findling.storage_schemas.spec import Arrays, ArraySpec
+from findling.storage_schemas.schemas import context as arrays
+from findling.storage_schemas.schemas.spec import Arrays, ArraySpec
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece
 

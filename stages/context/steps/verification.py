@@ -22,9 +22,9 @@ from findling.stages.context.stored import (
 )
 from findling.stages.context.verification import MIN_PREDICTORS, Rules
 from findling.stages.protocol import Stage, Work
-from findling.storage_schemas import context_arrays as arrays
 from findling.storage_schemas.records import Stats
-from findling.storage_schemas.spec import ArraySpec
+from findling.storage_schemas.schemas import context as arrays
+from findling.storage_schemas.schemas.spec import ArraySpec
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece
 

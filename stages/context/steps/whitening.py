@@ -11,15 +11,15 @@ from findling.stages.context import sizes
 from findling.stages.context.sampling import sample_corners
 from findling.stages.context.stored import Collection, Purpose
 from findling.stages.context.whitening import Metric, Whitening, window_moments
-from findling.stages.kernels.windows import HALF, PATCH, fold_windows
+from findling.stages.kernels.context.windows import HALF, PATCH, fold_windows
 from findling.stages.protocol import Stage, Work
-from findling.storage_schemas.context_arrays import (
+from findling.storage_schemas.schemas.context import (
     WHITENING_ROOTS,
     WINDOW_CENTRE,
     WINDOW_PRODUCTS,
     WINDOW_SUM,
 )
-from findling.storage_schemas.spec import ArraySpec
+from findling.storage_schemas.schemas.spec import ArraySpec
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from findling.pipeline.evaluation.box_csv import parse_box_csv
+from findling.stages.annotations.box_csv import parse_box_csv
 from findling.storage_schemas.errors import UsageError
 
 HEADER = "image,x0,y0,x1,y1\n"

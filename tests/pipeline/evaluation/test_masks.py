@@ -10,7 +10,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import findling
-from findling.pipeline.evaluation.masks import coco_shape
+from findling.stages.annotations.masks import coco_shape
 from support import samples
 
 SQUARE = [[2, 2, 12, 2, 12, 12, 2, 12]]

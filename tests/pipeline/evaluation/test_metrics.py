@@ -8,8 +8,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from findling.pipeline.evaluation import metrics
-from findling.pipeline.evaluation.records import as_boxes
 from findling.pipeline.evaluation.scoring import score_predictions
+from findling.stages.annotations.records import as_boxes
 
 A, B, MISS = (0, 0, 10, 10), (20, 0, 30, 10), (50, 50, 60, 60)
 

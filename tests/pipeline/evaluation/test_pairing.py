@@ -1,6 +1,6 @@
 import pytest
 
-from findling.pipeline.evaluation.pairing import pair_names
+from findling.stages.annotations.pairing import pair_names
 from findling.storage_schemas.errors import UsageError
 
 

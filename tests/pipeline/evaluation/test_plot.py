@@ -2,7 +2,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from findling.pipeline.evaluation.plot import Axis, write_scatter
+from findling.pipeline.output.plot import Axis, write_scatter
 
 
 @pytest.mark.parametrize("greatest", [0, 0.07, 1, 6, 61, 1_700_000])

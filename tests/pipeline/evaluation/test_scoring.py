@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from findling.pipeline.evaluation.scoring import score_predictions
-from findling.pipeline.found import UNCATEGORISED, FoundImage, FoundObject
+from findling.pipeline.snapshot.objects import UNCATEGORISED, FoundImage, FoundObject
 from findling.storage_schemas.errors import UsageError
 
 WIDTH, HEIGHT = 200, 100

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import findling
-from findling.pipeline.results import Results
+from findling.pipeline.results.results import Results
 from findling.storage_schemas.errors import SourceFileError, UsageError
 from support import samples
 from support.awkward import keys_by_file

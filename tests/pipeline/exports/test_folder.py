@@ -5,7 +5,7 @@ import pytest
 
 from findling.pipeline.exports.folder import LEDGER, STAGING, Folder, open_folder
 from findling.storage_schemas.errors import FindlingError, UsageError
-from findling.storage_schemas.locations import OUTPUT_MARKER
+from findling.storage_schemas.io.locations import OUTPUT_MARKER
 
 FIRST = {"index": b"1", "a/kept": b"same", "a/changed": b"old", "b/c/stale": b"old"}
 SECOND = {"index": b"2", "a/kept": b"same", "a/changed": b"new", "d/new": b""}

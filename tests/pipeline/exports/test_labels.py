@@ -8,9 +8,9 @@ from scipy.ndimage import binary_fill_holes
 from findling.pipeline.exports.dataset import held_out
 from findling.pipeline.exports.file_names import Stems, class_folders, folded, plain
 from findling.pipeline.exports.labels import labels_of, polygon_area
-from findling.pipeline.exports.text import element, name_cell, path_cell, xml
-from findling.pipeline.found import FoundImage, FoundObject
-from findling.pipeline.names import Names
+from findling.pipeline.output.text import element, name_cell, path_cell, xml
+from findling.pipeline.snapshot.names import Names
+from findling.pipeline.snapshot.objects import FoundImage, FoundObject
 
 
 def thing(box, mask=None):

@@ -1,7 +1,7 @@
 import fsspec
 import pytest
 
-from findling.pipeline.exports.output import open_output
+from findling.pipeline.output.files import open_output
 from findling.storage_schemas.errors import UsageError
 
 OURS = "findling:"

@@ -11,7 +11,7 @@ from PIL import ExifTags, Image, ImageCms
 from PIL.PngImagePlugin import PngInfo
 
 import findling
-from findling.pipeline.exports.output import open_output
+from findling.pipeline.output.files import open_output
 from support import samples
 from support.command import findling_command
 from support.made_store import File, Thing, write_store

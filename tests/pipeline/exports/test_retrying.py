@@ -13,9 +13,9 @@ import pytest
 from PIL import Image
 
 import findling
-from findling.pipeline.exports.output import open_output
+from findling.pipeline.output.files import open_output
 from findling.storage_schemas.errors import FindlingError
-from findling.storage_schemas.locations import OUTPUT_MARKER
+from findling.storage_schemas.io.locations import OUTPUT_MARKER
 from support.made_store import File, Thing, write_store
 
 # The signal comes when the first file has been written, and is not yet in its place.

@@ -1,6 +1,6 @@
 import pytest
 
-from findling.storage_schemas.arrays import Status
+from findling.storage_schemas.schemas.common import Status
 from support.made_store import File, Thing, write_store
 
 AWKWARD = (

@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 import findling
-from findling.pipeline.names import read_names
 from findling.pipeline.report.page import MAX_IMAGES
+from findling.pipeline.snapshot.names import read_names
 from findling.storage_schemas.errors import UsageError
 from support.browser import chromium, visiting
 from support.made_store import SIZE, File, Thing, crowd, write_store

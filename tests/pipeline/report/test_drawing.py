@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 from skimage.measure import points_in_poly
 
-from findling.pipeline.found import UNCATEGORISED, FoundImage, FoundObject
-from findling.pipeline.report.drawing import category_colour, cut_out, outline, overlay
+from findling.pipeline.snapshot.drawing import category_colour, cut_out, outline, overlay
+from findling.pipeline.snapshot.objects import UNCATEGORISED, FoundImage, FoundObject
 
 GREY, RED = (90, 90, 90), (255, 0, 0)
 IMAGE = FoundImage(0, "a.jpg", 800, 400, ())

@@ -9,8 +9,8 @@ import pytest
 
 import findling
 from findling.pipeline.report import census, likeness, pictures, sample
-from findling.storage_schemas.encodings import unit_length
 from findling.storage_schemas.errors import SourceFileError, UsageError
+from findling.storage_schemas.schemas.encodings import unit_length
 from support.made_store import File, Thing, crowd, write_store
 
 

@@ -4,13 +4,13 @@ import shutil
 import pytest
 
 import findling
-from findling.pipeline.name_changes import revisions
 from findling.pipeline.runner.each_image import compute_each
-from findling.pipeline.snapshot import Snapshot
+from findling.pipeline.snapshot.name_changes import revisions
+from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.lod.describing import TokenDescriber
-from findling.storage_schemas.arrays import HASHES, SCORE
-from findling.storage_schemas.files import Files
-from findling.storage_schemas.spec import pack
+from findling.storage_schemas.io.files import Files
+from findling.storage_schemas.schemas.common import HASHES, SCORE
+from findling.storage_schemas.schemas.spec import pack
 from findling.storage_schemas.units import Piece
 from support import samples
 from support.cutting import Killed, dying_write

@@ -11,8 +11,9 @@ import pytest
 from PIL import Image
 
 import findling
-from findling.stages import fetching, reading
-from findling.stages.decoding import MissingDecoderError
+from findling.stages.decoding.images import MissingDecoderError
+from findling.stages.ingest import reading
+from findling.stages.sources import fetching
 from findling.storage_schemas.errors import StorageError
 from support import samples
 from support.named_store import grown_frozen_named

@@ -8,9 +8,9 @@ import findling
 from findling.cluster.executor import InlineExecutor
 from findling.cluster.session import Session
 from findling.pipeline.runner import sweeping
-from findling.stages.lod.ranking import PageRank
+from findling.stages.graph.ranking import PageRank
 from findling.storage_schemas.errors import UnreachableError
-from findling.storage_schemas.files import Files
+from findling.storage_schemas.io.files import Files
 from support import samples
 from support.cutting import Killed, dying_write
 

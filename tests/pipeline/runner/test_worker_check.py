@@ -2,8 +2,8 @@ import pytest
 
 import findling
 from findling.pipeline.runner.worker_check import WorkerCheck, code_digest
-from findling.storage_schemas import lease
-from findling.storage_schemas.files import Files
+from findling.storage_schemas.io import lease
+from findling.storage_schemas.io.files import Files
 
 
 def test_one_readable_sample_is_enough_and_so_is_needing_none(tmp_path):

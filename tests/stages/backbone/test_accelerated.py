@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 import findling
-from findling.pipeline.demo import copy_photographs
-from findling.pipeline.snapshot import Snapshot
+from findling.pipeline.operations.demo import copy_photographs
+from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.backbone import devices
 from findling.stages.backbone.runtime import load_backbone
 from findling.stages.backbone.weights import DEFAULT_MODEL, find_weights

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import findling
-from findling.pipeline.demo import copy_photographs
+from findling.pipeline.operations.demo import copy_photographs
 from findling.stages.backbone import graph, runtime
 from findling.stages.backbone.weights import DEFAULT_MODEL, find_weights
 from support import samples

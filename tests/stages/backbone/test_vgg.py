@@ -4,7 +4,7 @@ from safetensors.numpy import load_file
 
 from findling.stages.backbone.vgg import VGG_MODEL, load_vgg
 from findling.stages.backbone.weights import find_weights
-from findling.storage_schemas.encodings import unit_length
+from findling.storage_schemas.schemas.encodings import unit_length
 from support import samples
 
 

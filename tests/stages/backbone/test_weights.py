@@ -9,12 +9,12 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import findling
-from findling.pipeline.snapshot import Snapshot
+from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.backbone import weights
 from findling.stages.backbone.weights import DEFAULT_MODEL, find_weights
-from findling.stages.instances.head import Head, read_head
+from findling.stages.lod.head.network import Head, read_head
 from findling.stages.lod.prior import read_prior
-from findling.storage_schemas.lod_arrays import BACKBONE
+from findling.storage_schemas.schemas.lod import BACKBONE
 from support import samples
 
 REVISION = "0d9846e56b43a21fa46d7f3f5070f0506a5795a9"

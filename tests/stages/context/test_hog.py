@@ -5,7 +5,7 @@ from PIL import Image
 from findling.stages.context import pyramid
 from findling.stages.context.pyramid import Place, describe
 from findling.stages.context.sampling import sample_patches, sample_windows
-from findling.stages.kernels.hog import MIRRORED_CHANNELS, hog
+from findling.stages.kernels.context.hog import MIRRORED_CHANNELS, hog
 from support import context_reference as reference
 from support import planted
 

@@ -5,7 +5,7 @@ from PIL import Image, ImageOps
 from findling.stages.context.pyramid import describe, pyramid
 from findling.stages.context.retrieval import best_windows, keep_top
 from findling.stages.context.whitening import Whitening, window_moments
-from findling.stages.kernels.windows import HALF, fold_windows
+from findling.stages.kernels.context.windows import HALF, fold_windows
 from support import context_reference as reference
 from support import planted
 

@@ -4,7 +4,7 @@ import pytest
 from findling.stages.context import masks, selection, sizes
 from findling.stages.context.masks import Footprint
 from findling.stages.context.pyramid import Place
-from findling.stages.kernels import rings
+from findling.stages.kernels.context import rings
 from support import context_reference as reference
 
 

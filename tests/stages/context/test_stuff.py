@@ -7,7 +7,7 @@ from scipy.stats import norm
 
 from findling.stages.context import mixtures, stuff
 from findling.stages.context.pyramid import describe
-from findling.stages.kernels.gaussians import log_densities, merge_components
+from findling.stages.kernels.context.gaussians import log_densities, merge_components
 from support import context_reference as reference
 from support import planted
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from findling.stages.kernels import rings, warp
+from findling.stages.kernels.context import rings, warp
 from support import context_reference as reference
 
 SIDE, MARGIN = 5, 4

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from findling.stages.kernels.edges import FLOOR, REACH, SURE, weigh_colours
+from findling.stages.kernels.lod.edges import FLOOR, REACH, SURE, weigh_colours
 
 
 def plain(colours, belief, step):

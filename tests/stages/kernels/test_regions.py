@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pycocotools.mask import iou
 
-from findling.stages.kernels.regions import cover_cells, group_boxes
+from findling.stages.kernels.lod.regions import cover_cells, group_boxes
 
 seeds = st.integers(0, 10_000)
 

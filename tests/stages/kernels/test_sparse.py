@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from findling.stages.kernels import sparse
-from findling.storage_schemas.spec import offsets
+from findling.storage_schemas.schemas.spec import offsets
 
 SEEDS = st.integers(0, 10_000)
 

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from findling.stages.kernels.tree import leaf_ranges, region_sums, ward_merges
+from findling.stages.kernels.lod.tree import leaf_ranges, region_sums, ward_merges
 
 grids = st.tuples(st.integers(1, 5), st.integers(2, 5), st.integers(0, 1000))
 

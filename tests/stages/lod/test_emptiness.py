@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from findling.stages.lod.emptiness import is_featureless
+from findling.stages.decoding.blank import is_featureless
 
 
 def floor(noise, slope=0, shape=(300, 400)):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from findling.stages.lod.familiarity import familiarity, fit
-from findling.storage_schemas.encodings import quantise, unit_length
-from findling.storage_schemas.lod_arrays import SAMPLE_CONFIDENCE, SAMPLE_EMBEDDING
+from findling.storage_schemas.schemas.encodings import quantise, unit_length
+from findling.storage_schemas.schemas.lod import SAMPLE_CONFIDENCE, SAMPLE_EMBEDDING
 
 LOOKS = np.eye(16, dtype=np.float32)[:2]
 

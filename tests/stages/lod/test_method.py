@@ -6,13 +6,14 @@ from PIL import Image
 from sklearn.linear_model import LogisticRegression
 
 import findling
-from findling.pipeline.snapshot import Snapshot
-from findling.stages.lod import descriptors, matching, neighbours
+from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.stages.graph import neighbours
+from findling.stages.lod import descriptors, matching
 from findling.stages.lod.foreground import fit_logistic, probability
 from findling.stages.lod.trees import read_trees
-from findling.storage_schemas import lod_arrays as stored
 from findling.storage_schemas import shards
-from findling.storage_schemas.encodings import unit_length
+from findling.storage_schemas.schemas import lod as stored
+from findling.storage_schemas.schemas.encodings import unit_length
 from support import samples
 
 

@@ -1,0 +1,1 @@
+"""One folder for each method. `registry.py`, one level up, lists them."""

@@ -1,0 +1,1 @@
+"""Context prediction: its stages, pictures, search queries and commands."""

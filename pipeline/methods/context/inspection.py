@@ -1,0 +1,198 @@
+"""What each stage of context prediction made of one image, and of the best clusters."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+from PIL import Image
+
+from findling.pipeline.inspection.sheet import COLUMNS, SIDE, Panel, Row, draw_sheet, fitted
+from findling.pipeline.methods.context import drawing
+from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.stages.context import masks
+from findling.stages.context.alignment import View
+from findling.stages.context.generation import imagine
+from findling.stages.context.growth import Cluster, Grower, Member
+from findling.stages.context.pyramid import Place
+from findling.stages.context.steps.verification import Verify
+from findling.stages.context.stored import (
+    Pyramids,
+    as_places,
+    cluster_rows,
+    read_clusters,
+    read_stuff,
+)
+from findling.stages.context.stuff import StuffModel
+from findling.stages.context.verification import Verification
+from findling.storage_schemas.errors import DamagedError, FindlingError
+from findling.storage_schemas.schemas import context as arrays
+from findling.storage_schemas.schemas.categories import GROUP_CATEGORY
+
+_SHOWN_CLUSTERS = 12
+_IMAGINED_CLUSTERS = 4
+_SHOWN_RINGS = (1, 2, 12)
+_SHOWN_PREDICTORS = 3
+_IMAGINED_RINGS = 10
+_LARGEST_SHOWN_WEIGHT = 0.3
+
+
+def context_rows(snapshot: Snapshot, image_id: int, picture: Image.Image) -> Iterator[Row]:
+    artist = _Artist(snapshot)
+    levels = artist.pyramids.whole(image_id)
+    if not levels:
+        yield Row("hog: too small or too plain to have a patch", [Panel(picture, "")])
+        return
+    gate = drawing.grey_map(levels[0].gate.astype(np.float64))
+    panels = [Panel(picture, ""), Panel(fitted(gate), "cells with texture, in black")]
+    for index in range(0, len(levels), 8):
+        panels.append(Panel(fitted(drawing.glyphs(levels[index].features)), f"level {index}"))
+    yield Row(f"hog: {len(levels)} levels", panels)
+    if "duplicates" in snapshot.finished:
+        copies = snapshot.table("duplicates", "copies")
+        original = int(copies.per_image(arrays.COPY_OF, range(image_id, image_id + 1))[0])
+        if original >= 0:
+            panel = Panel(fitted(artist.picture(original)), snapshot.key(original))
+            yield Row("duplicates: set aside as a copy of", [panel])
+            return
+    if "seeds" in snapshot.finished:
+        yield from _seed_rows(artist, image_id)
+    if "verification" in snapshot.finished:
+        yield from _verification_rows(artist, image_id)
+
+
+def context_figures(snapshot: Snapshot) -> Iterator[tuple[str, Image.Image]]:
+    """Yield titled sheets for the report: the best clusters, and one verification at work."""
+    artist, ranking = _Artist(snapshot), snapshot.table("clusters")
+    rows = ranking.read(arrays.CLUSTER_ROW)[ranking.read(arrays.CLUSTER_CATEGORY) >= 0]
+    clusters = list(read_clusters(snapshot.table("verification"), rows[:_SHOWN_CLUSTERS]))
+    if not clusters:
+        return
+    ids = snapshot.table("categories", "ledger").read(GROUP_CATEGORY)
+    named = [(cluster, f"category {each}") for cluster, each in zip(clusters, ids, strict=False)]
+    yield "The best clusters, as masked members", draw_sheet([artist.members(*n) for n in named])
+    progress = list(artist.progress(clusters[0], clusters[0].best_members()[0]))
+    yield "One verification, ring by ring", draw_sheet(progress)
+    imagined = [artist.imagined(*pair) for pair in named[:_IMAGINED_CLUSTERS]]
+    yield "Generative mode: what a cluster expects, with no query", draw_sheet(imagined)
+
+
+def _seed_rows(artist: "_Artist", image_id: int) -> Iterator[Row]:
+    snapshot = artist.snapshot
+    places = snapshot.table("seeds").read(arrays.SEED_PLACE)
+    own = np.flatnonzero(places[:, 0] == image_id)
+    boxes = drawing.boxed(artist.picture(image_id), as_places(places[own]))
+    yield Row(f"seeds: {len(own)}", [Panel(fitted(boxes), "")])
+    if len(own) and "retrieval" in snapshot.finished:
+        unit = snapshot.table("retrieval")[0]
+        hits = as_places(unit.read(arrays.HIT_PLACE, own[:1])[0, :COLUMNS])
+        scores = unit.read(arrays.HIT_SCORE)[own[0], :COLUMNS]
+        panels = [Panel(artist.hit(hit), f"{s:.2f}") for hit, s in zip(hits, scores, strict=True)]
+        yield Row("retrieval: the first seed and its best hits", panels)
+
+
+def _verification_rows(artist: "_Artist", image_id: int) -> Iterator[Row]:
+    grown = artist.snapshot.table("verification")
+    homes = grown.read(arrays.CLUSTER_HITS)[..., 0]
+    own = np.take_along_axis(homes, grown.read(arrays.MEMBER_HIT), axis=1) == image_id
+    if not own.any():
+        yield Row("verification: no surviving cluster has verified a patch of this image", [])
+        return
+    scores = np.where(own, grown.read(arrays.MEMBER_SCORE), -np.inf)
+    row, turn = divmod(int(scores.argmax()), scores.shape[1])
+    cluster = next(read_clusters(grown, cluster_rows(grown)[[row]]))
+    yield from artist.progress(cluster, cluster.members[turn])
+    yield artist.members(cluster, "its cluster")
+    yield artist.imagined(cluster, "generative mode")
+
+
+class _Artist:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.pyramids = Pyramids(snapshot.images)
+        self._settings = Verify(**snapshot.record.settings[Verify.name])
+        self._pictures: dict[int, Image.Image] = {}
+
+    @cached_property
+    def _stuff(self) -> StuffModel:
+        return read_stuff(self.snapshot.table("stuff"))
+
+    def picture(self, image: int) -> Image.Image:
+        """Return pyramid level 0; grey if the file is gone, since the rest can still be shown."""
+        if image not in self._pictures:
+            size = self.pyramids.working_size(image)
+            try:
+                read = self.snapshot.picture(image, self.snapshot.key(image), min(size))
+            except DamagedError:
+                raise
+            except FindlingError:
+                read = Image.new("RGB", size, "grey")
+            self._pictures[image] = read.resize(size, Image.Resampling.BILINEAR)
+        return self._pictures[image]
+
+    def hit(self, place: Place) -> Image.Image:
+        boxed = drawing.boxed(self.picture(place.image), [place])
+        return fitted(drawing.oriented(boxed, place))
+
+    def members(self, cluster: Cluster, title: str) -> Row:
+        panels = []
+        for member in cluster.best_members()[:COLUMNS]:
+            place = cluster.hits[member.hit]
+            mask = masks.member_mask(place, member.maps)
+            shown = drawing.masked_member(self.picture(place.image), place, mask, SIDE)
+            panels.append(Panel(shown, f"{self.snapshot.key(place.image)}: {member.score:.0f}"))
+        positives = sum(member.score > 0 for member in cluster.members)
+        return Row(f"{title}: {positives} of {len(cluster.members)} members score above 0", panels)
+
+    def progress(self, cluster: Cluster, member: Member) -> Iterator[Row]:
+        """Replay a verification: once to learn which predictors matter, and once to draw it."""
+        grower = Grower(cluster, self.pyramids, self._stuff, self._settings.rules)
+        earlier = cluster.members[: cluster.members.index(member)]
+        done = grower.start(member.hit, member.predictors, earlier).run()
+        most_used = np.argsort(-done.usage, kind="stable")[:_SHOWN_PREDICTORS].tolist()
+        shown = {index: cluster.hits[member.predictors[index]] for index in most_used}
+        panels = [Panel(self.hit(cluster.hits[member.hit]), "query")]
+        panels += [Panel(self.hit(at), f"usage {done.usage[k]:.0f}") for k, at in shown.items()]
+        yield Row(f"verification: score {done.score:.0f}, and the most used predictors", panels)
+
+        replay = grower.start(member.hit, member.predictors, earlier)
+        while replay.step():
+            if replay.rings in (*_SHOWN_RINGS, done.rings):
+                yield self._ring(replay, shown)
+        yield _beliefs(done, most_used)
+
+    def _ring(self, state: Verification, shown: dict[int, Place]) -> Row:
+        heat = drawing.heat_map(state.alignment.as_grid(state.log_ratio))
+        panels = [Panel(fitted(heat), "log ratio: red thing, blue stuff")]
+        for index, place in shown.items():
+            layer = drawing.warped(self.picture(place.image), place, state.alignment, index)
+            panels.append(Panel(fitted(drawing.average([layer])), "warped to the query"))
+        return Row(f"after ring {state.rings}: score {state.score:.0f}", panels)
+
+    def imagined(self, cluster: Cluster, title: str) -> Row:
+        best = cluster.best_members()[: self._settings.predictors]
+        places = [cluster.hits[member.hit] for member in best]
+        levels = self.pyramids.levels(places)
+        views = [View.of(level, at, self._stuff) for level, at in zip(levels, places, strict=True)]
+        features, alignment = imagine(views, self._stuff, _IMAGINED_RINGS)
+        layers = [
+            drawing.warped(self.picture(place.image), place, alignment, index)
+            for index, place in enumerate(places)
+        ]
+        panels = [Panel(self.hit(place), "predictor") for place in places[: COLUMNS - 2]]
+        panels.append(Panel(fitted(drawing.glyphs(features)), "generated HOG"))
+        panels.append(Panel(fitted(drawing.average(layers)), f"mean of {len(places)} warped"))
+        return Row(title, panels)
+
+
+def _beliefs(done: Verification, predictors: list[int]) -> Row:
+    alignment = done.alignment
+    cells = alignment.cells
+    weights = done.expert_weights(cells)[:, predictors].T / _LARGEST_SHOWN_WEIGHT
+    maps = [("support of other members", done.support[cells]), ("belief", done.confidence(cells))]
+    maps += [(f"weight of predictor {k}, to 0.3", values) for k, values in enumerate(weights, 1)]
+    panels = []
+    for caption, values in maps:
+        flat = np.zeros(len(alignment.known))
+        flat[cells] = values
+        panels.append(Panel(fitted(drawing.grey_map(alignment.as_grid(flat))), caption))
+    return Row("at the end, from 0 (white) to 1 (black)", panels)

@@ -1,0 +1,152 @@
+"""Purity against coverage: how pure a store's clusters are, and how much of it they span."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+
+from findling.pipeline.output.plot import Axis, write_plot
+from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.stages.annotations.pairing import pair_names
+from findling.stages.annotations.truth import only_classes, read_truth
+from findling.storage_schemas.errors import UsageError
+from findling.storage_schemas.io.locations import Location
+from findling.storage_schemas.schemas import context as arrays
+from findling.storage_schemas.schemas.common import KEY, STATUS, Status
+from findling.storage_schemas.schemas.spec import Array
+
+PATCHES = 10
+"""A cluster is judged by this many of its best."""
+CLUSTERS = 50
+_SHUFFLES = 200
+
+Labels = Mapping[int, frozenset[str]]
+"""The classes of each image that is scored."""
+
+
+@dataclass(frozen=True)
+class Curve:
+    """In percent. Point k is the first k clusters' mean purity, and the images they cover."""
+
+    coverage: list[float]
+    purity: list[float]
+    area: float
+    area_to_half: float
+    """Up to a coverage of 50%, so at most 50."""
+
+
+@dataclass(frozen=True)
+class PurityCoverage:
+    clusters: int
+    verified: Curve
+    """Each cluster's best members by verification, the purest cluster first, as in the paper."""
+    in_own_order: Curve
+    """The same, in the order of the clusters' scores, which owes nothing to labels."""
+    retrieved: Curve
+    """The same clusters, each with its best hits by retrieval score instead."""
+    retrieval_only: Curve
+    """As many clusters, chosen from all seeds by their best hits' mean retrieval score."""
+    shuffled_area: float
+    """The mean area of `verified` when images swap labels at random."""
+
+    def named_curves(self) -> dict[str, Curve]:
+        return {
+            "verified members": self.verified,
+            "the same, in the clusters' own order": self.in_own_order,
+            "the same clusters' best retrieved": self.retrieved,
+            "clusters chosen by retrieval alone": self.retrieval_only,
+        }
+
+    def plot(self, out: Location) -> None:
+        lines = {
+            f"{name}: area {one.area:.1f} ({one.area_to_half:.1f} to half)": (
+                one.coverage,
+                one.purity,
+            )
+            for name, one in self.named_curves().items()
+        }
+        write_plot(out, Axis.percent("coverage"), Axis.percent("purity"), lines)
+
+
+def curve(clusters: Sequence[Sequence[int]], labels: Labels, *, by_purity: bool = True) -> Curve:
+    """Score clusters, each given as its patches' images. Ties in purity keep their order.
+
+    A patch has all the classes of its image. Its cluster's purity is the share of patches with the
+    commonest class. Patches in images that are not scored are left out.
+    """
+    scored = [kept for cluster in clusters if (kept := [i for i in cluster if i in labels])]
+    purities = [
+        max(Counter(name for i in images for name in labels[i]).values(), default=0) / len(images)
+        for images in scored
+    ]
+    order = np.argsort(np.negative(purities), kind="stable") if by_purity else range(len(scored))
+    covered: set[int] = set()
+    coverage = np.zeros(len(scored))
+    for k, index in enumerate(order):
+        covered.update(scored[index])
+        coverage[k] = len(covered) / len(labels)
+    purity = np.cumsum([purities[index] for index in order]) / np.arange(1, len(scored) + 1)
+    areas = [100 * purity @ np.diff(np.minimum(coverage, end), prepend=0) for end in (1, 0.5)]
+    return Curve((100 * coverage).tolist(), (100 * purity).tolist(), *map(float, areas))
+
+
+def shuffled_area(clusters: Sequence[Sequence[int]], labels: Labels) -> float:
+    rng, classes = np.random.default_rng(0), list(labels.values())
+    shuffles = (rng.permutation(len(labels)) for _ in range(_SHUFFLES))
+    return fmean(
+        curve(clusters, dict(zip(labels, (classes[k] for k in order), strict=True))).area
+        for order in shuffles
+    )
+
+
+def purity_coverage(
+    snapshot: Snapshot,
+    truth_paths: Sequence[Path],
+    classes: Sequence[str],
+    count: int,
+    *,
+    repeats: bool = False,
+    count_crowds: bool = False,
+) -> PurityCoverage:
+    """Score the `count` best clusters of a `context` store, over the images that have a class.
+
+    They are its categories; with `repeats`, clusters that repeat a better one count too.
+    """
+    if count < 1:
+        raise UsageError(f"--clusters cannot be {count}.", "Give 1 or more.")
+    truth = read_truth(truth_paths, count_crowds=count_crowds)
+    truth = only_classes(truth, classes) if classes else truth
+    keys = snapshot.catalog.read(KEY).tolist()
+    read = np.flatnonzero(snapshot.images.read(STATUS) == Status.OK).tolist()
+    read.sort(key=keys.__getitem__)
+    matches = pair_names([keys[image] for image in read], [image.key for image in truth])
+    labels = {
+        read[row]: frozenset(truth[matches[row]].classes)
+        for row in sorted(matches)
+        if truth[matches[row]].classes
+    }
+    ranking, retrieval = snapshot.table("clusters"), snapshot.table("retrieval")
+    best = np.flatnonzero((ranking.read(arrays.CLUSTER_CATEGORY) >= 0) | repeats)[:count]
+    images = ranking.read(arrays.CLUSTER_HITS)[best, :, 0]
+    turns = _best_first(ranking.read(arrays.MEMBER_SCORE)[best])[:, :PATCHES]
+    members = np.take_along_axis(ranking.read(arrays.MEMBER_HIT)[best], turns, axis=1)
+    verified = np.take_along_axis(images, members, axis=1).tolist()
+    tightest = _best_first(retrieval.read(arrays.HIT_SCORE)[:, 1:PATCHES].mean(axis=1))[
+        : len(images)
+    ]
+    unverified = retrieval.read(arrays.HIT_PLACE)[tightest, :PATCHES, 0]
+    return PurityCoverage(
+        clusters=len(images),
+        verified=curve(verified, labels),
+        in_own_order=curve(verified, labels, by_purity=False),
+        retrieved=curve(images[:, :PATCHES].tolist(), labels),
+        retrieval_only=curve(unverified.tolist(), labels),
+        shuffled_area=shuffled_area(verified, labels),
+    )
+
+
+def _best_first(scores: Array) -> Array:
+    return np.argsort(-scores, axis=-1, kind="stable")

@@ -1,0 +1,198 @@
+"""Sets the transfer stage its task, runs it, and writes and scores what it found."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from findling.pipeline.api import Tls, place_work
+from findling.pipeline.config import configure, recorded
+from findling.pipeline.methods.context import coco_keypoints
+from findling.pipeline.methods.context.precision import (
+    FoundKeypoint,
+    PrecisionRecall,
+    TrueKeypoint,
+    precision_recall,
+)
+from findling.pipeline.output.plot import Axis, write_plot
+from findling.pipeline.progress import LogObserver, Observer
+from findling.pipeline.runner.sequel import run_sequel
+from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.stages.annotations.pairing import pair_names
+from findling.stages.context.steps.transfer import Transfer
+from findling.stages.context.steps.verification import Verify
+from findling.storage_schemas.errors import UsageError
+from findling.storage_schemas.fingerprint import fingerprint
+from findling.storage_schemas.io.locations import Location, local_path
+from findling.storage_schemas.schemas import context as arrays
+from findling.storage_schemas.schemas.common import GEOMETRY, KEY
+from findling.storage_schemas.schemas.spec import Arrays
+from findling.storage_schemas.tables import Table
+
+TOLERANCES = (0.1, 0.05)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """In percent. Both areas end at the lower of the two final recalls."""
+
+    tolerance: float
+    """As a share of the longer side of the object's box."""
+    area: float
+    baseline_area: float
+    recall: float
+    baseline_recall: float
+    curve: PrecisionRecall
+    baseline_curve: PrecisionRecall
+
+
+@dataclass(frozen=True)
+class Transferred:
+    labelled_images: int
+    unused_labelled_images: int
+    """Not in the store, or set aside there as copies or as blank."""
+    target_images: int
+    images_with_keypoints: int
+    keypoints: int
+    mirrors: bool
+    """Whether the file's flip pairs let keypoints cross a mirror."""
+    scores: list[Comparison]
+    """One for each tolerance if labelled images were predicted from each other, else none."""
+
+
+def transfer(
+    store: Location,
+    keypoints: Location,
+    out: Location,
+    *,
+    leave_one_out: bool = False,
+    least_score: float = 0.0,
+    plot: Location | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    tls: Tls | None = None,
+    observer: Observer | None = None,
+) -> Transferred:
+    """Carry the keypoints of a COCO file to the store's other images, and write them to `out`.
+
+    With `leave_one_out`, or if there are no other images, each labelled image is predicted from
+    the rest instead, and scored beside the exemplar-LDA baseline; `plot` then gets the curves.
+    A hit gives keypoints only if it verifies with more than `least_score`.
+    """
+    snapshot = Snapshot.of(store)
+    if snapshot.record.method != "context":
+        raise UsageError(
+            f"Keypoints need the correspondences of `--method context`, and {snapshot.store.url} "
+            f"was made by `--method {snapshot.record.method}`.",
+            "Run `findling discover SOURCE STORE --method context` first.",
+        )
+    if not 0 <= least_score < np.inf:
+        raise UsageError(f"--least-score cannot be {least_score}.", "Give 0 or more.")
+    snapshot.manifest("categories")
+    file = coco_keypoints.read_keypoints(local_path(keypoints, "--keypoints"))
+    coco_keypoints.check_output(out)
+    images = _Images(snapshot)
+    truth = images.place(file)
+    labelled = {point.key for point in truth}
+    leave_one_out = leave_one_out or len(labelled) == len(images.ids)
+    if plot is not None and not leave_one_out:
+        raise UsageError("--plot draws the scores of --leave-one-out.", "Give both, or neither.")
+    targets = [key for key in images.ids if (key in labelled) == leave_one_out]
+
+    task = images.task(truth, file.mirrored, targets)
+    digest = fingerprint([values.tolist() for values in task.values()])
+    seed = snapshot.record.settings["seeds"]["seed"]
+    configuration = configure("context", recorded(snapshot.record))
+    verification = next(stage for stage in configuration.stages if isinstance(stage, Verify))
+    stage = Transfer(task, digest, verification, least_score, leave_one_out, seed)
+    placement = place_work(workers, scheduler, tls, None)
+    manifest = run_sequel(snapshot, configuration, stage, placement, observer or LogObserver())
+
+    found = images.found(snapshot.store.table(manifest, "guesses"))
+    sizes = {key: images.size(key) for key in targets}
+    coco_keypoints.write_keypoints(out, file.categories, sizes, found)
+    scores = []
+    if leave_one_out:
+        baseline = images.found(snapshot.store.table(manifest, "baseline"))
+        scores = [_compare(found, baseline, truth, tolerance) for tolerance in TOLERANCES]
+    if plot is not None:
+        curves = {"context prediction": scores[0].curve, "exemplar LDA": scores[0].baseline_curve}
+        axes = (Axis.percent("recall"), Axis.percent("precision"))
+        write_plot(plot, *axes, {k: (c.recall, c.precision) for k, c in curves.items()})
+    return Transferred(
+        labelled_images=len(labelled),
+        unused_labelled_images=len({point.key for point in file.keypoints}) - len(labelled),
+        target_images=len(targets),
+        images_with_keypoints=len({point.key for point in found}),
+        keypoints=len(found),
+        mirrors=max(file.mirrored) >= 0,
+        scores=scores,
+    )
+
+
+def _compare(
+    found: list[FoundKeypoint],
+    baseline: list[FoundKeypoint],
+    truth: list[TrueKeypoint],
+    tolerance: float,
+) -> Comparison:
+    ours, theirs = (precision_recall(points, truth, tolerance) for points in (found, baseline))
+    recalls = ours.final_recall, theirs.final_recall
+    areas = ours.area(min(recalls)), theirs.area(min(recalls))
+    return Comparison(tolerance, *areas, *recalls, ours, theirs)
+
+
+class _Images:
+    """The images that the run used; converts between their full size and pyramid level 0."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._keys: list[str] = snapshot.catalog.read(KEY).tolist()
+        roster = snapshot.table("duplicates").read(arrays.ROSTER).tolist()
+        self.ids: Mapping[str, int] = {self._keys[image]: image for image in roster}
+        self._sizes = snapshot.images.read(GEOMETRY)[:, :2]
+        self._zooms = self._sizes / np.maximum(snapshot.images.read(arrays.WORKING_SIZE), 1)
+
+    def size(self, key: str) -> tuple[int, int]:
+        width, height = self._sizes[self.ids[key]].tolist()
+        return width, height
+
+    def place(self, file: coco_keypoints.KeypointFile) -> list[TrueKeypoint]:
+        """Return the file's keypoints that lie in these images, under their keys."""
+        names = sorted({point.key for point in file.keypoints})
+        keys = {names[i]: self._keys[j] for i, j in pair_names(names, self._keys).items()}
+        keys = {name: key for name, key in keys.items() if key in self.ids}
+        if not keys:
+            raise UsageError(
+                f"No image with keypoints is in use in the store: the file begins with "
+                f"{names[0]!r}, the store with {min(self.ids)!r}.",
+                "Images are matched by relative path, then by file name without its suffix.",
+            )
+        for name, key in keys.items():
+            if file.sizes.get(name, self.size(key)) != self.size(key):
+                raise UsageError(
+                    "The keypoints of {} were placed on {:g}×{:g} pixels, and upright it has "
+                    "{}×{}.".format(name, *file.sizes[name], *self.size(key)),
+                    "Scale or turn them to fit, or remove that image's annotations.",
+                )
+        return [
+            point._replace(key=keys[point.key]) for point in file.keypoints if point.key in keys
+        ]
+
+    def task(self, truth: list[TrueKeypoint], mirrored: list[int], targets: list[str]) -> Arrays:
+        homes = np.array([self.ids[point.key] for point in truth])
+        values = (
+            homes,
+            np.array([point.label for point in truth]),
+            np.array([(point.x, point.y) for point in truth]) / self._zooms[homes],
+            np.array(mirrored),
+            np.array([self.ids[key] for key in targets]),
+        )
+        return dict(zip(arrays.TRANSFER_TASK, values, strict=True))
+
+    def found(self, guesses: Table) -> list[FoundKeypoint]:
+        homes, objects, labels, points, scores = (guesses.read(spec) for spec in arrays.GUESSES)
+        rows = homes, labels, points * self._zooms[homes], scores, objects
+        return [
+            FoundKeypoint(self._keys[image], label, x, y, score, number)
+            for image, label, (x, y), score, number in zip(*(r.tolist() for r in rows), strict=True)
+        ]

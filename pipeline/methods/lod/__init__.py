@@ -1,0 +1,1 @@
+"""The default method: its stages, pictures, search queries and commands."""

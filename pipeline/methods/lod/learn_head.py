@@ -1,0 +1,84 @@
+"""Makes an instance head from any collection of photographs, with no labels."""
+
+import heapq
+import importlib.util
+from collections.abc import Iterator, Mapping
+from typing import IO
+
+import numpy as np
+from PIL import Image
+
+from findling.pipeline.config import Configuration, configure, flatten
+from findling.pipeline.output.files import open_binary_output
+from findling.stages.backbone.runtime import load_backbone
+from findling.stages.decoding.blank import is_blank
+from findling.stages.decoding.images import NotAnImageError, TooLargeError, UndecodableError, decode
+from findling.stages.lod.features import Features
+from findling.stages.lod.foreground import Foreground
+from findling.stages.lod.prior import read_prior
+from findling.stages.sources.fetching import fetch
+from findling.stages.sources.listing import list_source, locate
+from findling.storage_schemas.errors import FindlingError, UsageError
+from findling.storage_schemas.fingerprint import hash64
+from findling.storage_schemas.io.locations import Location, absolute
+
+MOST_PHOTOGRAPHS = 1000
+MOST_SCENES = 20_000
+LONGER_SIDE = 640
+
+
+def learn_head(
+    source: Location,
+    out: Location,
+    *,
+    scenes: int = 3600,
+    seed: int = 0,
+    settings: Mapping[str, object] | None = None,
+) -> None:
+    """Write a file for the setting `features.head`. It needs PyTorch, and runs in this process.
+
+    It learns from up to 1,000 photographs, and holds about 1 MB for each, and for each scene.
+    """
+    configuration = configure("lod", flatten(settings or {}), seed)
+    if not 10 <= scenes <= MOST_SCENES:
+        raise UsageError(f"There cannot be {scenes} scenes.", f"Give 10 to {MOST_SCENES:,}.")
+    if not importlib.util.find_spec("torch"):
+        raise UsageError("Learning a head needs PyTorch.", "Install findling's `gpu` extra.")
+    features = next(stage for stage in configuration.stages if isinstance(stage, Features))
+    prior = read_prior(next(s.prior for s in configuration.stages if isinstance(s, Foreground)))
+    checksum = features.weights.checksum
+    if prior is None or not prior.fits(features.weights):
+        raise UsageError(
+            "There is no foreground prior for these weights.",
+            "Run `findling learn-prior`, and give its file as --set foreground.prior=FILE.",
+        )
+    with open_binary_output(out, _is_head) as file:
+        pictures = list(_pictures(absolute(source, "The source"), configuration))
+        if not pictures:
+            raise UsageError(f"No picture in {source} could be read.")
+        from findling.stages.lod.training.rounds import learn
+
+        backbone = load_backbone(features.model, checksum, "int8")
+        head = learn(pictures, backbone, checksum, np.array(prior.coefficients), scenes, seed)
+        file.write(head.to_bytes())
+
+
+def _is_head(file: IO[bytes]) -> bool:
+    return file.read(64)[8:].startswith(b'{"__metadata__":{"backbone":')
+
+
+def _pictures(source: str, configuration: Configuration) -> Iterator[Image.Image]:
+    listing, limits = list_source(source), configuration.limits
+    fitting = (file for file in listing.files if file.size <= limits.max_megabytes * 1e6)
+    files = heapq.nsmallest(MOST_PHOTOGRAPHS, fitting, key=lambda file: hash64(file.key.encode()))
+    locations = [locate(listing.base, file.key) for file in files]
+    for content in fetch(locations, [file.size for file in files], configuration.run.read_seconds):
+        if isinstance(content, FindlingError):
+            raise content
+        try:
+            image = decode(content, at_least=LONGER_SIDE, max_pixels=limits.max_pixels).image
+        except (NotAnImageError, TooLargeError, UndecodableError):
+            continue
+        image.thumbnail((LONGER_SIDE, LONGER_SIDE))
+        if not is_blank(image):
+            yield image

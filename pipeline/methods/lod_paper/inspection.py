@@ -1,0 +1,84 @@
+"""What each stage of LOD as published made of one image."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from findling.pipeline.inspection.sheet import COLUMNS, Panel, Row, heat
+from findling.pipeline.methods.lod.inspection import Subject, neighbours_row, strongest_matches
+from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.stages.lod_paper.affinity import STRIDE
+from findling.storage_schemas.schemas import lod_paper as stored
+from findling.storage_schemas.schemas.common import GEOMETRY
+from findling.storage_schemas.schemas.lod import RANK
+from findling.storage_schemas.schemas.spec import Array
+
+
+def paper_rows(snapshot: Snapshot, image_id: int, picture: Image.Image) -> Iterator[Row]:
+    subject = Subject(snapshot, image_id)
+    if not subject.read("features", stored.SEEN_SIZE).all():
+        yield Row("features: the image is blank, so it has no activations", [])
+        return
+    drawers = {
+        "features": _features,
+        "proposals": _groups,
+        "neighbours": neighbours_row,
+        "matching": _matches,
+        "ranking": _ranks,
+    }
+    for stage, draw in drawers.items():
+        if stage in snapshot.finished:
+            row = draw(subject, picture)
+            yield replace(row, title=f"{stage}: {row.title}")
+
+
+def _outlined(subject: Subject, picture: Image.Image, nodes: Array, width: int = 3) -> Image.Image:
+    scale = np.tile(picture.size / subject.read("features", GEOMETRY)[:2], 2)
+    boxes = subject.read("proposals", stored.NODE_BOX)[nodes] * scale
+    drawn = picture.copy()
+    draw = ImageDraw.Draw(drawn)
+    for x0, y0, x1, y1 in boxes.tolist():
+        draw.rectangle((x0, y0, max(x1 - 1, x0), max(y1 - 1, y0)), outline="#ffd500", width=width)
+    return drawn
+
+
+def _features(subject: Subject, picture: Image.Image) -> Row:
+    columns, rows = subject.read("features", stored.SEEN_SIZE) // STRIDE
+    saliency = subject.read("features", stored.SALIENCY).reshape(rows, columns)
+    panels = [Panel(picture, "as read"), Panel(heat(picture, saliency), "last layer's saliency")]
+    return Row(f"{rows} rows of {columns} cells", panels)
+
+
+def _groups(subject: Subject, picture: Image.Image) -> Row:
+    groups = subject.read("proposals", stored.NODE_GROUP)
+    names, sizes = np.unique(groups, return_counts=True)
+    panels = [Panel(_outlined(subject, picture, np.arange(len(groups)), 1), "all")]
+    for place in np.argsort(-sizes, kind="stable")[: COLUMNS - 1]:
+        members = _outlined(subject, picture, groups == names[place], 1)
+        panels.append(Panel(members, f"a group of {sizes[place]}"))
+    return Row(f"{len(groups)} boxes in {len(names)} groups", panels)
+
+
+def _matches(subject: Subject, picture: Image.Image) -> Row:
+    title, matches = strongest_matches(subject)
+    panels = []
+    for other, ours, theirs, weight in matches:
+        panels += [
+            Panel(_outlined(subject, picture, np.array([ours])), f"weight {weight:.3g}, with"),
+            Panel(_outlined(other, other.picture(), np.array([theirs])), other.key()),
+        ]
+    return Row(title, panels)
+
+
+def _ranks(subject: Subject, picture: Image.Image) -> Row:
+    ranks = subject.read("ranking", RANK)
+    if not ranks.any():
+        return Row("no proposal of this image has a match", [])
+    order = np.argsort(-ranks, kind="stable")
+    panels = [Panel(_outlined(subject, picture, order[:50], 1), "the best 50")]
+    for place, node in enumerate(order[: COLUMNS - 1], 1):
+        caption = f"{place}: rank {ranks[node]:.2e}"
+        panels.append(Panel(_outlined(subject, picture, np.array([node])), caption))
+    return Row(f"the best of {len(ranks)} nodes", panels)

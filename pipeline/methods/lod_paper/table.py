@@ -1,0 +1,228 @@
+"""The table and plots of LOD's paper, for any labelled collection."""
+
+import json
+import logging
+import os
+import random
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from findling.cluster.session import Client
+from findling.pipeline.api import Tls, place_work
+from findling.pipeline.config import Configuration, configure, gather
+from findling.pipeline.evaluation.command import evaluate, with_failures
+from findling.pipeline.evaluation.scoring import Scores, score_predictions
+from findling.pipeline.output.folders import claiming
+from findling.pipeline.output.plot import Axis, write_plot, write_scatter
+from findling.pipeline.progress import LogObserver, Observer
+from findling.pipeline.results import results
+from findling.pipeline.runner.launch import launch
+from findling.pipeline.snapshot.objects import UNCATEGORISED, FoundImage, FoundObject
+from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.stages.annotations.pairing import pair_names
+from findling.stages.annotations.truth import read_truth
+from findling.stages.sources.listing import Listing, list_source
+from findling.storage_schemas.errors import UsageError
+from findling.storage_schemas.fingerprint import fingerprint
+from findling.storage_schemas.io.locations import Location, absolute, local_path
+from findling.storage_schemas.store import Store
+
+METHOD = "lod-paper"
+RANKERS = ("none", "q", "p", "lod")
+"""LOD is last, so that it is what the store is left with."""
+MARGIN = 0.15
+TIMED_STAGES = ("features", "matching", "ranking")
+
+log = logging.getLogger("findling")
+
+
+@dataclass(frozen=True)
+class TableRow:
+    """In percent."""
+
+    ranker: str
+    proposals: str
+    features: str
+    corloc: float
+    odap50: float
+    odap: float
+
+
+@dataclass(frozen=True)
+class ClassRecall:
+    objects: int
+    recall: float
+
+
+@dataclass(frozen=True)
+class PaperTable:
+    images: int
+    """Scored."""
+    rows: list[TableRow]
+    classes: dict[str, ClassRecall]
+    """Of the first variant, ranked by LOD; so are the times."""
+    core_seconds: dict[int, dict[str, float]]
+    """By number of images, then by stage."""
+
+
+def table(
+    source: Location,
+    folder: Location,
+    truth: Location | Sequence[Location],
+    *,
+    self_supervised: bool = False,
+    boxes: Location | None = None,
+    sizes: Sequence[int] | None = None,
+    stores: Location | None = None,
+    config: Location | None = None,
+    settings: Mapping[str, object] | None = None,
+    seed: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    tls: Tls | None = None,
+    client: Client | None = None,
+    observer: Observer | None = None,
+) -> PaperTable:
+    """Run `--method lod-paper` with each ranker, and score it. Run again, it does what is missing.
+
+    `self_supervised` and `boxes` each add variants to the one that the settings give. Random
+    parts of the collection, of `sizes` images, are run to be timed: by default an eighth, a quarter
+    and a half. `folder` gets table.json, recall.svg, time.svg and, without `stores`, the stores.
+    """
+    values = gather(config, settings)
+    if "ranking.ranker" in values:
+        raise UsageError("The table has a row for every ranker.", "Leave ranking.ranker out.")
+    if boxes is not None and values.get("proposals.file"):
+        raise UsageError("--boxes would replace proposals.file.", "Give only one of them.")
+    variants = {
+        _names(configure(METHOD, variant, seed)): variant
+        for variant in _variants(values, self_supervised, boxes)
+    }
+    for variant in variants.values():
+        for stage in configure(METHOD, variant, seed).stages:
+            stage.identity()  # so that a later variant's missing file is refused now
+    placement = place_work(workers, scheduler, tls, client)
+    where, out = absolute(source, "The source"), local_path(folder, "The table's folder")
+    root = absolute(stores or out / "stores", "--stores")
+    listing = list_source(where, root)
+    parts = _parts(listing, sizes, seed or 0)
+    truths = [truth] if isinstance(truth, str | os.PathLike) else truth
+    paths = [local_path(path, "The truth") for path in truths]
+    frequencies = _frequencies(paths, listing)
+    with claiming(out, "table"):
+        pass
+
+    def run(name: str, variant: Mapping[str, object], part: Listing) -> str:
+        store, configuration = Store.at(f"{root}/{name}"), configure(METHOD, variant, seed)
+        how = (configuration, placement, observer or LogObserver())
+        launch(where, store, *how, command="table", listing=part)
+        return store.url
+
+    rows, finals = [], []
+    for (proposals, features), variant in variants.items():
+        for ranker in RANKERS:
+            log.info("Ranker %s, %s proposals, %s features.", ranker, proposals, features)
+            name = f"{proposals}_{features}"
+            url = run(name, {**variant, "ranking.ranker": ranker}, listing)
+            scores = evaluate(url, paths)
+            rows.append(_row(ranker, proposals, "-" if ranker == "none" else features, scores))
+        finals.append((url, scores))
+    url, scores = finals[0]
+    fixed = _row("-", "one fixed box", "-", score_predictions(_fixed_boxes(url), paths))
+
+    timed = []
+    for part in parts:
+        log.info("Timing %d images.", len(part.files))
+        # Another draw needs another store, since the last one's images would count as removed.
+        name = f"part-{len(part.files)}-{fingerprint([file.key for file in part.files])}"
+        timed.append(run(name, next(iter(variants.values())), part))
+    made = PaperTable(
+        scores.images.scored,
+        list(dict.fromkeys([fixed, *rows])),
+        {name: ClassRecall(frequencies[name], recall) for name, recall in scores.recall.items()},
+        dict(map(_core_seconds, [*timed, url])),
+    )
+    _write(made, out)
+    return made
+
+
+def _variants(
+    values: Mapping[str, object], self_supervised: bool, boxes: Location | None
+) -> list[Mapping[str, object]]:
+    variants = [values]
+    if self_supervised:
+        networks = {"features.network": "self-supervised", "features.proposal_network": "same"}
+        variants.append({**values, **networks})
+    if boxes is not None:
+        variants += [{**variant, "proposals.file": os.fspath(boxes)} for variant in variants]
+    return variants
+
+
+def _names(configuration: Configuration) -> tuple[str, str]:
+    """Of where the proposals come from, and the features."""
+    settings = configuration.settings()
+    network, proposing = (settings["features"][key] for key in ("network", "proposal_network"))
+    proposing = network if proposing == "same" else proposing
+    return "supplied" if settings["proposals"]["file"] else proposing, network
+
+
+def _parts(listing: Listing, sizes: Sequence[int] | None, seed: int) -> list[Listing]:
+    """Each holds the ones before it."""
+    images = len(listing.files)
+    if sizes is None:
+        sizes = [images // share for share in (8, 4, 2) if images // share >= 4]
+    if not all(2 <= size <= images for size in sizes):
+        raise UsageError(f"--sizes must lie between 2 and the source's {images} images.")
+    shuffled = random.Random(seed).sample(listing.files, images)
+    return [Listing(listing.base, sorted(shuffled[:size])) for size in sorted({*sizes} - {images})]
+
+
+def _frequencies(paths: Sequence[Path], listing: Listing) -> Counter[str]:
+    """Count each class's objects, refusing now any truth that could not be scored later."""
+    true = read_truth(paths)
+    if true[0].boxes is None:
+        raise UsageError("The table needs true boxes.", "For purity, use `findling evaluate`.")
+    present = pair_names([image.key for image in true], [file.key for file in listing.files])
+    frequencies = Counter(name for index in present for name in true[index].classes)
+    if not frequencies:
+        raise UsageError(
+            f"The truth has no object in the source's images, such as {listing.files[0].key!r}.",
+            "Images are matched by relative path, then by file name without its suffix.",
+        )
+    return frequencies
+
+
+def _fixed_boxes(store: str) -> Iterator[FoundImage]:
+    for image in with_failures(results.open(store)):
+        x, y = MARGIN * image.width, MARGIN * image.height
+        box = (x, y, image.width - x, image.height - y)
+        found = FoundObject(0, box, 1.0, UNCATEGORISED, np.zeros(0, np.float32), None)
+        yield replace(image, objects=(found,) if image.width else ())
+
+
+def _row(ranker: str, proposals: str, features: str, scores: Scores) -> TableRow:
+    figures = (scores.corloc, scores.odap50, scores.odap)
+    return TableRow(ranker, proposals, features, *(figure or 0.0 for figure in figures))
+
+
+def _core_seconds(store: str) -> tuple[int, dict[str, float]]:
+    record = Snapshot.of(store).record
+    return record.images.ok, {stage.name: round(stage.core_seconds, 1) for stage in record.stages}
+
+
+def _write(made: PaperTable, folder: Path) -> None:
+    with claiming(folder, "table"):
+        (folder / "table.json").write_text(json.dumps(asdict(made), indent=2), encoding="utf-8")
+    points = {name: (each.objects, each.recall) for name, each in made.classes.items()}
+    frequency = Axis.holding("true objects of the class", (count for count, _ in points.values()))
+    write_scatter(folder / "recall.svg", frequency, Axis.percent("recall"), points)
+    sizes = [0, *made.core_seconds]
+    runs = [dict.fromkeys(TIMED_STAGES, 0.0), *made.core_seconds.values()]
+    minutes = {"all stages": [sum(run.values()) / 60 for run in runs]}
+    minutes |= {stage: [run[stage] / 60 for run in runs] for stage in TIMED_STAGES}
+    axes = (Axis.holding("images", sizes), Axis.holding("core-minutes", minutes["all stages"]))
+    write_plot(folder / "time.svg", *axes, {name: (sizes, ys) for name, ys in minutes.items()})

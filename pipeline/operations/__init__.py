@@ -1,0 +1,1 @@
+"""Commands that check, clean, size or demonstrate a store."""

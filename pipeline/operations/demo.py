@@ -1,0 +1,89 @@
+"""The main job on a few real photographs that come with scikit-image and scikit-learn.
+
+No object recurs in so few, so the demo also cuts further views from some of them.
+"""
+
+import importlib.metadata
+import math
+import shutil
+import tempfile
+from pathlib import Path
+
+from PIL import Image, ImageOps
+
+from findling.pipeline.api import discover
+from findling.pipeline.evaluation.command import report
+from findling.pipeline.output.folders import claiming
+from findling.pipeline.progress import Observer
+from findling.storage_schemas.io.locations import Location, local_path
+
+PHOTOGRAPHS = {
+    "scikit-image": (
+        "skimage/data/astronaut.png",
+        "skimage/data/camera.png",
+        "skimage/data/chelsea.png",
+        "skimage/data/coffee.png",
+        "skimage/data/coins.png",
+        "skimage/data/motorcycle_left.png",
+        "skimage/data/motorcycle_right.png",
+        "skimage/data/rocket.jpg",
+    ),
+    "scikit-learn": ("sklearn/datasets/images/china.jpg", "sklearn/datasets/images/flower.jpg"),
+}
+
+SUBJECTS = (
+    "astronaut.png",
+    "camera.png",
+    "chelsea.png",
+    "coffee.png",
+    "flower.jpg",
+    "motorcycle_left.png",
+)
+TURNS = (-9, 7, -4, 12, 3, -14, 16)
+"""Degrees, for each view. Every other one is also mirrored."""
+
+
+def copy_photographs(folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    for package, names in PHOTOGRAPHS.items():
+        installed = importlib.metadata.distribution(package)  # importing either takes a second
+        for name in names:
+            shutil.copy(str(installed.locate_file(name)), folder)
+    return folder
+
+
+def cut_views(photographs: Path) -> None:
+    """Write the views, and one near-duplicate."""
+    (photographs / "views").mkdir(exist_ok=True)
+    with Image.open(photographs / "china.jpg") as photograph:
+        photograph.reduce(2).save(photographs / "views" / "china-small.jpg")
+    for name in SUBJECTS:
+        with Image.open(photographs / name) as photograph:
+            for number, degrees in enumerate(TURNS, 1):
+                view = _turned(photograph, degrees)
+                file = photographs / "views" / f"{Path(name).stem}-{number}.jpg"
+                (ImageOps.mirror(view) if number % 2 else view).save(file, quality=90)
+
+
+def _turned(photograph: Image.Image, degrees: float) -> Image.Image:
+    """Return the largest part of the same shape that has no empty corner."""
+    angle, size = math.radians(abs(degrees)), photograph.size
+    share = 1 / (math.cos(angle) + max(size) / min(size) * math.sin(angle))
+    left, top = (math.ceil(side * (1 - share) / 2) for side in size)
+    return ImageOps.crop(photograph.rotate(degrees, Image.Resampling.BICUBIC), (left, top))
+
+
+def demo(folder: Location = "findling-demo", *, observer: Observer | None = None) -> Path:
+    """Leave the photographs, their store and its report in `folder`; return the report's page."""
+    root = local_path(folder, "The demo's folder")
+    with claiming(root, "demo"):
+        images = copy_photographs(root / "images")
+        cut_views(images)
+    discover(images, root / "store", workers=1, observer=observer)
+    return report(root / "store", root / "report")
+
+
+def prepare() -> None:
+    """Fetch the default weights, and build what a first run would: for images and offline use."""
+    with tempfile.TemporaryDirectory(prefix="findling-") as folder:
+        discover(copy_photographs(Path(folder, "images")), Path(folder, "store"), workers=0)

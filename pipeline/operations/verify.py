@@ -1,0 +1,92 @@
+"""Checks every file of a store."""
+
+import contextlib
+import logging
+from dataclasses import dataclass
+
+from findling.pipeline.runner.stored_units import StoredUnits
+from findling.storage_schemas import backup
+from findling.storage_schemas.errors import DamagedError, DiskFullError, ReadOnlyError
+from findling.storage_schemas.io import lease
+from findling.storage_schemas.io.locations import Location
+from findling.storage_schemas.records import (
+    GROUP_FILE,
+    Failure,
+    Receipt,
+    RunRecord,
+    StageProgress,
+)
+from findling.storage_schemas.store import BACKUP_FOLDER, Store, stage_folder
+from findling.storage_schemas.units import damage_among
+
+log = logging.getLogger("findling")
+
+
+@dataclass(frozen=True)
+class Verification:
+    units: int
+    damaged: list[Failure]
+
+
+def verify(store: Location) -> Verification:
+    """Read every current unit back. Damage is recorded, and the next `resume` mends it.
+
+    A store that cannot be written is checked all the same, but nothing is recorded in it.
+    """
+    opened = Store.at(store)
+    opened.record()  # never put a lease into a folder that is not a store
+    with contextlib.ExitStack() as stack:
+        try:
+            held = stack.enter_context(lease.hold(opened.files, "verify"))
+        except (ReadOnlyError, DiskFullError):
+            lease.refuse_if_held(opened.files)
+            held = None
+        record = opened.record()
+        checked = _check(opened, record)
+        updated = _with_damage(record, checked.damaged)
+        if held and updated != record:
+            held.check()
+            opened.write_record(updated)
+        elif checked.damaged and not held:
+            log.warning("The store cannot be written, so verify it again before you resume.")
+    return checked
+
+
+def _check(store: Store, record: RunRecord) -> Verification:
+    places = {"": store, f"{BACKUP_FOLDER}/": store.backup}
+    damaged = [
+        Failure.of_damage(DamagedError(f"{prefix}{GROUP_FILE} is missing or corrupt.", GROUP_FILE))
+        for prefix, place in places.items()
+        if place.own_record() is None and place.files.names()
+    ]
+    units = 0
+    for stage in record.stages:
+        receipts, problems = _receipts(store, stage)
+        problems += damage_among(store.files, receipts)
+        if stage.state == "complete":
+            problems += backup.damage(store, stage)
+        log.info("%s: %d unit(s) read, %d damaged", stage.name, len(receipts), len(problems))
+        units += len(receipts)
+        damaged += map(Failure.of_damage, problems)
+    return Verification(units, damaged)
+
+
+def _receipts(store: Store, stage: StageProgress) -> tuple[list[Receipt], list[DamagedError]]:
+    folder, problems = stage_folder(stage), []
+    if stage.state == "complete":
+        problems += store.group_damage(stage)
+        try:
+            return store.manifest(stage).units, problems
+        except DamagedError as error:
+            problems.append(error)
+    # An unfinished stage may yet take up its last manifest, or any unit with a marker.
+    last = store.find_manifest(stage)
+    named = last.units if last and last.inputs is not None else []
+    units = [*named, *StoredUnits(store.files, folder).finished()]
+    return list({unit.path: unit for unit in units}.values()), problems
+
+
+def _with_damage(record: RunRecord, damaged: list[Failure]) -> RunRecord:
+    failures = [failure for failure in record.failures if not failure.damaged] + damaged
+    state = "failed" if failures else "complete" if record.is_whole else "interrupted"
+    return record.model_copy(update={"failures": failures, "state": state})

@@ -1,0 +1,1 @@
+"""The Python interface to a finished store, which `findling.open` returns."""

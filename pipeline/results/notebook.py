@@ -1,0 +1,74 @@
+"""How results show in a notebook."""
+
+import base64
+import contextlib
+import io
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import jinja2
+from PIL import Image, ImageDraw, ImageFont
+
+from findling.pipeline.snapshot.drawing import category_colour, overlay
+from findling.pipeline.snapshot.names import Names
+from findling.pipeline.snapshot.objects import FoundImage, FoundObject
+from findling.storage_schemas.errors import FindlingError
+
+if TYPE_CHECKING:
+    from findling.pipeline.results.results import Results
+
+MOST_CATEGORIES = 24
+SIDE = 96
+
+# Styles are inline and take the notebook's colours. The classes keep MathJax off a name's "$".
+_SUMMARY = jinja2.Environment(autoescape=True).from_string("""\
+<div class="tex2jax_ignore mathjax_ignore">
+<p><b>{{ "{:,}".format(objects) }} objects</b> that score {{ record.label_score }} or more, in
+{{ "{:,}".format(record.images.ok) }} images
+({{ record.images.skipped }} files skipped, {{ record.images.failed }} failed).<br>
+Method {{ record.method }}, on <code>{{ record.source }}</code>, in <code>{{ store }}</code></p>
+<div style="display: flex; flex-wrap: wrap; gap: 12px">
+{% for row in rows %}<div style="width: {{ side + 16 }}px; text-align: center; font-size: 85%">
+{% if row.Index in pictures %}<img alt="" src="data:image/webp;base64,{{ pictures[row.Index] }}"
+ style="width: {{ side }}px; height: {{ side }}px; object-fit: contain"><br>{% endif %}
+<b style="overflow-wrap: anywhere">{{ row.name }}</b><br>{{ "{:,}".format(row.objects) }}</div>
+{% endfor %}</div>
+{% if more %}<p>And {{ more }} more: see <code>categories()</code>.</p>{% endif %}
+</div>""")
+
+
+def summary(results: "Results") -> str:
+    """Return HTML of the largest categories, with pictures if the source can be read."""
+    categories = results.categories()
+    largest = categories.head(MOST_CATEGORIES)
+    pictures = {}
+    with contextlib.suppress(FindlingError):
+        for category, best in largest["best_object"].items():
+            file = io.BytesIO()
+            results.cut_out(best, SIDE).save(file, "WEBP")
+            pictures[category] = base64.b64encode(file.getvalue()).decode()
+    return _SUMMARY.render(
+        record=results.snapshot.record,
+        store=results.snapshot.store.url,
+        objects=categories["objects"].sum(),
+        rows=largest.itertuples(),
+        pictures=pictures,
+        more=len(categories) - len(largest),
+        side=SIDE,
+    )
+
+
+def captioned(
+    picture: Image.Image, image: FoundImage, objects: Sequence[FoundObject], names: Names, side: int
+) -> Image.Image:
+    """Return the gallery's overlay, with each object's name and score on its box."""
+    canvas = overlay(picture, image, objects, side)
+    draw, font = ImageDraw.Draw(canvas), ImageFont.load_default(max(10, max(canvas.size) // 50))
+    for found in reversed(objects):
+        text = f"{names.name(found.category)} {found.score:.2f}"
+        *_, width, height = draw.textbbox((3, 2), text, font)
+        x, y = (edge * canvas.width / image.width for edge in found.box[:2])
+        x = max(min(x, canvas.width - width - 2), 0)
+        draw.rectangle((x, y, x + width + 2, y + height + 1), category_colour(found.category))
+        draw.text((x + 3, y + 1), text, "black", font)
+    return canvas

@@ -1,0 +1,171 @@
+"""The objects of a finished store, whichever method found them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from findling.pipeline.snapshot.file_statuses import image_statuses, unread_files
+from findling.pipeline.snapshot.name_changes import names_for
+from findling.pipeline.snapshot.names import Names
+from findling.pipeline.snapshot.object_table import embeddings_of, images_in, no_such_object
+from findling.pipeline.snapshot.objects import FileStatus, FoundImage, FoundObject, image_and_rank
+from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.storage_schemas.errors import UsageError
+from findling.storage_schemas.io.locations import Location
+from findling.storage_schemas.schemas import common as arrays
+from findling.storage_schemas.tables import spans
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from findling.pipeline.search.nearest import Match
+
+
+def open(store: Location, *, names: Location | None = None) -> Results:
+    """Return the results in a finished store; with a names file, as that names and drops them."""
+    snapshot = Snapshot.of(store)
+    snapshot.pin_results()
+    return Results(snapshot, names_for(snapshot, names))
+
+
+@dataclass(frozen=True)
+class Results:
+    """Reads what it is asked for, a block at a time.
+
+    A `min_score` of None means `label_score`, and 0 gives every candidate.
+    """
+
+    snapshot: Snapshot
+    names: Names = field(default_factory=Names)
+
+    def __repr__(self) -> str:
+        objects = self.snapshot.table("objects").rows(arrays.BOX)
+        images = self.snapshot.record.images.ok
+        return f"<{objects} candidate objects in {images} images, at {self.snapshot.store.url}>"
+
+    def _repr_html_(self) -> str:
+        from findling.pipeline.results.notebook import summary
+
+        return summary(self)
+
+    @property
+    def label_score(self) -> float:
+        """The least score of the objects that are exported and shown by default."""
+        return self.snapshot.record.label_score
+
+    def threshold(self, min_score: float | None) -> float:
+        if min_score is not None and not 0 <= min_score <= 1:
+            raise UsageError(f"--min-score cannot be {min_score}.", "Scores lie between 0 and 1.")
+        return self.label_score if min_score is None else min_score
+
+    def objects(self, min_score: float | None = None) -> DataFrame:
+        """Return a row per object, indexed by its id: by image, and within one, best first."""
+        from findling.pipeline.results.frames import object_frame
+
+        return object_frame(self.snapshot, self.names, self.threshold(min_score))
+
+    def categories(self, min_score: float | None = None) -> DataFrame:
+        """Return a row per category, indexed by its id, the largest first."""
+        from findling.pipeline.results.frames import category_frame
+
+        return category_frame(self.snapshot, self.names, self.threshold(min_score))
+
+    def embeddings(self, ids: Iterable[int] | None = None) -> NDArray[np.float32]:
+        """Return a unit vector for each object id; by default, for each row of `objects()`."""
+        wanted = self.objects().index if ids is None else ids
+        return embeddings_of(self.snapshot, np.fromiter(wanted, np.int64))
+
+    def mask(self, object_id: int) -> NDArray[np.bool_]:
+        """Return (row, column) of the upright, full-size image; the box, if it has no mask."""
+        image, found = self._object(object_id)
+        return found.mask(image.width, image.height)
+
+    def cut_out(self, object_id: int, side: int = 256) -> Image.Image:
+        """Return the object as RGBA, its longer side `side`, with what surrounds it faded."""
+        from findling.pipeline.snapshot.drawing import cut_out
+
+        image, found = self._object(object_id)
+        x0, y0, x1, y1 = found.box
+        enough = side * min(image.width, image.height) / max(x1 - x0, y1 - y0)
+        return cut_out(self.picture(image, int(enough) + 1), image, found, side)
+
+    def draw(self, key: Location, min_score: float | None = None, side: int = 1024) -> Image.Image:
+        """Return an image with its objects' masks, boxes and names, at most `side` pixels long."""
+        from findling.pipeline.results.notebook import captioned
+
+        image, least = self.image(key), self.threshold(min_score)
+        shown = [found for found in image.objects if found.score >= least]
+        return captioned(self.picture(image, side), image, shown, self.names, side)
+
+    def image(self, key: Location) -> FoundImage:
+        """Return one image, with all its candidates."""
+        return self.names.apply(next(images_in(self.snapshot, [self.snapshot.image_id(key)])))
+
+    def images(self, min_score: float = 0) -> Iterator[FoundImage]:
+        """Yield every image that was read, by id; by default with all its candidates."""
+        objects = self.snapshot.table("objects")
+        for ids in spans(objects.rows(arrays.OBJECT_COUNT), objects.span):
+            images = images_in(self.snapshot, ids, min_score)
+            yield from images if self.names == Names() else map(self.names.apply, images)
+
+    def files(self) -> Iterator[FileStatus]:
+        """Yield the status of every listed file."""
+        yield from image_statuses(self.snapshot.catalog, self.snapshot.images)
+        yield from unread_files(self.snapshot.table("catalog", "unread"))
+
+    def search(
+        self,
+        image: Location,
+        *,
+        box: Sequence[float] | None = None,
+        count: int = 20,
+        min_score: float = 0,
+    ) -> list[Match]:
+        """Return the objects most like the image's best one, or like what is in `box`."""
+        from findling.pipeline.search.nearest import nearest
+        from findling.pipeline.search.query import query_for
+
+        least = self.threshold(min_score)
+        if count < 1:
+            raise UsageError(f"--count cannot be {count}.", "Give 1 or more.")
+        return nearest(
+            self.snapshot, query_for(self.snapshot, image, box), self.names, count, least
+        )
+
+    def duplicate_groups(self) -> NDArray[np.int64]:
+        """Return, by image id, the lowest id among its near-duplicates and itself."""
+        from findling.stages.duplicates.grouping import duplicate_groups
+
+        return duplicate_groups(self.snapshot.images)
+
+    def duplicates(self) -> list[list[str]]:
+        """Return the keys of each group of near-duplicates, the most pixels first in each.
+
+        Larger groups come first, and ties go by key.
+        """
+        groups = self.duplicate_groups()
+        ids = np.flatnonzero(np.bincount(groups)[groups] > 1)
+        keys = self.snapshot.catalog.at(arrays.KEY, ids).tolist()
+        pixels = self.snapshot.images.at(arrays.GEOMETRY, ids)[:, :2].prod(axis=1)
+        members: dict[int, list[str]] = {}
+        for _, key, group in sorted(zip(-pixels, keys, groups[ids].tolist(), strict=True)):
+            members.setdefault(group, []).append(key)
+        return sorted(members.values(), key=lambda group: (-len(group), group))
+
+    def picture(self, image: FoundImage, at_least: int | None = None) -> Image.Image:
+        """Return the upright image; with `at_least`, perhaps reduced to that shorter side."""
+        return self.snapshot.picture(image.id, image.key, at_least)
+
+    def _object(self, object_id: int) -> tuple[FoundImage, FoundObject]:
+        image_id, rank = image_and_rank(int(object_id))
+        if 0 <= image_id < self.snapshot.catalog.rows(arrays.KEY):
+            for image in images_in(self.snapshot, [image_id]):
+                if rank < len(image.objects):
+                    return image, image.objects[rank]
+        raise no_such_object(object_id)

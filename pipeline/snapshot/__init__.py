@@ -1,0 +1,1 @@
+"""One run of a store as readers see it: its tables, objects, names and pictures."""

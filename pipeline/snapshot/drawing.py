@@ -1,0 +1,109 @@
+"""Pictures of found objects. A `picture` is the upright image, at full size or reduced."""
+
+import colorsys
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFilter
+
+from findling.pipeline.snapshot.objects import UNCATEGORISED, FoundImage, FoundObject
+
+_MASK_OPACITY = 0.38
+_CONTEXT_OPACITY = 0.16
+_MARGIN = 0.06
+_OUTLINE_CELLS = 96
+OUTLINE_UNITS = 200
+_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
+
+
+def category_colour(category: int) -> tuple[int, int, int]:
+    """Return a colour that depends on the category alone; near numbers get far hues."""
+    if category == UNCATEGORISED:
+        return 255, 196, 0  # not grey: in a small collection, every object is uncategorised
+    hue = (0.58 + category * _GOLDEN_RATIO) % 1
+    red, green, blue = (round(255 * part) for part in colorsys.hls_to_rgb(hue, 0.58, 0.9))
+    return red, green, blue
+
+
+def overlay(
+    picture: Image.Image, image: FoundImage, objects: Sequence[FoundObject], side: int
+) -> Image.Image:
+    """Return the picture, its longer side at most `side`, with the objects' masks and boxes."""
+    size = _scaled(image.width, image.height, min(1, side / max(image.width, image.height)))
+    canvas = picture.resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
+    whole = (0, 0, image.width, image.height)
+    placed = [(found, _place(found, whole, size)) for found in reversed(objects)]  # best on top
+    for found, box in placed:
+        if found.box_mask is not None:
+            tint = _mask(found, box).point(lambda level: round(level * _MASK_OPACITY))
+            canvas.paste(category_colour(found.category), box, tint)
+    draw, line = ImageDraw.Draw(canvas), max(1, round(max(size) / 200))
+    for found, (x0, y0, x1, y1) in placed:
+        # The dark rim keeps a box visible on a ground of its own colour.
+        draw.rectangle((x0 - 1, y0 - 1, x1, y1), outline=(20, 20, 20))
+        draw.rectangle(
+            (x0, y0, x1 - 1, y1 - 1), outline=category_colour(found.category), width=line
+        )
+    return canvas
+
+
+def cut_out(picture: Image.Image, image: FoundImage, found: FoundObject, side: int) -> Image.Image:
+    """Return the object as RGBA, its longer side `side`, with what surrounds it faded."""
+    x0, y0, x1, y1 = found.box
+    margin = max(1, _MARGIN * max(x1 - x0, y1 - y0))
+    left, top = max(0, x0 - margin), max(0, y0 - margin)
+    right, bottom = min(image.width, x1 + margin), min(image.height, y1 + margin)
+    size = _scaled(right - left, bottom - top, side / max(right - left, bottom - top))
+    # Divide first, so that an edge of the image never rounds to beyond the picture.
+    region = (
+        left / image.width * picture.width,
+        top / image.height * picture.height,
+        right / image.width * picture.width,
+        bottom / image.height * picture.height,
+    )
+    piece = picture.resize(size, Image.Resampling.BICUBIC, box=region, reducing_gap=2)
+    alpha = Image.new("L", size, round(255 * _CONTEXT_OPACITY))
+    box = _place(found, (left, top, right, bottom), size)
+    alpha.paste(255, box, _mask(found, box))
+    piece.putalpha(alpha.filter(ImageFilter.BoxBlur(0.5)))
+    return piece
+
+
+def outline(mask: NDArray[np.bool_] | None) -> str:
+    """Return a mask as an even-odd SVG path, on a box that is `OUTLINE_UNITS` wide and high."""
+    if mask is None:
+        return ""
+    from skimage.measure import approximate_polygon, find_contours
+
+    # Twice as fine as a coarse mask, to round its steps. A fine one is reduced, to keep it short.
+    size = np.clip(2 * np.array(mask.shape[::-1]), 16, _OUTLINE_CELLS)
+    shades = Image.fromarray(mask).convert("L").resize(size.tolist(), Image.Resampling.BILINEAR)
+    rings = []
+    for contour in find_contours(np.pad(np.asarray(shades), 1), 127.5):
+        corners = (approximate_polygon(contour, 0.4)[:-1, ::-1] - 0.5) / size
+        points = np.rint(corners.clip(0, 1) * OUTLINE_UNITS).astype(int)
+        if len(points) >= 3:
+            steps = np.diff(points, axis=0).ravel().tolist()
+            rings.append(f"M{points[0, 0]} {points[0, 1]}l{' '.join(map(str, steps))}z")
+    return "".join(rings).replace(" -", "-")
+
+
+def _scaled(width: float, height: float, scale: float) -> tuple[int, int]:
+    return max(1, round(width * scale)), max(1, round(height * scale))
+
+
+def _place(
+    found: FoundObject, view: tuple[float, float, float, float], size: tuple[int, int]
+) -> tuple[int, int, int, int]:
+    """Return the object's box, never empty, on a canvas of `size` that shows `view`."""
+    left, top, right, bottom = view
+    x0, x1 = (round((x - left) * size[0] / (right - left)) for x in found.box[0::2])
+    y0, y1 = (round((y - top) * size[1] / (bottom - top)) for y in found.box[1::2])
+    return x0, y0, max(x1, x0 + 1), max(y1, y0 + 1)
+
+
+def _mask(found: FoundObject, box: tuple[int, int, int, int]) -> Image.Image:
+    """Return the object's mask, as 0 and 255, stretched over `box`."""
+    return Image.fromarray(found.stretched_mask(box[2] - box[0], box[3] - box[1])).convert("L")

@@ -1,0 +1,86 @@
+"""What has become of the categories in a names file since it was saved."""
+
+import logging
+from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby
+
+from findling.pipeline.snapshot.names import Names, read_names
+from findling.pipeline.snapshot.objects import UNCATEGORISED
+from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.stages.categories.id_registry import NOTABLE_SHARE, Ledger, Move
+from findling.storage_schemas.errors import UsageError
+from findling.storage_schemas.io.locations import Location
+
+log = logging.getLogger("findling")
+
+
+def revisions(snapshot: Snapshot) -> list[str]:
+    """Return each "revision" that a names file for this store may give; the present one is last."""
+    return list(map(_as_text, Ledger.read(snapshot.table("categories", "ledger")[0]).revisions))
+
+
+def names_for(snapshot: Snapshot, location: Location | None) -> Names:
+    """Read a names file, and warn of each category in it that is no longer what was named."""
+    names = read_names(location)
+    if location is not None:
+        for change in changes(Ledger.read(snapshot.table("categories", "ledger")[0]), names):
+            log.warning("%s", change)
+    return names
+
+
+def changes(ledger: Ledger, names: Names) -> Iterator[str]:
+    """Without a revision in the file, all that has happened in the store counts."""
+    history = {_as_text(each): index for index, each in enumerate(ledger.revisions)}
+    if names.revision and names.revision not in history:
+        raise UsageError(
+            "The names file was saved from another store, or from one since deleted and made "
+            "again. Here the same ids may be other objects.",
+            'Name them in this store\'s gallery. To apply the file anyway, delete its "revision".',
+        )
+    moves = ledger.moves_since(history.get(names.revision, 0))
+    live = {UNCATEGORISED, *ledger.ids.tolist()}
+
+    def label(category: int) -> str | None:
+        return None if category in names.drop else names.name(category)
+
+    def describe(category: int) -> str:
+        given = "dropped" if category in names.drop else names.names.get(category)
+        plain = "the uncategorised" if category == UNCATEGORISED else f"category {category}"
+        return f"{plain} ({given})" if given else plain
+
+    def listed(categories: Collection[int]) -> str:
+        return ", ".join(map(describe, sorted(categories)))
+
+    for category in sorted({*names.names, *names.drop}):
+        subject = f"In the names file, {describe(category)}"
+        heirs = _heirs(category, moves) & live
+        strays = {each for each in heirs if label(each) != label(category)}
+        joined = (f for _, f in moves if f.target == category and f.of_target >= NOTABLE_SHARE)
+        strangers = {flow.source for flow in joined if label(flow.source) != label(category)}
+        if category >= ledger.next_id:
+            yield f"{subject} has never been in this store."
+        elif category not in live:
+            where = f" Its objects are now in {listed(heirs)}." if heirs else ""
+            yield f"{subject} has vanished.{where}"
+        else:
+            if strays:
+                yield f"{subject} has split. Some of its objects are now in {listed(strays)}."
+            if strangers:
+                yield f"{subject} has taken in many objects of {listed(strangers)}."
+
+
+def _heirs(category: int, moves: Sequence[Move]) -> set[int]:
+    """Follow a category's objects from revision to revision, until they are uncategorised."""
+    reached = {category}
+    for _, together in groupby(moves, key=lambda move: move.revision):
+        followed = reached - {UNCATEGORISED} | {category}
+        reached |= {
+            flow.target
+            for _, flow in together
+            if flow.source in followed and flow.of_source >= NOTABLE_SHARE
+        }
+    return reached - {category}
+
+
+def _as_text(number: int) -> str:
+    return f"{number:012x}"

@@ -1,0 +1,96 @@
+"""Reads the table of objects that every method ends in: by image, by unit or by id."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from findling.pipeline.snapshot.names import Names
+from findling.pipeline.snapshot.objects import FoundImage, FoundObject, object_id
+from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.storage_schemas.errors import UsageError
+from findling.storage_schemas.schemas import common as arrays
+from findling.storage_schemas.schemas.common import MOST_OBJECTS, Status
+from findling.storage_schemas.schemas.encodings import unit_length, unpack_masks
+from findling.storage_schemas.schemas.spec import offsets
+
+
+def images_in(snapshot: Snapshot, ids: Sequence[int], min_score: float = 0) -> Iterator[FoundImage]:
+    """Yield the images that were read among `ids`, which must lie in one unit of the objects."""
+    objects, wanted = snapshot.table("objects"), np.array(ids)
+    index = ids[0] // objects.span
+    unit = objects[index]
+    first_rows = offsets(unit.read(arrays.OBJECT_COUNT))
+    first_bytes = offsets(unit.read(arrays.MASK_BYTE_COUNT))
+    specs = (arrays.BOX, arrays.SCORE, arrays.EMBEDDING, arrays.MASK_SHAPE, arrays.MASK_BITS)
+    boxes, scores, embeddings, shapes, bits = map(unit.view, specs)
+    categories = snapshot.table("categories")[index].read(arrays.CATEGORY)
+    keys = snapshot.catalog.at(arrays.KEY, wanted).tolist()
+    statuses = snapshot.images.at(arrays.STATUS, wanted)
+    sizes = snapshot.images.at(arrays.GEOMETRY, wanted).tolist()
+    for image_id, key, status, (width, height, _) in zip(ids, keys, statuses, sizes, strict=True):
+        if status != Status.OK:
+            continue
+        row = image_id % objects.span
+        enough = scores[first_rows[row] : first_rows[row + 1]] >= np.float64(min_score)
+        own = slice(first_rows[row], first_rows[row] + np.count_nonzero(enough))  # best first
+        found = map(
+            FoundObject,
+            range(object_id(image_id, 0), object_id(image_id + 1, 0)),
+            map(tuple, boxes[own].tolist()),
+            scores[own].tolist(),
+            categories[own].tolist(),
+            unit_length(embeddings[own]),
+            unpack_masks(shapes[own], bits[first_bytes[row] : first_bytes[row + 1]]),
+        )
+        yield FoundImage(image_id, key, width, height, tuple(found))
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Some objects of one unit, in their order."""
+
+    rows: NDArray[np.int64]
+    ids: NDArray[np.int64]
+    scores: NDArray[np.float64]
+    categories: NDArray[np.int64]
+    """As merged by the names."""
+
+
+def select(snapshot: Snapshot, index: int, names: Names, min_score: float) -> Selection:
+    """Return the objects of a unit that score enough, and that the names do not drop."""
+    objects = snapshot.table("objects")
+    counts = objects[index].read(arrays.OBJECT_COUNT)
+    scores = objects[index].read(arrays.SCORE).astype(np.float64)
+    categories = snapshot.table("categories")[index].read(arrays.CATEGORY)
+    rows = np.flatnonzero((scores >= min_score) & ~np.isin(categories, list(names.drop)))
+    images = np.repeat(np.arange(len(counts)), counts)[rows]
+    ids = (index * objects.span + images) * MOST_OBJECTS + rows - offsets(counts)[images]
+    distinct, which = np.unique(categories[rows], return_inverse=True)
+    merged = np.array([names.merged(category) for category in distinct.tolist()], np.int64)
+    return Selection(rows, ids, scores[rows], merged[which])
+
+
+def embedding_channels(snapshot: Snapshot) -> int:
+    units = snapshot.table("objects").record.units
+    return max(unit.shapes[arrays.EMBEDDING.name][1] for unit in units)
+
+
+def embeddings_of(snapshot: Snapshot, ids: NDArray[np.int64]) -> NDArray[np.float32]:
+    objects = snapshot.table("objects")
+    images, ranks = np.divmod(ids, MOST_OBJECTS)
+    for absent in ids[(images < 0) | (images >= objects.rows(arrays.OBJECT_COUNT))]:
+        raise no_such_object(absent)
+    embeddings = np.empty((len(ids), embedding_channels(snapshot)), np.float32)
+    for index, places in objects.units_of(images).items():
+        counts, rows = objects[index].read(arrays.OBJECT_COUNT), images[places] % objects.span
+        for absent in ids[places][ranks[places] >= counts[rows]]:
+            raise no_such_object(absent)
+        stored = objects[index].read(arrays.EMBEDDING, offsets(counts)[rows] + ranks[places])
+        embeddings[places] = unit_length(stored)
+    return embeddings
+
+
+def no_such_object(number: int) -> UsageError:
+    return UsageError(f"There is no object {number}.", "Ids are the index of `objects()`.")

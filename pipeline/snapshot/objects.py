@@ -1,0 +1,74 @@
+"""What every method finds, as plain records. Reports, exports and scoring read only these."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from findling.storage_schemas.schemas.common import MOST_OBJECTS
+
+UNCATEGORISED = -1
+
+
+def object_id(image_id: int, rank: int) -> int:
+    """Return the id of an image's `rank`-th best object, from 0. Other images do not move it."""
+    return image_id * MOST_OBJECTS + rank
+
+
+def image_and_rank(object_id: int) -> tuple[int, int]:
+    return divmod(object_id, MOST_OBJECTS)
+
+
+def category_name(category: int) -> str:
+    return "uncategorised" if category == UNCATEGORISED else f"category {category}"
+
+
+@dataclass(frozen=True, eq=False)
+class FoundObject:
+    id: int
+    """See `object_id`."""
+    box: tuple[float, float, float, float]
+    """x0, y0, x1, y1: 0-based pixel edges of the upright, full-size image."""
+    score: float
+    category: int
+    """From 0, or `UNCATEGORISED`."""
+    embedding: NDArray[np.float32]
+    """Of unit length."""
+    box_mask: NDArray[np.bool_] | None
+    """(row, column), stretched over exactly the box. None if the method has none."""
+
+    def mask(self, width: int, height: int) -> NDArray[np.bool_]:
+        """Return the mask on its `width` × `height` image; without one, the filled box."""
+        x0, y0, x1, y1 = (round(edge) for edge in self.box)
+        full = np.zeros((height, width), dtype=bool)
+        inside = full[y0:y1, x0:x1]
+        if inside.size:
+            inside[:] = self.stretched_mask(inside.shape[1], inside.shape[0])
+        return full
+
+    def stretched_mask(self, width: int, height: int) -> NDArray[np.bool_]:
+        """Return the mask over its box alone, at this size; without one, all true."""
+        if self.box_mask is None:
+            return np.ones((height, width), dtype=bool)
+        stored = Image.fromarray(self.box_mask.astype(np.uint8) * 255)
+        return np.asarray(stored.resize((width, height), Image.Resampling.BILINEAR)) > 127
+
+
+@dataclass(frozen=True)
+class FoundImage:
+    id: int
+    key: str
+    width: int
+    height: int
+    objects: tuple[FoundObject, ...]
+    """Best first."""
+
+
+@dataclass(frozen=True)
+class FileStatus:
+    key: str
+    status: Literal["ok", "skipped", "failed"]
+    reason: str
+    """Why it was skipped or failed; for a file that was read, a note such as "truncated"."""

@@ -1,0 +1,164 @@
+"""A store as it stands, for reading. Needs no lease, so it also works during a run."""
+
+import os
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from PIL import Image
+
+from findling.pipeline.recipes import RECIPES, Recipe
+from findling.pipeline.snapshot.file_statuses import unread_files
+from findling.storage_schemas.errors import FindlingError, SourceFileError, UsageError, unknown
+from findling.storage_schemas.fingerprint import hash64
+from findling.storage_schemas.io.files import Files
+from findling.storage_schemas.io.locations import Location
+from findling.storage_schemas.records import Manifest, RunRecord, StageProgress
+from findling.storage_schemas.schemas.common import (
+    BLOCK_IMAGES,
+    HASHES,
+    KEY,
+    REASON,
+    STATUS,
+    Status,
+)
+from findling.storage_schemas.store import Store
+from findling.storage_schemas.tables import Table
+
+READ_SECONDS = 60
+
+
+class StoreChangedError(FindlingError):
+    """A later run has replaced what a reader was reading."""
+
+    @classmethod
+    def at(cls, url: str) -> "StoreChangedError":
+        return cls(
+            f"{url} has changed since it was opened.", "Open it again, or repeat the command."
+        )
+
+
+@dataclass(frozen=True)
+class _FilesOfRun(Files):
+    """Tells a file that a later run has superseded, and `clean` deleted, from one that is lost."""
+
+    stages: tuple[StageProgress, ...] = ()
+
+    def read(self, key: str, start: int | None = None, end: int | None = None) -> bytes | None:
+        data = super().read(key, start, end)
+        for stage in self.stages if data is None else ():
+            is_its = stage.state == "complete" and key.startswith(f"{stage.name}/")
+            if is_its and not any(map(stage.has_same_content, Store.at(self.url).record().stages)):
+                raise StoreChangedError.at(self.url)
+        return data
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Everything that it returns is of one run, or else it raises a `StoreChangedError`."""
+
+    store: Store
+    record: RunRecord
+    _manifests: dict[str, Manifest] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, location: Location) -> "Snapshot":
+        store = Store.at(location)
+        record = store.record()
+        return cls(Store(_FilesOfRun(store.url, stages=tuple(record.stages))), record)
+
+    def pin_results(self) -> None:
+        """Fix which units hold the results, so that they can be read while a later run goes on."""
+        for stage in self.record.stages:
+            if not stage.kept and stage.name not in self.recipe.sequel_names:
+                self.require(stage.name)
+        for name in ("catalog", self.reading_stage, "objects", "categories"):
+            self.manifest(name)
+
+    @cached_property
+    def finished(self) -> list[str]:
+        return [stage.name for stage in self.record.stages if stage.state == "complete"]
+
+    @property
+    def recipe(self) -> Recipe:
+        return RECIPES[self.record.method]
+
+    @property
+    def reading_stage(self) -> str:
+        return self.record.stages[1].name
+
+    def require(self, name: str) -> None:
+        if name not in self.finished:
+            raise FindlingError(
+                f"The run in {self.store.url} has not finished its {name} stage.",
+                "See `findling status`; wait for the run, or carry on with `findling resume`.",
+            )
+
+    def manifest(self, name: str) -> Manifest:
+        self.require(name)
+        if name not in self._manifests:
+            stage = next(stage for stage in self.record.stages if stage.name == name)
+            manifest = self.store.manifest(stage)
+            if not stage.has_same_content(manifest.progress):
+                raise StoreChangedError.at(self.store.url)
+            self._manifests[name] = manifest
+        return self._manifests[name]
+
+    def table(self, stage: str, round_name: str | None = None) -> Table:
+        return self.store.table(self.manifest(stage), round_name)
+
+    @property
+    def catalog(self) -> Table:
+        return self.table("catalog")
+
+    @property
+    def images(self) -> Table:
+        """Each image's status, size and hashes."""
+        return self.table(self.reading_stage, "images")
+
+    def key(self, image_id: int) -> str:
+        unit, row = divmod(image_id, self.catalog.span)
+        return str(self.catalog[unit].read(KEY)[row])
+
+    def find(self, key: str) -> int | None:
+        """Return the id of a key, whether or not its image was read."""
+        for index, keys in enumerate(self.catalog.stream(lambda unit: unit.read(KEY).tolist())):
+            if key in keys:
+                return int(index * self.catalog.span + keys.index(key))
+        return None
+
+    def image_id(self, key: Location) -> int:
+        """Return the id of an image that was read, or say why there is none."""
+        image_id = self.find(key := os.fspath(key))
+        if image_id is None:
+            raise self.not_listed(key, "image")
+        block, row = divmod(image_id, BLOCK_IMAGES)
+        if self.images[block].read(STATUS)[row] != Status.OK:
+            raise UsageError(f"{key} was not read: {self.images[block].read(REASON)[row]}.")
+        return image_id
+
+    def not_listed(self, key: str, what: str) -> UsageError:
+        for file in unread_files(self.table("catalog", "unread")):
+            if file.key == key:
+                return UsageError(f"{key} was not read: {file.reason}.")
+        return unknown(what, key, self.catalog[0].read(KEY).tolist())
+
+    def picture(self, image_id: int, key: str, at_least: int | None = None) -> Image.Image:
+        from findling.stages.decoding.images import decode
+
+        limit = self.record.settings["catalog"]["max_pixels"]
+        return decode(self.source_file(image_id, key), at_least=at_least, max_pixels=limit).image
+
+    def source_file(self, image_id: int, key: str) -> bytes:
+        """Read an image from the source, refusing one that has changed since the run read it."""
+        from findling.stages.sources.fetching import fetch
+        from findling.stages.sources.listing import locate
+
+        data = next(fetch([locate(self.record.base, key)], [0], READ_SECONDS, patient=False))
+        if isinstance(data, FindlingError):
+            raise SourceFileError(
+                data.cause, "If the source has moved, run `findling resume --source`."
+            )
+        block, row = divmod(image_id, BLOCK_IMAGES)
+        if hash64(data) != self.images[block].read(HASHES)[row, 1]:
+            raise SourceFileError(f"{key} has changed since it was read.", "Run `findling resume`.")
+        return data

@@ -1,1 +1,0 @@
-"""`findling transfer`: keypoints from labelled images to others, through a `context` store."""

@@ -1,0 +1,177 @@
+"""Reads COCO JSON, as truth or as predictions."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AliasPath, Field, model_validator
+
+from findling.stages.annotations.coco_records import CocoId, CocoRecord, parse_coco
+from findling.stages.annotations.masks import Shape, TrueMasks, box_shape
+from findling.stages.annotations.pairing import stem
+from findling.stages.annotations.records import (
+    Candidate,
+    PredictedImage,
+    TrueImage,
+    around_turned,
+    as_boxes,
+    read_text,
+    refuse_fractions,
+)
+from findling.storage_schemas.errors import UsageError
+
+_Length = Annotated[float, Field(ge=0)]
+
+
+class _Image(CocoRecord):
+    id: CocoId
+    file_name: str
+    width: int | None = None
+    height: int | None = None
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        return (self.width, self.height) if self.width and self.height else None
+
+
+class _Annotation(CocoRecord):
+    image_id: CocoId
+    bbox: tuple[float, float, _Length, _Length]
+    category_id: CocoId | None = None
+    score: float | None = None
+    iscrowd: bool | None = None
+    segmentation: Shape | None = None
+    rotation: float | None = Field(None, validation_alias=AliasPath("attributes", "rotation"))
+    """In degrees. CVAT writes the box as it was before it was turned."""
+
+    @property
+    def corners(self) -> tuple[float, float, float, float]:
+        x, y, width, height = self.bbox
+        return around_turned((x, y, x + width, y + height), self.rotation or 0)
+
+
+class _Category(CocoRecord):
+    id: CocoId
+    name: str
+
+
+class _File(CocoRecord):
+    images: list[_Image] | None = None
+    annotations: list[_Annotation]
+    categories: list[_Category] = Field(default_factory=list)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_results_list(cls, content: object) -> object:
+        return {"annotations": content} if isinstance(content, list) else content
+
+
+def read_coco_truth(path: Path, count_crowds: bool) -> list[TrueImage]:
+    file = _parse(read_text(path), path, count_crowds)
+    if file.images is None:
+        raise UsageError(f"{path} lists no `images`.", "Truth must be a whole COCO file.")
+    names = {category.id: category.name for category in file.categories}
+    has_masks, truth = any(each.segmentation for each in file.annotations), []
+    for image, annotations in _by_image(file.images, file.annotations, path):
+        objects = [each for each in annotations if not each.iscrowd]
+        ids = [each.category_id or "object" for each in objects]
+        truth.append(
+            TrueImage(
+                image.file_name,
+                classes=tuple(names.get(each, each) for each in ids),
+                boxes=as_boxes([each.corners for each in objects]),
+                crowds=as_boxes([each.corners for each in annotations if each.iscrowd]),
+                size=image.size,
+                coco_id=image.id,
+                masks=_true_masks(image, annotations) if has_masks else None,
+            )
+        )
+    return truth
+
+
+def _true_masks(image: _Image, annotations: Sequence[_Annotation]) -> TrueMasks | None:
+    """Return None unless every object has one: a right mask would count as wrong."""
+    objects = [each.segmentation for each in annotations if not each.iscrowd]
+    crowds = [each.segmentation or box_shape(each.corners) for each in annotations if each.iscrowd]
+    if image.size is None or not all(objects):
+        return None
+    return TrueMasks(image.size, [shape for shape in objects if shape], crowds)
+
+
+def parse_coco_predictions(
+    text: str, path: Path, truth: Sequence[TrueImage], count_crowds: bool
+) -> tuple[list[PredictedImage], bool]:
+    """Return the predictions, and whether they include the images where nothing was found."""
+    file = _parse(text, path, count_crowds)
+    if file.images is not None:
+        return [
+            _predicted(image.file_name, annotations, image.size)
+            for image, annotations in _by_image(file.images, file.annotations, path)
+        ], True
+
+    # A results list has only ids: those of COCO truth, or else file names or numbered stems.
+    keys = defaultdict(list)
+    for true in truth:
+        keys[_plain(true.coco_id or stem(true.key))].append(true.key)
+    predictions = []
+    for image_id, annotations in _grouped(file.annotations).items():
+        key, *others = keys.get(_plain(image_id), [image_id])
+        if others:
+            raise UsageError(
+                f"{path}: image_id {image_id} is ambiguous: it could be {key!r} or {others[0]!r}.",
+                "Give the one truth file that these results were made for.",
+            )
+        predictions.append(_predicted(key, annotations, None))
+    return predictions, False
+
+
+def _plain(image_id: str) -> str:
+    return image_id.lstrip("0") if image_id.isdigit() else image_id
+
+
+def _predicted(
+    key: str, annotations: Sequence[_Annotation], size: tuple[int, int] | None
+) -> PredictedImage:
+    candidates = [
+        Candidate(
+            each.corners,
+            1.0 if each.score is None else each.score,
+            each.category_id,
+            each.segmentation,
+        )
+        for each in annotations
+        if not each.iscrowd
+    ]
+    return PredictedImage.ranked(key, candidates, size, len(annotations) - len(candidates))
+
+
+def _grouped(annotations: Iterable[_Annotation]) -> dict[str, list[_Annotation]]:
+    groups = defaultdict(list)
+    for annotation in annotations:
+        groups[annotation.image_id].append(annotation)
+    return groups
+
+
+def _by_image(
+    images: Sequence[_Image], annotations: Iterable[_Annotation], path: Path
+) -> list[tuple[_Image, list[_Annotation]]]:
+    groups, ids = _grouped(annotations), {image.id for image in images}
+    if len(ids) < len(images):
+        raise UsageError(f"{path}: two images have the same id.", "Number them apart.")
+    if unknown := groups.keys() - ids:
+        raise UsageError(
+            f"{path}: an annotation has image_id {min(unknown)}, which is not in `images`.",
+            "Add the image, or remove its annotations.",
+        )
+    return [(image, groups.get(image.id, [])) for image in images]
+
+
+def _parse(text: str, path: Path, count_crowds: bool) -> _File:
+    remedy = "Correct that entry. A `bbox` is x, y, width and height."
+    file = parse_coco(text, path, _File, "COCO JSON", remedy)
+    refuse_fractions(max((max(each.bbox) for each in file.annotations), default=0), path)
+    if count_crowds:
+        for annotation in file.annotations:
+            annotation.iscrowd = False
+    return file

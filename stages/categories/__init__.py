@@ -1,0 +1,1 @@
+"""Clusters objects into categories, whose ids last from run to run."""

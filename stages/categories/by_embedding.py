@@ -1,0 +1,112 @@
+"""Groups objects by appearance: finds groups in a sample, then assigns every object."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from findling.stages.categories.clustering import Groups, Vectors, find_groups, find_so_many
+from findling.stages.categories.stage import CategoryStage
+from findling.stages.protocol import Work
+from findling.stages.sampling import generator, key_hashes
+from findling.storage_schemas.schemas.categories import GROUP, NUMBERING_ARRAYS
+from findling.storage_schemas.schemas.common import EMBEDDING, OBJECT_COUNT, SCORE
+from findling.storage_schemas.schemas.encodings import unit_length
+from findling.storage_schemas.schemas.lod import GROUP_CENTRES, GROUP_REACH, SAMPLE_ORDER
+from findling.storage_schemas.schemas.spec import ArraySpec, offsets
+from findling.storage_schemas.tables import Table, spans
+from findling.storage_schemas.units import Piece, Unit
+
+FROM_ONE_IMAGE = 8
+"""The most that an image adds to the sample, unless there are too few images to fill it."""
+
+Cosine = Annotated[float, Field(gt=0, le=1)]
+
+
+@dataclass(frozen=True)
+class Categories(CategoryStage):
+    """Find groups among the confident objects, and give each object the one that it fits."""
+
+    version: ClassVar[int] = 2
+    applies: ClassVar[bool] = True
+    inputs: ClassVar[tuple[str, ...]] = ("features", "objects")
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (GROUP_CENTRES, GROUP_REACH, *NUMBERING_ARRAYS)
+
+    count: Annotated[
+        int, Field(ge=0, description="How many categories to make; 0 finds that out.")
+    ] = 0
+    fit: Annotated[
+        Cosine, Field(description="Least cosine to its group's centre; others are uncategorised.")
+    ] = 0.5
+    merge_above: Annotated[
+        Cosine, Field(description="Cosine at which two centres merge; higher gives more groups.")
+    ] = 0.7
+    smallest: Annotated[
+        int, Field(ge=2, description="Fewest sampled objects in a group; at least √sample / 5.")
+    ] = 2
+    sample_objects: Annotated[
+        int, Field(ge=1, le=8000, description="Objects in which the groups are found.")
+    ] = 4000
+    seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
+
+    def least_sampled_score(self, work: Work) -> float:
+        return work.label_score
+
+    def find(self, embeddings: Vectors) -> Groups:
+        if self.count:
+            return find_so_many(embeddings, self.count, fit=self.fit)
+        return find_groups(
+            embeddings, smallest=self.smallest, merge_above=self.merge_above, fit=self.fit
+        )
+
+    def group(self, work: Work) -> Table:
+        objects = work.table("objects")
+        if work.frozen:
+            model = work.keep("centres")[0]
+        else:
+            units = spans(objects.rows(OBJECT_COUNT), objects.span)
+            draw = partial(_sample, self, self.least_sampled_score(work), work.images, objects)
+            sample = work.map("sample", draw, units, scratch=True)
+            model = work.once("centres", partial(_find, self, sample))[0]
+        return work.map(
+            "groups",
+            partial(_assign, model),
+            list(objects),
+            span=objects.span,
+            depends_on=lambda unit: [unit.receipt.digest, model.receipt.digest],
+        )
+
+
+def _sample(
+    stage: Categories, label_score: float, images: Table, objects: Table, ids: range
+) -> Piece:
+    """Draw from the confident objects, and from each image's best, confident or not."""
+    unit = objects[ids.start // objects.span]
+    starts, scores = offsets(unit.read(OBJECT_COUNT)), unit.read(SCORE)
+    share = stage.sample_objects / images.total("ok")
+    most = max(FROM_ONE_IMAGE, round(share))
+    rows, draws = [np.zeros(0, np.int64)], [np.zeros(0)]
+    for key, start, stop in zip(key_hashes(images, ids), starts, starts[1:], strict=False):
+        random = generator(key, stage.seed)
+        if stop > start and random.random() < share:
+            confident = max(int((scores[start:stop] >= label_score).sum()), 1)
+            rows.append(start + random.permutation(confident)[:most])
+            draws.append(random.random(len(rows[-1])))
+    embeddings = unit.read(EMBEDDING)[np.concatenate(rows)]
+    return Piece({EMBEDDING: embeddings, SAMPLE_ORDER: np.concatenate(draws)})
+
+
+def _find(stage: Categories, sample: Table) -> Piece:
+    chosen = np.argsort(sample.read(SAMPLE_ORDER))[: stage.sample_objects]
+    embeddings = unit_length(sample.read(EMBEDDING)[chosen])
+    groups = stage.find(embeddings)
+    stats = {"groups": len(groups.centres), "sampled_objects": len(embeddings)}
+    return Piece({GROUP_CENTRES: groups.centres, GROUP_REACH: groups.reach}, stats)
+
+
+def _assign(model: Unit, objects: Unit) -> Piece:
+    groups = Groups(model.read(GROUP_CENTRES), model.read(GROUP_REACH))
+    numbers = groups.assign(objects.read(EMBEDDING))
+    return Piece({GROUP: numbers}, {"ungrouped": (numbers < 0).sum()})

@@ -1,0 +1,181 @@
+"""Reads every bit of a PNG, TIFF, PNM or JPEG 2000 file that has more than 8 a channel.
+
+Pillow keeps only the top 8 bits of colour, and refuses or garbles many TIFFs that scientists write.
+"""
+
+import io
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, ImageFile
+
+from findling.stages.decoding.bit_depth import Raster
+
+MOST_CHANNELS = 16
+_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2
+_ALPHAS = (1, 2)
+_GDAL_NODATA = 42113
+_PNG_DEPTH, _PNG_KIND = 24, 25
+_PNG_CHANNELS = {0: 1, 2: 3, 4: 2, 6: 4}
+_CODESTREAM, _CODESTREAM_DEPTH = b"\xff\x4f\xff\x51", 42
+
+
+@dataclass(frozen=True)
+class DeepFile:
+    """What a header says."""
+
+    size: tuple[int, int]
+    bits: int
+    memory: int
+    """The bytes that `read` needs, besides the file's."""
+    read: Callable[[], tuple[Raster, bool]]
+    """Returns the values, and whether the file ends before the last of them."""
+    orientation: int | None = None
+    """None where Pillow has to be asked."""
+    notes: tuple[str, ...] = ()
+
+
+def deep_tiff(data: bytes) -> DeepFile | None:
+    import tifffile
+
+    file = tifffile.TiffFile(io.BytesIO(data))
+    page: Any = file.pages.first
+    bands = page.samplesperpixel * page.imagedepth
+    if not (
+        isinstance(page.bitspersample, int)
+        and page.bitspersample > 8
+        and page.dtype.kind in "uif"
+        and page.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB)
+        and bands <= MOST_CHANNELS
+    ):
+        return None
+    colours = 3 if page.photometric == _RGB else 1
+    has_alpha = any(kind in _ALPHAS for kind in page.extrasamples[:1])
+
+    def read() -> tuple[Raster, bool]:
+        if page.is_final:
+            dtype = page.dtype.newbyteorder(file.byteorder)
+            stored, truncated = _raw(data, page.dataoffsets[0], dtype, page.shaped)
+        else:
+            stored = page.asarray(squeeze=False, maxworkers=1, buffersize=1 << 24)
+            truncated = False
+        planes = stored[:, 0]  # plane, row, column, sample
+        channels = planes[0] if len(planes) == 1 else np.moveaxis(planes[..., 0], 0, 2)
+        kind = page.dtype.kind
+        return Raster(
+            channels[..., :colours],
+            channels[..., colours] if has_alpha else None,
+            full_scale=1 if kind == "f" else 2 ** (page.bitspersample - (kind == "i")) - 1,
+            no_data=_number(page.tags.valueof(_GDAL_NODATA)),
+            white_is_zero=page.photometric == _WHITE_IS_ZERO,
+        ), truncated
+
+    if page.is_final:
+        memory = _raw_memory(data, page.dataoffsets[0], page.nbytes)
+    else:  # a strip is held packed, unpacked, and once more if it has a predictor
+        strip = math.prod(page.chunks) * page.dtype.itemsize
+        memory = page.nbytes + max(page.databytecounts) + strip * (1 + (page.predictor != 1))
+    notes = [f"first of {len(file.pages)} frames"] if len(file.pages) > 1 else []
+    if bands > colours + has_alpha:
+        notes.append(f"first {'3 ' if colours == 3 else ''}of {bands} bands")
+    orientation = int(page.tags.valueof(ExifTags.Base.Orientation, 1))
+    size = page.imagewidth, page.imagelength
+    return DeepFile(size, page.bitspersample, memory, read, orientation, tuple(notes))
+
+
+def deep_file(file: ImageFile.ImageFile, data: bytes) -> DeepFile | None:
+    """Return None if the file, which Pillow has opened, has 8 bits or is of another format."""
+    if file.format == "PNG" and data[_PNG_DEPTH] > 8:
+        return _png(file, data)
+    if file.format == "JPEG2000" and file.mode not in ("CMYK", "P", "PA"):
+        return _jpeg_2000(file, data)
+    if file.format == "PPM" and file.mode in ("I", "F", "RGB"):
+        return _pnm(file, data)
+    return None
+
+
+def _png(file: ImageFile.ImageFile, data: bytes) -> DeepFile:
+    # libpng turns a transparent colour into an alpha channel.
+    channels = _PNG_CHANNELS[data[_PNG_KIND]] + ("transparency" in file.info)
+    shape = (file.height, file.width, channels)
+
+    def read() -> tuple[Raster, bool]:
+        import imagecodecs
+
+        values, truncated = np.zeros(shape, np.uint16), False
+        try:
+            imagecodecs.png_decode(data, out=values if channels > 1 else values[..., 0])
+        except imagecodecs.PngError:
+            if b"IEND" in data[-64:]:
+                raise
+            truncated = True
+        return _raster(values, 65535), truncated
+
+    return DeepFile(file.size, 16, 2 * math.prod(shape), read)
+
+
+def _jpeg_2000(file: ImageFile.ImageFile, data: bytes) -> DeepFile | None:
+    depth = data[data.index(_CODESTREAM) + _CODESTREAM_DEPTH]
+    bits, is_signed = (depth & 0x7F) + 1, depth >> 7
+
+    def read() -> tuple[Raster, bool]:
+        import imagecodecs
+
+        values = imagecodecs.jpeg2k_decode(data, planar=False, numthreads=1)
+        return _raster(np.atleast_3d(values), 2 ** (bits - is_signed) - 1), False
+
+    memory = len(data) + 7 * file.width * file.height * len(file.getbands())
+    return DeepFile(file.size, bits, memory, read, 1) if bits > 8 else None
+
+
+def _pnm(file: ImageFile.ImageFile, data: bytes) -> DeepFile | None:
+    offset, shape = file.tile[0].offset, (file.height, file.width, len(file.getbands()))
+    last_field = float(re.sub(rb"#[^\r\n]*", b"", data[:offset]).split()[3])
+    is_float, is_text = file.mode == "F", data[:2] in (b"P2", b"P3")
+    if not is_float and last_field < 256:
+        return None
+    dtype = np.dtype(("<f4" if last_field < 0 else ">f4") if is_float else ">u2")
+
+    def read() -> tuple[Raster, bool]:
+        pixels, start = data, offset
+        if is_text:
+            numbers = np.fromstring(re.sub(rb"#[^\r\n]*", b"", data[offset:]), np.uint16, sep=" ")
+            pixels, start = numbers.astype(dtype).tobytes(), 0
+        values, truncated = _raw(pixels, start, dtype, shape)
+        return _raster(values[::-1], 1) if is_float else _raster(values, last_field), truncated
+
+    size = dtype.itemsize * math.prod(shape)
+    memory = len(data) + 3 * size if is_text else _raw_memory(data, offset, size)
+    return DeepFile(file.size, 32 if is_float else int(last_field).bit_length(), memory, read, 1)
+
+
+def _raster(values: NDArray[Any], full_scale: float) -> Raster:
+    if values.shape[2] in (2, 4):
+        return Raster(values[..., :-1], values[..., -1], full_scale)
+    return Raster(values, None, full_scale)
+
+
+def _raw(
+    data: bytes, offset: int, dtype: np.dtype[Any], shape: tuple[int, ...]
+) -> tuple[NDArray[Any], bool]:
+    """View uncompressed values where they lie. Also return whether zeros had to be added."""
+    count = math.prod(shape)
+    held = np.frombuffer(data, dtype, min(count, (len(data) - offset) // dtype.itemsize), offset)
+    truncated = len(held) < count
+    return (np.pad(held, (0, count - len(held))) if truncated else held).reshape(shape), truncated
+
+
+def _raw_memory(data: bytes, offset: int, size: int) -> int:
+    return size if offset + size > len(data) else 0
+
+
+def _number(text: str | None) -> float:
+    try:
+        return float(str(text).replace(",", "."))
+    except ValueError:
+        return math.nan

@@ -1,0 +1,1 @@
+"""The kNN graph of images, the graph of matches as row blocks, and its ranking."""

@@ -1,0 +1,198 @@
+"""Approximate neighbours, by Faiss's inverted file, with no process holding all the vectors.
+
+K-means cuts the vectors into *lists*, and a query searches only the lists nearest to it. Alike
+lists are put side by side, which gives every image a *place*, and the vectors are stored by place
+on *shelves*. One task answers a shelf's queries, which want much the same few other shelves.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from findling.stages.graph.shuffle import Delivery, Records, shuffle
+from findling.stages.protocol import Work
+from findling.storage_schemas.schemas import lod as stored
+from findling.storage_schemas.schemas.common import HASHES
+from findling.storage_schemas.schemas.encodings import unit_length
+from findling.storage_schemas.schemas.spec import Array, offsets
+from findling.storage_schemas.tables import Table, spans
+from findling.storage_schemas.units import Piece, Unit
+
+SAMPLES_PER_LIST = 32
+SAMPLE_BYTES = 400e6
+KMEANS_ROUNDS = 8
+
+
+def list_count(images: int, channels: int) -> int:
+    return max(1, int(min(2 * images**0.5, SAMPLE_BYTES / (4 * channels * SAMPLES_PER_LIST))))
+
+
+@dataclass(frozen=True)
+class _Placed(Records):
+    places: Array
+    ids: Array
+    vectors: Array
+
+
+@dataclass(frozen=True)
+class _Found(Records):
+    ids: Array
+    places: Array
+    neighbours: Array
+    cosines: Array
+
+
+def search_lists(work: Work, gathered: Table, count: int, probes: int) -> Table:
+    """`gathered` has `CLASS_TOKEN` and `HASHES`, and the result has the same span."""
+    images, span = gathered.rows(HASHES), gathered.span
+    channels = gathered[0].receipt.shapes[stored.CLASS_TOKEN.name][1]
+    lists, ranges = list_count(images, channels), spans(images, span)
+    draw = partial(_sample, SAMPLES_PER_LIST * lists / images)
+    sample = work.map("sample", draw, list(gathered), scratch=True)
+    centres = work.once("lists", partial(_centres, lists, sample), scratch=True)[0]
+    assigned = work.map(
+        "assign", partial(_assign, centres), list(gathered), span=span, scratch=True
+    )
+    order = work.once("places", partial(_places, centres, assigned), scratch=True)[0]
+
+    placed = [
+        (partial(_read_placed, order, unit, ids), len(ids) * (channels + 8))
+        for unit, ids in zip(gathered, ranges, strict=True)
+    ]
+    deliveries = shuffle(work, "byplace", _Placed, placed, ranges)
+    shelves = work.map("shelves", _shelve, deliveries, span=span, scratch=True)
+    search = partial(_search, count, probes, centres, order, shelves)
+    answers = work.map("probe", search, range(len(shelves)), scratch=True)
+
+    found = [(partial(_read_found, unit), span * (6 * count + 8)) for unit in answers]
+    return work.map("search", _by_id, shuffle(work, "byid", _Found, found, ranges), span=span)
+
+
+def _faiss() -> Any:
+    import faiss.contrib.ivf_tools
+
+    return faiss
+
+
+def _sample(share: float, unit: Unit) -> Piece:
+    vectors, hashes = unit.read(stored.CLASS_TOKEN), unit.read(HASHES)
+    chosen = (hashes[:, 0] / 2.0**64 < share) & vectors.any(axis=1)
+    return Piece({stored.CLASS_TOKEN: vectors[chosen], HASHES: hashes[chosen]})
+
+
+def _centres(lists: int, sample: Table) -> Piece:
+    from scipy.cluster import hierarchy
+
+    faiss = _faiss()
+    vectors = unit_length(sample.read(stored.CLASS_TOKEN)[np.argsort(sample.read(HASHES)[:, 0])])
+    if min(lists, len(vectors)) < 2:
+        return Piece({stored.LIST_CENTRES: np.zeros((1, vectors.shape[1]))})
+    options = {"niter": KMEANS_ROUNDS, "spherical": True, "min_points_per_centroid": 1}
+    kmeans = faiss.Kmeans(vectors.shape[1], min(lists, len(vectors)), **options)
+    with threadpool_limits(1):  # this task may be the one that loaded Faiss's threads
+        kmeans.train(vectors)
+    del vectors
+    side_by_side = hierarchy.leaves_list(hierarchy.linkage(kmeans.centroids, "ward"))
+    return Piece({stored.LIST_CENTRES: kmeans.centroids[side_by_side]})
+
+
+def _quantiser(centres: Unit) -> Any:
+    vectors = centres.read(stored.LIST_CENTRES)
+    quantiser = _faiss().IndexFlatIP(vectors.shape[1])
+    quantiser.add(vectors)
+    return quantiser
+
+
+def _assign(centres: Unit, unit: Unit) -> Piece:
+    """Zero vectors go past the last list, where no query looks."""
+    quantiser, vectors = _quantiser(centres), unit.read(stored.CLASS_TOKEN)
+    with threadpool_limits(1):
+        nearest = quantiser.assign(unit_length(vectors), 1)[:, 0]
+    lists = np.where(vectors.any(axis=1), nearest, quantiser.ntotal)
+    return Piece({stored.LIST: lists, HASHES: unit.read(HASHES)})
+
+
+def _places(centres: Unit, assigned: Table) -> Piece:
+    """Within a list, go by key, so that no tie depends on ids."""
+    lists = assigned.read(stored.LIST)
+    keys = np.concatenate(list(assigned.stream(lambda unit: unit.read(HASHES)[:, 0].copy())))
+    places = np.zeros(len(assigned) * assigned.span, np.int32)
+    places[np.lexsort((keys, lists))] = np.arange(len(lists))
+    sizes = np.bincount(lists, minlength=centres.receipt.shapes[stored.LIST_CENTRES.name][0] + 1)
+    by_unit = places.reshape(-1, assigned.span)
+    return Piece({stored.PLACES_BY_UNIT: by_unit, stored.LIST_STARTS: offsets(sizes)[:-1]})
+
+
+def _read_placed(order: Unit, unit: Unit, ids: range) -> _Placed:
+    span = order.receipt.shapes[stored.PLACES_BY_UNIT.name][1]
+    places = order.read(stored.PLACES_BY_UNIT, [ids.start // span])[0, : len(ids)]
+    return _Placed(places, np.array(ids, np.int32), unit.view(stored.CLASS_TOKEN))
+
+
+def _shelve(delivery: Delivery[_Placed]) -> Piece:
+    placed = delivery.read().sorted()
+    return Piece({stored.IMAGE_ID: placed.ids, stored.CLASS_TOKEN: placed.vectors})
+
+
+def _search(
+    count: int, probes: int, centres: Unit, order: Unit, shelves: Table, index: int
+) -> Piece:
+    faiss, quantiser, starts = _faiss(), _quantiser(centres), order.read(stored.LIST_STARTS)
+    ivf_tools = faiss.contrib.ivf_tools
+    span, ids = shelves.span, shelves[index].read(stored.IMAGE_ID)
+    places = np.arange(len(ids)) + index * span
+    queries = unit_length(shelves[index].view(stored.CLASS_TOKEN))
+    best = faiss.ResultHeap(len(ids), count + 1, keep_max=True)  # each may find itself
+    with threadpool_limits(1):
+        probed = quantiser.assign(queries, min(probes, quantiser.ntotal))
+        wanted = np.unique(probed[places < starts[-1]])
+        wanted = wanted[starts[wanted + 1] > starts[wanted]]
+        ends = zip(starts[wanted] // span, (starts[wanted + 1] - 1) // span, strict=True)
+        others = sorted({other for first, last in ends for other in range(first, last + 1)})
+        for other, shelf in zip(others, shelves.stream(_read_shelf, others), strict=True):
+            their_ids, vectors = shelf
+            their_places = np.arange(len(their_ids)) + other * span
+            lists = np.searchsorted(starts, their_places, side="right") - 1
+            rows = np.flatnonzero(np.isin(lists, wanted))
+            inverted = faiss.IndexIVFFlat(
+                quantiser, quantiser.d, quantiser.ntotal, faiss.METRIC_INNER_PRODUCT
+            )
+            inverted.nprobe = probed.shape[1]
+            labels = their_places[rows] << 32 | their_ids[rows]  # Faiss breaks ties by label
+            ivf_tools.add_preassigned(inverted, unit_length(vectors[rows]), lists[rows], labels)
+            is_here = (probed >= lists[0]) & (probed <= lists[-1]) & (places < starts[-1])[:, None]
+            asking = np.flatnonzero(is_here.any(axis=1))
+            here = np.where(is_here, probed, -1)[asking]
+            found = ivf_tools.search_preassigned(inverted, queries[asking], count + 1, here)
+            best.add_result_subset(asking, *found)
+    best.finalize()
+    neighbours = np.where(best.I < 0, -1, best.I & 0xFFFFFFFF)
+    kept = np.argsort(neighbours == ids[:, None], axis=1, kind="stable")[:, :count]
+    neighbours, cosines = (np.take_along_axis(both, kept, 1) for both in (neighbours, best.D))
+    return Piece(
+        {
+            stored.IMAGE_ID: ids,
+            stored.PLACE: places,
+            stored.NEIGHBOURS: neighbours,
+            stored.NEIGHBOUR_COSINE: np.where(neighbours < 0, 0, cosines),
+        }
+    )
+
+
+def _read_shelf(unit: Unit) -> tuple[Array, Array]:
+    return unit.view(stored.IMAGE_ID), unit.view(stored.CLASS_TOKEN)
+
+
+_RESULTS = (stored.PLACE, stored.NEIGHBOURS, stored.NEIGHBOUR_COSINE)
+
+
+def _read_found(unit: Unit) -> _Found:
+    return _Found(*map(unit.view, (stored.IMAGE_ID, *_RESULTS)))
+
+
+def _by_id(delivery: Delivery[_Found]) -> Piece:
+    found = delivery.read().sorted()
+    return Piece(dict(zip(_RESULTS, (found.places, found.neighbours, found.cosines), strict=True)))

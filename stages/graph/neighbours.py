@@ -1,0 +1,102 @@
+"""Each image's most similar images, by exact search in blocks or, among many, by an index."""
+
+import time
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+from threadpoolctl import threadpool_limits
+
+from findling.stages.graph.inverted_file import list_count, search_lists
+from findling.stages.kernels.topk import merge_best
+from findling.stages.protocol import Stage, Work
+from findling.storage_schemas.schemas.common import HASHES
+from findling.storage_schemas.schemas.lod import CLASS_TOKEN, NEIGHBOUR_COSINE, NEIGHBOURS, PLACE
+from findling.storage_schemas.schemas.spec import ArraySpec
+from findling.storage_schemas.tables import Table, spans
+from findling.storage_schemas.units import Piece, Unit
+
+SPAN = 4096
+PROBED_OVER_EXACT = 4
+"""What the index spends on a candidate, in the exact search's multiplications of two vectors."""
+
+
+@dataclass(frozen=True)
+class Neighbours(Stage):
+    """Find each image's neighbours by the cosine of their class tokens."""
+
+    name: ClassVar[str] = "neighbours"
+    version: ClassVar[int] = 2
+    inputs: ClassVar[tuple[str, ...]] = ("features",)
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (NEIGHBOURS, NEIGHBOUR_COSINE, PLACE)
+
+    count: Annotated[int, Field(ge=1, le=500, description="Neighbours per image.")] = 40
+    exact_up_to: Annotated[
+        int, Field(ge=0, description="Images; among more, the search is approximate.")
+    ] = 50_000
+    probes: Annotated[
+        int, Field(ge=1, le=2048, description="Lists that it looks in; more finds more.")
+    ] = 64
+
+    def run(self, work: Work) -> None:
+        find_neighbours(
+            work, work.table("features"), CLASS_TOKEN, self.count, self.exact_up_to, self.probes
+        )
+
+    def superlinear_seconds(self, images: int) -> float:
+        side = 1024
+        tokens = np.random.default_rng(0).standard_normal((side, 384), np.float32)
+        started = time.perf_counter()
+        with threadpool_limits(1):
+            (tokens @ tokens.T.copy()).max()
+        each = (time.perf_counter() - started) / side**2
+        if images <= self.exact_up_to:
+            return each * images**2
+        return each * PROBED_OVER_EXACT * images**2 * min(self.probes / list_count(images, 384), 1)
+
+
+def find_neighbours(
+    work: Work, images: Table, vector: ArraySpec, count: int, exact_up_to: int, probes: int
+) -> Table:
+    """Return the stage's outputs, by the cosine of any per-image int8 `vector`.
+
+    `images` also has `HASHES`. An image whose vector is zero has no neighbours, and is none's.
+    """
+    units = spans(images.rows(vector), SPAN)
+    gathered = work.map("gather", partial(_gather, images, vector), units, span=SPAN, scratch=True)
+    if images.rows(vector) > exact_up_to:
+        return search_lists(work, gathered, count, probes)
+    return work.map("search", partial(_search, count, gathered), range(len(units)), span=SPAN)
+
+
+def _gather(images: Table, vector: ArraySpec, ids: range) -> Piece:
+    vectors, hashes = (np.stack(images.per_image(spec, ids)) for spec in (vector, HASHES))
+    return Piece({CLASS_TOKEN: vectors, HASHES: hashes})
+
+
+def _tokens(unit: Unit) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Return tokens and their lengths. Products of whole numbers are exact in any order."""
+    tokens = unit.read(CLASS_TOKEN).astype(np.float32)
+    return tokens, np.sqrt(np.einsum("ij,ij->i", tokens, tokens))
+
+
+def _search(count: int, gathered: Table, index: int) -> Piece:
+    queries, query_lengths = _tokens(gathered[index])
+    shape = (len(queries), count)
+    cosines, ids = np.full(shape, -np.inf, np.float32), np.full(shape, -1, np.int32)
+    ties = np.zeros(shape, np.uint64)
+    for other, unit in enumerate(gathered):
+        tokens, lengths = _tokens(unit)
+        scores = queries @ tokens.T
+        scores /= np.maximum(lengths, 1)
+        scores[:, lengths == 0] = scores[query_lengths == 0] = -np.inf
+        if other == index:
+            np.fill_diagonal(scores, -np.inf)
+        candidates = np.arange(len(tokens), dtype=np.int32) + other * gathered.span
+        merge_best(scores, candidates, unit.read(HASHES)[:, 0].copy(), cosines, ids, ties)
+    cosines = np.where(ids < 0, 0, cosines / np.maximum(query_lengths, 1)[:, None])
+    places = np.arange(len(ids)) + index * gathered.span
+    return Piece({NEIGHBOURS: ids, NEIGHBOUR_COSINE: cosines, PLACE: places})

@@ -1,0 +1,150 @@
+"""The symmetric graph of region matches, stored as row blocks of whole images."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from findling.stages.graph.shuffle import Delivery, Records, shuffle
+from findling.stages.kernels.sparse import Vector, add_pair_products, row_sums, take_runs
+from findling.stages.protocol import Work
+from findling.storage_schemas.schemas import lod as stored
+from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, offsets
+from findling.storage_schemas.tables import Table, spans
+from findling.storage_schemas.units import Piece, Unit
+
+_BY_PAIR = (stored.PAIR_IMAGE, stored.PAIR_PARTNER, stored.ENTRY_COUNT)
+_NARROW = (stored.ENTRY_ROW, stored.ENTRY_COLUMN, stored.ENTRY_WEIGHT)
+_WIDE = (stored.WIDE_ENTRY_ROW, stored.WIDE_ENTRY_COLUMN, stored.WIDE_ENTRY_WEIGHT)
+_BY_BLOCK = (stored.NODE_COUNT, stored.DEGREE)
+GRAPH_ARRAYS = (*_BY_PAIR, *_NARROW, *_BY_BLOCK)
+"""For whole-number weights, and up to 256 nodes an image."""
+WIDE_GRAPH_ARRAYS = (*_BY_PAIR, *_WIDE, *_BY_BLOCK)
+"""For float weights, and up to 65,535 nodes an image."""
+
+
+def _pair_arrays(unit: Unit) -> tuple[ArraySpec, ...]:
+    return (*_BY_PAIR, *(_WIDE if _WIDE[0].name in unit.receipt.shapes else _NARROW))
+
+
+def pair_bytes(unit: Unit) -> int:
+    """Return the memory that a unit's pairs take."""
+    shapes = unit.receipt.shapes
+    return sum(shapes[spec.name][0] * np.dtype(spec.dtype).itemsize for spec in _pair_arrays(unit))
+
+
+@dataclass(frozen=True)
+class Pairs(Records):
+    """Matched pairs of images. The first three arrays go by pair, the others by entry.
+
+    They are stored in the wide arrays if the weights are floats, and otherwise in the narrow ones.
+    """
+
+    images: Array
+    partners: Array
+    counts: Array
+    rows: Array
+    columns: Array
+    weights: Array
+
+    @classmethod
+    def read(cls, unit: Unit) -> Self:
+        return cls(*map(unit.view, _pair_arrays(unit)))
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        nothing = cls(*(np.zeros(0, spec.dtype) for spec in (*_BY_PAIR, *_NARROW)))
+        return super().join([nothing, *parts])
+
+    def arrays(self) -> Arrays:
+        specs = (*_BY_PAIR, *(_WIDE if self.weights.dtype.kind == "f" else _NARROW))
+        return dict(zip(specs, self.arrays_by_field.values(), strict=True))
+
+    def mirrored(self) -> "Pairs":
+        return Pairs(self.partners, self.images, self.counts, self.columns, self.rows, self.weights)
+
+    def take(self, records: Array) -> Self:
+        counts = self.counts[records]
+        runs = (offsets(self.counts)[records], counts.astype(np.int64))
+        by_entry = (take_runs(values, *runs) for values in (self.rows, self.columns, self.weights))
+        return type(self)(self.images[records], self.partners[records], counts, *by_entry)
+
+
+def build_graph(work: Work, pairs: Table, nodes: Table, block_images: int) -> Table:
+    """Mirror pairs into row blocks. A pair that was matched from both sides counts once.
+
+    Each unit of `pairs` holds `Pairs.arrays()`, and `nodes` has every image's `NODE_COUNT`.
+    """
+    sources = [(partial(_both_ways, unit), 2 * pair_bytes(unit)) for unit in pairs]
+    blocks = spans(nodes.rows(stored.NODE_COUNT), block_images)
+    deliveries = shuffle(work, "mirror", Pairs, sources, blocks)
+    return work.map("rows", partial(_row_block, nodes), deliveries, span=block_images)
+
+
+def _both_ways(unit: Unit) -> Pairs:
+    pairs = Pairs.read(unit)
+    return Pairs.join([pairs, pairs.mirrored()])
+
+
+def _row_block(nodes: Table, delivery: Delivery[Pairs]) -> Piece:
+    """Sort by partner, so that a product goes through the vector once, from end to end."""
+    ids, pairs = delivery.keys, delivery.read()
+    codes = pairs.partners.astype(np.int64) * ids.stop + pairs.images
+    pairs = pairs.take(np.unique(codes, return_index=True)[1])
+    counts = np.array(nodes.per_image(stored.NODE_COUNT, ids))
+    starts = offsets(counts)
+    first_rows = starts[pairs.images - ids.start]
+    degrees = row_sums(first_rows, pairs.counts, pairs.rows, pairs.weights, int(starts[-1]))
+    return Piece(
+        {**pairs.arrays(), stored.NODE_COUNT: counts, stored.DEGREE: degrees},
+        {"entries": len(pairs.weights), "linked_nodes": int(np.count_nonzero(degrees))},
+    )
+
+
+def node_starts(graph: Table) -> NDArray[np.int64]:
+    """Return each image's first node, and lastly the number of nodes."""
+    return offsets(graph.read(stored.NODE_COUNT))
+
+
+@dataclass(frozen=True)
+class RowBlock:
+    nodes: range
+    """Its rows, among all the graph's nodes."""
+    pairs: Pairs
+    starts: NDArray[np.int64]
+
+    @classmethod
+    def read(cls, graph: Table, index: int, starts: NDArray[np.int64]) -> "RowBlock":
+        """`starts` is the graph's `node_starts`."""
+        ends = np.minimum([index * graph.span, (index + 1) * graph.span], len(starts) - 1)
+        return cls(range(*starts[ends]), Pairs.read(graph[index]), starts)
+
+    def times(self, *parts: Vector, into: Vector | None = None) -> Vector:
+        """Multiply by a vector, which may be cut between images. The cuts change no bit.
+
+        The product is added to `into`, if that is given.
+        """
+        product = np.zeros(len(self.nodes)) if into is None else into
+        pairs, cuts = self.pairs, offsets(np.array([len(part) for part in parts]))
+        first_images = np.searchsorted(self.starts, cuts).astype(pairs.partners.dtype)
+        runs = pairwise(np.searchsorted(pairs.partners, first_images))
+        entry = 0
+        for part, cut, (start, stop) in zip(parts, cuts, runs, strict=False):
+            entry += add_pair_products(
+                pairs.images[start:stop],
+                pairs.partners[start:stop],
+                pairs.counts[start:stop],
+                pairs.rows[entry:],
+                pairs.columns[entry:],
+                pairs.weights[entry:],
+                self.starts,
+                part,
+                int(cut),
+                product,
+                self.nodes.start,
+            )
+        return product

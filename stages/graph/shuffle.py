@@ -1,0 +1,156 @@
+"""Regroups records by key, through the store, however many there are.
+
+Each pass splits every group of records among a few narrower ranges of keys. So a task holds about
+`GROUP_BYTES`, and every record is read once a pass.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from functools import partial
+from itertools import pairwise
+from typing import Generic, Self, TypeVar
+
+import numpy as np
+import safetensors.numpy
+
+from findling.stages.protocol import Work
+from findling.storage_schemas.io.files import concurrently
+from findling.storage_schemas.schemas.spec import QUICK, Array, ArraySpec
+from findling.storage_schemas.units import Piece, Unit
+
+GROUP_BYTES = 48 << 20
+MOST_PARCELS = 32
+"""Into which one task splits its records."""
+
+
+@dataclass(frozen=True)
+class Records:
+    """Each field is an array with a row for each record. The first holds their keys."""
+
+    @property
+    def arrays_by_field(self) -> dict[str, Array]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @property
+    def keys(self) -> Array:
+        return next(iter(self.arrays_by_field.values()))
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        columns = zip(*(part.arrays_by_field.values() for part in parts), strict=True)
+        return cls(*map(np.concatenate, columns))
+
+    def take(self, records: Array) -> Self:
+        return type(self)(*(values[records] for values in self.arrays_by_field.values()))
+
+    def sorted(self) -> Self:
+        return self.take(np.argsort(self.keys, kind="stable"))
+
+    def of(self, keys: range) -> Self:
+        is_wanted = (self.keys >= keys.start) & (self.keys < keys.stop)
+        return self if is_wanted.all() else self.take(np.flatnonzero(is_wanted))
+
+
+R = TypeVar("R", bound=Records)
+
+
+@dataclass(frozen=True)
+class Delivery(Generic[R]):
+    """Where to find the records of a range of keys."""
+
+    keys: range
+    kind: type[R]
+    sources: Sequence[Callable[[], R]]
+
+    def read(self) -> R:
+        """Return them in the order that they had before the shuffle."""
+        return self.kind.join(concurrently(lambda source: source().of(self.keys), self.sources))
+
+
+def shuffle(
+    work: Work,
+    name: str,
+    kind: type[R],
+    sources: Sequence[tuple[Callable[[], R], int]],
+    targets: Sequence[range],
+) -> list[Delivery[R]]:
+    """Return a delivery for each of `targets`, which are consecutive ranges of keys.
+
+    A source is a function that reads some records, with about the bytes that they take in memory.
+    The scratch rounds' names begin with `name`; few records need none.
+    """
+    if len(targets) == 1 or sum(size for _, size in sources) <= GROUP_BYTES:
+        return [Delivery(keys, kind, [read for read, _ in sources]) for keys in targets]
+    passes = math.ceil(math.log2(len(targets)) / math.log2(MOST_PARCELS))
+    parcels = math.ceil(len(targets) ** (1 / passes))
+    buckets, number = [(targets, list(sources))], 0
+    while len(buckets) < len(targets):
+        number += 1
+        cuts = [_cut(within, parcels) for within, _ in buckets]
+        jobs = [
+            (bucket, Delivery(_covering(within), kind, group))
+            for bucket, (within, held) in enumerate(buckets)
+            for group in _grouped(held)
+        ]
+        splits = [(records, list(map(_covering, cuts[bucket]))) for bucket, records in jobs]
+        units = work.map(f"{name}{number}", _split, splits, scratch=True)
+        narrower: list[list[tuple[Sequence[range], list[tuple[Callable[[], R], int]]]]] = [
+            [(within, []) for within in cut] for cut in cuts
+        ]
+        for (bucket, _), unit in zip(jobs, units, strict=True):
+            for parcel, (_, held) in enumerate(narrower[bucket]):
+                held.append(_source(kind, unit, _parcel(parcel)))
+        buckets = [bucket for several in narrower for bucket in several]
+    return [Delivery(within[0], kind, [read for read, _ in held]) for within, held in buckets]
+
+
+def _cut(targets: Sequence[range], parts: int) -> list[Sequence[range]]:
+    step = math.ceil(len(targets) / parts)
+    return [targets[start : start + step] for start in range(0, len(targets), step)]
+
+
+def _covering(targets: Sequence[range]) -> range:
+    return range(targets[0].start, targets[-1].stop)
+
+
+def _grouped(sources: Sequence[tuple[Callable[[], R], int]]) -> Iterator[list[Callable[[], R]]]:
+    group: list[Callable[[], R]] = []
+    held = 0
+    for read, size in sources:
+        if group and held + size > GROUP_BYTES:
+            yield group
+            group, held = [], 0
+        group.append(read)
+        held += size
+    yield group
+
+
+def _parcel(number: int) -> ArraySpec:
+    return ArraySpec(
+        f"parcel{number}", "uint8", (f"byte{number}",), "Records, as safetensors.", zstd_level=QUICK
+    )
+
+
+def _split(job: tuple[Delivery[R], list[range]]) -> Piece:
+    delivery, ranges = job
+    records = delivery.read()
+    parcels = np.searchsorted([keys.stop for keys in ranges], records.keys, side="right")
+    order = np.argsort(parcels.astype(np.uint8), kind="stable")
+    bounds = np.searchsorted(parcels[order], range(len(ranges) + 1))
+    packed = (
+        safetensors.numpy.save(records.take(order[start:stop]).arrays_by_field)
+        for start, stop in pairwise(bounds)
+    )
+    return Piece({_parcel(n): np.frombuffer(data, np.uint8) for n, data in enumerate(packed)})
+
+
+def _source(kind: type[R], unit: Unit, parcel: ArraySpec) -> tuple[Callable[[], R], int]:
+    shape = unit.receipt.shapes[parcel.name]
+    # Without the other parcels, which would travel with every task that wants this one.
+    receipt = unit.receipt.model_copy(update={"shapes": {parcel.name: shape}, "sizes": {}})
+    return partial(_unpack, kind, Unit(unit.files, receipt), parcel), shape[0]
+
+
+def _unpack(kind: type[R], unit: Unit, parcel: ArraySpec) -> R:
+    return kind(**safetensors.numpy.load(unit.view(parcel).tobytes()))

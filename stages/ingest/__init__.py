@@ -1,0 +1,1 @@
+"""Gives each file an image id, and reads the images in blocks."""

@@ -1,0 +1,198 @@
+"""Gives every listed file an id that it keeps for as long as the store lives."""
+
+import contextlib
+import logging
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import compress, count, islice
+from typing import Annotated, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from findling.stages.protocol import Stage, Work
+from findling.stages.sources.columns import Columns
+from findling.stages.sources.listing import ListedFile, Listing, UnreadFile
+from findling.storage_schemas.errors import DamagedError, UsageError
+from findling.storage_schemas.fingerprint import hash64
+from findling.storage_schemas.schemas import common as arrays
+from findling.storage_schemas.schemas.common import Status
+from findling.storage_schemas.schemas.spec import Array, ArraySpec
+from findling.storage_schemas.tables import Table, spans
+from findling.storage_schemas.units import Piece, Unit
+
+UNIT_FILES = 64 * arrays.BLOCK_IMAGES
+REMOVED = -1
+"""The size of a file that has left the source. Its id stays reserved for its key."""
+
+_LOST = ListedFile("", REMOVED, "")
+
+log = logging.getLogger("findling")
+
+
+@dataclass(frozen=True)
+class Catalog(Stage):
+    """List the source, and give each file an id."""
+
+    name: ClassVar[str] = "catalog"
+    version: ClassVar[int] = 1
+    applies: ClassVar[bool] = True
+    inputs: ClassVar[tuple[str, ...]] = ("source",)
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (
+        arrays.KEY,
+        arrays.FILE_BYTES,
+        arrays.TAG,
+        arrays.UNREAD_KEY,
+        arrays.UNREAD_STATUS,
+        arrays.UNREAD_REASON,
+    )
+
+    max_pixels: Annotated[int, Field(ge=1, description="Larger images are skipped.")] = 120_000_000
+    max_megabytes: Annotated[float, Field(gt=0, description="Larger files are skipped.")] = 500.0
+
+    @property
+    def backed_up(self) -> tuple[str, ...]:
+        return ("unread", "files")
+
+    def identity(self) -> Mapping[str, object]:
+        return {}  # ids outlive any change of the limits, which act where images are read
+
+    def run(self, work: Work) -> None:
+        unread = work.listing.unread
+        parts = spans(len(unread), 16 * UNIT_FILES)
+        work.put("unread", (_unread_piece(unread[part.start : part.stop]) for part in parts))
+        rows = assign_ids(_known_keys(work), work.listing.files)
+        batches = iter(lambda: list(islice(rows, UNIT_FILES)), [])
+        work.put("files", map(_files_piece, batches), span=UNIT_FILES)
+
+
+def catalogued(unit: Unit) -> list[ListedFile]:
+    columns = [unit.read(spec).tolist() for spec in (arrays.KEY, arrays.FILE_BYTES, arrays.TAG)]
+    return [ListedFile(*row) for row in zip(*columns, strict=True)]
+
+
+def _earlier_rows(previous: Table | None) -> Iterator[ListedFile]:
+    for unit in previous or ():
+        try:
+            yield from catalogued(unit)
+        except DamagedError:  # hold the places, so that every other id stays
+            yield from [_LOST] * unit.receipt.shapes[arrays.KEY.name][0]
+
+
+def _known_keys(work: Work) -> list[str]:
+    """Return the key of each id so far, or "" where that cannot be told.
+
+    If the catalog is lost along with its copy, the hashes stored with the images still tell.
+    """
+    previous = work.previous("files")
+    keys = [row.key for row in _earlier_rows(previous)]
+    if (previous is None or "" in keys) and (images := work.last_images):
+        by_hash = {hash64(file.key.encode()): file.key for file in work.listing.files}
+        keys += [""] * (images.rows(arrays.HASHES) - len(keys))
+        for first, unit in zip(count(0, images.span), images):
+            with contextlib.suppress(DamagedError):
+                for row, hashed in enumerate(unit.read(arrays.HASHES)[:, 0].tolist(), first):
+                    keys[row] = keys[row] or by_hash.get(hashed, "")
+    return keys
+
+
+def assign_ids(keys: Sequence[str], files: Columns[ListedFile]) -> Iterator[ListedFile]:
+    """Yield the catalog's rows: known keys where they were, and new ones after, in key order."""
+    places = files.positions(keys)
+    is_new = np.ones(len(files), bool)
+    is_new[places[places >= 0]] = False
+    known = files.take(places[places >= 0])
+    for key, place in zip(keys, places, strict=True):
+        yield next(known) if place >= 0 else ListedFile(key, REMOVED, "")
+    yield from files.take(np.flatnonzero(is_new))
+
+
+def with_unreachable_files(listing: Listing, previous: Table | None) -> Listing:
+    """Return the listing with known files that could not even be looked at, as they last were.
+
+    They have not left the source, unless it says that there is no such file.
+    """
+    failed = {
+        file.key
+        for file in listing.unread
+        if file.status == Status.FAILED and not file.reason.startswith("no such file")
+    }
+    rows = _earlier_rows(previous if failed else None)
+    known = {row.key: row for row in rows if row.key in failed and row.size != REMOVED}
+    if not known:
+        return listing
+    warn_of_kept(len(known))
+    unread = [file for file in listing.unread if file.key not in known]
+    return Listing(listing.base, [*listing.files, *known.values()], unread)
+
+
+def warn_of_kept(files: int) -> None:
+    log.warning("%d known images cannot be read just now. They keep their results.", files)
+
+
+def is_same_file(before: ListedFile, now: ListedFile) -> bool:
+    """Compare all but the time of the last status change, which new permissions alter too."""
+
+    def without_status_time(file: ListedFile) -> ListedFile:
+        return file._replace(tag=re.sub(r"^(-?\d+)-\d+$", r"\1", file.tag))
+
+    return without_status_time(before) == without_status_time(now)
+
+
+def refuse_doubtful_removals(previous: Table | None, last_count: int, listing: Listing) -> None:
+    """A lost mount, a wrong path or a locked folder looks like deletion, and must not pass for it.
+
+    `last_count` is how many images the last run had, which still tells if the catalog is damaged.
+    """
+
+    def known() -> Iterator[str]:
+        return (row.key for row in _earlier_rows(previous) if row.size != REMOVED)
+
+    is_gone = listing.files.positions(known()) < 0
+    before = max(len(is_gone), last_count)
+    left = np.count_nonzero(~is_gone) if len(is_gone) == before else len(listing.files)
+    remedy = "If they were removed on purpose, add --allow-removals."
+    if left < before / 2:
+        raise UsageError(
+            f"{listing.base} now lists only {left} of the {before} images that this store knows.",
+            f"Check the path and the mount. {remedy}",
+        )
+    if not is_gone.any():
+        return
+    gone = list(compress(known(), is_gone))
+    locked = tuple(file.key for file in listing.unread if file.key.endswith("/"))
+    if hidden := [key for key in gone if key.startswith(locked)]:
+        raise UsageError(
+            f"{len(hidden)} known images, such as {hidden[0]}, are in an unreadable folder.",
+            f"Check its permissions. {remedy}",
+        )
+    log.warning("%d images have left the source, such as %s.", len(gone), gone[0])
+
+
+def _text(values: tuple[str, ...]) -> Array:
+    return np.array(values, dtype=np.dtypes.StringDType())
+
+
+def _files_piece(rows: list[ListedFile]) -> Piece:
+    keys, sizes, tags = zip(*rows, strict=True)
+    return Piece(
+        {arrays.KEY: _text(keys), arrays.FILE_BYTES: np.array(sizes), arrays.TAG: _text(tags)},
+        {"listed": len(rows) - sizes.count(REMOVED)},
+    )
+
+
+def _unread_piece(files: list[UnreadFile]) -> Piece:
+    keys, statuses, reasons = zip(*files, strict=True)
+    return Piece(
+        {
+            arrays.UNREAD_KEY: _text(keys),
+            arrays.UNREAD_STATUS: np.array(statuses),
+            arrays.UNREAD_REASON: _text(reasons),
+        },
+        {
+            "listed": len(files),
+            "skipped": statuses.count(Status.SKIPPED),
+            "failed": statuses.count(Status.FAILED),
+        },
+    )

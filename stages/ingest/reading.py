@@ -1,0 +1,221 @@
+"""Reads a block of images for any method, and gives each file a status and a reason."""
+
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from findling.stages.decoding.images import (
+    IMAGE_SUFFIXES,
+    MissingDecoderError,
+    NotAnImageError,
+    TooLargeError,
+    UndecodableError,
+    decode,
+    is_deep,
+)
+from findling.stages.duplicates.thumbnails import blank_thumbnail, thumbnail
+from findling.stages.ingest.catalog import REMOVED, Catalog
+from findling.stages.protocol import Describer, Overlapping
+from findling.stages.sources.fetching import fetch
+from findling.stages.sources.listing import ListedFile, locate, suffix
+from findling.storage_schemas.errors import DamagedError, StorageError, UnreachableError
+from findling.storage_schemas.fingerprint import hash64
+from findling.storage_schemas.schemas.common import (
+    GEOMETRY,
+    HASHES,
+    IMAGE_ARRAYS,
+    REASON,
+    STATUS,
+    Status,
+)
+from findling.storage_schemas.schemas.spec import Arrays, pack, unpack
+from findling.storage_schemas.units import Piece, Unit
+
+SMALLEST_SIDE = 16
+OUTAGE_READS = 4
+"""This many files in a row that are silent, or gone since the listing: the source is down."""
+DEADLY = "it killed its worker (a crash, or lack of memory); see `resume --retry-failed`"
+STRETCH_VERSION = "2"
+"""Of the rule by which images of over 8 bits are stretched. Only they depend on it."""
+_EIGHT_BIT_SUFFIXES = (".jpg", ".jpeg", ".webp", ".gif", ".bmp")
+
+
+def may_be_deep(files: Iterable[ListedFile]) -> bool:
+    return not all(file.key.lower().endswith(_EIGHT_BIT_SUFFIXES) for file in files)
+
+
+@dataclass(frozen=True)
+class ImageBlock:
+    index: int
+    files: tuple[ListedFile, ...]
+    earlier: Unit | None = None
+    """An older form of this block. Images whose bytes are the same are copied from it."""
+    deadly: frozenset[str] = frozenset()
+    """Keys that have been shown to kill a worker."""
+    unchanged: frozenset[str] = frozenset()
+    """Keys whose files are listed as they were. One that cannot be read keeps its results."""
+
+
+@dataclass(frozen=True)
+class _Begun:
+    known: Arrays
+    finish: Callable[[], Arrays]
+
+
+@dataclass
+class _Tally:
+    counts: Counter[str] = field(default_factory=Counter)
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class BlockReader:
+    describer: Describer
+    base: str
+    limits: Catalog
+    read_seconds: float
+
+    def __call__(self, block: ImageBlock) -> Piece:
+        by_key = self._earlier_images(block.earlier)
+        earlier = {int(image[HASHES][1]): image for image in by_key.values()}
+        refusals = [self._refusal(file, block) for file in block.files]
+        wanted = [file for file, refusal in zip(block.files, refusals, strict=True) if not refusal]
+        contents = self._contents(wanted)
+        tally = _Tally()
+        tally.counts.update("deadly" for _ in block.deadly)
+        ahead = self.describer.ahead if isinstance(self.describer, Overlapping) else 0
+        images, begun = [], deque[Arrays | _Begun]()
+        for file, refusal in zip(block.files, refusals, strict=True):
+            content = refusal or next(contents)
+            known = by_key.get(hash64(file.key.encode())) if file.key in block.unchanged else None
+            if isinstance(content, StorageError) and known:
+                tally.counts["kept_unread"] += 1
+                begun.append(known)
+                continue
+            if isinstance(content, StorageError):
+                tally.counts["passing_failures"] += 1
+                # Without the address, so that the store does not depend on where the source is.
+                reason = content.cause.replace(f"Cannot read {locate(self.base, file.key)}: ", "")
+                content = (Status.FAILED, f"could not be read: {reason.rstrip('.')}")
+            if isinstance(content, bytes):
+                begun.append(self._image(file.key, content, earlier, tally))
+            else:
+                begun.append(self._unread(file.key, *content))
+            if len(begun) > ahead:
+                images.append(_finished(begun.popleft(), tally))
+        images += [_finished(image, tally) for image in begun]
+        statuses = Counter(Status(int(image[STATUS])).name.lower() for image in images)
+        stats = {**tally.counts, **statuses, "describe_seconds": round(tally.seconds, 4)}
+        is_provisional = bool(stats.keys() & {"passing_failures", "kept_unread", "no_decoder"})
+        return Piece(pack(images), stats, provisional=is_provisional)
+
+    def _refusal(self, file: ListedFile, block: ImageBlock) -> tuple[Status, str] | None:
+        if file.size == REMOVED:
+            return Status.REMOVED, "no longer in the source"
+        if file.size > self.limits.max_megabytes * 1e6:
+            return Status.SKIPPED, f"{file.size / 1e6:.4g} MB, over catalog.max_megabytes"
+        return (Status.FAILED, DEADLY) if file.key in block.deadly else None
+
+    def _contents(self, files: list[ListedFile]) -> Iterator[bytes | StorageError]:
+        locations = [locate(self.base, file.key) for file in files]
+        contents = fetch(locations, [file.size for file in files], self.read_seconds)
+        unanswered = 0
+        for location, content in zip(locations, contents, strict=True):
+            # A list of web addresses has many hosts, and some are always down.
+            is_down = isinstance(content, UnreachableError) and not location.startswith("http")
+            unanswered = unanswered + 1 if is_down else 0
+            if isinstance(content, UnreachableError) and unanswered == OUTAGE_READS:
+                raise StorageError(
+                    f"The source has stopped answering, or has gone. {content.cause}",
+                    "When it is back, run `findling resume`. If it is only slow, raise "
+                    "run.read_seconds.",
+                )
+            yield content
+
+    def _image(
+        self, key: str, data: bytes, earlier: dict[int, Arrays], tally: _Tally
+    ) -> Arrays | _Begun:
+        content = hash64(data)
+        if content in earlier and not _has_old_stretch(earlier[content], data):
+            tally.counts["reused"] += 1
+            return {**earlier[content], HASHES: _hashes(key, content)}
+        try:
+            decoded = decode(
+                data, at_least=self.describer.shorter_side, max_pixels=self.limits.max_pixels
+            )
+        except NotAnImageError as error:
+            claims_to_be = suffix(key) in IMAGE_SUFFIXES
+            return self._unread(key, Status.FAILED if claims_to_be else Status.SKIPPED, error.cause)
+        except UndecodableError as error:
+            tally.counts.update(["no_decoder"] * isinstance(error, MissingDecoderError))
+            return self._unread(key, Status.FAILED, error.cause)
+        except TooLargeError as error:
+            return self._unread(key, Status.SKIPPED, f"{error.cause} (catalog.max_pixels)")
+        except MemoryError:
+            tally.counts["passing_failures"] += 1
+            return self._unread(key, Status.FAILED, "not enough memory to decode it")
+        size = (decoded.width, decoded.height)
+        if min(size) < SMALLEST_SIDE:
+            return self._unread(key, Status.SKIPPED, f"too small: {size[0]} × {size[1]} pixels")
+        if isinstance(self.describer, Overlapping):
+            finish = self.describer.begin(decoded.image, size)
+        else:
+            finish = partial(self.describer.describe, decoded.image, size)
+        known = {
+            **thumbnail(decoded.image),
+            STATUS: np.array(Status.OK),
+            REASON: np.array(decoded.note),
+            GEOMETRY: np.array([*size, decoded.orientation]),
+            HASHES: _hashes(key, content),
+        }
+        return _Begun(known, finish)
+
+    def _unread(self, key: str, status: Status, reason: str) -> Arrays:
+        return {
+            **self.describer.blank(),
+            **blank_thumbnail(),
+            STATUS: np.array(status),
+            REASON: np.array(reason),
+            GEOMETRY: np.zeros(3, np.int32),
+            HASHES: _hashes(key, 0),
+        }
+
+    def _earlier_images(self, unit: Unit | None) -> dict[int, Arrays]:
+        """Return the arrays of the images that were read before, by the hash of their keys."""
+        if unit is None:
+            return {}
+        specs = [*self.describer.blank(), *IMAGE_ARRAYS]
+        specs += {spec.counts for spec in specs if spec.counts}
+        try:
+            images = unpack({spec: unit.read(spec) for spec in specs})
+        except DamagedError:
+            return {}  # it is being replaced anyway
+        return {
+            int(image[HASHES][0]): image
+            for image in images
+            if image[STATUS] == Status.OK
+            and image[GEOMETRY][:2].prod(dtype=np.int64) <= self.limits.max_pixels
+        }
+
+
+def _has_old_stretch(image: Arrays, data: bytes) -> bool:
+    """Release 0.1.0 scaled deep images by their brightest pixel, and left no note of it."""
+    return "stretched" not in str(image[REASON]) and is_deep(data)
+
+
+def _finished(image: Arrays | _Begun, tally: _Tally) -> Arrays:
+    if not isinstance(image, _Begun):
+        return image
+    started = time.perf_counter()
+    description = image.finish()
+    tally.seconds += time.perf_counter() - started
+    tally.counts["described"] += 1
+    return {**description, **image.known}
+
+
+def _hashes(key: str, content: int) -> np.ndarray:
+    return np.array([hash64(key.encode()), content], dtype=np.uint64)

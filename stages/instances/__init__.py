@@ -1,1 +1,0 @@
-"""Finds the separate objects in one picture, before the collection says which of them matter."""

@@ -1,1 +1,0 @@
-"""Learns the instance head from unlabelled photographs, by pasting their objects into crowds."""

@@ -1,0 +1,1 @@
+"""Context prediction's kernels."""

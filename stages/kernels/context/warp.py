@@ -1,0 +1,482 @@
+"""The warp from a query's cells to one predictor: a 2-D Gaussian per cell, smooth up to affinity.
+
+It descends
+
+    E = - Σ_p κ_p Σ_u r_pu N(u; μ_p, S_p) + Σ_edges Σ_(w, A) w D(A)
+
+one cell at a time. r says how well query cell p matches predictor cell u. D is the symmetrised KL
+divergence between the Gaussians at an edge's ends, after the edge is carried over by A. Each edge
+has the identity, with weight λ, and shares weight λ′ among the affine maps of the cells whose 5×5
+neighbourhood holds it.
+
+Query cells are flat indices into a grid with a margin of at least 3 cells that are never known, so
+neighbours need no bounds check. A symmetric 2×2 matrix is the tuple (xx, xy, yy).
+"""
+
+import math
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from findling.stages.kernels import simd as lanes
+from findling.stages.kernels.context.hog import CHANNELS
+from findling.stages.kernels.jit import kernel, leaf
+from findling.stages.kernels.simd import WIDTH, Lanes
+
+Symmetric: TypeAlias = tuple[float, float, float]
+Window: TypeAlias = tuple[int, int, int, int]
+"""Left, top, width and height, in predictor cells. It may reach outside the predictor."""
+
+MAX_REACH = 30
+MAX_WINDOW_SIDE = 2 * MAX_REACH + 2
+_CACHED_MATCHES = 2**18  # about a thousand cells' worth
+_LOG_MATCH_ODDS = math.log(100)
+_LOG_WINDOW_DENSITY = math.log(1e-4)
+_FIRST_STEP = 0.1
+_HALVINGS = 20
+_ROUNDING = 1e-6  # of a float32 window sum: a smaller rise in E is not a rise
+_SMALL_MOVE = 0.1
+_VERTICAL = WIDTH // 2  # records hold the horizontal direction in the low lanes, then the vertical
+
+
+class Query(NamedTuple):
+    """What all predictors' warps share."""
+
+    whitened: NDArray[np.float32]
+    """(cell, 31)."""
+    known: NDArray[np.bool_]
+    """(cell,)."""
+    data_weight: NDArray[np.float64]
+    """(cell,): κ."""
+    stride: int
+    """Cells in a row of the grid."""
+    edge_shares: NDArray[np.float64]
+    """(cell, 2): 1 / n for the edge to the right and the edge below, or 0 where there is none."""
+
+
+class Warp(NamedTuple):
+    field: NDArray[np.float64]
+    """(cell, 8): μ (x, y), S and S⁻¹."""
+    edge_records: NDArray[np.float32]
+    """16 a cell: W / n and W (μ_q - μ_p) / n of the edge to its right and the edge below."""
+    affine_records: NDArray[np.float32]
+    """16 a cell: each column a of the cell's affine map, as a, a aᵀ and 1."""
+    planes: NDArray[np.float32]
+    """The whitened predictor as flat (row, 31, column), its edge columns repeated 16 times."""
+    rows: int
+    columns: int
+    tiles: NDArray[np.int32]
+    """(cell, 5): the window of r that is cached for a cell, and where it starts in `matches`."""
+    matches: NDArray[np.float32]
+    used: NDArray[np.int64]
+    """(1,): how much of `matches` is taken. When it is full, every tile is forgotten."""
+
+
+class Schedule(NamedTuple):
+    rigidity: float
+    """λ."""
+    affine_rigidity: float
+    """λ′."""
+    max_updates: int
+    """In all, the first sweep included; that sweep is always finished."""
+    patience: int
+    """Stop after this many small moves in a row."""
+    reach: float
+    """Half-width of every window, or 0 to fit each to its Gaussian."""
+
+
+def new_query(whitened: NDArray[np.float32], known: NDArray[np.bool_], stride: int) -> Query:
+    return Query(whitened, known, np.zeros(len(known)), stride, np.zeros((len(known), 2)))
+
+
+def new_warp(
+    field: NDArray[np.float64], planes: NDArray[np.float32], rows: int, columns: int
+) -> Warp:
+    edges, affines = np.zeros((2, len(field) * WIDTH), dtype=np.float32)
+    tiles = np.zeros((len(field), 5), dtype=np.int32)
+    matches = np.empty(_CACHED_MATCHES, dtype=np.float32)
+    return Warp(field, edges, affines, planes, rows, columns, tiles, matches, np.zeros(1, np.int64))
+
+
+def as_planes(whitened: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Lay out a predictor's (row, column, 31) whitened cells for `Warp.planes`."""
+    padded = np.pad(whitened.transpose(0, 2, 1), ((0, 0), (0, 0), (WIDTH, WIDTH)), mode="edge")
+    return np.ascontiguousarray(padded, dtype=np.float32).ravel()
+
+
+@leaf
+def invert(matrix: Symmetric) -> Symmetric:
+    xx, xy, yy = matrix
+    scale = 1 / (xx * yy - xy * xy)
+    return yy * scale, -xy * scale, xx * scale
+
+
+@leaf
+def _add(a: Symmetric, scale: float, b: Symmetric) -> Symmetric:
+    return a[0] + scale * b[0], a[1] + scale * b[1], a[2] + scale * b[2]
+
+
+@leaf
+def _times(matrix: Symmetric, x: float, y: float) -> tuple[float, float]:
+    return matrix[0] * x + matrix[1] * y, matrix[1] * x + matrix[2] * y
+
+
+@leaf
+def _trace_of_product(a: Symmetric, b: Symmetric) -> float:
+    return a[0] * b[0] + 2 * a[1] * b[1] + a[2] * b[2]
+
+
+@leaf
+def _sandwich(outer: Symmetric, inner: Symmetric) -> Symmetric:
+    ax, ay = _times(inner, outer[0], outer[1])
+    bx, by = _times(inner, outer[1], outer[2])
+    xx, xy = _times(outer, ax, ay)
+    return xx, xy, outer[1] * bx + outer[2] * by
+
+
+@leaf
+def _spread(field: NDArray[np.float64], cell: int) -> Symmetric:
+    return field[cell, 2], field[cell, 3], field[cell, 4]
+
+
+@leaf
+def _precision(field: NDArray[np.float64], cell: int) -> Symmetric:
+    return field[cell, 5], field[cell, 6], field[cell, 7]
+
+
+@leaf
+def window_of(field: NDArray[np.float64], cell: int, reach: float) -> Window:
+    """Return the cells on which a Gaussian matters: along its axes, to a density of about 1e-4."""
+    reach_x = reach_y = reach
+    if reach == 0:
+        xx, xy, yy = _spread(field, cell)
+        half_gap = (xx - yy) / 2
+        radius = math.sqrt(half_gap * half_gap + xy * xy)
+        major, minor = (xx + yy) / 2 + radius, (xx + yy) / 2 - radius
+        cos2 = 0.5 + 0.5 * half_gap / radius if radius > 1e-9 else 1.0
+        scale = 2 * abs(_LOG_WINDOW_DENSITY + 0.5 * math.log(xx * yy - xy * xy))
+        reach_x = min(math.sqrt(scale * max(major * cos2, minor * (1 - cos2))), MAX_REACH)
+        reach_y = min(math.sqrt(scale * max(major * (1 - cos2), minor * cos2)), MAX_REACH)
+    x, y = field[cell, 0], field[cell, 1]
+    left, top = math.floor(x - reach_x), math.floor(y - reach_y)
+    return left, top, math.ceil(x + reach_x) - left + 1, math.ceil(y + reach_y) - top + 1
+
+
+@leaf
+def _fill_tile(query: Query, warp: Warp, cell: int, window: Window) -> None:
+    """Cache r for a little more than `window`, so that it survives small moves."""
+    width = (window[2] + 2 + WIDTH - 1) // WIDTH * WIDTH
+    left, top, height = window[0] - (width - window[2]) // 2, window[1] - 1, window[3] + 2
+    if warp.used[0] + width * height + WIDTH > len(warp.matches):
+        warp.used[0] = 0
+        for other in range(len(warp.tiles)):
+            warp.tiles[other, 2] = 0
+    start = warp.used[0]
+    warp.used[0] += width * height
+    for slot, value in enumerate((left, top, width, height, start)):
+        warp.tiles[cell, slot] = value
+
+    z, planes, pitch = query.whitened, warp.planes, warp.columns + 2 * WIDTH
+    bias = _LOG_MATCH_ODDS
+    for channel in range(CHANNELS):
+        bias -= 0.5 * z[cell, channel] * z[cell, channel]
+    for y in range(height):
+        row = min(max(top + y, 0), warp.rows - 1) * CHANNELS * pitch
+        for x in range(0, width, WIDTH):
+            at = row + WIDTH + min(max(left + x, -WIDTH), warp.columns)
+            even = bias + lanes.load(planes, at) * z[cell, 0]
+            odd = lanes.splat(0.0)
+            for channel in range(1, CHANNELS, 2):
+                odd += lanes.load(planes, at + channel * pitch) * z[cell, channel]
+                even += lanes.load(planes, at + (channel + 1) * pitch) * z[cell, channel + 1]
+            # Kept above 0, or its products with a Gaussian's tails would be denormal.
+            match = 1.0 / (1.0 + lanes.exp(0.0 - even - odd)) + 1e-13
+            lanes.store(warp.matches, start + y * width + x, match)
+    # Unused lanes of the last row read this far.
+    lanes.store(warp.matches, start + width * height, lanes.splat(0.0))
+
+
+@leaf
+def locate_matches(query: Query, warp: Warp, cell: int, window: Window) -> tuple[int, int]:
+    """Return where r of `window` starts in `warp.matches`, and the step between its rows."""
+    tiles = warp.tiles
+    x, y = window[0] - tiles[cell, 0], window[1] - tiles[cell, 1]
+    if x < 0 or y < 0 or x + window[2] > tiles[cell, 2] or y + window[3] > tiles[cell, 3]:
+        _fill_tile(query, warp, cell, window)
+        x, y = window[0] - tiles[cell, 0], window[1] - tiles[cell, 1]
+    return tiles[cell, 4] + y * tiles[cell, 2] + x, int(tiles[cell, 2])
+
+
+@leaf
+def _moments(
+    matches: NDArray[np.float32],
+    place: tuple[int, int],
+    window: Window,
+    x: float,
+    y: float,
+    precision: Symmetric,
+) -> tuple[float, float, float, Symmetric]:
+    """Return Σζ, Σζd (x, y) and Σζddᵀ over `window`, where d = u - μ and ζ = r N(u; μ, S)."""
+    xx, xy, yy = precision
+    mass = by_x = by_y = by_xx = by_xy = by_yy = lanes.splat(0.0)
+    for column in range(0, window[2], WIDTH):
+        dx = lanes.ramp() + (window[0] + column - x)
+        dy = lanes.splat(window[1] - y)
+        constant, slope, curve = dx * dx * (-0.5 * xx), dx * -xy, lanes.splat(-0.5 * yy)
+        zeroth = linear = square = lanes.splat(0.0)
+        for row in range(window[3]):
+            density = lanes.exp(constant + dy * (slope + dy * curve))
+            zeta = density * lanes.load(matches, place[0] + row * place[1] + column)
+            zeroth = zeroth + zeta
+            linear = linear + zeta * dy
+            square = square + zeta * dy * dy
+            dy = dy + 1.0
+        inside = lanes.first(window[2] - column)
+        zeroth, linear = zeroth * inside, linear * inside
+        mass, by_x, by_y = mass + zeroth, by_x + zeroth * dx, by_y + linear
+        by_xx, by_xy, by_yy = by_xx + zeroth * dx * dx, by_xy + linear * dx, by_yy + square * inside
+    scale = math.sqrt(xx * yy - xy * xy) / (2 * math.pi)
+    second = scale * lanes.total(by_xx), scale * lanes.total(by_xy), scale * lanes.total(by_yy)
+    return scale * lanes.total(mass), scale * lanes.total(by_x), scale * lanes.total(by_y), second
+
+
+@leaf
+def _line(records: NDArray[np.float32], cell: int, step: int, count: int) -> Lanes:
+    sums = lanes.load(records, cell * WIDTH)
+    for k in range(1, count):
+        sums += lanes.load(records, (cell + k * step) * WIDTH)
+    return sums
+
+
+@leaf
+def _record_edge(query: Query, warp: Warp, cell: int, axis: int) -> None:
+    field, share = warp.field, query.edge_shares[cell, axis]
+    if share > 0:
+        other = cell + (query.stride if axis else 1)
+        weight = _add(_precision(field, cell), 1.0, _precision(field, other))
+        x, y = _times(weight, field[other, 0] - field[cell, 0], field[other, 1] - field[cell, 1])
+        for slot, value in enumerate((weight[0], weight[1], weight[2], x, y)):
+            warp.edge_records[cell * WIDTH + axis * _VERTICAL + slot] = share * value
+
+
+@leaf
+def _record_column(warp: Warp, cell: int, axis: int, sums: Lanes) -> None:
+    at = axis * _VERTICAL
+    x, y = 1.0 - axis, float(axis)
+    if sums[at] > 0:
+        x, y = _times(invert((sums[at], sums[at + 1], sums[at + 2])), sums[at + 3], sums[at + 4])
+    for slot, value in enumerate((x, y, x * x, x * y, y * y, 1.0)):
+        warp.affine_records[cell * WIDTH + at + slot] = value
+
+
+@leaf
+def _refit_affine(query: Query, warp: Warp, cell: int) -> None:
+    records, stride = warp.edge_records, query.stride
+    corner = cell - 2 * stride - 2
+    shared = _line(records, corner, 1, 4)
+    for row in range(1, 4):
+        shared += _line(records, corner + row * stride, 1, 4)
+    _record_column(warp, cell, 0, shared + _line(records, corner + 4 * stride, 1, 4))
+    _record_column(warp, cell, 1, shared + _line(records, corner + 4, stride, 4))
+
+
+@leaf
+def refit_affines(query: Query, warp: Warp, cells: NDArray[np.int64]) -> None:
+    """Give each of `cells` the affine map that minimises E; the identity where it has no edge."""
+    for cell in cells:
+        _record_edge(query, warp, cell, 0)
+        _record_edge(query, warp, cell, 1)
+    for cell in cells:
+        _refit_affine(query, warp, cell)
+
+
+@kernel
+def share_edges(query: Query, cells: NDArray[np.int64]) -> None:
+    """Fill `query.edge_shares`. `cells` must hold all known ones within 3 of a new one."""
+    for cell in cells:
+        for axis, (along, across) in enumerate(((1, query.stride), (query.stride, 1))):
+            if query.known[cell + along]:
+                holders = 0
+                for i in range(-1, 3):
+                    for j in range(-2, 3):
+                        holders += query.known[cell + i * along + j * across]
+                query.edge_shares[cell, axis] = 1 / holders
+
+
+@leaf
+def _neighbour_terms(
+    query: Query, warp: Warp, cell: int, schedule: Schedule
+) -> tuple[Symmetric, Symmetric, float, float, float, float, float]:
+    """Sum what a cell's edges add to E.
+
+    As a function of S they add ½ tr(S⁻¹ B) + ½ tr(Q S). With t_q the offset at which an edge
+    would have its neighbour, they pull μ by Σ (S⁻¹ + S_q⁻¹) f_q, where
+    f_q = (λ + λ′)(μ_q - μ - t_q). Returns B, Q, Σ f_q, Σ S_q⁻¹ f_q and Σ (λ + λ′).
+    """
+    field, records, stride = warp.field, warp.affine_records, query.stride
+    corner = cell - 2 * stride - 2
+    top, bottom = _line(records, corner, 1, 5), _line(records, corner + 4 * stride, 1, 5)
+    whole = top + bottom
+    for row in range(1, 4):
+        whole += _line(records, corner + row * stride, 1, 5)
+    left, right = _line(records, corner, stride, 5), _line(records, corner + 4, stride, 5)
+
+    rigid, both = schedule.rigidity, schedule.rigidity + schedule.affine_rigidity
+    b = q = (0.0, 0.0, 0.0)
+    pull_x = pull_y = weighted_x = weighted_y = stiffness = 0.0
+    for side in range(4):
+        axis, sign = side // 2, 1 - 2 * (side % 2)
+        other = cell + sign * (stride if axis else 1)
+        if not query.known[other]:
+            continue
+        # The maps that hold an edge: this cell's 5×5, less the line farthest from the neighbour.
+        maps = whole - ((top if sign > 0 else bottom) if axis else (left if sign > 0 else right))
+        at = axis * _VERTICAL
+        each = schedule.affine_rigidity / maps[at + 5]
+        tx = sign * (rigid * (1 - axis) + each * maps[at])
+        ty = sign * (rigid * axis + each * maps[at + 1])
+        dx, dy = field[other, 0] - field[cell, 0], field[other, 1] - field[cell, 1]
+        strain = (
+            both * dx * dx - 2 * dx * tx + rigid * (1 - axis) + each * maps[at + 2],
+            both * dx * dy - dx * ty - dy * tx + each * maps[at + 3],
+            both * dy * dy - 2 * dy * ty + rigid * axis + each * maps[at + 4],
+        )
+        b = _add(_add(b, 1.0, strain), both, _spread(field, other))
+        q = _add(q, both, _precision(field, other))
+        fx, fy = both * dx - tx, both * dy - ty
+        wx, wy = _times(_precision(field, other), fx, fy)
+        pull_x, pull_y = pull_x + fx, pull_y + fy
+        weighted_x, weighted_y = weighted_x + wx, weighted_y + wy
+        stiffness += both
+    return b, q, pull_x, pull_y, weighted_x, weighted_y, stiffness
+
+
+@leaf
+def update_cell(query: Query, warp: Warp, cell: int, schedule: Schedule) -> float:
+    """Step a cell's S down its gradient, solve for its μ and refit its A. Returns κ‖Δμ‖.
+
+    The step starts at 0.1 and is halved until det S ≥ 1 and E does not rise.
+    """
+    field, kappa = warp.field, query.data_weight[cell]
+    x, y = field[cell, 0], field[cell, 1]
+    spread, precision = _spread(field, cell), _precision(field, cell)
+    b, q, pull_x, pull_y, weighted_x, weighted_y, stiffness = _neighbour_terms(
+        query, warp, cell, schedule
+    )
+    window, place = (0, 0, 0, 0), (0, 0)
+    moments = (0.0, 0.0, 0.0, (0.0, 0.0, 0.0))
+    if kappa > 0:
+        window = window_of(field, cell, schedule.reach)
+        place = locate_matches(query, warp, cell, window)
+        moments = _moments(warp.matches, place, window, x, y, precision)
+
+    energy = _trace_of_product(precision, b) + _trace_of_product(q, spread) - 2 * kappa * moments[0]
+    gradient = _add(q, kappa * moments[0], precision)  # like `energy`, twice the true value
+    gradient = _add(gradient, -1.0, _sandwich(precision, _add(b, kappa, moments[3])))
+    step = _FIRST_STEP
+    for _ in range(_HALVINGS + 1):
+        step /= 2
+        trial = _add(spread, -step, gradient)
+        if trial[0] <= 0 or trial[0] * trial[2] - trial[1] * trial[1] < 1:
+            continue
+        inverse = invert(trial)
+        tried = _moments(warp.matches, place, window, x, y, inverse) if kappa > 0 else moments
+        smoothness = _trace_of_product(inverse, b) + _trace_of_product(q, trial)
+        if smoothness - 2 * kappa * tried[0] <= energy + _ROUNDING:
+            spread, precision, moments = trial, inverse, tried
+            break
+
+    dx = dy = 0.0
+    if stiffness > 0:
+        fx, fy = _times(precision, kappa * moments[1] + pull_x, kappa * moments[2] + pull_y)
+        system = _add(q, kappa * moments[0] + stiffness, precision)
+        dx, dy = _times(invert(system), fx + weighted_x, fy + weighted_y)
+    field[cell, 0], field[cell, 1] = x + dx, y + dy
+    field[cell, 2], field[cell, 3], field[cell, 4] = spread
+    field[cell, 5], field[cell, 6], field[cell, 7] = precision
+
+    _record_edge(query, warp, cell, 0)
+    _record_edge(query, warp, cell, 1)
+    _record_edge(query, warp, cell - 1, 0)
+    _record_edge(query, warp, cell - query.stride, 1)
+    _refit_affine(query, warp, cell)
+    return float(kappa * math.sqrt(dx * dx + dy * dy))
+
+
+@leaf
+def _pass_on(query: Query, priority: NDArray[np.float64], cell: int, move: float) -> None:
+    known, stride = query.known, query.stride
+    priority[cell] = move
+    for other in (cell + 1, cell - 1, cell + stride, cell - stride):
+        if known[other]:
+            count = 0
+            for step in (1, -1, stride, -stride):
+                count += known[other + step]
+            priority[other] += move / count
+
+
+@leaf
+def _replay(winners: NDArray[np.int64], priority: NDArray[np.float64], node: int) -> None:
+    left, right = winners[2 * node], winners[2 * node + 1]
+    winners[node] = right if priority[right] > priority[left] else left
+
+
+@kernel
+def optimise(
+    query: Query, warp: Warp, cells: NDArray[np.int64], swept: NDArray[np.int64], schedule: Schedule
+) -> int:
+    """Refit A at the `swept` cells and update each, then update those near the largest moves.
+
+    `cells` are all the known ones, and ties go to the earlier of them. `swept` must hold every
+    known cell within 3 of one that is new since the last call. Returns the number of updates.
+    """
+    priority = np.zeros(len(query.known))
+    size = 1
+    while size < len(cells):
+        size *= 2
+    # A tournament tree. Spare leaves hold cell 0, which lies in the margin and never wins.
+    winners = np.zeros(2 * size, dtype=np.int64)
+    leaves = np.zeros(len(query.known), dtype=np.int64)
+    return _descend(query, warp, cells, swept, schedule, priority, winners, leaves)
+
+
+@leaf
+def _descend(
+    query: Query,
+    warp: Warp,
+    cells: NDArray[np.int64],
+    swept: NDArray[np.int64],
+    schedule: Schedule,
+    priority: NDArray[np.float64],
+    winners: NDArray[np.int64],
+    leaves: NDArray[np.int64],
+) -> int:
+    refit_affines(query, warp, swept)
+    for cell in swept:
+        _pass_on(query, priority, cell, update_cell(query, warp, cell, schedule))
+    size = len(winners) // 2
+    for rank, cell in enumerate(cells):
+        winners[size + rank], leaves[cell] = cell, size + rank
+    for node in range(size - 1, 0, -1):
+        _replay(winners, priority, node)
+
+    updates, quiet = len(swept), 0
+    while updates < schedule.max_updates and quiet < schedule.patience:
+        cell = winners[1]
+        move = update_cell(query, warp, cell, schedule)
+        updates += 1
+        quiet = quiet + 1 if move < _SMALL_MOVE else 0
+        _pass_on(query, priority, cell, move)
+        for other in (cell + 1, cell - 1, cell + query.stride, cell - query.stride):
+            node = leaves[other] // 2
+            while node:
+                _replay(winners, priority, node)
+                if winners[node] != other:  # its priority only rose, so nothing above changes
+                    break
+                node //= 2
+        node = leaves[cell] // 2
+        while node:
+            _replay(winners, priority, node)
+            node //= 2
+    return updates

@@ -1,0 +1,75 @@
+"""Moves a soft mask's outline to where the picture's colours change."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from findling.stages.kernels import simd as lanes
+from findling.stages.kernels.jit import kernel, leaf
+
+Floats = NDArray[np.float32]
+
+REACH = 3
+"""A pixel looks at a square lattice that reaches this many steps each way."""
+SURE = 0.03
+"""A belief this near to 0 or 1 stands."""
+FLOOR = 1e-3
+
+
+@kernel
+def weigh_colours(colours: Floats, belief: Floats, step: int) -> Floats:
+    """Return `belief`, with its odds times the cube of a ratio: how common each pixel's colour is
+    nearby within the mask, to how common outside it.
+
+    `colours` is (band, row, column), scaled so that a distance of 1 is a clear difference.
+    """
+    rows, columns = belief.shape
+    reach = REACH * step
+    stride = columns + 2 * reach + lanes.WIDTH
+    # The three bands, and the votes for and against. The margins have no votes.
+    planes = np.zeros((rows, 5, stride), np.float32)
+    for y in range(rows):
+        own, beliefs = planes[y, :, reach:], belief[y]
+        for band in range(3):
+            source, target = colours[band, y], planes[y, band, reach:]
+            for x in range(columns):
+                target[x] = source[x]
+        for x in range(columns):
+            own[3, x], own[4, x] = beliefs[x] ** 2, (np.float32(1) - beliefs[x]) ** 2
+    flat, weighed, results = planes.ravel(), belief.copy(), np.empty(lanes.WIDTH, np.float32)
+    for y in range(rows):
+        x = 0
+        while x < columns:
+            if not SURE < belief[y, x] < 1 - SURE:
+                x += 1
+                continue
+            lanes.store(results, 0, _ratios(flat, rows, stride, step, y, x + reach))
+            for lane in range(min(lanes.WIDTH, columns - x)):
+                prior = belief[y, x + lane]
+                if SURE < prior < 1 - SURE:
+                    inside = prior * np.float64(results[lane]) ** 3
+                    weighed[y, x + lane] = inside / (inside + 1 - prior)
+            x += lanes.WIDTH
+    return weighed
+
+
+@leaf
+def _ratios(flat: Floats, rows: int, stride: int, step: int, y: int, x: int) -> lanes.Lanes:
+    """For the pixels from (y, x) on."""
+    at = 5 * y * stride + x
+    own0, own1 = lanes.load(flat, at), lanes.load(flat, at + stride)
+    own2 = lanes.load(flat, at + 2 * stride)
+    alike_for = alike_against = all_for = all_against = lanes.splat(FLOOR)
+    for other in range(y - REACH * step, y + REACH * step + 1, step):
+        if not 0 <= other < rows:
+            continue
+        for shift in range(-REACH, REACH + 1):
+            at = 5 * other * stride + x + shift * step
+            d0, d1 = lanes.load(flat, at) - own0, lanes.load(flat, at + stride) - own1
+            d2 = lanes.load(flat, at + 2 * stride) - own2
+            unlike = 1 + d0 * d0 + d1 * d1 + d2 * d2
+            weight = 1 / (unlike * unlike)
+            for_, against = lanes.load(flat, at + 3 * stride), lanes.load(flat, at + 4 * stride)
+            alike_for, alike_against = alike_for + weight * for_, alike_against + weight * against
+            all_for, all_against = all_for + for_, all_against + against
+    ratios: lanes.Lanes = alike_for * all_against / (all_for * alike_against)
+    return ratios

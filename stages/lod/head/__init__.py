@@ -1,0 +1,1 @@
+"""The instance head, which turns the backbone's patch tokens into instance masks."""

@@ -1,0 +1,1 @@
+"""Trains the instance head without labels, by copy-paste and self-training."""

@@ -1,0 +1,1 @@
+"""LOD as published (Vo et al. 2021)."""

@@ -1,0 +1,21 @@
+"""The default method's categories; with a given count, K-means on each image's first box."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from findling.stages.categories import by_embedding as categories
+from findling.stages.categories.clustering import Groups, Vectors
+from findling.stages.protocol import Work
+
+
+@dataclass(frozen=True)
+class Categories(categories.Categories):
+    """Group the objects; with a given count, by K-means on each image's first box."""
+
+    def least_sampled_score(self, work: Work) -> float:
+        return np.inf if self.count else super().least_sampled_score(work)
+
+    def find(self, embeddings: Vectors) -> Groups:
+        groups = super().find(embeddings)
+        return Groups(groups.centres, np.full_like(groups.reach, -1)) if self.count else groups

@@ -1,0 +1,147 @@
+"""One pass of the networks over each image: activations, a summary, and proposed boxes.
+
+Boxes are proposed here because they need relu4_3, which is too large to be worth storing.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+from PIL import Image
+from pydantic import AfterValidator, Field
+
+from findling.stages.backbone.runtime import GRAPH_VERSION, Precision, check_supported
+from findling.stages.backbone.vgg import VGG_GRAPH_VERSION, VGG_MODEL, vgg_widths
+from findling.stages.backbone.weights import DEFAULT_MODEL, anchored, find_weights
+from findling.stages.decoding.blank import is_blank
+from findling.stages.lod_paper.affinity import STRIDE
+from findling.stages.lod_paper.networks import Network, SelfSupervised, Supervised
+from findling.stages.lod_paper.regions import propose
+from findling.stages.protocol import Stage, Work
+from findling.storage_schemas.schemas import lod_paper as stored
+from findling.storage_schemas.schemas.common import IMAGE_ARRAYS
+from findling.storage_schemas.schemas.encodings import quantise, unit_length
+from findling.storage_schemas.schemas.lod import BACKBONE, CELL_COUNT
+from findling.storage_schemas.schemas.spec import Arrays, ArraySpec
+from findling.storage_schemas.units import Piece
+
+Model = Annotated[str, Field(min_length=1), AfterValidator(anchored)]
+
+SUMMARY_LEVELS = 6
+
+
+@dataclass(frozen=True)
+class Features(Stage):
+    """Read each image, keep a network's activations, and propose boxes around their peaks."""
+
+    name: ClassVar[str] = "features"
+    version: ClassVar[int] = 1
+    inputs: ClassVar[tuple[str, ...]] = ("catalog",)
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (
+        BACKBONE,
+        *IMAGE_ARRAYS,
+        stored.SEEN_SIZE,
+        CELL_COUNT,
+        stored.ACTIVATIONS,
+        stored.SALIENCY,
+        stored.SUMMARY,
+        stored.FOUND_COUNT,
+        stored.FOUND_BOX,
+        stored.FOUND_GROUP,
+    )
+
+    network: Annotated[
+        Literal["supervised", "self-supervised"],
+        Field(description="For descriptors and neighbours: supervised, or self-supervised."),
+    ] = "supervised"
+    proposal_network: Annotated[
+        Literal["same", "supervised", "self-supervised"],
+        Field(description="For proposals: the same, or one of those two."),
+    ] = "same"
+    supervised_model: Annotated[
+        Model, Field(description="VGG16: a Hugging Face name, or a folder.")
+    ] = VGG_MODEL
+    self_supervised_model: Annotated[Model, Field(description="DINOv2, likewise.")] = DEFAULT_MODEL
+    precision: Annotated[Precision, Field(description="int8, or the slower float32.")] = "int8"
+    longest_side: Annotated[
+        int, Field(ge=64, le=1024, description="Larger images are reduced to this many pixels.")
+    ] = 1024
+
+    @cached_property
+    def networks(self) -> tuple[Network, Network]:
+        """For descriptors, and for proposals. No other weights are looked for."""
+        describing = self._network(self.network)
+        is_same = self.proposal_network in ("same", self.network)
+        return describing, describing if is_same else self._network(self.proposal_network)
+
+    def _network(self, kind: str) -> Network:
+        if kind == "supervised":
+            weights = find_weights(self.supervised_model, "features.supervised_model")
+            widths = vgg_widths(weights)
+            return Supervised(self.supervised_model, weights.checksum, self.precision, *widths)
+        model = self.self_supervised_model
+        weights = find_weights(model, "features.self_supervised_model")
+        check_supported(weights)
+        channels = weights.config["hidden_size"]
+        return SelfSupervised(model, weights.checksum, self.precision, channels)
+
+    def identity(self) -> Mapping[str, object]:
+        return {
+            "networks": [network.checksum for network in self.networks],
+            "precision": self.precision,
+            "longest_side": self.longest_side,
+            "backend": f"onnx-{GRAPH_VERSION}-{VGG_GRAPH_VERSION}",
+        }
+
+    def describer(self) -> "LayerDescriber":
+        return LayerDescriber(*self.networks, self.longest_side)
+
+    def run(self, work: Work) -> None:
+        checksums = np.array([network.checksum for network in self.networks])
+        work.put("backbone", [Piece({BACKBONE: checksums})])
+        work.map_images(self.describer())
+
+
+@dataclass(frozen=True)
+class LayerDescriber:
+    describing: Network
+    proposing: Network
+    longest_side: int
+
+    @property
+    def shorter_side(self) -> int:
+        return self.longest_side
+
+    def seen(self, image: Image.Image, full_size: tuple[int, int]) -> Image.Image:
+        scale = min(self.longest_side / max(full_size), 1)
+        width, height = (max(round(side * scale), STRIDE) for side in full_size)
+        return image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3)
+
+    def describe(self, image: Image.Image, full_size: tuple[int, int]) -> Arrays:
+        if is_blank(image):
+            return self.blank()
+        seen = self.seen(image, full_size)
+        layers = self.describing.layers(seen)
+        peaked = layers if self.proposing == self.describing else self.proposing.layers(seen)
+        boxes, groups = propose(peaked, *seen.size)
+        saliency = peaked[-1].saliency.ravel()
+        return {
+            stored.SEEN_SIZE: np.array(seen.size),
+            stored.ACTIVATIONS: layers[-1].cells.reshape(len(saliency), -1),
+            stored.SALIENCY: saliency / (saliency.max() or 1),
+            stored.SUMMARY: quantise(unit_length(self.describing.summary(image)), SUMMARY_LEVELS),
+            stored.FOUND_BOX: boxes,
+            stored.FOUND_GROUP: groups,
+        }
+
+    def blank(self) -> Arrays:
+        return {
+            stored.SEEN_SIZE: np.zeros(2, np.int32),
+            stored.ACTIVATIONS: np.zeros((0, self.describing.channels), np.float32),
+            stored.SALIENCY: np.zeros(0, np.float16),
+            stored.SUMMARY: np.zeros(self.describing.summary_channels, np.int8),
+            stored.FOUND_BOX: np.zeros((0, 4), np.uint16),
+            stored.FOUND_GROUP: np.zeros(0, np.int32),
+        }

@@ -1,0 +1,115 @@
+"""Hough matching between neighbouring images, once for each unordered pair."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from findling.stages.graph.row_blocks import WIDE_GRAPH_ARRAYS, Pairs, build_graph
+from findling.stages.lod_paper.affinity import Reduced, Regions, exact_affinity
+from findling.stages.lod_paper.descriptors import has_basis, read_described
+from findling.stages.lod_paper.hough import Layout, match
+from findling.stages.lod_paper.neighbours import Neighbours
+from findling.stages.protocol import Stage, Work
+from findling.storage_schemas.schemas.lod import NEIGHBOURS, NODE_COUNT
+from findling.storage_schemas.schemas.lod_paper import PARTNERS
+from findling.storage_schemas.schemas.spec import Array, ArraySpec
+from findling.storage_schemas.tables import Table, spans
+from findling.storage_schemas.units import Piece
+
+SPAN, EXACT_SPAN = 64, 8
+"""Images per task. Exact matching is much slower, so its tasks are smaller."""
+
+
+@dataclass(frozen=True)
+class Matching(Stage):
+    """Keep the strongest Hough matches of each pair of neighbours, as a symmetric graph."""
+
+    name: ClassVar[str] = "matching"
+    version: ClassVar[int] = 1
+    inputs: ClassVar[tuple[str, ...]] = ("descriptors", "neighbours")
+    outputs: ClassVar[tuple[ArraySpec, ...]] = WIDE_GRAPH_ARRAYS
+
+    entries: Annotated[int, Field(ge=1, le=5000, description="Matches kept per pair.")] = 1000
+    block_images: Annotated[int, Field(ge=1, description="Images per row block.")] = 128
+
+    def density(self, stages: Sequence[Stage], images: int) -> float:
+        """Pairs an image. From all neighbours being mutual, it goes to half of them."""
+        others = max(images - 1, 1)
+        listed = min(next(s.count for s in stages if isinstance(s, Neighbours)), others)
+        mutual = (1 + listed / others) / 2
+        return listed * (1 - mutual / 2)
+
+    def run(self, work: Work) -> None:
+        nodes, neighbours = work.table("descriptors"), work.table("neighbours")
+        share = partial(_partners, neighbours)
+        units = range(len(neighbours))
+        partners = work.map("partners", share, units, span=neighbours.span, scratch=True)
+        tasks = spans(nodes.rows(NODE_COUNT), SPAN if has_basis(nodes[0]) else EXACT_SPAN)
+        compute = partial(_match_span, self.entries, nodes, partners)
+        build_graph(work, work.map("pairs", compute, tasks, scratch=True), nodes, self.block_images)
+
+
+@dataclass(frozen=True)
+class Matchable:
+    """One image, with its regions in the order of its layout."""
+
+    layout: Layout
+    descriptors: Regions | Reduced
+
+    @classmethod
+    def of(cls, regions: Regions, size: Array, basis: Array | None) -> "Matchable":
+        layout = Layout.of(regions.boxes, size)
+        ordered = Regions(regions.cells, regions.boxes[layout.order])
+        if basis is None:
+            return cls(layout, ordered)
+        return cls(layout, Reduced.of(ordered, basis[layout.order].astype(np.float32)))
+
+    def match(self, other: "Matchable", most: int) -> tuple[Array, Array, Array]:
+        ours, theirs = self.descriptors, other.descriptors
+        if isinstance(ours, Reduced) and isinstance(theirs, Reduced):
+            return match(self.layout, other.layout, *ours.affinities(theirs), most)
+        assert isinstance(ours, Regions)
+        assert isinstance(theirs, Regions)
+        affinity = exact_affinity(ours, theirs)
+        return match(self.layout, other.layout, affinity, affinity.T.copy(), most)
+
+
+def _partners(neighbours: Table, index: int) -> Piece:
+    """Of two images that list each other, parity picks the one that matches them."""
+    listed = neighbours[index].read(NEIGHBOURS).copy()
+    ids = np.broadcast_to(np.arange(len(listed))[:, None] + index * neighbours.span, listed.shape)
+    yields = (listed >= 0) & ((ids < listed) == ((ids + listed) % 2 == 0))
+    homes = listed // neighbours.span
+    for other in np.unique(homes[yields]):
+        asked = yields & (homes == other)
+        theirs = neighbours[other].read(NEIGHBOURS)[listed[asked] % neighbours.span]
+        listed[asked] = np.where((theirs == ids[asked][:, None]).any(axis=1), -1, listed[asked])
+    return Piece({PARTNERS: listed})
+
+
+def _matchables(nodes: Table, ids: Array) -> Iterator[tuple[int, Matchable]]:
+    for index, places in nodes.units_of(ids).items():
+        rows = (ids[places] % nodes.span).tolist()
+        for row, regions, size, basis in read_described(nodes[index], rows):
+            yield index * nodes.span + row, Matchable.of(regions, size, basis)
+
+
+def _match_span(entries: int, nodes: Table, partners: Table, ids: range) -> Piece:
+    """Go by partner, so that each is read and prepared once for all who list it."""
+    own = dict(_matchables(nodes, np.array(ids)))
+    listed = np.stack(partners.per_image(PARTNERS, ids))
+    parts = []
+    for partner, theirs in _matchables(nodes, np.unique(listed[listed >= 0])):
+        for image in (np.nonzero(listed == partner)[0] + ids.start).tolist():
+            if image not in own:
+                continue
+            rows, columns, weights = own[image].match(theirs, entries)
+            if len(weights):
+                pair = (np.array([image]), np.array([partner]), np.array([len(weights)]))
+                parts.append(Pairs(*pair, rows.astype("u2"), columns.astype("u2"), weights))
+    pairs = Pairs.join(parts)
+    return Piece(replace(pairs, weights=pairs.weights.astype(np.float32, copy=False)).arrays())

@@ -1,0 +1,28 @@
+"""The default method's neighbour search, on fc6."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+
+from findling.stages.graph import neighbours
+from findling.stages.protocol import Work
+from findling.storage_schemas.schemas.lod_paper import SUMMARY
+
+WIDTH_RATIO = 4096 / 384
+"""Of fc6 to the default method's class token."""
+
+
+@dataclass(frozen=True)
+class Neighbours(neighbours.Neighbours):
+    """Find each image's neighbours by the cosine of their summaries."""
+
+    count: Annotated[int, Field(ge=1, le=500, description="Neighbours per image.")] = 100
+
+    def run(self, work: Work) -> None:
+        neighbours.find_neighbours(
+            work, work.table("features"), SUMMARY, self.count, self.exact_up_to, self.probes
+        )
+
+    def superlinear_seconds(self, images: int) -> float:
+        return WIDTH_RATIO * super().superlinear_seconds(images)

@@ -1,0 +1,92 @@
+"""Selects each image's objects from its ranked proposals."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from findling.stages.boxes import overlaps
+from findling.stages.lod_paper.affinity import Regions
+from findling.stages.lod_paper.descriptors import block_regions
+from findling.stages.lod_paper.features import Features
+from findling.stages.lod_paper.networks import Network
+from findling.stages.protocol import Stage, Work
+from findling.storage_schemas.schemas.common import BOX, MOST_OBJECTS, OBJECT_ARRAYS
+from findling.storage_schemas.schemas.encodings import object_arrays
+from findling.storage_schemas.schemas.lod import NODE_COUNT, RANK
+from findling.storage_schemas.schemas.lod_paper import NODE_BOX, NODE_GROUP, TOP_RANK
+from findling.storage_schemas.schemas.spec import Array, ArraySpec, pack, split
+from findling.storage_schemas.tables import Table, spans
+from findling.storage_schemas.units import Piece, Unit
+
+
+@dataclass(frozen=True)
+class Objects(Stage):
+    """Walk the proposals by rank, keeping those that overlap little and start a new group."""
+
+    name: ClassVar[str] = "objects"
+    version: ClassVar[int] = 2
+    inputs: ClassVar[tuple[str, ...]] = ("features", "proposals", "ranking")
+    outputs: ClassVar[tuple[ArraySpec, ...]] = OBJECT_ARRAYS
+
+    overlap: Annotated[float, Field(ge=0, le=1, description="Most IoU of two objects.")] = 0.3
+    most: Annotated[int, Field(ge=1, le=MOST_OBJECTS, description="M: objects an image.")] = (
+        MOST_OBJECTS
+    )
+
+    def run(self, work: Work) -> None:
+        features, ranks = work.table("features"), work.table("ranking")
+        tops = work.map("tops", _top_ranks, list(ranks), scratch=True)
+        typical = tops.total("sum") / max(tops.total("ranked"), 1) or 1.0
+        network = Features(**work.settings("features")).networks[0]
+        find = partial(_find, self, network, typical, features, work.table("proposals"), ranks)
+        work.map("objects", find, spans(ranks.rows(NODE_COUNT), features.span), span=features.span)
+
+    def select(self, boxes: Array, groups: Array, ranks: Array) -> Array:
+        """Return the kept proposals, best first; ties go to the earlier."""
+        boxes = boxes.astype(np.float64)
+        waiting, kept = np.argsort(-ranks, kind="stable"), list[int]()
+        while len(waiting) and len(kept) < self.most:
+            best, waiting = waiting[0], waiting[1:]
+            kept.append(best)
+            is_apart = overlaps(boxes[best, None], boxes[waiting])[0] <= self.overlap
+            waiting = waiting[is_apart & (groups[waiting] != groups[best])]
+        return np.array(kept, np.int64)
+
+
+def _top_ranks(block: Unit) -> Piece:
+    ranks = split(block.read(RANK), block.read(NODE_COUNT))
+    tops = np.array([image.max(initial=0) for image in ranks], np.float64)
+    return Piece({TOP_RANK: tops}, {"sum": tops.sum(), "ranked": int(np.count_nonzero(tops))})
+
+
+def _find(
+    stage: Objects,
+    network: Network,
+    typical: float,
+    features: Table,
+    proposals: Table,
+    ranking: Table,
+    ids: range,
+) -> Piece:
+    """A score is ½ at the mean rank of the images' best proposals."""
+    index = ids.start // features.span
+    images = []
+    for regions, boxes, groups, ranks in zip(
+        block_regions(features[index], proposals[index]),
+        proposals.per_image(NODE_BOX, ids),
+        proposals.per_image(NODE_GROUP, ids),
+        ranking.per_image(RANK, ids),
+        strict=True,
+    ):
+        kept = stage.select(boxes, groups, ranks)
+        embeddings = np.zeros((0, network.summary_channels), np.float32)
+        if len(kept):
+            seen = Regions(regions.cells, regions.boxes[kept]).with_margins()
+            embeddings = network.embed(seen.descriptors())
+        scores = ranks[kept] / (ranks[kept].astype(np.float64) + typical)
+        images.append(object_arrays(boxes[kept], scores, embeddings, [None] * len(kept)))
+    arrays = pack(images)
+    return Piece(arrays, {"objects": len(arrays[BOX])})

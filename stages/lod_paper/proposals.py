@@ -1,0 +1,84 @@
+"""Which boxes become the graph's nodes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from findling.stages.protocol import Stage, Work
+from findling.stages.sampling import generator
+from findling.storage_schemas.schemas import lod_paper as stored
+from findling.storage_schemas.schemas.common import GEOMETRY, HASHES
+from findling.storage_schemas.schemas.lod import NODE_COUNT
+from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, pack, split
+from findling.storage_schemas.units import Piece, Unit
+
+
+@dataclass(frozen=True)
+class NetworkProposals(Stage):
+    """Cap the boxes that the network proposed for each image."""
+
+    name: ClassVar[str] = "proposals"
+    version: ClassVar[int] = 1
+    inputs: ClassVar[tuple[str, ...]] = ("features",)
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (NODE_COUNT, stored.NODE_BOX, stored.NODE_GROUP)
+
+    most: Annotated[int, Field(ge=1, le=5000, description="Proposals an image.")] = 2000
+    seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
+
+    def run(self, work: Work) -> None:
+        features = work.table("features")
+        work.map(
+            "boxes",
+            partial(_draw, self.most, self.seed),
+            list(features),
+            span=features.span,
+            depends_on=lambda block: block.receipt.digest,
+        )
+
+
+def seen_boxes(boxes: Array, full_size: Array, seen_size: Array) -> Array:
+    """From full-size pixels to whole seen ones."""
+    scale = np.tile(seen_size / np.maximum(full_size, 1), 2)
+    return np.asarray(np.floor(boxes * scale + 0.5), np.int64)
+
+
+def _draw(most: int, seed: int, block: Unit) -> Piece:
+    """Past the cap, keep the whole image and a uniform sample of the rest."""
+    counts = block.read(stored.FOUND_COUNT)
+    images = []
+    for boxes, groups, seen, full, key in zip(
+        split(block.read(stored.FOUND_BOX), counts),
+        split(block.read(stored.FOUND_GROUP), counts),
+        block.read(stored.SEEN_SIZE),
+        block.read(GEOMETRY)[:, :2],
+        block.read(HASHES)[:, 0],
+        strict=True,
+    ):
+        is_whole = (boxes == [0, 0, *seen]).all(axis=1)
+        draws = np.where(is_whole, -1, generator(key, seed).random(len(boxes)))
+        kept = np.sort(np.argsort(draws)[:most])
+        pixels = np.rint(boxes[kept] * np.tile(full / np.maximum(seen, 1), 2))
+        images.append({stored.NODE_BOX: pixels, stored.NODE_GROUP: groups[kept]})
+    return _piece(images)
+
+
+def supplied(most: int, block: Unit, given: Sequence[Array]) -> Piece:
+    """Take each image's first boxes, clipped to it, less repeats and those under 2 seen pixels."""
+    images = []
+    sizes = zip(block.read(GEOMETRY)[:, :2], block.read(stored.SEEN_SIZE), strict=True)
+    for boxes, (full, seen) in zip(given, sizes, strict=True):
+        clipped = boxes.clip(0, np.tile(full, 2)).astype(np.float32)
+        whole = seen_boxes(clipped, full, seen)
+        first = np.sort(np.unique(whole, axis=0, return_index=True)[1])
+        kept = first[(whole[first, 2:] - whole[first, :2]).min(axis=1) >= 2][:most]
+        images.append({stored.NODE_BOX: clipped[kept], stored.NODE_GROUP: np.arange(len(kept))})
+    return _piece(images, is_supplied=True)
+
+
+def _piece(images: Sequence[Arrays], is_supplied: bool = False) -> Piece:
+    arrays = pack(images)
+    return Piece(arrays, {"nodes": len(arrays[stored.NODE_BOX]), "supplied": is_supplied})

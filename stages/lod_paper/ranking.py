@@ -1,0 +1,55 @@
+"""The default method's ranking, with more rounds of Q, and degree or file order as baselines."""
+
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+from pydantic import Field
+
+from findling.stages.graph import ranking
+from findling.stages.protocol import Work
+from findling.storage_schemas.errors import UsageError
+from findling.storage_schemas.schemas.lod import DEGREE, NODE_COUNT, RANK
+from findling.storage_schemas.units import Piece, Unit
+
+NODES_AN_IMAGE, DEFAULT_NODES_AN_IMAGE = 800, 57
+
+
+@dataclass(frozen=True)
+class Ranking(ranking.Ranking):
+    """Rank proposals by how well they match other well-matched proposals."""
+
+    inputs: ClassVar[tuple[str, ...]] = (*ranking.Ranking.inputs, "proposals")
+
+    ranker: Annotated[
+        Literal["none", "degree", "q", "p", "lod"],
+        Field(description="lod, q, p, degree, or none: at random, or as in `proposals.file`."),
+    ] = "lod"  # type: ignore[assignment]
+    q_rounds: Annotated[ranking.Rounds, Field(description="Most iterations of Q.")] = 100
+
+    def worker_bytes(self, images: int) -> float:
+        return super().worker_bytes(images * NODES_AN_IMAGE // DEFAULT_NODES_AN_IMAGE)
+
+    def run(self, work: Work) -> None:
+        graph, proposals = work.table("matching"), work.table("proposals")
+        if self.ranker != "none" and not graph.total("entries"):
+            raise UsageError(
+                "No two images have proposals that match, so there is nothing to rank.",
+                "Give at least two images that are not blank, or use --set ranking.ranker=none.",
+            )
+        if self.ranker == "degree":
+            work.map("ranks", _by_degree, list(graph), span=graph.span)
+        elif self.ranker == "none" and proposals.total("supplied"):
+            work.map("ranks", _in_order, list(proposals), span=proposals.span)
+        else:
+            super().run(work)
+
+
+def _by_degree(block: Unit) -> Piece:
+    return Piece({NODE_COUNT: block.read(NODE_COUNT), RANK: block.read(DEGREE)})
+
+
+def _in_order(block: Unit) -> Piece:
+    counts = block.read(NODE_COUNT)
+    ranks = np.concatenate([1 / np.arange(1, count + 1) for count in counts])
+    return Piece({NODE_COUNT: counts, RANK: ranks})

@@ -1,0 +1,95 @@
+"""Region proposals in groups, from a network's activations (Vo, Pérez and Ponce 2020).
+
+Each persistent peak of a layer's saliency has a local map: how alike each cell is to the peak.
+The boxes are that map's components at 50 levels, and a group is the boxes around one cell.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from findling.stages.kernels.lod_paper.persistence import (
+    first_roots,
+    level_boxes,
+    persistence,
+    spaced_peaks,
+)
+from findling.storage_schemas.schemas.encodings import unit_length
+
+Integers = NDArray[np.int64]
+
+PEAKS = 20
+LEVELS = 50
+FOREGROUND = 0.5
+"""Share of the mean saliency."""
+AROUND = ((-1, -1), (-1, 0), (-1, 1), (0, -1), (1, -1), (1, 0), (1, 1))
+"""(column, row) steps to a peak's neighbours. The cell directly below is left out on purpose."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    cells: NDArray[np.float32]
+    """(row, column, channel), never negative."""
+    saliency: NDArray[np.float32]
+    """(row, column)."""
+    least_peak: float
+    """Share of the greatest saliency."""
+
+
+def propose(layers: Sequence[Layer], width: int, height: int) -> tuple[Integers, Integers]:
+    """Return distinct boxes in pixels, sorted by coordinates, and each one's group."""
+    boxes, groups, taken = [], [], 0
+    for layer in layers:
+        found, roots = _layer_boxes(layer, width, height)
+        boxes.append(found)
+        groups.append(roots + taken)
+        taken += layer.saliency.size
+    distinct, first = np.unique(np.concatenate(boxes), axis=0, return_index=True)
+    is_wide = (distinct[:, 2:] - distinct[:, :2]).min(axis=1) >= 2
+    return distinct[is_wide], np.concatenate(groups)[first[is_wide]]
+
+
+def _layer_boxes(layer: Layer, width: int, height: int) -> tuple[Integers, Integers]:
+    from scipy import ndimage
+
+    rows, columns = layer.saliency.shape
+    inner = np.zeros((columns, rows))
+    inner[1:-1, 1:-1] = layer.saliency.T[1:-1, 1:-1]
+    saliency = inner.ravel()
+    background = saliency <= FOREGROUND * saliency.mean()  # the border is part of it
+
+    salient = np.count_nonzero(saliency > layer.least_peak * layer.saliency.max())
+    lives = persistence(_falling(saliency)[:salient], rows, columns)
+    peaks = spaced_peaks(_falling(lives)[:salient], rows, PEAKS)
+
+    cells = unit_length(layer.cells.transpose(1, 0, 2).reshape(rows * columns, -1))
+    around = cells[peaks[:, None] + [x * rows + y for x, y in AROUND]].mean(axis=1)
+    pixels, grid = np.array([width, height] * 2), np.array([columns, rows] * 2)
+    boxes, roots = [], []
+    for local in (cells[peaks] + around) @ cells.T:
+        local[local <= local.mean()] = 0
+        labels = ndimage.label(local.reshape(columns, rows))[0].ravel()
+        local[~np.isin(labels, labels[local >= 1]) | background] = 0
+        if not local.any():
+            continue
+        seeds = int(np.count_nonzero(local >= min(1, local.max())))
+        order = _falling(local)[: np.count_nonzero(local)]
+        found = level_boxes(order, seeds, rows, columns, LEVELS)
+        found = found[np.lexsort((found[:, 2], found[:, 0]))]
+        edges = _ceiling(2 * (found[:, 3:] + [0, 0, 1, 1]) * pixels - grid, 2 * grid)
+        lows = (edges[:, :2] + 1) * grid[:2] // pixels[:2]
+        footprints = np.hstack([lows, _ceiling(edges[:, 2:] * grid[2:], pixels[2:])]) - 1
+        boxes.append(edges)
+        roots.append(first_roots(found[:, 0].copy(), found[:, 1].copy(), footprints, rows))
+    whole, whole_root = np.array([[0, 0, width, height]]), np.array([saliency.argmax()])
+    return np.concatenate([*boxes, whole]), np.concatenate([*roots, whole_root])
+
+
+def _falling(values: NDArray[np.floating] | Integers) -> Integers:
+    return np.argsort(-values, kind="stable")
+
+
+def _ceiling(top: Integers, bottom: Integers) -> Integers:
+    return -(-top // bottom)

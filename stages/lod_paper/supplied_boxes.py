@@ -1,0 +1,115 @@
+"""The proposals stage of LOD as published, which can take its boxes from another tool's file.
+
+It lives here, above the other stages, because the readers of such files do.
+"""
+
+import hashlib
+import logging
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, ClassVar
+
+import numpy as np
+from pydantic import AfterValidator, Field
+
+from findling.stages.annotations.pairing import pair_names
+from findling.stages.annotations.predictions import read_predictions
+from findling.stages.annotations.records import TrueImage, as_boxes
+from findling.stages.annotations.truth import files_under
+from findling.stages.lod_paper.proposals import NetworkProposals, supplied
+from findling.stages.protocol import Work
+from findling.storage_schemas.errors import UsageError
+from findling.storage_schemas.io.locations import local_path
+from findling.storage_schemas.schemas.common import KEY
+from findling.storage_schemas.schemas.spec import Array, offsets
+from findling.storage_schemas.tables import Table, spans
+from findling.storage_schemas.units import Piece
+
+MOST_MEGABYTES = 250
+"""Of one file, which is parsed whole. A folder may hold any number."""
+SUFFIXES = {".csv", ".tsv", ".json"}
+_BOX_BYTES = 32
+
+log = logging.getLogger("findling")
+
+
+def _anchored(file: str) -> str:
+    return file and os.path.abspath(local_path(file, "proposals.file"))
+
+
+@dataclass(frozen=True)
+class Proposals(NetworkProposals):
+    """Cap each image's proposals, or take them from a file."""
+
+    inputs: ClassVar[tuple[str, ...]] = ("catalog", "features")
+
+    file: Annotated[
+        str,
+        Field(description="Boxes to use instead: a box CSV or COCO JSON, or a folder of them."),
+        AfterValidator(_anchored),
+    ] = ""
+
+    def identity(self) -> Mapping[str, object]:
+        return asdict(self) | {"file": [_digest(path) for path in self._paths()]}
+
+    def run(self, work: Work) -> None:
+        if self.file:
+            features = work.table("features")
+            work.put("boxes", self._pieces(work.table("catalog"), features), span=features.span)
+        else:
+            super().run(work)
+
+    def _paths(self) -> list[Path]:
+        if not self.file:
+            return []
+        root = Path(self.file)
+        paths = files_under(root, SUFFIXES) if root.is_dir() else [root]
+        if not paths:
+            raise UsageError(f"{root} holds no CSV or JSON file.", "Check proposals.file.")
+        return paths
+
+    def _pieces(self, catalog: Table, features: Table) -> Iterator[Piece]:
+        """The boxes wait on disk, so memory holds one file's or one block's."""
+        keys = catalog.read(KEY).tolist()
+        known = [TrueImage(key, ()) for key in keys]
+        names, counts = [], []
+        with tempfile.TemporaryFile() as waiting:
+            for path in self._paths():
+                for image in read_predictions(path, known)[0]:
+                    names.append(image.key)
+                    counts.append(len(image.boxes))
+                    waiting.write(image.boxes.tobytes())
+            places, starts = pair_names(keys, names), offsets(np.array(counts))
+            if not any(counts[place] for place in places.values()):
+                raise UsageError(
+                    f"{self.file} has no box for any image of the source, such as {keys[0]!r}.",
+                    "Images are matched by relative path, then by file name without its suffix.",
+                )
+            if (absent := features.total("ok") - len(places)) > 0:
+                log.warning("%d images are not in %s, so have no objects.", absent, self.file)
+
+            def boxes_of(image_id: int) -> Array:
+                if image_id not in places:
+                    return as_boxes()
+                waiting.seek(_BOX_BYTES * starts[places[image_id]])
+                return as_boxes(np.frombuffer(waiting.read(_BOX_BYTES * counts[places[image_id]])))
+
+            for block, ids in zip(features, spans(len(keys), features.span), strict=True):
+                yield supplied(self.most, block, [boxes_of(image_id) for image_id in ids])
+
+
+def _digest(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size > MOST_MEGABYTES * 1e6:
+                raise UsageError(
+                    f"{path} is over {MOST_MEGABYTES} MB.",
+                    "Split it by image into smaller files, and give their folder.",
+                )
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        cause = f"Cannot read {path}: {error.strerror}."
+        raise UsageError(cause, "Check proposals.file.") from None

@@ -1,1 +1,0 @@
-"""Category ids that last: carried over by majority overlap, and never reused."""

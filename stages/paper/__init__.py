@@ -1,1 +1,0 @@
-"""LOD as published (Vo, Sizikova, Schmid, Pérez and Ponce, NeurIPS 2021)."""

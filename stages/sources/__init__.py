@@ -1,0 +1,1 @@
+"""Lists the files of a source, and fetches their bytes."""

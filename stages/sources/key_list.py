@@ -1,0 +1,86 @@
+"""A text file that lists images, one path or URL on each line."""
+
+import csv
+import re
+from itertools import islice, product
+
+from findling.stages.decoding.images import IMAGE_SUFFIXES
+from findling.storage_schemas.errors import UsageError
+
+_REMEDY = "Give a folder of images, or a UTF-8 text file with one path or URL on each line."
+# A spreadsheet pads rows with separators when any other column was ever touched.
+_PADDING = " \t\u00a0\ufeff,;"
+_SUFFIXES = tuple(IMAGE_SUFFIXES)
+_NAME_THEN_COLUMN = re.compile(rf"(?:{'|'.join(map(re.escape, _SUFFIXES))})\"?[,;\t|]", re.I)
+# In lower case, without spaces or punctuation. Of several, the first is taken.
+_HEADINGS = ["path", "filepath", "imagepath", "url", "imageurl", "uri", "file", "filename"]
+_HEADINGS += ["image", "imagename", "key"]
+_HEADER_WITHIN = 20
+
+
+def parse_key_list(data: bytes, name: str) -> list[str]:
+    """Return the entries of the list called `name`, each once, in file order.
+
+    Blank lines, padding, surrounding quotes and a leading `./` are dropped, and Windows
+    separators become `/`. So is a heading dropped: opening lines with no `.` or `/`, where
+    every later line has one. Of a table with a header, the column of paths is taken.
+    """
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{name} is not UTF-8 text (line {line}).", _REMEDY) from None
+    if "\0" in text:
+        raise UsageError(f"{name} is not UTF-8 text: it holds NUL bytes.", _REMEDY)
+    # Not `splitlines`, which also splits at characters that a file name may hold.
+    lines = [line for line in text.replace("\r", "\n").split("\n") if not line.startswith("```")]
+    try:
+        lines = _column_of_paths(lines) or lines
+    except csv.Error as error:
+        raise UsageError(f"{name} is not a valid table: {error}.", _REMEDY) from None
+    entries = _without_heading([entry for entry in dict.fromkeys(map(_clean, lines)) if entry])
+    if not entries:
+        raise UsageError(f"{name} lists no files.", _REMEDY)
+    _refuse_table(entries, name)
+    return entries
+
+
+def _column_of_paths(lines: list[str]) -> list[str] | None:
+    opening = islice((pair for pair in enumerate(lines) if pair[1].strip(_PADDING)), _HEADER_WITHIN)
+    for (number, line), separator in product(opening, ",;\t|"):
+        cells = line.lower().split(separator)
+        headings = [re.sub(r"[\W_]", "", cell) for cell in cells]
+        known = [headings.index(heading) for heading in _HEADINGS if heading in headings]
+        if known and len(cells) > 1 and not any(suffix in line.lower() for suffix in _SUFFIXES):
+            rows = csv.reader(lines[number + 1 :], delimiter=separator, skipinitialspace=True)
+            paths = (row[known[0]] for row in rows if len(row) > known[0])
+            return [path for path in paths if path.lower() != cells[known[0]].strip('" ')]
+    return None
+
+
+def _clean(line: str) -> str:
+    entry = line.strip(_PADDING)
+    if len(entry) > 1 and entry[0] == entry[-1] and entry[0] in "\"'":
+        entry = entry[1:-1].replace('""', '"')
+    if "\\" in entry and "/" not in entry:
+        entry = entry.replace("\\", "/")
+    return entry.removeprefix("./")
+
+
+def _without_heading(entries: list[str]) -> list[str]:
+    def is_path(entry: str) -> bool:
+        return "." in entry or "/" in entry
+
+    first = next((index for index, entry in enumerate(entries) if is_path(entry)), 0)
+    return entries[first:] if first and all(map(is_path, entries[first:])) else entries
+
+
+def _refuse_table(entries: list[str], name: str) -> None:
+    """Stop at a table of several columns, whose rows would each be taken for a missing file."""
+    for entry in entries[:20]:
+        is_one_name = entry.lower().endswith(_SUFFIXES) or ("://" in entry and "?" in entry)
+        if _NAME_THEN_COLUMN.search(entry) and not is_one_name:
+            raise UsageError(
+                f"{name} has several columns, as in {entry[:80]!r}.",
+                "Head the column of paths `path`, or keep only that column.",
+            )

@@ -1,0 +1,237 @@
+"""Opens the filesystem of a path or URL. Every request to a service outlasts its outages."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import functools
+import inspect
+import io
+import math
+import os
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import fsspec
+from fsspec.spec import AbstractBufferedFile
+
+from findling.storage_schemas.errors import CredentialsError, UnreachableError, UsageError
+from findling.storage_schemas.io import outages
+from findling.storage_schemas.io.explanations import translate
+from findling.storage_schemas.io.locations import is_url
+
+INTERRUPTED_SECONDS = 1.5
+"""How long a request may delay an exit after Ctrl-C."""
+NOTICE_SECONDS = 1.0
+WEB_ATTEMPTS = 3
+"""For a file that fails while its server works."""
+
+_connecting = threading.Lock()
+
+
+def is_s3(url: str) -> bool:
+    return url.startswith(("s3://", "s3a://"))
+
+
+def is_web(url: str) -> bool:
+    return url.startswith(("http://", "https://"))
+
+
+def filesystem(
+    url: str,
+    *,
+    patient: bool = True,
+    seconds: float = math.inf,
+    before_retry: Callable[[], None] | None = None,
+) -> tuple[Any, str]:
+    """Return fsspec's filesystem for a URL or path, and the path within it.
+
+    A service is waited for if it has worked in this process, or if the caller is `patient`
+    because it has worked in another. `seconds` limits each attempt.
+    Credentials come from the process's own environment, so that none travels with a task.
+    """
+    if not is_url(url):
+        return fsspec.filesystem("file"), url
+    remote = _Remote("/".join(url.split("/")[:3]), patient, seconds, before_retry)
+    try:
+        return remote, remote._strip_protocol(url)
+    except (ValueError, ImportError) as error:
+        raise UsageError(f"Cannot open {url}: {error}.", "Check the URL's scheme.") from None
+
+
+def _variables() -> tuple[tuple[str, str], ...]:
+    return tuple((name, os.environ[name]) for name in os.environ if name.startswith("AWS_"))
+
+
+def _credential_files() -> tuple[tuple[int, ...], ...]:
+    """Return a mark that changes with the AWS files, which a client reads only when it is made."""
+    marks = []
+    for variable, name in (("SHARED_CREDENTIALS", "credentials"), ("CONFIG", "config")):
+        path = os.environ.get(f"AWS_{variable}_FILE", f"~/.aws/{name}")
+        with contextlib.suppress(OSError):
+            info = os.stat(os.path.expanduser(os.path.expandvars(path)))
+            marks.append((info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns))
+    return tuple(marks)
+
+
+@functools.lru_cache(64)
+def _connect(root: str, *_credentials: object) -> Any:
+    options: dict[str, Any] = {"use_listings_cache": False, "skip_instance_cache": True}
+    if not is_s3(root):
+        return fsspec.core.url_to_fs(root, **options)[0]
+    # One quick retry, so that a long upload need not start again for one lost part.
+    retries = {"mode": "standard", "total_max_attempts": 2}
+    # Any more concurrency within a file costs a HEAD request before each GET.
+    options |= {"max_concurrency": 1, "config_kwargs": {"retries": retries}}
+    opened = fsspec.core.url_to_fs(root, **options)[0]
+    opened.retries = 1
+    return opened
+
+
+@functools.lru_cache(4096)
+def _service(*_identity: object) -> outages.Service:
+    return outages.Service()
+
+
+@dataclass(frozen=True)
+class _Remote:
+    """Stands in for an fsspec filesystem, and repeats the calls that fail for a passing reason."""
+
+    root: str
+    patient: bool
+    seconds: float
+    before_retry: Callable[[], None] | None
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        found = getattr(self._connection(), name)
+        is_request = callable(found) and not name.startswith("_")
+        return functools.partial(self._request, name) if is_request else found
+
+    # fsspec's own forms of these two would take an outage for an absent file.
+    def exists(self, path: str) -> bool:
+        return self._type(path) is not None
+
+    def isfile(self, path: str) -> bool:
+        return self._type(path) == "file"
+
+    def open(self, path: str, mode: str = "rb", **text_options: Any) -> Any:
+        """Open a file for reading, in such a way that each of its reads is a request of ours."""
+        file = AbstractBufferedFile(self, path, mode[0] + "b", size=self.info(path)["size"])
+        return file if "b" in mode else io.TextIOWrapper(file, **text_options)
+
+    def _type(self, path: str) -> str | None:
+        try:
+            return str(self.info(path)["type"])
+        except FileNotFoundError as error:
+            if translate(error, "read", path):
+                raise
+            return None
+
+    def _credentials(self) -> tuple[object, ...]:
+        # The variables, so that a notebook can correct one and try again.
+        return (_variables(), _credential_files()) if is_s3(self.root) else ()
+
+    def _connection(self) -> Any:
+        credentials = self._credentials()
+        with _connecting:
+            return _connect(self.root, *credentials)
+
+    def _request(self, method: str, /, *arguments: Any, **options: Any) -> Any:
+        with _connecting:
+            service = _service(_variables() if is_s3(self.root) else self.root)
+        retries = _Retries(self, service, arguments[0] if is_web(self.root) else "")
+        while True:
+            credentials = self._credentials()
+            try:
+                result = self._attempt(method, *arguments, **options)
+            except Exception as error:
+                delay = 0.0 if self._credentials() != credentials else retries.delay_after(error)
+                if delay is None:
+                    raise
+                failure = error
+            else:
+                service.answered()
+                service.has_worked, service.known_path = True, retries.web_path
+                return result
+            if not outages.pause(delay):  # not in the handler, which would hide an interrupt
+                raise failure
+            if self.before_retry:
+                self.before_retry()
+
+    def _attempt(self, method: str, /, *arguments: Any, **options: Any) -> Any:
+        """Make one call. Unlike fsspec's blocking calls, it is cancelled when nobody wants it."""
+        opened = self._connection()
+        coroutine = getattr(opened, f"_{method}", None)
+        if not inspect.iscoroutinefunction(coroutine):
+            return getattr(opened, method)(*arguments, **options)
+        started = time.monotonic()
+        future = asyncio.run_coroutine_threadsafe(coroutine(*arguments, **options), opened.loop)
+        try:
+            while not concurrent.futures.wait([future], outages.POLL_SECONDS).done:
+                limit = INTERRUPTED_SECONDS if outages.is_interrupted() else self.seconds
+                if time.monotonic() - started > limit:
+                    raise TimeoutError(f"timed out after {limit:g} seconds")
+            return future.result()
+        finally:
+            future.cancel()
+
+
+@dataclass
+class _Retries:
+    """The failures of one request."""
+
+    remote: _Remote
+    service: outages.Service
+    web_path: str
+    failures: int = 0
+    own_failures: int = 0
+    """Those that it had while its server worked."""
+    first_failure: float = math.inf
+
+    @property
+    def is_known(self) -> bool:
+        return self.remote.patient or self.service.has_worked
+
+    def delay_after(self, error: Exception) -> float | None:
+        """Return the seconds until the next attempt, or None to give up."""
+        problem = translate(error, "reach", self.remote.root)
+        if not isinstance(problem, UnreachableError | CredentialsError):
+            self.service.answered()
+            self.service.has_worked |= isinstance(error, FileNotFoundError) and not problem
+            return None
+        self.failures += 1
+        asked = outages.asked_pause(error)
+        if self.web_path and asked is None and self._server_works():
+            self.service.answered()
+            self.own_failures += WEB_ATTEMPTS if isinstance(error, TimeoutError) else 1
+            return 1.0 if self.own_failures < WEB_ATTEMPTS else None
+        down = self.service.failed()
+        self.first_failure = min(self.first_failure, time.monotonic())
+        patience = self._patience(problem, is_asked=asked is not None)
+        if max(down, time.monotonic() - self.first_failure) + (asked or 0) >= patience:
+            return None
+        if patience > outages.FIRST_CONTACT_SECONDS and down + (asked or 0) > NOTICE_SECONDS:
+            self.service.announce(problem.cause, patience)
+        return max(outages.backoff(self.failures), asked or 0)
+
+    def _patience(self, problem: Exception, *, is_asked: bool) -> float:
+        if isinstance(problem, CredentialsError):
+            may_be_refreshed = "AWS_ACCESS_KEY_ID" not in os.environ and _credential_files()
+            return outages.CREDENTIALS_SECONDS if self.is_known and may_be_refreshed else 0
+        if not (self.is_known or is_asked):
+            return outages.FIRST_CONTACT_SECONDS
+        return outages.WEB_OUTAGE_SECONDS if self.web_path else outages.OUTAGE_SECONDS
+
+    def _server_works(self) -> bool:
+        if not self.is_known:
+            return False
+        path = self.service.known_path or self.web_path
+        try:
+            self.remote._attempt("info", path)
+        except Exception:
+            return False
+        return True

@@ -1,0 +1,1 @@
+"""Declares every stored array, by subject."""

@@ -1,0 +1,61 @@
+"""The arrays by which category ids last from run to run, in every method.
+
+A *group* is what a method finds in one run, numbered from 0. A *category* is a group under its
+lasting id. Each run that changes them is a *revision*.
+"""
+
+from findling.storage_schemas.schemas.common import CATEGORY
+from findling.storage_schemas.schemas.spec import ArraySpec
+
+GROUP = ArraySpec("group", "int32", ("object",), "This run's number for its category; -1 if none.")
+GROUP_CATEGORY = ArraySpec("group_category", "int32", ("group",), "Each group's lasting id.")
+
+WITNESS_CONTENT = ArraySpec(
+    "witness_content",
+    "uint64",
+    ("witness",),
+    "A sampled object, by which the next run recognises its category: the hash of its file.",
+)
+WITNESS_BOX = ArraySpec("witness_box", "float32", ("witness", "edge"), "Its box.")
+WITNESS_CATEGORY = ArraySpec("witness_category", "int32", ("witness",), "Its category.")
+WITNESS_WEIGHT = ArraySpec(
+    "witness_weight", "float64", ("witness",), "How many confident objects it stands for."
+)
+
+REVISIONS = ArraySpec(
+    "revisions", "int64", ("revision",), "A hash of each state of the categories, oldest first."
+)
+MOVE = ArraySpec(
+    "move",
+    "int32",
+    ("move", "revision_from_to"),
+    "Many objects went from one category to another, in this row of `revisions`.",
+)
+MOVE_SHARE = ArraySpec(
+    "move_share",
+    "float32",
+    ("move", "from_to"),
+    "Their share of the category that they left, and of the one that they joined.",
+)
+
+PAST_CONTENT = ArraySpec(
+    "past_content", "uint64", ("past",), "A witness of an earlier revision: the hash of its file."
+)
+PAST_BOX = ArraySpec("past_box", "float32", ("past", "edge"), "Its box.")
+PAST_CATEGORY = ArraySpec("past_category", "int32", ("past",), "Its category then.")
+PAST_WEIGHT = ArraySpec("past_weight", "float64", ("past",), "How many objects it stood for.")
+PAST_REVISION = ArraySpec("past_revision", "int32", ("past",), "Its row of `revisions`.")
+PAST_NOW = ArraySpec("past_now", "int32", ("past",), "Its category now; -2 if it is not found.")
+
+PAST_ARRAYS = (PAST_CONTENT, PAST_BOX, PAST_CATEGORY, PAST_WEIGHT, PAST_REVISION, PAST_NOW)
+WITNESS_ARRAYS = (WITNESS_CONTENT, WITNESS_BOX, WITNESS_CATEGORY, WITNESS_WEIGHT)
+NUMBERING_ARRAYS = (
+    GROUP,
+    GROUP_CATEGORY,
+    *WITNESS_ARRAYS,
+    *PAST_ARRAYS,
+    REVISIONS,
+    MOVE,
+    MOVE_SHARE,
+    CATEGORY,
+)

@@ -1,0 +1,104 @@
+"""The arrays that every method shares: the catalog, the images as read, and the objects.
+
+Boxes are 0-based pixel edges (x0, y0, x1, y1) of the upright, full-size image.
+An image's id is its row in the catalog, and ids are never reused.
+"""
+
+from enum import IntEnum
+
+from findling.storage_schemas.schemas.spec import ArraySpec
+
+BLOCK_IMAGES = 64
+"""Consecutive ids that are read, and redone, together."""
+MOST_OBJECTS = 100
+"""An image has at most this many."""
+
+
+class Status(IntEnum):
+    OK = 0
+    SKIPPED = 1
+    FAILED = 2
+    REMOVED = 3
+
+
+KEY = ArraySpec("key", "str", ("image",), "Path relative to the source, with `/`.")
+FILE_BYTES = ArraySpec("bytes", "int64", ("image",), "File size; -1 once it has left the source.")
+TAG = ArraySpec("tag", "str", ("image",), "Changes with the file: its ETag, or its times on disk.")
+
+UNREAD_KEY = ArraySpec("unread_key", "str", ("file",), "A listed file that got no image id.")
+UNREAD_STATUS = ArraySpec("unread_status", "uint8", ("file",), "1 skipped by rule, 2 failed.")
+UNREAD_REASON = ArraySpec("unread_reason", "str", ("file",), "Why it is not read.")
+
+STATUS = ArraySpec("status", "uint8", ("image",), "0 read, 1 skipped, 2 failed, 3 removed.")
+REASON = ArraySpec("reason", "str", ("image",), "Why it was not read, or a note on how it was.")
+GEOMETRY = ArraySpec(
+    "geometry",
+    "int32",
+    ("image", "width_height_orientation"),
+    "Width and height of the upright, full-size image, and its EXIF orientation tag.",
+)
+HASHES = ArraySpec(
+    "hashes",
+    "uint64",
+    ("image", "key_content"),
+    "Hash of the key, which seeds samples and breaks ties, and hash of the file's bytes.",
+)
+THUMBNAIL = ArraySpec(
+    "thumbnail",
+    "uint8",
+    ("image", "thumbnail_row", "thumbnail_column"),
+    "Brightness, squeezed to 32 × 32, by which near-duplicates are found.",
+)
+TINT = ArraySpec(
+    "tint",
+    "uint8",
+    ("image", "tint_row", "tint_column", "cb_cr"),
+    "The thumbnail's colour, at 8 × 8.",
+)
+IMAGE_ARRAYS = (STATUS, REASON, GEOMETRY, HASHES, THUMBNAIL, TINT)
+
+MADE_FROM = ArraySpec(
+    "made_from", "uint64", ("image",), "Hash of the file's bytes when these rows were made."
+)
+
+OBJECT_COUNT = ArraySpec("object_count", "int32", ("image",), "Objects per image, best first.")
+BOX = ArraySpec(
+    "box",
+    "float32",
+    ("object", "edge"),
+    "x0, y0, x1, y1: 0-based pixel edges of the upright, full-size image.",
+    OBJECT_COUNT,
+)
+SCORE = ArraySpec(
+    "score", "float32", ("object",), "From 0 to 1; compares across images.", OBJECT_COUNT
+)
+EMBEDDING = ArraySpec(
+    "embedding",
+    "int8",
+    ("object", "channel"),
+    "Appearance, up to scale: divide by the length, then compare by dot product.",
+    OBJECT_COUNT,
+)
+MASK_SHAPE = ArraySpec(
+    "mask_shape",
+    "int32",
+    ("object", "rows_columns"),
+    "Size of the object's mask, which is stretched over its box; 0, 0 if it has none.",
+    OBJECT_COUNT,
+)
+MASK_BYTE_COUNT = ArraySpec("mask_byte_count", "int32", ("image",), "Mask bytes per image.")
+MASK_BITS = ArraySpec(
+    "mask_bits",
+    "uint8",
+    ("mask_byte",),
+    "Each object's mask in turn, row by row, as `numpy.packbits` gives it.",
+    MASK_BYTE_COUNT,
+)
+OBJECT_ARRAYS = (OBJECT_COUNT, BOX, SCORE, EMBEDDING, MASK_SHAPE, MASK_BYTE_COUNT, MASK_BITS)
+
+CATEGORY = ArraySpec(
+    "category",
+    "int32",
+    ("object",),
+    "A lasting id from 0, with gaps; -1 if in no group. Units and rows match those of the objects.",
+)

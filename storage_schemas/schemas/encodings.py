@@ -1,0 +1,68 @@
+"""Compact forms of embeddings and masks, and their inverses."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from findling.storage_schemas.schemas.common import BOX, EMBEDDING, MASK_BITS, MASK_SHAPE, SCORE
+from findling.storage_schemas.schemas.spec import Array, Arrays, split
+
+Mask = NDArray[np.bool_]
+
+
+def unit_length(vectors: Array) -> NDArray[np.float32]:
+    """Scale along the last axis; zero vectors stay zero."""
+    scaled = vectors.astype(np.float32)
+    lengths = np.sqrt(np.einsum("...i,...i->...", scaled, scaled))
+    scaled /= np.maximum(lengths, 1e-12)[..., None]
+    return scaled
+
+
+def quantise(vectors: Array, levels: float) -> NDArray[np.int8]:
+    """Round to whole steps, of which a unit vector's typical entry is `levels`.
+
+    Fewer levels compress better: an entry costs about log2(levels) + 2 bits.
+    """
+    steps = np.rint(vectors * np.float32(levels * np.sqrt(vectors.shape[-1])))
+    return np.asarray(np.clip(steps, -127, 127), dtype=np.int8)
+
+
+def object_arrays(
+    boxes: Array, scores: Array, embeddings: Array, masks: Sequence[Mask | None]
+) -> Arrays:
+    """Return one image's objects, given best first, as they are stored."""
+    shapes, bits = pack_masks(masks)
+    return {
+        BOX: boxes.reshape(-1, 4),
+        SCORE: scores,
+        EMBEDDING: quantise(unit_length(embeddings), levels=2),
+        MASK_SHAPE: shapes,
+        MASK_BITS: bits,
+    }
+
+
+def pack_masks(masks: Sequence[Mask | None]) -> tuple[Array, Array]:
+    """Return their shapes, and their bits end to end."""
+    shapes = [(0, 0) if mask is None else mask.shape for mask in masks]
+    bits = [np.packbits(mask) for mask in masks if mask is not None]
+    return np.array(shapes, np.int32).reshape(-1, 2), np.concatenate([np.zeros(0, np.uint8), *bits])
+
+
+def unpack_masks(shapes: Array, bits: Array) -> list[Mask | None]:
+    sizes = shapes.prod(axis=1)
+    return [
+        np.unpackbits(packed, count=size).reshape(shape).view(bool) if size else None
+        for shape, size, packed in zip(shapes, sizes, split(bits, (sizes + 7) // 8), strict=False)
+    ]
+
+
+def pack_tokens(tokens: NDArray[np.float32], levels: float) -> NDArray[np.uint8]:
+    """Keep four bits a channel, two to a byte, which zstd then codes close to their entropy."""
+    nibbles = (quantise(tokens, levels).clip(-8, 7) + 8).astype(np.uint8)
+    half = tokens.shape[1] // 2
+    return np.asarray(nibbles[:, :half] | (nibbles[:, half:] << 4), dtype=np.uint8)
+
+
+def unpack_tokens(packed: NDArray[np.uint8]) -> NDArray[np.float32]:
+    return unit_length(np.concatenate([packed & 15, packed >> 4], axis=1).view(np.int8) - 8)

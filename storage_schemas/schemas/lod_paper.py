@@ -1,0 +1,70 @@
+"""The arrays of LOD as published, beyond those that it shares with the default method.
+
+The networks see an image at its own size, or reduced if it is large: that is its *seen* size.
+Its grid has a cell for every 16 seen pixels. A *node* is a proposal: a box in the graph.
+"""
+
+from findling.storage_schemas.schemas.lod import CELL_COUNT, NODE_COUNT
+from findling.storage_schemas.schemas.spec import ArraySpec
+
+SEEN_SIZE = ArraySpec(
+    "seen_size", "int32", ("image", "width_height"), "As the networks saw it; 0, 0 if they did not."
+)
+ACTIVATIONS = ArraySpec(
+    "activations",
+    "float32",
+    ("cell", "channel"),
+    "relu5_3, or the positive part of DINOv2's tokens; cells go row by row.",
+    CELL_COUNT,
+)
+SALIENCY = ArraySpec(
+    "saliency", "float16", ("cell",), "The proposal network's, over its greatest.", CELL_COUNT
+)
+SUMMARY = ArraySpec(
+    "summary", "int8", ("image", "summary_channel"), "fc6, or DINOv2's class token, up to scale."
+)
+FOUND_COUNT = ArraySpec("found_count", "int32", ("image",), "Boxes that the network proposed.")
+FOUND_BOX = ArraySpec(
+    "found_box", "uint16", ("found", "edge"), "x0, y0, x1, y1, in seen pixels.", FOUND_COUNT
+)
+FOUND_GROUP = ArraySpec(
+    "found_group", "int32", ("found",), "The layer and cell that it grew from.", FOUND_COUNT
+)
+
+NODE_BOX = ArraySpec(
+    "node_box", "float32", ("node", "edge"), "x0, y0, x1, y1, in full-size pixels.", NODE_COUNT
+)
+NODE_GROUP = ArraySpec(
+    "node_group",
+    "int32",
+    ("node",),
+    "An image gives at most one object per group. A box from a file has a group to itself.",
+    NODE_COUNT,
+)
+
+SCALED_ACTIVATIONS = ArraySpec(
+    "scaled_activations",
+    "float32",
+    ("image", "cell_slot", "channel"),
+    "Over the largest entry of the image's descriptors; zeros past the last cell.",
+    by_row=True,
+)
+SEEN_BOX = ArraySpec(
+    "seen_box",
+    "uint16",
+    ("image", "node_slot", "edge"),
+    "Each node's box in seen pixels; zeros past the last.",
+    by_row=True,
+)
+BASIS = ArraySpec(
+    "basis",
+    "float16",
+    ("image", "node_slot", "component"),
+    "Leading left singular vectors of the image's descriptors; absent if matching is exact.",
+    by_row=True,
+)
+
+PARTNERS = ArraySpec(
+    "partners", "int32", ("image", "rank"), "Neighbours; -1 where the other image does the work."
+)
+TOP_RANK = ArraySpec("top_rank", "float32", ("image",), "The rank of the image's best node.")
