@@ -9,7 +9,6 @@ from findling.cluster.address import SchedulerAddress
 from findling.cluster.kubernetes import JobOptions, Submission, job_manifests, render, submit_job
 from findling.cluster.session import Client, Placement
 from findling.pipeline.config import (
-    DEFAULT_METHOD,
     configure,
     flatten,
     gather,
@@ -20,6 +19,7 @@ from findling.pipeline.config import (
 )
 from findling.pipeline.operations.status import RunStatus, status
 from findling.pipeline.progress import LogObserver, Observer
+from findling.pipeline.registry import DEFAULT_METHOD
 from findling.pipeline.runner.frozen import refuse_method
 from findling.pipeline.runner.launch import launch, stored_record
 from findling.storage_schemas.errors import DamagedError, UsageError

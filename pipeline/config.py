@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from findling.pipeline.recipes import RECIPES, Recipe
+from findling.pipeline.registry import load_method
 from findling.stages.ingest.catalog import Catalog
 from findling.stages.protocol import Stage
 from findling.storage_schemas.errors import UsageError, unknown
@@ -18,7 +18,6 @@ from findling.storage_schemas.records import RunRecord
 
 T = TypeVar("T")
 
-DEFAULT_METHOD = "lod"
 MOST_CONFIG_CHARACTERS = 1_000_000
 
 Seconds = Annotated[float, Field(gt=0, le=1e6)]
@@ -45,15 +44,14 @@ class Configuration:
     run: RunSettings
 
     @property
-    def recipe(self) -> Recipe:
-        return RECIPES[self.method]
-
-    @property
     def limits(self) -> Catalog:
         return next(stage for stage in self.stages if isinstance(stage, Catalog))
 
     def worker_bytes(self, images: int) -> float:
-        return max(self.recipe.worker_bytes, *(stage.worker_bytes(images) for stage in self.stages))
+        return max(
+            load_method(self.method).worker_bytes,
+            *(stage.worker_bytes(images) for stage in self.stages),
+        )
 
     def most_local_workers(self, otherwise: int) -> int:
         limits = (stage.most_local_workers() for stage in self.stages)
@@ -83,7 +81,7 @@ def flatten(settings: Mapping[str, object]) -> dict[str, object]:
 
 def recorded(record: RunRecord) -> dict[str, object]:
     """Return a store's settings, less those of stages that other commands added to it."""
-    added = RECIPES[record.method].sequel_names
+    added = [stage.name for stage in load_method(record.method).post_stages()]
     return flatten({name: values for name, values in record.settings.items() if name not in added})
 
 
@@ -93,13 +91,13 @@ def gather(config: Location | None, settings: Mapping[str, object] | None) -> di
 
 def preset_settings(method: str, preset: str | None) -> dict[str, object]:
     """Return a preset's settings, with the defaults of those that only other presets change."""
-    recipe = _recipe(method)
+    chosen = load_method(method)
     if preset is None:
         return {}
-    presets = {"default": {}, **recipe.presets}
+    presets = {"default": {}, **chosen.presets}
     if preset not in presets:
         raise unknown(f"preset of {method}", preset, presets)
-    defaults = _defaults(recipe.stages)
+    defaults = _defaults(chosen.stages())
     return {name: defaults[name] for each in presets.values() for name in each} | {
         **presets[preset]
     }
@@ -113,25 +111,19 @@ def kept_settings(method: str, record: RunRecord | None, *, reset: bool) -> dict
     values = recorded(record) if record else {}
     if record and record.method != method:
         values = {name: v for name, v in values.items() if name.startswith(("run.", "catalog."))}
-    chosen = _recipe(method).machine_settings
+    chosen = load_method(method).machine_settings()
     return {name: value for name, value in values.items() if not reset or name in chosen}
 
 
 def machine_settings(method: str, given: Mapping[str, object]) -> dict[str, object]:
     """Return this machine's choices, for those of its settings that are not `given`."""
-    choices = _recipe(method).machine_settings
+    choices = load_method(method).machine_settings()
     return {name: choose() for name, choose in choices.items() if name not in given}
 
 
 def _defaults(kinds: Sequence[type[Stage]]) -> dict[str, object]:
     values = {f"{kind.name}.{one.name}": one.default for kind in kinds for one in fields(kind)}
     return values | {f"run.{one.name}": one.default for one in fields(RunSettings)}
-
-
-def _recipe(method: str) -> Recipe:
-    if method not in RECIPES:
-        raise unknown("method", method, RECIPES)
-    return RECIPES[method]
 
 
 def _read_config(path: Location | None) -> dict[str, object]:
@@ -155,7 +147,7 @@ def _read_config(path: Location | None) -> dict[str, object]:
 
 def configure(method: str, values: Mapping[str, object], seed: int | None = None) -> Configuration:
     """Check `values`, which are keyed "stage.key", and build the method's stages from them."""
-    kinds = _recipe(method).stages
+    kinds = load_method(method).stages()
     if seed is not None and not 0 <= seed < 2**32:
         raise UsageError(f"The seed cannot be {seed}.", "Give a number from 0 to 4294967295.")
     valid = _defaults(kinds)

@@ -147,7 +147,7 @@ class Work(Protocol):
         """`IMAGE_ARRAYS` as the last run left them, if they can be had."""
 
     def table(self, stage: str, round_name: str | None = None) -> Table:
-        """Return a round of one of the stage's `inputs`; by default its last."""
+        """Return a round of one of the stage's `inputs`; by default its result."""
 
     def settings(self, stage: str) -> Mapping[str, Any]:
         """Return the settings of one of the stage's `inputs`, as this run was given them."""
@@ -218,6 +218,8 @@ class Stage(ABC):
     inputs: ClassVar[tuple[str, ...]]
     outputs: ClassVar[tuple[ArraySpec, ...]]
     """Every array that stays in the store; `inspect` and the schema page explain these."""
+    reads_images: ClassVar[bool] = False
+    """Whether it is the one stage of its method that calls `map_images`."""
     applies: ClassVar[bool] = False
     """Whether it can treat each image alone, given stored models. A frozen run plays these
     stages; the others learn from the whole collection, and are kept as they stand."""
@@ -257,4 +259,5 @@ class Stage(ABC):
         return 0.0
 
     @abstractmethod
-    def run(self, work: Work) -> None: ...
+    def run(self, work: Work) -> Table:
+        """Run the rounds, and return the one that later stages read by default."""

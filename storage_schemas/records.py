@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from findling.storage_schemas.errors import DamagedError
 from findling.storage_schemas.fingerprint import fingerprint
@@ -98,9 +98,17 @@ class Manifest(Record):
     inputs: dict[str, str] | None
     """The digest of each input. None once a unit of this stage has been found damaged."""
     rounds: dict[str, RoundRecord]
+    result: str = ""
+    """The round that later stages read, unless they name another."""
     progress: StageProgress
     backed_up: tuple[str, ...] = ()
     """The rounds that have a second copy."""
+
+    @model_validator(mode="after")
+    def _from_first_release(self) -> Self:
+        """Release 0.1.0 did not name the result, which was always the last round."""
+        self.result = self.result or next(reversed(self.rounds))
+        return self
 
     @property
     def digest(self) -> str:
@@ -149,6 +157,8 @@ class RunRecord(Record):
     state: State
     images: ImageCounts
     stages: list[StageProgress]
+    image_stage: str = ""
+    """The stage that reads the images, and stores `IMAGE_ARRAYS`."""
     failures: list[Failure] = []
     frozen: bool = False
     """Whether the run uses the stored models, and learns nothing."""
@@ -157,6 +167,13 @@ class RunRecord(Record):
     """
     next_category_id: int = 0
     """No new category gets a lower id, even if all else that is known of the ids is lost."""
+
+    @model_validator(mode="after")
+    def _from_first_release(self) -> Self:
+        """Release 0.1.0 did not name the stage that reads images, which was always the second."""
+        if "image_stage" not in self.model_fields_set:
+            self.image_stage = self.stages[1].name
+        return self
 
     @property
     def is_whole(self) -> bool:

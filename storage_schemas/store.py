@@ -122,8 +122,8 @@ class Store:
         self.files.write(key, manifest.encode(), durable=True)
 
     def table(self, manifest: Manifest, round_name: str | None = None) -> Table:
-        """Return one round of a finished stage; by default its last."""
-        return Table(self.files, manifest.rounds[round_name or list(manifest.rounds)[-1]])
+        """Return one round of a finished stage; by default its result."""
+        return Table(self.files, manifest.rounds[round_name or manifest.result])
 
 
 class CorruptRecordError(FindlingError):

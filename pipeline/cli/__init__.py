@@ -6,15 +6,13 @@ Nothing heavy is imported until a command runs, so that `--help` is quick.
 import atexit
 import contextlib
 import gc
+import importlib
 import io
 import logging
 import signal
 import sys
 from types import FrameType
 
-import findling.pipeline.methods.context.commands
-import findling.pipeline.methods.lod.commands
-import findling.pipeline.methods.lod_paper.commands  # noqa: F401
 from findling.pipeline.cli import (
     evaluate_command,  # noqa: F401
     result_commands,  # noqa: F401
@@ -24,7 +22,12 @@ from findling.pipeline.cli import (
 )
 from findling.pipeline.cli.app import app
 from findling.pipeline.cli.terminal import StderrHandler, printable
+from findling.pipeline.registry import METHODS, load_method
 from findling.storage_schemas.errors import FindlingError
+
+for _name in METHODS:
+    if _commands := load_method(_name).commands:
+        importlib.import_module(_commands)
 
 
 class Interrupted(BaseException):

@@ -251,3 +251,10 @@ def estimate(
             ("store size", size(cost.store_gb * 1e9)),
         ]
     )
+
+
+@app.command()
+def prepare() -> None:
+    """Fetch the default weights and compile the kernels, ahead of a first or an offline run."""
+    findling.prepare()
+    say("Ready.")

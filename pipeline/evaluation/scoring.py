@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import fmean
 
 from findling.pipeline.evaluation import metrics, notes
-from findling.pipeline.methods.context.purity_coverage import PurityCoverage
+from findling.pipeline.output.curves import PurityCoverage
 from findling.pipeline.snapshot.objects import FoundImage
 from findling.stages.annotations.masks import MOST_PIXELS, box_shape
 from findling.stages.annotations.pairing import pair_names

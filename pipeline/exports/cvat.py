@@ -15,12 +15,13 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from findling.pipeline.exports.dataset import Dataset
-from findling.pipeline.exports.image_list import IMAGE_COLUMNS, IMAGE_LIST, image_row
+from findling.pipeline.exports.image_list import IMAGE_COLUMNS, image_row
 from findling.pipeline.exports.labels import Label, Shape
 from findling.pipeline.exports.pictures import Pictures
 from findling.pipeline.output.files import open_binary_output, open_output
 from findling.pipeline.output.text import csv_rows, element, fields, xml
 from findling.pipeline.snapshot.objects import FoundImage
+from findling.stages.annotations.image_list import IMAGE_LIST
 from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.schemas import common as arrays
 

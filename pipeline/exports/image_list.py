@@ -1,31 +1,10 @@
 """`images.csv`, which says what each image is called in an export."""
 
-import csv
-from pathlib import Path, PurePosixPath
-
 from findling.pipeline.output.text import path_cell
 from findling.pipeline.snapshot.objects import FoundImage
-from findling.storage_schemas.errors import UsageError
-from findling.storage_schemas.io.locations import OUTPUT_MARKER
 
-IMAGE_LIST = "images.csv"
 IMAGE_COLUMNS = ("image_id", "key", "file")
 
 
 def image_row(image: FoundImage, file: str) -> tuple[int, str, str]:
     return image.id, path_cell(image.key), file
-
-
-def source_keys(folder: Path) -> dict[str, str]:
-    """Return each image's key by its stem in the export that `folder` is part of, if any."""
-    for place in (folder, *folder.resolve().parents[:2]):
-        if (place / OUTPUT_MARKER).is_file() and (path := place / IMAGE_LIST).is_file():
-            try:
-                with path.open(encoding="utf-8-sig", newline="") as file:
-                    rows = csv.DictReader(file, restval="")
-                    return {PurePosixPath(row["file"]).stem: row["key"] for row in rows}
-            except (OSError, ValueError, KeyError, csv.Error):
-                raise UsageError(
-                    f"{path} is not as findling exported it.", "Restore it, or remove it."
-                ) from None
-    return {}

@@ -7,8 +7,9 @@ from pathlib import Path
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from findling.pipeline.inspection.sheet import COLUMNS, SIDE, Panel, Row, draw_sheet, fitted
 from findling.pipeline.output.files import replacing
+from findling.pipeline.output.sheet import COLUMNS, SIDE, Panel, Row, draw_sheet, fitted
+from findling.pipeline.registry import load_method
 from findling.pipeline.snapshot.drawing import overlay
 from findling.pipeline.snapshot.object_table import images_in
 from findling.pipeline.snapshot.objects import category_name
@@ -25,7 +26,8 @@ def inspect_image(store: Location, key: Location, out: Location | None = None) -
     snapshot = Snapshot.of(store)
     image_id = snapshot.image_id(key := os.fspath(key))
     picture = fitted(snapshot.picture(image_id, key, SIDE))
-    rows = [Row(key, []), *snapshot.recipe.rows(snapshot, image_id, picture)]
+    method = load_method(snapshot.record.method)
+    rows = [Row(key, []), *method.inspection_rows(snapshot, image_id, picture)]
     if "categories" in snapshot.finished:
         rows.append(_objects(snapshot, image_id, picture))
     signature = PngInfo()

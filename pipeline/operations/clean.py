@@ -103,9 +103,10 @@ def _remove_if_empty(files: Files, folder: str) -> None:
 
 
 def _stage_names() -> set[str]:
-    from findling.pipeline.recipes import RECIPES
+    from findling.pipeline.registry import METHODS, load_method
 
-    return {stage.name for recipe in RECIPES.values() for stage in recipe.load()}
+    methods = map(load_method, METHODS)
+    return {stage.name for each in methods for stage in (*each.stages(), *each.post_stages())}
 
 
 def _partial_files(files: Files) -> Iterator[tuple[str, int]]:

@@ -12,9 +12,9 @@ from pathlib import Path
 from PIL import Image, ImageOps
 
 from findling.pipeline.api import discover
-from findling.pipeline.evaluation.command import report
 from findling.pipeline.output.folders import claiming
 from findling.pipeline.progress import Observer
+from findling.pipeline.report.command import report
 from findling.storage_schemas.io.locations import Location, local_path
 
 PHOTOGRAPHS = {

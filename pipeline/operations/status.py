@@ -63,6 +63,6 @@ def _not_read(snapshot: Snapshot) -> Iterator[FileStatus]:
     counts = snapshot.record.images
     # The manifest of a million images takes a while to read, and is seldom needed.
     is_troubled = counts.failed + counts.skipped > unread.total("listed")
-    if is_troubled and snapshot.reading_stage in snapshot.finished:
+    if is_troubled and snapshot.record.image_stage in snapshot.finished:
         yield from troubled_images(snapshot.catalog, snapshot.images)
     yield from (file for file in unread_files(unread) if file.status == "skipped")

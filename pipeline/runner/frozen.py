@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from findling.pipeline.recipes import RECIPES
+from findling.pipeline.registry import METHODS, load_method
 from findling.stages.protocol import Stage
 from findling.storage_schemas.errors import FindlingError, UsageError
 from findling.storage_schemas.records import RunRecord, StageProgress
@@ -17,14 +17,14 @@ _RELEARN = "Learn the models again with `findling resume --no-frozen`."
 
 def refuse_method(method: str) -> None:
     def can_freeze(name: str) -> bool:
-        stages = RECIPES[name].stages
+        stages = load_method(name).stages()
         return all(stage.applies for stage in stages if stage.name in ("objects", "categories"))
 
     if not can_freeze(method):
         raise UsageError(
             f"--method {method} cannot be frozen: it finds objects by comparing the images with "
             "each other, and has no model for a new one.",
-            f"Leave --frozen out, or use --method {' or '.join(filter(can_freeze, RECIPES))}.",
+            f"Leave --frozen out, or use --method {' or '.join(filter(can_freeze, METHODS))}.",
         )
 
 

@@ -18,7 +18,7 @@ import numpy as np
 from findling.stages.protocol import Sweep, Vector
 from findling.storage_schemas.io.files import Files
 from findling.storage_schemas.records import Receipt
-from findling.storage_schemas.schemas.lod import SWEEP_PART, SWEEP_SUMS
+from findling.storage_schemas.schemas.graph import SWEEP_PART, SWEEP_SUMS
 from findling.storage_schemas.schemas.spec import offsets
 from findling.storage_schemas.units import Piece, Unit, write_unit
 

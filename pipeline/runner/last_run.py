@@ -15,7 +15,8 @@ class LastRun:
 
     def images(self) -> Table | None:
         """Return `IMAGE_ARRAYS`, until this run replaces them."""
-        stages = self.record.stages[1:2] if self.record else []
-        manifest = self.store.find_manifest(stages[0]) if stages else None
-        is_there = manifest and "images" in manifest.rounds
-        return self.store.table(manifest, "images") if manifest and is_there else None
+        for stage in self.record.stages if self.record else ():
+            if self.record and stage.name == self.record.image_stage:
+                manifest = self.store.find_manifest(stage)
+                return self.store.table(manifest, "images") if manifest else None
+        return None

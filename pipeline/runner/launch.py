@@ -7,6 +7,7 @@ import platform
 from findling.cluster.session import Placement, Session
 from findling.pipeline.config import Configuration
 from findling.pipeline.progress import Observer
+from findling.pipeline.registry import load_method
 from findling.pipeline.runner.frozen import refuse_method, refuse_unusable_models, was_frozen
 from findling.pipeline.runner.journal import Journal
 from findling.pipeline.runner.last_run import LastRun
@@ -88,12 +89,13 @@ def _new_record(
         source=source,
         base=base,
         method=configuration.method,
-        label_score=configuration.recipe.label_score,
+        label_score=load_method(configuration.method).label_score,
         settings=configuration.settings(),
         versions=_versions(),
         state="running",
         images=ImageCounts(),
         stages=stages,
+        image_stage=next((stage.name for stage in configuration.stages if stage.reads_images), ""),
     )
 
 

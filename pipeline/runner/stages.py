@@ -100,7 +100,7 @@ def _inputs(run: Surroundings, stage: Stage, digests: Mapping[str, str]) -> dict
     inputs = {name: digests[name] for name in stage.inputs}
     if stage.remembers:
         inputs["settings"] = fingerprint([_identity(stage), run.journal.record.label_score])
-    if Catalog.name in inputs and may_be_deep(run.listing.files):
+    if stage.reads_images and may_be_deep(run.listing.files):
         inputs["stretch"] = STRETCH_VERSION
     return inputs
 
@@ -111,11 +111,12 @@ def run_stage(stage: Stage, rounds: Rounds, sources: Mapping[str, Manifest]) -> 
         progress.state = "running"
         journal.save()
         journal.store.open_stage(progress)
-        stage.run(StageWork(rounds, sources))
+        result = stage.run(StageWork(rounds, sources))
         manifest = Manifest(
             settings=asdict(stage),
             inputs=rounds.input_digests,
             rounds=rounds.kept,
+            result=next(name for name, kept in rounds.kept.items() if kept is result.record),
             progress=progress.model_copy(update={"state": "complete"}),
         )
         manifest.progress.digest = manifest.digest

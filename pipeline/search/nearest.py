@@ -7,7 +7,8 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.pipeline.search.query import Box, Query, shared_areas
+from findling.pipeline.method import Box
+from findling.pipeline.search.query import Query, shared_areas
 from findling.pipeline.snapshot.names import Names
 from findling.pipeline.snapshot.object_table import select
 from findling.pipeline.snapshot.objects import image_and_rank

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from findling.pipeline.method import Box
+from findling.pipeline.registry import load_method
 from findling.pipeline.snapshot.object_table import images_in
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.boxes import overlaps
@@ -19,8 +21,6 @@ from findling.storage_schemas.io.locations import Location, absolute
 from findling.storage_schemas.schemas.common import FILE_BYTES, HASHES
 from findling.storage_schemas.schemas.encodings import unit_length
 from findling.storage_schemas.schemas.spec import Array
-
-Box = tuple[float, float, float, float]
 
 FITS = 0.7
 """A box with this IoU stands for a discovered object, whose embedding leaves the background out."""
@@ -78,12 +78,13 @@ def _of_stored(
 def _describe(
     snapshot: Snapshot, picture: Image.Image, box: Box | None, name: str
 ) -> NDArray[np.float32]:
-    if snapshot.recipe.query is None:
+    embedded = load_method(snapshot.record.method).embed(snapshot, picture, box)
+    if embedded is None:
         raise UsageError(
             f"--method {snapshot.record.method} can search only for the objects that it found.",
             "Give an image of the store, and no --box or the box of one of its objects.",
         )
-    embeddings = unit_length(snapshot.recipe.query(snapshot, picture, box))
+    embeddings = unit_length(embedded)
     if embeddings.any():
         return embeddings
     if box is None:

@@ -6,7 +6,6 @@ from functools import cached_property
 
 from PIL import Image
 
-from findling.pipeline.recipes import RECIPES, Recipe
 from findling.pipeline.snapshot.file_statuses import unread_files
 from findling.storage_schemas.errors import FindlingError, SourceFileError, UsageError, unknown
 from findling.storage_schemas.fingerprint import hash64
@@ -68,23 +67,15 @@ class Snapshot:
 
     def pin_results(self) -> None:
         """Fix which units hold the results, so that they can be read while a later run goes on."""
-        for stage in self.record.stages:
-            if not stage.kept and stage.name not in self.recipe.sequel_names:
-                self.require(stage.name)
-        for name in ("catalog", self.reading_stage, "objects", "categories"):
+        if "categories" not in self.finished:  # name the stage that the run has come to
+            stages = (stage for stage in self.record.stages if not stage.kept)
+            self.require(next(stage.name for stage in stages if stage.name not in self.finished))
+        for name in ("catalog", self.record.image_stage, "objects", "categories"):
             self.manifest(name)
 
     @cached_property
     def finished(self) -> list[str]:
         return [stage.name for stage in self.record.stages if stage.state == "complete"]
-
-    @property
-    def recipe(self) -> Recipe:
-        return RECIPES[self.record.method]
-
-    @property
-    def reading_stage(self) -> str:
-        return self.record.stages[1].name
 
     def require(self, name: str) -> None:
         if name not in self.finished:
@@ -113,7 +104,7 @@ class Snapshot:
     @property
     def images(self) -> Table:
         """Each image's status, size and hashes."""
-        return self.table(self.reading_stage, "images")
+        return self.table(self.record.image_stage, "images")
 
     def key(self, image_id: int) -> str:
         unit, row = divmod(image_id, self.catalog.span)

@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from findling.pipeline.exports.image_list import source_keys
 from findling.stages.annotations.coco_json import read_coco_truth
+from findling.stages.annotations.image_list import source_keys
 from findling.stages.annotations.pairing import pair_names
 from findling.stages.annotations.records import TrueImage, read_text, refuse_fractions
 from findling.stages.annotations.voc_masks import read_voc_masks

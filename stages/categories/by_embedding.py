@@ -11,10 +11,15 @@ from findling.stages.categories.clustering import Groups, Vectors, find_groups, 
 from findling.stages.categories.stage import CategoryStage
 from findling.stages.protocol import Work
 from findling.stages.sampling import generator, key_hashes
-from findling.storage_schemas.schemas.categories import GROUP, NUMBERING_ARRAYS
+from findling.storage_schemas.schemas.categories import (
+    GROUP,
+    GROUP_CENTRES,
+    GROUP_REACH,
+    NUMBERING_ARRAYS,
+    SAMPLE_ORDER,
+)
 from findling.storage_schemas.schemas.common import EMBEDDING, OBJECT_COUNT, SCORE
 from findling.storage_schemas.schemas.encodings import unit_length
-from findling.storage_schemas.schemas.lod import GROUP_CENTRES, GROUP_REACH, SAMPLE_ORDER
 from findling.storage_schemas.schemas.spec import ArraySpec, offsets
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece, Unit

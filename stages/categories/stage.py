@@ -35,7 +35,7 @@ class CategoryStage(Stage):
     def group(self, work: Work) -> Table:
         """Play rounds, of which the last is "groups": `GROUP`, in the units of the objects."""
 
-    def run(self, work: Work) -> None:
+    def run(self, work: Work) -> Table:
         groups, spare = self.group(work), None
         before, labels = work.previous("groups"), work.previous("categories")
         if before and labels and (work.frozen or before.record.digest == groups.record.digest):
@@ -43,7 +43,7 @@ class CategoryStage(Stage):
         tables = (work.images, work.table("objects"), groups)
         numbering = _Numbering(*tables, work.label_score, work.frozen, work.next_category_id, spare)
         ledger = work.revise("ledger", numbering.revise)[0]
-        work.map("categories", partial(_label, ledger), list(groups), span=groups.span)
+        return work.map("categories", partial(_label, ledger), list(groups), span=groups.span)
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,19 @@ from threadpoolctl import threadpool_limits
 
 from findling.stages.graph.shuffle import Delivery, Records, shuffle
 from findling.stages.protocol import Work
-from findling.storage_schemas.schemas import lod as stored
+from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
 from findling.storage_schemas.schemas.common import HASHES
 from findling.storage_schemas.schemas.encodings import unit_length
+from findling.storage_schemas.schemas.graph import (
+    IMAGE_ID,
+    LIST,
+    LIST_CENTRES,
+    LIST_STARTS,
+    NEIGHBOUR_COSINE,
+    NEIGHBOURS,
+    PLACE,
+    PLACES_BY_UNIT,
+)
 from findling.storage_schemas.schemas.spec import Array, offsets
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece, Unit
@@ -48,7 +58,7 @@ class _Found(Records):
 def search_lists(work: Work, gathered: Table, count: int, probes: int) -> Table:
     """`gathered` has `CLASS_TOKEN` and `HASHES`, and the result has the same span."""
     images, span = gathered.rows(HASHES), gathered.span
-    channels = gathered[0].receipt.shapes[stored.CLASS_TOKEN.name][1]
+    channels = gathered[0].receipt.shapes[CLASS_TOKEN.name][1]
     lists, ranges = list_count(images, channels), spans(images, span)
     draw = partial(_sample, SAMPLES_PER_LIST * lists / images)
     sample = work.map("sample", draw, list(gathered), scratch=True)
@@ -78,29 +88,29 @@ def _faiss() -> Any:
 
 
 def _sample(share: float, unit: Unit) -> Piece:
-    vectors, hashes = unit.read(stored.CLASS_TOKEN), unit.read(HASHES)
+    vectors, hashes = unit.read(CLASS_TOKEN), unit.read(HASHES)
     chosen = (hashes[:, 0] / 2.0**64 < share) & vectors.any(axis=1)
-    return Piece({stored.CLASS_TOKEN: vectors[chosen], HASHES: hashes[chosen]})
+    return Piece({CLASS_TOKEN: vectors[chosen], HASHES: hashes[chosen]})
 
 
 def _centres(lists: int, sample: Table) -> Piece:
     from scipy.cluster import hierarchy
 
     faiss = _faiss()
-    vectors = unit_length(sample.read(stored.CLASS_TOKEN)[np.argsort(sample.read(HASHES)[:, 0])])
+    vectors = unit_length(sample.read(CLASS_TOKEN)[np.argsort(sample.read(HASHES)[:, 0])])
     if min(lists, len(vectors)) < 2:
-        return Piece({stored.LIST_CENTRES: np.zeros((1, vectors.shape[1]))})
+        return Piece({LIST_CENTRES: np.zeros((1, vectors.shape[1]))})
     options = {"niter": KMEANS_ROUNDS, "spherical": True, "min_points_per_centroid": 1}
     kmeans = faiss.Kmeans(vectors.shape[1], min(lists, len(vectors)), **options)
     with threadpool_limits(1):  # this task may be the one that loaded Faiss's threads
         kmeans.train(vectors)
     del vectors
     side_by_side = hierarchy.leaves_list(hierarchy.linkage(kmeans.centroids, "ward"))
-    return Piece({stored.LIST_CENTRES: kmeans.centroids[side_by_side]})
+    return Piece({LIST_CENTRES: kmeans.centroids[side_by_side]})
 
 
 def _quantiser(centres: Unit) -> Any:
-    vectors = centres.read(stored.LIST_CENTRES)
+    vectors = centres.read(LIST_CENTRES)
     quantiser = _faiss().IndexFlatIP(vectors.shape[1])
     quantiser.add(vectors)
     return quantiser
@@ -108,43 +118,43 @@ def _quantiser(centres: Unit) -> Any:
 
 def _assign(centres: Unit, unit: Unit) -> Piece:
     """Zero vectors go past the last list, where no query looks."""
-    quantiser, vectors = _quantiser(centres), unit.read(stored.CLASS_TOKEN)
+    quantiser, vectors = _quantiser(centres), unit.read(CLASS_TOKEN)
     with threadpool_limits(1):
         nearest = quantiser.assign(unit_length(vectors), 1)[:, 0]
     lists = np.where(vectors.any(axis=1), nearest, quantiser.ntotal)
-    return Piece({stored.LIST: lists, HASHES: unit.read(HASHES)})
+    return Piece({LIST: lists, HASHES: unit.read(HASHES)})
 
 
 def _places(centres: Unit, assigned: Table) -> Piece:
     """Within a list, go by key, so that no tie depends on ids."""
-    lists = assigned.read(stored.LIST)
+    lists = assigned.read(LIST)
     keys = np.concatenate(list(assigned.stream(lambda unit: unit.read(HASHES)[:, 0].copy())))
     places = np.zeros(len(assigned) * assigned.span, np.int32)
     places[np.lexsort((keys, lists))] = np.arange(len(lists))
-    sizes = np.bincount(lists, minlength=centres.receipt.shapes[stored.LIST_CENTRES.name][0] + 1)
+    sizes = np.bincount(lists, minlength=centres.receipt.shapes[LIST_CENTRES.name][0] + 1)
     by_unit = places.reshape(-1, assigned.span)
-    return Piece({stored.PLACES_BY_UNIT: by_unit, stored.LIST_STARTS: offsets(sizes)[:-1]})
+    return Piece({PLACES_BY_UNIT: by_unit, LIST_STARTS: offsets(sizes)[:-1]})
 
 
 def _read_placed(order: Unit, unit: Unit, ids: range) -> _Placed:
-    span = order.receipt.shapes[stored.PLACES_BY_UNIT.name][1]
-    places = order.read(stored.PLACES_BY_UNIT, [ids.start // span])[0, : len(ids)]
-    return _Placed(places, np.array(ids, np.int32), unit.view(stored.CLASS_TOKEN))
+    span = order.receipt.shapes[PLACES_BY_UNIT.name][1]
+    places = order.read(PLACES_BY_UNIT, [ids.start // span])[0, : len(ids)]
+    return _Placed(places, np.array(ids, np.int32), unit.view(CLASS_TOKEN))
 
 
 def _shelve(delivery: Delivery[_Placed]) -> Piece:
     placed = delivery.read().sorted()
-    return Piece({stored.IMAGE_ID: placed.ids, stored.CLASS_TOKEN: placed.vectors})
+    return Piece({IMAGE_ID: placed.ids, CLASS_TOKEN: placed.vectors})
 
 
 def _search(
     count: int, probes: int, centres: Unit, order: Unit, shelves: Table, index: int
 ) -> Piece:
-    faiss, quantiser, starts = _faiss(), _quantiser(centres), order.read(stored.LIST_STARTS)
+    faiss, quantiser, starts = _faiss(), _quantiser(centres), order.read(LIST_STARTS)
     ivf_tools = faiss.contrib.ivf_tools
-    span, ids = shelves.span, shelves[index].read(stored.IMAGE_ID)
+    span, ids = shelves.span, shelves[index].read(IMAGE_ID)
     places = np.arange(len(ids)) + index * span
-    queries = unit_length(shelves[index].view(stored.CLASS_TOKEN))
+    queries = unit_length(shelves[index].view(CLASS_TOKEN))
     best = faiss.ResultHeap(len(ids), count + 1, keep_max=True)  # each may find itself
     with threadpool_limits(1):
         probed = quantiser.assign(queries, min(probes, quantiser.ntotal))
@@ -174,23 +184,23 @@ def _search(
     neighbours, cosines = (np.take_along_axis(both, kept, 1) for both in (neighbours, best.D))
     return Piece(
         {
-            stored.IMAGE_ID: ids,
-            stored.PLACE: places,
-            stored.NEIGHBOURS: neighbours,
-            stored.NEIGHBOUR_COSINE: np.where(neighbours < 0, 0, cosines),
+            IMAGE_ID: ids,
+            PLACE: places,
+            NEIGHBOURS: neighbours,
+            NEIGHBOUR_COSINE: np.where(neighbours < 0, 0, cosines),
         }
     )
 
 
 def _read_shelf(unit: Unit) -> tuple[Array, Array]:
-    return unit.view(stored.IMAGE_ID), unit.view(stored.CLASS_TOKEN)
+    return unit.view(IMAGE_ID), unit.view(CLASS_TOKEN)
 
 
-_RESULTS = (stored.PLACE, stored.NEIGHBOURS, stored.NEIGHBOUR_COSINE)
+_RESULTS = (PLACE, NEIGHBOURS, NEIGHBOUR_COSINE)
 
 
 def _read_found(unit: Unit) -> _Found:
-    return _Found(*map(unit.view, (stored.IMAGE_ID, *_RESULTS)))
+    return _Found(*map(unit.view, (IMAGE_ID, *_RESULTS)))
 
 
 def _by_id(delivery: Delivery[_Found]) -> Piece:

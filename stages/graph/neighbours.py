@@ -13,8 +13,9 @@ from threadpoolctl import threadpool_limits
 from findling.stages.graph.inverted_file import list_count, search_lists
 from findling.stages.kernels.topk import merge_best
 from findling.stages.protocol import Stage, Work
+from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
 from findling.storage_schemas.schemas.common import HASHES
-from findling.storage_schemas.schemas.lod import CLASS_TOKEN, NEIGHBOUR_COSINE, NEIGHBOURS, PLACE
+from findling.storage_schemas.schemas.graph import NEIGHBOUR_COSINE, NEIGHBOURS, PLACE
 from findling.storage_schemas.schemas.spec import ArraySpec
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece, Unit
@@ -41,8 +42,8 @@ class Neighbours(Stage):
         int, Field(ge=1, le=2048, description="Lists that it looks in; more finds more.")
     ] = 64
 
-    def run(self, work: Work) -> None:
-        find_neighbours(
+    def run(self, work: Work) -> Table:
+        return find_neighbours(
             work, work.table("features"), CLASS_TOKEN, self.count, self.exact_up_to, self.probes
         )
 

@@ -17,7 +17,7 @@ from findling.stages.graph.row_blocks import RowBlock, node_starts, pair_bytes
 from findling.stages.kernels.sparse import finish_pagerank, finish_quadratic
 from findling.stages.protocol import Stage, Vector, Work
 from findling.stages.sampling import generator, key_hashes
-from findling.storage_schemas.schemas.lod import (
+from findling.storage_schemas.schemas.graph import (
     BEST_KEY,
     BEST_NODE,
     BEST_SCORE,
@@ -67,22 +67,22 @@ class Ranking(Stage):
         """Room for the vector twice, at some 57 nodes an image, and for the blocks being read."""
         return 7e8 + 2 * 8 * 57 * images
 
-    def run(self, work: Work) -> None:
+    def run(self, work: Work) -> Table:
         graph, images = work.table("matching"), work.table("features")
         blocks, span = range(len(graph)), graph.span
         if self.ranker == "none":
-            work.map("ranks", partial(_random_ranks, self.seed, graph, images), blocks, span=span)
-            return
+            return work.map(
+                "ranks", partial(_random_ranks, self.seed, graph, images), blocks, span=span
+            )
         starts = None
         if self.ranker != "p":
             q = work.sweep("q", Quadratic(graph, self.q_rounds, self.tolerance), span=span)
             if self.ranker == "q":
-                work.map("ranks", _q_ranks, list(q), span=span)
-                return
+                return work.map("ranks", _q_ranks, list(q), span=span)
             best = work.map("best", partial(_best_nodes, q, images), blocks, scratch=True)
             starts = work.once("starts", partial(_start_nodes, self.start_share, best))[0]
         walk = PageRank(graph, self.pagerank_rounds, self.tolerance, starts)
-        work.sweep("pagerank", walk, span=span)
+        return work.sweep("pagerank", walk, span=span)
 
 
 @dataclass(frozen=True)

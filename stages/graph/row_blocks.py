@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from findling.stages.graph.shuffle import Delivery, Records, shuffle
 from findling.stages.kernels.sparse import Vector, add_pair_products, row_sums, take_runs
 from findling.stages.protocol import Work
-from findling.storage_schemas.schemas import lod as stored
+from findling.storage_schemas.schemas import graph as stored
 from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, offsets
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece, Unit

@@ -58,13 +58,13 @@ class Catalog(Stage):
     def identity(self) -> Mapping[str, object]:
         return {}  # ids outlive any change of the limits, which act where images are read
 
-    def run(self, work: Work) -> None:
+    def run(self, work: Work) -> Table:
         unread = work.listing.unread
         parts = spans(len(unread), 16 * UNIT_FILES)
         work.put("unread", (_unread_piece(unread[part.start : part.stop]) for part in parts))
         rows = assign_ids(_known_keys(work), work.listing.files)
         batches = iter(lambda: list(islice(rows, UNIT_FILES)), [])
-        work.put("files", map(_files_piece, batches), span=UNIT_FILES)
+        return work.put("files", map(_files_piece, batches), span=UNIT_FILES)
 
 
 def catalogued(unit: Unit) -> list[ListedFile]:

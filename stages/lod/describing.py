@@ -15,6 +15,7 @@ from findling.stages.decoding.blank import is_blank, is_featureless
 from findling.stages.lod.head.network import Head, read_head
 from findling.storage_schemas.errors import FindlingError
 from findling.storage_schemas.schemas import lod as stored
+from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
 from findling.storage_schemas.schemas.encodings import Mask, pack_masks, pack_tokens, quantise
 from findling.storage_schemas.schemas.spec import Array, Arrays
 
@@ -49,7 +50,7 @@ class TokenDescriber:
         return {
             stored.GRID: np.zeros(2, np.int16),
             stored.TOKENS: np.zeros((0, self.channels // 2), np.uint8),
-            stored.CLASS_TOKEN: np.zeros(self.channels, np.int8),
+            CLASS_TOKEN: np.zeros(self.channels, np.int8),
             **_candidate_arrays([], [], []),
         }
 
@@ -74,7 +75,7 @@ class TokenDescriber:
             **self.blank(),
             stored.GRID: np.array(sights[0].grid),
             stored.TOKENS: pack_tokens(sights[0].tokens, self.levels),
-            stored.CLASS_TOKEN: quantise(sights[0].class_token, levels=16),
+            CLASS_TOKEN: quantise(sights[0].class_token, levels=16),
         }
         if self.head_checksum and not is_featureless(image):
             arrays |= _candidates(_load_head(self.head, self.head_checksum), image, sights)

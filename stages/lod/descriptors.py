@@ -13,7 +13,8 @@ from findling.stages.lod.trees import Tree, read_trees
 from findling.stages.protocol import Stage, Work
 from findling.stages.sampling import span_for
 from findling.storage_schemas.schemas.encodings import quantise
-from findling.storage_schemas.schemas.lod import DESCRIPTORS, GRID, INWARD, NODE_COUNT, NODE_REGION
+from findling.storage_schemas.schemas.graph import NODE_COUNT
+from findling.storage_schemas.schemas.lod import DESCRIPTORS, GRID, INWARD, NODE_REGION
 from findling.storage_schemas.schemas.spec import ArraySpec, pack
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece, Unit
@@ -34,12 +35,12 @@ class Descriptors(Stage):
         float, Field(ge=0, le=1, description="Higher favours regions of about half the image.")
     ] = 0.25
 
-    def run(self, work: Work) -> None:
+    def run(self, work: Work) -> Table:
         features = work.table("features")
         span = span_for(features.rows(GRID))
         sources = (features, work.table("proposals"), work.table("orientation")[0])
         units = spans(features.rows(GRID), span)
-        work.map("nodes", partial(_describe_span, self, *sources), units, span=span)
+        return work.map("nodes", partial(_describe_span, self, *sources), units, span=span)
 
     def describe(self, tree: Tree) -> NDArray[np.float32]:
         """Return (mean token inside − mean outside) · (a(1 − a))^power; a is the share of area."""

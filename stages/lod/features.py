@@ -17,8 +17,10 @@ from findling.stages.lod.prior import anchored_file
 from findling.stages.protocol import Stage, Work
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import lod as stored
+from findling.storage_schemas.schemas.backbone import BACKBONE, CELL_COUNT, CLASS_TOKEN
 from findling.storage_schemas.schemas.common import IMAGE_ARRAYS
 from findling.storage_schemas.schemas.spec import ArraySpec
+from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import Piece
 
 
@@ -30,14 +32,15 @@ class Features(Stage):
     version: ClassVar[int] = 3
     applies: ClassVar[bool] = True
     inputs: ClassVar[tuple[str, ...]] = ("catalog",)
+    reads_images: ClassVar[bool] = True
     outputs: ClassVar[tuple[ArraySpec, ...]] = (
-        stored.BACKBONE,
+        BACKBONE,
         stored.HEAD,
         *IMAGE_ARRAYS,
         stored.GRID,
-        stored.CELL_COUNT,
+        CELL_COUNT,
         stored.TOKENS,
-        stored.CLASS_TOKEN,
+        CLASS_TOKEN,
         stored.CANDIDATE_COUNT,
         stored.CANDIDATE_BYTE_COUNT,
         *stored.CANDIDATE_ARRAYS,
@@ -130,7 +133,7 @@ class Features(Stage):
             channels=self.weights.config["hidden_size"],
         )
 
-    def run(self, work: Work) -> None:
-        checksums = {stored.BACKBONE: self.checksum, stored.HEAD: self.head_checksum}
+    def run(self, work: Work) -> Table:
+        checksums = {BACKBONE: self.checksum, stored.HEAD: self.head_checksum}
         work.put("backbone", [Piece({spec: np.array([text]) for spec, text in checksums.items()})])
-        work.map_images(self.describer())
+        return work.map_images(self.describer())

@@ -19,8 +19,10 @@ from findling.stages.protocol import Stage, Work
 from findling.stages.sampling import generator, key_hashes, span_for
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import lod as stored
+from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
 from findling.storage_schemas.schemas.common import BLOCK_IMAGES
 from findling.storage_schemas.schemas.encodings import unpack_tokens
+from findling.storage_schemas.schemas.graph import RANK
 from findling.storage_schemas.schemas.spec import Arrays, ArraySpec
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece, Unit
@@ -74,7 +76,7 @@ class Foreground(Stage):
     def backed_up(self) -> tuple[str, ...]:
         return ("familiarity", *(f"fit{number}" for number in range(1, self.rounds + 1)))
 
-    def run(self, work: Work) -> None:
+    def run(self, work: Work) -> Table:
         features = work.table("features")
         sources = (
             features,
@@ -88,12 +90,14 @@ class Foreground(Stage):
         prior = self._prior(features[0])
         model = None
         for number in range(1, self.rounds + 1):
-            model = work.once(f"fit{number}", partial(_fit, self, sample, prior, model))[0]
+            fitted = work.once(f"fit{number}", partial(_fit, self, sample, prior, model))
+            model = fitted[0]
+        return fitted
 
     def _prior(self, block: Unit) -> Model:
         if prior := read_prior(self.prior):
             return np.array(prior.coefficients)
-        return np.zeros(block.receipt.shapes[stored.CLASS_TOKEN.name][1] + 1)
+        return np.zeros(block.receipt.shapes[CLASS_TOKEN.name][1] + 1)
 
 
 def probability(tokens: NDArray[np.float32], model: Model) -> NDArray[np.float32]:
@@ -116,7 +120,7 @@ def _sample(
 ) -> Piece:
     share = stage.sample_images / features.total("ok")
     random = [generator(key, stage.seed) for key in key_hashes(features, ids)]
-    regions, ranks = nodes.per_image(stored.NODE_REGION, ids), ranking.per_image(stored.RANK, ids)
+    regions, ranks = nodes.per_image(stored.NODE_REGION, ids), ranking.per_image(RANK, ids)
     is_chosen = [
         draw.random() < share and rank.any() for draw, rank in zip(random, ranks, strict=True)
     ]

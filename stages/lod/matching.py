@@ -18,13 +18,8 @@ from findling.stages.graph.shuffle import Delivery, Records, shuffle
 from findling.stages.kernels.topk import strongest_entries
 from findling.stages.protocol import Stage, Work
 from findling.storage_schemas.io.files import concurrently
-from findling.storage_schemas.schemas.lod import (
-    DESCRIPTORS,
-    NEIGHBOURS,
-    NODE_COUNT,
-    PLACE,
-    SHARD_ENTRY,
-)
+from findling.storage_schemas.schemas.graph import NEIGHBOURS, NODE_COUNT, PLACE
+from findling.storage_schemas.schemas.lod import DESCRIPTORS, SHARD_ENTRY
 from findling.storage_schemas.schemas.spec import Array, ArraySpec, offsets
 from findling.storage_schemas.shards import ShardReader, read_rows
 from findling.storage_schemas.tables import Table, spans
@@ -48,7 +43,7 @@ class Matching(Stage):
     entries: Annotated[int, Field(ge=1, le=1000, description="Matches kept per pair.")] = 20
     block_images: Annotated[int, Field(ge=1, description="Images per row block.")] = 8192
 
-    def run(self, work: Work) -> None:
+    def run(self, work: Work) -> Table:
         nodes, neighbours = work.table("descriptors"), work.table("neighbours")
         images, per_directory = nodes.rows(NODE_COUNT), UNITS_PER_DIRECTORY * nodes.span
         gather, units = partial(_directory, nodes), spans(len(nodes), UNITS_PER_DIRECTORY)
@@ -62,7 +57,9 @@ class Matching(Stage):
         places = spans(images, min(max(images // 32, LEAST_SPAN), MOST_SPAN))
         lists = shuffle(work, "byplace", _Lists, sources, places)
         match = partial(_match, self.entries, nodes, directory)
-        build_graph(work, work.map("pairs", match, lists, scratch=True), nodes, self.block_images)
+        return build_graph(
+            work, work.map("pairs", match, lists, scratch=True), nodes, self.block_images
+        )
 
 
 @dataclass(frozen=True)

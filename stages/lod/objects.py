@@ -74,10 +74,10 @@ class Objects(Stage):
         float, Field(gt=0, lt=1, description="Weaker candidates are not kept.")
     ] = 0.002
 
-    def run(self, work: Work) -> None:
+    def run(self, work: Work) -> Table:
         features = work.table("features")
         find = partial(_find_in_span, self, features, Learnt.units(work.table))
-        work.map_each_image("objects", find, span=span_for(features.rows(GEOMETRY)))
+        return work.map_each_image("objects", find, span=span_for(features.rows(GEOMETRY)))
 
     def find(self, image: Arrays, learnt: Learnt, size: Sequence[int]) -> Arrays:
         """`image` holds its rows of `DESCRIPTION`, and `size` its width and height."""

@@ -30,12 +30,12 @@ class Orientation(Stage):
     inputs: ClassVar[tuple[str, ...]] = ("proposals",)
     outputs: ClassVar[tuple[ArraySpec, ...]] = (INWARD,)
 
-    def run(self, work: Work) -> None:
+    def run(self, work: Work) -> Table:
         blocks = work.table("proposals")
         if len(blocks) > BLOCKS_AT_ONCE:
             runs = spans(len(blocks), BLOCKS_AT_ONCE)
             blocks = work.map("sums", partial(_partial_sum, blocks), runs, scratch=True)
-        work.once("direction", partial(_direction, blocks))
+        return work.once("direction", partial(_direction, blocks))
 
 
 def _sum(blocks: Table, indices: range) -> Array:

@@ -10,9 +10,9 @@ from pydantic import Field
 
 from findling.stages.kernels.lod.tree import leaf_ranges, ward_merges
 from findling.stages.protocol import Stage, Work
+from findling.storage_schemas.schemas.backbone import CELL_COUNT
 from findling.storage_schemas.schemas.encodings import unpack_tokens
 from findling.storage_schemas.schemas.lod import (
-    CELL_COUNT,
     CELL_ORDER,
     GRID,
     INWARD_SUM,
@@ -21,6 +21,7 @@ from findling.storage_schemas.schemas.lod import (
     TOKENS,
 )
 from findling.storage_schemas.schemas.spec import Arrays, ArraySpec, pack, split
+from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import Piece, Unit
 
 
@@ -45,9 +46,9 @@ class Proposals(Stage):
     ] = 60
     least_cells: Annotated[int, Field(ge=1, description="Smaller regions are dropped.")] = 3
 
-    def run(self, work: Work) -> None:
+    def run(self, work: Work) -> Table:
         features = work.table("features")
-        work.map(
+        return work.map(
             "trees",
             partial(_propose, self),
             list(features),

@@ -12,9 +12,11 @@ from findling.stages.lod_paper.affinity import STRIDE, Regions, principal_basis
 from findling.stages.lod_paper.proposals import seen_boxes
 from findling.stages.protocol import Stage, Work
 from findling.storage_schemas.schemas import lod_paper as stored
+from findling.storage_schemas.schemas.backbone import CELL_COUNT
 from findling.storage_schemas.schemas.common import GEOMETRY
-from findling.storage_schemas.schemas.lod import CELL_COUNT, NODE_COUNT
+from findling.storage_schemas.schemas.graph import NODE_COUNT
 from findling.storage_schemas.schemas.spec import Array, ArraySpec, split
+from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import Piece, Unit
 
 ROWS_AT_ONCE = 16
@@ -39,9 +41,9 @@ class Descriptors(Stage):
         int, Field(ge=0, le=128, description="Directions kept an image; 0 matches exactly.")
     ] = 48
 
-    def run(self, work: Work) -> None:
+    def run(self, work: Work) -> Table:
         features = work.table("features")
-        work.map(
+        return work.map(
             "regions",
             partial(_describe, self.components),
             list(zip(features, work.table("proposals"), strict=True)),

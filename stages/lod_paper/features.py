@@ -21,10 +21,11 @@ from findling.stages.lod_paper.networks import Network, SelfSupervised, Supervis
 from findling.stages.lod_paper.regions import propose
 from findling.stages.protocol import Stage, Work
 from findling.storage_schemas.schemas import lod_paper as stored
+from findling.storage_schemas.schemas.backbone import BACKBONE, CELL_COUNT
 from findling.storage_schemas.schemas.common import IMAGE_ARRAYS
 from findling.storage_schemas.schemas.encodings import quantise, unit_length
-from findling.storage_schemas.schemas.lod import BACKBONE, CELL_COUNT
 from findling.storage_schemas.schemas.spec import Arrays, ArraySpec
+from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import Piece
 
 Model = Annotated[str, Field(min_length=1), AfterValidator(anchored)]
@@ -39,6 +40,7 @@ class Features(Stage):
     name: ClassVar[str] = "features"
     version: ClassVar[int] = 1
     inputs: ClassVar[tuple[str, ...]] = ("catalog",)
+    reads_images: ClassVar[bool] = True
     outputs: ClassVar[tuple[ArraySpec, ...]] = (
         BACKBONE,
         *IMAGE_ARRAYS,
@@ -98,10 +100,10 @@ class Features(Stage):
     def describer(self) -> "LayerDescriber":
         return LayerDescriber(*self.networks, self.longest_side)
 
-    def run(self, work: Work) -> None:
+    def run(self, work: Work) -> Table:
         checksums = np.array([network.checksum for network in self.networks])
         work.put("backbone", [Piece({BACKBONE: checksums})])
-        work.map_images(self.describer())
+        return work.map_images(self.describer())
 
 
 @dataclass(frozen=True)

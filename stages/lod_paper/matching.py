@@ -14,7 +14,7 @@ from findling.stages.lod_paper.descriptors import has_basis, read_described
 from findling.stages.lod_paper.hough import Layout, match
 from findling.stages.lod_paper.neighbours import Neighbours
 from findling.stages.protocol import Stage, Work
-from findling.storage_schemas.schemas.lod import NEIGHBOURS, NODE_COUNT
+from findling.storage_schemas.schemas.graph import NEIGHBOURS, NODE_COUNT
 from findling.storage_schemas.schemas.lod_paper import PARTNERS
 from findling.storage_schemas.schemas.spec import Array, ArraySpec
 from findling.storage_schemas.tables import Table, spans
@@ -43,14 +43,16 @@ class Matching(Stage):
         mutual = (1 + listed / others) / 2
         return listed * (1 - mutual / 2)
 
-    def run(self, work: Work) -> None:
+    def run(self, work: Work) -> Table:
         nodes, neighbours = work.table("descriptors"), work.table("neighbours")
         share = partial(_partners, neighbours)
         units = range(len(neighbours))
         partners = work.map("partners", share, units, span=neighbours.span, scratch=True)
         tasks = spans(nodes.rows(NODE_COUNT), SPAN if has_basis(nodes[0]) else EXACT_SPAN)
         compute = partial(_match_span, self.entries, nodes, partners)
-        build_graph(work, work.map("pairs", compute, tasks, scratch=True), nodes, self.block_images)
+        return build_graph(
+            work, work.map("pairs", compute, tasks, scratch=True), nodes, self.block_images
+        )
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from pydantic import Field
 from findling.stages.graph import neighbours
 from findling.stages.protocol import Work
 from findling.storage_schemas.schemas.lod_paper import SUMMARY
+from findling.storage_schemas.tables import Table
 
 WIDTH_RATIO = 4096 / 384
 """Of fc6 to the default method's class token."""
@@ -19,8 +20,8 @@ class Neighbours(neighbours.Neighbours):
 
     count: Annotated[int, Field(ge=1, le=500, description="Neighbours per image.")] = 100
 
-    def run(self, work: Work) -> None:
-        neighbours.find_neighbours(
+    def run(self, work: Work) -> Table:
+        return neighbours.find_neighbours(
             work, work.table("features"), SUMMARY, self.count, self.exact_up_to, self.probes
         )
 

@@ -15,7 +15,7 @@ from findling.stages.lod_paper.networks import Network
 from findling.stages.protocol import Stage, Work
 from findling.storage_schemas.schemas.common import BOX, MOST_OBJECTS, OBJECT_ARRAYS
 from findling.storage_schemas.schemas.encodings import object_arrays
-from findling.storage_schemas.schemas.lod import NODE_COUNT, RANK
+from findling.storage_schemas.schemas.graph import NODE_COUNT, RANK
 from findling.storage_schemas.schemas.lod_paper import NODE_BOX, NODE_GROUP, TOP_RANK
 from findling.storage_schemas.schemas.spec import Array, ArraySpec, pack, split
 from findling.storage_schemas.tables import Table, spans
@@ -36,13 +36,15 @@ class Objects(Stage):
         MOST_OBJECTS
     )
 
-    def run(self, work: Work) -> None:
+    def run(self, work: Work) -> Table:
         features, ranks = work.table("features"), work.table("ranking")
         tops = work.map("tops", _top_ranks, list(ranks), scratch=True)
         typical = tops.total("sum") / max(tops.total("ranked"), 1) or 1.0
         network = Features(**work.settings("features")).networks[0]
         find = partial(_find, self, network, typical, features, work.table("proposals"), ranks)
-        work.map("objects", find, spans(ranks.rows(NODE_COUNT), features.span), span=features.span)
+        return work.map(
+            "objects", find, spans(ranks.rows(NODE_COUNT), features.span), span=features.span
+        )
 
     def select(self, boxes: Array, groups: Array, ranks: Array) -> Array:
         """Return the kept proposals, best first; ties go to the earlier."""

@@ -12,8 +12,9 @@ from findling.stages.protocol import Stage, Work
 from findling.stages.sampling import generator
 from findling.storage_schemas.schemas import lod_paper as stored
 from findling.storage_schemas.schemas.common import GEOMETRY, HASHES
-from findling.storage_schemas.schemas.lod import NODE_COUNT
+from findling.storage_schemas.schemas.graph import NODE_COUNT
 from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, pack, split
+from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import Piece, Unit
 
 
@@ -29,9 +30,9 @@ class NetworkProposals(Stage):
     most: Annotated[int, Field(ge=1, le=5000, description="Proposals an image.")] = 2000
     seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
 
-    def run(self, work: Work) -> None:
+    def run(self, work: Work) -> Table:
         features = work.table("features")
-        work.map(
+        return work.map(
             "boxes",
             partial(_draw, self.most, self.seed),
             list(features),

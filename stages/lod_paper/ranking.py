@@ -9,7 +9,8 @@ from pydantic import Field
 from findling.stages.graph import ranking
 from findling.stages.protocol import Work
 from findling.storage_schemas.errors import UsageError
-from findling.storage_schemas.schemas.lod import DEGREE, NODE_COUNT, RANK
+from findling.storage_schemas.schemas.graph import DEGREE, NODE_COUNT, RANK
+from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import Piece, Unit
 
 NODES_AN_IMAGE, DEFAULT_NODES_AN_IMAGE = 800, 57
@@ -30,7 +31,7 @@ class Ranking(ranking.Ranking):
     def worker_bytes(self, images: int) -> float:
         return super().worker_bytes(images * NODES_AN_IMAGE // DEFAULT_NODES_AN_IMAGE)
 
-    def run(self, work: Work) -> None:
+    def run(self, work: Work) -> Table:
         graph, proposals = work.table("matching"), work.table("proposals")
         if self.ranker != "none" and not graph.total("entries"):
             raise UsageError(
@@ -38,11 +39,10 @@ class Ranking(ranking.Ranking):
                 "Give at least two images that are not blank, or use --set ranking.ranker=none.",
             )
         if self.ranker == "degree":
-            work.map("ranks", _by_degree, list(graph), span=graph.span)
-        elif self.ranker == "none" and proposals.total("supplied"):
-            work.map("ranks", _in_order, list(proposals), span=proposals.span)
-        else:
-            super().run(work)
+            return work.map("ranks", _by_degree, list(graph), span=graph.span)
+        if self.ranker == "none" and proposals.total("supplied"):
+            return work.map("ranks", _in_order, list(proposals), span=proposals.span)
+        return super().run(work)
 
 
 def _by_degree(block: Unit) -> Piece:

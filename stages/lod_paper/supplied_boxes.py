@@ -55,12 +55,13 @@ class Proposals(NetworkProposals):
     def identity(self) -> Mapping[str, object]:
         return asdict(self) | {"file": [_digest(path) for path in self._paths()]}
 
-    def run(self, work: Work) -> None:
+    def run(self, work: Work) -> Table:
         if self.file:
             features = work.table("features")
-            work.put("boxes", self._pieces(work.table("catalog"), features), span=features.span)
-        else:
-            super().run(work)
+            return work.put(
+                "boxes", self._pieces(work.table("catalog"), features), span=features.span
+            )
+        return super().run(work)
 
     def _paths(self) -> list[Path]:
         if not self.file:

@@ -7,6 +7,19 @@ lasting id. Each run that changes them is a *revision*.
 from findling.storage_schemas.schemas.common import CATEGORY
 from findling.storage_schemas.schemas.spec import ArraySpec
 
+SAMPLE_ORDER = ArraySpec(
+    "sample_order", "float64", ("object",), "A draw that follows its image's key."
+)
+GROUP_CENTRES = ArraySpec(
+    "group_centres",
+    "float32",
+    ("group", "channel"),
+    "Mean embedding of each group, of unit length, largest group first.",
+)
+GROUP_REACH = ArraySpec(
+    "group_reach", "float32", ("group",), "The least cosine between a member and the centre."
+)
+
 GROUP = ArraySpec("group", "int32", ("object",), "This run's number for its category; -1 if none.")
 GROUP_CATEGORY = ArraySpec("group_category", "int32", ("group",), "Each group's lasting id.")
 

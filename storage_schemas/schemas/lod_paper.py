@@ -4,7 +4,8 @@ The networks see an image at its own size, or reduced if it is large: that is it
 Its grid has a cell for every 16 seen pixels. A *node* is a proposal: a box in the graph.
 """
 
-from findling.storage_schemas.schemas.lod import CELL_COUNT, NODE_COUNT
+from findling.storage_schemas.schemas.backbone import CELL_COUNT
+from findling.storage_schemas.schemas.graph import NODE_COUNT
 from findling.storage_schemas.schemas.spec import ArraySpec
 
 SEEN_SIZE = ArraySpec(

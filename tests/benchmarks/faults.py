@@ -21,7 +21,7 @@ import psutil
 
 import findling
 from benchmarks import file_loss, full_disk, outages
-from findling.pipeline.recipes import RECIPES
+from findling.pipeline.registry import load_method
 from findling.storage_schemas.io.files import Files
 from findling.storage_schemas.store import stage_folder
 from support import samples
@@ -31,7 +31,7 @@ from support.measure import print_result
 from support.processes import background, wait_for
 from support.s3 import s3_server
 
-STAGES = [stage.name for stage in RECIPES["lod"].stages]
+STAGES = [stage.name for stage in load_method("lod").stages()]
 BLOWS = ("client SIGKILL", "client SIGINT", "client SIGTERM", "worker SIGKILL")
 BLOWS_PER_TRIAL = 6
 

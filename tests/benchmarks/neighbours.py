@@ -15,8 +15,10 @@ from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.graph import neighbours
 from findling.stages.lod import matching
 from findling.storage_schemas.schemas import lod as stored
+from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
 from findling.storage_schemas.schemas.common import HASHES
 from findling.storage_schemas.schemas.encodings import quantise, unit_length, unpack_tokens
+from findling.storage_schemas.schemas.graph import NEIGHBOUR_COSINE, NEIGHBOURS, PLACE
 from support.bare_stages import given, run_bare
 from support.measure import machine, print_result
 
@@ -24,7 +26,7 @@ from support.measure import machine, print_result
 def vectors_like(features, kind, count, random):
     if kind == "tokens":
         return unpack_tokens(random.choice(features.read(stored.TOKENS), count, replace=False))
-    real = unit_length(features.read(stored.CLASS_TOKEN))
+    real = unit_length(features.read(CLASS_TOKEN))
     return unit_length(random.multivariate_normal(real.mean(axis=0), np.cov(real.T), count))
 
 
@@ -43,9 +45,7 @@ def main():
     options = parser.parse_args()
     random, features = np.random.default_rng(0), Snapshot.of(options.store).table("features")
     arrays = {
-        stored.CLASS_TOKEN: quantise(
-            vectors_like(features, options.kind, options.images, random), 16
-        ),
+        CLASS_TOKEN: quantise(vectors_like(features, options.kind, options.images, random), 16),
         HASHES: random.integers(0, 2**64, (options.images, 2), np.uint64),
     }
     stage = neighbours.Neighbours(exact_up_to=0, probes=options.probes)
@@ -56,14 +56,14 @@ def main():
         snapshot = run_bare(store, stages)
         indexed = time.process_time()
         exact = neighbours._search(stage.count, snapshot.table("features"), 0).arrays
-        exact_seconds = (time.process_time() - indexed) * options.images / len(exact[stored.PLACE])
+        exact_seconds = (time.process_time() - indexed) * options.images / len(exact[PLACE])
         found, cosines, places = map(snapshot.table("neighbours").read, stage.outputs)
-    truth = exact[stored.NEIGHBOURS]
+    truth = exact[NEIGHBOURS]
     print_result(
         **vars(options),
         recall=round((found[: len(truth), :, None] == truth[:, None]).any(axis=1).mean(), 3),
         mean_cosine=round(cosines[: len(truth)].mean(dtype=float), 4),
-        exact_mean_cosine=round(exact[stored.NEIGHBOUR_COSINE].mean(dtype=float), 4),
+        exact_mean_cosine=round(exact[NEIGHBOUR_COSINE].mean(dtype=float), 4),
         index_cpu_seconds=round(indexed - started, 1),
         exact_cpu_seconds_scaled_from_one_task=round(exact_seconds, 1),
         rows_an_image_by_place=rows_an_image(found, np.argsort(places)),

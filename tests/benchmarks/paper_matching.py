@@ -18,7 +18,7 @@ from findling.stages.lod_paper.descriptors import read_described
 from findling.stages.lod_paper.features import Features
 from findling.stages.lod_paper.matching import Matchable
 from findling.storage_schemas.schemas.common import GEOMETRY
-from findling.storage_schemas.schemas.lod import NEIGHBOURS
+from findling.storage_schemas.schemas.graph import NEIGHBOURS
 from support.measure import machine, print_result
 
 KEPT = 1000

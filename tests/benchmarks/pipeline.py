@@ -17,7 +17,7 @@ import findling
 from findling.pipeline.progress import LogObserver
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.storage_schemas.schemas.common import BOX
-from findling.storage_schemas.schemas.lod import NODE_COUNT
+from findling.storage_schemas.schemas.graph import NODE_COUNT
 from support import samples, synthetic_backbone
 from support.command import TESTS
 from support.measure import machine, print_result

@@ -27,7 +27,7 @@ from findling.pipeline.progress import LogObserver
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.graph.ranking import Ranking
 from findling.stages.graph.row_blocks import RowBlock, node_starts
-from findling.storage_schemas.schemas.lod import RANK
+from findling.storage_schemas.schemas.graph import RANK
 from findling.storage_schemas.store import Store
 from support import planted_graph
 from support.bare_stages import run_bare

@@ -67,7 +67,7 @@ def inflate(store, images, each):
     first = {spec: block.read(spec, rows) for spec in specs if spec.dims[0] == "image"}
     span, blocks = span_for(images), -(-images // arrays.BLOCK_IMAGES)
     replace("catalog", snapshot.catalog.span, catalog)
-    replace(snapshot.reading_stage, arrays.BLOCK_IMAGES, lambda _: first, "images", blocks)
+    replace(snapshot.record.image_stage, arrays.BLOCK_IMAGES, lambda _: first, "images", blocks)
     replace("objects", span, lambda ids: _objects(random, len(ids), each, channels))
     replace("categories", span, lambda ids: {arrays.CATEGORY: np.arange(len(ids) * each) % 50})
 

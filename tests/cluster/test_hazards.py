@@ -3,14 +3,14 @@ import pytest
 from PIL import Image
 
 import findling
-from findling.pipeline.recipes import RECIPES
+from findling.pipeline.registry import METHODS
 from support import hazards
 from support.command import TESTS
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    monkeypatch.setitem(RECIPES, "hazards", hazards.RECIPE)
+    monkeypatch.setitem(METHODS, "hazards", "support.hazards:Hazards")
     monkeypatch.setenv("PYTHONPATH", TESTS)
 
     def run(widths, **options):

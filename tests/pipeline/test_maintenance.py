@@ -3,10 +3,10 @@ import shutil
 import pytest
 
 import findling
-from findling.pipeline.recipes import RECIPES
+from findling.pipeline.registry import load_method
 from support import samples
 
-STAGES = [stage.name for stage in RECIPES["lod"].stages]
+STAGES = [stage.name for stage in load_method("lod").stages()]
 
 
 def chunks(folder):

@@ -6,7 +6,7 @@ import xarray
 import zarr
 
 import findling
-from findling.pipeline.recipes import RECIPES
+from findling.pipeline.registry import load_method
 from support import samples
 
 
@@ -50,7 +50,9 @@ def test_plain_zarr_and_xarray_open_it_and_every_array_is_declared(finished, pic
     record = root.attrs["findling"]
     assert (record["format"], record["source"]) == (1, str(pictures))
     assert record["versions"]["zarr"] == zarr.__version__
-    declared = {(s.name, spec.name): spec for s in RECIPES["lod"].stages for spec in s.outputs}
+    declared = {
+        (s.name, spec.name): spec for s in load_method("lod").stages() for spec in s.outputs
+    }
     for path, array in arrays.items():
         spec = declared[path.removeprefix("findling-backup/").partition("/")[0], array.basename]
         assert (tree[path].dims, tree[path].attrs["meaning"]) == (spec.dims, spec.meaning)

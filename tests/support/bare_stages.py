@@ -27,7 +27,7 @@ def given(stage_name, arrays, span):
         def run(self, work):
             units = spans(len(next(iter(arrays.values()))), span)
             pieces = (Piece({spec: a[ids] for spec, a in arrays.items()}) for ids in units)
-            work.put("given", pieces, span=span)
+            return work.put("given", pieces, span=span)
 
     return Given()
 

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from findling.pipeline.recipes import Recipe
+from findling.pipeline.method import Method
 from findling.stages.ingest.catalog import Catalog
 from findling.stages.protocol import Stage
 from findling.storage_schemas.schemas.spec import ArraySpec
@@ -38,10 +38,15 @@ class Widths(Stage):
     name: ClassVar = "widths"
     version: ClassVar = 1
     inputs: ClassVar = ("catalog",)
+    reads_images: ClassVar[bool] = True
     outputs: ClassVar = (WIDTH,)
 
     def run(self, work):
-        work.map_images(_Describer())
+        return work.map_images(_Describer())
 
 
-RECIPE = Recipe(lambda: (Catalog, Widths), worker_bytes=5e8, label_score=0.5)
+class Hazards(Method):
+    worker_bytes, label_score = 5e8, 0.5
+
+    def stages(self):
+        return Catalog, Widths

@@ -9,7 +9,7 @@ from findling.stages.graph.row_blocks import GRAPH_ARRAYS, Pairs, build_graph
 from findling.stages.lod.matching import Matching
 from findling.stages.protocol import Stage
 from findling.storage_schemas.schemas.common import HASHES
-from findling.storage_schemas.schemas.lod import NODE_COUNT
+from findling.storage_schemas.schemas.graph import NODE_COUNT
 from findling.storage_schemas.tables import spans
 from findling.storage_schemas.units import Piece
 
@@ -33,7 +33,7 @@ class Images(Stage):
     count: int
 
     def run(self, work):
-        work.put("images", map(_images, spans(self.count, SPAN)), span=SPAN)
+        return work.put("images", map(_images, spans(self.count, SPAN)), span=SPAN)
 
 
 def _images(ids):
@@ -49,7 +49,7 @@ class Graph(Stage):
         images = work.table("features")
         count = images.rows(HASHES)
         pairs = work.map("pairs", partial(_pairs, count), spans(count, SPAN), scratch=True)
-        build_graph(work, pairs, images, Matching().block_images)
+        return build_graph(work, pairs, images, Matching().block_images)
 
 
 def _pairs(count, ids):

@@ -9,22 +9,23 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from findling.pipeline.config import RunSettings
-from findling.pipeline.recipes import RECIPES
+from findling.pipeline.registry import METHODS, load_method
 from findling.stages.ingest.catalog import Catalog
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 MARK = "<!-- Generated from here on, by tests/support/reference_pages.py. -->\n"
 
 
-def sections(shared, *, sequels=False):
+def sections(shared, *, post_stages=False):
     yield "Every method", shared
-    for method, recipe in RECIPES.items():
-        stages = recipe.load() if sequels else recipe.stages
-        yield f"Method `{method}`", [stage for stage in stages if stage is not Catalog]
+    for name in METHODS:
+        method = load_method(name)
+        stages = (*method.stages(), *(method.post_stages() if post_stages else ()))
+        yield f"Method `{name}`", [stage for stage in stages if stage is not Catalog]
 
 
 def arrays():
-    for title, stages in sections([Catalog], sequels=True):
+    for title, stages in sections([Catalog], post_stages=True):
         yield f"\n### {title}\n"
         for stage in stages:
             yield f"\n**{stage.name}**. {stage.__doc__.splitlines()[0]}\n\n"

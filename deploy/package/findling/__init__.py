@@ -21,7 +21,8 @@ _HOMES = {
     "pipeline.methods.lod.learn_prior": ("learn_prior",),
     "pipeline.operations.clean": ("clean",),
     "pipeline.operations.verify": ("verify",),
-    "pipeline.evaluation.command": ("evaluate", "report"),
+    "pipeline.evaluation.command": ("evaluate",),
+    "pipeline.report.command": ("report",),
     "pipeline.methods.lod_paper.table": ("table",),
     "pipeline.results.results": ("Results", "open"),
     "pipeline.results.searching": ("duplicates", "search"),
@@ -62,7 +63,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from findling.pipeline.api import Tls, discover, resume, submit
-    from findling.pipeline.evaluation.command import evaluate, report
+    from findling.pipeline.evaluation.command import evaluate
     from findling.pipeline.exports.command import export
     from findling.pipeline.inspection.arrays import inspect
     from findling.pipeline.inspection.image import inspect_image
@@ -75,6 +76,7 @@ if TYPE_CHECKING:
     from findling.pipeline.operations.estimate import estimate
     from findling.pipeline.operations.status import status
     from findling.pipeline.operations.verify import verify
+    from findling.pipeline.report.command import report
     from findling.pipeline.results.results import Results, open
     from findling.pipeline.results.searching import duplicates, search
     from findling.pipeline.search.nearest import Match

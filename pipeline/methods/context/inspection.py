@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from PIL import Image
 
-from findling.pipeline.inspection.sheet import COLUMNS, SIDE, Panel, Row, draw_sheet, fitted
 from findling.pipeline.methods.context import drawing
+from findling.pipeline.output.sheet import COLUMNS, SIDE, Panel, Row, draw_sheet, fitted
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.context import masks
 from findling.stages.context.alignment import View

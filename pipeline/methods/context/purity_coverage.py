@@ -2,73 +2,29 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 
-from findling.pipeline.output.plot import Axis, write_plot
+from findling.pipeline.output.curves import Curve, PurityCoverage
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.annotations.pairing import pair_names
 from findling.stages.annotations.truth import only_classes, read_truth
 from findling.storage_schemas.errors import UsageError
-from findling.storage_schemas.io.locations import Location
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.common import KEY, STATUS, Status
 from findling.storage_schemas.schemas.spec import Array
 
 PATCHES = 10
 """A cluster is judged by this many of its best."""
-CLUSTERS = 50
-_SHUFFLES = 200
+
 
 Labels = Mapping[int, frozenset[str]]
 """The classes of each image that is scored."""
 
 
-@dataclass(frozen=True)
-class Curve:
-    """In percent. Point k is the first k clusters' mean purity, and the images they cover."""
-
-    coverage: list[float]
-    purity: list[float]
-    area: float
-    area_to_half: float
-    """Up to a coverage of 50%, so at most 50."""
-
-
-@dataclass(frozen=True)
-class PurityCoverage:
-    clusters: int
-    verified: Curve
-    """Each cluster's best members by verification, the purest cluster first, as in the paper."""
-    in_own_order: Curve
-    """The same, in the order of the clusters' scores, which owes nothing to labels."""
-    retrieved: Curve
-    """The same clusters, each with its best hits by retrieval score instead."""
-    retrieval_only: Curve
-    """As many clusters, chosen from all seeds by their best hits' mean retrieval score."""
-    shuffled_area: float
-    """The mean area of `verified` when images swap labels at random."""
-
-    def named_curves(self) -> dict[str, Curve]:
-        return {
-            "verified members": self.verified,
-            "the same, in the clusters' own order": self.in_own_order,
-            "the same clusters' best retrieved": self.retrieved,
-            "clusters chosen by retrieval alone": self.retrieval_only,
-        }
-
-    def plot(self, out: Location) -> None:
-        lines = {
-            f"{name}: area {one.area:.1f} ({one.area_to_half:.1f} to half)": (
-                one.coverage,
-                one.purity,
-            )
-            for name, one in self.named_curves().items()
-        }
-        write_plot(out, Axis.percent("coverage"), Axis.percent("purity"), lines)
+_SHUFFLES = 200
 
 
 def curve(clusters: Sequence[Sequence[int]], labels: Labels, *, by_purity: bool = True) -> Curve:

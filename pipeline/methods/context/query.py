@@ -5,7 +5,7 @@ import math
 import numpy as np
 from PIL import Image
 
-from findling.pipeline.search.query import Box
+from findling.pipeline.method import Box
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.context.pyramid import PATCH_PIXELS, mirror, pyramid
 from findling.stages.context.stored import read_whitening

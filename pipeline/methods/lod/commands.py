@@ -11,13 +11,6 @@ from findling.pipeline.cli.terminal import say
 
 
 @app.command()
-def prepare() -> None:
-    """Fetch the default weights and compile the kernels, ahead of a first or an offline run."""
-    findling.prepare()
-    say("Ready.")
-
-
-@app.command()
 def learn_prior(
     source: Source,
     out: Annotated[str, Argument(help="The JSON file to write.")],

@@ -1,58 +1,32 @@
 """What each stage of the LOD method made of one image."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from itertools import pairwise
+from dataclasses import replace
 
 import numpy as np
 from PIL import Image
 
-from findling.pipeline.inspection.sheet import (
-    COLUMNS,
-    SIDE,
-    Panel,
-    Row,
-    fitted,
-    heat,
-    highlight,
-    tint,
-)
+from findling.pipeline.inspection.graph_rows import Subject, neighbours_row, strongest_matches
+from findling.pipeline.output.sheet import COLUMNS, Panel, Row, heat, highlight, tint
 from findling.pipeline.snapshot.snapshot import Snapshot
-from findling.stages.graph.row_blocks import Pairs
 from findling.stages.kernels.lod.regions import cover_cells
 from findling.stages.lod.candidates import stored_candidates
 from findling.stages.lod.foreground import foreground_map, probability
 from findling.stages.lod.trees import Tree, read_trees
-from findling.storage_schemas.errors import SourceFileError
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.encodings import unpack_tokens
-from findling.storage_schemas.schemas.spec import Array, ArraySpec, offsets
+from findling.storage_schemas.schemas.graph import RANK
+from findling.storage_schemas.schemas.spec import Array
 
 
-@dataclass(frozen=True)
-class Subject:
-    snapshot: Snapshot
-    id: int
+def _tree(subject: Subject) -> Tree:
+    tables = (subject.snapshot.table("features"), subject.snapshot.table("proposals"))
+    return next(read_trees(*tables, range(subject.id, subject.id + 1)))
 
-    def read(self, stage: str, spec: ArraySpec) -> Array:
-        return self.snapshot.table(stage).per_image(spec, range(self.id, self.id + 1))[0]
 
-    def key(self) -> str:
-        return self.snapshot.key(self.id)
-
-    def picture(self) -> Image.Image:
-        try:
-            return fitted(self.snapshot.picture(self.id, self.key(), SIDE))
-        except SourceFileError:  # what was stored can still be shown
-            return Image.new("RGB", (SIDE, SIDE * 3 // 4), "grey")
-
-    def tree(self) -> Tree:
-        tables = (self.snapshot.table("features"), self.snapshot.table("proposals"))
-        return next(read_trees(*tables, range(self.id, self.id + 1)))
-
-    def node_masks(self) -> Array:
-        tree = self.tree()
-        return tree.masks[self.read("descriptors", stored.NODE_REGION)].reshape(-1, *tree.grid)
+def _node_masks(subject: Subject) -> Array:
+    tree = _tree(subject)
+    return tree.masks[subject.read("descriptors", stored.NODE_REGION)].reshape(-1, *tree.grid)
 
 
 def lod_rows(snapshot: Snapshot, image_id: int, picture: Image.Image) -> Iterator[Row]:
@@ -92,7 +66,7 @@ def _features(subject: Subject, picture: Image.Image) -> Row:
 
 
 def _regions(subject: Subject, picture: Image.Image) -> Row:
-    tree = subject.tree()
+    tree = _tree(subject)
     largest_first = tree.masks[np.argsort(-tree.masks.sum(axis=1), kind="stable")]
     palette = np.random.default_rng(0).uniform(0.1, 1, (len(largest_first), 3))
     panels = []
@@ -104,43 +78,19 @@ def _regions(subject: Subject, picture: Image.Image) -> Row:
     return Row(f"{len(palette)} regions", panels)
 
 
-def neighbours_row(subject: Subject, picture: Image.Image) -> Row:
-    ids = subject.read("neighbours", stored.NEIGHBOURS)
-    cosines = subject.read("neighbours", stored.NEIGHBOUR_COSINE)
-    others = [replace(subject, id=int(other)) for other in ids[ids >= 0][:COLUMNS]]
-    panels = [
-        Panel(other.picture(), f"{other.key()}, cosine {cosine:.2f}")
-        for other, cosine in zip(others, cosines, strict=False)
-    ]
-    return Row(f"the nearest of {np.count_nonzero(ids >= 0)}", panels)
-
-
-def strongest_matches(subject: Subject) -> tuple[str, list[tuple[Subject, int, int, float]]]:
-    """Return a title, and the best partners, each with our node, its node and their weight."""
-    graph = subject.snapshot.table("matching")
-    pairs = Pairs.read(graph[subject.id // graph.span]).of(range(subject.id, subject.id + 1))
-    bounds = offsets(pairs.counts)
-    strongest = [a + pairs.weights[a:b].argmax() for a, b in pairwise(bounds)]
-    matches = []
-    for pair in np.argsort(pairs.weights[strongest], kind="stable")[::-1][: COLUMNS // 2]:
-        entry, other = strongest[pair], replace(subject, id=int(pairs.partners[pair]))
-        matches.append((other, pairs.rows[entry], pairs.columns[entry], pairs.weights[entry]))
-    return f"the best of {len(pairs.weights)} matches in {len(strongest)} images", matches
-
-
 def _matches(subject: Subject, picture: Image.Image) -> Row:
     title, matches = strongest_matches(subject)
     panels = []
     for other, ours, theirs, weight in matches:
         panels += [
-            Panel(highlight(picture, subject.node_masks()[ours]), f"weight {weight}, with"),
-            Panel(highlight(other.picture(), other.node_masks()[theirs]), other.key()),
+            Panel(highlight(picture, _node_masks(subject)[ours]), f"weight {weight}, with"),
+            Panel(highlight(other.picture(), _node_masks(other)[theirs]), other.key()),
         ]
     return Row(title, panels)
 
 
 def _ranks(subject: Subject, picture: Image.Image) -> Row:
-    ranks, masks = subject.read("ranking", stored.RANK), subject.node_masks()
+    ranks, masks = subject.read("ranking", RANK), _node_masks(subject)
     if not ranks.any():
         return Row("no region of this image has a match", [])
     summed = np.tensordot(ranks, masks, 1)
@@ -151,7 +101,7 @@ def _ranks(subject: Subject, picture: Image.Image) -> Row:
 
 
 def _foreground(subject: Subject, picture: Image.Image) -> Row:
-    tree, snapshot = subject.tree(), subject.snapshot
+    tree, snapshot = _tree(subject), subject.snapshot
     model = snapshot.table("foreground").read(stored.FOREGROUND_MODEL)
     by_cell = probability(tree.tokens, model).reshape(tree.grid)
     smooth = foreground_map(tree.tokens, model).reshape(tree.grid)

@@ -10,7 +10,8 @@ from findling.pipeline.progress import Observer
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.lod.prior import Prior
 from findling.storage_schemas.io.locations import Location
-from findling.storage_schemas.schemas.lod import BACKBONE, FOREGROUND_MODEL
+from findling.storage_schemas.schemas.backbone import BACKBONE
+from findling.storage_schemas.schemas.lod import FOREGROUND_MODEL
 
 
 def learn_prior(

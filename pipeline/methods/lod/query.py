@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from findling.pipeline.search.query import Box
+from findling.pipeline.method import Box
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.lod.features import Features
 from findling.storage_schemas.schemas import lod as stored
+from findling.storage_schemas.schemas.backbone import BACKBONE
 from findling.storage_schemas.schemas.common import EMBEDDING
 from findling.storage_schemas.schemas.encodings import unpack_tokens
 from findling.storage_schemas.schemas.spec import Array, Arrays
@@ -31,7 +32,7 @@ def _describe(snapshot: Snapshot, picture: Image.Image, **changes: Any) -> Array
     stage = Features(**snapshot.record.settings["features"])
     describer = replace(stage, backend="onnx", **changes).describer()
     # Other weights under the same name are then refused.
-    checksum = str(snapshot.table("features", "backbone")[0].read(stored.BACKBONE)[0])
+    checksum = str(snapshot.table("features", "backbone")[0].read(BACKBONE)[0])
     return replace(describer, checksum=checksum).describe(picture, picture.size)
 
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image, ImageDraw
 
-from findling.pipeline.inspection.sheet import COLUMNS, Panel, Row, heat
-from findling.pipeline.methods.lod.inspection import Subject, neighbours_row, strongest_matches
+from findling.pipeline.inspection.graph_rows import Subject, neighbours_row, strongest_matches
+from findling.pipeline.output.sheet import COLUMNS, Panel, Row, heat
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.lod_paper.affinity import STRIDE
 from findling.storage_schemas.schemas import lod_paper as stored
 from findling.storage_schemas.schemas.common import GEOMETRY
-from findling.storage_schemas.schemas.lod import RANK
+from findling.storage_schemas.schemas.graph import RANK
 from findling.storage_schemas.schemas.spec import Array
 
 

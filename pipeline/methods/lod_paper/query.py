@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from findling.pipeline.search.query import Box
+from findling.pipeline.method import Box
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.backbone.weights import find_weights
 from findling.stages.decoding.blank import is_blank
@@ -11,7 +11,7 @@ from findling.stages.lod_paper.affinity import Regions
 from findling.stages.lod_paper.features import Features
 from findling.stages.lod_paper.proposals import seen_boxes
 from findling.storage_schemas.errors import FindlingError
-from findling.storage_schemas.schemas.lod import BACKBONE
+from findling.storage_schemas.schemas.backbone import BACKBONE
 from findling.storage_schemas.schemas.spec import Array
 
 

@@ -46,8 +46,8 @@ class Clusters(Stage):
         int, Field(ge=0, description="Clusters that share more hits are the same.")
     ] = 12
 
-    def run(self, work: Work) -> None:
-        work.once("ranking", partial(self._rank, work.table("verification")))
+    def run(self, work: Work) -> Table:
+        return work.once("ranking", partial(self._rank, work.table("verification")))
 
     def _rank(self, grown: Table) -> Piece:
         order = np.argsort(-grown.read(arrays.CLUSTER_SCORE), kind="stable")

@@ -41,7 +41,7 @@ class Duplicates(Stage):
         float, Field(gt=0, description="Correlation of copies; above 1 keeps all.")
     ] = 0.9
 
-    def run(self, work: Work) -> None:
+    def run(self, work: Work) -> Table:
         hog = work.table("hog")
         units = spans(hog.rows(WORKING_SIZE), _SPAN)
         copies = work.map("copies", partial(self._find_copies, hog), units, span=_SPAN)
@@ -54,6 +54,7 @@ class Duplicates(Stage):
                 "Add images, ideally 50 or more that show the same kinds of object, "
                 "or use `--method lod`.",
             )
+        return roster
 
     def _find_copies(self, hog: Table, images: range) -> Piece:
         """Of two copies, the one whose key has the lower hash is the original."""

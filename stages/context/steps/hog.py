@@ -20,6 +20,7 @@ from findling.storage_schemas.schemas.context import (
     WORKING_SIZE,
 )
 from findling.storage_schemas.schemas.spec import Arrays, ArraySpec
+from findling.storage_schemas.tables import Table
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Hog(Stage):
     name: ClassVar[str] = "hog"
     version: ClassVar[int] = 2
     inputs: ClassVar[tuple[str, ...]] = ("catalog",)
+    reads_images: ClassVar[bool] = True
     outputs: ClassVar[tuple[ArraySpec, ...]] = (
         *IMAGE_ARRAYS,
         PAGE_COUNT,
@@ -41,8 +43,8 @@ class Hog(Stage):
         int, Field(ge=PATCH_PIXELS, le=2048, description="Images shrink to this side squared.")
     ] = 448
 
-    def run(self, work: Work) -> None:
-        work.map_images(self)
+    def run(self, work: Work) -> Table:
+        return work.map_images(self)
 
     @property
     def shorter_side(self) -> int:

@@ -34,11 +34,11 @@ class Objects(Stage):
     inputs: ClassVar[tuple[str, ...]] = ("hog", "whitening", "clusters")
     outputs: ClassVar[tuple[ArraySpec, ...]] = OBJECT_ARRAYS
 
-    def run(self, work: Work) -> None:
+    def run(self, work: Work) -> Table:
         hog = work.table("hog")
         span = span_for(hog.rows(GEOMETRY))
         gather = partial(_objects, hog, work.table("whitening"), work.table("clusters"))
-        work.map("objects", gather, spans(hog.rows(GEOMETRY), span), span=span)
+        return work.map("objects", gather, spans(hog.rows(GEOMETRY), span), span=span)
 
 
 @dataclass(frozen=True)

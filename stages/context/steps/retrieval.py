@@ -49,7 +49,7 @@ class Retrieval(Stage):
         # Whitening a window costs as much as scoring it against HALF / 2 seeds.
         return images / sample * (sizes.seeds(images) + HALF / 2) / (sizes.seeds(sample) + HALF / 2)
 
-    def run(self, work: Work) -> None:
+    def run(self, work: Work) -> Table:
         collection = Collection(work.table("hog"), work.table("duplicates"))
         seeds, whitening = work.table("seeds"), work.table("whitening")
         others = min(self.hits or sizes.hits(len(collection)), len(collection)) - 1
@@ -60,7 +60,7 @@ class Retrieval(Stage):
             depth += 1
             groups = spans(len(found), _MERGED_AT_ONCE)
             found = work.map(f"merge{depth}", partial(_merge, found, others), groups, scratch=True)
-        work.once("hits", partial(_finish, found, others, seeds, whitening))
+        return work.once("hits", partial(_finish, found, others, seeds, whitening))
 
     def _search(
         self, collection: Collection, seeds: Table, model: Table, positions: range

@@ -16,7 +16,7 @@ from findling.stages.protocol import Stage, Work
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas.context import SEED_PATCH, SEED_PLACE
 from findling.storage_schemas.schemas.spec import ArraySpec
-from findling.storage_schemas.tables import spans
+from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Piece
 
 _UNIT_IMAGES = 256
@@ -36,7 +36,7 @@ class Seeds(Stage):
     ] = None
     seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
 
-    def run(self, work: Work) -> None:
+    def run(self, work: Work) -> Table:
         collection = Collection(work.table("hog"), work.table("duplicates"))
         count = self.count or sizes.seeds(len(collection))
         units = spans(min(count, len(collection)), _UNIT_IMAGES)
@@ -46,6 +46,7 @@ class Seeds(Stage):
                 "No image has a patch with enough texture to start a cluster from.",
                 "Use `--method lod`, or raise `seeds.count` so that more images are tried.",
             )
+        return seeds
 
     def _sample(self, collection: Collection, count: int, positions: range) -> Piece:
         each, extra = divmod(count, len(collection))

@@ -64,10 +64,9 @@ class Stuff(Stage):
             return 1.0
         return math.prod(self._sizes(images)) / math.prod(self._sizes(sample))
 
-    def run(self, work: Work) -> None:
+    def run(self, work: Work) -> Table:
         if self.reuse is not None:
-            work.once("model", partial(_copy, self._lent_model(self.reuse)))
-            return
+            return work.once("model", partial(_copy, self._lent_model(self.reuse)))
         collection = Collection(work.table("hog"), work.table("duplicates"))
         components, wanted = self._sizes(len(collection))
         samples = self._sample(work, collection, wanted, Purpose.DICTIONARIES)
@@ -89,7 +88,7 @@ class Stuff(Stage):
         ungated = self._sample(work, collection, _CENTRE_SAMPLE_RATIO * wanted, Purpose.CENTRES)
         measure = partial(_measure_centres, trained, ungated)
         centres = work.map("centres", measure, range(len(stuff.SHAPES)), scratch=True)
-        work.once("model", partial(_assemble, trained, centres, samples))
+        return work.once("model", partial(_assemble, trained, centres, samples))
 
     def _sizes(self, images: int) -> tuple[int, int]:
         """Return the components and the samples."""

@@ -60,7 +60,7 @@ class Transfer(Stage):
     def __post_init__(self, task: Arrays) -> None:
         object.__setattr__(self, "_task", task)  # no field: it is data, not a setting
 
-    def run(self, work: Work) -> None:
+    def run(self, work: Work) -> Table:
         task = work.put("task", [Piece(vars(self)["_task"])])
         collection = Collection(work.table("hog"), work.table("duplicates"))
         targets = task.rows(arrays.TARGETS)
@@ -72,7 +72,9 @@ class Transfer(Stage):
         count, hits, _ = clusters[0].receipt.shapes[arrays.CLUSTER_HITS.name]
         units = spans(targets, max(1, _UNIT_VERIFICATIONS * len(collection) // (count * hits)))
         tables = collection.hog, work.table("stuff"), work.table("verification"), clusters, task
-        work.map("guesses", partial(_by_warps, self.verification, self.least_score, *tables), units)
+        return work.map(
+            "guesses", partial(_by_warps, self.verification, self.least_score, *tables), units
+        )
 
 
 def _labels(task: Table) -> Labels:

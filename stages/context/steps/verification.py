@@ -98,7 +98,7 @@ class Verify(Stage):
 
         return verifications(images) / verifications(sample)
 
-    def run(self, work: Work) -> None:
+    def run(self, work: Work) -> Table:
         hits = work.table("retrieval")
         models = work.table("hog"), work.table("whitening"), work.table("stuff")
         floor = self.survivors or sizes.survivors(work.table("duplicates").rows(arrays.ROSTER))
@@ -120,6 +120,7 @@ class Verify(Stage):
                 f"choose{number}", partial(_choose, grown, count, self.saturation), scratch=True
             )
             clusters = partial(_chosen, grown, chosen)
+        return grown
 
     def _grow(
         self,

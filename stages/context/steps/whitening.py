@@ -51,8 +51,10 @@ class Whiten(Stage):
             return 1.0
         return sizes.whitening_windows(images) / sizes.whitening_windows(sample)
 
-    def run(self, work: Work) -> None:
-        self.learn(work, Collection(work.table("hog"), work.table("duplicates")), scratch=False)
+    def run(self, work: Work) -> Table:
+        return self.learn(
+            work, Collection(work.table("hog"), work.table("duplicates")), scratch=False
+        )
 
     def learn(self, work: Work, collection: Collection, *, scratch: bool) -> Table:
         windows = self.windows or sizes.whitening_windows(len(collection))

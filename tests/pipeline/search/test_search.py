@@ -7,7 +7,7 @@ import pytest
 from PIL import ExifTags, Image
 
 import findling
-from findling.pipeline.recipes import RECIPES
+from findling.pipeline.registry import load_method
 from support import samples
 from support.command import findling_command
 from support.made_store import File, Thing, write_store
@@ -111,7 +111,7 @@ def test_bad_queries_are_explained(finished, tmp_path, monkeypatch, image, optio
 
 
 def test_a_method_with_no_hook_still_finds_its_own(finished, pictures, monkeypatch):
-    monkeypatch.setitem(vars(RECIPES["lod"]), "query", None)
+    monkeypatch.setattr(type(load_method("lod")), "embed", lambda *_: None)
     assert findling.search(finished, pictures / "0001.jpg")[0].key == "0001.jpg"
     with pytest.raises(findling.UsageError, match="only for the objects that it found"):
         findling.search(finished, "0001.jpg", box=(0, 0, 9, 9))

@@ -14,7 +14,7 @@ from findling.stages.backbone import weights
 from findling.stages.backbone.weights import DEFAULT_MODEL, find_weights
 from findling.stages.lod.head.network import Head, read_head
 from findling.stages.lod.prior import read_prior
-from findling.storage_schemas.schemas.lod import BACKBONE
+from findling.storage_schemas.schemas.backbone import BACKBONE
 from support import samples
 
 REVISION = "0d9846e56b43a21fa46d7f3f5070f0506a5795a9"

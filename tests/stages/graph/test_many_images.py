@@ -9,8 +9,10 @@ from findling.stages.lod import matching
 from findling.storage_schemas.io.files import Files
 from findling.storage_schemas.records import RoundRecord
 from findling.storage_schemas.schemas import lod as stored
+from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
 from findling.storage_schemas.schemas.common import HASHES
 from findling.storage_schemas.schemas.encodings import quantise, unit_length
+from findling.storage_schemas.schemas.graph import NODE_COUNT, PAIR_IMAGE
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import write_unit
 from support.bare_stages import given, run_bare
@@ -30,7 +32,7 @@ def collection(monkeypatch):
 
 
 def searched(store, vectors, hashes, **settings):
-    features = given("features", {stored.CLASS_TOKEN: vectors, HASHES: hashes}, 300)
+    features = given("features", {CLASS_TOKEN: vectors, HASHES: hashes}, 300)
     table = run_bare(store, [features, Neighbours(count=8, **settings)]).table("neighbours")
     return [table.read(spec) for spec in Neighbours.outputs]
 
@@ -62,7 +64,7 @@ def test_matching_reads_little_even_if_no_two_images_share_a_neighbour(tmp_path,
     """The worst case, which a collection nears as it grows. Descriptors have their real size."""
     random, images, own = np.random.default_rng(0), 1300, np.arange(4, dtype=np.int32)
     steps = np.rint(random.normal(0, 1.2, (9, 57, 384))).astype(np.int8)
-    arrays = {stored.NODE_COUNT: np.full(images, 57)}
+    arrays = {NODE_COUNT: np.full(images, 57)}
     arrays[stored.DESCRIPTORS] = np.resize(steps, (images, 57, 384))
     nodes = run_bare(tmp_path, [given("descriptors", arrays, 32)]).table("descriptors")
     directory = write_unit(nodes.files, "d/d/d", matching._directory(nodes, range(len(nodes))), 0)
@@ -75,6 +77,6 @@ def test_matching_reads_little_even_if_no_two_images_share_a_neighbour(tmp_path,
         reads.clear()
         lists = matching._Lists(own, own, step * (1 + np.arange(160).reshape(4, 40)))
         delivery = shuffle.Delivery(range(4), matching._Lists, [lambda lists=lists: lists])
-        assert len(matching._match(20, nodes, directory, delivery).arrays[stored.PAIR_IMAGE]) == 160
+        assert len(matching._match(20, nodes, directory, delivery).arrays[PAIR_IMAGE]) == 160
         assert least_requests <= len(reads) / len(own) <= 45
         assert sum(map(len, reads)) / len(own) <= 4e6

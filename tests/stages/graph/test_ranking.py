@@ -12,6 +12,7 @@ from findling.stages.graph import shuffle
 from findling.stages.graph.ranking import PageRank, Quadratic
 from findling.stages.graph.row_blocks import RowBlock, node_starts
 from findling.storage_schemas.schemas import lod as stored
+from findling.storage_schemas.schemas.graph import DEGREE, EIGENVECTOR, NEIGHBOURS, NODE_COUNT, RANK
 from findling.storage_schemas.schemas.spec import offsets
 from support import samples
 
@@ -33,7 +34,7 @@ def ranked(source, store, tiny, **changes):
 def dense_graph(snapshot):
     graph = snapshot.table("matching")
     blocks = [RowBlock.read(graph, index, node_starts(graph)) for index in range(len(graph))]
-    identity = np.eye(graph.rows(stored.DEGREE))
+    identity = np.eye(graph.rows(DEGREE))
     return np.array([np.concatenate([b.times(column) for b in blocks]) for column in identity]).T
 
 
@@ -47,10 +48,10 @@ def iterate(step, vector, rounds):
 
 def test_the_graph_holds_the_strongest_products_of_listed_pairs(few, tmp_path, tiny):
     snapshot = ranked(few, tmp_path, tiny)
-    counts = snapshot.table("descriptors").read(stored.NODE_COUNT)
+    counts = snapshot.table("descriptors").read(NODE_COUNT)
     padded = snapshot.table("descriptors").read(stored.DESCRIPTORS).astype(int)
     starts, plain = offsets(counts), np.zeros((counts.sum(),) * 2)
-    for a, listed in enumerate(snapshot.table("neighbours").read(stored.NEIGHBOURS)):
+    for a, listed in enumerate(snapshot.table("neighbours").read(NEIGHBOURS)):
         for b in listed:
             products = padded[a, : counts[a]] @ padded[b, : counts[b]].T
             products[products <= max([0, *np.sort(products.ravel())[::-1][20:]])] = 0
@@ -58,7 +59,7 @@ def test_the_graph_holds_the_strongest_products_of_listed_pairs(few, tmp_path, t
             plain[starts[b] : starts[b + 1], starts[a] : starts[a + 1]] = products.T
     assert plain.any()
     np.testing.assert_array_equal(dense_graph(snapshot), plain)
-    np.testing.assert_array_equal(snapshot.table("matching").read(stored.DEGREE), plain.sum(axis=1))
+    np.testing.assert_array_equal(snapshot.table("matching").read(DEGREE), plain.sum(axis=1))
 
 
 def test_ranks_follow_the_formulas_whatever_the_blocks(few, tmp_path, tiny):
@@ -73,7 +74,7 @@ def test_ranks_follow_the_formulas_whatever_the_blocks(few, tmp_path, tiny):
         return v / np.linalg.norm(v)
 
     q = iterate(q_step, linked / np.linalg.norm(linked), 50)
-    bounds = offsets(snapshot.table("matching").read(stored.NODE_COUNT))
+    bounds = offsets(snapshot.table("matching").read(NODE_COUNT))
     best = [bounds[i] + q[bounds[i] : bounds[i + 1]].argmax() for i in range(20)]
     start = np.zeros(len(q))
     start[sorted(best, key=lambda node: -q[node])[:2]] = 1 / 2
@@ -82,15 +83,13 @@ def test_ranks_follow_the_formulas_whatever_the_blocks(few, tmp_path, tiny):
         lambda v: (1 - BETA) * ((1 - GAMMA) * walk @ v + GAMMA * linked) + BETA * start, start, 100
     )
 
-    np.testing.assert_allclose(
-        snapshot.table("ranking", "q").read(stored.EIGENVECTOR), q, atol=1e-12
-    )
-    ranks = snapshot.table("ranking").read(stored.RANK)
+    np.testing.assert_allclose(snapshot.table("ranking", "q").read(EIGENVECTOR), q, atol=1e-12)
+    ranks = snapshot.table("ranking").read(RANK)
     np.testing.assert_allclose(ranks, pagerank, rtol=1e-6)
     assert ranks.sum() == pytest.approx(1)
     assert not ranks[degrees == 0].any()
     whole = ranked(few, tmp_path, tiny, matching__block_images=1000)
-    np.testing.assert_array_equal(whole.table("ranking").read(stored.RANK), ranks)
+    np.testing.assert_array_equal(whole.table("ranking").read(RANK), ranks)
 
 
 def test_q_converges_to_the_leading_eigenvector(few, tmp_path, tiny):
@@ -101,7 +100,7 @@ def test_q_converges_to_the_leading_eigenvector(few, tmp_path, tiny):
     q = snapshot.table("ranking", "q")
     assert q.total("rounds") < 5000
     leading = np.abs(np.linalg.eigh(matrix)[1][:, -1])
-    np.testing.assert_allclose(q.read(stored.EIGENVECTOR), leading, atol=1e-6)
+    np.testing.assert_allclose(q.read(EIGENVECTOR), leading, atol=1e-6)
 
 
 def test_the_other_rankers_follow_their_formulas_and_reuse_the_graph(few, tmp_path, tiny):
@@ -112,9 +111,9 @@ def test_the_other_rankers_follow_their_formulas_and_reuse_the_graph(few, tmp_pa
 
     def ranks(ranker, **changes):
         changed = ranked(few, tmp_path, tiny, ranking__ranker=ranker, **changes)
-        return changed.table("ranking").read(stored.RANK)
+        return changed.table("ranking").read(RANK)
 
-    q = snapshot.table("ranking", "q").read(stored.EIGENVECTOR)
+    q = snapshot.table("ranking", "q").read(EIGENVECTOR)
     np.testing.assert_allclose(ranks("q"), q, rtol=1e-6)
     p = iterate(lambda v: (1 - BETA) * walk @ v + BETA * linked, linked, 100)
     np.testing.assert_allclose(ranks("p"), p, rtol=1e-6)

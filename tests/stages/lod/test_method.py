@@ -12,8 +12,9 @@ from findling.stages.lod import descriptors, matching
 from findling.stages.lod.foreground import fit_logistic, probability
 from findling.stages.lod.trees import read_trees
 from findling.storage_schemas import shards
-from findling.storage_schemas.schemas import lod as stored
+from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
 from findling.storage_schemas.schemas.encodings import unit_length
+from findling.storage_schemas.schemas.graph import NEIGHBOURS
 from support import samples
 
 
@@ -63,9 +64,9 @@ def test_small_units_and_reads_by_row_change_nothing(
 
 def test_neighbours_are_the_most_similar(finished):
     snapshot = Snapshot.of(finished)
-    tokens = unit_length(snapshot.table("features").read(stored.CLASS_TOKEN))
+    tokens = unit_length(snapshot.table("features").read(CLASS_TOKEN))
     cosines = tokens @ tokens.T - 9 * np.eye(len(tokens))
-    found = np.take_along_axis(cosines, snapshot.table("neighbours").read(stored.NEIGHBOURS), 1)
+    found = np.take_along_axis(cosines, snapshot.table("neighbours").read(NEIGHBOURS), 1)
     np.testing.assert_allclose(found, -np.sort(-cosines)[:, :40], atol=1e-5)
 
 

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import findling
-from findling.pipeline.recipes import RECIPES
+from findling.pipeline.registry import load_method
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.context import stored
 from findling.stages.context.growth import Cluster, Grower
@@ -55,7 +55,7 @@ def test_of_two_copies_one_is_set_aside(discovered, scenes):
 
 def test_every_stored_array_is_declared(discovered):
     snapshot = Snapshot.of(discovered)
-    for stage in RECIPES["context"].stages[1:]:
+    for stage in load_method("context").stages()[1:]:
         kept = {name for unit in snapshot.manifest(stage.name).units for name in unit.shapes}
         assert kept == {spec.name for spec in stage.outputs}
     assert findling.verify(discovered).damaged == []
@@ -96,7 +96,7 @@ def test_rounds_of_1_2_and_4_verifications_equal_7_at_once(discovered):
 
 
 def test_estimates_follow_the_sizes_and_not_the_image_count():
-    stages = {stage.name: stage() for stage in RECIPES["context"].stages}
+    stages = {stage.name: stage() for stage in load_method("context").stages()}
     assert stages["hog"].growth(64, 640) == 10
     assert stages["stuff"].growth(64, 640) == stages["whitening"].growth(64, 512) == 1
     assert stages["verification"].growth(64, 640) == 5280 / 3072

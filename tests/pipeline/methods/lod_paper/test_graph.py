@@ -7,8 +7,14 @@ import findling
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.graph.row_blocks import Pairs
 from findling.stages.lod_paper import matching
-from findling.storage_schemas.schemas import lod as lod_arrays
 from findling.storage_schemas.schemas import lod_paper as paper_arrays
+from findling.storage_schemas.schemas.graph import (
+    EIGENVECTOR,
+    NEIGHBOURS,
+    NODE_COUNT,
+    RANK,
+    START_NODES,
+)
 from findling.storage_schemas.schemas.spec import offsets
 from findling.storage_schemas.units import Piece
 from support import paper_reference as reference
@@ -21,11 +27,11 @@ def ranked(store, **changes):
     settings = {name.replace("__", "."): value for name, value in changes.items()}
     findling.resume(store, settings=settings, until="ranking", workers=0)
     snapshot = Snapshot.of(store)
-    return snapshot, snapshot.table("ranking").read(lod_arrays.RANK)
+    return snapshot, snapshot.table("ranking").read(RANK)
 
 
 def node_starts(snapshot):
-    return offsets(snapshot.table("proposals").read(lod_arrays.NODE_COUNT))
+    return offsets(snapshot.table("proposals").read(NODE_COUNT))
 
 
 def dense_graph(snapshot):
@@ -41,7 +47,7 @@ def walk_and_prior(snapshot):
     """Return WD⁺, e/N′ and u."""
     graph = dense_graph(snapshot)
     degrees, prior = graph.sum(axis=1), np.zeros(len(graph))
-    starts = snapshot.table("ranking", "starts").read(lod_arrays.START_NODES)
+    starts = snapshot.table("ranking", "starts").read(START_NODES)
     prior[starts] = 1 / len(starts)
     return graph / np.where(degrees, degrees, 1), (degrees > 0) / np.count_nonzero(degrees), prior
 
@@ -74,7 +80,7 @@ def test_the_exact_graph_matches_plain_loops_and_scores_each_pair_once(paper_sto
         values = reference.descriptors(grid, boxes[image].astype(int))
         pooled.append(values.reshape(len(values), -1) / values.max())
 
-    listed = snapshot.table("neighbours").read(lod_arrays.NEIGHBOURS)
+    listed = snapshot.table("neighbours").read(NEIGHBOURS)
     pairs = {tuple(sorted((a, int(b)))) for a in ids for b in listed[a]}
     assert 12 < len(pairs) == len(calls) < 24
     graph, starts = dense_graph(snapshot), node_starts(snapshot)
@@ -100,7 +106,7 @@ def test_run_to_convergence_each_ranker_solves_its_dense_problem(paper_store):
     snapshot, lod = ranked(paper_store, ranking__ranker="lod", neighbours__count=11, **patient)
     walk, linked, prior = walk_and_prior(snapshot)
     leading = np.abs(np.linalg.eigh(q_matrix(snapshot)[0])[1][:, -1])
-    q = snapshot.table("ranking", "q").read(lod_arrays.EIGENVECTOR)
+    q = snapshot.table("ranking", "q").read(EIGENVECTOR)
     np.testing.assert_allclose(q, leading, atol=1e-8)
     identity = np.eye(len(walk))
     constant = (1 - BETA) * GAMMA * linked + BETA * prior
@@ -126,7 +132,7 @@ def test_on_a_long_path_the_start_and_the_cap_decide(paper_store, monkeypatch):
     assert np.count_nonzero(walk) == 2 * 180
     matrix, e = q_matrix(snapshot)
     q = iterate(lambda v: matrix @ v / np.linalg.norm(matrix @ v), e / np.sqrt(e.sum()))
-    np.testing.assert_allclose(snapshot.table("ranking", "q").read(lod_arrays.EIGENVECTOR), q)
+    np.testing.assert_allclose(snapshot.table("ranking", "q").read(EIGENVECTOR), q)
     assert np.flatnonzero(prior).tolist() == [q.argmax()]  # a tenth of twelve images
     constant = (1 - BETA) * GAMMA * linked + BETA * prior
     vector = iterate(lambda v: (1 - BETA) * (1 - GAMMA) * walk @ v + constant, prior)

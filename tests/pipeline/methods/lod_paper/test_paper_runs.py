@@ -12,7 +12,7 @@ from findling.pipeline.config import configure
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.storage_schemas.io.files import Files
 from findling.storage_schemas.schemas import lod_paper as paper_arrays
-from findling.storage_schemas.schemas.lod import NEIGHBOURS, NODE_COUNT
+from findling.storage_schemas.schemas.graph import NEIGHBOURS, NODE_COUNT
 from support import samples
 from support.command import FINDLING, findling_command
 from support.processes import background, wait_for

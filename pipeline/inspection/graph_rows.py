@@ -1,0 +1,56 @@
+"""Rows of `inspect --image` for the methods that match neighbouring images."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+from PIL import Image
+
+from findling.pipeline.output.sheet import COLUMNS, SIDE, Panel, Row, fitted
+from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.stages.graph.row_blocks import Pairs
+from findling.storage_schemas.errors import SourceFileError
+from findling.storage_schemas.schemas.graph import NEIGHBOUR_COSINE, NEIGHBOURS
+from findling.storage_schemas.schemas.spec import Array, ArraySpec, offsets
+
+
+@dataclass(frozen=True)
+class Subject:
+    snapshot: Snapshot
+    id: int
+
+    def read(self, stage: str, spec: ArraySpec) -> Array:
+        return self.snapshot.table(stage).per_image(spec, range(self.id, self.id + 1))[0]
+
+    def key(self) -> str:
+        return self.snapshot.key(self.id)
+
+    def picture(self) -> Image.Image:
+        try:
+            return fitted(self.snapshot.picture(self.id, self.key(), SIDE))
+        except SourceFileError:  # what was stored can still be shown
+            return Image.new("RGB", (SIDE, SIDE * 3 // 4), "grey")
+
+
+def neighbours_row(subject: Subject, picture: Image.Image) -> Row:
+    ids = subject.read("neighbours", NEIGHBOURS)
+    cosines = subject.read("neighbours", NEIGHBOUR_COSINE)
+    others = [replace(subject, id=int(other)) for other in ids[ids >= 0][:COLUMNS]]
+    panels = [
+        Panel(other.picture(), f"{other.key()}, cosine {cosine:.2f}")
+        for other, cosine in zip(others, cosines, strict=False)
+    ]
+    return Row(f"the nearest of {np.count_nonzero(ids >= 0)}", panels)
+
+
+def strongest_matches(subject: Subject) -> tuple[str, list[tuple[Subject, int, int, float]]]:
+    """Return a title, and the best partners, each with our node, its node and their weight."""
+    graph = subject.snapshot.table("matching")
+    pairs = Pairs.read(graph[subject.id // graph.span]).of(range(subject.id, subject.id + 1))
+    bounds = offsets(pairs.counts)
+    strongest = [a + pairs.weights[a:b].argmax() for a, b in pairwise(bounds)]
+    matches = []
+    for pair in np.argsort(pairs.weights[strongest], kind="stable")[::-1][: COLUMNS // 2]:
+        entry, other = strongest[pair], replace(subject, id=int(pairs.partners[pair]))
+        matches.append((other, pairs.rows[entry], pairs.columns[entry], pairs.weights[entry]))
+    return f"the best of {len(pairs.weights)} matches in {len(strongest)} images", matches

@@ -1,0 +1,78 @@
+"""What a method tells the rest of findling: its stages, and what it adds to pictures and scores.
+
+A subclass imports its modules inside the functions that use them, so that `--help`, and commands
+that only read a store, do not wait for them.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from PIL.Image import Image
+
+    from findling.pipeline.output.curves import PurityCoverage
+    from findling.pipeline.output.sheet import Row
+    from findling.pipeline.snapshot.snapshot import Snapshot
+    from findling.stages.protocol import Stage
+    from findling.storage_schemas.schemas.spec import Array
+
+Box = tuple[float, float, float, float]
+
+
+class Method(ABC):
+    worker_bytes: ClassVar[float]
+    """The memory to allow for each worker."""
+    label_score: ClassVar[float]
+    """Objects that score at least this are exported and shown by default."""
+    presets: ClassVar[Mapping[str, Mapping[str, object]]] = {}
+    """Sets of settings by name, beside "default"."""
+    commands: ClassVar[str | None] = None
+    """The module that adds this method's own commands to the command line."""
+
+    @abstractmethod
+    def stages(self) -> tuple[type[Stage], ...]:
+        """Return the stages in order.
+
+        They include `Catalog`, one that `reads_images`, and two named "objects" and "categories",
+        whose results are the table of objects that all readers use.
+        """
+
+    def post_stages(self) -> tuple[type[Stage], ...]:
+        """Return the stages that other commands add to a finished store."""
+        return ()
+
+    def machine_settings(self) -> Mapping[str, Callable[[], object]]:
+        """Return how this machine chooses some settings for a new store, which then keeps them."""
+        return {}
+
+    def inspection_rows(self, snapshot: Snapshot, image_id: int, picture: Image) -> Iterable[Row]:
+        """Return what `inspect --image` shows of an image."""
+        return ()
+
+    def report_figures(self, snapshot: Snapshot) -> Iterable[tuple[str, Image]]:
+        """Return further titled pictures for the gallery."""
+        return ()
+
+    def purity_coverage(
+        self,
+        snapshot: Snapshot,
+        truth: Sequence[Path],
+        classes: Sequence[str],
+        clusters: int,
+        count_crowds: bool,
+    ) -> PurityCoverage | None:
+        """Return the scores of the best `clusters`, if the method ranks its clusters."""
+        return None
+
+    def embed(self, snapshot: Snapshot, picture: Image, box: Box | None) -> Array | None:
+        """Return (view, channel) for `search`: a box of a picture, or else its best object.
+
+        Several rows are views of one thing, and no rows means that nothing is there. None means
+        that the method cannot embed a new picture.
+        """
+        return None

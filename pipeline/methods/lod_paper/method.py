@@ -1,0 +1,55 @@
+"""LOD as published, as the registry knows it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from findling.pipeline.method import Box, Method
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from findling.pipeline.output.sheet import Row
+    from findling.pipeline.snapshot.snapshot import Snapshot
+    from findling.stages.protocol import Stage
+    from findling.storage_schemas.schemas.spec import Array
+
+
+class LodPaper(Method):
+    worker_bytes = 3e9
+    label_score = 0.3
+    commands = "findling.pipeline.methods.lod_paper.commands"
+
+    def stages(self) -> tuple[type[Stage], ...]:
+        from findling.stages.ingest.catalog import Catalog
+        from findling.stages.lod_paper.categories import Categories
+        from findling.stages.lod_paper.descriptors import Descriptors
+        from findling.stages.lod_paper.features import Features
+        from findling.stages.lod_paper.matching import Matching
+        from findling.stages.lod_paper.neighbours import Neighbours
+        from findling.stages.lod_paper.objects import Objects
+        from findling.stages.lod_paper.ranking import Ranking
+        from findling.stages.lod_paper.supplied_boxes import Proposals
+
+        return (
+            Catalog,
+            Features,
+            Proposals,
+            Descriptors,
+            Neighbours,
+            Matching,
+            Ranking,
+            Objects,
+            Categories,
+        )
+
+    def inspection_rows(self, snapshot: Snapshot, image_id: int, picture: Image) -> Iterable[Row]:
+        from findling.pipeline.methods.lod_paper.inspection import paper_rows
+
+        return paper_rows(snapshot, image_id, picture)
+
+    def embed(self, snapshot: Snapshot, picture: Image, box: Box | None) -> Array:
+        from findling.pipeline.methods.lod_paper.query import paper_query
+
+        return paper_query(snapshot, picture, box)
