@@ -27,7 +27,7 @@ from findling.cluster.executor import (
     lockstep_in_place,
     repeat_in_place,
 )
-from findling.cluster.health import Seat, Workers, diagnose_stall, lost_scheduler
+from findling.cluster.health import Workers, WorkerSlot, diagnose_stall, lost_scheduler
 from findling.storage_schemas.errors import FindlingError
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ INLINE_BYTES = 200_000
 RESTART_SECONDS = 90
 RESIDENT_SHARE = 0.4
 """Of the workers' memory, what a loop's blocks may take before they are streamed instead."""
-MOST_LANES = 64
+MAX_LANES = 64
 """Every lane fetches from every other, so a round's transfers grow with their square."""
 ROUNDS_AHEAD = 3
 """Submitted early, so that no worker waits for the client."""
@@ -139,7 +139,7 @@ class DaskExecutor:
         self, team: Team, checkpoint: Any, rounds: int, seconds: float, tick: Callable[[int], None]
     ) -> list[Any]:
         """Lanes are tied to their workers, so this gives up if one of those goes."""
-        most_lanes, done = min(team.blocks, MOST_LANES), 0
+        most_lanes, done = min(team.blocks, MAX_LANES), 0
         seats = self._workers.seats[:most_lanes]
         lanes = list(zip(self._lanes(team, seats), seats, strict=True))
 
@@ -190,7 +190,7 @@ class DaskExecutor:
         """Also after an error: a load that failed would fail every later attempt at once."""
         self._resident = (None, [])
 
-    def _lanes(self, team: Team, seats: list[Seat]) -> list[Future[Any]]:
+    def _lanes(self, team: Team, seats: list[WorkerSlot]) -> list[Future[Any]]:
         if self._resident[0] != (team, seats):
             self._drop_resident()
             load = self._share(team.lane)
@@ -226,7 +226,7 @@ class DaskExecutor:
         return self._submit(partial(_itself, opaque))
 
     def _submit(
-        self, function: Any, *head: Any, tail: tuple[Any, ...] = (), at: Seat | None = None
+        self, function: Any, *head: Any, tail: tuple[Any, ...] = (), at: WorkerSlot | None = None
     ) -> Future[Any]:
         """Call `function` on the results of the futures in `head`, then the values in `tail`."""
         if self._client.status != "running":

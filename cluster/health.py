@@ -11,11 +11,11 @@ from distributed import Client, Future
 from findling.storage_schemas.errors import FindlingError
 
 ANSWER_SECONDS = 60
-LEAST_BYTES = 1e9
+MIN_BYTES = 1e9
 """A thread with no memory limit counts for what findling asks of any."""
 
 
-class Seat(NamedTuple):
+class WorkerSlot(NamedTuple):
     worker: str | None
     memory: float
 
@@ -63,13 +63,13 @@ class Workers:
         return time.monotonic() - self._none_since if self._none_since else 0.0
 
     @property
-    def seats(self) -> list[Seat]:
+    def seats(self) -> list[WorkerSlot]:
         """One for each thread. At least 1, so that a task is waiting when a worker comes."""
         return [
-            Seat(address, (worker["memory_limit"] or 0) / worker["nthreads"] or LEAST_BYTES)
+            WorkerSlot(address, (worker["memory_limit"] or 0) / worker["nthreads"] or MIN_BYTES)
             for address, worker in sorted(self._current().items())
             for _ in range(worker["nthreads"])
-        ] or [Seat(None, LEAST_BYTES)]
+        ] or [WorkerSlot(None, MIN_BYTES)]
 
     @property
     def threads(self) -> int:

@@ -55,7 +55,7 @@ class Session(contextlib.AbstractContextManager["Session"]):
     placement: Placement
     worker_bytes: float
     """Memory to allow for each worker thread."""
-    most_workers: int
+    max_workers: int
     """More local workers than this would have nothing to do, or no room on the GPU."""
     stall_seconds: float
     connect_seconds: float
@@ -82,7 +82,7 @@ class Session(contextlib.AbstractContextManager["Session"]):
             return self._open.enter_context(connection)
         from findling.cluster.local import fitting_workers, local_client
 
-        fitting = min(fitting_workers(self.worker_bytes), self.most_workers)
+        fitting = min(fitting_workers(self.worker_bytes), self.max_workers)
         workers = self.placement.workers or fitting
         log.info("Starting %d local worker(s).", workers)
         return self._open.enter_context(local_client(workers))

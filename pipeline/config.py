@@ -18,7 +18,7 @@ from findling.storage_schemas.records import RunRecord
 
 T = TypeVar("T")
 
-MOST_CONFIG_CHARACTERS = 1_000_000
+MAX_CONFIG_CHARACTERS = 1_000_000
 
 Seconds = Annotated[float, Field(gt=0, le=1e6)]
 
@@ -53,8 +53,8 @@ class Configuration:
             *(stage.worker_bytes(images) for stage in self.stages),
         )
 
-    def most_local_workers(self, otherwise: int) -> int:
-        limits = (stage.most_local_workers() for stage in self.stages)
+    def max_local_workers(self, otherwise: int) -> int:
+        limits = (stage.max_local_workers() for stage in self.stages)
         return min(otherwise, *(limit or otherwise for limit in limits))
 
     def settings(self) -> dict[str, dict[str, Any]]:
@@ -131,7 +131,7 @@ def _read_config(path: Location | None) -> dict[str, object]:
         return {}
     try:
         with Path(path).expanduser().open(encoding="utf-8-sig") as file:
-            text = file.read(MOST_CONFIG_CHARACTERS)
+            text = file.read(MAX_CONFIG_CHARACTERS)
             if file.read(1):
                 raise UsageError(f"{path} is over the 1 MB limit for settings.", "Check --config.")
         return flatten(tomllib.loads(text))

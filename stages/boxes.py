@@ -19,7 +19,7 @@ def shared_areas(boxes: Array, others: Array) -> Array:
     return np.asarray(across * down)
 
 
-def overlaps(boxes: Array, others: Array) -> Array:
+def pairwise_iou(boxes: Array, others: Array) -> Array:
     """Return the IoU of each box with each other; 0 for empty boxes."""
     shared = shared_areas(boxes, others)
     return np.asarray(shared / np.maximum(areas(boxes)[:, None] + areas(others) - shared, 1e-9))

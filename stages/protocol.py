@@ -19,7 +19,7 @@ from pydantic import ConfigDict
 from findling.stages.sources.listing import Listing
 from findling.storage_schemas.schemas.spec import Arrays, ArraySpec
 from findling.storage_schemas.tables import Table
-from findling.storage_schemas.units import Piece, Unit
+from findling.storage_schemas.units import TaskOutput, Unit
 
 T = TypeVar("T")
 Block = TypeVar("Block")
@@ -27,14 +27,14 @@ Partial = TypeVar("Partial")
 Vector = NDArray[np.float64]
 
 
-class Describer(Protocol):
+class FeatureExtractor(Protocol):
     """Turns one image into arrays."""
 
     @property
     def shorter_side(self) -> int:
         """Pixels that are enough: a larger image may be decoded reduced, down to this."""
 
-    def describe(self, image: Image.Image, full_size: tuple[int, int]) -> Arrays:
+    def extract(self, image: Image.Image, full_size: tuple[int, int]) -> Arrays:
         """Return an upright RGB image's rows of each ragged array, and its row of each other."""
 
     def blank(self) -> Arrays:
@@ -42,7 +42,7 @@ class Describer(Protocol):
 
 
 @runtime_checkable
-class Overlapping(Protocol):
+class AsyncExtractor(Protocol):
     """A describer whose network runs elsewhere, while more images are decoded."""
 
     @property
@@ -50,7 +50,7 @@ class Overlapping(Protocol):
         """How many images may be begun and not finished."""
 
     def begin(self, image: Image.Image, full_size: tuple[int, int]) -> Callable[[], Arrays]:
-        """Start what `describe` does, and return what finishes it."""
+        """Start what `extract` does, and return what finishes it."""
 
 
 class Iteration(Protocol[Block, Partial]):
@@ -67,7 +67,7 @@ class Iteration(Protocol[Block, Partial]):
         """Memory that all the blocks need together."""
 
     @property
-    def most_rounds(self) -> int: ...
+    def max_iterations(self) -> int: ...
 
     @property
     def state_arrays(self) -> tuple[ArraySpec, ...]: ...
@@ -78,7 +78,7 @@ class Iteration(Protocol[Block, Partial]):
 
     def apply(self, block: Block, state: Arrays) -> Partial: ...
 
-    def combine(self, state: Arrays, partials: Sequence[Partial]) -> tuple[Piece, bool]:
+    def combine(self, state: Arrays, partials: Sequence[Partial]) -> tuple[TaskOutput, bool]:
         """Return the next state, and whether it is final. Partials come in block order."""
 
 
@@ -97,7 +97,7 @@ class Sweep(Protocol[Block]):
     def block_bytes(self) -> Sequence[int]: ...
 
     @property
-    def most_rounds(self) -> int: ...
+    def max_iterations(self) -> int: ...
 
     @property
     def tolerance(self) -> float:
@@ -119,7 +119,7 @@ class Sweep(Protocol[Block]):
         """Return what to store of a block's last part."""
 
 
-class Work(Protocol):
+class StageContext(Protocol):
     """The runner, as one stage sees it. Round names are unique in a stage, without "-"."""
 
     @property
@@ -136,7 +136,7 @@ class Work(Protocol):
 
     @property
     def label_score(self) -> float:
-        """The least score of a confident object. Only for a stage that `remembers`."""
+        """The least score of a confident object. Only for a stage that `stateful`."""
 
     @property
     def next_category_id(self) -> int:
@@ -158,7 +158,7 @@ class Work(Protocol):
     def map(
         self,
         round_name: str,
-        compute: Callable[[T], Piece],
+        compute: Callable[[T], TaskOutput],
         units: Sequence[T],
         *,
         span: int = 0,
@@ -174,12 +174,12 @@ class Work(Protocol):
         """
 
     def once(
-        self, round_name: str, compute: Callable[[], Piece], *, scratch: bool = False
+        self, round_name: str, compute: Callable[[], TaskOutput], *, scratch: bool = False
     ) -> Table:
         """Run a round of one task: usually the reduce after a map."""
 
     def map_each_image(
-        self, round_name: str, compute: Callable[[range], Piece], *, span: int
+        self, round_name: str, compute: Callable[[range], TaskOutput], *, span: int
     ) -> Table:
         """Map over ranges of ids, where each image's rows follow from that image and the models.
 
@@ -190,10 +190,10 @@ class Work(Protocol):
     def keep(self, round_name: str) -> Table:
         """In a frozen run, take over a round as the stage last finished it."""
 
-    def revise(self, round_name: str, compute: Callable[[Unit | None], Piece]) -> Table:
+    def revise(self, round_name: str, compute: Callable[[Unit | None], TaskOutput]) -> Table:
         """Run one task that is given its own last result, from whatever inputs and settings."""
 
-    def map_images(self, describer: Describer) -> Table:
+    def map_images(self, extractor: FeatureExtractor) -> Table:
         """Read the catalog's images, a block per task. The table also holds `IMAGE_ARRAYS`."""
 
     def iterate(self, round_name: str, iteration: Iteration[Any, Any]) -> Table:
@@ -202,7 +202,7 @@ class Work(Protocol):
     def sweep(self, round_name: str, sweep: Sweep[Any], *, span: int = 0) -> Table:
         """Run a sweep to its end. The table has a unit a block, and "rounds" and "residual"."""
 
-    def put(self, round_name: str, pieces: Iterable[Piece], *, span: int = 0) -> Table:
+    def put(self, round_name: str, pieces: Iterable[TaskOutput], *, span: int = 0) -> Table:
         """Store pieces that were made in the client, without starting a cluster."""
 
 
@@ -220,10 +220,10 @@ class Stage(ABC):
     """Every array that stays in the store; `inspect` and the schema page explain these."""
     reads_images: ClassVar[bool] = False
     """Whether it is the one stage of its method that calls `map_images`."""
-    applies: ClassVar[bool] = False
+    supports_inference: ClassVar[bool] = False
     """Whether it can treat each image alone, given stored models. A frozen run plays these
     stages; the others learn from the whole collection, and are kept as they stand."""
-    remembers: ClassVar[bool] = False
+    stateful: ClassVar[bool] = False
     """Whether it has one folder for all settings and methods, so as always to see its last run."""
 
     @property
@@ -242,7 +242,7 @@ class Stage(ABC):
         """Memory to allow for each worker, where that grows with the collection."""
         return 0.0
 
-    def most_local_workers(self) -> int | None:
+    def max_local_workers(self) -> int | None:
         """How many this machine has room for, where something other than cores or RAM decides."""
         return None
 
@@ -259,5 +259,5 @@ class Stage(ABC):
         return 0.0
 
     @abstractmethod
-    def run(self, work: Work) -> Table:
+    def run(self, ctx: StageContext) -> Table:
         """Run the rounds, and return the one that later stages read by default."""

@@ -8,19 +8,21 @@ from collections.abc import Collection, Iterator
 
 from findling.storage_schemas.errors import DamagedError
 from findling.storage_schemas.io.files import concurrently
-from findling.storage_schemas.records import GROUP_FILE, Manifest, Receipt, StageProgress
+from findling.storage_schemas.records import GROUP_FILE, Manifest, StageProgress, UnitMetadata
 from findling.storage_schemas.store import BACKUP_FOLDER, Store, stage_folder
 from findling.storage_schemas.units import Unit, copy_unit, damage_among, is_unit_name, remove_unit
 
 
-def _units(manifest: Manifest) -> list[Receipt]:
+def _units(manifest: Manifest) -> list[UnitMetadata]:
     return [unit for name in manifest.backed_up for unit in manifest.rounds[name].units]
 
 
-def _copy_where_damaged(origin: Store, target: Store, units: Collection[Receipt]) -> list[Receipt]:
+def _copy_where_damaged(
+    origin: Store, target: Store, units: Collection[UnitMetadata]
+) -> list[UnitMetadata]:
     """Make the units whole in `target`, and return those that are whole in neither place."""
 
-    def copy(unit: Receipt) -> bool:
+    def copy(unit: UnitMetadata) -> bool:
         if Unit(target.files, unit).damage() is None:
             return True
         if Unit(origin.files, unit).damage() is not None:
@@ -77,5 +79,5 @@ def damage(store: Store, stage: StageProgress) -> Iterator[DamagedError]:
             errors += damage_among(backup.files, units)
         except DamagedError as error:
             errors.append(error)
-    for error in errors:
-        yield DamagedError(f"{BACKUP_FOLDER}/{error.cause}", stage_folder(stage))
+    for each in errors:
+        yield DamagedError(f"{BACKUP_FOLDER}/{each.cause}", stage_folder(stage))

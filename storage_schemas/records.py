@@ -37,7 +37,7 @@ class Record(BaseModel):
         raise DamagedError(f"{group}/{GROUP_FILE} is corrupt.", group)
 
 
-class Receipt(Record):
+class UnitMetadata(Record):
     """A finished unit. Written after the unit's arrays, it is also its done marker."""
 
     path: str
@@ -62,7 +62,7 @@ class Receipt(Record):
 class RoundRecord(BaseModel):
     span: int
     """Image ids per unit, or 0 if the units are not ranges of images."""
-    units: list[Receipt]
+    units: list[UnitMetadata]
 
     @property
     def digest(self) -> str:
@@ -115,7 +115,7 @@ class Manifest(Record):
         return fingerprint({name: done.digest for name, done in self.rounds.items()})
 
     @property
-    def units(self) -> list[Receipt]:
+    def units(self) -> list[UnitMetadata]:
         return [unit for done in self.rounds.values() for unit in done.units]
 
 

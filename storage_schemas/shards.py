@@ -21,9 +21,9 @@ GAP_BYTES = 48 << 10
 class ShardReader:
     def __init__(self, unit: "Unit", spec: ArraySpec) -> None:
         self._unit = unit
-        self._count, *self._row_shape = unit.receipt.shapes[spec.name]
+        self._count, *self._row_shape = unit.metadata.shapes[spec.name]
         self._dtype = spec.dtype
-        self._key = f"{unit.receipt.path}/{spec.name}/{spec.chunk_key}"
+        self._key = f"{unit.metadata.path}/{spec.name}/{spec.chunk_key}"
 
     def index(self) -> Array:
         """Return each row's offset and length in the shard."""
@@ -43,14 +43,14 @@ class ShardReader:
         data = self._unit.files.read(self._key, start, end)
         if data is None or len(data) != (-start if end is None else end - start):
             state = "missing" if data is None else "cut short"
-            raise DamagedError(f"{self._key} is {state}.", self._unit.receipt.path)
+            raise DamagedError(f"{self._key} is {state}.", self._unit.metadata.path)
         return data
 
     def _checked(self, data: bytes) -> memoryview:
         try:
             return checked(data)
         except RuntimeError:
-            raise DamagedError(f"{self._key} is corrupt.", self._unit.receipt.path) from None
+            raise DamagedError(f"{self._key} is corrupt.", self._unit.metadata.path) from None
 
 
 def read_rows(wanted: Sequence[tuple[ShardReader, Array]]) -> list[Array]:

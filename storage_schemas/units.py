@@ -16,13 +16,13 @@ from findling.storage_schemas.errors import DamagedError
 from findling.storage_schemas.fingerprint import content_digest
 from findling.storage_schemas.io.chunks import decode, encode
 from findling.storage_schemas.io.files import PARTIAL_SUFFIX, Files, concurrently
-from findling.storage_schemas.records import GROUP_FILE, Receipt, Stats
+from findling.storage_schemas.records import GROUP_FILE, Stats, UnitMetadata
 from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
 from findling.storage_schemas.shards import ShardReader
 
 
 @dataclass(frozen=True)
-class Piece:
+class TaskOutput:
     """What a unit of work computed."""
 
     arrays: Arrays
@@ -38,12 +38,12 @@ def _array_of(key: str) -> str:
     return key.partition("/")[0]
 
 
-def write_unit(files: Files, stem: str, piece: Piece, started: float) -> Receipt:
+def write_unit(files: Files, stem: str, piece: TaskOutput, started: float) -> UnitMetadata:
     """Store a piece as STEM-DIGEST. `started` is the `time.perf_counter` when its work began."""
     encoded = encode(piece.arrays)
     path = f"{stem}-{content_digest(encoded)}"
     concurrently(lambda key: files.write(f"{path}/{key}", encoded[key]), encoded)
-    receipt = Receipt(
+    metadata = UnitMetadata(
         path=path,
         shapes={spec.name: values.shape for spec, values in piece.arrays.items()},
         sizes={
@@ -56,19 +56,19 @@ def write_unit(files: Files, stem: str, piece: Piece, started: float) -> Receipt
         stats={name: float(value) for name, value in piece.stats.items()},
         provisional=piece.provisional,
     )
-    files.write(f"{path}/{GROUP_FILE}", receipt.encode())
-    return receipt
+    files.write(f"{path}/{GROUP_FILE}", metadata.encode())
+    return metadata
 
 
 def is_unit_name(name: str) -> bool:
     return re.fullmatch(r"\w+-\d{6,}-[0-9a-f]{12}-[0-9a-f]{12}", name) is not None
 
 
-def read_marker(files: Files, path: str) -> Receipt | None:
+def read_marker(files: Files, path: str) -> UnitMetadata | None:
     """Return the receipt of the unit at `path`, or None if that unit is not known to be done."""
     data = files.read(f"{path}/{GROUP_FILE}")
     try:
-        return None if data is None else Receipt.decode(data, path)
+        return None if data is None else UnitMetadata.decode(data, path)
     except DamagedError:
         return None
 
@@ -94,7 +94,7 @@ class Unit:
     """A finished unit, for reading."""
 
     files: Files
-    receipt: Receipt
+    metadata: UnitMetadata
 
     def read(self, spec: ArraySpec, rows: Sequence[int] | Array | None = None) -> Array:
         """Return a whole array, or some rows of it. An absent chunk is damage, never zeros."""
@@ -106,7 +106,7 @@ class Unit:
 
     def view(self, spec: ArraySpec) -> Array:
         """Return a whole array, perhaps read-only, which spares a copy."""
-        path, shape = self.receipt.path, self.receipt.shapes[spec.name]
+        path, shape = self.metadata.path, self.metadata.shapes[spec.name]
         if 0 in shape:
             return spec.conform(np.zeros(shape))
         key = f"{path}/{spec.name}/{spec.chunk_key}"
@@ -121,7 +121,7 @@ class Unit:
 
     def stored_spec(self, name: str) -> ArraySpec:
         """Return an array's declaration as the store has it."""
-        key = f"{self.receipt.path}/{name}/{GROUP_FILE}"
+        key = f"{self.metadata.path}/{name}/{GROUP_FILE}"
         try:
             metadata = json.loads(self.files.read(key) or b"")
             stored_type = metadata["data_type"]
@@ -133,7 +133,7 @@ class Unit:
                 by_row=metadata["codecs"][0]["name"] == "sharding_indexed",
             )
         except (ValueError, LookupError, TypeError):
-            raise DamagedError(f"{key} is missing or corrupt.", self.receipt.path) from None
+            raise DamagedError(f"{key} is missing or corrupt.", self.metadata.path) from None
 
     def damage(self) -> DamagedError | None:
         try:
@@ -144,21 +144,21 @@ class Unit:
 
     def check(self) -> None:
         """Read every byte back, and raise a DamagedError that names what is wrong."""
-        path = self.receipt.path
+        path = self.metadata.path
         keys = [
             key
             for key in self.files.sizes(path)
-            if _array_of(key) in self.receipt.shapes and not _is_litter(key)
+            if _array_of(key) in self.metadata.shapes and not _is_litter(key)
         ]
         stored = {key: self.files.read(f"{path}/{key}") or b"" for key in keys}
-        if content_digest(stored) != self.receipt.digest:
-            for name in self.receipt.shapes:
+        if content_digest(stored) != self.metadata.digest:
+            for name in self.metadata.shapes:
                 self.read(self.stored_spec(name))  # most damage can be named more exactly
             raise DamagedError(f"{path} does not match its checksum.", path)
         if read_marker(self.files, path) is None:
             raise DamagedError(f"{path}/{GROUP_FILE} is missing or corrupt.", path)
 
 
-def damage_among(files: Files, units: Sequence[Receipt]) -> list[DamagedError]:
+def damage_among(files: Files, units: Sequence[UnitMetadata]) -> list[DamagedError]:
     found = concurrently(Unit.damage, [Unit(files, unit) for unit in units])
     return [error for error in found if error]

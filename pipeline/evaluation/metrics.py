@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.stages.boxes import areas, overlaps, shared_areas
+from findling.stages.boxes import areas, pairwise_iou, shared_areas
 
 Boxes = NDArray[np.float64]
 """(box, 4): x0, y0, x1, y1 in 0-based pixel edges."""
@@ -41,7 +41,7 @@ class Comparison:
     @cached_property
     def overlaps(self) -> NDArray[np.float64]:
         """(predicted, true) IoU."""
-        return overlaps(self.boxes, self.true_boxes)
+        return pairwise_iou(self.boxes, self.true_boxes)
 
     def for_ap(self) -> Overlaps:
         inside = _ratio(shared_areas(self.boxes, self.crowds), areas(self.boxes)[:, None])

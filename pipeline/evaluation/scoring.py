@@ -8,7 +8,7 @@ from statistics import fmean
 from findling.pipeline.evaluation import metrics, notes
 from findling.pipeline.output.curves import PurityCoverage
 from findling.pipeline.snapshot.objects import FoundImage
-from findling.stages.annotations.masks import MOST_PIXELS, box_shape
+from findling.stages.annotations.masks import MAX_PIXELS, box_shape
 from findling.stages.annotations.pairing import pair_names
 from findling.stages.annotations.predictions import read_predictions
 from findling.stages.annotations.records import PredictedImage, TrueImage
@@ -181,8 +181,8 @@ def _compare_masks(pair: _Pair) -> metrics.Overlaps:
     assert true is not None
     given = zip(predicted.masks, predicted.boxes.tolist(), strict=True)
     try:
-        if min(true.size) < 1 or true.size[0] * true.size[1] > MOST_PIXELS:
-            raise ValueError(f"its size is not from 1 to {MOST_PIXELS:,} pixels")
+        if min(true.size) < 1 or true.size[0] * true.size[1] > MAX_PIXELS:
+            raise ValueError(f"its size is not from 1 to {MAX_PIXELS:,} pixels")
         return true.compare([mask or box_shape(box) for mask, box in given], predicted.scores)
     except ValueError as error:
         cause = f"Cannot draw the masks of {pair.true.key}: {error}."

@@ -11,7 +11,7 @@ from findling.pipeline.snapshot.objects import FoundImage
 from findling.stages.decoding.images import IMAGE_SUFFIXES
 from findling.storage_schemas.fingerprint import hash64
 
-MOST_BYTES = 150
+MAX_BYTES = 150
 
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
@@ -22,7 +22,7 @@ def plain(text: str) -> str:
         c if c in "-." or unicodedata.category(c)[0] in "LMN" else "_"
         for c in unicodedata.normalize("NFC", text)
     )
-    name = kept.encode()[-MOST_BYTES:].decode(errors="ignore")
+    name = kept.encode()[-MAX_BYTES:].decode(errors="ignore")
     name = re.sub(r"^[-.]|\.$|^$", "_", name)
     return f"_{name}" if _WINDOWS_DEVICE.fullmatch(name) else name
 

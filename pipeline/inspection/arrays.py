@@ -9,7 +9,7 @@ from findling.pipeline.runner.stored_units import StoredUnits
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.storage_schemas.errors import DamagedError, UsageError, unknown
 from findling.storage_schemas.io.locations import Location
-from findling.storage_schemas.records import GROUP_FILE, Receipt, StageProgress, State
+from findling.storage_schemas.records import GROUP_FILE, StageProgress, State, UnitMetadata
 from findling.storage_schemas.schemas.spec import Array
 from findling.storage_schemas.store import stage_folder
 from findling.storage_schemas.units import Unit
@@ -75,7 +75,7 @@ def inspect(store: Location, target: str | None = None) -> list[StageSummary]:
     return summaries
 
 
-def _rounds(snapshot: Snapshot, stage: StageProgress) -> dict[str, list[Receipt]]:
+def _rounds(snapshot: Snapshot, stage: StageProgress) -> dict[str, list[UnitMetadata]]:
     if stage.state == "complete":
         rounds = snapshot.manifest(stage.name).rounds
         return {name: done.units for name, done in rounds.items() if done.units}
@@ -87,7 +87,7 @@ def _rounds(snapshot: Snapshot, stage: StageProgress) -> dict[str, list[Receipt]
 
 
 def _describe_round(
-    snapshot: Snapshot, stage: StageProgress, name: str, units: list[Receipt], only: str
+    snapshot: Snapshot, stage: StageProgress, name: str, units: list[UnitMetadata], only: str
 ) -> RoundSummary:
     totals: dict[str, float] = defaultdict(float)
     for unit in units:
@@ -105,7 +105,7 @@ def _describe_round(
     return RoundSummary(name, len(units), units[0].path, dict(totals), arrays)
 
 
-def _describe_array(snapshot: Snapshot, name: str, units: list[Receipt]) -> ArraySummary:
+def _describe_array(snapshot: Snapshot, name: str, units: list[UnitMetadata]) -> ArraySummary:
     files = snapshot.store.files
     sample = units[:: -(-len(units) // SAMPLED_UNITS)]
     spec = Unit(files, sample[0]).stored_spec(name)

@@ -87,7 +87,7 @@ def estimate(
         seconds += denser * stage.growth(len(sample), images) * done.progress.core_seconds
         seconds += stage.superlinear_seconds(images)
         stored += denser * sum(sum(unit.sizes.values()) for unit in done.units)
-    workers = workers or configuration.most_local_workers(
+    workers = workers or configuration.max_local_workers(
         fitting_workers(configuration.worker_bytes(images))
     )
     blocks = math.ceil(images / BLOCK_IMAGES)

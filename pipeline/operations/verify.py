@@ -12,9 +12,9 @@ from findling.storage_schemas.io.locations import Location
 from findling.storage_schemas.records import (
     GROUP_FILE,
     Failure,
-    Receipt,
     RunRecord,
     StageProgress,
+    UnitMetadata,
 )
 from findling.storage_schemas.store import BACKUP_FOLDER, Store, stage_folder
 from findling.storage_schemas.units import damage_among
@@ -23,12 +23,12 @@ log = logging.getLogger("findling")
 
 
 @dataclass(frozen=True)
-class Verification:
+class VerifyResult:
     units: int
     damaged: list[Failure]
 
 
-def verify(store: Location) -> Verification:
+def verify(store: Location) -> VerifyResult:
     """Read every current unit back. Damage is recorded, and the next `resume` mends it.
 
     A store that cannot be written is checked all the same, but nothing is recorded in it.
@@ -52,7 +52,7 @@ def verify(store: Location) -> Verification:
     return checked
 
 
-def _check(store: Store, record: RunRecord) -> Verification:
+def _check(store: Store, record: RunRecord) -> VerifyResult:
     places = {"": store, f"{BACKUP_FOLDER}/": store.backup}
     damaged = [
         Failure.of_damage(DamagedError(f"{prefix}{GROUP_FILE} is missing or corrupt.", GROUP_FILE))
@@ -68,10 +68,10 @@ def _check(store: Store, record: RunRecord) -> Verification:
         log.info("%s: %d unit(s) read, %d damaged", stage.name, len(receipts), len(problems))
         units += len(receipts)
         damaged += map(Failure.of_damage, problems)
-    return Verification(units, damaged)
+    return VerifyResult(units, damaged)
 
 
-def _receipts(store: Store, stage: StageProgress) -> tuple[list[Receipt], list[DamagedError]]:
+def _receipts(store: Store, stage: StageProgress) -> tuple[list[UnitMetadata], list[DamagedError]]:
     folder, problems = stage_folder(stage), []
     if stage.state == "complete":
         problems += store.group_damage(stage)

@@ -13,7 +13,7 @@ _SIGNATURE = '<svg xmlns="http://www.w3.org/2000/svg" class="findling-plot"'
 _COLOURS = ("#0072b2", "#56b4e9", "#d55e00", "#e69f00")
 _LEFT, _TOP, _WIDTH, _HEIGHT, _LINE = 76, 20, 480, 360, 20
 _BOTTOM = _TOP + _HEIGHT
-_MOST_LABELS = 30
+_MAX_LABELS = 30
 
 Points = tuple[Sequence[float], Sequence[float]]
 
@@ -66,7 +66,7 @@ def write_scatter(
         left, top = _place(x, y, *points[name])
         tip = xml(element("title", name))
         marks.append(f'<circle cx="{left}" cy="{top}" r="4" fill="{_COLOURS[0]}">{tip}</circle>')
-        if place < _MOST_LABELS:
+        if place < _MAX_LABELS:
             marks.append(xml(element("text", name, x=left + 6, y=top + 3, style="font-size:10px")))
     _write(out, x, y, marks, 0)
 

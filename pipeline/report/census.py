@@ -103,6 +103,6 @@ def _turns(rows: Array) -> NDArray[np.int64]:
 
 def _read_flags(snapshot: Snapshot) -> Iterator[NDArray[np.bool_]]:
     for unit in snapshot.images:
-        (count,) = unit.receipt.shapes[STATUS.name]
-        is_whole = unit.receipt.stats.get("ok") == count
+        (count,) = unit.metadata.shapes[STATUS.name]
+        is_whole = unit.metadata.stats.get("ok") == count
         yield np.ones(count, bool) if is_whole else unit.read(STATUS) == Status.OK

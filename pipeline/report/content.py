@@ -24,7 +24,7 @@ from findling.pipeline.snapshot.snapshot import Snapshot
 
 SIMILAR_OBJECTS = 16
 SIMILAR_CATEGORIES = 5
-MOST_FILES = 1000
+MAX_FILES = 1000
 
 Json = dict[str, Any]
 
@@ -160,7 +160,7 @@ def file_lists(snapshot: Snapshot) -> Json:
         status: {
             "count": count,
             "first": heapq.nsmallest(
-                MOST_FILES, ((f.key, f.reason) for f in listed(status) if f.status == status)
+                MAX_FILES, ((f.key, f.reason) for f in listed(status) if f.status == status)
             ),
         }
         for status, count in (("failed", counts.failed), ("skipped", counts.skipped))

@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.storage_schemas.schemas.encodings import unit_length
+from findling.storage_schemas.schemas.encodings import l2_normalise
 
 Embeddings = NDArray[np.float32]
 
-MOST_ANCHORS = 1200
+MAX_ANCHORS = 1200
 _ROWS_AT_ONCE = 256
 
 
@@ -44,7 +44,7 @@ def centres(
     """Return the weighted mean direction of each group. `members` numbers the groups from 0."""
     sums = np.zeros((members.max(initial=-1) + 1, embeddings.shape[1]), np.float32)
     np.add.at(sums, members, embeddings * weights[:, None])
-    return unit_length(sums)
+    return l2_normalise(sums)
 
 
 def lay_out(embeddings: Embeddings, preferred: int) -> NDArray[np.float64]:
@@ -57,7 +57,7 @@ def lay_out(embeddings: Embeddings, preferred: int) -> NDArray[np.float64]:
     if len(embeddings) < 5:
         angles = np.linspace(0, 2 * np.pi, len(embeddings), endpoint=False)
         return np.asarray(np.stack([1 + np.cos(angles), 1 + np.sin(angles)], axis=1) / 2)
-    anchors = random.permutation(min(len(embeddings), max(preferred, 200)))[:MOST_ANCHORS]
+    anchors = random.permutation(min(len(embeddings), max(preferred, 200)))[:MAX_ANCHORS]
     placed = _tsne(embeddings[anchors], random)
     near, _ = nearest(embeddings, embeddings[anchors], 3)
     scatter = 0.25 * np.ptp(placed) / np.sqrt(len(anchors))

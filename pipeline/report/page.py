@@ -19,7 +19,7 @@ from findling.pipeline.report.rarity import find_rare
 from findling.pipeline.report.sample import choose_sample, read_sample
 from findling.pipeline.results.results import Results
 from findling.pipeline.snapshot.name_changes import revisions
-from findling.pipeline.snapshot.names import LONGEST_NAME, MOST_BYTES, Names
+from findling.pipeline.snapshot.names import LONGEST_NAME, MAX_BYTES, Names
 from findling.storage_schemas.errors import SourceFileError, UsageError
 from findling.storage_schemas.fingerprint import fingerprint
 
@@ -69,7 +69,7 @@ def write_report(
             "start": start,
             "floor": sample.floor,
             "names": given,
-            "nameLimits": {"characters": LONGEST_NAME, "bytes": MOST_BYTES},
+            "nameLimits": {"characters": LONGEST_NAME, "bytes": MAX_BYTES},
             "revisions": revisions(snapshot),
             # With a revision, this is what the browser keeps names in progress under.
             "draftKey": fingerprint([snapshot.store.url, given]),

@@ -21,7 +21,7 @@ IMAGE_SIDE = 960
 CUT_OUT_SIDE = 176
 PATIENCE_SECONDS = 120
 """Once reads that failed have taken this long in all, the source is taken to be down."""
-_MOST_THREADS = 4
+_MAX_THREADS = 4
 _BATCH = 64
 
 
@@ -43,7 +43,7 @@ def draw_pictures(
     artist, waiting = _Artist(results, folder), iter(images)
     drawn: list[Drawn] = []
     logged = time.monotonic()
-    pool = ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1))
+    pool = ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1))
     try:
         while batch := list(islice(waiting, _BATCH)):
             drawn += pool.map(lambda pair: artist.draw(*pair), batch)

@@ -10,11 +10,11 @@ from findling.pipeline.report.likeness import nearest
 from findling.pipeline.snapshot.objects import object_id
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.storage_schemas.schemas.common import EMBEDDING
-from findling.storage_schemas.schemas.encodings import unit_length
+from findling.storage_schemas.schemas.encodings import l2_normalise
 
-MOST_RARE = 120
-MOST_SEARCHED = 20_000
-MOST_COMPARED = 5_000
+MAX_RARE = 120
+MAX_SEARCHED = 20_000
+MAX_COMPARED = 5_000
 NEIGHBOURS = 3
 RARE_BELOW = 0.85
 """As a share of the median likeness."""
@@ -36,7 +36,7 @@ def find_rare(snapshot: Snapshot, census: Census, groups: NDArray[np.int64], sta
     parts = []
     for index in units:
         rows = object_rows(snapshot, index)
-        is_drawn = random.random(len(rows)) * available < MOST_SEARCHED
+        is_drawn = random.random(len(rows)) * available < MAX_SEARCHED
         chosen = np.flatnonzero((rows["level"] >= start) & is_drawn)
         if len(chosen):
             ranks = chosen - np.searchsorted(rows["image"], rows["image"][chosen])
@@ -44,8 +44,8 @@ def find_rare(snapshot: Snapshot, census: Census, groups: NDArray[np.int64], sta
     if not parts:
         return Rare({}, 0)
     images, ranks, stored = map(np.concatenate, zip(*parts, strict=True))
-    embeddings, sightings = unit_length(stored), groups[images]
-    compared = random.permutation(len(images))[:MOST_COMPARED]
+    embeddings, sightings = l2_normalise(stored), groups[images]
+    compared = random.permutation(len(images))[:MAX_COMPARED]
     _, similarity = nearest(
         embeddings,
         embeddings[compared],
@@ -53,7 +53,7 @@ def find_rare(snapshot: Snapshot, census: Census, groups: NDArray[np.int64], sta
         barred=lambda rows: sightings[rows, None] == sightings[compared],
     )
     likeness = np.ma.masked_invalid(similarity).mean(axis=1).filled(0)
-    rarest = np.argsort(likeness, kind="stable")[: min(MOST_RARE, -(-len(images) // 5))]
+    rarest = np.argsort(likeness, kind="stable")[: min(MAX_RARE, -(-len(images) // 5))]
     rarest = rarest[likeness[rarest] <= RARE_BELOW * np.median(likeness)]
     by_id = {object_id(int(images[row]), int(ranks[row])): float(likeness[row]) for row in rarest}
     return Rare(by_id, len(images))

@@ -17,7 +17,7 @@ from findling.storage_schemas.errors import FindlingError
 if TYPE_CHECKING:
     from findling.pipeline.results.results import Results
 
-MOST_CATEGORIES = 24
+MAX_CATEGORIES = 24
 SIDE = 96
 
 # Styles are inline and take the notebook's colours. The classes keep MathJax off a name's "$".
@@ -40,7 +40,7 @@ Method {{ record.method }}, on <code>{{ record.source }}</code>, in <code>{{ sto
 def summary(results: "Results") -> str:
     """Return HTML of the largest categories, with pictures if the source can be read."""
     categories = results.categories()
-    largest = categories.head(MOST_CATEGORIES)
+    largest = categories.head(MAX_CATEGORIES)
     pictures = {}
     with contextlib.suppress(FindlingError):
         for category, best in largest["best_object"].items():

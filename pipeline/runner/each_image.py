@@ -10,7 +10,7 @@ from findling.storage_schemas.records import RoundRecord
 from findling.storage_schemas.schemas.common import BLOCK_IMAGES, HASHES, MADE_FROM
 from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, pack, unpack
 from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import Piece
+from findling.storage_schemas.units import TaskOutput
 
 
 def digests_for(done: RoundRecord, ids: range) -> list[str]:
@@ -21,8 +21,8 @@ def digests_for(done: RoundRecord, ids: range) -> list[str]:
 
 
 def compute_each(
-    compute: Callable[[range], Piece], images: Table, earlier: Table | None, ids: range
-) -> Piece:
+    compute: Callable[[range], TaskOutput], images: Table, earlier: Table | None, ids: range
+) -> TaskOutput:
     """Compute a range of images, keeping the rows that `earlier` made from the same bytes.
 
     They are copied, not computed again, since another processor may round differently.
@@ -33,7 +33,7 @@ def compute_each(
         with contextlib.suppress(_EarlierRowsLostError):
             return _splice(compute, earlier, ids, known, contents)
     piece = compute(ids)
-    return Piece({**piece.arrays, MADE_FROM: contents}, piece.stats)
+    return TaskOutput({**piece.arrays, MADE_FROM: contents}, piece.stats)
 
 
 class _EarlierRowsLostError(Exception):
@@ -48,8 +48,12 @@ def _read(earlier: Table, specs: Iterable[ArraySpec], ids: range) -> list[Arrays
 
 
 def _splice(
-    compute: Callable[[range], Piece], earlier: Table, ids: range, known: range, contents: Array
-) -> Piece:
+    compute: Callable[[range], TaskOutput],
+    earlier: Table,
+    ids: range,
+    known: range,
+    contents: Array,
+) -> TaskOutput:
     made_from = [image[MADE_FROM] for image in _read(earlier, [MADE_FROM], known)]
     same = {row for row, content in enumerate(made_from) if content == contents[row]}
     blocks = spans(len(ids), BLOCK_IMAGES)
@@ -61,4 +65,4 @@ def _splice(
     rows |= {row: image for row, image in enumerate(_read(earlier, specs, known)) if row in same}
     arrays = pack([rows[row] for row in range(len(ids))])
     totals = {f"{spec.dims[0]}s": len(arrays[spec]) for spec in specs if spec.counts}
-    return Piece({**arrays, MADE_FROM: contents}, {**totals, "copied_images": len(same)})
+    return TaskOutput({**arrays, MADE_FROM: contents}, {**totals, "copied_images": len(same)})

@@ -18,7 +18,9 @@ _RELEARN = "Learn the models again with `findling resume --no-frozen`."
 def refuse_method(method: str) -> None:
     def can_freeze(name: str) -> bool:
         stages = load_method(name).stages()
-        return all(stage.applies for stage in stages if stage.name in ("objects", "categories"))
+        return all(
+            stage.supports_inference for stage in stages if stage.name in ("objects", "categories")
+        )
 
     if not can_freeze(method):
         raise UsageError(
@@ -64,9 +66,9 @@ def refuse_unusable_models(
             f"Give the same settings. Otherwise: {_RELEARN[0].lower()}{_RELEARN[1:]}",
         )
     damaged = {failure.unit for failure in record.failures if failure.damaged}
-    needed = {name for stage in stages if stage.applies for name in stage.inputs}
+    needed = {name for stage in stages if stage.supports_inference for name in stage.inputs}
     for stage, progress in zip(stages, planned, strict=True):
-        if stage.applies or stage.name not in needed:
+        if stage.supports_inference or stage.name not in needed:
             continue
         manifest = store.backup.find_manifest(progress) or store.find_manifest(progress)
         if manifest is None or manifest.inputs is None:

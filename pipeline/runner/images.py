@@ -6,13 +6,13 @@ from dataclasses import asdict, replace
 from functools import lru_cache, partial
 
 from findling.pipeline.runner.isolation import isolate
-from findling.pipeline.runner.parts import MOST_BLOCKS, parts_of, read_or_join
+from findling.pipeline.runner.parts import MAX_BLOCKS, parts_of, read_or_join
 from findling.pipeline.runner.rounds import Rounds
 from findling.pipeline.runner.tasks import Job
 from findling.pipeline.snapshot.file_statuses import troubled_images
 from findling.stages.ingest.catalog import catalogued, is_same_file, warn_of_kept
 from findling.stages.ingest.reading import STRETCH_VERSION, BlockReader, ImageBlock, may_be_deep
-from findling.stages.protocol import Describer
+from findling.stages.protocol import FeatureExtractor
 from findling.stages.sources.listing import ListedFile
 from findling.storage_schemas.errors import DamagedError, FindlingError, UsageError
 from findling.storage_schemas.schemas.common import BLOCK_IMAGES, KEY
@@ -20,7 +20,7 @@ from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import Unit
 
 
-def play_images(rounds: Rounds, catalog: Table, describer: Describer) -> Table:
+def play_images(rounds: Rounds, catalog: Table, extractor: FeatureExtractor) -> Table:
     run = rounds.run
     limits, files_of = asdict(run.limits), lru_cache(1)(lambda i: catalogued(catalog[i]))
 
@@ -40,10 +40,10 @@ def play_images(rounds: Rounds, catalog: Table, describer: Describer) -> Table:
     stored = rounds.stored.find_all(stems)
     previous = rounds.previous("images") or ()
     earlier = dict(enumerate(previous)) | {
-        i: Unit(rounds.files, receipt) for i, receipt in enumerate(stored) if receipt
+        i: Unit(rounds.files, metadata) for i, metadata in enumerate(stored) if metadata
     }
     jobs = [Job(i, stem, ImageBlock(i, (), earlier.get(i))) for i, stem in enumerate(stems)]
-    reader = BlockReader(describer, run.listing.base, run.limits, run.read_seconds)
+    reader = BlockReader(extractor, run.listing.base, run.limits, run.read_seconds)
 
     def with_files(job: Job[ImageBlock]) -> Job[ImageBlock]:
         files = files_in(job.index)
@@ -55,9 +55,9 @@ def play_images(rounds: Rounds, catalog: Table, describer: Describer) -> Table:
     def mark_killers(job: Job[ImageBlock]) -> Job[ImageBlock]:
         return replace(job, unit=isolate(run.session.executor, reader, job.unit, run.journal.tick))
 
-    missing = [job for job, receipt in zip(jobs, stored, strict=True) if receipt is None]
+    missing = [job for job, metadata in zip(jobs, stored, strict=True) if metadata is None]
     parts: dict[int, list[Unit]] = {}
-    if previous and 0 < len(missing) <= MOST_BLOCKS:
+    if previous and 0 < len(missing) <= MAX_BLOCKS:
         parts = _read_parts(rounds, reader, [with_files(job) for job in missing], mark_killers)
     read = partial(read_or_join, reader, parts)
     receipts = rounds.complete(
@@ -90,8 +90,8 @@ def _read_parts(
     record.images = counts  # the whole blocks count their files
     rounds.mark_scratch(stems, receipts)
     parts: dict[int, list[Unit]] = {}
-    for job, receipt in zip(jobs, receipts, strict=True):
-        parts.setdefault(job.unit.index, []).append(Unit(rounds.files, receipt))
+    for job, metadata in zip(jobs, receipts, strict=True):
+        parts.setdefault(job.unit.index, []).append(Unit(rounds.files, metadata))
     return parts
 
 

@@ -9,7 +9,7 @@ from findling.pipeline.runner.tasks import compute_and_discard
 from findling.stages.ingest.reading import BlockReader, ImageBlock
 from findling.storage_schemas.errors import FindlingError
 
-MOST_DEADLY = 4
+MAX_DEADLY = 4
 """More than this in one block point at the workers, not at the images."""
 
 log = logging.getLogger("findling")
@@ -24,7 +24,7 @@ def isolate(executor: Executor, reader: BlockReader, block: ImageBlock, tick: Ti
     for single, outcome in executor.map(probe, singles, tick):
         if isinstance(outcome, WorkerDiedError):
             suspects.append(single)
-        if len(suspects) > MOST_DEADLY:
+        if len(suspects) > MAX_DEADLY:
             keys = ", ".join(suspect.files[0].key for suspect in suspects)
             raise FindlingError(
                 f"Workers die on many images, such as {keys}.",

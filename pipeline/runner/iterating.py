@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from findling.pipeline.runner.rounds import ATTEMPTS, CHECKPOINT_SECONDS, PASSING_ERRORS, Rounds
+from findling.pipeline.runner.rounds import ATTEMPTS, CHECKPOINT_SECONDS, TRANSIENT_ERRORS, Rounds
 from findling.stages.protocol import Iteration
 from findling.storage_schemas.fingerprint import fingerprint
 from findling.storage_schemas.io.files import Files
-from findling.storage_schemas.records import Receipt
+from findling.storage_schemas.records import UnitMetadata
 from findling.storage_schemas.tables import Table
-from findling.storage_schemas.units import Piece, Unit, remove_unit, write_unit
+from findling.storage_schemas.units import TaskOutput, Unit, remove_unit, write_unit
 
-MOST_TASKS_AHEAD = 4000
+MAX_TASKS_AHEAD = 4000
 
 
 def play_iteration(rounds: Rounds, round_name: str, iteration: Iteration[Any, Any]) -> Table:
-    rounds.open(round_name, iteration.most_rounds)
+    rounds.open(round_name, iteration.max_iterations)
     journal, progress, before = rounds.run.journal, rounds.progress, rounds.progress.model_copy()
     loop = SteppedIteration(iteration, rounds.files)
     prefix, inputs = f"{rounds.folder}/{round_name}-", f"-{fingerprint(rounds.lineage())}"
@@ -30,9 +30,9 @@ def play_iteration(rounds: Rounds, round_name: str, iteration: Iteration[Any, An
     while True:
         done = int(checkpoint.stats["rounds"]) if checkpoint else 0
         finished = checkpoint is not None and checkpoint.stats["finished"]
-        total = done if finished else iteration.most_rounds
+        total = done if finished else iteration.max_iterations
         progress.units_done = before.units_done + done
-        progress.units_total = before.units_total - iteration.most_rounds + total
+        progress.units_total = before.units_total - iteration.max_iterations + total
         progress.core_seconds = before.core_seconds + (checkpoint.seconds if checkpoint else 0)
         journal.observer.advance(progress, round_name, done, total)
         if checkpoint and finished:
@@ -42,7 +42,7 @@ def play_iteration(rounds: Rounds, round_name: str, iteration: Iteration[Any, An
         more, begin = min(batch, total - done), partial(loop.begin, checkpoint)
         try:
             latest = executor.repeat(loop, more, begin, end, journal.tick)
-        except PASSING_ERRORS:
+        except TRANSIENT_ERRORS:
             failures += 1
             if failures == ATTEMPTS:
                 raise
@@ -52,14 +52,14 @@ def play_iteration(rounds: Rounds, round_name: str, iteration: Iteration[Any, An
             remove_unit(rounds.files, checkpoint.path)
         checkpoint, failures = latest, 0
         fitting = int(more * CHECKPOINT_SECONDS / (time.monotonic() - started))
-        batch = max(1, min(fitting, MOST_TASKS_AHEAD // (iteration.blocks + 1)))
+        batch = max(1, min(fitting, MAX_TASKS_AHEAD // (iteration.blocks + 1)))
 
 
 @dataclass(frozen=True)
 class Step:
     """An iteration's state after some rounds."""
 
-    piece: Piece
+    piece: TaskOutput
     rounds: int
     finished: bool
     seconds: float
@@ -83,13 +83,13 @@ class SteppedIteration:
     def load(self, index: int) -> Any:
         return self.iteration.load(index)
 
-    def begin(self, checkpoint: Receipt | None) -> Step:
+    def begin(self, checkpoint: UnitMetadata | None) -> Step:
         if checkpoint is None:
             started = time.perf_counter()
-            return Step(Piece(self.iteration.start()), 0, False, time.perf_counter() - started)
+            return Step(TaskOutput(self.iteration.start()), 0, False, time.perf_counter() - started)
         unit = Unit(self.files, checkpoint)
         state = {spec: unit.read(spec) for spec in self.iteration.state_arrays}
-        return Step(Piece(state), int(checkpoint.stats["rounds"]), False, checkpoint.seconds)
+        return Step(TaskOutput(state), int(checkpoint.stats["rounds"]), False, checkpoint.seconds)
 
     def apply(self, block: Any, step: Step) -> tuple[Any, float]:
         started = time.perf_counter()
@@ -105,10 +105,10 @@ class SteppedIteration:
         state = {spec: spec.conform(values) for spec, values in piece.arrays.items()}
         seconds = time.perf_counter() - started + sum(seconds for _, seconds in partials)
         rounds = step.rounds + 1
-        finished = bool(converged) or rounds >= self.iteration.most_rounds
+        finished = bool(converged) or rounds >= self.iteration.max_iterations
         return Step(replace(piece, arrays=state), rounds, finished, step.seconds + seconds)
 
-    def end(self, stem_pattern: str, step: Step) -> Receipt:
+    def end(self, stem_pattern: str, step: Step) -> UnitMetadata:
         stats = {**step.piece.stats, "rounds": step.rounds, "finished": step.finished}
         return write_unit(
             self.files,

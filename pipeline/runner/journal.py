@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from findling.pipeline.progress import Observer
 from findling.storage_schemas.io.lease import Lease
-from findling.storage_schemas.records import Receipt, RunRecord
+from findling.storage_schemas.records import RunRecord, UnitMetadata
 from findling.storage_schemas.store import Store
 
 SAVE_SECONDS = 2.0
@@ -33,9 +33,9 @@ class Journal:
         if time.monotonic() - self._saved_at > SAVE_SECONDS:
             self.save(only_progress=True)
 
-    def count_files(self, receipt: Receipt) -> None:
+    def count_files(self, metadata: UnitMetadata) -> None:
         counts = self.record.images
-        counts.listed += int(receipt.stats.get("listed", 0))
-        counts.skipped += int(receipt.stats.get("skipped", 0))
-        counts.failed += int(receipt.stats.get("failed", 0))
+        counts.listed += int(metadata.stats.get("listed", 0))
+        counts.skipped += int(metadata.stats.get("skipped", 0))
+        counts.failed += int(metadata.stats.get("failed", 0))
         counts.ok = counts.listed - counts.skipped - counts.failed

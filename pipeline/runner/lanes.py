@@ -17,10 +17,10 @@ import numpy as np
 
 from findling.stages.protocol import Sweep, Vector
 from findling.storage_schemas.io.files import Files
-from findling.storage_schemas.records import Receipt
+from findling.storage_schemas.records import UnitMetadata
 from findling.storage_schemas.schemas.graph import SWEEP_PART, SWEEP_SUMS
 from findling.storage_schemas.schemas.spec import offsets
-from findling.storage_schemas.units import Piece, Unit, write_unit
+from findling.storage_schemas.units import TaskOutput, Unit, write_unit
 
 BLOCKS_AHEAD = 2
 """Read while another is multiplied."""
@@ -89,7 +89,7 @@ class Lane:
     def __sizeof__(self) -> int:
         return self.resident_bytes
 
-    def begin(self, checkpoint: Sequence[Receipt] | None) -> Part:
+    def begin(self, checkpoint: Sequence[UnitMetadata] | None) -> Part:
         started, sums, before = time.perf_counter(), [], 0.0
         values = self._zeros()
         for index, own in zip(self.blocks, self._by_block(values), strict=True):
@@ -99,7 +99,7 @@ class Lane:
             unit = Unit(self.team.files, checkpoint[index])
             own[:] = unit.view(SWEEP_PART)
             sums.append(unit.read(SWEEP_SUMS).tolist())
-            before += unit.receipt.seconds
+            before += unit.metadata.seconds
         rounds = int(checkpoint[0].stats["rounds"]) if checkpoint else 0
         return Part(values, np.array(sums), rounds, before + time.perf_counter() - started)
 
@@ -118,18 +118,20 @@ class Lane:
         seconds = last.seconds + time.perf_counter() - started
         return Part(values, np.array(sums), last.rounds + 1, seconds)
 
-    def end(self, *parts: Part) -> list[Receipt]:
+    def end(self, *parts: Part) -> list[UnitMetadata]:
         """Store a unit for each block. The first of all has the statistics."""
         sweep, last, totals = self.team.sweep, parts[self.number], _totals(parts)
         is_final = self._is_final(last.rounds, totals)
         stats = {"rounds": last.rounds, "residual": sweep.residual(totals), "finished": is_final}
 
-        def store(index: int, own: Vector, sums: Vector) -> Receipt:
+        def store(index: int, own: Vector, sums: Vector) -> UnitMetadata:
             started = time.perf_counter() - last.seconds / len(self.blocks)
             checkpoint = {SWEEP_PART: own, SWEEP_SUMS: sums}
             arrays = sweep.finish(index, own, totals) if is_final else checkpoint
             stem = self.team.stem(index, None if is_final else last.rounds)
-            return write_unit(self.team.files, stem, Piece(arrays, {} if index else stats), started)
+            return write_unit(
+                self.team.files, stem, TaskOutput(arrays, {} if index else stats), started
+            )
 
         with ThreadPoolExecutor(BLOCKS_AHEAD) as pool:
             return list(pool.map(store, self.blocks, self._by_block(last.values), last.sums))
@@ -137,7 +139,7 @@ class Lane:
     def _is_final(self, rounds: int, totals: Vector) -> bool:
         sweep = self.team.sweep
         is_settled = rounds > 0 and sweep.residual(totals) < sweep.tolerance
-        return is_settled or rounds >= sweep.most_rounds
+        return is_settled or rounds >= sweep.max_iterations
 
     @property
     def _lengths(self) -> Sequence[int]:

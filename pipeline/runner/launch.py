@@ -11,10 +11,10 @@ from findling.pipeline.registry import load_method
 from findling.pipeline.runner.frozen import refuse_method, refuse_unusable_models, was_frozen
 from findling.pipeline.runner.journal import Journal
 from findling.pipeline.runner.last_run import LastRun
-from findling.pipeline.runner.rounds import Surroundings
+from findling.pipeline.runner.rounds import RunContext
 from findling.pipeline.runner.stages import discard_damaged, identities, planned, run_stages
 from findling.pipeline.runner.worker_check import WorkerCheck, code_digest
-from findling.stages.ingest.catalog import refuse_doubtful_removals, with_unreachable_files
+from findling.stages.ingest.catalog import refuse_suspect_removals, with_unreachable_files
 from findling.stages.sources.listing import Listing, list_source, locate
 from findling.storage_schemas.io import lease
 from findling.storage_schemas.records import ImageCounts, RunRecord, StageProgress
@@ -66,7 +66,7 @@ def launch(
             previous = holder.table(catalog) if catalog else None
             unchanged = catalog and catalog.inputs == {"source": listing.digest}
             if not allow_removals and not unchanged:
-                refuse_doubtful_removals(previous, saved.images.ok if saved else 0, listing)
+                refuse_suspect_removals(previous, saved.images.ok if saved else 0, listing)
             listing = with_unreachable_files(listing, previous)
             if saved:
                 discard_damaged(store, saved.failures)
@@ -115,7 +115,7 @@ def new_session(placement: Placement, configuration: Configuration, images: int)
     return Session(
         placement,
         configuration.worker_bytes(images),
-        most_workers=configuration.most_local_workers(-(-images // IMAGES_PER_WORKER)),
+        max_workers=configuration.max_local_workers(-(-images // IMAGES_PER_WORKER)),
         stall_seconds=configuration.run.stall_seconds,
         connect_seconds=configuration.run.connect_seconds,
     )
@@ -128,11 +128,11 @@ def surroundings(
     listing: Listing,
     retry_failed: bool,
     last: LastRun,
-) -> Surroundings:
+) -> RunContext:
     if session.placement.is_remote:
         session.check = _worker_check(journal.lease, listing)
     limits, run = configuration.limits, configuration.run
-    return Surroundings(
+    return RunContext(
         journal, session, listing, limits, run.read_seconds, retry_failed, run.resident_share, last
     )
 

@@ -16,21 +16,21 @@ from findling.stages.sources.listing import Listing
 from findling.storage_schemas.errors import UnreachableError
 from findling.storage_schemas.fingerprint import fingerprint
 from findling.storage_schemas.io.files import Files, concurrently
-from findling.storage_schemas.records import Manifest, Receipt, RoundRecord, StageProgress
+from findling.storage_schemas.records import Manifest, RoundRecord, StageProgress, UnitMetadata
 from findling.storage_schemas.store import stage_folder
 from findling.storage_schemas.tables import Table
-from findling.storage_schemas.units import Piece, remove_unit
+from findling.storage_schemas.units import TaskOutput, remove_unit
 
 T = TypeVar("T")
 
 ATTEMPTS = 3
 """For a unit whose storage or worker went away; each attempt has retries of its own below."""
 CHECKPOINT_SECONDS = 20.0
-PASSING_ERRORS = (UnreachableError, WorkerDiedError)
+TRANSIENT_ERRORS = (UnreachableError, WorkerDiedError)
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class RunContext:
     """What all the stages of one run share."""
 
     journal: Journal
@@ -42,13 +42,13 @@ class Surroundings:
     resident_share: float
     last: LastRun
 
-    def wants_retry(self, unit: Receipt) -> bool:
+    def wants_retry(self, unit: UnitMetadata) -> bool:
         return unit.provisional or (self.retry_failed and "deadly" in unit.stats)
 
 
 @dataclass
 class Rounds:
-    run: Surroundings
+    run: RunContext
     progress: StageProgress
     input_digests: dict[str, str]
     previous_manifest: Manifest | None
@@ -89,13 +89,13 @@ class Rounds:
         self.progress.rounds += 1
         self.progress.units_total += units
 
-    def count(self, receipt: Receipt) -> None:
+    def count(self, metadata: UnitMetadata) -> None:
         self.progress.units_done += 1
-        self.progress.core_seconds += receipt.seconds
-        self.run.journal.count_files(receipt)
+        self.progress.core_seconds += metadata.seconds
+        self.run.journal.count_files(metadata)
 
     def close(
-        self, round_name: str, receipts: list[Receipt], span: int, *, keep: bool = True
+        self, round_name: str, receipts: list[UnitMetadata], span: int, *, keep: bool = True
     ) -> Table:
         record = RoundRecord(span=span, units=receipts)
         self.history.append(record.digest)
@@ -103,10 +103,10 @@ class Rounds:
             self.kept[round_name] = record
         return Table(self.files, record)
 
-    def mark_scratch(self, stems: Iterable[str], receipts: Iterable[Receipt] = ()) -> None:
+    def mark_scratch(self, stems: Iterable[str], receipts: Iterable[UnitMetadata] = ()) -> None:
         """Mark what earlier runs left under these stems, finished or not, and these new units."""
         self.scratch.update(path for stem in stems for path in self.stored.paths(stem))
-        self.scratch.update(receipt.path for receipt in receipts)
+        self.scratch.update(metadata.path for metadata in receipts)
 
     def remove_scratch(self) -> None:
         concurrently(partial(remove_unit, self.files), self.scratch)
@@ -114,13 +114,13 @@ class Rounds:
     def complete(
         self,
         round_name: str,
-        compute: Callable[[T], Piece],
+        compute: Callable[[T], TaskOutput],
         jobs: list[Job[T]],
-        stored: list[Receipt | None],
+        stored: list[UnitMetadata | None],
         *,
         after_death: Callable[[Job[T]], Job[T]] = lambda job: job,
         fill_in: Callable[[Job[T]], Job[T]] = lambda job: job,
-    ) -> list[Receipt]:
+    ) -> list[UnitMetadata]:
         """Open a round, run the jobs with no receipt or only a provisional one, and return all.
 
         `after_death` changes a job that killed its worker, before it is tried again.
@@ -129,8 +129,8 @@ class Rounds:
         journal = self.run.journal
         self.open(round_name, len(jobs))
         done = {i: unit for i, unit in enumerate(stored) if unit and not self.run.wants_retry(unit)}
-        for receipt in done.values():
-            self.count(receipt)
+        for metadata in done.values():
+            self.count(metadata)
         task = partial(compute_and_store, self.files, compute)
         waiting = [job for job in jobs if job.index not in done]
         for attempt in range(1, ATTEMPTS + 1):
@@ -148,7 +148,7 @@ class Rounds:
                 setbacks.append((job, outcome))
                 # When most units fail, the trouble is not passing.
                 widespread = len(setbacks) > max(len(done), 2 * ATTEMPTS)
-                if attempt == ATTEMPTS or widespread or not isinstance(outcome, PASSING_ERRORS):
+                if attempt == ATTEMPTS or widespread or not isinstance(outcome, TRANSIENT_ERRORS):
                     self.unit_at_work = f"{round_name}-{job.index:06d}"
                     raise outcome
             waiting = [

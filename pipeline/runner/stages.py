@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
 from findling.pipeline.runner import frozen
-from findling.pipeline.runner.rounds import Rounds, Surroundings
-from findling.pipeline.runner.work import StageWork
+from findling.pipeline.runner.rounds import Rounds, RunContext
+from findling.pipeline.runner.stage_context import RunningStage
 from findling.stages.ingest.catalog import Catalog
 from findling.stages.ingest.reading import STRETCH_VERSION, may_be_deep
 from findling.stages.protocol import Stage
@@ -20,7 +20,7 @@ from findling.storage_schemas.units import remove_unit
 
 def planned(stage: Stage) -> StageProgress:
     """Name a stage's folder after its settings. Its inputs go into the names of its units."""
-    folder = fingerprint([FORMAT_VERSION, stage.name]) if stage.remembers else _identity(stage)
+    folder = fingerprint([FORMAT_VERSION, stage.name]) if stage.stateful else _identity(stage)
     return StageProgress(name=stage.name, fingerprint=folder)
 
 
@@ -46,7 +46,7 @@ def discard_damaged(store: Store, failures: Sequence[Failure]) -> None:
             remove_unit(store.files, unit)
 
 
-def run_stages(run: Surroundings, stages: Sequence[Stage], until: str | None) -> None:
+def run_stages(run: RunContext, stages: Sequence[Stage], until: str | None) -> None:
     """Bring every stage up to date; after `until`, only take up what is already there."""
     journal, store, record = run.journal, run.journal.store, run.journal.record
     digests = {"source": run.listing.digest}
@@ -62,7 +62,7 @@ def run_stages(run: Surroundings, stages: Sequence[Stage], until: str | None) ->
             manifest = store.find_manifest(progress)
         is_current = manifest and manifest.inputs in (inputs, inputs | mark)
         retry = may_compute and manifest and any(map(run.wants_retry, manifest.units))
-        is_kept = record.frozen and not stage.applies
+        is_kept = record.frozen and not stage.supports_inference
         if is_kept and (manifest is None or manifest.inputs is None):
             if stage.backed_up:
                 raise frozen.lost_model(stage.name)
@@ -70,14 +70,16 @@ def run_stages(run: Surroundings, stages: Sequence[Stage], until: str | None) ->
             continue
         if manifest and ((is_current and not retry) or is_kept):
             is_behind = any(one.kept for one in record.stages if one.name in inputs)
-            kept = {"kept": not stage.applies and (is_behind or not is_current)}
+            kept = {"kept": not stage.supports_inference and (is_behind or not is_current)}
             record.stages[index] = manifest.progress.model_copy(update=kept)
             for unit in manifest.units:
                 journal.count_files(unit)
             backup.back_up(store, manifest, stage.backed_up)
             journal.observer.finish(record.stages[index], reused=True)
         elif may_compute:
-            if not record.frozen and not all(each.applies for each in stages[: index + 1]):
+            if not record.frozen and not all(
+                each.supports_inference for each in stages[: index + 1]
+            ):
                 record.learnt_with = {}
             sources = {name: manifests[name] for name in stage.inputs if name in manifests}
             manifest = run_stage(stage, Rounds(run, progress, inputs, manifest), sources)
@@ -96,9 +98,9 @@ def run_stages(run: Surroundings, stages: Sequence[Stage], until: str | None) ->
     journal.save()
 
 
-def _inputs(run: Surroundings, stage: Stage, digests: Mapping[str, str]) -> dict[str, str]:
+def _inputs(run: RunContext, stage: Stage, digests: Mapping[str, str]) -> dict[str, str]:
     inputs = {name: digests[name] for name in stage.inputs}
-    if stage.remembers:
+    if stage.stateful:
         inputs["settings"] = fingerprint([_identity(stage), run.journal.record.label_score])
     if stage.reads_images and may_be_deep(run.listing.files):
         inputs["stretch"] = STRETCH_VERSION
@@ -111,7 +113,7 @@ def run_stage(stage: Stage, rounds: Rounds, sources: Mapping[str, Manifest]) -> 
         progress.state = "running"
         journal.save()
         journal.store.open_stage(progress)
-        result = stage.run(StageWork(rounds, sources))
+        result = stage.run(RunningStage(rounds, sources))
         manifest = Manifest(
             settings=asdict(stage),
             inputs=rounds.input_digests,

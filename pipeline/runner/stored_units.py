@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from findling.storage_schemas.io.files import Files, concurrently
-from findling.storage_schemas.records import Manifest, Receipt
+from findling.storage_schemas.records import Manifest, UnitMetadata
 from findling.storage_schemas.units import is_unit_name, read_marker
 
 
@@ -32,10 +32,10 @@ class StoredUnits:
         """Finished or not."""
         return self._paths.get(stem, [])
 
-    def has(self, unit: Receipt) -> bool:
+    def has(self, unit: UnitMetadata) -> bool:
         return unit.path in self.paths(unit.path.rpartition("-")[0])
 
-    def find(self, stem: str) -> Receipt | None:
+    def find(self, stem: str) -> UnitMetadata | None:
         """Return the best finished unit with this stem: one with no passing failure, if any."""
         receipts = [
             self._vouched.get(path) or read_marker(self._files, path) for path in self.paths(stem)
@@ -46,10 +46,10 @@ class StoredUnits:
             default=None,
         )
 
-    def finished(self) -> list[Receipt]:
+    def finished(self) -> list[UnitMetadata]:
         """Return every finished unit, whatever inputs it was made from."""
         paths = [path for stem in self.stems for path in self.paths(stem)]
         return list(filter(None, concurrently(partial(read_marker, self._files), paths)))
 
-    def find_all(self, stems: Iterable[str]) -> list[Receipt | None]:
+    def find_all(self, stems: Iterable[str]) -> list[UnitMetadata | None]:
         return concurrently(self.find, stems)

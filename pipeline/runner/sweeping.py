@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any
 
 from findling.pipeline.runner.lanes import Team
-from findling.pipeline.runner.rounds import CHECKPOINT_SECONDS, PASSING_ERRORS, Rounds
+from findling.pipeline.runner.rounds import CHECKPOINT_SECONDS, TRANSIENT_ERRORS, Rounds
 from findling.stages.protocol import Sweep
 from findling.storage_schemas.fingerprint import fingerprint
 from findling.storage_schemas.io.files import concurrently
-from findling.storage_schemas.records import Receipt
+from findling.storage_schemas.records import UnitMetadata
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import remove_unit
 
@@ -19,7 +19,7 @@ SWEEP_ATTEMPTS = 8
 
 
 def play_sweep(rounds: Rounds, round_name: str, sweep: Sweep[Any], span: int) -> Table:
-    rounds.open(round_name, sweep.most_rounds)
+    rounds.open(round_name, sweep.max_iterations)
     journal, progress, before = rounds.run.journal, rounds.progress, rounds.progress.model_copy()
     prefix = f"{rounds.folder}/{round_name}"
     stem = partial(_stem, prefix, fingerprint(rounds.lineage()))
@@ -27,11 +27,11 @@ def play_sweep(rounds: Rounds, round_name: str, sweep: Sweep[Any], span: int) ->
     units = _furthest(rounds, team, prefix)
     seconds, failures, shown, shown_at = CHECKPOINT_SECONDS, 0, -1, 0.0
 
-    def show(reached: int, total: int = sweep.most_rounds) -> None:
+    def show(reached: int, total: int = sweep.max_iterations) -> None:
         nonlocal shown, shown_at
         progress.units_done = before.units_done + reached
-        progress.units_total = before.units_total - sweep.most_rounds + total
-        if (reached, total) != (shown, sweep.most_rounds):
+        progress.units_total = before.units_total - sweep.max_iterations + total
+        if (reached, total) != (shown, sweep.max_iterations):
             shown, shown_at = reached, time.monotonic()
             journal.observer.advance(progress, round_name, reached, total)
 
@@ -46,10 +46,10 @@ def play_sweep(rounds: Rounds, round_name: str, sweep: Sweep[Any], span: int) ->
             show(done, done)
             return rounds.close(round_name, units, span)
         show(done)
-        executor, left = rounds.run.session.executor, sweep.most_rounds - done
+        executor, left = rounds.run.session.executor, sweep.max_iterations - done
         try:
             lanes = executor.lockstep(team, units or None, left, seconds, partial(tick, done))
-        except PASSING_ERRORS:
+        except TRANSIENT_ERRORS:
             failures += 1
             if failures == SWEEP_ATTEMPTS:
                 raise
@@ -65,7 +65,7 @@ def _stem(prefix: str, inputs: str, index: int, after: int | None) -> str:
     return f"{prefix}{'' if after is None else f'_{after}'}-{index:06d}-{inputs}"
 
 
-def _furthest(rounds: Rounds, team: Team, prefix: str) -> list[Receipt]:
+def _furthest(rounds: Rounds, team: Team, prefix: str) -> list[UnitMetadata]:
     """Return a sweep's result, or else its last whole checkpoint, or else nothing."""
     pattern = re.compile(rf"{prefix}_(\d+)-")
     checkpoints = [found for stem in rounds.stored.stems if (found := pattern.match(stem))]

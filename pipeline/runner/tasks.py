@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from findling.storage_schemas.io.files import Files
-from findling.storage_schemas.records import Receipt
-from findling.storage_schemas.units import Piece, write_unit
+from findling.storage_schemas.records import UnitMetadata
+from findling.storage_schemas.units import TaskOutput, write_unit
 
 T = TypeVar("T")
 
@@ -19,14 +19,16 @@ class Job(Generic[T]):
     unit: T
 
 
-def compute_and_store(files: Files, compute: Callable[[T], Piece], job: Job[T]) -> Receipt:
+def compute_and_store(
+    files: Files, compute: Callable[[T], TaskOutput], job: Job[T]
+) -> UnitMetadata:
     started = time.perf_counter()
     return write_unit(files, job.stem, compute(job.unit), started)
 
 
-def compute_and_discard(compute: Callable[[T], Piece], unit: T) -> None:
+def compute_and_discard(compute: Callable[[T], TaskOutput], unit: T) -> None:
     compute(unit)
 
 
-def ignore_unit(compute: Callable[[], Piece], _: None) -> Piece:
+def ignore_unit(compute: Callable[[], TaskOutput], _: None) -> TaskOutput:
     return compute()

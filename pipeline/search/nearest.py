@@ -13,8 +13,8 @@ from findling.pipeline.snapshot.names import Names
 from findling.pipeline.snapshot.object_table import select
 from findling.pipeline.snapshot.objects import image_and_rank
 from findling.pipeline.snapshot.snapshot import Snapshot
-from findling.storage_schemas.schemas.common import BOX, EMBEDDING, KEY, MOST_OBJECTS
-from findling.storage_schemas.schemas.encodings import unit_length
+from findling.storage_schemas.schemas.common import BOX, EMBEDDING, KEY, MAX_OBJECTS
+from findling.storage_schemas.schemas.encodings import l2_normalise
 from findling.storage_schemas.units import Unit
 
 SAME_THING = 0.5
@@ -45,7 +45,7 @@ def nearest(
         cosines = np.empty(len(stored))
         for first in range(0, len(stored), _ROWS_AT_ONCE):
             rows = slice(first, first + _ROWS_AT_ONCE)
-            cosines[rows] = (unit_length(stored[rows]) @ query.embeddings.T).max(axis=1)
+            cosines[rows] = (l2_normalise(stored[rows]) @ query.embeddings.T).max(axis=1)
         return np.asarray(cosines.round(4))
 
     def place(found: _Found) -> tuple[float, bool, int]:
@@ -89,7 +89,7 @@ def _in_unit(
     chosen = select(snapshot, index, names, min_score)
     boxes = snapshot.table("objects")[index].read(BOX, chosen.rows)
     similarities, areas = similarities[chosen.rows], (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
-    images = chosen.ids // MOST_OBJECTS
+    images = chosen.ids // MAX_OBJECTS
     shown: dict[int, list[int]] = {}
     for row in np.lexsort((images != query.image_id, -similarities)):
         others = shown.setdefault(images[row], [])

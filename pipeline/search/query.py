@@ -13,13 +13,13 @@ from findling.pipeline.method import Box
 from findling.pipeline.registry import load_method
 from findling.pipeline.snapshot.object_table import images_in
 from findling.pipeline.snapshot.snapshot import Snapshot
-from findling.stages.boxes import overlaps
+from findling.stages.boxes import pairwise_iou
 from findling.storage_schemas.errors import FindlingError, StorageError, UsageError
 from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.io.files import explained, filesystem
 from findling.storage_schemas.io.locations import Location, absolute
 from findling.storage_schemas.schemas.common import FILE_BYTES, HASHES
-from findling.storage_schemas.schemas.encodings import unit_length
+from findling.storage_schemas.schemas.encodings import l2_normalise
 from findling.storage_schemas.schemas.spec import Array
 
 FITS = 0.7
@@ -68,7 +68,7 @@ def _of_stored(
             raise _no_object(image.key)
         return Query(image.objects[0].embedding[None], image_id)
     boxes = np.array([box, *(found.box for found in image.objects)])
-    fits = overlaps(boxes[:1], boxes[1:])[0]
+    fits = pairwise_iou(boxes[:1], boxes[1:])[0]
     if fits.max(initial=0) >= FITS:
         return Query(image.objects[fits.argmax()].embedding[None], image_id)
     picture = _decode(snapshot, data, image.key) if data else snapshot.picture(image_id, image.key)
@@ -84,7 +84,7 @@ def _describe(
             f"--method {snapshot.record.method} can search only for the objects that it found.",
             "Give an image of the store, and no --box or the box of one of its objects.",
         )
-    embeddings = unit_length(embedded)
+    embeddings = l2_normalise(embedded)
     if embeddings.any():
         return embeddings
     if box is None:

@@ -25,7 +25,7 @@ def image_statuses(catalog: Table, images: Table, *stats: str) -> Iterator[FileS
     """Yield the status of every image; with `stats`, only in blocks that count one of those."""
     keys_of = lru_cache(1)(lambda index: catalog[index].read(arrays.KEY).tolist())
     for block, unit in enumerate(images):
-        if stats and not any(unit.receipt.stats.get(stat) for stat in stats):
+        if stats and not any(unit.metadata.stats.get(stat) for stat in stats):
             continue
         index, first = divmod(block * images.span, catalog.span)
         rows = zip(

@@ -7,7 +7,7 @@ from itertools import groupby
 from findling.pipeline.snapshot.names import Names, read_names
 from findling.pipeline.snapshot.objects import UNCATEGORISED
 from findling.pipeline.snapshot.snapshot import Snapshot
-from findling.stages.categories.id_registry import NOTABLE_SHARE, Ledger, Move
+from findling.stages.categories.id_registry import NOTABLE_SHARE, IdRegistry, Move
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.io.locations import Location
 
@@ -16,19 +16,19 @@ log = logging.getLogger("findling")
 
 def revisions(snapshot: Snapshot) -> list[str]:
     """Return each "revision" that a names file for this store may give; the present one is last."""
-    return list(map(_as_text, Ledger.read(snapshot.table("categories", "ledger")[0]).revisions))
+    return list(map(_as_text, IdRegistry.read(snapshot.table("categories", "ledger")[0]).revisions))
 
 
 def names_for(snapshot: Snapshot, location: Location | None) -> Names:
     """Read a names file, and warn of each category in it that is no longer what was named."""
     names = read_names(location)
     if location is not None:
-        for change in changes(Ledger.read(snapshot.table("categories", "ledger")[0]), names):
+        for change in changes(IdRegistry.read(snapshot.table("categories", "ledger")[0]), names):
             log.warning("%s", change)
     return names
 
 
-def changes(ledger: Ledger, names: Names) -> Iterator[str]:
+def changes(ledger: IdRegistry, names: Names) -> Iterator[str]:
     """Without a revision in the file, all that has happened in the store counts."""
     history = {_as_text(each): index for index, each in enumerate(ledger.revisions)}
     if names.revision and names.revision not in history:

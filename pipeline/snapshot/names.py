@@ -19,7 +19,7 @@ from findling.storage_schemas.errors import StorageError, UsageError
 from findling.storage_schemas.io.files import explained, filesystem
 from findling.storage_schemas.io.locations import Location, absolute
 
-MOST_BYTES = 10_000_000
+MAX_BYTES = 10_000_000
 LONGEST_NAME = 200
 
 _REMEDY = 'Save it from the gallery, or write {"names": {"3": "dog"}, "drop": [9]}.'
@@ -63,12 +63,12 @@ def read_names(location: Location | None) -> Names:
     opened, path = filesystem(address, patient=False)
     try:
         with explained("read", address):
-            data = opened.cat_file(path, start=0, end=MOST_BYTES + 1)
+            data = opened.cat_file(path, start=0, end=MAX_BYTES + 1)
     except FileNotFoundError:
         raise UsageError(f"There is no names file {address}.", "Check --names.") from None
     except StorageError as error:
         raise error.at_start() from None
-    if len(data) > MOST_BYTES:
+    if len(data) > MAX_BYTES:
         raise UsageError(f"{address} is over the 10 MB limit for a names file.", "Check --names.")
     try:
         # As pairs, since a dict would hide an id that is given twice.

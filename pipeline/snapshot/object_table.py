@@ -11,8 +11,8 @@ from findling.pipeline.snapshot.objects import FoundImage, FoundObject, object_i
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import common as arrays
-from findling.storage_schemas.schemas.common import MOST_OBJECTS, Status
-from findling.storage_schemas.schemas.encodings import unit_length, unpack_masks
+from findling.storage_schemas.schemas.common import MAX_OBJECTS, Status
+from findling.storage_schemas.schemas.encodings import l2_normalise, unpack_masks
 from findling.storage_schemas.schemas.spec import offsets
 
 
@@ -41,7 +41,7 @@ def images_in(snapshot: Snapshot, ids: Sequence[int], min_score: float = 0) -> I
             map(tuple, boxes[own].tolist()),
             scores[own].tolist(),
             categories[own].tolist(),
-            unit_length(embeddings[own]),
+            l2_normalise(embeddings[own]),
             unpack_masks(shapes[own], bits[first_bytes[row] : first_bytes[row + 1]]),
         )
         yield FoundImage(image_id, key, width, height, tuple(found))
@@ -66,7 +66,7 @@ def select(snapshot: Snapshot, index: int, names: Names, min_score: float) -> Se
     categories = snapshot.table("categories")[index].read(arrays.CATEGORY)
     rows = np.flatnonzero((scores >= min_score) & ~np.isin(categories, list(names.drop)))
     images = np.repeat(np.arange(len(counts)), counts)[rows]
-    ids = (index * objects.span + images) * MOST_OBJECTS + rows - offsets(counts)[images]
+    ids = (index * objects.span + images) * MAX_OBJECTS + rows - offsets(counts)[images]
     distinct, which = np.unique(categories[rows], return_inverse=True)
     merged = np.array([names.merged(category) for category in distinct.tolist()], np.int64)
     return Selection(rows, ids, scores[rows], merged[which])
@@ -79,7 +79,7 @@ def embedding_channels(snapshot: Snapshot) -> int:
 
 def embeddings_of(snapshot: Snapshot, ids: NDArray[np.int64]) -> NDArray[np.float32]:
     objects = snapshot.table("objects")
-    images, ranks = np.divmod(ids, MOST_OBJECTS)
+    images, ranks = np.divmod(ids, MAX_OBJECTS)
     for absent in ids[(images < 0) | (images >= objects.rows(arrays.OBJECT_COUNT))]:
         raise no_such_object(absent)
     embeddings = np.empty((len(ids), embedding_channels(snapshot)), np.float32)
@@ -88,7 +88,7 @@ def embeddings_of(snapshot: Snapshot, ids: NDArray[np.int64]) -> NDArray[np.floa
         for absent in ids[places][ranks[places] >= counts[rows]]:
             raise no_such_object(absent)
         stored = objects[index].read(arrays.EMBEDDING, offsets(counts)[rows] + ranks[places])
-        embeddings[places] = unit_length(stored)
+        embeddings[places] = l2_normalise(stored)
     return embeddings
 
 

@@ -7,18 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from findling.storage_schemas.schemas.common import MOST_OBJECTS
+from findling.storage_schemas.schemas.common import MAX_OBJECTS
 
 UNCATEGORISED = -1
 
 
 def object_id(image_id: int, rank: int) -> int:
     """Return the id of an image's `rank`-th best object, from 0. Other images do not move it."""
-    return image_id * MOST_OBJECTS + rank
+    return image_id * MAX_OBJECTS + rank
 
 
 def image_and_rank(object_id: int) -> tuple[int, int]:
-    return divmod(object_id, MOST_OBJECTS)
+    return divmod(object_id, MAX_OBJECTS)
 
 
 def category_name(category: int) -> str:

@@ -15,7 +15,7 @@ from findling.pipeline.evaluation.metrics import Overlaps
 from findling.pipeline.snapshot.objects import FoundObject
 from findling.storage_schemas.schemas.encodings import Mask
 
-MOST_PIXELS = 1 << 29
+MAX_PIXELS = 1 << 29
 STRAYING, STRAYING_PIXELS = 0.01, 2
 """How far exported polygons can lie from their mask: a share of its diagonal, plus pixels."""
 
@@ -125,7 +125,7 @@ def _decoded(runs: RunLengths) -> Mask:
     try:
         (height, width), counts = map(int, runs["size"]), runs["counts"]
         lengths = [int(str(n)) for n in counts] if isinstance(counts, list) else _expanded(counts)
-        if min(height, width) < 1 or not sum(lengths) == height * width <= MOST_PIXELS:
+        if min(height, width) < 1 or not sum(lengths) == height * width <= MAX_PIXELS:
             raise ValueError
         return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(width, height).T
     except (KeyError, TypeError, ValueError, OverflowError, RecursionError):

@@ -12,8 +12,8 @@ from findling.pipeline.evaluation.metrics import Boxes
 from findling.stages.annotations.masks import Shape, TrueMasks
 from findling.storage_schemas.errors import UsageError
 
-MOST_TEXT_BYTES = 2 << 30
-MOST_LEVELS = 30
+MAX_TEXT_BYTES = 2 << 30
+MAX_LEVELS = 30
 """Of nesting, in YAML and XML."""
 
 
@@ -98,7 +98,7 @@ class TrueImage:
 
 def read_text(path: Path) -> str:
     try:
-        if path.stat().st_size > MOST_TEXT_BYTES:
+        if path.stat().st_size > MAX_TEXT_BYTES:
             raise UsageError(f"{path} is over the 2 GB limit for a text file.", "Split it up.")
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import ElementTree
 
-from findling.stages.annotations.records import MOST_LEVELS, TrueImage, around_turned, as_boxes
+from findling.stages.annotations.records import MAX_LEVELS, TrueImage, around_turned, as_boxes
 from findling.storage_schemas.errors import UsageError
 
 
@@ -15,7 +15,7 @@ def read_voc(path: Path, folder: Path) -> TrueImage:
     try:
         root = ElementTree.fromstring(path.read_bytes().lstrip())
         level = [root]
-        for _ in range(MOST_LEVELS):
+        for _ in range(MAX_LEVELS):
             for element in level:
                 element.tag = element.tag.rpartition("}")[2].lower()
             level = [child for element in level for child in element]

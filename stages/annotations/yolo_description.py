@@ -8,11 +8,11 @@ from typing import Literal
 import yaml
 from pydantic import BaseModel, PositiveInt, ValidationError
 
-from findling.stages.annotations.records import MOST_LEVELS, read_text
+from findling.stages.annotations.records import MAX_LEVELS, read_text
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.io.locations import OUTPUT_MARKER
 
-MOST_YAML_CHARACTERS = 2_000_000
+MAX_YAML_CHARACTERS = 2_000_000
 _REMEDY = "Correct or remove it."
 
 
@@ -58,16 +58,16 @@ def describe(folder: Path) -> Description:
 def _read_yaml(path: Path) -> _Data:
     """Aliases stay references, and only flat fields are looked at, so none is ever expanded."""
     text = read_text(path)
-    if len(text) > MOST_YAML_CHARACTERS:
+    if len(text) > MAX_YAML_CHARACTERS:
         raise UsageError(
-            f"{path} is over the limit of {MOST_YAML_CHARACTERS:,} characters.", _REMEDY
+            f"{path} is over the limit of {MAX_YAML_CHARACTERS:,} characters.", _REMEDY
         )
     try:
         depth = 0
         for event in yaml.parse(text, yaml.BaseLoader):  # unlike loading, this does not recurse
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > MOST_LEVELS:
+            if depth > MAX_LEVELS:
                 raise UsageError(f"{path} is nested too deeply.", _REMEDY)
         content = yaml.load(text, yaml.BaseLoader)  # all as strings
         if isinstance(content, dict) and content.get("task") not in ("pose", "segment", "obb"):

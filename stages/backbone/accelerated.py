@@ -15,7 +15,7 @@ from findling.stages.backbone.devices import own_device
 from findling.stages.backbone.output import (
     PIXEL_MEAN,
     PIXEL_SPREAD,
-    Sight,
+    BackboneOutput,
     pixels_for,
     tapped_layers,
 )
@@ -45,7 +45,7 @@ class TorchBackbone:
         self._lock = threading.Lock()
         self._thread = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,))
 
-    def request(self, image: Image.Image, rows: int, columns: int) -> Callable[[], Sight]:
+    def request(self, image: Image.Image, rows: int, columns: int) -> Callable[[], BackboneOutput]:
         """Queue a picture with others of its shape. They run when enough wait, or one is needed."""
         grid, pixels = (rows, columns), pixels_for(image, rows, columns, self._patch)
         with self._lock:
@@ -55,10 +55,10 @@ class TorchBackbone:
             if len(batch.pixels) == self._batch:
                 self._send(grid)
 
-        def wait() -> Sight:
+        def wait() -> BackboneOutput:
             with self._lock:
                 output = batch.output or self._send(grid)
-            return Sight.of(output.result()[place], rows, columns)
+            return BackboneOutput.of(output.result()[place], rows, columns)
 
         return wait
 

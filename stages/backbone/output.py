@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from findling.storage_schemas.schemas.encodings import unit_length
+from findling.storage_schemas.schemas.encodings import l2_normalise
 
 PIXEL_MEAN = np.array([0.485, 0.456, 0.406], np.float32) * 255
 PIXEL_SPREAD = np.array([0.229, 0.224, 0.225], np.float32) * 255
@@ -28,7 +28,7 @@ def pixels_for(image: Image.Image, rows: int, columns: int, side: int) -> NDArra
 
 
 @dataclass(frozen=True)
-class Sight:
+class BackboneOutput:
     """What the network made of one picture."""
 
     class_token: NDArray[np.float32]
@@ -37,9 +37,9 @@ class Sight:
     """(row, column, channel): the tapped layers side by side, and lastly the output."""
 
     @classmethod
-    def of(cls, output: NDArray[np.float32], rows: int, columns: int) -> "Sight":
+    def of(cls, output: NDArray[np.float32], rows: int, columns: int) -> "BackboneOutput":
         """`output` is (token, channel), from the class token to the cells."""
-        class_token = unit_length(output[0, -output.shape[1] // TAPS :])
+        class_token = l2_normalise(output[0, -output.shape[1] // TAPS :])
         return cls(class_token, output[-rows * columns :].reshape(rows, columns, -1))
 
     @property
@@ -50,4 +50,4 @@ class Sight:
     def tokens(self) -> NDArray[np.float32]:
         """(cell, channel), of unit length."""
         channels = len(self.class_token)
-        return unit_length(self.layers[..., -channels:]).reshape(-1, channels)
+        return l2_normalise(self.layers[..., -channels:]).reshape(-1, channels)

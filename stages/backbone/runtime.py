@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from findling.stages.backbone.cache import built_once, packed, unpacked
-from findling.stages.backbone.output import Sight, pixels_for
+from findling.stages.backbone.output import BackboneOutput, pixels_for
 from findling.stages.backbone.positions import stretch_positions
 from findling.stages.backbone.sessions import once_per_process, open_session, refuse_disagreement
 from findling.stages.backbone.weights import SIZE_FIELDS, Weights, same_weights
@@ -51,7 +51,7 @@ class Backbone:
             functools.partial(stretch_positions, positions, antialias=antialias)
         )
 
-    def see(self, image: Image.Image, rows: int, columns: int) -> Sight:
+    def forward(self, image: Image.Image, rows: int, columns: int) -> BackboneOutput:
         """One image at a time: int8 scales by the whole input, so a batch would change results."""
         side = self._patch
         pixels = pixels_for(image, rows, columns, side)
@@ -60,7 +60,7 @@ class Backbone:
             "patches": patches.reshape(1, rows * columns, -1).astype(np.float32),
             "positions": self._positions(rows, columns)[None],
         }
-        return Sight.of(self._session.run(None, inputs)[0][0], rows, columns)
+        return BackboneOutput.of(self._session.run(None, inputs)[0][0], rows, columns)
 
     def trial(self) -> NDArray[np.float32]:
         """Return the tokens of a built-in picture."""
@@ -70,7 +70,7 @@ class Backbone:
             Image.linear_gradient("L").resize(size),
             Image.radial_gradient("L").resize(size),
         ]
-        return self.see(Image.merge("RGB", bands), 8, 10).tokens
+        return self.forward(Image.merge("RGB", bands), 8, 10).tokens
 
 
 @once_per_process

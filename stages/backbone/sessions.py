@@ -11,7 +11,7 @@ from findling.storage_schemas.errors import FindlingError
 P = ParamSpec("P")
 T = TypeVar("T")
 
-LEAST_AGREEMENT = 0.95
+MIN_AGREEMENT = 0.95
 """Mean cosine to float32. It is about 0.99, and near 0 where int8 sums saturate."""
 
 
@@ -38,7 +38,7 @@ def open_session(graph: Path | bytes) -> Any:
 
 
 def refuse_disagreement(network: str, cosine: float) -> None:
-    if not cosine > LEAST_AGREEMENT:
+    if not cosine > MIN_AGREEMENT:
         raise FindlingError(
             f"The {network} gives wrong results here (cosine {cosine:.2f}).",
             "Use --set features.precision=float32.",

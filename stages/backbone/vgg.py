@@ -20,7 +20,7 @@ from findling.stages.backbone.runtime import Precision
 from findling.stages.backbone.sessions import once_per_process, open_session, refuse_disagreement
 from findling.stages.backbone.weights import Weights, same_weights
 from findling.storage_schemas.errors import UsageError
-from findling.storage_schemas.schemas.encodings import unit_length
+from findling.storage_schemas.schemas.encodings import l2_normalise
 
 Floats = NDArray[np.float32]
 Tensors = Mapping[str, Floats]
@@ -60,7 +60,7 @@ class Vgg:
         return np.asarray(self.fc6(cells.reshape(1, 7, 2, 7, 2, -1).max(axis=(2, 4)))[0])
 
     def trial(self) -> Floats:
-        return unit_length(self.summary(_photograph("rocket.jpg")))
+        return l2_normalise(self.summary(_photograph("rocket.jpg")))
 
 
 def vgg_widths(weights: Weights) -> tuple[int, int]:
@@ -107,7 +107,7 @@ def _build(model: str, checksum: str, precision: Precision) -> list[bytes]:
     for graph in exact:
         cells = _run(open_session(graph), cells)
     pooled = cells.reshape(7, 2, 7, 2, -1).max(axis=(1, 3))
-    trial = unit_length(np.maximum(dense @ pooled.ravel() + bias, 0))
+    trial = l2_normalise(np.maximum(dense @ pooled.ravel() + bias, 0))
 
     steps = _calibrate(tensors) if precision == "int8" else None
     graphs = [_convolutions(tensors, layers, steps) for layers in (TO_RELU4_3, TO_RELU5_3)]

@@ -17,7 +17,7 @@ DEFAULT_MODEL = "facebook/dinov2-with-registers-small"
 CONFIG_FILE = "config.json"
 TENSORS_FILE = "model.safetensors"
 FOLDER_VARIABLE = "FINDLING_WEIGHTS"
-MOST_CONFIG_BYTES = 1_000_000
+MAX_CONFIG_BYTES = 1_000_000
 SIZE_FIELDS = ("hidden_size", "num_hidden_layers", "num_attention_heads", "patch_size")
 USED_FIELDS = ("model_type", "layer_norm_eps", *SIZE_FIELDS)
 """All of a configuration that a network's output depends on."""
@@ -56,7 +56,7 @@ class Weights:
     @cached_property
     def config(self) -> dict[str, Any]:
         with self.config_path.open("rb") as file:
-            text = file.read(MOST_CONFIG_BYTES)
+            text = file.read(MAX_CONFIG_BYTES)
         try:
             return dict(json.loads(text))
         except (ValueError, TypeError, RecursionError):

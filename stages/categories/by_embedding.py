@@ -9,7 +9,7 @@ from pydantic import Field
 
 from findling.stages.categories.clustering import Groups, Vectors, find_groups, find_so_many
 from findling.stages.categories.stage import CategoryStage
-from findling.stages.protocol import Work
+from findling.stages.protocol import StageContext
 from findling.stages.sampling import generator, key_hashes
 from findling.storage_schemas.schemas.categories import (
     GROUP,
@@ -19,10 +19,10 @@ from findling.storage_schemas.schemas.categories import (
     SAMPLE_ORDER,
 )
 from findling.storage_schemas.schemas.common import EMBEDDING, OBJECT_COUNT, SCORE
-from findling.storage_schemas.schemas.encodings import unit_length
+from findling.storage_schemas.schemas.encodings import l2_normalise
 from findling.storage_schemas.schemas.spec import ArraySpec, offsets
 from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import Piece, Unit
+from findling.storage_schemas.units import TaskOutput, Unit
 
 FROM_ONE_IMAGE = 8
 """The most that an image adds to the sample, unless there are too few images to fill it."""
@@ -35,7 +35,7 @@ class Categories(CategoryStage):
     """Find groups among the confident objects, and give each object the one that it fits."""
 
     version: ClassVar[int] = 2
-    applies: ClassVar[bool] = True
+    supports_inference: ClassVar[bool] = True
     inputs: ClassVar[tuple[str, ...]] = ("features", "objects")
     outputs: ClassVar[tuple[ArraySpec, ...]] = (GROUP_CENTRES, GROUP_REACH, *NUMBERING_ARRAYS)
 
@@ -56,8 +56,8 @@ class Categories(CategoryStage):
     ] = 4000
     seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
 
-    def least_sampled_score(self, work: Work) -> float:
-        return work.label_score
+    def min_sampled_score(self, ctx: StageContext) -> float:
+        return ctx.label_score
 
     def find(self, embeddings: Vectors) -> Groups:
         if self.count:
@@ -66,27 +66,27 @@ class Categories(CategoryStage):
             embeddings, smallest=self.smallest, merge_above=self.merge_above, fit=self.fit
         )
 
-    def group(self, work: Work) -> Table:
-        objects = work.table("objects")
-        if work.frozen:
-            model = work.keep("centres")[0]
+    def group(self, ctx: StageContext) -> Table:
+        objects = ctx.table("objects")
+        if ctx.frozen:
+            model = ctx.keep("centres")[0]
         else:
             units = spans(objects.rows(OBJECT_COUNT), objects.span)
-            draw = partial(_sample, self, self.least_sampled_score(work), work.images, objects)
-            sample = work.map("sample", draw, units, scratch=True)
-            model = work.once("centres", partial(_find, self, sample))[0]
-        return work.map(
+            draw = partial(_sample, self, self.min_sampled_score(ctx), ctx.images, objects)
+            sample = ctx.map("sample", draw, units, scratch=True)
+            model = ctx.once("centres", partial(_find, self, sample))[0]
+        return ctx.map(
             "groups",
             partial(_assign, model),
             list(objects),
             span=objects.span,
-            depends_on=lambda unit: [unit.receipt.digest, model.receipt.digest],
+            depends_on=lambda unit: [unit.metadata.digest, model.metadata.digest],
         )
 
 
 def _sample(
     stage: Categories, label_score: float, images: Table, objects: Table, ids: range
-) -> Piece:
+) -> TaskOutput:
     """Draw from the confident objects, and from each image's best, confident or not."""
     unit = objects[ids.start // objects.span]
     starts, scores = offsets(unit.read(OBJECT_COUNT)), unit.read(SCORE)
@@ -100,18 +100,18 @@ def _sample(
             rows.append(start + random.permutation(confident)[:most])
             draws.append(random.random(len(rows[-1])))
     embeddings = unit.read(EMBEDDING)[np.concatenate(rows)]
-    return Piece({EMBEDDING: embeddings, SAMPLE_ORDER: np.concatenate(draws)})
+    return TaskOutput({EMBEDDING: embeddings, SAMPLE_ORDER: np.concatenate(draws)})
 
 
-def _find(stage: Categories, sample: Table) -> Piece:
+def _find(stage: Categories, sample: Table) -> TaskOutput:
     chosen = np.argsort(sample.read(SAMPLE_ORDER))[: stage.sample_objects]
-    embeddings = unit_length(sample.read(EMBEDDING)[chosen])
+    embeddings = l2_normalise(sample.read(EMBEDDING)[chosen])
     groups = stage.find(embeddings)
     stats = {"groups": len(groups.centres), "sampled_objects": len(embeddings)}
-    return Piece({GROUP_CENTRES: groups.centres, GROUP_REACH: groups.reach}, stats)
+    return TaskOutput({GROUP_CENTRES: groups.centres, GROUP_REACH: groups.reach}, stats)
 
 
-def _assign(model: Unit, objects: Unit) -> Piece:
+def _assign(model: Unit, objects: Unit) -> TaskOutput:
     groups = Groups(model.read(GROUP_CENTRES), model.read(GROUP_REACH))
     numbers = groups.assign(objects.read(EMBEDDING))
-    return Piece({GROUP: numbers}, {"ungrouped": (numbers < 0).sum()})
+    return TaskOutput({GROUP: numbers}, {"ungrouped": (numbers < 0).sum()})

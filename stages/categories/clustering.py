@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.storage_schemas.schemas.encodings import unit_length
+from findling.storage_schemas.schemas.encodings import l2_normalise
 from findling.storage_schemas.schemas.spec import Array
 
 Vectors = NDArray[np.float32]
@@ -29,7 +29,7 @@ class Groups:
         if not len(self.centres):
             return np.full(len(embeddings), -1)
         # In float64, so that an object's group does not turn on which others come with it.
-        cosines = unit_length(embeddings).astype(np.float64) @ self.centres.T
+        cosines = l2_normalise(embeddings).astype(np.float64) @ self.centres.T
         nearest = cosines.argmax(axis=1)
         return np.where(cosines.max(axis=1) >= self.reach[nearest], nearest, -1)
 
@@ -41,16 +41,16 @@ def find_groups(embeddings: Vectors, *, smallest: int, merge_above: float, fit: 
     merged = _merge_alike(embeddings, pieces, merge_above)
     smallest = max(smallest, round(size**0.5 / 5))
     sums, _ = _sums(embeddings, _settle(embeddings, merged, fit, smallest), smallest)
-    return Groups(unit_length(sums), np.full(len(sums), fit, np.float32))
+    return Groups(l2_normalise(sums), np.full(len(sums), fit, np.float32))
 
 
 def find_so_many(embeddings: Vectors, count: int, *, fit: float) -> Groups:
     """Return `count` groups, or one for each distinct embedding if those are fewer."""
     sums, sizes = _sums(embeddings, _ward(embeddings, count))
     for _ in range(PASSES if len(sums) else 0):
-        sums, sizes = _sums(embeddings, (embeddings @ unit_length(sums).T).argmax(axis=1))
+        sums, sizes = _sums(embeddings, (embeddings @ l2_normalise(sums).T).argmax(axis=1))
     reach = np.minimum(fit, LOOSE_REACH * np.linalg.norm(sums, axis=1) / sizes)
-    return Groups(unit_length(sums), reach.astype(np.float32))
+    return Groups(l2_normalise(sums), reach.astype(np.float32))
 
 
 def _ward(embeddings: Vectors, count: int) -> Array:

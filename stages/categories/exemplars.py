@@ -11,7 +11,7 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.stages.boxes import overlaps as box_overlaps
+from findling.stages.boxes import pairwise_iou
 from findling.storage_schemas.io.files import concurrently
 from findling.storage_schemas.schemas import categories as stored
 from findling.storage_schemas.schemas.common import BOX, HASHES, OBJECT_COUNT, SCORE
@@ -72,7 +72,7 @@ def take_census(
         firsts, lasts = (np.searchsorted(contents, files, side) for side in ("left", "right"))
         for row in np.flatnonzero((lasts > firsts) & (np.diff(starts) > 0)):
             own, asked = found[starts[row] : starts[row + 1]], order[firsts[row] : lasts[row]]
-            overlaps = box_overlaps(boxes[asked], own["box"])
+            overlaps = pairwise_iou(boxes[asked], own["box"])
             is_there = overlaps.max(axis=1) >= SAME_OBJECT_IOU
             followed[asked] = np.where(is_there, own["group"][overlaps.argmax(axis=1)], GONE)
 

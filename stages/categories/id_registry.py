@@ -11,7 +11,7 @@ from findling.stages.categories.exemplars import GONE, Census
 from findling.storage_schemas.fingerprint import content_digest
 from findling.storage_schemas.schemas import categories as stored
 from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
-from findling.storage_schemas.units import Piece, Unit
+from findling.storage_schemas.units import TaskOutput, Unit
 
 NOTABLE_SHARE = 0.2
 """A move of less than this, of both the categories, is not remembered."""
@@ -107,7 +107,7 @@ def _is_notable(flow: Flow) -> bool:
 
 
 @dataclass(frozen=True)
-class Ledger:
+class IdRegistry:
     ids: Array
     """Each group's category."""
     next_id: int
@@ -119,17 +119,17 @@ class Ledger:
     moves: tuple[Move, ...]
 
     @classmethod
-    def empty(cls) -> "Ledger":
+    def empty(cls) -> "IdRegistry":
         witnesses, past = _no_rows(stored.WITNESS_ARRAYS), _no_rows(stored.PAST_ARRAYS)
         return cls(np.zeros(0, np.int32), 0, witnesses, past, (), ())
 
     @classmethod
-    def read(cls, unit: Unit) -> "Ledger":
+    def read(cls, unit: Unit) -> "IdRegistry":
         moves = zip(unit.read(stored.MOVE).tolist(), unit.read(stored.MOVE_SHARE), strict=True)
-        past = {s: unit.read(s) for s in stored.PAST_ARRAYS if s.name in unit.receipt.shapes}
+        past = {s: unit.read(s) for s in stored.PAST_ARRAYS if s.name in unit.metadata.shapes}
         return cls(
             unit.read(stored.GROUP_CATEGORY),
-            int(unit.receipt.stats["next_id"]),
+            int(unit.metadata.stats["next_id"]),
             {spec: unit.read(spec) for spec in stored.WITNESS_ARRAYS},
             past or _no_rows(stored.PAST_ARRAYS),  # release 0.1.0 stored none
             tuple(unit.read(stored.REVISIONS).tolist()),
@@ -137,14 +137,14 @@ class Ledger:
         )
 
     @classmethod
-    def of_receipt(cls, unit: Unit) -> "Ledger":
+    def of_receipt(cls, unit: Unit) -> "IdRegistry":
         """Return what is still known of a ledger whose arrays are damaged."""
-        next_id, revision = (int(unit.receipt.stats[name]) for name in ("next_id", "revision"))
+        next_id, revision = (int(unit.metadata.stats[name]) for name in ("next_id", "revision"))
         return replace(cls.empty(), next_id=next_id, revisions=(revision,))
 
-    def piece(self) -> Piece:
+    def piece(self) -> TaskOutput:
         rows = np.array([(move.revision, *move.flow) for move in self.moves]).reshape(-1, 5)
-        return Piece(
+        return TaskOutput(
             {
                 stored.GROUP_CATEGORY: self.ids,
                 **self.witnesses,
@@ -175,7 +175,7 @@ class Ledger:
         pairs = zip(stored.PAST_ARRAYS, present, strict=True)
         return {spec: np.concatenate([self.past[spec], rows]) for spec, rows in pairs}
 
-    def revised(self, census: Census, *, same_groups: bool) -> "Ledger":
+    def revised(self, census: Census, *, same_groups: bool) -> "IdRegistry":
         """Return the ledger for this run, given a census that followed `all_witnesses`.
 
         With `same_groups`, a group's number tells its id.

@@ -8,14 +8,14 @@ from typing import ClassVar
 import numpy as np
 
 from findling.stages.categories.exemplars import take_census
-from findling.stages.categories.id_registry import Ledger
-from findling.stages.protocol import Stage, Work
+from findling.stages.categories.id_registry import IdRegistry
+from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.errors import DamagedError
 from findling.storage_schemas.schemas.categories import GROUP, GROUP_CATEGORY
 from findling.storage_schemas.schemas.common import CATEGORY
 from findling.storage_schemas.schemas.spec import Array
 from findling.storage_schemas.tables import Table
-from findling.storage_schemas.units import Piece, Unit
+from findling.storage_schemas.units import TaskOutput, Unit
 
 
 @dataclass(frozen=True)
@@ -25,25 +25,25 @@ class CategoryStage(Stage):
     """
 
     name: ClassVar[str] = "categories"
-    remembers: ClassVar[bool] = True
+    stateful: ClassVar[bool] = True
 
     @property
     def backed_up(self) -> tuple[str, ...]:
         return ("centres", "ledger")
 
     @abstractmethod
-    def group(self, work: Work) -> Table:
+    def group(self, ctx: StageContext) -> Table:
         """Play rounds, of which the last is "groups": `GROUP`, in the units of the objects."""
 
-    def run(self, work: Work) -> Table:
-        groups, spare = self.group(work), None
-        before, labels = work.previous("groups"), work.previous("categories")
-        if before and labels and (work.frozen or before.record.digest == groups.record.digest):
+    def run(self, ctx: StageContext) -> Table:
+        groups, spare = self.group(ctx), None
+        before, labels = ctx.previous("groups"), ctx.previous("categories")
+        if before and labels and (ctx.frozen or before.record.digest == groups.record.digest):
             spare = (before, labels)
-        tables = (work.images, work.table("objects"), groups)
-        numbering = _Numbering(*tables, work.label_score, work.frozen, work.next_category_id, spare)
-        ledger = work.revise("ledger", numbering.revise)[0]
-        return work.map("categories", partial(_label, ledger), list(groups), span=groups.span)
+        tables = (ctx.images, ctx.table("objects"), groups)
+        numbering = _Numbering(*tables, ctx.label_score, ctx.frozen, ctx.next_category_id, spare)
+        ledger = ctx.revise("ledger", numbering.revise)[0]
+        return ctx.map("categories", partial(_label, ledger), list(groups), span=groups.span)
 
 
 @dataclass(frozen=True)
@@ -57,14 +57,14 @@ class _Numbering:
     spare: tuple[Table, Table] | None
     """The last run's groups and categories, if its groups were the same as these."""
 
-    def revise(self, earlier: Unit | None) -> Piece:
-        ledger, same_groups = Ledger.empty(), self.frozen
+    def revise(self, earlier: Unit | None) -> TaskOutput:
+        ledger, same_groups = IdRegistry.empty(), self.frozen
         if earlier is not None:
             try:
-                ledger = Ledger.read(earlier)
+                ledger = IdRegistry.read(earlier)
             except DamagedError:  # the ids are then read off the last results, or are all new
                 ids = _ids_in(*self.spare) if self.spare else ledger.ids
-                ledger, same_groups = replace(Ledger.of_receipt(earlier), ids=ids), True
+                ledger, same_groups = replace(IdRegistry.of_receipt(earlier), ids=ids), True
         tables = (self.images, self.objects, self.groups)
         census = take_census(*tables, self.label_score, ledger.all_witnesses())
         ledger = replace(ledger, next_id=max(ledger.next_id, self.next_id))
@@ -81,5 +81,7 @@ def _ids_in(groups: Table, categories: Table) -> Array:
     return np.array([ids.get(group, -1) for group in range(max(ids, default=-1) + 1)], np.int32)
 
 
-def _label(ledger: Unit, groups: Unit) -> Piece:
-    return Piece({CATEGORY: np.append(-1, ledger.read(GROUP_CATEGORY))[groups.read(GROUP) + 1]})
+def _label(ledger: Unit, groups: Unit) -> TaskOutput:
+    return TaskOutput(
+        {CATEGORY: np.append(-1, ledger.read(GROUP_CATEGORY))[groups.read(GROUP) + 1]}
+    )

@@ -19,7 +19,7 @@ from findling.storage_schemas.schemas.context import (
 )
 from findling.storage_schemas.schemas.spec import Arrays, ArraySpec
 from findling.storage_schemas.tables import Table
-from findling.storage_schemas.units import Piece
+from findling.storage_schemas.units import TaskOutput
 
 SAMPLES_AT_ONCE = 2048
 _VARIANCE_SAMPLES = 10_000
@@ -42,7 +42,7 @@ class DictionaryTraining:
     samples: Table
     shapes: range
     components: int
-    most_rounds: int
+    max_iterations: int
     seed: int
 
     @property
@@ -51,7 +51,7 @@ class DictionaryTraining:
 
     @property
     def block_bytes(self) -> int:
-        return sum(int(np.prod(unit.receipt.shapes[DIAMONDS.name])) for unit in self.samples)
+        return sum(int(np.prod(unit.metadata.shapes[DIAMONDS.name])) for unit in self.samples)
 
     @property
     def state_arrays(self) -> tuple[ArraySpec, ...]:
@@ -85,9 +85,11 @@ class DictionaryTraining:
                 sums[row] = reduce(mixtures.add, each)
         return sums
 
-    def combine(self, state: Arrays, partials: Sequence[dict[int, Sums]]) -> tuple[Piece, bool]:
+    def combine(
+        self, state: Arrays, partials: Sequence[dict[int, Sums]]
+    ) -> tuple[TaskOutput, bool]:
         updated = {spec: values.copy() for spec, values in state.items()}
-        largest = int(np.argmax([unit.receipt.shapes[DIAMONDS.name][0] for unit in self.samples]))
+        largest = int(np.argmax([unit.metadata.shapes[DIAMONDS.name][0] for unit in self.samples]))
         spare, most_movement = self.load(largest), 0.0
         for row in partials[0]:
             shape, (rounds, phase) = self.shapes[row], state[STUFF_PROGRESS][row].tolist()
@@ -97,7 +99,7 @@ class DictionaryTraining:
             movement = float(np.square(after.means - before.means).sum()) / self.components
             if movement < _DONE_BELOW:
                 phase = Phase.DONE
-            elif movement < _SETTLING_BELOW or rounds + 1 + _SETTLING_ROUNDS > self.most_rounds:
+            elif movement < _SETTLING_BELOW or rounds + 1 + _SETTLING_ROUNDS > self.max_iterations:
                 phase = Phase.SETTLING
             if phase == Phase.RESTARTING:
                 rng = np.random.default_rng([self.seed, shape, rounds])
@@ -108,7 +110,7 @@ class DictionaryTraining:
             updated[STUFF_PROGRESS][row] = rounds + 1, phase
             most_movement = max(most_movement, movement)
         done = bool((updated[STUFF_PROGRESS][:, 1] == Phase.DONE).all())
-        return Piece(updated, {"movement": most_movement}), done
+        return TaskOutput(updated, {"movement": most_movement}), done
 
     def _blank(self) -> Arrays:
         size = len(self.shapes), self.components, DIMENSIONS

@@ -19,7 +19,7 @@ from findling.storage_schemas.shards import ShardReader
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import Unit
 
-_MOST_PAGES = 1024  # 64 MB
+_MAX_PAGES = 1024  # 64 MB
 
 
 def as_pages(levels: Iterable[Level]) -> NDArray[np.uint8]:
@@ -48,7 +48,7 @@ class Pyramids:
     def levels(self, places: Sequence[Place]) -> list[Level]:
         """Return the level of each place, as stored."""
         extents = [self._extent(place) for place in places]
-        if len(self._pages) > _MOST_PAGES:
+        if len(self._pages) > _MAX_PAGES:
             self._pages.clear()
         missing: defaultdict[int, set[int]] = defaultdict(set)
         for block, pages, _, _ in extents:
@@ -177,6 +177,6 @@ def read_clusters(table: Table, rows: Array) -> Iterator[Cluster]:
 
 def cluster_rows(table: Table) -> NDArray[np.int64]:
     """Return the unit and row of every cluster in a round of verification."""
-    counts = [unit.receipt.shapes[arrays.CLUSTER_SEED.name][0] for unit in table]
+    counts = [unit.metadata.shapes[arrays.CLUSTER_SEED.name][0] for unit in table]
     rows = [(unit, row) for unit, count in enumerate(counts) for row in range(count)]
     return np.array(rows, dtype=np.int64)

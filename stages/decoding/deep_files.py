@@ -16,7 +16,7 @@ from PIL import ExifTags, ImageFile
 
 from findling.stages.decoding.bit_depth import Raster
 
-MOST_CHANNELS = 16
+MAX_CHANNELS = 16
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2
 _ALPHAS = (1, 2)
 _GDAL_NODATA = 42113
@@ -51,7 +51,7 @@ def deep_tiff(data: bytes) -> DeepFile | None:
         and page.bitspersample > 8
         and page.dtype.kind in "uif"
         and page.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB)
-        and bands <= MOST_CHANNELS
+        and bands <= MAX_CHANNELS
     ):
         return None
     colours = 3 if page.photometric == _RGB else 1

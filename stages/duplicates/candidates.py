@@ -10,7 +10,7 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.stages.duplicates.comparison import MOST_CHANGE, cropped
+from findling.stages.duplicates.comparison import MAX_CHANGE, cropped
 from findling.stages.duplicates.thumbnails import SIDE
 from findling.stages.kernels.copies import offer_neighbours, refine_crops
 
@@ -26,7 +26,7 @@ WORDS = 2
 FREQUENCIES = 10
 ORDERS = 16
 REACH = 6
-MOST_DIFFERING_BITS = 22
+MAX_DIFFERING_BITS = 22
 CANDIDATES = 3
 
 
@@ -62,7 +62,7 @@ def closest(
     views: NDArray[np.uint64], asking: NDArray[np.int64], groups: NDArray[np.int64]
 ) -> NDArray[np.int32]:
     """Return (image, candidate): close images of other groups, or -1."""
-    slots = np.full((len(views), CANDIDATES, 2), (MOST_DIFFERING_BITS + 1, -1), np.int32)
+    slots = np.full((len(views), CANDIDATES, 2), (MAX_DIFFERING_BITS + 1, -1), np.int32)
     octets, random = views.view(np.uint8), np.random.default_rng(0)
     for leading in range(ORDERS):
         others = random.choice(np.arange(1, 8 * WORDS), 3, replace=False)
@@ -78,7 +78,7 @@ def closest(
             keys[order, 0],
             groups,
             REACH,
-            MOST_DIFFERING_BITS + 1,
+            MAX_DIFFERING_BITS + 1,
             slots,
         )
     return slots[..., 1]
@@ -100,7 +100,7 @@ def foreground_sketches(
     crops = VIEWS[np.bitwise_count(views[-1] ^ views[:-1, :1]).sum(axis=2).argmin(axis=1)]
     pairs = np.stack([np.full(count, count), np.arange(count)], axis=1)
     refine_crops(both, pairs, crops)
-    crops[np.abs(crops - VIEWS[0]).max(axis=1) >= MOST_CHANGE] = VIEWS[0]
+    crops[np.abs(crops - VIEWS[0]).max(axis=1) >= MAX_CHANGE] = VIEWS[0]
     frames, behind = (
         each - each.mean(axis=(1, 2), keepdims=True, dtype=np.float32)
         for each in (thumbnails, cropped(both[pairs[:, 0]], crops))

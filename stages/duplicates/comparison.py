@@ -13,9 +13,9 @@ from scipy import ndimage
 
 from findling.stages.kernels.copies import refine_crops
 
-MOST_UNEXPLAINED = 0.15
-MOST_CHANGE = 0.3
-LEAST_AGREEMENT = 0.935
+MAX_UNEXPLAINED = 0.15
+MAX_CHANGE = 0.3
+MIN_AGREEMENT = 0.935
 """Catalogue photographs of two models of one motorbike reach 0.93."""
 TILES = 6
 BLUR = 0.7
@@ -23,10 +23,10 @@ BLUR = 0.7
 NOISE = 0.3
 """Variance of detail, in grey levels squared, that rounding and compression can leave."""
 GLARE = 250
-LEAST_TILES = 6
-LEAST_TILES_IF_CROPPED = 18
+MIN_TILES = 6
+MIN_TILES_IF_CROPPED = 18
 """Of 36. Any plain shape on a plain ground is a crop of any other, so that takes more evidence."""
-MOST_HUE_CLASH = 0.25
+MAX_HUE_CLASH = 0.25
 LOBES = 3
 RESAVING_ERROR = 3
 """In grey levels: how far heavy compression can move one spot of a thumbnail."""
@@ -53,9 +53,9 @@ def mismatches(
     """
     mismatch = np.full(len(pairs), np.inf)
     crops = guesses.copy()
-    verdicts = refine_crops(thumbnails, pairs, crops) <= MOST_UNEXPLAINED
+    verdicts = refine_crops(thumbnails, pairs, crops) <= MAX_UNEXPLAINED
     change = np.abs(crops - (1, 0, 1, 0)).max(axis=1)
-    verdicts &= change < MOST_CHANGE
+    verdicts &= change < MAX_CHANGE
     if not verdicts.any():
         return mismatch
     (originals, copies), crops = pairs[verdicts].T, crops[verdicts]
@@ -63,9 +63,9 @@ def mismatches(
     agreement, tiles = _agreement(aligned, others)
     aligned_tints = np.stack([cropped(tints[originals, ..., band], crops) for band in (0, 1)], -1)
     verdicts[verdicts] = alike = (
-        (agreement >= LEAST_AGREEMENT)
-        & (tiles >= np.where(change[verdicts] < 0.01, LEAST_TILES, LEAST_TILES_IF_CROPPED))
-        & (_hue_clash(aligned_tints - 128, tints[copies] - np.float32(128)) <= MOST_HUE_CLASH)
+        (agreement >= MIN_AGREEMENT)
+        & (tiles >= np.where(change[verdicts] < 0.01, MIN_TILES, MIN_TILES_IF_CROPPED))
+        & (_hue_clash(aligned_tints - 128, tints[copies] - np.float32(128)) <= MAX_HUE_CLASH)
     )
     if alike.any():
         mismatch[verdicts] = _worst_spot(aligned[alike], others[alike], crops[alike])

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from findling.stages.graph.shuffle import Delivery, Records, shuffle
-from findling.stages.protocol import Work
+from findling.stages.graph.shuffle import Records, ShufflePartition, shuffle
+from findling.stages.protocol import StageContext
 from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
 from findling.storage_schemas.schemas.common import HASHES
-from findling.storage_schemas.schemas.encodings import unit_length
+from findling.storage_schemas.schemas.encodings import l2_normalise
 from findling.storage_schemas.schemas.graph import (
     IMAGE_ID,
     LIST,
@@ -29,7 +29,7 @@ from findling.storage_schemas.schemas.graph import (
 )
 from findling.storage_schemas.schemas.spec import Array, offsets
 from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import Piece, Unit
+from findling.storage_schemas.units import TaskOutput, Unit
 
 SAMPLES_PER_LIST = 32
 SAMPLE_BYTES = 400e6
@@ -55,30 +55,28 @@ class _Found(Records):
     cosines: Array
 
 
-def search_lists(work: Work, gathered: Table, count: int, probes: int) -> Table:
+def search_lists(ctx: StageContext, gathered: Table, count: int, probes: int) -> Table:
     """`gathered` has `CLASS_TOKEN` and `HASHES`, and the result has the same span."""
     images, span = gathered.rows(HASHES), gathered.span
-    channels = gathered[0].receipt.shapes[CLASS_TOKEN.name][1]
+    channels = gathered[0].metadata.shapes[CLASS_TOKEN.name][1]
     lists, ranges = list_count(images, channels), spans(images, span)
     draw = partial(_sample, SAMPLES_PER_LIST * lists / images)
-    sample = work.map("sample", draw, list(gathered), scratch=True)
-    centres = work.once("lists", partial(_centres, lists, sample), scratch=True)[0]
-    assigned = work.map(
-        "assign", partial(_assign, centres), list(gathered), span=span, scratch=True
-    )
-    order = work.once("places", partial(_places, centres, assigned), scratch=True)[0]
+    sample = ctx.map("sample", draw, list(gathered), scratch=True)
+    centres = ctx.once("lists", partial(_centres, lists, sample), scratch=True)[0]
+    assigned = ctx.map("assign", partial(_assign, centres), list(gathered), span=span, scratch=True)
+    order = ctx.once("places", partial(_places, centres, assigned), scratch=True)[0]
 
     placed = [
         (partial(_read_placed, order, unit, ids), len(ids) * (channels + 8))
         for unit, ids in zip(gathered, ranges, strict=True)
     ]
-    deliveries = shuffle(work, "byplace", _Placed, placed, ranges)
-    shelves = work.map("shelves", _shelve, deliveries, span=span, scratch=True)
+    deliveries = shuffle(ctx, "byplace", _Placed, placed, ranges)
+    shelves = ctx.map("shelves", _shelve, deliveries, span=span, scratch=True)
     search = partial(_search, count, probes, centres, order, shelves)
-    answers = work.map("probe", search, range(len(shelves)), scratch=True)
+    answers = ctx.map("probe", search, range(len(shelves)), scratch=True)
 
     found = [(partial(_read_found, unit), span * (6 * count + 8)) for unit in answers]
-    return work.map("search", _by_id, shuffle(work, "byid", _Found, found, ranges), span=span)
+    return ctx.map("search", _by_id, shuffle(ctx, "byid", _Found, found, ranges), span=span)
 
 
 def _faiss() -> Any:
@@ -87,26 +85,26 @@ def _faiss() -> Any:
     return faiss
 
 
-def _sample(share: float, unit: Unit) -> Piece:
+def _sample(share: float, unit: Unit) -> TaskOutput:
     vectors, hashes = unit.read(CLASS_TOKEN), unit.read(HASHES)
     chosen = (hashes[:, 0] / 2.0**64 < share) & vectors.any(axis=1)
-    return Piece({CLASS_TOKEN: vectors[chosen], HASHES: hashes[chosen]})
+    return TaskOutput({CLASS_TOKEN: vectors[chosen], HASHES: hashes[chosen]})
 
 
-def _centres(lists: int, sample: Table) -> Piece:
+def _centres(lists: int, sample: Table) -> TaskOutput:
     from scipy.cluster import hierarchy
 
     faiss = _faiss()
-    vectors = unit_length(sample.read(CLASS_TOKEN)[np.argsort(sample.read(HASHES)[:, 0])])
+    vectors = l2_normalise(sample.read(CLASS_TOKEN)[np.argsort(sample.read(HASHES)[:, 0])])
     if min(lists, len(vectors)) < 2:
-        return Piece({LIST_CENTRES: np.zeros((1, vectors.shape[1]))})
+        return TaskOutput({LIST_CENTRES: np.zeros((1, vectors.shape[1]))})
     options = {"niter": KMEANS_ROUNDS, "spherical": True, "min_points_per_centroid": 1}
     kmeans = faiss.Kmeans(vectors.shape[1], min(lists, len(vectors)), **options)
     with threadpool_limits(1):  # this task may be the one that loaded Faiss's threads
         kmeans.train(vectors)
     del vectors
     side_by_side = hierarchy.leaves_list(hierarchy.linkage(kmeans.centroids, "ward"))
-    return Piece({LIST_CENTRES: kmeans.centroids[side_by_side]})
+    return TaskOutput({LIST_CENTRES: kmeans.centroids[side_by_side]})
 
 
 def _quantiser(centres: Unit) -> Any:
@@ -116,45 +114,45 @@ def _quantiser(centres: Unit) -> Any:
     return quantiser
 
 
-def _assign(centres: Unit, unit: Unit) -> Piece:
+def _assign(centres: Unit, unit: Unit) -> TaskOutput:
     """Zero vectors go past the last list, where no query looks."""
     quantiser, vectors = _quantiser(centres), unit.read(CLASS_TOKEN)
     with threadpool_limits(1):
-        nearest = quantiser.assign(unit_length(vectors), 1)[:, 0]
+        nearest = quantiser.assign(l2_normalise(vectors), 1)[:, 0]
     lists = np.where(vectors.any(axis=1), nearest, quantiser.ntotal)
-    return Piece({LIST: lists, HASHES: unit.read(HASHES)})
+    return TaskOutput({LIST: lists, HASHES: unit.read(HASHES)})
 
 
-def _places(centres: Unit, assigned: Table) -> Piece:
+def _places(centres: Unit, assigned: Table) -> TaskOutput:
     """Within a list, go by key, so that no tie depends on ids."""
     lists = assigned.read(LIST)
     keys = np.concatenate(list(assigned.stream(lambda unit: unit.read(HASHES)[:, 0].copy())))
     places = np.zeros(len(assigned) * assigned.span, np.int32)
     places[np.lexsort((keys, lists))] = np.arange(len(lists))
-    sizes = np.bincount(lists, minlength=centres.receipt.shapes[LIST_CENTRES.name][0] + 1)
+    sizes = np.bincount(lists, minlength=centres.metadata.shapes[LIST_CENTRES.name][0] + 1)
     by_unit = places.reshape(-1, assigned.span)
-    return Piece({PLACES_BY_UNIT: by_unit, LIST_STARTS: offsets(sizes)[:-1]})
+    return TaskOutput({PLACES_BY_UNIT: by_unit, LIST_STARTS: offsets(sizes)[:-1]})
 
 
 def _read_placed(order: Unit, unit: Unit, ids: range) -> _Placed:
-    span = order.receipt.shapes[PLACES_BY_UNIT.name][1]
+    span = order.metadata.shapes[PLACES_BY_UNIT.name][1]
     places = order.read(PLACES_BY_UNIT, [ids.start // span])[0, : len(ids)]
     return _Placed(places, np.array(ids, np.int32), unit.view(CLASS_TOKEN))
 
 
-def _shelve(delivery: Delivery[_Placed]) -> Piece:
+def _shelve(delivery: ShufflePartition[_Placed]) -> TaskOutput:
     placed = delivery.read().sorted()
-    return Piece({IMAGE_ID: placed.ids, CLASS_TOKEN: placed.vectors})
+    return TaskOutput({IMAGE_ID: placed.ids, CLASS_TOKEN: placed.vectors})
 
 
 def _search(
     count: int, probes: int, centres: Unit, order: Unit, shelves: Table, index: int
-) -> Piece:
+) -> TaskOutput:
     faiss, quantiser, starts = _faiss(), _quantiser(centres), order.read(LIST_STARTS)
     ivf_tools = faiss.contrib.ivf_tools
     span, ids = shelves.span, shelves[index].read(IMAGE_ID)
     places = np.arange(len(ids)) + index * span
-    queries = unit_length(shelves[index].view(CLASS_TOKEN))
+    queries = l2_normalise(shelves[index].view(CLASS_TOKEN))
     best = faiss.ResultHeap(len(ids), count + 1, keep_max=True)  # each may find itself
     with threadpool_limits(1):
         probed = quantiser.assign(queries, min(probes, quantiser.ntotal))
@@ -172,7 +170,7 @@ def _search(
             )
             inverted.nprobe = probed.shape[1]
             labels = their_places[rows] << 32 | their_ids[rows]  # Faiss breaks ties by label
-            ivf_tools.add_preassigned(inverted, unit_length(vectors[rows]), lists[rows], labels)
+            ivf_tools.add_preassigned(inverted, l2_normalise(vectors[rows]), lists[rows], labels)
             is_here = (probed >= lists[0]) & (probed <= lists[-1]) & (places < starts[-1])[:, None]
             asking = np.flatnonzero(is_here.any(axis=1))
             here = np.where(is_here, probed, -1)[asking]
@@ -182,7 +180,7 @@ def _search(
     neighbours = np.where(best.I < 0, -1, best.I & 0xFFFFFFFF)
     kept = np.argsort(neighbours == ids[:, None], axis=1, kind="stable")[:, :count]
     neighbours, cosines = (np.take_along_axis(both, kept, 1) for both in (neighbours, best.D))
-    return Piece(
+    return TaskOutput(
         {
             IMAGE_ID: ids,
             PLACE: places,
@@ -203,6 +201,8 @@ def _read_found(unit: Unit) -> _Found:
     return _Found(*map(unit.view, (IMAGE_ID, *_RESULTS)))
 
 
-def _by_id(delivery: Delivery[_Found]) -> Piece:
+def _by_id(delivery: ShufflePartition[_Found]) -> TaskOutput:
     found = delivery.read().sorted()
-    return Piece(dict(zip(_RESULTS, (found.places, found.neighbours, found.cosines), strict=True)))
+    return TaskOutput(
+        dict(zip(_RESULTS, (found.places, found.neighbours, found.cosines), strict=True))
+    )

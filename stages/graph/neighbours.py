@@ -12,13 +12,13 @@ from threadpoolctl import threadpool_limits
 
 from findling.stages.graph.inverted_file import list_count, search_lists
 from findling.stages.kernels.topk import merge_best
-from findling.stages.protocol import Stage, Work
+from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
 from findling.storage_schemas.schemas.common import HASHES
 from findling.storage_schemas.schemas.graph import NEIGHBOUR_COSINE, NEIGHBOURS, PLACE
 from findling.storage_schemas.schemas.spec import ArraySpec
 from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import Piece, Unit
+from findling.storage_schemas.units import TaskOutput, Unit
 
 SPAN = 4096
 PROBED_OVER_EXACT = 4
@@ -42,9 +42,9 @@ class Neighbours(Stage):
         int, Field(ge=1, le=2048, description="Lists that it looks in; more finds more.")
     ] = 64
 
-    def run(self, work: Work) -> Table:
+    def run(self, ctx: StageContext) -> Table:
         return find_neighbours(
-            work, work.table("features"), CLASS_TOKEN, self.count, self.exact_up_to, self.probes
+            ctx, ctx.table("features"), CLASS_TOKEN, self.count, self.exact_up_to, self.probes
         )
 
     def superlinear_seconds(self, images: int) -> float:
@@ -60,22 +60,22 @@ class Neighbours(Stage):
 
 
 def find_neighbours(
-    work: Work, images: Table, vector: ArraySpec, count: int, exact_up_to: int, probes: int
+    ctx: StageContext, images: Table, vector: ArraySpec, count: int, exact_up_to: int, probes: int
 ) -> Table:
     """Return the stage's outputs, by the cosine of any per-image int8 `vector`.
 
     `images` also has `HASHES`. An image whose vector is zero has no neighbours, and is none's.
     """
     units = spans(images.rows(vector), SPAN)
-    gathered = work.map("gather", partial(_gather, images, vector), units, span=SPAN, scratch=True)
+    gathered = ctx.map("gather", partial(_gather, images, vector), units, span=SPAN, scratch=True)
     if images.rows(vector) > exact_up_to:
-        return search_lists(work, gathered, count, probes)
-    return work.map("search", partial(_search, count, gathered), range(len(units)), span=SPAN)
+        return search_lists(ctx, gathered, count, probes)
+    return ctx.map("search", partial(_search, count, gathered), range(len(units)), span=SPAN)
 
 
-def _gather(images: Table, vector: ArraySpec, ids: range) -> Piece:
+def _gather(images: Table, vector: ArraySpec, ids: range) -> TaskOutput:
     vectors, hashes = (np.stack(images.per_image(spec, ids)) for spec in (vector, HASHES))
-    return Piece({CLASS_TOKEN: vectors, HASHES: hashes})
+    return TaskOutput({CLASS_TOKEN: vectors, HASHES: hashes})
 
 
 def _tokens(unit: Unit) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
@@ -84,7 +84,7 @@ def _tokens(unit: Unit) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     return tokens, np.sqrt(np.einsum("ij,ij->i", tokens, tokens))
 
 
-def _search(count: int, gathered: Table, index: int) -> Piece:
+def _search(count: int, gathered: Table, index: int) -> TaskOutput:
     queries, query_lengths = _tokens(gathered[index])
     shape = (len(queries), count)
     cosines, ids = np.full(shape, -np.inf, np.float32), np.full(shape, -1, np.int32)
@@ -100,4 +100,4 @@ def _search(count: int, gathered: Table, index: int) -> Piece:
         merge_best(scores, candidates, unit.read(HASHES)[:, 0].copy(), cosines, ids, ties)
     cosines = np.where(ids < 0, 0, cosines / np.maximum(query_lengths, 1)[:, None])
     places = np.arange(len(ids)) + index * gathered.span
-    return Piece({NEIGHBOURS: ids, NEIGHBOUR_COSINE: cosines, PLACE: places})
+    return TaskOutput({NEIGHBOURS: ids, NEIGHBOUR_COSINE: cosines, PLACE: places})

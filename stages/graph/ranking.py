@@ -15,7 +15,7 @@ from pydantic import Field
 
 from findling.stages.graph.row_blocks import RowBlock, node_starts, pair_bytes
 from findling.stages.kernels.sparse import finish_pagerank, finish_quadratic
-from findling.stages.protocol import Stage, Vector, Work
+from findling.stages.protocol import Stage, StageContext, Vector
 from findling.stages.sampling import generator, key_hashes
 from findling.storage_schemas.schemas.graph import (
     BEST_KEY,
@@ -29,7 +29,7 @@ from findling.storage_schemas.schemas.graph import (
 )
 from findling.storage_schemas.schemas.spec import Arrays, ArraySpec, offsets
 from findling.storage_schemas.tables import Table
-from findling.storage_schemas.units import Piece, Unit
+from findling.storage_schemas.units import TaskOutput, Unit
 
 Rounds = Annotated[int, Field(ge=1, le=100_000)]
 
@@ -67,28 +67,28 @@ class Ranking(Stage):
         """Room for the vector twice, at some 57 nodes an image, and for the blocks being read."""
         return 7e8 + 2 * 8 * 57 * images
 
-    def run(self, work: Work) -> Table:
-        graph, images = work.table("matching"), work.table("features")
+    def run(self, ctx: StageContext) -> Table:
+        graph, images = ctx.table("matching"), ctx.table("features")
         blocks, span = range(len(graph)), graph.span
         if self.ranker == "none":
-            return work.map(
+            return ctx.map(
                 "ranks", partial(_random_ranks, self.seed, graph, images), blocks, span=span
             )
         starts = None
         if self.ranker != "p":
-            q = work.sweep("q", Quadratic(graph, self.q_rounds, self.tolerance), span=span)
+            q = ctx.sweep("q", Quadratic(graph, self.q_rounds, self.tolerance), span=span)
             if self.ranker == "q":
-                return work.map("ranks", _q_ranks, list(q), span=span)
-            best = work.map("best", partial(_best_nodes, q, images), blocks, scratch=True)
-            starts = work.once("starts", partial(_start_nodes, self.start_share, best))[0]
+                return ctx.map("ranks", _q_ranks, list(q), span=span)
+            best = ctx.map("best", partial(_best_nodes, q, images), blocks, scratch=True)
+            starts = ctx.once("starts", partial(_start_nodes, self.start_share, best))[0]
         walk = PageRank(graph, self.pagerank_rounds, self.tolerance, starts)
-        return work.sweep("pagerank", walk, span=span)
+        return ctx.sweep("pagerank", walk, span=span)
 
 
 @dataclass(frozen=True)
 class _PowerIteration:
     graph: Table
-    most_rounds: int
+    max_iterations: int
     tolerance: float
 
     @cached_property
@@ -211,31 +211,31 @@ def _node_totals(blocks: Table, by_node: ArraySpec) -> list[int]:
 
 def _block_keys(blocks: Table, images: Table, index: int) -> NDArray[np.uint64]:
     first = index * blocks.span
-    count = blocks[index].receipt.shapes[NODE_COUNT.name][0]
+    count = blocks[index].metadata.shapes[NODE_COUNT.name][0]
     return key_hashes(images, range(first, first + count))
 
 
-def _best_nodes(q: Table, images: Table, index: int) -> Piece:
+def _best_nodes(q: Table, images: Table, index: int) -> TaskOutput:
     scores, counts = q[index].read(EIGENVECTOR), q[index].read(NODE_COUNT)
     bounds, ids = offsets(counts), np.flatnonzero(counts)
     best = np.array([bounds[i] + scores[bounds[i] : bounds[i + 1]].argmax() for i in ids], np.int64)
     first = sum(_node_totals(q, EIGENVECTOR)[:index])
     keys = _block_keys(q, images, index)[ids]
-    return Piece({BEST_NODE: first + best, BEST_SCORE: scores[best], BEST_KEY: keys})
+    return TaskOutput({BEST_NODE: first + best, BEST_SCORE: scores[best], BEST_KEY: keys})
 
 
-def _start_nodes(share: float, best: Table) -> Piece:
+def _start_nodes(share: float, best: Table) -> TaskOutput:
     """Keep the best of the images' best nodes; ties follow the image's key."""
     scores = best.read(BEST_SCORE)
     chosen = np.lexsort((best.read(BEST_KEY), -scores))[: max(int(share * len(scores) + 0.5), 1)]
-    return Piece({START_NODES: np.sort(best.read(BEST_NODE)[chosen[scores[chosen] > 0]])})
+    return TaskOutput({START_NODES: np.sort(best.read(BEST_NODE)[chosen[scores[chosen] > 0]])})
 
 
-def _random_ranks(seed: int, graph: Table, images: Table, index: int) -> Piece:
+def _random_ranks(seed: int, graph: Table, images: Table, index: int) -> TaskOutput:
     counts, keys = graph[index].read(NODE_COUNT), _block_keys(graph, images, index)
     draws = [1 - generator(key, seed).random(n) for key, n in zip(keys, counts, strict=True)]
-    return Piece({NODE_COUNT: counts, RANK: np.concatenate(draws)})
+    return TaskOutput({NODE_COUNT: counts, RANK: np.concatenate(draws)})
 
 
-def _q_ranks(q: Unit) -> Piece:
-    return Piece({NODE_COUNT: q.read(NODE_COUNT), RANK: q.read(EIGENVECTOR)})
+def _q_ranks(q: Unit) -> TaskOutput:
+    return TaskOutput({NODE_COUNT: q.read(NODE_COUNT), RANK: q.read(EIGENVECTOR)})

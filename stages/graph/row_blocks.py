@@ -9,13 +9,13 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.stages.graph.shuffle import Delivery, Records, shuffle
+from findling.stages.graph.shuffle import Records, ShufflePartition, shuffle
 from findling.stages.kernels.sparse import Vector, add_pair_products, row_sums, take_runs
-from findling.stages.protocol import Work
+from findling.stages.protocol import StageContext
 from findling.storage_schemas.schemas import graph as stored
 from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, offsets
 from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import Piece, Unit
+from findling.storage_schemas.units import TaskOutput, Unit
 
 _BY_PAIR = (stored.PAIR_IMAGE, stored.PAIR_PARTNER, stored.ENTRY_COUNT)
 _NARROW = (stored.ENTRY_ROW, stored.ENTRY_COLUMN, stored.ENTRY_WEIGHT)
@@ -28,12 +28,12 @@ WIDE_GRAPH_ARRAYS = (*_BY_PAIR, *_WIDE, *_BY_BLOCK)
 
 
 def _pair_arrays(unit: Unit) -> tuple[ArraySpec, ...]:
-    return (*_BY_PAIR, *(_WIDE if _WIDE[0].name in unit.receipt.shapes else _NARROW))
+    return (*_BY_PAIR, *(_WIDE if _WIDE[0].name in unit.metadata.shapes else _NARROW))
 
 
 def pair_bytes(unit: Unit) -> int:
     """Return the memory that a unit's pairs take."""
-    shapes = unit.receipt.shapes
+    shapes = unit.metadata.shapes
     return sum(shapes[spec.name][0] * np.dtype(spec.dtype).itemsize for spec in _pair_arrays(unit))
 
 
@@ -74,15 +74,15 @@ class Pairs(Records):
         return type(self)(self.images[records], self.partners[records], counts, *by_entry)
 
 
-def build_graph(work: Work, pairs: Table, nodes: Table, block_images: int) -> Table:
+def build_graph(ctx: StageContext, pairs: Table, nodes: Table, block_images: int) -> Table:
     """Mirror pairs into row blocks. A pair that was matched from both sides counts once.
 
     Each unit of `pairs` holds `Pairs.arrays()`, and `nodes` has every image's `NODE_COUNT`.
     """
     sources = [(partial(_both_ways, unit), 2 * pair_bytes(unit)) for unit in pairs]
     blocks = spans(nodes.rows(stored.NODE_COUNT), block_images)
-    deliveries = shuffle(work, "mirror", Pairs, sources, blocks)
-    return work.map("rows", partial(_row_block, nodes), deliveries, span=block_images)
+    deliveries = shuffle(ctx, "mirror", Pairs, sources, blocks)
+    return ctx.map("rows", partial(_row_block, nodes), deliveries, span=block_images)
 
 
 def _both_ways(unit: Unit) -> Pairs:
@@ -90,7 +90,7 @@ def _both_ways(unit: Unit) -> Pairs:
     return Pairs.join([pairs, pairs.mirrored()])
 
 
-def _row_block(nodes: Table, delivery: Delivery[Pairs]) -> Piece:
+def _row_block(nodes: Table, delivery: ShufflePartition[Pairs]) -> TaskOutput:
     """Sort by partner, so that a product goes through the vector once, from end to end."""
     ids, pairs = delivery.keys, delivery.read()
     codes = pairs.partners.astype(np.int64) * ids.stop + pairs.images
@@ -99,7 +99,7 @@ def _row_block(nodes: Table, delivery: Delivery[Pairs]) -> Piece:
     starts = offsets(counts)
     first_rows = starts[pairs.images - ids.start]
     degrees = row_sums(first_rows, pairs.counts, pairs.rows, pairs.weights, int(starts[-1]))
-    return Piece(
+    return TaskOutput(
         {**pairs.arrays(), stored.NODE_COUNT: counts, stored.DEGREE: degrees},
         {"entries": len(pairs.weights), "linked_nodes": int(np.count_nonzero(degrees))},
     )

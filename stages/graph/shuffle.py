@@ -14,13 +14,13 @@ from typing import Generic, Self, TypeVar
 import numpy as np
 import safetensors.numpy
 
-from findling.stages.protocol import Work
+from findling.stages.protocol import StageContext
 from findling.storage_schemas.io.files import concurrently
 from findling.storage_schemas.schemas.spec import QUICK, Array, ArraySpec
-from findling.storage_schemas.units import Piece, Unit
+from findling.storage_schemas.units import TaskOutput, Unit
 
 GROUP_BYTES = 48 << 20
-MOST_PARCELS = 32
+MAX_PARCELS = 32
 """Into which one task splits its records."""
 
 
@@ -56,7 +56,7 @@ R = TypeVar("R", bound=Records)
 
 
 @dataclass(frozen=True)
-class Delivery(Generic[R]):
+class ShufflePartition(Generic[R]):
     """Where to find the records of a range of keys."""
 
     keys: range
@@ -69,32 +69,32 @@ class Delivery(Generic[R]):
 
 
 def shuffle(
-    work: Work,
+    ctx: StageContext,
     name: str,
     kind: type[R],
     sources: Sequence[tuple[Callable[[], R], int]],
     targets: Sequence[range],
-) -> list[Delivery[R]]:
+) -> list[ShufflePartition[R]]:
     """Return a delivery for each of `targets`, which are consecutive ranges of keys.
 
     A source is a function that reads some records, with about the bytes that they take in memory.
     The scratch rounds' names begin with `name`; few records need none.
     """
     if len(targets) == 1 or sum(size for _, size in sources) <= GROUP_BYTES:
-        return [Delivery(keys, kind, [read for read, _ in sources]) for keys in targets]
-    passes = math.ceil(math.log2(len(targets)) / math.log2(MOST_PARCELS))
+        return [ShufflePartition(keys, kind, [read for read, _ in sources]) for keys in targets]
+    passes = math.ceil(math.log2(len(targets)) / math.log2(MAX_PARCELS))
     parcels = math.ceil(len(targets) ** (1 / passes))
     buckets, number = [(targets, list(sources))], 0
     while len(buckets) < len(targets):
         number += 1
         cuts = [_cut(within, parcels) for within, _ in buckets]
         jobs = [
-            (bucket, Delivery(_covering(within), kind, group))
+            (bucket, ShufflePartition(_covering(within), kind, group))
             for bucket, (within, held) in enumerate(buckets)
             for group in _grouped(held)
         ]
         splits = [(records, list(map(_covering, cuts[bucket]))) for bucket, records in jobs]
-        units = work.map(f"{name}{number}", _split, splits, scratch=True)
+        units = ctx.map(f"{name}{number}", _split, splits, scratch=True)
         narrower: list[list[tuple[Sequence[range], list[tuple[Callable[[], R], int]]]]] = [
             [(within, []) for within in cut] for cut in cuts
         ]
@@ -102,7 +102,9 @@ def shuffle(
             for parcel, (_, held) in enumerate(narrower[bucket]):
                 held.append(_source(kind, unit, _parcel(parcel)))
         buckets = [bucket for several in narrower for bucket in several]
-    return [Delivery(within[0], kind, [read for read, _ in held]) for within, held in buckets]
+    return [
+        ShufflePartition(within[0], kind, [read for read, _ in held]) for within, held in buckets
+    ]
 
 
 def _cut(targets: Sequence[range], parts: int) -> list[Sequence[range]]:
@@ -132,7 +134,7 @@ def _parcel(number: int) -> ArraySpec:
     )
 
 
-def _split(job: tuple[Delivery[R], list[range]]) -> Piece:
+def _split(job: tuple[ShufflePartition[R], list[range]]) -> TaskOutput:
     delivery, ranges = job
     records = delivery.read()
     parcels = np.searchsorted([keys.stop for keys in ranges], records.keys, side="right")
@@ -142,14 +144,14 @@ def _split(job: tuple[Delivery[R], list[range]]) -> Piece:
         safetensors.numpy.save(records.take(order[start:stop]).arrays_by_field)
         for start, stop in pairwise(bounds)
     )
-    return Piece({_parcel(n): np.frombuffer(data, np.uint8) for n, data in enumerate(packed)})
+    return TaskOutput({_parcel(n): np.frombuffer(data, np.uint8) for n, data in enumerate(packed)})
 
 
 def _source(kind: type[R], unit: Unit, parcel: ArraySpec) -> tuple[Callable[[], R], int]:
-    shape = unit.receipt.shapes[parcel.name]
+    shape = unit.metadata.shapes[parcel.name]
     # Without the other parcels, which would travel with every task that wants this one.
-    receipt = unit.receipt.model_copy(update={"shapes": {parcel.name: shape}, "sizes": {}})
-    return partial(_unpack, kind, Unit(unit.files, receipt), parcel), shape[0]
+    metadata = unit.metadata.model_copy(update={"shapes": {parcel.name: shape}, "sizes": {}})
+    return partial(_unpack, kind, Unit(unit.files, metadata), parcel), shape[0]
 
 
 def _unpack(kind: type[R], unit: Unit, parcel: ArraySpec) -> R:

@@ -11,7 +11,7 @@ from typing import Annotated, ClassVar
 import numpy as np
 from pydantic import Field
 
-from findling.stages.protocol import Stage, Work
+from findling.stages.protocol import Stage, StageContext
 from findling.stages.sources.columns import Columns
 from findling.stages.sources.listing import ListedFile, Listing, UnreadFile
 from findling.storage_schemas.errors import DamagedError, UsageError
@@ -20,7 +20,7 @@ from findling.storage_schemas.schemas import common as arrays
 from findling.storage_schemas.schemas.common import Status
 from findling.storage_schemas.schemas.spec import Array, ArraySpec
 from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import Piece, Unit
+from findling.storage_schemas.units import TaskOutput, Unit
 
 UNIT_FILES = 64 * arrays.BLOCK_IMAGES
 REMOVED = -1
@@ -37,7 +37,7 @@ class Catalog(Stage):
 
     name: ClassVar[str] = "catalog"
     version: ClassVar[int] = 1
-    applies: ClassVar[bool] = True
+    supports_inference: ClassVar[bool] = True
     inputs: ClassVar[tuple[str, ...]] = ("source",)
     outputs: ClassVar[tuple[ArraySpec, ...]] = (
         arrays.KEY,
@@ -58,13 +58,13 @@ class Catalog(Stage):
     def identity(self) -> Mapping[str, object]:
         return {}  # ids outlive any change of the limits, which act where images are read
 
-    def run(self, work: Work) -> Table:
-        unread = work.listing.unread
+    def run(self, ctx: StageContext) -> Table:
+        unread = ctx.listing.unread
         parts = spans(len(unread), 16 * UNIT_FILES)
-        work.put("unread", (_unread_piece(unread[part.start : part.stop]) for part in parts))
-        rows = assign_ids(_known_keys(work), work.listing.files)
+        ctx.put("unread", (_unread_piece(unread[part.start : part.stop]) for part in parts))
+        rows = assign_ids(_known_keys(ctx), ctx.listing.files)
         batches = iter(lambda: list(islice(rows, UNIT_FILES)), [])
-        return work.put("files", map(_files_piece, batches), span=UNIT_FILES)
+        return ctx.put("files", map(_files_piece, batches), span=UNIT_FILES)
 
 
 def catalogued(unit: Unit) -> list[ListedFile]:
@@ -77,18 +77,18 @@ def _earlier_rows(previous: Table | None) -> Iterator[ListedFile]:
         try:
             yield from catalogued(unit)
         except DamagedError:  # hold the places, so that every other id stays
-            yield from [_LOST] * unit.receipt.shapes[arrays.KEY.name][0]
+            yield from [_LOST] * unit.metadata.shapes[arrays.KEY.name][0]
 
 
-def _known_keys(work: Work) -> list[str]:
+def _known_keys(ctx: StageContext) -> list[str]:
     """Return the key of each id so far, or "" where that cannot be told.
 
     If the catalog is lost along with its copy, the hashes stored with the images still tell.
     """
-    previous = work.previous("files")
+    previous = ctx.previous("files")
     keys = [row.key for row in _earlier_rows(previous)]
-    if (previous is None or "" in keys) and (images := work.last_images):
-        by_hash = {hash64(file.key.encode()): file.key for file in work.listing.files}
+    if (previous is None or "" in keys) and (images := ctx.last_images):
+        by_hash = {hash64(file.key.encode()): file.key for file in ctx.listing.files}
         keys += [""] * (images.rows(arrays.HASHES) - len(keys))
         for first, unit in zip(count(0, images.span), images):
             with contextlib.suppress(DamagedError):
@@ -140,7 +140,7 @@ def is_same_file(before: ListedFile, now: ListedFile) -> bool:
     return without_status_time(before) == without_status_time(now)
 
 
-def refuse_doubtful_removals(previous: Table | None, last_count: int, listing: Listing) -> None:
+def refuse_suspect_removals(previous: Table | None, last_count: int, listing: Listing) -> None:
     """A lost mount, a wrong path or a locked folder looks like deletion, and must not pass for it.
 
     `last_count` is how many images the last run had, which still tells if the catalog is damaged.
@@ -174,17 +174,17 @@ def _text(values: tuple[str, ...]) -> Array:
     return np.array(values, dtype=np.dtypes.StringDType())
 
 
-def _files_piece(rows: list[ListedFile]) -> Piece:
+def _files_piece(rows: list[ListedFile]) -> TaskOutput:
     keys, sizes, tags = zip(*rows, strict=True)
-    return Piece(
+    return TaskOutput(
         {arrays.KEY: _text(keys), arrays.FILE_BYTES: np.array(sizes), arrays.TAG: _text(tags)},
         {"listed": len(rows) - sizes.count(REMOVED)},
     )
 
 
-def _unread_piece(files: list[UnreadFile]) -> Piece:
+def _unread_piece(files: list[UnreadFile]) -> TaskOutput:
     keys, statuses, reasons = zip(*files, strict=True)
-    return Piece(
+    return TaskOutput(
         {
             arrays.UNREAD_KEY: _text(keys),
             arrays.UNREAD_STATUS: np.array(statuses),

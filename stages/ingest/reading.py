@@ -19,7 +19,7 @@ from findling.stages.decoding.images import (
 )
 from findling.stages.duplicates.thumbnails import blank_thumbnail, thumbnail
 from findling.stages.ingest.catalog import REMOVED, Catalog
-from findling.stages.protocol import Describer, Overlapping
+from findling.stages.protocol import AsyncExtractor, FeatureExtractor
 from findling.stages.sources.fetching import fetch
 from findling.stages.sources.listing import ListedFile, locate, suffix
 from findling.storage_schemas.errors import DamagedError, StorageError, UnreachableError
@@ -33,7 +33,7 @@ from findling.storage_schemas.schemas.common import (
     Status,
 )
 from findling.storage_schemas.schemas.spec import Arrays, pack, unpack
-from findling.storage_schemas.units import Piece, Unit
+from findling.storage_schemas.units import TaskOutput, Unit
 
 SMALLEST_SIDE = 16
 OUTAGE_READS = 4
@@ -74,12 +74,12 @@ class _Tally:
 
 @dataclass(frozen=True)
 class BlockReader:
-    describer: Describer
+    extractor: FeatureExtractor
     base: str
     limits: Catalog
     read_seconds: float
 
-    def __call__(self, block: ImageBlock) -> Piece:
+    def __call__(self, block: ImageBlock) -> TaskOutput:
         by_key = self._earlier_images(block.earlier)
         earlier = {int(image[HASHES][1]): image for image in by_key.values()}
         refusals = [self._refusal(file, block) for file in block.files]
@@ -87,7 +87,7 @@ class BlockReader:
         contents = self._contents(wanted)
         tally = _Tally()
         tally.counts.update("deadly" for _ in block.deadly)
-        ahead = self.describer.ahead if isinstance(self.describer, Overlapping) else 0
+        ahead = self.extractor.ahead if isinstance(self.extractor, AsyncExtractor) else 0
         images, begun = [], deque[Arrays | _Begun]()
         for file, refusal in zip(block.files, refusals, strict=True):
             content = refusal or next(contents)
@@ -111,7 +111,7 @@ class BlockReader:
         statuses = Counter(Status(int(image[STATUS])).name.lower() for image in images)
         stats = {**tally.counts, **statuses, "describe_seconds": round(tally.seconds, 4)}
         is_provisional = bool(stats.keys() & {"passing_failures", "kept_unread", "no_decoder"})
-        return Piece(pack(images), stats, provisional=is_provisional)
+        return TaskOutput(pack(images), stats, provisional=is_provisional)
 
     def _refusal(self, file: ListedFile, block: ImageBlock) -> tuple[Status, str] | None:
         if file.size == REMOVED:
@@ -145,7 +145,7 @@ class BlockReader:
             return {**earlier[content], HASHES: _hashes(key, content)}
         try:
             decoded = decode(
-                data, at_least=self.describer.shorter_side, max_pixels=self.limits.max_pixels
+                data, at_least=self.extractor.shorter_side, max_pixels=self.limits.max_pixels
             )
         except NotAnImageError as error:
             claims_to_be = suffix(key) in IMAGE_SUFFIXES
@@ -161,10 +161,10 @@ class BlockReader:
         size = (decoded.width, decoded.height)
         if min(size) < SMALLEST_SIDE:
             return self._unread(key, Status.SKIPPED, f"too small: {size[0]} × {size[1]} pixels")
-        if isinstance(self.describer, Overlapping):
-            finish = self.describer.begin(decoded.image, size)
+        if isinstance(self.extractor, AsyncExtractor):
+            finish = self.extractor.begin(decoded.image, size)
         else:
-            finish = partial(self.describer.describe, decoded.image, size)
+            finish = partial(self.extractor.extract, decoded.image, size)
         known = {
             **thumbnail(decoded.image),
             STATUS: np.array(Status.OK),
@@ -176,7 +176,7 @@ class BlockReader:
 
     def _unread(self, key: str, status: Status, reason: str) -> Arrays:
         return {
-            **self.describer.blank(),
+            **self.extractor.blank(),
             **blank_thumbnail(),
             STATUS: np.array(status),
             REASON: np.array(reason),
@@ -188,7 +188,7 @@ class BlockReader:
         """Return the arrays of the images that were read before, by the hash of their keys."""
         if unit is None:
             return {}
-        specs = [*self.describer.blank(), *IMAGE_ARRAYS]
+        specs = [*self.extractor.blank(), *IMAGE_ARRAYS]
         specs += {spec.counts for spec in specs if spec.counts}
         try:
             images = unpack({spec: unit.read(spec) for spec in specs})

@@ -20,7 +20,7 @@ SHARPNESS = 12
 
 @dataclass(frozen=True)
 class Blob:
-    belief: NDArray[np.float32]
+    soft_mask: NDArray[np.float32]
     """A soft mask of the whole image, at `ZOOM` times the grid."""
     steadiness: float
     """Its area at a high cut over its area at a low one: near 1 for a whole, distinct object."""
@@ -33,9 +33,9 @@ def blobs(foreground: NDArray[np.float32]) -> Iterator[Blob]:
     fine = fine / max(fine.max(), 1e-9)
     wide = ndimage.label(fine > LOW_CUT)[0]
     labels, count = ndimage.label(fine > CUT)
-    belief = sigmoid(SHARPNESS * (fine - CUT))
+    soft_mask = sigmoid(SHARPNESS * (fine - CUT))
     for label in range(1, count + 1):
         mask = labels == label
         around = wide == wide[mask][0]
         steadiness = np.count_nonzero(fine[mask] > HIGH_CUT) / np.count_nonzero(around)
-        yield Blob(belief * (mask | (around & (labels == 0))), steadiness)
+        yield Blob(soft_mask * (mask | (around & (labels == 0))), steadiness)

@@ -8,7 +8,7 @@ from findling.stages.kernels.lod.regions import cover_cells
 from findling.stages.lod.head.network import Floats
 from findling.stages.lod.head.refining import Outline
 from findling.storage_schemas.schemas import lod as stored
-from findling.storage_schemas.schemas.encodings import unit_length, unpack_masks
+from findling.storage_schemas.schemas.encodings import l2_normalise, unpack_masks
 from findling.storage_schemas.schemas.spec import Arrays
 
 DESCRIPTION = (stored.GRID, stored.TOKENS, *stored.CANDIDATE_ARRAYS)
@@ -29,4 +29,4 @@ def covers_of(outlines: Sequence[Outline], rows: int, columns: int) -> Floats:
 
 
 def embed(covers: Floats, tokens: Floats) -> Floats:
-    return unit_length(covers**2 @ tokens)
+    return l2_normalise(covers**2 @ tokens)

@@ -10,14 +10,14 @@ from pydantic import Field
 
 from findling.stages.kernels.lod.tree import region_sums
 from findling.stages.lod.trees import Tree, read_trees
-from findling.stages.protocol import Stage, Work
+from findling.stages.protocol import Stage, StageContext
 from findling.stages.sampling import span_for
 from findling.storage_schemas.schemas.encodings import quantise
 from findling.storage_schemas.schemas.graph import NODE_COUNT
 from findling.storage_schemas.schemas.lod import DESCRIPTORS, GRID, INWARD, NODE_REGION
 from findling.storage_schemas.schemas.spec import ArraySpec, pack
 from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import Piece, Unit
+from findling.storage_schemas.units import TaskOutput, Unit
 
 LEVELS = 2.5
 
@@ -35,12 +35,12 @@ class Descriptors(Stage):
         float, Field(ge=0, le=1, description="Higher favours regions of about half the image.")
     ] = 0.25
 
-    def run(self, work: Work) -> Table:
-        features = work.table("features")
+    def run(self, ctx: StageContext) -> Table:
+        features = ctx.table("features")
         span = span_for(features.rows(GRID))
-        sources = (features, work.table("proposals"), work.table("orientation")[0])
+        sources = (features, ctx.table("proposals"), ctx.table("orientation")[0])
         units = spans(features.rows(GRID), span)
-        return work.map("nodes", partial(_describe_span, self, *sources), units, span=span)
+        return ctx.map("nodes", partial(_describe_span, self, *sources), units, span=span)
 
     def describe(self, tree: Tree) -> NDArray[np.float32]:
         """Return (mean token inside − mean outside) · (a(1 − a))^power; a is the share of area."""
@@ -54,7 +54,7 @@ class Descriptors(Stage):
 
 def _describe_span(
     stage: Descriptors, features: Table, proposals: Table, orientation: Unit, ids: range
-) -> Piece:
+) -> TaskOutput:
     inward = orientation.read(INWARD)
     regions, descriptors = [], []
     for tree in read_trees(features, proposals, ids):
@@ -65,4 +65,4 @@ def _describe_span(
     for slots, nodes in zip(padded, descriptors, strict=True):
         slots[: len(nodes)] = nodes
     arrays = pack([{NODE_REGION: kept} for kept in regions])
-    return Piece(arrays | {DESCRIPTORS: padded}, {"nodes": len(arrays[NODE_REGION])})
+    return TaskOutput(arrays | {DESCRIPTORS: padded}, {"nodes": len(arrays[NODE_REGION])})

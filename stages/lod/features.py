@@ -11,17 +11,17 @@ from pydantic import AfterValidator, Field
 from findling.stages.backbone.devices import gpu_workers, has_torch
 from findling.stages.backbone.runtime import GRAPH_VERSION, Precision, check_supported
 from findling.stages.backbone.weights import DEFAULT_MODEL, Weights, anchored, find_weights
-from findling.stages.lod.describing import BatchDescriber, TokenDescriber
+from findling.stages.lod.extractor import BatchExtractor, TokenExtractor
 from findling.stages.lod.head.network import Head, read_head
 from findling.stages.lod.prior import anchored_file
-from findling.stages.protocol import Stage, Work
+from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.backbone import BACKBONE, CELL_COUNT, CLASS_TOKEN
 from findling.storage_schemas.schemas.common import IMAGE_ARRAYS
 from findling.storage_schemas.schemas.spec import ArraySpec
 from findling.storage_schemas.tables import Table
-from findling.storage_schemas.units import Piece
+from findling.storage_schemas.units import TaskOutput
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Features(Stage):
 
     name: ClassVar[str] = "features"
     version: ClassVar[int] = 3
-    applies: ClassVar[bool] = True
+    supports_inference: ClassVar[bool] = True
     inputs: ClassVar[tuple[str, ...]] = ("catalog",)
     reads_images: ClassVar[bool] = True
     outputs: ClassVar[tuple[ArraySpec, ...]] = (
@@ -120,11 +120,11 @@ class Features(Stage):
     def worker_bytes(self, images: int) -> float:
         return 3e9 if self.backend == "torch" else 0
 
-    def most_local_workers(self) -> int | None:
+    def max_local_workers(self) -> int | None:
         return (gpu_workers() or None) if self.backend == "torch" else None
 
-    def describer(self) -> TokenDescriber:
-        kind = BatchDescriber if self.backend == "torch" else TokenDescriber
+    def extractor(self) -> TokenExtractor:
+        kind = BatchExtractor if self.backend == "torch" else TokenExtractor
         settings = {name: value for name, value in asdict(self).items() if name != "backend"}
         return kind(
             **settings,
@@ -133,7 +133,9 @@ class Features(Stage):
             channels=self.weights.config["hidden_size"],
         )
 
-    def run(self, work: Work) -> Table:
+    def run(self, ctx: StageContext) -> Table:
         checksums = {BACKBONE: self.checksum, stored.HEAD: self.head_checksum}
-        work.put("backbone", [Piece({spec: np.array([text]) for spec, text in checksums.items()})])
-        return work.map_images(self.describer())
+        ctx.put(
+            "backbone", [TaskOutput({spec: np.array([text]) for spec, text in checksums.items()})]
+        )
+        return ctx.map_images(self.extractor())

@@ -15,7 +15,7 @@ from findling.stages.lod.features import Features
 from findling.stages.lod.head.network import sigmoid
 from findling.stages.lod.prior import anchored_file, read_prior
 from findling.stages.lod.trees import trees_of
-from findling.stages.protocol import Stage, Work
+from findling.stages.protocol import Stage, StageContext
 from findling.stages.sampling import generator, key_hashes, span_for
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import lod as stored
@@ -25,7 +25,7 @@ from findling.storage_schemas.schemas.encodings import unpack_tokens
 from findling.storage_schemas.schemas.graph import RANK
 from findling.storage_schemas.schemas.spec import Arrays, ArraySpec
 from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import Piece, Unit
+from findling.storage_schemas.units import TaskOutput, Unit
 
 Model = NDArray[np.float64]
 
@@ -76,28 +76,28 @@ class Foreground(Stage):
     def backed_up(self) -> tuple[str, ...]:
         return ("familiarity", *(f"fit{number}" for number in range(1, self.rounds + 1)))
 
-    def run(self, work: Work) -> Table:
-        features = work.table("features")
+    def run(self, ctx: StageContext) -> Table:
+        features = ctx.table("features")
         sources = (
             features,
-            work.table("proposals"),
-            work.table("descriptors"),
-            work.table("ranking"),
+            ctx.table("proposals"),
+            ctx.table("descriptors"),
+            ctx.table("ranking"),
         )
         units = spans(features.rows(stored.GRID), span_for(features.rows(stored.GRID)))
-        sample = work.map("sample", partial(_sample, self, *sources), units, scratch=True)
-        work.once("familiarity", partial(_fit_familiarity, sample))
+        sample = ctx.map("sample", partial(_sample, self, *sources), units, scratch=True)
+        ctx.once("familiarity", partial(_fit_familiarity, sample))
         prior = self._prior(features[0])
         model = None
         for number in range(1, self.rounds + 1):
-            fitted = work.once(f"fit{number}", partial(_fit, self, sample, prior, model))
+            fitted = ctx.once(f"fit{number}", partial(_fit, self, sample, prior, model))
             model = fitted[0]
         return fitted
 
     def _prior(self, block: Unit) -> Model:
         if prior := read_prior(self.prior):
             return np.array(prior.coefficients)
-        return np.zeros(block.receipt.shapes[CLASS_TOKEN.name][1] + 1)
+        return np.zeros(block.metadata.shapes[CLASS_TOKEN.name][1] + 1)
 
 
 def probability(tokens: NDArray[np.float32], model: Model) -> NDArray[np.float32]:
@@ -117,14 +117,14 @@ def foreground_map(tokens: NDArray[np.float32], model: Model) -> NDArray[np.floa
 
 def _sample(
     stage: Foreground, features: Table, proposals: Table, nodes: Table, ranking: Table, ids: range
-) -> Piece:
+) -> TaskOutput:
     share = stage.sample_images / features.total("ok")
     random = [generator(key, stage.seed) for key in key_hashes(features, ids)]
     regions, ranks = nodes.per_image(stored.NODE_REGION, ids), ranking.per_image(RANK, ids)
     is_chosen = [
         draw.random() < share and rank.any() for draw, rank in zip(random, ranks, strict=True)
     ]
-    width = features[0].receipt.shapes[stored.TOKENS.name][1]
+    width = features[0].metadata.shapes[stored.TOKENS.name][1]
     parts = [_no_sample(width)]
     for rows in spans(len(ids), BLOCK_IMAGES):
         if not any(is_chosen[row] for row in rows):
@@ -140,7 +140,7 @@ def _sample(
                     stored.SAMPLE_INSIDE: inside,
                 }
                 parts.append({**own, **familiarity.examples(image)})
-    return Piece({spec: np.concatenate([part[spec] for part in parts]) for spec in parts[0]})
+    return TaskOutput({spec: np.concatenate([part[spec] for part in parts]) for spec in parts[0]})
 
 
 def _no_sample(width: int) -> Arrays:
@@ -152,14 +152,14 @@ def _no_sample(width: int) -> Arrays:
     }
 
 
-def _fit_familiarity(sample: Table) -> Piece:
+def _fit_familiarity(sample: Table) -> TaskOutput:
     arrays = {
         spec: sample.read(spec) for spec in (stored.SAMPLE_EMBEDDING, stored.SAMPLE_CONFIDENCE)
     }
-    return Piece({stored.FAMILIARITY_MODEL: familiarity.fit(arrays)})
+    return TaskOutput({stored.FAMILIARITY_MODEL: familiarity.fit(arrays)})
 
 
-def _fit(stage: Foreground, sample: Table, prior: Model, last_round: Unit | None) -> Piece:
+def _fit(stage: Foreground, sample: Table, prior: Model, last_round: Unit | None) -> TaskOutput:
     tokens = unpack_tokens(sample.read(stored.SAMPLE_TOKENS))
     if last_round is None:
         start, labels = prior, sample.read(stored.SAMPLE_INSIDE)
@@ -168,7 +168,7 @@ def _fit(stage: Foreground, sample: Table, prior: Model, last_round: Unit | None
         labels = probability(tokens, start) > stage.relabel_above
     model = fit_logistic(tokens, labels, prior, stage.prior_strength, start)
     stats = {"samples": len(labels), "foreground_samples": labels.sum()}
-    return Piece({stored.FOREGROUND_MODEL: model}, stats)
+    return TaskOutput({stored.FOREGROUND_MODEL: model}, stats)
 
 
 def fit_logistic(

@@ -14,18 +14,18 @@ import numpy as np
 from pydantic import Field
 
 from findling.stages.graph.row_blocks import GRAPH_ARRAYS, Pairs, build_graph
-from findling.stages.graph.shuffle import Delivery, Records, shuffle
+from findling.stages.graph.shuffle import Records, ShufflePartition, shuffle
 from findling.stages.kernels.topk import strongest_entries
-from findling.stages.protocol import Stage, Work
+from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.io.files import concurrently
 from findling.storage_schemas.schemas.graph import NEIGHBOURS, NODE_COUNT, PLACE
 from findling.storage_schemas.schemas.lod import DESCRIPTORS, SHARD_ENTRY
 from findling.storage_schemas.schemas.spec import Array, ArraySpec, offsets
 from findling.storage_schemas.shards import ShardReader, read_rows
 from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import Piece, Unit
+from findling.storage_schemas.units import TaskOutput, Unit
 
-LEAST_SPAN, MOST_SPAN = 512, 4096
+MIN_SPAN, MAX_SPAN = 512, 4096
 """Images per task. The more, the more neighbours they share."""
 UNITS_PER_DIRECTORY = 256
 ROWS_AT_ONCE = 512
@@ -43,22 +43,22 @@ class Matching(Stage):
     entries: Annotated[int, Field(ge=1, le=1000, description="Matches kept per pair.")] = 20
     block_images: Annotated[int, Field(ge=1, description="Images per row block.")] = 8192
 
-    def run(self, work: Work) -> Table:
-        nodes, neighbours = work.table("descriptors"), work.table("neighbours")
+    def run(self, ctx: StageContext) -> Table:
+        nodes, neighbours = ctx.table("descriptors"), ctx.table("neighbours")
         images, per_directory = nodes.rows(NODE_COUNT), UNITS_PER_DIRECTORY * nodes.span
         gather, units = partial(_directory, nodes), spans(len(nodes), UNITS_PER_DIRECTORY)
-        directory = work.map("directory", gather, units, span=per_directory, scratch=True)
+        directory = ctx.map("directory", gather, units, span=per_directory, scratch=True)
 
-        row_bytes = 8 + 4 * neighbours[0].receipt.shapes[NEIGHBOURS.name][1]
+        row_bytes = 8 + 4 * neighbours[0].metadata.shapes[NEIGHBOURS.name][1]
         sources = [
             (partial(_read_lists, unit, ids), len(ids) * row_bytes)
             for unit, ids in zip(neighbours, spans(images, neighbours.span), strict=True)
         ]
-        places = spans(images, min(max(images // 32, LEAST_SPAN), MOST_SPAN))
-        lists = shuffle(work, "byplace", _Lists, sources, places)
+        places = spans(images, min(max(images // 32, MIN_SPAN), MAX_SPAN))
+        lists = shuffle(ctx, "byplace", _Lists, sources, places)
         match = partial(_match, self.entries, nodes, directory)
         return build_graph(
-            work, work.map("pairs", match, lists, scratch=True), nodes, self.block_images
+            ctx, ctx.map("pairs", match, lists, scratch=True), nodes, self.block_images
         )
 
 
@@ -73,11 +73,11 @@ def _read_lists(unit: Unit, ids: range) -> _Lists:
     return _Lists(unit.view(PLACE), np.array(ids, np.int32), unit.view(NEIGHBOURS))
 
 
-def _directory(nodes: Table, units: range) -> Piece:
+def _directory(nodes: Table, units: range) -> TaskOutput:
     """Gather the shards' indexes, so that no task has to ask each shard for its own."""
     indexes = concurrently(lambda index: ShardReader(nodes[index], DESCRIPTORS).index(), units)
     counts = concurrently(lambda index: nodes[index].read(NODE_COUNT), units)
-    return Piece({SHARD_ENTRY: np.concatenate(indexes), NODE_COUNT: np.concatenate(counts)})
+    return TaskOutput({SHARD_ENTRY: np.concatenate(indexes), NODE_COUNT: np.concatenate(counts)})
 
 
 def _descriptors(nodes: Table, directory: Table, ids: Array) -> Iterator[Array]:
@@ -92,7 +92,9 @@ def _descriptors(nodes: Table, directory: Table, ids: Array) -> Iterator[Array]:
         yield from (row[:count] for row, count in zip(read_rows(wanted), counts[some], strict=True))
 
 
-def _match(entries: int, nodes: Table, directory: Table, delivery: Delivery[_Lists]) -> Piece:
+def _match(
+    entries: int, nodes: Table, directory: Table, delivery: ShufflePartition[_Lists]
+) -> TaskOutput:
     """Go by partner, so that each is read once and multiplied with all who list it."""
     lists = delivery.read()  # by id
     own = [described.copy() for described in _descriptors(nodes, directory, lists.ids)]
@@ -115,4 +117,4 @@ def _match(entries: int, nodes: Table, directory: Table, delivery: Delivery[_Lis
     matched = map(match, partners.tolist(), np.split(images[by_partner], starts[1:]))
     batches = iter(lambda: list(islice(matched, ROWS_AT_ONCE)), [])
     pairs = Pairs.join([Pairs.join(batch) for batch in batches])
-    return Piece(pairs.take(np.flatnonzero(pairs.counts)).arrays())
+    return TaskOutput(pairs.take(np.flatnonzero(pairs.counts)).arrays())

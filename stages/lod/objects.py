@@ -14,7 +14,7 @@ from findling.stages.lod.candidates import DESCRIPTION, covers_of, embed, stored
 from findling.stages.lod.familiarity import familiarity
 from findling.stages.lod.foreground import Model, foreground_map
 from findling.stages.lod.head.refining import Outline, tightened
-from findling.stages.protocol import Stage, Work
+from findling.stages.protocol import Stage, StageContext
 from findling.stages.sampling import span_for
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.common import (
@@ -22,13 +22,13 @@ from findling.storage_schemas.schemas.common import (
     BOX,
     GEOMETRY,
     MADE_FROM,
-    MOST_OBJECTS,
+    MAX_OBJECTS,
     OBJECT_ARRAYS,
 )
 from findling.storage_schemas.schemas.encodings import object_arrays, unpack_tokens
 from findling.storage_schemas.schemas.spec import Arrays, ArraySpec, pack
 from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import Piece, Unit
+from findling.storage_schemas.units import TaskOutput, Unit
 
 EVEN_ODDS = 0.2
 """A candidate this strong scores a half."""
@@ -63,7 +63,7 @@ class Objects(Stage):
 
     name: ClassVar[str] = "objects"
     version: ClassVar[int] = 3
-    applies: ClassVar[bool] = True
+    supports_inference: ClassVar[bool] = True
     inputs: ClassVar[tuple[str, ...]] = ("features", "foreground")
     outputs: ClassVar[tuple[ArraySpec, ...]] = (*OBJECT_ARRAYS, MADE_FROM)
 
@@ -74,10 +74,10 @@ class Objects(Stage):
         float, Field(gt=0, lt=1, description="Weaker candidates are not kept.")
     ] = 0.002
 
-    def run(self, work: Work) -> Table:
-        features = work.table("features")
-        find = partial(_find_in_span, self, features, Learnt.units(work.table))
-        return work.map_each_image("objects", find, span=span_for(features.rows(GEOMETRY)))
+    def run(self, ctx: StageContext) -> Table:
+        features = ctx.table("features")
+        find = partial(_find_in_span, self, features, Learnt.units(ctx.table))
+        return ctx.map_each_image("objects", find, span=span_for(features.rows(GEOMETRY)))
 
     def find(self, image: Arrays, learnt: Learnt, size: Sequence[int]) -> Arrays:
         """`image` holds its rows of `DESCRIPTION`, and `size` its width and height."""
@@ -97,7 +97,7 @@ class Objects(Stage):
         odds = (confidences * standing**self.recurrence / EVEN_ODDS) ** SLOPE
         scores = odds / (1 + odds)
         kept = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores >= self.least_score)]
-        kept = kept[:MOST_OBJECTS]
+        kept = kept[:MAX_OBJECTS]
         pixels = np.rint(np.stack([outline.box for outline in outlines])[kept] * np.tile(size, 2))
         # An image can have fewer pixels than cells.
         pixels[:, :2] = np.minimum(pixels[:, :2], np.subtract(size, 1))
@@ -108,15 +108,21 @@ class Objects(Stage):
 
 def _pieces(foreground: NDArray[np.float32]) -> tuple[list[Outline], NDArray[np.float32]]:
     found = list(blobs(foreground))
-    outlines = [tightened(blob.belief > 0.5, (0, 0), blob.belief.shape[::-1]) for blob in found]
-    strengths = [blob.steadiness * blob.belief.mean() ** 0.15 * foreground.max() for blob in found]
+    outlines = [
+        tightened(blob.soft_mask > 0.5, (0, 0), blob.soft_mask.shape[::-1]) for blob in found
+    ]
+    strengths = [
+        blob.steadiness * blob.soft_mask.mean() ** 0.15 * foreground.max() for blob in found
+    ]
     return outlines, BLOB_CONFIDENCE * np.array(strengths, np.float32)
 
 
-def _find_in_span(stage: Objects, features: Table, models: Sequence[Unit], ids: range) -> Piece:
+def _find_in_span(
+    stage: Objects, features: Table, models: Sequence[Unit], ids: range
+) -> TaskOutput:
     found, learnt, specs = [], Learnt.read(models), (*DESCRIPTION, GEOMETRY)
     for block in spans(len(ids), BLOCK_IMAGES):
         for image in features.each_image(specs, ids[block.start : block.stop]):
             found.append(stage.find(image, learnt, image[GEOMETRY][:2].tolist()))
     arrays = pack(found)
-    return Piece(arrays, {"objects": len(arrays[BOX])})
+    return TaskOutput(arrays, {"objects": len(arrays[BOX])})

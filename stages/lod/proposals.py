@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from findling.stages.kernels.lod.tree import leaf_ranges, ward_merges
-from findling.stages.protocol import Stage, Work
+from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.schemas.backbone import CELL_COUNT
 from findling.storage_schemas.schemas.encodings import unpack_tokens
 from findling.storage_schemas.schemas.lod import (
@@ -22,7 +22,7 @@ from findling.storage_schemas.schemas.lod import (
 )
 from findling.storage_schemas.schemas.spec import Arrays, ArraySpec, pack, split
 from findling.storage_schemas.tables import Table
-from findling.storage_schemas.units import Piece, Unit
+from findling.storage_schemas.units import TaskOutput, Unit
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Proposals(Stage):
 
     name: ClassVar[str] = "proposals"
     version: ClassVar[int] = 1
-    applies: ClassVar[bool] = True
+    supports_inference: ClassVar[bool] = True
     inputs: ClassVar[tuple[str, ...]] = ("features",)
     outputs: ClassVar[tuple[ArraySpec, ...]] = (
         CELL_COUNT,
@@ -46,14 +46,14 @@ class Proposals(Stage):
     ] = 60
     least_cells: Annotated[int, Field(ge=1, description="Smaller regions are dropped.")] = 3
 
-    def run(self, work: Work) -> Table:
-        features = work.table("features")
-        return work.map(
+    def run(self, ctx: StageContext) -> Table:
+        features = ctx.table("features")
+        return ctx.map(
             "trees",
             partial(_propose, self),
             list(features),
             span=features.span,
-            depends_on=lambda block: block.receipt.digest,
+            depends_on=lambda block: block.metadata.digest,
         )
 
     def regions(self, tokens: NDArray[np.float32], columns: int) -> Arrays:
@@ -66,7 +66,7 @@ class Proposals(Stage):
         return {CELL_ORDER: order, REGION_RANGE: ranges[large]}
 
 
-def _propose(stage: Proposals, block: Unit) -> Piece:
+def _propose(stage: Proposals, block: Unit) -> TaskOutput:
     packed = block.read(TOKENS)
     inward = np.zeros(2 * packed.shape[1])
     images = []
@@ -79,4 +79,4 @@ def _propose(stage: Proposals, block: Unit) -> Piece:
             inner = np.pad(np.ones((rows - 2, columns - 2), bool), 1).ravel()
             inward += np.where(inner, 1 / inner.sum(), -1 / (~inner).sum()).astype("f4") @ tokens
     arrays = pack(images)
-    return Piece(arrays | {INWARD_SUM: inward}, {"regions": len(arrays[REGION_RANGE])})
+    return TaskOutput(arrays | {INWARD_SUM: inward}, {"regions": len(arrays[REGION_RANGE])})

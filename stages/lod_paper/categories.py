@@ -6,15 +6,15 @@ import numpy as np
 
 from findling.stages.categories import by_embedding as categories
 from findling.stages.categories.clustering import Groups, Vectors
-from findling.stages.protocol import Work
+from findling.stages.protocol import StageContext
 
 
 @dataclass(frozen=True)
 class Categories(categories.Categories):
     """Group the objects; with a given count, by K-means on each image's first box."""
 
-    def least_sampled_score(self, work: Work) -> float:
-        return np.inf if self.count else super().least_sampled_score(work)
+    def min_sampled_score(self, ctx: StageContext) -> float:
+        return np.inf if self.count else super().min_sampled_score(ctx)
 
     def find(self, embeddings: Vectors) -> Groups:
         groups = super().find(embeddings)

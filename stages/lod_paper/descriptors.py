@@ -10,14 +10,14 @@ from pydantic import Field
 
 from findling.stages.lod_paper.affinity import STRIDE, Regions, principal_basis
 from findling.stages.lod_paper.proposals import seen_boxes
-from findling.stages.protocol import Stage, Work
+from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.schemas import lod_paper as stored
 from findling.storage_schemas.schemas.backbone import CELL_COUNT
 from findling.storage_schemas.schemas.common import GEOMETRY
 from findling.storage_schemas.schemas.graph import NODE_COUNT
 from findling.storage_schemas.schemas.spec import Array, ArraySpec, split
 from findling.storage_schemas.tables import Table
-from findling.storage_schemas.units import Piece, Unit
+from findling.storage_schemas.units import TaskOutput, Unit
 
 ROWS_AT_ONCE = 16
 
@@ -41,14 +41,14 @@ class Descriptors(Stage):
         int, Field(ge=0, le=128, description="Directions kept an image; 0 matches exactly.")
     ] = 48
 
-    def run(self, work: Work) -> Table:
-        features = work.table("features")
-        return work.map(
+    def run(self, ctx: StageContext) -> Table:
+        features = ctx.table("features")
+        return ctx.map(
             "regions",
             partial(_describe, self.components),
-            list(zip(features, work.table("proposals"), strict=True)),
+            list(zip(features, ctx.table("proposals"), strict=True)),
             span=features.span,
-            depends_on=lambda blocks: [block.receipt.digest for block in blocks],
+            depends_on=lambda blocks: [block.metadata.digest for block in blocks],
         )
 
 
@@ -68,10 +68,10 @@ def _on_grid(cells: Array, size: Array) -> Array:
     return cells[: rows * columns].reshape(rows, columns, cells.shape[1])
 
 
-def _describe(components: int, blocks: tuple[Unit, Unit]) -> Piece:
+def _describe(components: int, blocks: tuple[Unit, Unit]) -> TaskOutput:
     features, proposals = blocks
     counts, cell_counts = proposals.read(NODE_COUNT), features.read(CELL_COUNT)
-    channels = features.receipt.shapes[stored.ACTIVATIONS.name][1]
+    channels = features.metadata.shapes[stored.ACTIVATIONS.name][1]
     cells = np.zeros((len(counts), cell_counts.max(initial=1), channels), np.float32)
     boxes = np.zeros((len(counts), counts.max(initial=1), 4), np.uint16)
     bases = np.zeros((*boxes.shape[:2], components), np.float16)
@@ -86,11 +86,11 @@ def _describe(components: int, blocks: tuple[Unit, Unit]) -> Piece:
         stored.SCALED_ACTIVATIONS: cells,
         stored.SEEN_BOX: boxes,
     }
-    return Piece(arrays | ({stored.BASIS: bases} if components else {}))
+    return TaskOutput(arrays | ({stored.BASIS: bases} if components else {}))
 
 
 def has_basis(unit: Unit) -> bool:
-    return stored.BASIS.name in unit.receipt.shapes
+    return stored.BASIS.name in unit.metadata.shapes
 
 
 def read_described(

@@ -19,14 +19,14 @@ from findling.stages.decoding.blank import is_blank
 from findling.stages.lod_paper.affinity import STRIDE
 from findling.stages.lod_paper.networks import Network, SelfSupervised, Supervised
 from findling.stages.lod_paper.regions import propose
-from findling.stages.protocol import Stage, Work
+from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.schemas import lod_paper as stored
 from findling.storage_schemas.schemas.backbone import BACKBONE, CELL_COUNT
 from findling.storage_schemas.schemas.common import IMAGE_ARRAYS
-from findling.storage_schemas.schemas.encodings import quantise, unit_length
+from findling.storage_schemas.schemas.encodings import l2_normalise, quantise
 from findling.storage_schemas.schemas.spec import Arrays, ArraySpec
 from findling.storage_schemas.tables import Table
-from findling.storage_schemas.units import Piece
+from findling.storage_schemas.units import TaskOutput
 
 Model = Annotated[str, Field(min_length=1), AfterValidator(anchored)]
 
@@ -97,17 +97,17 @@ class Features(Stage):
             "backend": f"onnx-{GRAPH_VERSION}-{VGG_GRAPH_VERSION}",
         }
 
-    def describer(self) -> "LayerDescriber":
-        return LayerDescriber(*self.networks, self.longest_side)
+    def extractor(self) -> "LayerExtractor":
+        return LayerExtractor(*self.networks, self.longest_side)
 
-    def run(self, work: Work) -> Table:
+    def run(self, ctx: StageContext) -> Table:
         checksums = np.array([network.checksum for network in self.networks])
-        work.put("backbone", [Piece({BACKBONE: checksums})])
-        return work.map_images(self.describer())
+        ctx.put("backbone", [TaskOutput({BACKBONE: checksums})])
+        return ctx.map_images(self.extractor())
 
 
 @dataclass(frozen=True)
-class LayerDescriber:
+class LayerExtractor:
     describing: Network
     proposing: Network
     longest_side: int
@@ -121,7 +121,7 @@ class LayerDescriber:
         width, height = (max(round(side * scale), STRIDE) for side in full_size)
         return image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3)
 
-    def describe(self, image: Image.Image, full_size: tuple[int, int]) -> Arrays:
+    def extract(self, image: Image.Image, full_size: tuple[int, int]) -> Arrays:
         if is_blank(image):
             return self.blank()
         seen = self.seen(image, full_size)
@@ -133,7 +133,7 @@ class LayerDescriber:
             stored.SEEN_SIZE: np.array(seen.size),
             stored.ACTIVATIONS: layers[-1].cells.reshape(len(saliency), -1),
             stored.SALIENCY: saliency / (saliency.max() or 1),
-            stored.SUMMARY: quantise(unit_length(self.describing.summary(image)), SUMMARY_LEVELS),
+            stored.SUMMARY: quantise(l2_normalise(self.describing.summary(image)), SUMMARY_LEVELS),
             stored.FOUND_BOX: boxes,
             stored.FOUND_GROUP: groups,
         }

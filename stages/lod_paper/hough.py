@@ -11,7 +11,7 @@ from findling.storage_schemas.schemas.spec import Array
 Floats = NDArray[np.float32]
 
 POSITION_BINS = 8000
-LEAST_CELL = 5
+MIN_CELL = 5
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Layout:
         sides = boxes[:, 2:] - boxes[:, :2] - 1
         order = np.argsort(sides[:, 0] / sides[:, 1], kind="stable")
         sides, centres = sides[order], (boxes[order, :2] + boxes[order, 2:] + 1) / 2
-        cell = max(np.sqrt(4 * size.prod() / POSITION_BINS), LEAST_CELL)
+        cell = max(np.sqrt(4 * size.prod() / POSITION_BINS), MIN_CELL)
         grid = np.floor(2 * size / cell + 0.5).astype(np.int64)
         per_pixel = grid / (2 * size - 1)
         # Exact sums, so that areas whose ratio is a power of 2 fall exactly on their bin's edge.

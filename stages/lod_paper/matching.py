@@ -13,12 +13,12 @@ from findling.stages.lod_paper.affinity import Reduced, Regions, exact_affinity
 from findling.stages.lod_paper.descriptors import has_basis, read_described
 from findling.stages.lod_paper.hough import Layout, match
 from findling.stages.lod_paper.neighbours import Neighbours
-from findling.stages.protocol import Stage, Work
+from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.schemas.graph import NEIGHBOURS, NODE_COUNT
 from findling.storage_schemas.schemas.lod_paper import PARTNERS
 from findling.storage_schemas.schemas.spec import Array, ArraySpec
 from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import Piece
+from findling.storage_schemas.units import TaskOutput
 
 SPAN, EXACT_SPAN = 64, 8
 """Images per task. Exact matching is much slower, so its tasks are smaller."""
@@ -43,15 +43,15 @@ class Matching(Stage):
         mutual = (1 + listed / others) / 2
         return listed * (1 - mutual / 2)
 
-    def run(self, work: Work) -> Table:
-        nodes, neighbours = work.table("descriptors"), work.table("neighbours")
+    def run(self, ctx: StageContext) -> Table:
+        nodes, neighbours = ctx.table("descriptors"), ctx.table("neighbours")
         share = partial(_partners, neighbours)
         units = range(len(neighbours))
-        partners = work.map("partners", share, units, span=neighbours.span, scratch=True)
+        partners = ctx.map("partners", share, units, span=neighbours.span, scratch=True)
         tasks = spans(nodes.rows(NODE_COUNT), SPAN if has_basis(nodes[0]) else EXACT_SPAN)
         compute = partial(_match_span, self.entries, nodes, partners)
         return build_graph(
-            work, work.map("pairs", compute, tasks, scratch=True), nodes, self.block_images
+            ctx, ctx.map("pairs", compute, tasks, scratch=True), nodes, self.block_images
         )
 
 
@@ -80,7 +80,7 @@ class Matchable:
         return match(self.layout, other.layout, affinity, affinity.T.copy(), most)
 
 
-def _partners(neighbours: Table, index: int) -> Piece:
+def _partners(neighbours: Table, index: int) -> TaskOutput:
     """Of two images that list each other, parity picks the one that matches them."""
     listed = neighbours[index].read(NEIGHBOURS).copy()
     ids = np.broadcast_to(np.arange(len(listed))[:, None] + index * neighbours.span, listed.shape)
@@ -90,7 +90,7 @@ def _partners(neighbours: Table, index: int) -> Piece:
         asked = yields & (homes == other)
         theirs = neighbours[other].read(NEIGHBOURS)[listed[asked] % neighbours.span]
         listed[asked] = np.where((theirs == ids[asked][:, None]).any(axis=1), -1, listed[asked])
-    return Piece({PARTNERS: listed})
+    return TaskOutput({PARTNERS: listed})
 
 
 def _matchables(nodes: Table, ids: Array) -> Iterator[tuple[int, Matchable]]:
@@ -100,7 +100,7 @@ def _matchables(nodes: Table, ids: Array) -> Iterator[tuple[int, Matchable]]:
             yield index * nodes.span + row, Matchable.of(regions, size, basis)
 
 
-def _match_span(entries: int, nodes: Table, partners: Table, ids: range) -> Piece:
+def _match_span(entries: int, nodes: Table, partners: Table, ids: range) -> TaskOutput:
     """Go by partner, so that each is read and prepared once for all who list it."""
     own = dict(_matchables(nodes, np.array(ids)))
     listed = np.stack(partners.per_image(PARTNERS, ids))
@@ -114,4 +114,4 @@ def _match_span(entries: int, nodes: Table, partners: Table, ids: range) -> Piec
                 pair = (np.array([image]), np.array([partner]), np.array([len(weights)]))
                 parts.append(Pairs(*pair, rows.astype("u2"), columns.astype("u2"), weights))
     pairs = Pairs.join(parts)
-    return Piece(replace(pairs, weights=pairs.weights.astype(np.float32, copy=False)).arrays())
+    return TaskOutput(replace(pairs, weights=pairs.weights.astype(np.float32, copy=False)).arrays())

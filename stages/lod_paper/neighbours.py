@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from findling.stages.graph import neighbours
-from findling.stages.protocol import Work
+from findling.stages.protocol import StageContext
 from findling.storage_schemas.schemas.lod_paper import SUMMARY
 from findling.storage_schemas.tables import Table
 
@@ -20,9 +20,9 @@ class Neighbours(neighbours.Neighbours):
 
     count: Annotated[int, Field(ge=1, le=500, description="Neighbours per image.")] = 100
 
-    def run(self, work: Work) -> Table:
+    def run(self, ctx: StageContext) -> Table:
         return neighbours.find_neighbours(
-            work, work.table("features"), SUMMARY, self.count, self.exact_up_to, self.probes
+            ctx, ctx.table("features"), SUMMARY, self.count, self.exact_up_to, self.probes
         )
 
     def superlinear_seconds(self, images: int) -> float:

@@ -83,14 +83,16 @@ class SelfSupervised:
 
     def layers(self, image: Image.Image) -> list[Layer]:
         grid = (image.height // STRIDE, image.width // STRIDE)
-        sight = load_backbone(self.model, self.checksum, self.precision).see(image, *grid)
+        sight = load_backbone(self.model, self.checksum, self.precision).forward(image, *grid)
         likeness = (sight.tokens @ sight.class_token).reshape(grid)
         cells = np.maximum(sight.tokens, 0).reshape(*grid, -1)
         return [Layer(cells, likeness - likeness.min(), self.least_peak)]
 
     def summary(self, image: Image.Image) -> Floats:
         return (
-            load_backbone(self.model, self.checksum, self.precision).see(image, 16, 16).class_token
+            load_backbone(self.model, self.checksum, self.precision)
+            .forward(image, 16, 16)
+            .class_token
         )
 
     def embed(self, descriptors: Floats) -> Floats:

@@ -7,19 +7,19 @@ from typing import Annotated, ClassVar
 import numpy as np
 from pydantic import Field
 
-from findling.stages.boxes import overlaps
+from findling.stages.boxes import pairwise_iou
 from findling.stages.lod_paper.affinity import Regions
 from findling.stages.lod_paper.descriptors import block_regions
 from findling.stages.lod_paper.features import Features
 from findling.stages.lod_paper.networks import Network
-from findling.stages.protocol import Stage, Work
-from findling.storage_schemas.schemas.common import BOX, MOST_OBJECTS, OBJECT_ARRAYS
+from findling.stages.protocol import Stage, StageContext
+from findling.storage_schemas.schemas.common import BOX, MAX_OBJECTS, OBJECT_ARRAYS
 from findling.storage_schemas.schemas.encodings import object_arrays
 from findling.storage_schemas.schemas.graph import NODE_COUNT, RANK
 from findling.storage_schemas.schemas.lod_paper import NODE_BOX, NODE_GROUP, TOP_RANK
 from findling.storage_schemas.schemas.spec import Array, ArraySpec, pack, split
 from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import Piece, Unit
+from findling.storage_schemas.units import TaskOutput, Unit
 
 
 @dataclass(frozen=True)
@@ -32,17 +32,17 @@ class Objects(Stage):
     outputs: ClassVar[tuple[ArraySpec, ...]] = OBJECT_ARRAYS
 
     overlap: Annotated[float, Field(ge=0, le=1, description="Most IoU of two objects.")] = 0.3
-    most: Annotated[int, Field(ge=1, le=MOST_OBJECTS, description="M: objects an image.")] = (
-        MOST_OBJECTS
+    most: Annotated[int, Field(ge=1, le=MAX_OBJECTS, description="M: objects an image.")] = (
+        MAX_OBJECTS
     )
 
-    def run(self, work: Work) -> Table:
-        features, ranks = work.table("features"), work.table("ranking")
-        tops = work.map("tops", _top_ranks, list(ranks), scratch=True)
+    def run(self, ctx: StageContext) -> Table:
+        features, ranks = ctx.table("features"), ctx.table("ranking")
+        tops = ctx.map("tops", _top_ranks, list(ranks), scratch=True)
         typical = tops.total("sum") / max(tops.total("ranked"), 1) or 1.0
-        network = Features(**work.settings("features")).networks[0]
-        find = partial(_find, self, network, typical, features, work.table("proposals"), ranks)
-        return work.map(
+        network = Features(**ctx.settings("features")).networks[0]
+        find = partial(_find, self, network, typical, features, ctx.table("proposals"), ranks)
+        return ctx.map(
             "objects", find, spans(ranks.rows(NODE_COUNT), features.span), span=features.span
         )
 
@@ -53,15 +53,15 @@ class Objects(Stage):
         while len(waiting) and len(kept) < self.most:
             best, waiting = waiting[0], waiting[1:]
             kept.append(best)
-            is_apart = overlaps(boxes[best, None], boxes[waiting])[0] <= self.overlap
+            is_apart = pairwise_iou(boxes[best, None], boxes[waiting])[0] <= self.overlap
             waiting = waiting[is_apart & (groups[waiting] != groups[best])]
         return np.array(kept, np.int64)
 
 
-def _top_ranks(block: Unit) -> Piece:
+def _top_ranks(block: Unit) -> TaskOutput:
     ranks = split(block.read(RANK), block.read(NODE_COUNT))
     tops = np.array([image.max(initial=0) for image in ranks], np.float64)
-    return Piece({TOP_RANK: tops}, {"sum": tops.sum(), "ranked": int(np.count_nonzero(tops))})
+    return TaskOutput({TOP_RANK: tops}, {"sum": tops.sum(), "ranked": int(np.count_nonzero(tops))})
 
 
 def _find(
@@ -72,7 +72,7 @@ def _find(
     proposals: Table,
     ranking: Table,
     ids: range,
-) -> Piece:
+) -> TaskOutput:
     """A score is ½ at the mean rank of the images' best proposals."""
     index = ids.start // features.span
     images = []
@@ -91,4 +91,4 @@ def _find(
         scores = ranks[kept] / (ranks[kept].astype(np.float64) + typical)
         images.append(object_arrays(boxes[kept], scores, embeddings, [None] * len(kept)))
     arrays = pack(images)
-    return Piece(arrays, {"objects": len(arrays[BOX])})
+    return TaskOutput(arrays, {"objects": len(arrays[BOX])})

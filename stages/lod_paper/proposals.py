@@ -8,14 +8,14 @@ from typing import Annotated, ClassVar
 import numpy as np
 from pydantic import Field
 
-from findling.stages.protocol import Stage, Work
+from findling.stages.protocol import Stage, StageContext
 from findling.stages.sampling import generator
 from findling.storage_schemas.schemas import lod_paper as stored
 from findling.storage_schemas.schemas.common import GEOMETRY, HASHES
 from findling.storage_schemas.schemas.graph import NODE_COUNT
 from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, pack, split
 from findling.storage_schemas.tables import Table
-from findling.storage_schemas.units import Piece, Unit
+from findling.storage_schemas.units import TaskOutput, Unit
 
 
 @dataclass(frozen=True)
@@ -30,14 +30,14 @@ class NetworkProposals(Stage):
     most: Annotated[int, Field(ge=1, le=5000, description="Proposals an image.")] = 2000
     seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
 
-    def run(self, work: Work) -> Table:
-        features = work.table("features")
-        return work.map(
+    def run(self, ctx: StageContext) -> Table:
+        features = ctx.table("features")
+        return ctx.map(
             "boxes",
             partial(_draw, self.most, self.seed),
             list(features),
             span=features.span,
-            depends_on=lambda block: block.receipt.digest,
+            depends_on=lambda block: block.metadata.digest,
         )
 
 
@@ -47,7 +47,7 @@ def seen_boxes(boxes: Array, full_size: Array, seen_size: Array) -> Array:
     return np.asarray(np.floor(boxes * scale + 0.5), np.int64)
 
 
-def _draw(most: int, seed: int, block: Unit) -> Piece:
+def _draw(most: int, seed: int, block: Unit) -> TaskOutput:
     """Past the cap, keep the whole image and a uniform sample of the rest."""
     counts = block.read(stored.FOUND_COUNT)
     images = []
@@ -67,7 +67,7 @@ def _draw(most: int, seed: int, block: Unit) -> Piece:
     return _piece(images)
 
 
-def supplied(most: int, block: Unit, given: Sequence[Array]) -> Piece:
+def supplied(most: int, block: Unit, given: Sequence[Array]) -> TaskOutput:
     """Take each image's first boxes, clipped to it, less repeats and those under 2 seen pixels."""
     images = []
     sizes = zip(block.read(GEOMETRY)[:, :2], block.read(stored.SEEN_SIZE), strict=True)
@@ -80,6 +80,6 @@ def supplied(most: int, block: Unit, given: Sequence[Array]) -> Piece:
     return _piece(images, is_supplied=True)
 
 
-def _piece(images: Sequence[Arrays], is_supplied: bool = False) -> Piece:
+def _piece(images: Sequence[Arrays], is_supplied: bool = False) -> TaskOutput:
     arrays = pack(images)
-    return Piece(arrays, {"nodes": len(arrays[stored.NODE_BOX]), "supplied": is_supplied})
+    return TaskOutput(arrays, {"nodes": len(arrays[stored.NODE_BOX]), "supplied": is_supplied})

@@ -7,11 +7,11 @@ import numpy as np
 from pydantic import Field
 
 from findling.stages.graph import ranking
-from findling.stages.protocol import Work
+from findling.stages.protocol import StageContext
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas.graph import DEGREE, NODE_COUNT, RANK
 from findling.storage_schemas.tables import Table
-from findling.storage_schemas.units import Piece, Unit
+from findling.storage_schemas.units import TaskOutput, Unit
 
 NODES_AN_IMAGE, DEFAULT_NODES_AN_IMAGE = 800, 57
 
@@ -31,25 +31,25 @@ class Ranking(ranking.Ranking):
     def worker_bytes(self, images: int) -> float:
         return super().worker_bytes(images * NODES_AN_IMAGE // DEFAULT_NODES_AN_IMAGE)
 
-    def run(self, work: Work) -> Table:
-        graph, proposals = work.table("matching"), work.table("proposals")
+    def run(self, ctx: StageContext) -> Table:
+        graph, proposals = ctx.table("matching"), ctx.table("proposals")
         if self.ranker != "none" and not graph.total("entries"):
             raise UsageError(
                 "No two images have proposals that match, so there is nothing to rank.",
                 "Give at least two images that are not blank, or use --set ranking.ranker=none.",
             )
         if self.ranker == "degree":
-            return work.map("ranks", _by_degree, list(graph), span=graph.span)
+            return ctx.map("ranks", _by_degree, list(graph), span=graph.span)
         if self.ranker == "none" and proposals.total("supplied"):
-            return work.map("ranks", _in_order, list(proposals), span=proposals.span)
-        return super().run(work)
+            return ctx.map("ranks", _in_order, list(proposals), span=proposals.span)
+        return super().run(ctx)
 
 
-def _by_degree(block: Unit) -> Piece:
-    return Piece({NODE_COUNT: block.read(NODE_COUNT), RANK: block.read(DEGREE)})
+def _by_degree(block: Unit) -> TaskOutput:
+    return TaskOutput({NODE_COUNT: block.read(NODE_COUNT), RANK: block.read(DEGREE)})
 
 
-def _in_order(block: Unit) -> Piece:
+def _in_order(block: Unit) -> TaskOutput:
     counts = block.read(NODE_COUNT)
     ranks = np.concatenate([1 / np.arange(1, count + 1) for count in counts])
-    return Piece({NODE_COUNT: counts, RANK: ranks})
+    return TaskOutput({NODE_COUNT: counts, RANK: ranks})

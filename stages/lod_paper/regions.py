@@ -16,7 +16,7 @@ from findling.stages.kernels.lod_paper.persistence import (
     persistence,
     spaced_peaks,
 )
-from findling.storage_schemas.schemas.encodings import unit_length
+from findling.storage_schemas.schemas.encodings import l2_normalise
 
 Integers = NDArray[np.int64]
 
@@ -64,7 +64,7 @@ def _layer_boxes(layer: Layer, width: int, height: int) -> tuple[Integers, Integ
     lives = persistence(_falling(saliency)[:salient], rows, columns)
     peaks = spaced_peaks(_falling(lives)[:salient], rows, PEAKS)
 
-    cells = unit_length(layer.cells.transpose(1, 0, 2).reshape(rows * columns, -1))
+    cells = l2_normalise(layer.cells.transpose(1, 0, 2).reshape(rows * columns, -1))
     around = cells[peaks[:, None] + [x * rows + y for x, y in AROUND]].mean(axis=1)
     pixels, grid = np.array([width, height] * 2), np.array([columns, rows] * 2)
     boxes, roots = [], []

@@ -20,15 +20,15 @@ from findling.stages.annotations.predictions import read_predictions
 from findling.stages.annotations.records import TrueImage, as_boxes
 from findling.stages.annotations.truth import files_under
 from findling.stages.lod_paper.proposals import NetworkProposals, supplied
-from findling.stages.protocol import Work
+from findling.stages.protocol import StageContext
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.io.locations import local_path
 from findling.storage_schemas.schemas.common import KEY
 from findling.storage_schemas.schemas.spec import Array, offsets
 from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import Piece
+from findling.storage_schemas.units import TaskOutput
 
-MOST_MEGABYTES = 250
+MAX_MEGABYTES = 250
 """Of one file, which is parsed whole. A folder may hold any number."""
 SUFFIXES = {".csv", ".tsv", ".json"}
 _BOX_BYTES = 32
@@ -55,13 +55,13 @@ class Proposals(NetworkProposals):
     def identity(self) -> Mapping[str, object]:
         return asdict(self) | {"file": [_digest(path) for path in self._paths()]}
 
-    def run(self, work: Work) -> Table:
+    def run(self, ctx: StageContext) -> Table:
         if self.file:
-            features = work.table("features")
-            return work.put(
-                "boxes", self._pieces(work.table("catalog"), features), span=features.span
+            features = ctx.table("features")
+            return ctx.put(
+                "boxes", self._pieces(ctx.table("catalog"), features), span=features.span
             )
-        return super().run(work)
+        return super().run(ctx)
 
     def _paths(self) -> list[Path]:
         if not self.file:
@@ -72,7 +72,7 @@ class Proposals(NetworkProposals):
             raise UsageError(f"{root} holds no CSV or JSON file.", "Check proposals.file.")
         return paths
 
-    def _pieces(self, catalog: Table, features: Table) -> Iterator[Piece]:
+    def _pieces(self, catalog: Table, features: Table) -> Iterator[TaskOutput]:
         """The boxes wait on disk, so memory holds one file's or one block's."""
         keys = catalog.read(KEY).tolist()
         known = [TrueImage(key, ()) for key in keys]
@@ -105,9 +105,9 @@ class Proposals(NetworkProposals):
 def _digest(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            if os.fstat(file.fileno()).st_size > MOST_MEGABYTES * 1e6:
+            if os.fstat(file.fileno()).st_size > MAX_MEGABYTES * 1e6:
                 raise UsageError(
-                    f"{path} is over {MOST_MEGABYTES} MB.",
+                    f"{path} is over {MAX_MEGABYTES} MB.",
                     "Split it by image into smaller files, and give their folder.",
                 )
             return hashlib.file_digest(file, "sha256").hexdigest()

@@ -27,7 +27,7 @@ from findling.storage_schemas.io.locations import OUTPUT_MARKER, is_url, refuse_
 from findling.storage_schemas.records import GROUP_FILE
 from findling.storage_schemas.schemas.common import Status
 
-MOST_KEY_LIST_BYTES = 2 << 30
+MAX_KEY_LIST_BYTES = 2 << 30
 ASK_SECONDS = 30
 SIBLINGS_WORTH_LISTING = 50
 """With this many listed keys under one prefix, listing it beats asking for each."""
@@ -159,7 +159,7 @@ def _list(source: str, store: str) -> Listing:
         base = source.rpartition("/")[0]
         if suffix(source) in IMAGE_SUFFIXES:
             return _list_entries(base, [posixpath.basename(source)])
-        if (info["size"] or 0) > MOST_KEY_LIST_BYTES:
+        if (info["size"] or 0) > MAX_KEY_LIST_BYTES:
             raise UsageError(f"{source} is over the 2 GB limit for a key list.", "Give a folder.")
         return _list_entries(base, parse_key_list(opened.cat_file(path), source))
 

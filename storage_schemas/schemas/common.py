@@ -10,7 +10,7 @@ from findling.storage_schemas.schemas.spec import ArraySpec
 
 BLOCK_IMAGES = 64
 """Consecutive ids that are read, and redone, together."""
-MOST_OBJECTS = 100
+MAX_OBJECTS = 100
 """An image has at most this many."""
 
 

@@ -11,7 +11,7 @@ from findling.storage_schemas.schemas.spec import Array, Arrays, split
 Mask = NDArray[np.bool_]
 
 
-def unit_length(vectors: Array) -> NDArray[np.float32]:
+def l2_normalise(vectors: Array) -> NDArray[np.float32]:
     """Scale along the last axis; zero vectors stay zero."""
     scaled = vectors.astype(np.float32)
     lengths = np.sqrt(np.einsum("...i,...i->...", scaled, scaled))
@@ -36,7 +36,7 @@ def object_arrays(
     return {
         BOX: boxes.reshape(-1, 4),
         SCORE: scores,
-        EMBEDDING: quantise(unit_length(embeddings), levels=2),
+        EMBEDDING: quantise(l2_normalise(embeddings), levels=2),
         MASK_SHAPE: shapes,
         MASK_BITS: bits,
     }
@@ -65,4 +65,4 @@ def pack_tokens(tokens: NDArray[np.float32], levels: float) -> NDArray[np.uint8]
 
 
 def unpack_tokens(packed: NDArray[np.uint8]) -> NDArray[np.float32]:
-    return unit_length(np.concatenate([packed & 15, packed >> 4], axis=1).view(np.int8) - 8)
+    return l2_normalise(np.concatenate([packed & 15, packed >> 4], axis=1).view(np.int8) - 8)

@@ -11,7 +11,7 @@ import findling
 from findling.pipeline.evaluation import metrics
 from findling.stages.annotations.pairing import pair_names
 from findling.stages.annotations.truth import read_truth
-from findling.stages.boxes import overlaps
+from findling.stages.boxes import pairwise_iou
 from support.measure import SHARED_DATA, print_result
 
 SETS = {
@@ -46,7 +46,7 @@ def first_draft(store, truth):
         image, boxes = images[index], true[other].boxes
         scale = (image.width, image.height) * 2 if true[other].normalised else 1
         found = np.reshape([each.box for each in image.objects], (-1, 4))
-        free = overlaps(found, boxes * scale)
+        free = pairwise_iou(found, boxes * scale)
         for row in free:
             if row.max(initial=0) >= metrics.HIT:
                 right += 1

@@ -17,7 +17,7 @@ from findling.stages.lod import matching
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
 from findling.storage_schemas.schemas.common import HASHES
-from findling.storage_schemas.schemas.encodings import quantise, unit_length, unpack_tokens
+from findling.storage_schemas.schemas.encodings import l2_normalise, quantise, unpack_tokens
 from findling.storage_schemas.schemas.graph import NEIGHBOUR_COSINE, NEIGHBOURS, PLACE
 from support.bare_stages import given, run_bare
 from support.measure import machine, print_result
@@ -26,13 +26,13 @@ from support.measure import machine, print_result
 def vectors_like(features, kind, count, random):
     if kind == "tokens":
         return unpack_tokens(random.choice(features.read(stored.TOKENS), count, replace=False))
-    real = unit_length(features.read(CLASS_TOKEN))
-    return unit_length(random.multivariate_normal(real.mean(axis=0), np.cov(real.T), count))
+    real = l2_normalise(features.read(CLASS_TOKEN))
+    return l2_normalise(random.multivariate_normal(real.mean(axis=0), np.cov(real.T), count))
 
 
 def rows_an_image(found, order):
     """Return how many images' descriptors a task of matching reads, for each of its own."""
-    tasks = np.array_split(order, -(-len(order) // matching.MOST_SPAN))
+    tasks = np.array_split(order, -(-len(order) // matching.MAX_SPAN))
     return round(sum(len(np.union1d(ids, found[ids])) for ids in tasks) / len(order), 1)
 
 

@@ -54,13 +54,13 @@ def main():
         _, regions, size, basis = next(read_described(nodes[unit], [row]))
         default = timed("preparing", Matchable.of, regions, size, basis)
         if options.float32:
-            seen = describer.seen(snapshot.picture(image, snapshot.key(image)), sizes[image])
-            regions = Regions(describer.describing.layers(seen)[-1].cells, regions.boxes)
+            seen = extractor.seen(snapshot.picture(image, snapshot.key(image)), sizes[image])
+            regions = Regions(extractor.describing.layers(seen)[-1].cells, regions.boxes)
         return default, Matchable.of(regions.normalised(), size, None)
 
     if options.float32:
         features = Features(**snapshot.record.settings["features"])
-        describer = replace(features, precision="float32").describer()
+        extractor = replace(features, precision="float32").extractor()
     pairs = drawn_pairs(snapshot, options.pairs)
     for one, other in zip(*map(both_forms, pairs[0]), strict=True):
         one.match(other, KEPT)  # loads the kernels

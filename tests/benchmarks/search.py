@@ -24,7 +24,7 @@ from findling.storage_schemas.records import RoundRecord
 from findling.storage_schemas.schemas import common as arrays
 from findling.storage_schemas.schemas.encodings import object_arrays
 from findling.storage_schemas.tables import spans
-from findling.storage_schemas.units import Piece, write_unit
+from findling.storage_schemas.units import TaskOutput, write_unit
 from support.command import FINDLING
 from support.measure import machine, print_result
 
@@ -49,7 +49,7 @@ def inflate(store, images, each):
         manifest = snapshot.manifest(stage)
         folder = manifest.units[0].path.rpartition("/")[0]
         units = [
-            write_unit(snapshot.store.files, f"{folder}/made-{ids.start}", Piece(make(ids)), 0)
+            write_unit(snapshot.store.files, f"{folder}/made-{ids.start}", TaskOutput(make(ids)), 0)
             for ids in spans(images if repeat == 1 else span, span)
         ]
         manifest.rounds[name or list(manifest.rounds)[-1]] = RoundRecord(
@@ -62,7 +62,7 @@ def inflate(store, images, each):
         return {arrays.KEY: keys, arrays.FILE_BYTES: random.integers(10**5, 10**6, len(ids))}
 
     block = snapshot.images[0]
-    specs = map(block.stored_spec, block.receipt.shapes)
+    specs = map(block.stored_spec, block.metadata.shapes)
     rows = np.zeros(arrays.BLOCK_IMAGES, int)
     first = {spec: block.read(spec, rows) for spec in specs if spec.dims[0] == "image"}
     span, blocks = span_for(images), -(-images // arrays.BLOCK_IMAGES)

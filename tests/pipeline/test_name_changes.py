@@ -9,7 +9,7 @@ from findling import UsageError
 from findling.pipeline.snapshot.name_changes import changes
 from findling.pipeline.snapshot.names import Names
 from findling.stages.categories import exemplars as witnesses
-from findling.stages.categories.id_registry import Ledger
+from findling.stages.categories.id_registry import IdRegistry
 from findling.storage_schemas.schemas.categories import GROUP
 from findling.storage_schemas.schemas.common import BOX, HASHES, OBJECT_COUNT, SCORE
 
@@ -38,7 +38,7 @@ class OneUnit:
 
 
 def after(*runs):
-    ledger = Ledger.empty()
+    ledger = IdRegistry.empty()
     for run in runs:
         table = run if isinstance(run, OneUnit) else OneUnit([int(g, 36) - 10 for g in run])
         census = witnesses.take_census(table, table, table, 0.5, ledger.all_witnesses())

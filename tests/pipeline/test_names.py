@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from findling.pipeline.snapshot.names import MOST_BYTES, Names, read_names
+from findling.pipeline.snapshot.names import MAX_BYTES, Names, read_names
 from findling.pipeline.snapshot.objects import UNCATEGORISED, FoundImage, FoundObject
 from findling.storage_schemas.errors import UsageError
 
@@ -62,7 +62,7 @@ def test_it_is_read_as_people_type_it(read, encoding):
         ('{"names": {"3": "a\\u0007"}}', "control character"),
         pytest.param('{"names": {"3": "%s"}}' % ("a" * 201), "over 200", id="long"),
         pytest.param("[" * 100_000, "recursion", id="deep"),
-        pytest.param(" " * MOST_BYTES + "{}", "10 MB limit", id="large"),
+        pytest.param(" " * MAX_BYTES + "{}", "10 MB limit", id="large"),
     ],
 )
 def test_a_wrong_file_is_refused_with_its_cause(read, text, cause):

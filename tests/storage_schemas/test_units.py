@@ -6,14 +6,14 @@ import pytest
 from findling.storage_schemas.errors import DamagedError
 from findling.storage_schemas.io.files import Files
 from findling.storage_schemas.schemas.encodings import (
+    l2_normalise,
     object_arrays,
     pack_tokens,
-    unit_length,
     unpack_masks,
     unpack_tokens,
 )
 from findling.storage_schemas.schemas.spec import ArraySpec
-from findling.storage_schemas.units import Piece, Unit, write_unit
+from findling.storage_schemas.units import TaskOutput, Unit, write_unit
 
 PLAIN = ArraySpec("plain", "float32", ("row", "column"), "Numbers.")
 ROWS = ArraySpec("rows", "int8", ("row", "column"), "Read by row.", by_row=True)
@@ -30,7 +30,7 @@ ARRAYS = {
 def write(url, arrays=ARRAYS):
     files = Files(str(url))
     return Unit(
-        files, write_unit(files, "stage/settings/r-0-0", Piece(arrays), time.perf_counter())
+        files, write_unit(files, "stage/settings/r-0-0", TaskOutput(arrays), time.perf_counter())
     )
 
 
@@ -44,16 +44,16 @@ def test_arrays_come_back_whole_and_by_row(place, request):
 
 
 def test_a_unit_is_named_after_its_content(tmp_path):
-    first = write(tmp_path).receipt.path
-    assert write(tmp_path).receipt.path == first
-    assert write(tmp_path, ARRAYS | {PLAIN: np.ones((3, 2))}).receipt.path != first
+    first = write(tmp_path).metadata.path
+    assert write(tmp_path).metadata.path == first
+    assert write(tmp_path, ARRAYS | {PLAIN: np.ones((3, 2))}).metadata.path != first
 
 
 @pytest.mark.parametrize("spec", [PLAIN, ROWS, NAMES], ids=lambda spec: spec.name)
 def test_any_flipped_cut_or_lost_chunk_is_an_error(tmp_path, spec):
     unit = write(tmp_path)
     (chunk,) = [
-        p for p in (tmp_path / unit.receipt.path / spec.name / "c").rglob("*") if p.is_file()
+        p for p in (tmp_path / unit.metadata.path / spec.name / "c").rglob("*") if p.is_file()
     ]
     sound = chunk.read_bytes()
     flipped = [sound[:i] + bytes([sound[i] ^ 4]) + sound[i + 1 :] for i in range(len(sound))]
@@ -77,7 +77,7 @@ def test_values_that_do_not_fit_their_declaration_are_refused(tmp_path, spec, va
 
 def test_tokens_and_masks_survive_their_encodings():
     random = np.random.default_rng(0)
-    tokens = unit_length(random.standard_normal((50, 384)))
+    tokens = l2_normalise(random.standard_normal((50, 384)))
     assert (unpack_tokens(pack_tokens(tokens, 2)) * tokens).sum(axis=1).min() > 0.98
     masks = [random.random((3, 5)) < 0.5, None, np.ones((1, 1), bool)]
     *_, shapes, bits = object_arrays(np.zeros((3, 4)), np.zeros(3), tokens[:3], masks).values()

@@ -14,7 +14,7 @@ from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.storage_schemas.schemas import common as arrays
 from findling.storage_schemas.schemas.encodings import object_arrays
 from findling.storage_schemas.schemas.spec import pack
-from findling.storage_schemas.units import Piece, write_unit
+from findling.storage_schemas.units import TaskOutput, write_unit
 from support import samples
 
 PLAIN_KEYS = [
@@ -103,7 +103,9 @@ def _plant_objects(store):
     for stage, content in planted.items():
         manifest = snapshot.manifest(stage)
         (real,) = units = manifest.rounds[stage].units
-        units[0] = write_unit(snapshot.store.files, real.path.rpartition("-")[0], Piece(content), 0)
+        units[0] = write_unit(
+            snapshot.store.files, real.path.rpartition("-")[0], TaskOutput(content), 0
+        )
         snapshot.store.write_manifest(manifest)
 
 

@@ -12,7 +12,7 @@ from findling.stages.protocol import Stage
 from findling.stages.sources.listing import ListedFile, Listing
 from findling.storage_schemas.store import Store
 from findling.storage_schemas.tables import spans
-from findling.storage_schemas.units import Piece
+from findling.storage_schemas.units import TaskOutput
 
 INLINE = Placement(workers=0)
 
@@ -24,10 +24,10 @@ def given(stage_name, arrays, span):
     class Given(Stage):
         name, version, inputs, outputs = stage_name, 1, (), tuple(arrays)
 
-        def run(self, work):
+        def run(self, ctx):
             units = spans(len(next(iter(arrays.values()))), span)
-            pieces = (Piece({spec: a[ids] for spec, a in arrays.items()}) for ids in units)
-            return work.put("given", pieces, span=span)
+            pieces = (TaskOutput({spec: a[ids] for spec, a in arrays.items()}) for ids in units)
+            return ctx.put("given", pieces, span=span)
 
     return Given()
 

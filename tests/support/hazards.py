@@ -17,10 +17,10 @@ WIDTH = ArraySpec("width", "int32", ("image",), "The image's width.")
 KILLS, HANGS, RAISES = 31, 32, 33  # widths
 
 
-class _Describer:
+class _Extractor:
     shorter_side = 16
 
-    def describe(self, image, full_size):
+    def extract(self, image, full_size):
         if image.width == KILLS:
             os.kill(os.getpid(), signal.SIGKILL)
         if image.width == HANGS:
@@ -41,8 +41,8 @@ class Widths(Stage):
     reads_images: ClassVar[bool] = True
     outputs: ClassVar = (WIDTH,)
 
-    def run(self, work):
-        return work.map_images(_Describer())
+    def run(self, ctx):
+        return ctx.map_images(_Extractor())
 
 
 class Hazards(Method):

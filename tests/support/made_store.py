@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from PIL import Image
 
-from findling.stages.categories.id_registry import Ledger
+from findling.stages.categories.id_registry import IdRegistry
 from findling.stages.duplicates.thumbnails import SIDE, TINT_SIDE
 from findling.stages.sampling import span_for
 from findling.storage_schemas.fingerprint import hash64
@@ -24,7 +24,7 @@ from findling.storage_schemas.schemas.encodings import object_arrays
 from findling.storage_schemas.schemas.spec import pack
 from findling.storage_schemas.store import Store, stage_folder
 from findling.storage_schemas.tables import spans
-from findling.storage_schemas.units import Piece, write_unit
+from findling.storage_schemas.units import TaskOutput, write_unit
 
 SIZE = (160, 120)
 DISC = np.hypot(*np.ogrid[-1:1:24j, -1:1:24j]) < 1.02
@@ -88,19 +88,23 @@ def write_store(folder, files, *, channels=32, size=SIZE, revisions=(1,)):
         return np.array([thing.category for file in some for thing in file.things])
 
     ids = np.setdiff1d(categories(files), [-1])
-    ledger = replace(Ledger.empty(), ids=ids, next_id=ids.max(initial=-1) + 1, revisions=revisions)
+    ledger = replace(
+        IdRegistry.empty(), ids=ids, next_id=ids.max(initial=-1) + 1, revisions=revisions
+    )
     span = span_for(len(files))
     rounds = {
         ("catalog", "unread", 0): None,
-        ("catalog", "files", 4096): lambda some: Piece(
+        ("catalog", "files", 4096): lambda some: TaskOutput(
             {arrays.KEY: np.array([file.key for file in some])}
         ),
-        ("features", "images", BLOCK_IMAGES): lambda some: Piece(
+        ("features", "images", BLOCK_IMAGES): lambda some: TaskOutput(
             pack([read(file) for file in some]), statuses(some)
         ),
-        ("objects", "objects", span): lambda some: Piece(pack([found(file) for file in some])),
+        ("objects", "objects", span): lambda some: TaskOutput(pack([found(file) for file in some])),
         ("categories", "ledger", len(files)): lambda _: ledger.piece(),
-        ("categories", "categories", span): lambda some: Piece({arrays.CATEGORY: categories(some)}),
+        ("categories", "categories", span): lambda some: TaskOutput(
+            {arrays.CATEGORY: categories(some)}
+        ),
     }
     store, manifests = Store.at(folder / "store"), {}
     for (stage, name, span), piece in rounds.items():

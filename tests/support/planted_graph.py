@@ -11,7 +11,7 @@ from findling.stages.protocol import Stage
 from findling.storage_schemas.schemas.common import HASHES
 from findling.storage_schemas.schemas.graph import NODE_COUNT
 from findling.storage_schemas.tables import spans
-from findling.storage_schemas.units import Piece
+from findling.storage_schemas.units import TaskOutput
 
 REGIONS, LISTED, ENTRIES = 32, 10, 20
 """An image lists 10 others and is listed by 10 more, so it has 20 neighbours."""
@@ -32,24 +32,24 @@ class Images(Stage):
 
     count: int
 
-    def run(self, work):
-        return work.put("images", map(_images, spans(self.count, SPAN)), span=SPAN)
+    def run(self, ctx):
+        return ctx.put("images", map(_images, spans(self.count, SPAN)), span=SPAN)
 
 
 def _images(ids):
     hashes = np.random.default_rng(ids.start).integers(0, 2**63, (len(ids), 2))
-    return Piece({HASHES: hashes, NODE_COUNT: np.full(len(ids), REGIONS)})
+    return TaskOutput({HASHES: hashes, NODE_COUNT: np.full(len(ids), REGIONS)})
 
 
 @dataclass(frozen=True)
 class Graph(Stage):
     name, version, inputs, outputs = "matching", 1, ("features",), GRAPH_ARRAYS
 
-    def run(self, work):
-        images = work.table("features")
+    def run(self, ctx):
+        images = ctx.table("features")
         count = images.rows(HASHES)
-        pairs = work.map("pairs", partial(_pairs, count), spans(count, SPAN), scratch=True)
-        return build_graph(work, pairs, images, Matching().block_images)
+        pairs = ctx.map("pairs", partial(_pairs, count), spans(count, SPAN), scratch=True)
+        return build_graph(ctx, pairs, images, Matching().block_images)
 
 
 def _pairs(count, ids):
@@ -70,4 +70,4 @@ def _pairs(count, ids):
     entries = np.sort(cells << 16 | weights, axis=1).ravel()
     rows, columns = np.divmod(entries >> 16, REGIONS)
     counts = np.full(len(images), ENTRIES)
-    return Piece(Pairs(images, partners, counts, rows, columns, entries & 0xFFFF).arrays())
+    return TaskOutput(Pairs(images, partners, counts, rows, columns, entries & 0xFFFF).arrays())

@@ -1,6 +1,6 @@
 """Made-up pictures, and a stand-in for the network that costs under a millisecond.
 
-Only `Backbone.see` is replaced, so, as for any other weights, there is no instance head.
+Only `Backbone.forward` is replaced, so, as for any other weights, there is no instance head.
 The tokens have the real shapes and about the real entropy, so every later stage does its real work.
 Dask loads this module in each worker, where it also counts what is read from the store.
 """
@@ -13,10 +13,10 @@ from functools import cache
 import numpy as np
 from PIL import Image, ImageDraw
 
-from findling.stages.backbone.output import Sight
+from findling.stages.backbone.output import BackboneOutput
 from findling.stages.backbone.runtime import Backbone
 from findling.storage_schemas.io.files import Files
-from findling.storage_schemas.schemas.encodings import unit_length
+from findling.storage_schemas.schemas.encodings import l2_normalise
 
 CHANNELS = 384
 SIZE = (128, 96)
@@ -45,20 +45,20 @@ def _tables():
     random = np.random.default_rng(0)
     colours = np.indices((_SHADES,) * 3).reshape(3, -1).T
     waves = colours @ random.normal(0, 0.4, (3, CHANNELS)) + random.uniform(0, 7, CHANNELS)
-    return unit_length(np.cos(waves)), 0.7 * unit_length(
+    return l2_normalise(np.cos(waves)), 0.7 * l2_normalise(
         random.normal(size=(_NOISE_ROWS, CHANNELS))
     )
 
 
-def see(_backbone, image, rows, columns):
+def forward(_backbone, image, rows, columns):
     by_colour, noise = _tables()
     cells = np.asarray(image.resize((columns, rows), Image.Resampling.BOX)).reshape(-1, 3)
     first = zlib.crc32(cells) % (_NOISE_ROWS - len(cells) - 1)
     found = by_colour[(cells.astype(int) * _SHADES >> 8) @ [_SHADES**2, _SHADES, 1]]
     middle = np.outer(np.hanning(rows), np.hanning(columns)).astype(np.float32).ravel()
-    whole = unit_length(middle @ found) + 0.3 * noise[zlib.adler32(cells) % _NOISE_ROWS]
+    whole = l2_normalise(middle @ found) + 0.3 * noise[zlib.adler32(cells) % _NOISE_ROWS]
     found += noise[first : first + len(cells)]
-    return Sight(unit_length(whole), found.reshape(rows, columns, -1))
+    return BackboneOutput(l2_normalise(whole), found.reshape(rows, columns, -1))
 
 
 def count_reads(folder):
@@ -76,5 +76,5 @@ def count_reads(folder):
 
 
 def dask_setup(_worker):
-    Backbone.see = see
+    Backbone.forward = forward
     count_reads(os.environ[COUNTERS_VARIABLE])

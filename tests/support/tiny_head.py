@@ -52,9 +52,9 @@ def main():
     for index in range(SCENES):
         grid = GRIDS[index % len(GRIDS)]
         image, labels = scene(random, *grid)
-        seen.append((backbone.see(image, *grid).layers, labels))
+        seen.append((backbone.forward(image, *grid).layers, labels))
     cells = np.concatenate([layers.reshape(-1, layers.shape[2]) for layers, _ in seen[:200]])
-    standard = training.Standard(cells.mean(axis=0), cells.std(axis=0) + 1e-3)
+    standard = training.FeatureScaler(cells.mean(axis=0), cells.std(axis=0) + 1e-3)
     examples = [training.example(standard.pack(layers), labels) for layers, labels in seen]
     # A narrower head is a small file. Every label here is right, so background counts in full.
     network.WIDTH, training.BACKGROUND_WEIGHT, training.RATE = WIDTH, 1, 0.01

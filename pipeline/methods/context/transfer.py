@@ -16,7 +16,7 @@ from findling.pipeline.methods.context.precision import (
 )
 from findling.pipeline.output.plot import Axis, write_plot
 from findling.pipeline.progress import LogObserver, Observer
-from findling.pipeline.runner.sequel import run_sequel
+from findling.pipeline.runner.post_stage import run_post_stage
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.annotations.pairing import pair_names
 from findling.stages.context.steps.transfer import Transfer
@@ -106,7 +106,7 @@ def transfer(
     verification = next(stage for stage in configuration.stages if isinstance(stage, Verify))
     stage = Transfer(task, digest, verification, least_score, leave_one_out, seed)
     placement = place_work(workers, scheduler, tls, None)
-    manifest = run_sequel(snapshot, configuration, stage, placement, observer or LogObserver())
+    manifest = run_post_stage(snapshot, configuration, stage, placement, observer or LogObserver())
 
     found = images.found(snapshot.store.table(manifest, "guesses"))
     sizes = {key: images.size(key) for key in targets}

@@ -22,8 +22,8 @@ from findling.storage_schemas.errors import FindlingError, UsageError
 from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.io.locations import Location, absolute
 
-MOST_PHOTOGRAPHS = 1000
-MOST_SCENES = 20_000
+MAX_PHOTOGRAPHS = 1000
+MAX_SCENES = 20_000
 LONGER_SIDE = 640
 
 
@@ -40,8 +40,8 @@ def learn_head(
     It learns from up to 1,000 photographs, and holds about 1 MB for each, and for each scene.
     """
     configuration = configure("lod", flatten(settings or {}), seed)
-    if not 10 <= scenes <= MOST_SCENES:
-        raise UsageError(f"There cannot be {scenes} scenes.", f"Give 10 to {MOST_SCENES:,}.")
+    if not 10 <= scenes <= MAX_SCENES:
+        raise UsageError(f"There cannot be {scenes} scenes.", f"Give 10 to {MAX_SCENES:,}.")
     if not importlib.util.find_spec("torch"):
         raise UsageError("Learning a head needs PyTorch.", "Install findling's `gpu` extra.")
     features = next(stage for stage in configuration.stages if isinstance(stage, Features))
@@ -70,7 +70,7 @@ def _is_head(file: IO[bytes]) -> bool:
 def _pictures(source: str, configuration: Configuration) -> Iterator[Image.Image]:
     listing, limits = list_source(source), configuration.limits
     fitting = (file for file in listing.files if file.size <= limits.max_megabytes * 1e6)
-    files = heapq.nsmallest(MOST_PHOTOGRAPHS, fitting, key=lambda file: hash64(file.key.encode()))
+    files = heapq.nsmallest(MAX_PHOTOGRAPHS, fitting, key=lambda file: hash64(file.key.encode()))
     locations = [locate(listing.base, file.key) for file in files]
     for content in fetch(locations, [file.size for file in files], configuration.run.read_seconds):
         if isinstance(content, FindlingError):

@@ -30,10 +30,10 @@ def lod_query(snapshot: Snapshot, picture: Image.Image, box: Box | None) -> Arra
 def _describe(snapshot: Snapshot, picture: Image.Image, **changes: Any) -> Arrays:
     # For one picture, PyTorch would take longer to load than ONNX takes to answer.
     stage = Features(**snapshot.record.settings["features"])
-    describer = replace(stage, backend="onnx", **changes).describer()
+    extractor = replace(stage, backend="onnx", **changes).extractor()
     # Other weights under the same name are then refused.
     checksum = str(snapshot.table("features", "backbone")[0].read(BACKBONE)[0])
-    return replace(describer, checksum=checksum).describe(picture, picture.size)
+    return replace(extractor, checksum=checksum).extract(picture, picture.size)
 
 
 def _cover(start: float, stop: float, cells: int) -> Array:

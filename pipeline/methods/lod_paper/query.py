@@ -17,14 +17,14 @@ from findling.storage_schemas.schemas.spec import Array
 
 def paper_query(snapshot: Snapshot, picture: Image.Image, box: Box | None) -> Array:
     """An image outside the graph has no best object, so without a box it is taken whole."""
-    describer = Features(**snapshot.record.settings["features"]).describer()
-    network = describer.describing
+    extractor = Features(**snapshot.record.settings["features"]).extractor()
+    network = extractor.describing
     checksum = str(snapshot.table("features", "backbone")[0].read(BACKBONE)[0])
     if not find_weights(network.model).are_called(checksum):
         raise FindlingError("The network's weights have changed.", "Run `findling resume`.")
     if is_blank(picture):
         return np.zeros((1, network.summary_channels))
-    seen = describer.seen(picture, picture.size)
+    seen = extractor.seen(picture, picture.size)
     edges = np.array([box or (0, 0, *picture.size)])
     boxes = seen_boxes(edges, np.array(picture.size), np.array(seen.size))
     regions = Regions(network.layers(seen)[-1].cells, boxes)

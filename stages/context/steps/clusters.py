@@ -9,11 +9,11 @@ from pydantic import Field
 
 from findling.stages.context import masks
 from findling.stages.context.stored import cluster_rows, read_clusters
-from findling.stages.protocol import Stage, Work
+from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
 from findling.storage_schemas.tables import Table
-from findling.storage_schemas.units import Piece
+from findling.storage_schemas.units import TaskOutput
 
 _FEWEST_MEMBERS = 2
 _COPIED = (
@@ -46,10 +46,10 @@ class Clusters(Stage):
         int, Field(ge=0, description="Clusters that share more hits are the same.")
     ] = 12
 
-    def run(self, work: Work) -> Table:
-        return work.once("ranking", partial(self._rank, work.table("verification")))
+    def run(self, ctx: StageContext) -> Table:
+        return ctx.once("ranking", partial(self._rank, ctx.table("verification")))
 
-    def _rank(self, grown: Table) -> Piece:
+    def _rank(self, grown: Table) -> TaskOutput:
         order = np.argsort(-grown.read(arrays.CLUSTER_SCORE), kind="stable")
         positives = (grown.read(arrays.MEMBER_SCORE)[order] > 0).sum(axis=1)
         rows = cluster_rows(grown)[order]
@@ -59,7 +59,7 @@ class Clusters(Stage):
         kept = viable[originals == np.arange(len(viable))]
         categories = np.full(len(rows), -1)
         categories[kept] = np.arange(len(kept))
-        return Piece(
+        return TaskOutput(
             {
                 **{spec: grown.read(spec)[order] for spec in _COPIED},
                 arrays.CLUSTER_ROW: rows,

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from findling.stages.context.pyramid import decode, mirror
 from findling.stages.context.verification import MIN_PREDICTORS
-from findling.stages.protocol import Stage, Work
+from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas.common import HASHES
 from findling.storage_schemas.schemas.context import (
@@ -20,10 +20,10 @@ from findling.storage_schemas.schemas.context import (
     SIGNATURE,
     WORKING_SIZE,
 )
-from findling.storage_schemas.schemas.encodings import unit_length
+from findling.storage_schemas.schemas.encodings import l2_normalise
 from findling.storage_schemas.schemas.spec import Array, ArraySpec
 from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import Piece
+from findling.storage_schemas.units import TaskOutput
 
 _SPAN = 4096
 
@@ -41,11 +41,11 @@ class Duplicates(Stage):
         float, Field(gt=0, description="Correlation of copies; above 1 keeps all.")
     ] = 0.9
 
-    def run(self, work: Work) -> Table:
-        hog = work.table("hog")
+    def run(self, ctx: StageContext) -> Table:
+        hog = ctx.table("hog")
         units = spans(hog.rows(WORKING_SIZE), _SPAN)
-        copies = work.map("copies", partial(self._find_copies, hog), units, span=_SPAN)
-        roster = work.once("roster", partial(_roster, hog, copies))
+        copies = ctx.map("copies", partial(self._find_copies, hog), units, span=_SPAN)
+        roster = ctx.once("roster", partial(_roster, hog, copies))
         if (usable := roster.rows(ROSTER)) <= MIN_PREDICTORS:
             raise UsageError(
                 f"Context prediction needs at least {MIN_PREDICTORS + 1} different images, each "
@@ -56,7 +56,7 @@ class Duplicates(Stage):
             )
         return roster
 
-    def _find_copies(self, hog: Table, images: range) -> Piece:
+    def _find_copies(self, hog: Table, images: range) -> TaskOutput:
         """Of two copies, the one whose key has the lower hash is the original."""
         codes = np.stack(hog.per_image(SIGNATURE, images))
         plain, mirrored = signatures(codes), signatures(mirror(codes))
@@ -68,7 +68,7 @@ class Duplicates(Stage):
             for row, other in np.argwhere(alike):
                 if hashes[other] < lowest[row]:
                     original[row], lowest[row] = block * hog.span + other, hashes[other]
-        return Piece({COPY_OF: original}, {"copies": (original >= 0).sum()})
+        return TaskOutput({COPY_OF: original}, {"copies": (original >= 0).sum()})
 
 
 def signatures(codes: Array) -> NDArray[np.float32]:
@@ -78,13 +78,13 @@ def signatures(codes: Array) -> NDArray[np.float32]:
     the same way, do not look alike.
     """
     features = decode(codes)
-    return unit_length(
+    return l2_normalise(
         (features - features.mean(axis=(1, 2), keepdims=True)).reshape(len(codes), -1)
     )
 
 
-def _roster(hog: Table, copies: Table) -> Piece:
+def _roster(hog: Table, copies: Table) -> TaskOutput:
     hashes = hog.read(HASHES)[:, 0]
     usable = np.flatnonzero(hog.read(WORKING_SIZE).all(axis=1) & (copies.read(COPY_OF) < 0))
     roster = usable[np.argsort(hashes[usable], kind="stable")]
-    return Piece({ROSTER: roster, ROSTER_HASH: hashes[roster]}, {"images": len(roster)})
+    return TaskOutput({ROSTER: roster, ROSTER_HASH: hashes[roster]}, {"images": len(roster)})

@@ -10,7 +10,7 @@ from pydantic import Field
 from findling.stages.context.pyramid import CODES, PATCH_PIXELS, describe, pyramid
 from findling.stages.context.stored import as_pages
 from findling.stages.kernels.context.windows import PATCH
-from findling.stages.protocol import Stage, Work
+from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.schemas.common import IMAGE_ARRAYS
 from findling.storage_schemas.schemas.context import (
     PAGE_CELLS,
@@ -43,14 +43,14 @@ class Hog(Stage):
         int, Field(ge=PATCH_PIXELS, le=2048, description="Images shrink to this side squared.")
     ] = 448
 
-    def run(self, work: Work) -> Table:
-        return work.map_images(self)
+    def run(self, ctx: StageContext) -> Table:
+        return ctx.map_images(self)
 
     @property
     def shorter_side(self) -> int:
         return self.side
 
-    def describe(self, image: Image.Image, full_size: tuple[int, int]) -> Arrays:
+    def extract(self, image: Image.Image, full_size: tuple[int, int]) -> Arrays:
         image = working_image(image, full_size, self.side)
         levels = list(pyramid(image))
         if not any(len(level.corners()) for level in levels):

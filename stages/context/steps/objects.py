@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from findling.stages.categories.stage import CategoryStage
 from findling.stages.context.growth import patches_at
 from findling.stages.context.stored import Pyramids, as_places, read_whitening
-from findling.stages.protocol import Stage, Work
+from findling.stages.protocol import Stage, StageContext
 from findling.stages.sampling import span_for
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.categories import GROUP, NUMBERING_ARRAYS
@@ -18,11 +18,11 @@ from findling.storage_schemas.schemas.common import BOX, GEOMETRY, OBJECT_ARRAYS
 from findling.storage_schemas.schemas.encodings import object_arrays, unpack_masks
 from findling.storage_schemas.schemas.spec import ArraySpec, pack
 from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import Piece
+from findling.storage_schemas.units import TaskOutput
 
 EVEN_SCORE = 200.0
 """The verification score that becomes an object score of ½."""
-_MOST_OBJECTS = 100
+_MAX_OBJECTS = 100
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,11 @@ class Objects(Stage):
     inputs: ClassVar[tuple[str, ...]] = ("hog", "whitening", "clusters")
     outputs: ClassVar[tuple[ArraySpec, ...]] = OBJECT_ARRAYS
 
-    def run(self, work: Work) -> Table:
-        hog = work.table("hog")
+    def run(self, ctx: StageContext) -> Table:
+        hog = ctx.table("hog")
         span = span_for(hog.rows(GEOMETRY))
-        gather = partial(_objects, hog, work.table("whitening"), work.table("clusters"))
-        return work.map("objects", gather, spans(hog.rows(GEOMETRY), span), span=span)
+        gather = partial(_objects, hog, ctx.table("whitening"), ctx.table("clusters"))
+        return ctx.map("objects", gather, spans(hog.rows(GEOMETRY), span), span=span)
 
 
 @dataclass(frozen=True)
@@ -49,21 +49,21 @@ class Categories(CategoryStage):
     inputs: ClassVar[tuple[str, ...]] = ("hog", "clusters", "objects")
     outputs: ClassVar[tuple[ArraySpec, ...]] = NUMBERING_ARRAYS
 
-    def group(self, work: Work) -> Table:
-        objects = work.table("objects")
+    def group(self, ctx: StageContext) -> Table:
+        objects = ctx.table("objects")
         units = spans(objects.rows(OBJECT_COUNT), objects.span)
-        label = partial(_groups, work.table("clusters"))
-        return work.map("groups", label, units, span=objects.span)
+        label = partial(_groups, ctx.table("clusters"))
+        return ctx.map("groups", label, units, span=objects.span)
 
 
 def _finds_by_image(clusters: Table, images: range) -> list[NDArray[np.int64]]:
     """Return each image's rows of the finds, best first; on ties, the better category's."""
     homes = clusters.read(arrays.FIND_PLACE)[:, 0]
     order = np.argsort(-clusters.read(arrays.FIND_SCORE), kind="stable")
-    return [order[homes[order] == image][:_MOST_OBJECTS] for image in images]
+    return [order[homes[order] == image][:_MAX_OBJECTS] for image in images]
 
 
-def _objects(hog: Table, model: Table, clusters: Table, images: range) -> Piece:
+def _objects(hog: Table, model: Table, clusters: Table, images: range) -> TaskOutput:
     pyramids, whitening = Pyramids(hog), read_whitening(model)
     places, scores, _, boxes, shapes, bits = (clusters.read(spec) for spec in arrays.FINDS)
     masks = unpack_masks(shapes, bits)
@@ -80,9 +80,9 @@ def _objects(hog: Table, model: Table, clusters: Table, images: range) -> Piece:
             )
         )
     packed = pack(each)
-    return Piece(packed, {"objects": len(packed[BOX])})
+    return TaskOutput(packed, {"objects": len(packed[BOX])})
 
 
-def _groups(clusters: Table, images: range) -> Piece:
+def _groups(clusters: Table, images: range) -> TaskOutput:
     rows = np.concatenate(_finds_by_image(clusters, images))
-    return Piece({GROUP: clusters.read(arrays.FIND_CATEGORY)[rows]})
+    return TaskOutput({GROUP: clusters.read(arrays.FIND_CATEGORY)[rows]})

@@ -13,7 +13,7 @@ from findling.stages.context.retrieval import best_windows, keep_top
 from findling.stages.context.stored import Collection, Pyramids, read_whitening
 from findling.stages.context.verification import MIN_PREDICTORS
 from findling.stages.kernels.context.windows import HALF
-from findling.stages.protocol import Stage, Work
+from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.schemas.context import (
     FOUND_PLACE,
     FOUND_SCORE,
@@ -24,7 +24,7 @@ from findling.storage_schemas.schemas.context import (
 )
 from findling.storage_schemas.schemas.spec import ArraySpec
 from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import Piece
+from findling.storage_schemas.units import TaskOutput
 
 _UNIT_IMAGES = 32
 _MERGED_AT_ONCE = 32
@@ -49,22 +49,22 @@ class Retrieval(Stage):
         # Whitening a window costs as much as scoring it against HALF / 2 seeds.
         return images / sample * (sizes.seeds(images) + HALF / 2) / (sizes.seeds(sample) + HALF / 2)
 
-    def run(self, work: Work) -> Table:
-        collection = Collection(work.table("hog"), work.table("duplicates"))
-        seeds, whitening = work.table("seeds"), work.table("whitening")
+    def run(self, ctx: StageContext) -> Table:
+        collection = Collection(ctx.table("hog"), ctx.table("duplicates"))
+        seeds, whitening = ctx.table("seeds"), ctx.table("whitening")
         others = min(self.hits or sizes.hits(len(collection)), len(collection)) - 1
         search = partial(self._search, collection, seeds, whitening)
-        found = work.map("search", search, spans(len(collection), _UNIT_IMAGES), scratch=True)
+        found = ctx.map("search", search, spans(len(collection), _UNIT_IMAGES), scratch=True)
         depth = 0
         while len(found) > _MERGED_AT_ONCE:
             depth += 1
             groups = spans(len(found), _MERGED_AT_ONCE)
-            found = work.map(f"merge{depth}", partial(_merge, found, others), groups, scratch=True)
-        return work.once("hits", partial(_finish, found, others, seeds, whitening))
+            found = ctx.map(f"merge{depth}", partial(_merge, found, others), groups, scratch=True)
+        return ctx.once("hits", partial(_finish, found, others, seeds, whitening))
 
     def _search(
         self, collection: Collection, seeds: Table, model: Table, positions: range
-    ) -> Piece:
+    ) -> TaskOutput:
         whitening, pyramids = read_whitening(model), Pyramids(collection.hog)
         detectors = whitening.detectors(seeds.read(SEED_PATCH))
         homes = seeds.read(SEED_PLACE)[:, 0]
@@ -74,13 +74,13 @@ class Retrieval(Stage):
             best = best_windows(pyramids.whole(image), whitening, detectors, mirrors=self.mirrors)
             scores[:, column] = np.where(homes == image, _NO_HIT, best[0])
             places[:, column, 0], places[:, column, 1:] = image, best[1]
-        return Piece({FOUND_SCORE: scores, FOUND_PLACE: places})
+        return TaskOutput({FOUND_SCORE: scores, FOUND_PLACE: places})
 
 
 def _best_of(
     found: Table, count: int, units: range
 ) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
-    seeds = found[0].receipt.shapes[FOUND_SCORE.name][0]
+    seeds = found[0].metadata.shapes[FOUND_SCORE.name][0]
     scores, places = np.empty((seeds, 0), np.float32), np.empty((seeds, 0, 5), np.int32)
     for unit in units:
         scores = np.concatenate([scores, found[unit].read(FOUND_SCORE)], axis=1)
@@ -89,15 +89,15 @@ def _best_of(
     return scores, places
 
 
-def _merge(found: Table, count: int, units: range) -> Piece:
+def _merge(found: Table, count: int, units: range) -> TaskOutput:
     scores, places = _best_of(found, count, units)
-    return Piece({FOUND_SCORE: scores, FOUND_PLACE: places})
+    return TaskOutput({FOUND_SCORE: scores, FOUND_PLACE: places})
 
 
-def _finish(found: Table, count: int, seeds: Table, whitening: Table) -> Piece:
+def _finish(found: Table, count: int, seeds: Table, whitening: Table) -> TaskOutput:
     scores, places = _best_of(found, count, range(len(found)))
     embedded = read_whitening(whitening).embed(seeds.read(SEED_PATCH))
-    return Piece(
+    return TaskOutput(
         {
             HIT_SCORE: np.column_stack([np.vecdot(embedded, embedded), scores]),
             HIT_PLACE: np.concatenate([seeds.read(SEED_PLACE)[:, None], places], axis=1),

@@ -12,12 +12,12 @@ from findling.stages.context.pyramid import CODES, Place
 from findling.stages.context.sampling import sample_patches
 from findling.stages.context.stored import Collection, Purpose
 from findling.stages.kernels.context.windows import PATCH
-from findling.stages.protocol import Stage, Work
+from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas.context import SEED_PATCH, SEED_PLACE
 from findling.storage_schemas.schemas.spec import ArraySpec
 from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import Piece
+from findling.storage_schemas.units import TaskOutput
 
 _UNIT_IMAGES = 256
 
@@ -36,11 +36,11 @@ class Seeds(Stage):
     ] = None
     seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
 
-    def run(self, work: Work) -> Table:
-        collection = Collection(work.table("hog"), work.table("duplicates"))
+    def run(self, ctx: StageContext) -> Table:
+        collection = Collection(ctx.table("hog"), ctx.table("duplicates"))
         count = self.count or sizes.seeds(len(collection))
         units = spans(min(count, len(collection)), _UNIT_IMAGES)
-        seeds = work.map("patches", partial(self._sample, collection, count), units)
+        seeds = ctx.map("patches", partial(self._sample, collection, count), units)
         if not seeds.rows(SEED_PLACE):
             raise UsageError(
                 "No image has a patch with enough texture to start a cluster from.",
@@ -48,7 +48,7 @@ class Seeds(Stage):
             )
         return seeds
 
-    def _sample(self, collection: Collection, count: int, positions: range) -> Piece:
+    def _sample(self, collection: Collection, count: int, positions: range) -> TaskOutput:
         each, extra = divmod(count, len(collection))
         places, patches = [], []
         drawn = collection.draw(positions, self.seed, Purpose.SEEDS)
@@ -56,7 +56,7 @@ class Seeds(Stage):
             for level, x, y in sample_patches(levels, each + (position < extra), rng).tolist():
                 places.append(Place(image, level, x, y))
                 patches.append(levels[level].patch(x, y).codes.copy())
-        return Piece(
+        return TaskOutput(
             {
                 SEED_PLACE: np.array(places, dtype=np.int32).reshape(-1, len(Place._fields)),
                 SEED_PATCH: np.array(patches, dtype=np.uint8).reshape(-1, PATCH, PATCH, CODES),

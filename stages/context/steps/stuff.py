@@ -15,19 +15,19 @@ from findling.stages.context.mixtures import Mixture
 from findling.stages.context.sampling import sample_windows
 from findling.stages.context.stored import Collection, Purpose
 from findling.stages.kernels.context.hog import CHANNELS
-from findling.stages.protocol import Stage, Work
+from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.context import DIAMONDS
 from findling.storage_schemas.schemas.spec import ArraySpec
 from findling.storage_schemas.store import Store
 from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import Piece
+from findling.storage_schemas.units import TaskOutput
 
-_MOST_IMAGES = 4000
+_MAX_IMAGES = 4000
 _MIN_SAMPLES_PER_COMPONENT = 20
 _COMPONENTS_AT_ONCE = 3200  # bounds the state of one iteration, and each block's sums, at 20 MB
-_MOST_BLOCKS = 32
+_MAX_BLOCKS = 32
 _BLOCK_SAMPLES = 12_000
 _CENTRE_SAMPLE_RATIO = 4  # a full covariance needs more samples than a diagonal one
 
@@ -64,12 +64,12 @@ class Stuff(Stage):
             return 1.0
         return math.prod(self._sizes(images)) / math.prod(self._sizes(sample))
 
-    def run(self, work: Work) -> Table:
+    def run(self, ctx: StageContext) -> Table:
         if self.reuse is not None:
-            return work.once("model", partial(_copy, self._lent_model(self.reuse)))
-        collection = Collection(work.table("hog"), work.table("duplicates"))
+            return ctx.once("model", partial(_copy, self._lent_model(self.reuse)))
+        collection = Collection(ctx.table("hog"), ctx.table("duplicates"))
         components, wanted = self._sizes(len(collection))
-        samples = self._sample(work, collection, wanted, Purpose.DICTIONARIES)
+        samples = self._sample(ctx, collection, wanted, Purpose.DICTIONARIES)
         components = min(components, samples.rows(DIAMONDS) // _MIN_SAMPLES_PER_COMPONENT)
         if not components:
             raise UsageError(
@@ -79,16 +79,16 @@ class Stuff(Stage):
             )
         groups = spans(len(stuff.SHAPES), max(1, _COMPONENTS_AT_ONCE // components))
         trained = [
-            work.iterate(
+            ctx.iterate(
                 f"dictionaries{shapes.start}",
                 DictionaryTraining(samples, shapes, components, self.rounds, self.seed),
             )
             for shapes in groups
         ]
-        ungated = self._sample(work, collection, _CENTRE_SAMPLE_RATIO * wanted, Purpose.CENTRES)
+        ungated = self._sample(ctx, collection, _CENTRE_SAMPLE_RATIO * wanted, Purpose.CENTRES)
         measure = partial(_measure_centres, trained, ungated)
-        centres = work.map("centres", measure, range(len(stuff.SHAPES)), scratch=True)
-        return work.once("model", partial(_assemble, trained, centres, samples))
+        centres = ctx.map("centres", measure, range(len(stuff.SHAPES)), scratch=True)
+        return ctx.once("model", partial(_assemble, trained, centres, samples))
 
     def _sizes(self, images: int) -> tuple[int, int]:
         """Return the components and the samples."""
@@ -105,26 +105,28 @@ class Stuff(Stage):
             "Make one with `findling discover SOURCE STORE --method context --until stuff`.",
         )
 
-    def _sample(self, work: Work, collection: Collection, count: int, purpose: Purpose) -> Table:
-        images = min(len(collection), _MOST_IMAGES)
-        blocks = min(_MOST_BLOCKS, max(2, count // _BLOCK_SAMPLES))
+    def _sample(
+        self, ctx: StageContext, collection: Collection, count: int, purpose: Purpose
+    ) -> Table:
+        images = min(len(collection), _MAX_IMAGES)
+        blocks = min(_MAX_BLOCKS, max(2, count // _BLOCK_SAMPLES))
         cut = partial(self._cut_diamonds, collection, -(-count // images), purpose)
         units = spans(images, -(-images // blocks))
-        return work.map(f"samples{purpose.value}", cut, units, scratch=True)
+        return ctx.map(f"samples{purpose.value}", cut, units, scratch=True)
 
     def _cut_diamonds(
         self, collection: Collection, each: int, purpose: Purpose, positions: range
-    ) -> Piece:
+    ) -> TaskOutput:
         side, textured = 2 * stuff.RADIUS + 1, purpose == Purpose.DICTIONARIES
         samples = [
             stuff.diamonds(sample_windows(levels, each, side, rng, textured=textured))
             for _, levels, rng in collection.draw(positions, self.seed, purpose)
         ]
-        return Piece({DIAMONDS: np.concatenate(samples)})
+        return TaskOutput({DIAMONDS: np.concatenate(samples)})
 
 
-def _copy(model: Table) -> Piece:
-    return Piece({spec: model[0].read(spec) for spec in arrays.STUFF_MODEL})
+def _copy(model: Table) -> TaskOutput:
+    return TaskOutput({spec: model[0].read(spec) for spec in arrays.STUFF_MODEL})
 
 
 def _mixture(trained: Sequence[Table], shape: int) -> Mixture:
@@ -134,23 +136,23 @@ def _mixture(trained: Sequence[Table], shape: int) -> Mixture:
     return stuff.dictionary(means[row], variances[row], shape)
 
 
-def _measure_centres(trained: Sequence[Table], samples: Table, shape: int) -> Piece:
+def _measure_centres(trained: Sequence[Table], samples: Table, shape: int) -> TaskOutput:
     mixture = _mixture(trained, shape)
     moments = np.zeros((len(mixture.means), CHANNELS + 1, CHANNELS + 1))
     for unit in samples:
         block = unit.read(DIAMONDS)
         for start in range(0, len(block), SAMPLES_AT_ONCE):
             moments += stuff.centre_moments(block[start : start + SAMPLES_AT_ONCE], shape, mixture)
-    return Piece({arrays.CENTRE_MOMENTS: moments})
+    return TaskOutput({arrays.CENTRE_MOMENTS: moments})
 
 
-def _assemble(trained: Sequence[Table], centres: Table, samples: Table) -> Piece:
+def _assemble(trained: Sequence[Table], centres: Table, samples: Table) -> TaskOutput:
     cells = np.sum([stuff.cell_moments(unit.read(DIAMONDS)) for unit in samples], axis=0)
     fitted = [
         stuff.gaussians(stuff.shrunk(unit.read(arrays.CENTRE_MOMENTS), cells)) for unit in centres
     ]
     cell_mean, cell_covariance = stuff.gaussians(cells)
-    return Piece(
+    return TaskOutput(
         {
             arrays.STUFF_MEANS: np.concatenate([t.read(arrays.STUFF_MEANS) for t in trained]),
             arrays.STUFF_VARIANCES: np.concatenate(

@@ -24,11 +24,11 @@ from findling.stages.context.stored import (
     read_stuff,
     read_whitening,
 )
-from findling.stages.protocol import Stage, Work
+from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.spec import Arrays, ArraySpec
 from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import Piece
+from findling.storage_schemas.units import TaskOutput
 
 _UNIT_VERIFICATIONS = 48
 _BASELINE_PATCHES = 50
@@ -60,19 +60,19 @@ class Transfer(Stage):
     def __post_init__(self, task: Arrays) -> None:
         object.__setattr__(self, "_task", task)  # no field: it is data, not a setting
 
-    def run(self, work: Work) -> Table:
-        task = work.put("task", [Piece(vars(self)["_task"])])
-        collection = Collection(work.table("hog"), work.table("duplicates"))
+    def run(self, ctx: StageContext) -> Table:
+        task = ctx.put("task", [TaskOutput(vars(self)["_task"])])
+        collection = Collection(ctx.table("hog"), ctx.table("duplicates"))
         targets = task.rows(arrays.TARGETS)
         if self.baseline:
-            lda = Whiten("lda", _LDA_RIDGE, seed=self.seed).learn(work, collection, scratch=True)
+            lda = Whiten("lda", _LDA_RIDGE, seed=self.seed).learn(ctx, collection, scratch=True)
             by_boxes = partial(_by_boxes, collection, lda, task, self.seed)
-            work.map("baseline", by_boxes, spans(targets, _BASELINE_UNIT_IMAGES))
-        clusters = work.table("clusters")
-        count, hits, _ = clusters[0].receipt.shapes[arrays.CLUSTER_HITS.name]
+            ctx.map("baseline", by_boxes, spans(targets, _BASELINE_UNIT_IMAGES))
+        clusters = ctx.table("clusters")
+        count, hits, _ = clusters[0].metadata.shapes[arrays.CLUSTER_HITS.name]
         units = spans(targets, max(1, _UNIT_VERIFICATIONS * len(collection) // (count * hits)))
-        tables = collection.hog, work.table("stuff"), work.table("verification"), clusters, task
-        return work.map(
+        tables = collection.hog, ctx.table("stuff"), ctx.table("verification"), clusters, task
+        return ctx.map(
             "guesses", partial(_by_warps, self.verification, self.least_score, *tables), units
         )
 
@@ -90,7 +90,7 @@ def _by_warps(
     ranking: Table,
     task: Table,
     positions: range,
-) -> Piece:
+) -> TaskOutput:
     known, targets = _labels(task), task.read(arrays.TARGETS)[positions].tolist()
     pyramids, stuff, labelled = Pyramids(hog), read_stuff(stuff_table), set(known.images.tolist())
     wanted = np.isin(ranking.read(arrays.CLUSTER_HITS)[..., 0], targets)
@@ -118,7 +118,7 @@ def _by_warps(
 
 def _by_boxes(
     collection: Collection, model: Table, task: Table, seed: int, positions: range
-) -> Piece:
+) -> TaskOutput:
     """Only labelled images are searched: others would just crowd out useful matches."""
     known, targets = _labels(task), task.read(arrays.TARGETS)[positions].tolist()
     pyramids, lda = Pyramids(collection.hog), read_whitening(model)
@@ -152,7 +152,7 @@ def _by_boxes(
     )
 
 
-def _piece(images: Iterable[tuple[int, Sequence[Sequence[Guess]]]]) -> Piece:
+def _piece(images: Iterable[tuple[int, Sequence[Sequence[Guess]]]]) -> TaskOutput:
     rows = np.array(
         [
             (image, number, *guess)
@@ -162,4 +162,4 @@ def _piece(images: Iterable[tuple[int, Sequence[Sequence[Guess]]]]) -> Piece:
         ]
     ).reshape(-1, 6)
     columns = rows[:, 0], rows[:, 1], rows[:, 2], rows[:, 3:5], rows[:, 5]
-    return Piece(dict(zip(arrays.GUESSES, columns, strict=True)), {"keypoints": len(rows)})
+    return TaskOutput(dict(zip(arrays.GUESSES, columns, strict=True)), {"keypoints": len(rows)})

@@ -21,12 +21,12 @@ from findling.stages.context.stored import (
     read_whitening,
 )
 from findling.stages.context.verification import MIN_PREDICTORS, Rules
-from findling.stages.protocol import Stage, Work
+from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.records import Stats
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.spec import ArraySpec
 from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import Piece
+from findling.storage_schemas.units import TaskOutput
 
 _UNIT_VERIFICATIONS = 64
 _EFFORT = ("verifications", "cells", "cpu_seconds")
@@ -98,11 +98,11 @@ class Verify(Stage):
 
         return verifications(images) / verifications(sample)
 
-    def run(self, work: Work) -> Table:
-        hits = work.table("retrieval")
-        models = work.table("hog"), work.table("whitening"), work.table("stuff")
-        floor = self.survivors or sizes.survivors(work.table("duplicates").rows(arrays.ROSTER))
-        count, hits_left = hits[0].receipt.shapes[arrays.HIT_SCORE.name]
+    def run(self, ctx: StageContext) -> Table:
+        hits = ctx.table("retrieval")
+        models = ctx.table("hog"), ctx.table("whitening"), ctx.table("stuff")
+        floor = self.survivors or sizes.survivors(ctx.table("duplicates").rows(arrays.ROSTER))
+        count, hits_left = hits[0].metadata.shapes[arrays.HIT_SCORE.name]
         clusters: Callable[[range], Iterable[Cluster]] = partial(_proposed, hits)
         spent = dict.fromkeys(_EFFORT, 0.0)
         for number in range(1, self.rounds + 1):
@@ -111,12 +111,12 @@ class Verify(Stage):
             last = number == self.rounds or not hits_left
             grow = partial(self._grow, *models, clusters, turns, spent)
             units = spans(count, max(1, _UNIT_VERIFICATIONS // turns))
-            grown = work.map(f"grow{number}", grow, units, scratch=not last)
+            grown = ctx.map(f"grow{number}", grow, units, scratch=not last)
             if last:
                 break
             spent = {name: grown.total(name) for name in _EFFORT}
             count = selection.survivors(count, floor)
-            chosen = work.once(
+            chosen = ctx.once(
                 f"choose{number}", partial(_choose, grown, count, self.saturation), scratch=True
             )
             clusters = partial(_chosen, grown, chosen)
@@ -131,7 +131,7 @@ class Verify(Stage):
         turns: int,
         spent: Stats,
         positions: range,
-    ) -> Piece:
+    ) -> TaskOutput:
         """The first unit's statistics take in `spent`, so each round's totals are running ones."""
         started = time.thread_time()
         pyramids, clusters = Pyramids(hog), list(source(positions))
@@ -147,7 +147,7 @@ class Verify(Stage):
         stats["cpu_seconds"] += time.thread_time() - started
         state = cluster_arrays(clusters)
         worth = selection.worth(state[arrays.MEMBER_SCORE], self.saturation)
-        return Piece({**state, arrays.CLUSTER_SCORE: worth.sum(axis=1)}, stats)
+        return TaskOutput({**state, arrays.CLUSTER_SCORE: worth.sum(axis=1)}, stats)
 
 
 def _proposed(hits: Table, seeds: range) -> Iterator[Cluster]:
@@ -159,7 +159,7 @@ def _chosen(grown: Table, chosen: Table, positions: range) -> Iterator[Cluster]:
     return read_clusters(grown, chosen.read(arrays.CLUSTER_ROW)[positions])
 
 
-def _choose(grown: Table, count: int, saturation: float) -> Piece:
+def _choose(grown: Table, count: int, saturation: float) -> TaskOutput:
     clusters = []
     for unit in grown:
         images = np.take_along_axis(
@@ -169,4 +169,4 @@ def _choose(grown: Table, count: int, saturation: float) -> Piece:
         pairs = zip(images.tolist(), worth.tolist(), strict=True)
         clusters += [dict(zip(*pair, strict=True)) for pair in pairs]
     chosen = sorted(selection.choose_greedily(clusters, count))
-    return Piece({arrays.CLUSTER_ROW: cluster_rows(grown)[chosen]}, {"clusters": count})
+    return TaskOutput({arrays.CLUSTER_ROW: cluster_rows(grown)[chosen]}, {"clusters": count})

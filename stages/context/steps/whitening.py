@@ -12,7 +12,7 @@ from findling.stages.context.sampling import sample_corners
 from findling.stages.context.stored import Collection, Purpose
 from findling.stages.context.whitening import Metric, Whitening, window_moments
 from findling.stages.kernels.context.windows import HALF, PATCH, fold_windows
-from findling.stages.protocol import Stage, Work
+from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.schemas.context import (
     WHITENING_ROOTS,
     WINDOW_CENTRE,
@@ -21,9 +21,9 @@ from findling.storage_schemas.schemas.context import (
 )
 from findling.storage_schemas.schemas.spec import ArraySpec
 from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import Piece
+from findling.storage_schemas.units import TaskOutput
 
-_MOST_IMAGES = 1500
+_MAX_IMAGES = 1500
 _WINDOWS_PER_IMAGE = 250
 _UNIT_WINDOWS = 25_000
 
@@ -51,20 +51,18 @@ class Whiten(Stage):
             return 1.0
         return sizes.whitening_windows(images) / sizes.whitening_windows(sample)
 
-    def run(self, work: Work) -> Table:
-        return self.learn(
-            work, Collection(work.table("hog"), work.table("duplicates")), scratch=False
-        )
+    def run(self, ctx: StageContext) -> Table:
+        return self.learn(ctx, Collection(ctx.table("hog"), ctx.table("duplicates")), scratch=False)
 
-    def learn(self, work: Work, collection: Collection, *, scratch: bool) -> Table:
+    def learn(self, ctx: StageContext, collection: Collection, *, scratch: bool) -> Table:
         windows = self.windows or sizes.whitening_windows(len(collection))
-        images = min(len(collection), _MOST_IMAGES, -(-windows // _WINDOWS_PER_IMAGE))
+        images = min(len(collection), _MAX_IMAGES, -(-windows // _WINDOWS_PER_IMAGE))
         each = -(-windows // images)
         units = spans(images, max(1, _UNIT_WINDOWS // each))
-        sums = work.map("sums", partial(self._add_up, collection, each), units, scratch=True)
-        return work.once("model", partial(self._fit, sums), scratch=scratch)
+        sums = ctx.map("sums", partial(self._add_up, collection, each), units, scratch=True)
+        return ctx.once("model", partial(self._fit, sums), scratch=scratch)
 
-    def _add_up(self, collection: Collection, each: int, positions: range) -> Piece:
+    def _add_up(self, collection: Collection, each: int, positions: range) -> TaskOutput:
         origin = np.zeros(HALF, dtype=np.float32)
         parts = [
             fold_windows(level.features, corners, self.metric == "cosine", origin)
@@ -73,15 +71,15 @@ class Whiten(Stage):
         ]
         sums, products = window_moments(np.concatenate(parts, axis=1))
         windows = sum(part.shape[1] for part in parts)
-        return Piece({WINDOW_SUM: sums, WINDOW_PRODUCTS: products}, {"windows": windows})
+        return TaskOutput({WINDOW_SUM: sums, WINDOW_PRODUCTS: products}, {"windows": windows})
 
-    def _fit(self, sums: Table) -> Piece:
+    def _fit(self, sums: Table) -> TaskOutput:
         first, second = np.zeros(HALF), np.zeros((2, HALF, HALF))
         for unit in sums:
             first += unit.read(WINDOW_SUM)
             second += unit.read(WINDOW_PRODUCTS)
         model = Whitening.fit(self.metric, int(sums.total("windows")), first, second, self.ridge)
-        return Piece(
+        return TaskOutput(
             {WINDOW_CENTRE: model.centre, WHITENING_ROOTS: model.roots},
             {"normalised": self.metric == "cosine"},
         )

@@ -16,35 +16,35 @@ FLOOR = 1e-3
 
 
 @kernel
-def weigh_colours(colours: Floats, belief: Floats, step: int) -> Floats:
-    """Return `belief`, with its odds times the cube of a ratio: how common each pixel's colour is
+def weigh_colours(colours: Floats, soft_mask: Floats, step: int) -> Floats:
+    """Return `soft_mask` with its odds times the cube of a ratio: how common each pixel's colour is
     nearby within the mask, to how common outside it.
 
     `colours` is (band, row, column), scaled so that a distance of 1 is a clear difference.
     """
-    rows, columns = belief.shape
+    rows, columns = soft_mask.shape
     reach = REACH * step
     stride = columns + 2 * reach + lanes.WIDTH
     # The three bands, and the votes for and against. The margins have no votes.
     planes = np.zeros((rows, 5, stride), np.float32)
     for y in range(rows):
-        own, beliefs = planes[y, :, reach:], belief[y]
+        own, soft_masks = planes[y, :, reach:], soft_mask[y]
         for band in range(3):
             source, target = colours[band, y], planes[y, band, reach:]
             for x in range(columns):
                 target[x] = source[x]
         for x in range(columns):
-            own[3, x], own[4, x] = beliefs[x] ** 2, (np.float32(1) - beliefs[x]) ** 2
-    flat, weighed, results = planes.ravel(), belief.copy(), np.empty(lanes.WIDTH, np.float32)
+            own[3, x], own[4, x] = soft_masks[x] ** 2, (np.float32(1) - soft_masks[x]) ** 2
+    flat, weighed, results = planes.ravel(), soft_mask.copy(), np.empty(lanes.WIDTH, np.float32)
     for y in range(rows):
         x = 0
         while x < columns:
-            if not SURE < belief[y, x] < 1 - SURE:
+            if not SURE < soft_mask[y, x] < 1 - SURE:
                 x += 1
                 continue
             lanes.store(results, 0, _ratios(flat, rows, stride, step, y, x + reach))
             for lane in range(min(lanes.WIDTH, columns - x)):
-                prior = belief[y, x + lane]
+                prior = soft_mask[y, x + lane]
                 if SURE < prior < 1 - SURE:
                     inside = prior * np.float64(results[lane]) ** 3
                     weighed[y, x + lane] = inside / (inside + 1 - prior)

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PIL import Image
 
-from findling.stages.boxes import overlaps
+from findling.stages.boxes import pairwise_iou
 from findling.stages.kernels.lod.regions import group_boxes
 from findling.stages.lod.head.network import CODE, Floats, Prediction, centres, sigmoid
-from findling.storage_schemas.schemas.common import MOST_OBJECTS
+from findling.storage_schemas.schemas.common import MAX_OBJECTS
 
 SAME_BOX = 0.65
 """Cells whose boxes overlap by more than this speak of one object."""
-LEAST_VOTE = 0.03
+MIN_VOTE = 0.03
 OUTSIDE_PENALTY = 8
 CAUTION = 0.7
 """Taken from a small mask's logits: one stray cell spoils its box more than a missing one does."""
@@ -28,14 +28,14 @@ PART_DOUBT = 0.8
 class Candidate:
     box: Floats
     """As its cells predict it, in shares of the picture's sides."""
-    belief: Floats
+    soft_mask: Floats
     """A soft mask of the whole picture, at twice the grid."""
     confidence: float
 
     def mirrored(self) -> "Candidate":
         x0, y0, x1, y1 = self.box
         box = np.array([1 - x1, y0, 1 - x0, y1], np.float32)
-        return Candidate(box, self.belief[:, ::-1].copy(), self.confidence)
+        return Candidate(box, self.soft_mask[:, ::-1].copy(), self.confidence)
 
 
 def gather(cells: Prediction, caution: float = CAUTION) -> list[Candidate]:
@@ -44,20 +44,20 @@ def gather(cells: Prediction, caution: float = CAUTION) -> list[Candidate]:
     """
     rows, columns = cells.grid
     order = np.argsort(-cells.confidence, kind="stable")
-    order = order[cells.confidence[order] >= LEAST_VOTE]
+    order = order[cells.confidence[order] >= MIN_VOTE]
     if not len(order):
         return []
-    groups = group_boxes(cells.boxes, order, SAME_BOX, MOST_OBJECTS)
+    groups = group_boxes(cells.boxes, order, SAME_BOX, MAX_OBJECTS)
     votes = (groups == np.arange(groups.max() + 1)[:, None]) * cells.confidence
     shares = votes**2 / (votes**2).sum(axis=1, keepdims=True)
     boxes = shares @ cells.boxes
-    agreement = overlaps(boxes, cells.boxes)
-    beliefs = _beliefs(cells, shares, boxes, agreement, caution)
-    cover = beliefs.mean(axis=2)
+    agreement = pairwise_iou(boxes, cells.boxes)
+    soft_masks = _beliefs(cells, shares, boxes, agreement, caution)
+    cover = soft_masks.mean(axis=2)
     areas = cover.sum(axis=1) + 1e-6
     confidence = votes.max(axis=1) * np.sqrt(np.minimum(votes.sum(axis=1) / areas, 1))
     confidence *= (cover * agreement).sum(axis=1) / areas * (areas / len(groups)) ** AREA_POWER
-    fine = beliefs.reshape(-1, rows, columns, 2, 2).transpose(0, 1, 3, 2, 4)
+    fine = soft_masks.reshape(-1, rows, columns, 2, 2).transpose(0, 1, 3, 2, 4)
     fine = fine.reshape(-1, 2 * rows, 2 * columns)
     sides = np.array([columns, rows] * 2, np.float32)
     return list(map(Candidate, boxes / sides, fine, confidence.tolist()))
@@ -79,19 +79,19 @@ def _beliefs(
     return sigmoid(by_key.reshape(len(boxes), -1, 4) + by_cell[..., None])
 
 
-def thinned(candidates: Sequence[Candidate], least: float) -> list[Candidate]:
+def matrix_nms(candidates: Sequence[Candidate], least: float) -> list[Candidate]:
     """Doubt each candidate that repeats a better one or is part of it, and return the best."""
     ranked = sorted(
         (c for c in candidates if c.confidence >= least), key=lambda each: -each.confidence
     )
     if not ranked:
         return []
-    size = max(candidate.belief.shape for candidate in ranked)[::-1]
-    masks = np.stack([resized(candidate.belief, size).ravel() for candidate in ranked])
+    size = max(candidate.soft_mask.shape for candidate in ranked)[::-1]
+    masks = np.stack([resized(candidate.soft_mask, size).ravel() for candidate in ranked])
     boxes = np.stack([candidate.box for candidate in ranked])
     shared = masks @ masks.T
     within = np.minimum(np.triu(shared, 1).max(axis=0) / (shared.diagonal() + 1e-6), 1)
-    repeats = np.triu(overlaps(boxes, boxes), 1).max(axis=0)
+    repeats = np.triu(pairwise_iou(boxes, boxes), 1).max(axis=0)
     doubted = [
         replace(candidate, confidence=candidate.confidence * float(factor))
         for candidate, factor in zip(
@@ -99,15 +99,15 @@ def thinned(candidates: Sequence[Candidate], least: float) -> list[Candidate]:
         )
     ]
     doubted.sort(key=lambda each: -each.confidence)
-    return [candidate for candidate in doubted if candidate.confidence >= least][:MOST_OBJECTS]
+    return [candidate for candidate in doubted if candidate.confidence >= least][:MAX_OBJECTS]
 
 
-def wholeness(belief: Floats) -> float:
+def wholeness(soft_mask: Floats) -> float:
     """Return 1, or less for a small piece that lies along the picture's border."""
-    mask = belief > 0.5
+    mask = soft_mask > 0.5
     rim = sum(map(np.count_nonzero, (mask[0], mask[-1], mask[:, 0], mask[:, -1])))
     contact = rim / max(int(np.count_nonzero(mask)), 1) ** 0.5
-    return float(np.exp(-SLIVER_DOUBT * contact * (1 - belief.mean()) ** SLIVER_POWER))
+    return float(np.exp(-SLIVER_DOUBT * contact * (1 - soft_mask.mean()) ** SLIVER_POWER))
 
 
 def resized(values: Floats, size: tuple[int, ...], box: Sequence[float] | None = None) -> Floats:

@@ -15,7 +15,7 @@ from findling.storage_schemas.errors import UsageError
 Floats = NDArray[np.float32]
 
 BUILT_IN = Path(__file__).with_name("head.safetensors")
-MOST_BYTES = 50_000_000
+MAX_BYTES = 50_000_000
 WIDTH = 128
 STRIDES = (1, 2, 4, 1)
 """Each block looks at the eight cells this far away, each through an eighth of the channels."""
@@ -82,7 +82,7 @@ class Head:
         return safetensors.numpy.save(halves, {"backbone": self.backbone})
 
     def predict(self, layers: Floats) -> Prediction:
-        """`layers` is a `Sight`'s."""
+        """`layers` is a `BackboneOutput`'s."""
         rows, columns, _ = layers.shape
         hidden = self._dense("layers", layers.reshape(rows * columns, -1))
         hidden += self._dense("margins", margins(rows, columns))
@@ -147,7 +147,7 @@ def read_head(setting: str) -> Head | None:
     path = BUILT_IN if setting == "built-in" else Path(setting)
     remedy = "Set features.head to built-in, none, or a file from `findling learn-head`."
     try:
-        if path.stat().st_size > MOST_BYTES:
+        if path.stat().st_size > MAX_BYTES:
             raise UsageError(f"{path} is over the 50 MB limit for an instance head.", remedy)
         with safetensors.safe_open(path, "np") as file:
             tensors = {name: file.get_tensor(name).astype(np.float32) for name in file.keys()}  # noqa: SIM118

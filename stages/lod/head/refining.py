@@ -30,7 +30,7 @@ class Outline:
     """Over the box."""
 
 
-class Guide:
+class MaskRefiner:
     """A picture's colours, at the resolution that its masks will have."""
 
     def __init__(self, picture: Image.Image, cells: int) -> None:
@@ -40,17 +40,17 @@ class Guide:
         side = (picture.width * picture.height / cells) ** 0.5
         self._step = max(round(side * CELLS_REACHED / REACH), 1)
 
-    def outline(self, belief: Floats, guess: Floats | None = None) -> Outline | None:
-        """`belief` covers the whole picture. Return None if no part of it is more than even.
+    def outline(self, soft_mask: Floats, guess: Floats | None = None) -> Outline | None:
+        """`soft_mask` covers the whole picture. Return None if no part of it is more than even.
 
         The box is the mask's, widened part of the way where another `guess` at it is wider.
         """
         from scipy import ndimage
 
-        ys, xs = np.nonzero(belief > 0.4)
+        ys, xs = np.nonzero(soft_mask > 0.4)
         if not len(ys):
             return None
-        (rows, columns), (width, height) = belief.shape, self.size
+        (rows, columns), (width, height) = soft_mask.shape, self.size
         x0, x1 = _around(int(xs.min()), int(xs.max()), columns, width)
         y0, y1 = _around(int(ys[0]), int(ys[-1]), rows, height)
         window = (
@@ -60,8 +60,8 @@ class Guide:
             y1 * rows / height,
         )
         # Deep inside, a change of colour is an eye or a window, and no edge.
-        belief = np.maximum(belief, ndimage.minimum_filter(belief > 0.5, DEPTH))
-        soft = resized(belief, (x1 - x0, y1 - y0), window).copy()
+        soft_mask = np.maximum(soft_mask, ndimage.minimum_filter(soft_mask > 0.5, DEPTH))
+        soft = resized(soft_mask, (x1 - x0, y1 - y0), window).copy()
         colours = np.ascontiguousarray(self._colours[:, y0:y1, x0:x1])
         weighed = weigh_colours(colours, soft, self._step)
         mask = ndimage.uniform_filter(weighed, self._step // 4 * 2 + 1) > 0.5

@@ -9,15 +9,15 @@ from PIL import Image
 
 from findling.stages.lod.head.decoding import resized
 from findling.stages.lod.head.network import Floats
-from findling.stages.lod.head.refining import Guide
-from findling.storage_schemas.schemas.encodings import unit_length
+from findling.stages.lod.head.refining import MaskRefiner
+from findling.storage_schemas.schemas.encodings import l2_normalise
 
 CELL = 14
-UNSURE = 255
+IGNORE_LABEL = 255
 """In a map of labels, 0 is background and each other number is one object."""
-MOST_LABELS = 8
-LEAST_PIXELS = 500
-MOST_CONTACT = 0.6
+MAX_LABELS = 8
+MIN_PIXELS = 500
+MAX_CONTACT = 0.6
 """An object that runs along more than this of a border is cut off, and is not pasted."""
 
 
@@ -36,24 +36,24 @@ class Photo:
 
 
 def label_photo(
-    image: Image.Image, tokens: Floats, beliefs: Sequence[Floats], doubt: Floats
+    image: Image.Image, tokens: Floats, soft_masks: Sequence[Floats], doubt: Floats
 ) -> Photo:
-    """`beliefs` are the soft masks of the sure objects, best first. Where the map `doubt` is
+    """`soft_masks` are the soft masks of the sure objects, best first. Where the map `doubt` is
     above a half there may be others, so nothing is taught there.
     """
     from scipy import ndimage
 
-    labels = np.where(resized(doubt, image.size) > 0.5, UNSURE, 0).astype(np.uint8)
-    guide, cut_outs = Guide(image, len(tokens)), []
-    for number, belief in reversed(list(enumerate(beliefs[:MOST_LABELS], 1))):
-        outline = guide.outline(belief)
-        if outline is None or outline.mask.sum() < LEAST_PIXELS:
+    labels = np.where(resized(doubt, image.size) > 0.5, IGNORE_LABEL, 0).astype(np.uint8)
+    guide, cut_outs = MaskRefiner(image, len(tokens)), []
+    for number, soft_mask in reversed(list(enumerate(soft_masks[:MAX_LABELS], 1))):
+        outline = guide.outline(soft_mask)
+        if outline is None or outline.mask.sum() < MIN_PIXELS:
             continue
         x0, y0, x1, y1 = np.rint(outline.box * (image.size * 2)).astype(int).tolist()
         mask = np.zeros(labels.shape, bool)
         mask[y0:y1, x0:x1] = ndimage.binary_fill_holes(outline.mask)
         labels[mask] = number
-        if sum(side.mean() for side in (*mask[[0, -1]], *mask.T[[0, -1]])) < MOST_CONTACT:
+        if sum(side.mean() for side in (*mask[[0, -1]], *mask.T[[0, -1]])) < MAX_CONTACT:
             cut_outs.append(_cut_out(image, mask, tokens))
     return Photo(image, Image.fromarray(labels), tuple(cut_outs))
 
@@ -65,4 +65,4 @@ def _cut_out(image: Image.Image, mask: NDArray[np.bool_], tokens: Floats) -> Cut
     alpha = Image.fromarray(ndimage.binary_erosion(mask, border_value=1)).convert("L")
     whole = Image.merge("RGBA", (*image.split(), alpha))
     cover = mask.reshape(-1, CELL, image.width // CELL, CELL).mean(axis=(1, 3))
-    return CutOut(whole.crop(alpha.getbbox()), unit_length(cover.ravel() @ tokens))
+    return CutOut(whole.crop(alpha.getbbox()), l2_normalise(cover.ravel() @ tokens))

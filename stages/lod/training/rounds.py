@@ -12,13 +12,13 @@ from findling.stages.backbone.output import TAPS, pixels_for
 from findling.stages.backbone.runtime import Backbone, grid_for
 from findling.stages.lod.blobs import blobs
 from findling.stages.lod.foreground import Model, foreground_map
-from findling.stages.lod.head.decoding import gather, resized, thinned
+from findling.stages.lod.head.decoding import gather, matrix_nms, resized
 from findling.stages.lod.head.network import Head
 from findling.stages.lod.training.photos import CELL, Photo, label_photo
-from findling.stages.lod.training.studio import Studio
-from findling.stages.lod.training.training import Example, Standard, example, train
+from findling.stages.lod.training.studio import CopyPasteSampler
+from findling.stages.lod.training.training import Example, FeatureScaler, example, train
 from findling.storage_schemas.errors import UsageError
-from findling.storage_schemas.schemas.encodings import unit_length
+from findling.storage_schemas.schemas.encodings import l2_normalise
 
 CELLS = 480
 ROUNDS = ((0.2, 4), (0.35, 3), (0.5, 3), (0.7, 2), (1, 2))
@@ -47,14 +47,14 @@ def learn(
     seed: int,
 ) -> Head:
     """Return a head for the backbone, whose weights have this checksum and this prior."""
-    sample = np.concatenate([backbone.see(each, 19, 25).layers for each in pictures[:40]])
-    standard = Standard(sample.mean(axis=(0, 1)), sample.std(axis=(0, 1)) + 1e-3)
+    sample = np.concatenate([backbone.forward(each, 19, 25).layers for each in pictures[:40]])
+    standard = FeatureScaler(sample.mean(axis=(0, 1)), sample.std(axis=(0, 1)) + 1e-3)
     log.info("Looking at %d photographs.", len(pictures))
     seen = []
     for picture in pictures:
         grid = grid_for(*picture.size, CELLS)
         image = Image.fromarray(pixels_for(picture, *grid, CELL))
-        seen.append(_Seen(image, standard.pack(backbone.see(image, *grid).layers)))
+        seen.append(_Seen(image, standard.pack(backbone.forward(image, *grid).layers)))
 
     head = None
     for number, (share, epochs) in enumerate(ROUNDS):
@@ -65,34 +65,34 @@ def learn(
                 "No photograph has an object that stands clear of its background.",
                 "Give some hundreds of ordinary photographs, and more scenes.",
             )
-        studio, count, examples = Studio(photos), round(share * scenes), list[Example]()
+        studio, count, examples = CopyPasteSampler(photos), round(share * scenes), list[Example]()
         log.info(
             "Round %d of %d: %d scenes of %d cut-outs.", number + 1, len(ROUNDS), count, cut_outs
         )
         for index in range(count):
             scene = studio.scene(np.random.default_rng([seed, number, index]))
-            sight = backbone.see(scene.image, *(side // CELL for side in scene.labels.shape))
+            sight = backbone.forward(scene.image, *(side // CELL for side in scene.labels.shape))
             examples.append(example(standard.pack(sight.layers), scene.labels))
         head = train(examples, standard, checksum, epochs, seed)
     assert head is not None
     return head
 
 
-def _label(seen: _Seen, standard: Standard, prior: Model, head: Head | None) -> Photo:
+def _label(seen: _Seen, standard: FeatureScaler, prior: Model, head: Head | None) -> Photo:
     layers = standard.unpack(seen.packed)
     rows, columns, channels = layers.shape
-    tokens = unit_length(layers.reshape(rows * columns, -1)[:, -channels // TAPS :])
+    tokens = l2_normalise(layers.reshape(rows * columns, -1)[:, -channels // TAPS :])
     foreground = foreground_map(tokens, prior).reshape(rows, columns)
     doubt = foreground / max(0.9 * foreground.max(), 0.55)
     if head is None:
-        beliefs = [blob.belief for blob in blobs(foreground) if blob.steadiness > STEADY]
-        return label_photo(seen.image, tokens, beliefs, doubt)
-    beliefs = []
+        soft_masks = [blob.soft_mask for blob in blobs(foreground) if blob.steadiness > STEADY]
+        return label_photo(seen.image, tokens, soft_masks, doubt)
+    soft_masks = []
     # With caution, masks would shrink from round to round.
-    for candidate in thinned(gather(head.predict(layers), caution=0), POSSIBLE):
-        cover = resized(candidate.belief, (columns, rows))
+    for candidate in matrix_nms(gather(head.predict(layers), caution=0), POSSIBLE):
+        cover = resized(candidate.soft_mask, (columns, rows))
         doubt = np.maximum(doubt, cover)
         standing = (cover * foreground).sum() / cover.sum() / foreground.max()
         if candidate.confidence * standing**0.5 > SURE:
-            beliefs.append(candidate.belief)
-    return label_photo(seen.image, tokens, beliefs, doubt)
+            soft_masks.append(candidate.soft_mask)
+    return label_photo(seen.image, tokens, soft_masks, doubt)

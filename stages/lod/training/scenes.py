@@ -8,11 +8,11 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
-from findling.stages.lod.training.photos import MOST_LABELS, UNSURE
+from findling.stages.lod.training.photos import IGNORE_LABEL, MAX_LABELS
 
 Size = tuple[int, int]
 
-MOST_HIDDEN, MOST_HIDDEN_IN_GROUPS = 0.3, 0.45
+MAX_HIDDEN, MAX_HIDDEN_IN_GROUPS = 0.3, 0.45
 BICUBIC = Image.Resampling.BICUBIC
 
 
@@ -20,7 +20,7 @@ BICUBIC = Image.Resampling.BICUBIC
 class Scene:
     image: Image.Image
     labels: NDArray[np.uint8]
-    last_label: int = MOST_LABELS
+    last_label: int = MAX_LABELS
 
     def add_crowd(
         self, random: Generator, objects: Sequence[Image.Image], count: int, side: float
@@ -90,7 +90,7 @@ class Scene:
             placed.append((cut, (centre - size / 2).astype(int).tolist()))
         for index in random.permutation(len(placed)):
             cut, (x, y) = placed[index]
-            self._paste(cut, x, y, feather, MOST_HIDDEN_IN_GROUPS)
+            self._paste(cut, x, y, feather, MAX_HIDDEN_IN_GROUPS)
 
     def _paste(
         self,
@@ -98,7 +98,7 @@ class Scene:
         x: int,
         y: int,
         feather: ImageFilter.Filter,
-        most_hidden: float = MOST_HIDDEN,
+        most_hidden: float = MAX_HIDDEN,
     ) -> bool:
         """Paste, unless half would be out of the frame or too much of another object hidden."""
         window = (
@@ -116,7 +116,7 @@ class Scene:
         if 2 * mask.sum() <= np.count_nonzero(np.asarray(cut.getchannel("A")) > 127):
             return False
         areas = 9 * np.bincount(self.labels[::3, ::3].ravel(), minlength=256)
-        if (np.bincount(labels[mask], minlength=256) > most_hidden * areas)[1:UNSURE].any():
+        if (np.bincount(labels[mask], minlength=256) > most_hidden * areas)[1:IGNORE_LABEL].any():
             return False
         layer = self.image.crop(window)
         layer.paste(seen, mask=alpha)
@@ -125,7 +125,7 @@ class Scene:
         labels[mask] = self.last_label
         return True
 
-    def weather(self, random: Generator) -> None:
+    def augment_photometry(self, random: Generator) -> None:
         """Add haze, noise and blur, as water and microscopes do."""
         pixels = np.asarray(self.image, np.float64)
         if random.random() < 0.25:

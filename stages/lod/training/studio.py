@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image
 
-from findling.stages.lod.training.photos import CELL, MOST_LABELS, UNSURE, Photo
+from findling.stages.lod.training.photos import CELL, IGNORE_LABEL, MAX_LABELS, Photo
 from findling.stages.lod.training.scenes import BICUBIC, Scene, Size
 from findling.stages.lod.training.shapes import log_uniform, shape
 
@@ -19,7 +19,7 @@ ALIKE = 8
 """A crowd is drawn from this many nearest cut-outs, or else repeats one."""
 
 
-class Studio:
+class CopyPasteSampler:
     """Makes scenes from labelled photographs, of which at least one has a cut-out."""
 
     def __init__(self, photos: Sequence[Photo]) -> None:
@@ -46,7 +46,7 @@ class Studio:
             scene = self._floor(random, size)
             for _ in range(random.choice([1, 1, 2, 3])):
                 self._add_crowd(random, scene, of_shapes=kind == "shapes")
-        scene.weather(random)
+        scene.augment_photometry(random)
         return scene
 
     def _group(self, random: Generator, size: Size) -> Scene:
@@ -95,7 +95,7 @@ class Studio:
         for index in range(across**2):
             home = self._homes[random.integers(len(self._homes))]
             tile = _crop(random, home, (width, height), 0.9)
-            tile.labels[(tile.labels > 0) & (tile.labels < UNSURE)] += index * MOST_LABELS
+            tile.labels[(tile.labels > 0) & (tile.labels < IGNORE_LABEL)] += index * MAX_LABELS
             corner = (index % across * width, index // across * height)
             image.paste(tile.image, corner)
             labels.paste(Image.fromarray(tile.labels), corner)
@@ -106,7 +106,7 @@ class Studio:
             return _plain_floor(random, size)
         crops = (self._any_crop(random, size, 0.3) for _ in range(4))
         scene = min(crops, key=lambda crop: np.count_nonzero(crop.labels))
-        scene.labels[scene.labels > 0] = UNSURE
+        scene.labels[scene.labels > 0] = IGNORE_LABEL
         return scene
 
     def _any_crop(self, random: Generator, size: Size, least: float) -> Scene:

@@ -13,7 +13,7 @@ from torch.optim.lr_scheduler import OneCycleLR
 
 from findling.stages.lod.head.network import Floats, Head
 from findling.stages.lod.training.network import Cells, Network, mask_logits, overlap
-from findling.stages.lod.training.photos import CELL, UNSURE
+from findling.stages.lod.training.photos import CELL, IGNORE_LABEL
 
 BATCH = 8
 RATE, DECAY, DROPOUT = 3e-3, 0.05, 0.3
@@ -27,7 +27,7 @@ LEVELS = 20
 
 
 @dataclass(frozen=True)
-class Standard:
+class FeatureScaler:
     """Keeps layers in a byte a channel, as so many `LEVELS` to a standard deviation."""
 
     mean: Floats
@@ -61,14 +61,16 @@ def example(packed: NDArray[np.int8], labels: NDArray[np.uint8]) -> Example:
         if window:
             ys, xs = window
             boxes[label] = np.divide([xs.start, ys.start, xs.stop, ys.stop], CELL)
-    weights = np.bincount(by_cell)[by_cell] ** -SIZE_POWER * (by_cell > 0) * (by_cell < UNSURE)
+    weights = (
+        np.bincount(by_cell)[by_cell] ** -SIZE_POWER * (by_cell > 0) * (by_cell < IGNORE_LABEL)
+    )
     by_quarter = quarters.transpose(0, 2, 1, 3).flatten()
     arrays = (packed, by_cell, by_quarter, boxes[by_cell], weights.astype(np.float32))
     return Example(*map(torch.from_numpy, arrays))
 
 
 def train(
-    examples: Sequence[Example], standard: Standard, backbone: str, epochs: int, seed: int
+    examples: Sequence[Example], standard: FeatureScaler, backbone: str, epochs: int, seed: int
 ) -> Head:
     batches = list(_batches(examples, epochs, np.random.default_rng(seed)))
     with torch.random.fork_rng([]):
@@ -103,7 +105,7 @@ def _optimisers(network: Network) -> list[torch.optim.Optimizer]:
     ]
 
 
-def as_head(network: Network, standard: Standard, backbone: str) -> Head:
+def as_head(network: Network, standard: FeatureScaler, backbone: str) -> Head:
     tensors = {name: values.numpy().copy() for name, values in network.state_dict().items()}
     tensors["layers.weight"] /= standard.spread
     tensors["layers.bias"] -= tensors["layers.weight"] @ standard.mean
@@ -136,8 +138,8 @@ def _loss(cells: Cells, truth: Example) -> Tensor:
     chosen = torch.multinomial(truth.weights + 1e-9, MASKS, replacement=True)
     logits = mask_logits(cells, chosen, truth.layers.shape[1], truth.layers.shape[2])
     wanted = (truth.quarter_labels[:, None] == truth.labels.gather(1, chosen)[..., None]).float()
-    beliefs, areas = logits.sigmoid(), wanted.sum(2)
-    dice = (2 * (beliefs * wanted).sum(2) + 1) / (beliefs.sum(2) + areas + 1)
+    soft_masks, areas = logits.sigmoid(), wanted.sum(2)
+    dice = (2 * (soft_masks * wanted).sum(2) + 1) / (soft_masks.sum(2) + areas + 1)
     by_pixel = log_loss(logits, wanted, reduction="none").sum(2) / (areas + 40)
     mask_loss = _mean(1 - dice + 0.3 * by_pixel, on_object.gather(1, chosen))
 

@@ -10,7 +10,7 @@ import pytest
 import findling
 from findling.pipeline.report import census, likeness, pictures, sample
 from findling.storage_schemas.errors import SourceFileError, UsageError
-from findling.storage_schemas.schemas.encodings import unit_length
+from findling.storage_schemas.schemas.encodings import l2_normalise
 from support.made_store import File, Thing, crowd, write_store
 
 
@@ -102,9 +102,9 @@ def test_crowded_images_count_as_several(tmp_path):
 
 
 def test_the_map_keeps_like_with_like(monkeypatch):
-    monkeypatch.setattr(likeness, "MOST_ANCHORS", 60)
+    monkeypatch.setattr(likeness, "MAX_ANCHORS", 60)
     random, kinds = np.random.default_rng(0), np.arange(200) % 4
-    embeddings = unit_length(random.normal(size=(4, 32))[kinds] + random.normal(0, 0.4, (200, 32)))
+    embeddings = l2_normalise(random.normal(size=(4, 32))[kinds] + random.normal(0, 0.4, (200, 32)))
     places = likeness.lay_out(embeddings, 200)
     distances = np.linalg.norm(places[:, None] - places, axis=2) + np.eye(200) * 9
     assert (kinds[distances.argmin(axis=1)] == kinds).all()
@@ -132,7 +132,7 @@ def test_a_lost_source_does_not_cost_the_earlier_report(pair, tmp_path):
 
 def test_a_silent_source_is_not_waited_for_again_and_again(pair, tmp_path, monkeypatch):
     monkeypatch.setattr(pictures, "PATIENCE_SECONDS", 0)
-    monkeypatch.setattr(pictures, "_MOST_THREADS", 1)
+    monkeypatch.setattr(pictures, "_MAX_THREADS", 1)
     (tmp_path / "source/a.jpg").unlink()
     problems = data_of(findling.report(pair, tmp_path / "report"))["images"]["problem"]
     assert "stopped answering" in problems[1]

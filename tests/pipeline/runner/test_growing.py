@@ -7,11 +7,11 @@ import findling
 from findling.pipeline.runner.each_image import compute_each
 from findling.pipeline.snapshot.name_changes import revisions
 from findling.pipeline.snapshot.snapshot import Snapshot
-from findling.stages.lod.describing import TokenDescriber
+from findling.stages.lod.extractor import TokenExtractor
 from findling.storage_schemas.io.files import Files
 from findling.storage_schemas.schemas.common import HASHES, SCORE
 from findling.storage_schemas.schemas.spec import pack
-from findling.storage_schemas.units import Piece
+from findling.storage_schemas.units import TaskOutput
 from support import samples
 from support.cutting import Killed, dying_write
 
@@ -42,8 +42,8 @@ def renumber(store, source):
 
 def test_frozen_then_unfrozen_growth(store, source, expected, tiny, tmp_path, monkeypatch):
     touched, before, described = change(source), best_categories(store), []
-    describe = TokenDescriber.describe
-    monkeypatch.setattr(TokenDescriber, "describe", lambda *a: described.append(1) or describe(*a))
+    describe = TokenExtractor.extract
+    monkeypatch.setattr(TokenExtractor, "extract", lambda *a: described.append(1) or describe(*a))
     outcome = findling.discover(source, store, frozen=True, workers=0)
     assert (outcome.state, outcome.frozen, outcome.images.ok) == ("complete", True, 72)
     assert {"ranking", "foreground"} <= {stage.name for stage in outcome.stages if stage.kept}
@@ -93,7 +93,7 @@ def test_a_frozen_round_copies_old_rows_and_computes_only_new_blocks(finished):
 
     def compute(ids):
         asked.append(ids)
-        return Piece(pack([{SCORE: stored[0][:1] * 0} for _ in ids]))
+        return TaskOutput(pack([{SCORE: stored[0][:1] * 0} for _ in ids]))
 
     piece = compute_each(compute, Images(), snapshot.table("objects"), range(70))
     assert asked == [range(64, 70)]

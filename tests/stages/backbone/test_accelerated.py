@@ -10,7 +10,7 @@ from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.backbone import devices
 from findling.stages.backbone.runtime import load_backbone
 from findling.stages.backbone.weights import DEFAULT_MODEL, find_weights
-from findling.stages.boxes import overlaps
+from findling.stages.boxes import pairwise_iou
 from support import samples
 
 pytestmark = pytest.mark.slow
@@ -32,7 +32,7 @@ def test_batches_agree_with_onnx_in_every_layer(accelerated, precision, least):
     backbone = accelerated.TorchBackbone(weights, precision)
     asked = [(samples.picture(n)[0], 4 + n % 2, 5) for n in range(3)]
     for wait, request in zip([backbone.request(*each) for each in asked], asked, strict=True):
-        exact = load_backbone(DEFAULT_MODEL, weights.checksum, "float32").see(*request)
+        exact = load_backbone(DEFAULT_MODEL, weights.checksum, "float32").forward(*request)
         assert np.corrcoef(wait().layers.ravel(), exact.layers.ravel())[0, 1] > least
 
 
@@ -52,5 +52,7 @@ def test_a_new_store_takes_the_gpu_and_keeps_it(accelerated, tmp_path, monkeypat
 
     (on_gpu, boxes), (on_cpu, expected) = run("gpu", 4), run("cpu", 0)
     assert (on_gpu, on_cpu, len(boxes)) == ("torch", "onnx", 3)
-    assert overlaps(*(np.array([*b.values()]) for b in (boxes, expected))).diagonal().min() > 0.95
+    assert (
+        pairwise_iou(*(np.array([*b.values()]) for b in (boxes, expected))).diagonal().min() > 0.95
+    )
     assert (run("gpu", 0)[0], run("cpu", 4)[0]) == ("torch", "onnx")

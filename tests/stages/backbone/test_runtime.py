@@ -24,14 +24,16 @@ def test_the_graph_agrees_with_pytorch(model, tmp_path):
     image = Image.open(copy_photographs(tmp_path) / "chelsea.png").convert("RGB")
     class_token, tokens = reference_backbone(model)(image, 18, 27)
     for precision, least in {"float32": 0.9999, "int8": 0.97}.items():
-        ours = load(model, precision).see(image, 18, 27)
+        ours = load(model, precision).forward(image, 18, 27)
         assert ours.class_token @ class_token > least
         assert (ours.tokens * tokens).sum(axis=1).mean() > least
 
 
 def test_int8_stays_close_to_float32(tiny):
     image = samples.picture(1)[0]
-    exact, fast = (load(tiny["features.model"], p).see(image, 9, 11) for p in ("float32", "int8"))
+    exact, fast = (
+        load(tiny["features.model"], p).forward(image, 9, 11) for p in ("float32", "int8")
+    )
     assert 0.99 < (exact.tokens * fast.tokens).sum(axis=1).min() < 1
 
 

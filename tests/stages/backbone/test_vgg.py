@@ -4,7 +4,7 @@ from safetensors.numpy import load_file
 
 from findling.stages.backbone.vgg import VGG_MODEL, load_vgg
 from findling.stages.backbone.weights import find_weights
-from findling.storage_schemas.schemas.encodings import unit_length
+from findling.storage_schemas.schemas.encodings import l2_normalise
 from support import samples
 
 
@@ -55,4 +55,4 @@ def test_int8_follows_plain_convolutions_with_the_real_weights():
     for ours, plain in zip(
         loaded(VGG_MODEL, "int8").layers(image), plain_layers(tensors, image), strict=False
     ):
-        assert unit_length(ours.ravel()) @ unit_length(plain.ravel()) > 0.98
+        assert l2_normalise(ours.ravel()) @ l2_normalise(plain.ravel()) > 0.98

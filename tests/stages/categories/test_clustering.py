@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from findling.stages.categories.clustering import find_groups, find_so_many
-from findling.storage_schemas.schemas.encodings import unit_length
+from findling.storage_schemas.schemas.encodings import l2_normalise
 
 DEFAULTS = {"smallest": 2, "merge_above": 0.7, "fit": 0.5}
 
@@ -10,10 +10,10 @@ DEFAULTS = {"smallest": 2, "merge_above": 0.7, "fit": 0.5}
 def classes(sizes, *, noise=0.7, shared=0.0):
     """Return embeddings around random centres, which have `shared` of one direction in common."""
     random = np.random.default_rng(0)
-    common, *own = unit_length(random.normal(size=(len(sizes) + 1, 128)))
+    common, *own = l2_normalise(random.normal(size=(len(sizes) + 1, 128)))
     truth = np.repeat(np.arange(len(sizes)), sizes)
-    centres = unit_length(shared * common + np.array(own))[truth]
-    return unit_length(centres + noise * unit_length(random.normal(size=centres.shape))), truth
+    centres = l2_normalise(shared * common + np.array(own))[truth]
+    return l2_normalise(centres + noise * l2_normalise(random.normal(size=centres.shape))), truth
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from findling.storage_schemas.records import RoundRecord
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
 from findling.storage_schemas.schemas.common import HASHES
-from findling.storage_schemas.schemas.encodings import quantise, unit_length
+from findling.storage_schemas.schemas.encodings import l2_normalise, quantise
 from findling.storage_schemas.schemas.graph import NODE_COUNT, PAIR_IMAGE
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import write_unit
@@ -26,7 +26,7 @@ def collection(monkeypatch):
     monkeypatch.setattr(neighbours, "SPAN", 150)
     random = np.random.default_rng(0)
     kinds = random.standard_normal((12, 16))[random.integers(0, 12, IMAGES)]
-    vectors = quantise(unit_length(kinds + random.normal(0, 0.4, kinds.shape)), 16)
+    vectors = quantise(l2_normalise(kinds + random.normal(0, 0.4, kinds.shape)), 16)
     vectors[:5], vectors[5:20] = 0, vectors[20]
     return vectors, random.integers(0, 2**64, (IMAGES, 2), np.uint64)
 
@@ -42,7 +42,7 @@ def test_the_index_finds_what_exact_search_does(collection, tmp_path, monkeypatc
     _, exact, _ = searched(tmp_path, *collection)
     ids, cosines, places = searched(tmp_path, *collection, exact_up_to=0, probes=6)
     assert (cosines >= exact[:, -1:] - 1e-3).mean() > 0.98
-    vectors = unit_length(collection[0])
+    vectors = l2_normalise(collection[0])
     np.testing.assert_allclose(cosines, np.einsum("ic,ikc->ik", vectors, vectors[ids]), atol=1e-3)
     assert (ids[:5] == -1).all()
     assert all(len(set(row) - {image, *range(-1, 5)}) == 8 for image, row in enumerate(ids[5:], 5))
@@ -76,7 +76,7 @@ def test_matching_reads_little_even_if_no_two_images_share_a_neighbour(tmp_path,
     for step, least_requests in [(8, 40), (4, 1)]:
         reads.clear()
         lists = matching._Lists(own, own, step * (1 + np.arange(160).reshape(4, 40)))
-        delivery = shuffle.Delivery(range(4), matching._Lists, [lambda lists=lists: lists])
+        delivery = shuffle.ShufflePartition(range(4), matching._Lists, [lambda lists=lists: lists])
         assert len(matching._match(20, nodes, directory, delivery).arrays[PAIR_IMAGE]) == 160
         assert least_requests <= len(reads) / len(own) <= 45
         assert sum(map(len, reads)) / len(own) <= 4e6

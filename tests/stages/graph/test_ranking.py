@@ -125,7 +125,7 @@ def test_the_other_rankers_follow_their_formulas_and_reuse_the_graph(few, tmp_pa
 def test_shuffling_in_several_passes_gives_the_same_graph(few, tmp_path, tiny, monkeypatch):
     direct = ranked(few, tmp_path / "direct", tiny, matching__block_images=3)
     monkeypatch.setattr(shuffle, "GROUP_BYTES", 3000)
-    monkeypatch.setattr(shuffle, "MOST_PARCELS", 2)
+    monkeypatch.setattr(shuffle, "MAX_PARCELS", 2)
     shuffled = ranked(few, tmp_path / "shuffled", tiny, matching__block_images=3)
     assert shuffled.manifest("matching").progress.rounds >= 3 + 2
     assert shuffled.manifest("matching").digest == direct.manifest("matching").digest
@@ -135,7 +135,7 @@ def test_shuffling_in_several_passes_gives_the_same_graph(few, tmp_path, tiny, m
 @pytest.mark.parametrize("kind", [Quadratic, partial(PageRank, starts=None)])
 def test_no_bit_depends_on_the_lanes_or_on_which_blocks_are_held(few, tmp_path, tiny, kind):
     graph = ranked(few, tmp_path, tiny, matching__block_images=3).table("matching")
-    sweep = kind(graph, most_rounds=5, tolerance=0)
+    sweep = kind(graph, max_iterations=5, tolerance=0)
     just_the_vector = 16 * sum(sweep.lengths)
 
     def digests(count, memory):

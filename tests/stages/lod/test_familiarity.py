@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from findling.stages.lod.familiarity import familiarity, fit
-from findling.storage_schemas.schemas.encodings import quantise, unit_length
+from findling.storage_schemas.schemas.encodings import l2_normalise, quantise
 from findling.storage_schemas.schemas.lod import SAMPLE_CONFIDENCE, SAMPLE_EMBEDDING
 
 LOOKS = np.eye(16, dtype=np.float32)[:2]
@@ -11,7 +11,7 @@ LOOKS = np.eye(16, dtype=np.float32)[:2]
 def learnt(each):
     """The head is sure of the first look, and a quarter as sure of the second."""
     noise = np.random.default_rng(0).normal(0, 0.03, (2 * each, 16))
-    embeddings = quantise(unit_length(LOOKS.repeat(each, axis=0) + noise), 8)
+    embeddings = quantise(l2_normalise(LOOKS.repeat(each, axis=0) + noise), 8)
     model = fit({SAMPLE_EMBEDDING: embeddings, SAMPLE_CONFIDENCE: np.repeat([0.4, 0.1], each)})
     return familiarity(LOOKS, model)
 

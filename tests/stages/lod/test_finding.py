@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 import findling
-from findling.stages.boxes import overlaps
+from findling.stages.boxes import pairwise_iou
 from support import samples
 
 LEFT, RIGHT = (12, 40, 76, 100), (74, 52, 136, 114)
@@ -21,7 +21,7 @@ def agreement(image, found, box):
     drawn = Image.new("1", (image.width, image.height))
     ImageDraw.Draw(drawn).ellipse(box, 1)
     mask, truth = found.mask(*drawn.size), np.asarray(drawn)
-    by_box = overlaps(np.array([found.box], float), np.array([drawn.getbbox()], float))[0, 0]
+    by_box = pairwise_iou(np.array([found.box], float), np.array([drawn.getbbox()], float))[0, 0]
     return min(by_box, (mask & truth).sum() / (mask | truth).sum())
 
 

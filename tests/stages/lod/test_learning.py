@@ -17,10 +17,10 @@ def torch():
 
 def test_the_head_computes_what_was_trained(torch):
     from findling.stages.lod.training.network import Network
-    from findling.stages.lod.training.training import Standard, as_head
+    from findling.stages.lod.training.training import FeatureScaler, as_head
 
     random, network = np.random.default_rng(0), Network(16)
-    standard = Standard(*random.uniform(0.5, 2, (2, 16)).astype(np.float32))
+    standard = FeatureScaler(*random.uniform(0.5, 2, (2, 16)).astype(np.float32))
     layers = random.normal(size=(6, 9, 16)).astype(np.float32)
     ours = as_head(network, standard, "any").predict(layers)
     with torch.no_grad():

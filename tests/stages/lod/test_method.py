@@ -13,7 +13,7 @@ from findling.stages.lod.foreground import fit_logistic, probability
 from findling.stages.lod.trees import read_trees
 from findling.storage_schemas import shards
 from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
-from findling.storage_schemas.schemas.encodings import unit_length
+from findling.storage_schemas.schemas.encodings import l2_normalise
 from findling.storage_schemas.schemas.graph import NEIGHBOURS
 from support import samples
 
@@ -54,7 +54,7 @@ def test_small_units_and_reads_by_row_change_nothing(
 ):
     monkeypatch.setattr(neighbours, "SPAN", 16)
     monkeypatch.setattr(descriptors, "span_for", lambda _: 64)
-    monkeypatch.setattr(matching, "LEAST_SPAN", 64)
+    monkeypatch.setattr(matching, "MIN_SPAN", 64)
     monkeypatch.setattr(matching, "UNITS_PER_DIRECTORY", 1)
     monkeypatch.setattr(matching, "ROWS_AT_ONCE", 5)
     monkeypatch.setattr(shards, "GAP_BYTES", 0)
@@ -64,7 +64,7 @@ def test_small_units_and_reads_by_row_change_nothing(
 
 def test_neighbours_are_the_most_similar(finished):
     snapshot = Snapshot.of(finished)
-    tokens = unit_length(snapshot.table("features").read(CLASS_TOKEN))
+    tokens = l2_normalise(snapshot.table("features").read(CLASS_TOKEN))
     cosines = tokens @ tokens.T - 9 * np.eye(len(tokens))
     found = np.take_along_axis(cosines, snapshot.table("neighbours").read(NEIGHBOURS), 1)
     np.testing.assert_allclose(found, -np.sort(-cosines)[:, :40], atol=1e-5)
@@ -72,7 +72,7 @@ def test_neighbours_are_the_most_similar(finished):
 
 def regression(rows):
     random = np.random.default_rng(0)
-    tokens = unit_length(random.standard_normal((rows, 8)))
+    tokens = l2_normalise(random.standard_normal((rows, 8)))
     return tokens, tokens[:, 0] + random.normal(0, 0.2, rows) > 0.1
 
 

@@ -16,7 +16,7 @@ from findling.storage_schemas.schemas.graph import (
     START_NODES,
 )
 from findling.storage_schemas.schemas.spec import offsets
-from findling.storage_schemas.units import Piece
+from findling.storage_schemas.units import TaskOutput
 from support import paper_reference as reference
 from support import samples
 
@@ -124,7 +124,7 @@ def test_on_a_long_path_the_start_and_the_cap_decide(paper_store, monkeypatch):
         weights = np.linspace(1, 2, 180, dtype=np.float32)
         onward = steps + np.repeat(images == 11, 15)
         pairs = Pairs(images, (images + 1) % 12, np.full(12, 15), steps, onward, weights)
-        return Piece(pairs.arrays())
+        return TaskOutput(pairs.arrays())
 
     monkeypatch.setattr(matching, "_match_span", path)
     snapshot, ranks = ranked(paper_store, matching__entries=15)

@@ -23,7 +23,7 @@ from findling.storage_schemas.records import Manifest
 from findling.storage_schemas.store import Store
 
 
-def run_sequel(
+def run_post_stage(
     snapshot: Snapshot,
     configuration: Configuration,
     stage: Stage,

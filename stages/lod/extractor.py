@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 from PIL import Image, ImageOps
 
-from findling.stages.backbone.output import Sight
+from findling.stages.backbone.output import BackboneOutput
 from findling.stages.backbone.runtime import Precision, grid_for, load_backbone
 from findling.stages.decoding.blank import is_blank, is_featureless
 from findling.stages.lod.head.network import Head, read_head
@@ -19,7 +19,7 @@ from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
 from findling.storage_schemas.schemas.encodings import Mask, pack_masks, pack_tokens, quantise
 from findling.storage_schemas.schemas.spec import Array, Arrays
 
-LEAST_CONFIDENCE = 0.003
+MIN_CONFIDENCE = 0.003
 FINE_ABOVE = 0.06
 """A weaker candidate will not be a label, so a coarse mask will do."""
 FINE_PIXELS, COARSE_PIXELS = 32, 7
@@ -27,7 +27,7 @@ FINE_PIXELS, COARSE_PIXELS = 32, 7
 
 
 @dataclass(frozen=True)
-class TokenDescriber:
+class TokenExtractor:
     model: str
     checksum: str
     precision: Precision
@@ -43,7 +43,7 @@ class TokenDescriber:
     def shorter_side(self) -> int:
         return round(max(20 * math.sqrt(self.cells), 14 * math.sqrt(self.close_cells)))
 
-    def describe(self, image: Image.Image, full_size: tuple[int, int]) -> Arrays:
+    def extract(self, image: Image.Image, full_size: tuple[int, int]) -> Arrays:
         return self._begin(image, full_size)()
 
     def blank(self) -> Arrays:
@@ -54,8 +54,10 @@ class TokenDescriber:
             **_candidate_arrays([], [], []),
         }
 
-    def _request(self, image: Image.Image, rows: int, columns: int) -> Callable[[], Sight]:
-        sight = load_backbone(self.model, self.checksum, self.precision).see(image, rows, columns)
+    def _request(self, image: Image.Image, rows: int, columns: int) -> Callable[[], BackboneOutput]:
+        sight = load_backbone(self.model, self.checksum, self.precision).forward(
+            image, rows, columns
+        )
         return lambda: sight
 
     def _begin(self, image: Image.Image, full_size: tuple[int, int]) -> Callable[[], Arrays]:
@@ -70,7 +72,7 @@ class TokenDescriber:
         fine = _at_most(image, grid[0] * grid[1] * FINE_PIXELS**2)
         return lambda: self._finish(fine, [wait() for wait in views])
 
-    def _finish(self, image: Image.Image, sights: Sequence[Sight]) -> Arrays:
+    def _finish(self, image: Image.Image, sights: Sequence[BackboneOutput]) -> Arrays:
         arrays = {
             **self.blank(),
             stored.GRID: np.array(sights[0].grid),
@@ -83,7 +85,7 @@ class TokenDescriber:
 
 
 @dataclass(frozen=True)
-class BatchDescriber(TokenDescriber):
+class BatchExtractor(TokenExtractor):
     """The same, with PyTorch."""
 
     ahead: ClassVar[int] = 24
@@ -91,7 +93,7 @@ class BatchDescriber(TokenDescriber):
     def begin(self, image: Image.Image, full_size: tuple[int, int]) -> Callable[[], Arrays]:
         return self._begin(image, full_size)
 
-    def _request(self, image: Image.Image, rows: int, columns: int) -> Callable[[], Sight]:
+    def _request(self, image: Image.Image, rows: int, columns: int) -> Callable[[], BackboneOutput]:
         from findling.stages.backbone.accelerated import load_torch_backbone
 
         backbone = load_torch_backbone(self.model, self.checksum, self.precision)
@@ -117,20 +119,23 @@ def _load_head(setting: str, checksum: str) -> Head:
     return head
 
 
-def _candidates(head: Head, image: Image.Image, sights: Sequence[Sight]) -> Arrays:
-    from findling.stages.lod.head.decoding import gather, thinned, wholeness
-    from findling.stages.lod.head.refining import Guide
+def _candidates(head: Head, image: Image.Image, sights: Sequence[BackboneOutput]) -> Arrays:
+    from findling.stages.lod.head.decoding import gather, matrix_nms, wholeness
+    from findling.stages.lod.head.refining import MaskRefiner
 
     found, *closer = (gather(head.predict(sight.layers)) for sight in sights)
     found += [candidate.mirrored() for look in closer for candidate in look]
     cells = len(sights[0].tokens)
-    fine, coarse = Guide(image, cells), Guide(_at_most(image, cells * COARSE_PIXELS**2), cells)
+    fine, coarse = (
+        MaskRefiner(image, cells),
+        MaskRefiner(_at_most(image, cells * COARSE_PIXELS**2), cells),
+    )
     boxes, confidences, masks = [], [], []
-    for candidate in thinned(found, LEAST_CONFIDENCE):
+    for candidate in matrix_nms(found, MIN_CONFIDENCE):
         guide = fine if candidate.confidence > FINE_ABOVE else coarse
-        if outline := guide.outline(candidate.belief, candidate.box):
+        if outline := guide.outline(candidate.soft_mask, candidate.box):
             boxes.append(outline.box)
-            confidences.append(candidate.confidence * wholeness(candidate.belief))
+            confidences.append(candidate.confidence * wholeness(candidate.soft_mask))
             masks.append(outline.mask)
     return _candidate_arrays(boxes, confidences, masks)
 

@@ -1,4 +1,4 @@
-"""The runner as a stage sees it: each kind of round that `Work` offers."""
+"""The runner as a stage sees it: each kind of round that `StageContext` offers."""
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,19 +14,19 @@ from findling.pipeline.runner.rounds import Rounds
 from findling.pipeline.runner.sweeping import play_sweep
 from findling.pipeline.runner.tasks import Job, ignore_unit
 from findling.stages.ingest.catalog import Catalog
-from findling.stages.protocol import Describer, Iteration, Sweep
+from findling.stages.protocol import FeatureExtractor, Iteration, Sweep
 from findling.stages.sources.listing import Listing
-from findling.storage_schemas.records import Manifest, Receipt
+from findling.storage_schemas.records import Manifest, UnitMetadata
 from findling.storage_schemas.schemas.common import HASHES
 from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import Piece, Unit, write_unit
+from findling.storage_schemas.units import TaskOutput, Unit, write_unit
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class StageWork:
-    """Implements `Work`."""
+class RunningStage:
+    """Implements `StageContext`."""
 
     rounds: Rounds
     input_manifests: Mapping[str, Manifest]
@@ -68,7 +68,7 @@ class StageWork:
     def map(
         self,
         round_name: str,
-        compute: Callable[[T], Piece],
+        compute: Callable[[T], TaskOutput],
         units: Sequence[T],
         *,
         span: int = 0,
@@ -87,12 +87,12 @@ class StageWork:
         return rounds.close(round_name, receipts, span, keep=not scratch)
 
     def once(
-        self, round_name: str, compute: Callable[[], Piece], *, scratch: bool = False
+        self, round_name: str, compute: Callable[[], TaskOutput], *, scratch: bool = False
     ) -> Table:
         return self.map(round_name, partial(ignore_unit, compute), [None], scratch=scratch)
 
     def map_each_image(
-        self, round_name: str, compute: Callable[[range], Piece], *, span: int
+        self, round_name: str, compute: Callable[[range], TaskOutput], *, span: int
     ) -> Table:
         images, earlier = self.images, self.previous(round_name) if self.frozen else None
         inputs = [done for one in self.input_manifests.values() for done in one.rounds.values()]
@@ -111,16 +111,16 @@ class StageWork:
             raise frozen.lost_model(rounds.progress.name)
         rounds.input_digests |= frozen.MARK
         rounds.open(round_name, len(earlier))
-        for receipt in earlier.record.units:
-            rounds.count(receipt)
+        for metadata in earlier.record.units:
+            rounds.count(metadata)
         return rounds.close(round_name, earlier.record.units, earlier.span)
 
-    def revise(self, round_name: str, compute: Callable[[Unit | None], Piece]) -> Table:
+    def revise(self, round_name: str, compute: Callable[[Unit | None], TaskOutput]) -> Table:
         """Each revision has the next index. One that a cut run left behind is taken up if its
         inputs are these, and is otherwise built on only when the manifest is lost.
         """
         rounds, finished = self.rounds, self.previous(round_name)
-        published = finished[0].receipt if finished else None
+        published = finished[0].metadata if finished else None
         prefix = f"{rounds.folder}/{round_name}-"
         stems = [stem for stem in rounds.stored.stems if stem.startswith(prefix)]
         newest = next(filter(None, map(rounds.stored.find, reversed(stems))), None)
@@ -132,8 +132,8 @@ class StageWork:
         receipts = rounds.complete(round_name, compute, jobs, [newest if is_done else None])
         return rounds.close(round_name, receipts, 0)
 
-    def map_images(self, describer: Describer) -> Table:
-        return play_images(self.rounds, self.table(Catalog.name), describer)
+    def map_images(self, extractor: FeatureExtractor) -> Table:
+        return play_images(self.rounds, self.table(Catalog.name), extractor)
 
     def iterate(self, round_name: str, iteration: Iteration[Any, Any]) -> Table:
         return play_iteration(self.rounds, round_name, iteration)
@@ -141,8 +141,8 @@ class StageWork:
     def sweep(self, round_name: str, sweep: Sweep[Any], *, span: int = 0) -> Table:
         return play_sweep(self.rounds, round_name, sweep, span)
 
-    def put(self, round_name: str, pieces: Iterable[Piece], *, span: int = 0) -> Table:
-        rounds, receipts = self.rounds, list[Receipt]()
+    def put(self, round_name: str, pieces: Iterable[TaskOutput], *, span: int = 0) -> Table:
+        rounds, receipts = self.rounds, list[UnitMetadata]()
         rounds.open(round_name, 0)
         for index, piece in enumerate(pieces):
             stem = rounds.stem(round_name, index, None)
