@@ -1,1 +1,1 @@
-"""LOD: discovery as ranking on a graph of region matches."""
+"""The default method: an instance head proposes objects at the right scale, and LOD ranks them."""

@@ -1,32 +1,153 @@
-"""An image's candidates, as the stages after `features` read them."""
+"""Stage: looks closer at each image, in tiles for small objects and in crops for their kinds."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, ClassVar
 
 import numpy as np
+from pydantic import Field
 
-from findling.stages.kernels.lod.regions import cover_cells
-from findling.stages.lod.head.network import Floats
-from findling.stages.lod.head.refining import Outline
+from findling.stages.ingest.rereading import SourceImages
+from findling.stages.instances import Instances
+from findling.stages.lod.detector import Detector, Picture
+from findling.stages.lod.features import Features
+from findling.stages.lod.incremental import UNFINISHED, PerImageTask, map_incrementally
+from findling.stages.lod.pyramid import Pyramid, Scale
+from findling.stages.lod.scale import read_scale
+from findling.stages.lod.stored import TOKEN_LEVELS, pack_candidates, unpack_candidates
+from findling.stages.lod.tiles import Size, sides_in_patches, tile_side, zoom
+from findling.stages.protocol import Stage, StageContext
+from findling.storage_schemas.errors import SourceFileError
+from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.schemas import lod as stored
-from findling.storage_schemas.schemas.encodings import l2_normalise, unpack_masks
-from findling.storage_schemas.schemas.spec import Arrays
+from findling.storage_schemas.schemas.common import BLOCK_IMAGES, GEOMETRY, HASHES
+from findling.storage_schemas.schemas.encodings import l2_normalise, quantise
+from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
+from findling.storage_schemas.tables import Table
 
-DESCRIPTION = (stored.GRID, stored.TOKENS, *stored.CANDIDATE_ARRAYS)
+CROP_SHARE = 0.6
+"""Of a small object's embedding, the most that comes from its crop."""
+SMALL_PATCHES, LARGE_PATCHES = 2.5, 5
+"""Between these sides, in patches of the whole picture, the crop's share falls to nothing."""
+CROP_CONFIDENCE = 0.1
+"""A weaker candidate is seldom exported, so it gets no crop unless it is its image's best."""
+MIN_UNITS = 16
+"""Tiles take long, so a small collection is cut into at least this many tasks if it can be."""
+
+SPECS = (*stored.CANDIDATE_ARRAYS, stored.CANDIDATE_CROP, stored.IMAGE_DEPTH)
+
+log = logging.getLogger("findling")
 
 
-def stored_candidates(image: Arrays) -> tuple[list[Outline], Floats]:
-    """`image` holds its rows of `DESCRIPTION`. Return outlines and confidences."""
-    masks = unpack_masks(image[stored.CANDIDATE_SHAPE], image[stored.CANDIDATE_BITS])
-    boxes = zip(image[stored.CANDIDATE_BOX], masks, strict=True)
-    outlines = [Outline(box, mask) for box, mask in boxes if mask is not None]
-    return outlines, image[stored.CANDIDATE_CONFIDENCE]
+@dataclass(frozen=True)
+class Candidates(Stage):
+    """Add the candidates of each image's tiles, merge them, and embed the small ones' crops."""
+
+    name: ClassVar[str] = "candidates"
+    version: ClassVar[int] = 1
+    supports_inference: ClassVar[bool] = True
+    inputs: ClassVar[tuple[str, ...]] = ("catalog", "features", "scale")
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (
+        stored.CANDIDATE_COUNT,
+        stored.CANDIDATE_BYTE_COUNT,
+        *SPECS,
+        stored.MADE_FROM,
+    )
+
+    max_objects: Annotated[
+        int, Field(ge=1, le=20_000, description="The most candidates that an image keeps.")
+    ] = 3000
+
+    def run(self, ctx: StageContext) -> Table:
+        scale, detector = read_scale(ctx.table("scale")), Features(**ctx.settings("features")).detector()
+        # The path holds the hash of the features' settings.
+        models = [ctx.table("features", "backbone")[0].metadata.path, scale]
+        closer = CloserLook(detector, scale, self.max_objects)
+        task = _Task(closer, SourceImages.of(ctx), hash64(repr(models).encode()))
+        span = BLOCK_IMAGES
+        while scale.depth and span > 1 and span * MIN_UNITS > ctx.images.rows(HASHES):
+            span //= 2
+        found = map_incrementally(ctx, "candidates", task, ctx.images, models, span)
+        if unfinished := int(found.total("unfinished_images")):
+            log.warning("%d images could not be read for a closer look. Resume later.", unfinished)
+        return found
 
 
-def covers_of(outlines: Sequence[Outline], rows: int, columns: int) -> Floats:
-    """Return (outline, cell)."""
-    covers = [cover_cells(each.mask, each.box, rows, columns) for each in outlines]
-    return np.array(covers, np.float32).reshape(len(outlines), rows * columns)
+@dataclass(frozen=True)
+class CloserLook:
+    detector: Detector
+    scale: Scale
+    max_objects: int
+
+    def shorter_side(self, whole: Instances, size: Size) -> int:
+        """Return the pixels that a picture's shorter side needs, or 0 if it needs no look."""
+        if not min(size):
+            return 0
+        if self.scale.is_giant(size):
+            return min(size)
+        depth = self.scale.depth_of(size)
+        is_wanted = depth or _wants_crop(whole, size).any()
+        return round(self.detector.shorter_side * max(zoom(depth), 1.5)) if is_wanted else 0
+
+    def look(self, whole: Instances, picture: Picture | None) -> Arrays:
+        """Return an image's `SPECS`, given the candidates that a view of all of it found."""
+        found, depth = whole, 0
+        if picture:
+            pyramid, depth = Pyramid(self.detector, picture), self.scale.depth_of(picture.size)
+            if self.scale.is_giant(picture.size):
+                depth = max(depth, pyramid.own_depth(whole))
+            found = pyramid.find(whole, depth)
+        found = found[: self.max_objects]
+        crops = np.zeros_like(found.embeddings)
+        if picture:
+            wanted = _wants_crop(found, picture.size)
+            crops[wanted] = self.detector.embed_crops(picture, found.boxes[wanted])
+        return {
+            **pack_candidates(found),
+            stored.CANDIDATE_CROP: quantise(crops, TOKEN_LEVELS),
+            stored.IMAGE_DEPTH: np.array(depth),
+        }
 
 
-def embed(covers: Floats, tokens: Floats) -> Floats:
-    return l2_normalise(covers**2 @ tokens)
+def crop_shares(boxes: Array, size: Size) -> Array:
+    sides = sides_in_patches(boxes, tile_side(size, 0))
+    return CROP_SHARE * ((LARGE_PATCHES - sides) / (LARGE_PATCHES - SMALL_PATCHES)).clip(0, 1)
+
+
+def with_crops(tokens: Array, crops: Array, boxes: Array, size: Size) -> Array:
+    """Return (n, channel) embeddings of unit length: the smaller a box, the more of its crop."""
+    shares = (crop_shares(boxes, size) * crops.any(axis=1))[:, None]
+    return l2_normalise((1 - shares) * l2_normalise(tokens) + shares * l2_normalise(crops))
+
+
+def _wants_crop(found: Instances, size: Size) -> Array:
+    is_likely = (found.scores >= CROP_CONFIDENCE) | (np.arange(len(found)) == 0)
+    return np.asarray(is_likely & (crop_shares(found.boxes, size) > 0))
+
+
+@dataclass(frozen=True)
+class _Task(PerImageTask):
+    closer: CloserLook
+    source: SourceImages
+    salt: int
+
+    @property
+    def specs(self) -> Sequence[ArraySpec]:
+        return SPECS
+
+    def fingerprints(self, ids: range) -> Array:
+        return np.stack(self.source.images.per_image(HASHES, ids))[:, 1] ^ np.uint64(self.salt)
+
+    def compute(self, ids: range, rows: Sequence[int]) -> Iterator[Arrays]:
+        images = self.source.images.each_image((GEOMETRY, *stored.CANDIDATE_ARRAYS), ids)
+        wholes = [unpack_candidates(images[row]) for row in rows]
+        sizes = [(int(images[row][GEOMETRY][0]), int(images[row][GEOMETRY][1])) for row in rows]
+        sides = np.array(list(map(self.closer.shorter_side, wholes, sizes)))
+        pixels = self.source.read(ids.start + np.array(rows)[sides > 0], sides[sides > 0])
+        for whole, size, side in zip(wholes, sizes, sides, strict=True):
+            image = next(pixels) if side else None
+            if isinstance(image, SourceFileError):
+                yield {**self.closer.look(whole, None), stored.MADE_FROM: np.array(UNFINISHED, np.uint64)}
+            else:
+                yield self.closer.look(whole, Picture(image, size) if image else None)

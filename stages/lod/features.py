@@ -1,19 +1,26 @@
-"""The backbone's tokens, and the instance head's candidates, for every image."""
+"""Stage: one pass over each whole image, which gives its class token and its first candidates."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar
 
 import numpy as np
+from PIL import Image
 from pydantic import AfterValidator, Field
 
 from findling.stages.backbone.devices import gpu_workers, has_torch
 from findling.stages.backbone.runtime import GRAPH_VERSION, Precision, check_supported
 from findling.stages.backbone.weights import DEFAULT_MODEL, Weights, anchored, find_weights
-from findling.stages.lod.extractor import BatchExtractor, TokenExtractor
-from findling.stages.lod.head.network import Head, read_head
-from findling.stages.lod.prior import anchored_file
+from findling.stages.decoding.blank import is_blank
+from findling.stages.instances import Instances
+from findling.stages.lod.detector import Backend, Detector, Picture, View
+from findling.stages.lod.head.network import Head, anchored_head, read_head
+from findling.stages.lod.merging import merge, without_cut
+from findling.stages.lod.stored import no_candidates, pack_candidates
+from findling.stages.lod.tiles import Size, windows
+from findling.storage_schemas.schemas.encodings import l2_normalise, quantise
+from findling.storage_schemas.schemas.spec import Arrays
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import lod as stored
@@ -26,10 +33,10 @@ from findling.storage_schemas.units import TaskOutput
 
 @dataclass(frozen=True)
 class Features(Stage):
-    """Read each image, describe it as a grid of DINOv2 tokens, and outline its candidates."""
+    """Read each image, and run DINOv2 and the instance head on the whole of it."""
 
     name: ClassVar[str] = "features"
-    version: ClassVar[int] = 3
+    version: ClassVar[int] = 4
     supports_inference: ClassVar[bool] = True
     inputs: ClassVar[tuple[str, ...]] = ("catalog",)
     reads_images: ClassVar[bool] = True
@@ -37,9 +44,6 @@ class Features(Stage):
         BACKBONE,
         stored.HEAD,
         *IMAGE_ARRAYS,
-        stored.GRID,
-        CELL_COUNT,
-        stored.TOKENS,
         CLASS_TOKEN,
         stored.CANDIDATE_COUNT,
         stored.CANDIDATE_BYTE_COUNT,
@@ -52,23 +56,20 @@ class Features(Stage):
         AfterValidator(anchored),
     ] = DEFAULT_MODEL
     backend: Annotated[
-        Literal["onnx", "torch"],
+        Backend,
         Field(description="torch uses a GPU, and is chosen for a new store if there is one."),
     ] = "onnx"
     precision: Annotated[
         Precision, Field(description="int8 (with torch, bfloat16), or the slower float32.")
     ] = "int8"
-    cells: Annotated[int, Field(ge=64, le=4096, description="Cells of 14 pixels an image.")] = 480
+    cells: Annotated[int, Field(ge=64, le=4096, description="Patches of 14 pixels a view.")] = 480
     close_cells: Annotated[
-        int, Field(ge=0, le=4096, description="Cells of a second look, for small objects; 0: none.")
+        int, Field(ge=0, le=4096, description="Patches of a second pass over a view; 0: none.")
     ] = 0
-    levels: Annotated[
-        float, Field(ge=0.5, le=2, description="Steps per typical token value; more is larger.")
-    ] = 0.85
     head: Annotated[
         str,
-        Field(description="The instance head: built-in, none, or a file."),
-        AfterValidator(anchored_file),
+        Field(description="The instance head: built-in, or a file."),
+        AfterValidator(anchored_head),
     ] = "built-in"
 
     @cached_property
@@ -78,22 +79,20 @@ class Features(Stage):
         return weights
 
     @cached_property
-    def _fitting_head(self) -> Head | None:
+    def _head(self) -> Head:
         head = read_head(self.head)
-        return head if head and self.weights.are_called(head.backbone) else None
-
-    @property
-    def checksum(self) -> str:
-        """Of the weights, as their head gives it: a store then lasts as long as its head does."""
-        return self._fitting_head.backbone if self._fitting_head else self.weights.checksum
-
-    @property
-    def head_checksum(self) -> str:
-        """Empty if there is no head for these weights."""
-        return self._fitting_head.checksum if self._fitting_head else ""
+        if self.weights.are_called(head.backbone):
+            return head
+        if self.head != "built-in":
+            raise UsageError(f"{self.head} was learnt with other weights.", "Learn it again.")
+        raise UsageError(
+            f"The built-in instance head is for {DEFAULT_MODEL}, and "
+            f"{self.weights.tensors_path.parent} holds other weights.",
+            "Use the published weights, or make a head with `findling learn-head`.",
+        )
 
     def identity(self) -> Mapping[str, object]:
-        named = {"model": self.checksum, "head": self.head_checksum}
+        named = {"model": self._head.backbone, "head": self._head.checksum}
         return asdict(self) | named | {"graph": GRAPH_VERSION}
 
     def check_with(self, stages: Sequence[Stage]) -> None:
@@ -106,16 +105,6 @@ class Features(Stage):
                 "features.backend is torch, and PyTorch or Transformers is not installed.",
                 "Install findling's `gpu` extra, or start anew with --set features.backend=onnx.",
             )
-        if self.head == "none" or self.head_checksum:
-            return
-        if self.head != "built-in":
-            raise UsageError(f"{self.head} was learnt with other weights.", "Learn it again.")
-        raise UsageError(
-            f"The built-in instance head is for {DEFAULT_MODEL}, and "
-            f"{self.weights.tensors_path.parent} holds other weights.",
-            "Use the published weights, or make a head with `findling learn-head`. With --set "
-            "features.head=none it runs without one, and finds far fewer objects.",
-        )
 
     def worker_bytes(self, images: int) -> float:
         return 3e9 if self.backend == "torch" else 0
@@ -123,19 +112,58 @@ class Features(Stage):
     def max_local_workers(self) -> int | None:
         return (gpu_workers() or None) if self.backend == "torch" else None
 
-    def extractor(self) -> TokenExtractor:
-        kind = BatchExtractor if self.backend == "torch" else TokenExtractor
-        settings = {name: value for name, value in asdict(self).items() if name != "backend"}
-        return kind(
-            **settings,
-            checksum=self.checksum,
-            head_checksum=self.head_checksum,
+    def detector(self) -> Detector:
+        return Detector(
+            model=self.model,
+            checksum=self._head.backbone,
+            backend=self.backend,
+            precision=self.precision,
             channels=self.weights.config["hidden_size"],
+            patches=self.cells,
+            close_patches=self.close_cells,
+            head=self.head,
+            head_checksum=self._head.checksum,
         )
 
     def run(self, ctx: StageContext) -> Table:
-        checksums = {BACKBONE: self.checksum, stored.HEAD: self.head_checksum}
-        ctx.put(
-            "backbone", [TaskOutput({spec: np.array([text]) for spec, text in checksums.items()})]
-        )
-        return ctx.map_images(self.extractor())
+        checksums = {BACKBONE: [self._head.backbone], stored.HEAD: [self._head.checksum]}
+        ctx.put("backbone", [TaskOutput({spec: np.array(one) for spec, one in checksums.items()})])
+        return ctx.map_images(WholeImageExtractor(self.detector()))
+
+
+@dataclass(frozen=True)
+class WholeImageExtractor:
+    detector: Detector
+
+    @property
+    def shorter_side(self) -> int:
+        return self.detector.shorter_side
+
+    @property
+    def ahead(self) -> int:
+        return 24 if self.detector.backend == "torch" else 0
+
+    def blank(self) -> Arrays:
+        channels = self.detector.channels
+        return {CLASS_TOKEN: np.zeros(channels, np.int8), **pack_candidates(no_candidates(channels))}
+
+    def extract(self, image: Image.Image, full_size: Size) -> Arrays:
+        return self.begin(image, full_size)()
+
+    def begin(self, image: Image.Image, full_size: Size) -> Callable[[], Arrays]:
+        if is_blank(image):
+            return self.blank
+        picture = Picture(image, full_size)
+        views = [self.detector.begin_view(picture, window) for window in windows(full_size, 0)]
+        return lambda: _whole_image([wait() for wait in views], full_size)
+
+
+def _whole_image(views: Sequence[View], size: Size) -> Arrays:
+    """There are several views only for a strip, which is seen in panes."""
+    found = views[0].candidates
+    if len(views) > 1:
+        panes = zip(views, windows(size, 0), strict=True)
+        uncut = [without_cut(view.candidates, window, size, 0) for view, window in panes]
+        found = merge([Instances.concatenate(uncut)], size)
+    class_token = l2_normalise(np.sum([view.class_token for view in views], axis=0))
+    return {CLASS_TOKEN: quantise(class_token, levels=16), **pack_candidates(found)}

@@ -1,65 +1,116 @@
-"""Matches regions between neighbouring images.
+"""Stage: the kNN graph of candidates, searched within each image's neighbours.
 
-Neighbours lie in every unit of the descriptors. So a task takes images of consecutive places,
-which share most of their neighbours, and fetches just those rows, each in at most one request.
+Neighbours lie anywhere in the store. So a task takes images of consecutive places, which share
+most of their neighbours, and fetches just those images' nodes, each in at most one request.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from typing import Annotated, ClassVar
 
 import numpy as np
 from pydantic import Field
 
-from findling.stages.graph.row_blocks import GRAPH_ARRAYS, Pairs, build_graph
+from findling.stages.graph.row_blocks import WIDE_GRAPH_ARRAYS, Pairs, build_graph
 from findling.stages.graph.shuffle import Records, ShufflePartition, shuffle
-from findling.stages.kernels.topk import strongest_entries
+from findling.stages.lod.links import (
+    MAX_TARGETS,
+    NODE_SPECS,
+    Links,
+    LinkSearch,
+    as_bytes,
+    from_bytes,
+    nodes_of,
+    targets_of,
+)
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.io.files import concurrently
+from findling.storage_schemas.schemas import lod as stored
+from findling.storage_schemas.schemas.common import BLOCK_IMAGES, GEOMETRY
 from findling.storage_schemas.schemas.graph import NEIGHBOURS, NODE_COUNT, PLACE
-from findling.storage_schemas.schemas.lod import DESCRIPTORS, SHARD_ENTRY
-from findling.storage_schemas.schemas.spec import Array, ArraySpec, offsets
+from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
 from findling.storage_schemas.shards import ShardReader, read_rows
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput, Unit
 
 MIN_SPAN, MAX_SPAN = 512, 4096
-"""Images per task. The more, the more neighbours they share."""
+"""Images in a task. The more there are, the more neighbours they share."""
+MAX_TASK_NODES = 200_000
 UNITS_PER_DIRECTORY = 256
-ROWS_AT_ONCE = 512
+IMAGES_AT_ONCE = 128
+ROWS_A_PAIR = 1000
+"""A pair of images holds at most 65,535 entries, so one with more rows than this is repeated."""
 
 
 @dataclass(frozen=True)
 class Matching(Stage):
-    """Keep the strongest region matches of each pair of neighbours, as a symmetric graph."""
+    """Link each candidate to those most like it, in its own image and in its neighbours."""
 
     name: ClassVar[str] = "matching"
-    version: ClassVar[int] = 2
-    inputs: ClassVar[tuple[str, ...]] = ("descriptors", "neighbours")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = GRAPH_ARRAYS
+    version: ClassVar[int] = 3
+    inputs: ClassVar[tuple[str, ...]] = ("features", "candidates", "neighbours")
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (
+        *WIDE_GRAPH_ARRAYS,
+        stored.CONFIDENCE,
+        stored.AFFINITY,
+        stored.MADE_FROM,
+    )
 
-    entries: Annotated[int, Field(ge=1, le=1000, description="Matches kept per pair.")] = 20
+    entries: Annotated[int, Field(ge=1, le=64, description="Links of each candidate.")] = 20
     block_images: Annotated[int, Field(ge=1, description="Images per row block.")] = 8192
 
     def run(self, ctx: StageContext) -> Table:
-        nodes, neighbours = ctx.table("descriptors"), ctx.table("neighbours")
-        images, per_directory = nodes.rows(NODE_COUNT), UNITS_PER_DIRECTORY * nodes.span
-        gather, units = partial(_directory, nodes), spans(len(nodes), UNITS_PER_DIRECTORY)
-        directory = ctx.map("directory", gather, units, span=per_directory, scratch=True)
+        candidates, neighbours = ctx.table("candidates"), ctx.table("neighbours")
+        images = candidates.rows(stored.CANDIDATE_COUNT)
+        lay_out, blocks = partial(_slots, ctx.images, candidates), spans(images, BLOCK_IMAGES)
+        slots = ctx.map("slots", lay_out, blocks, span=BLOCK_IMAGES, scratch=True)
+        gather, units = partial(_directory, slots), spans(len(slots), UNITS_PER_DIRECTORY)
+        span = UNITS_PER_DIRECTORY * slots.span
+        directory = ctx.map("directory", gather, units, span=span, scratch=True)
 
         row_bytes = 8 + 4 * neighbours[0].metadata.shapes[NEIGHBOURS.name][1]
         sources = [
             (partial(_read_lists, unit, ids), len(ids) * row_bytes)
             for unit, ids in zip(neighbours, spans(images, neighbours.span), strict=True)
         ]
-        places = spans(images, min(max(images // 32, MIN_SPAN), MAX_SPAN))
+        fitting = MAX_TASK_NODES * images // (candidates.rows(stored.CANDIDATE_BOX) + 1) + 1
+        places = spans(images, min(max(images // 32, MIN_SPAN), MAX_SPAN, fitting))
         lists = shuffle(ctx, "byplace", _Lists, sources, places)
-        match = partial(_match, self.entries, nodes, directory)
-        return build_graph(
-            ctx, ctx.map("pairs", match, lists, scratch=True), nodes, self.block_images
-        )
+        links = ctx.map("links", partial(_link, self.entries, slots, directory), lists, scratch=True)
+
+        sources_by_node = [
+            (partial(_read_affinities, unit), 8 * unit.metadata.shapes[stored.AFFINITY.name][0])
+            for unit in links
+        ]
+        row_blocks = spans(images, self.block_images)
+        by_id = shuffle(ctx, "byid", _Affinities, sources_by_node, row_blocks)
+        nodes = ctx.map("nodes", partial(_nodes, candidates), by_id, span=self.block_images)
+        return build_graph(ctx, links, nodes, self.block_images, mirror=False)
+
+
+def read_nodes(images: Table, candidates: Table, ids: range) -> list[Array]:
+    """Return each image's nodes, as records."""
+    sizes = images.per_image(GEOMETRY, ids)
+    found = zip(candidates.each_image(NODE_SPECS, ids), sizes, strict=True)
+    return [nodes_of({**image, GEOMETRY: size}) for image, size in found]
+
+
+def _slots(images: Table, candidates: Table, ids: range) -> TaskOutput:
+    nodes = [as_bytes(own) for own in read_nodes(images, candidates, ids)]
+    counts = np.array([len(own) for own in nodes])
+    slots = np.zeros((len(ids), max(counts.max(), 1), nodes[0].shape[1]), np.uint8)
+    for row, own in zip(slots, nodes, strict=True):
+        row[: len(own)] = own
+    return TaskOutput({stored.NODE_SLOTS: slots, NODE_COUNT: counts})
+
+
+def _directory(slots: Table, units: range) -> TaskOutput:
+    """Gather the shards' indexes, so that no task has to ask each shard for its own."""
+    indexes = concurrently(lambda i: ShardReader(slots[i], stored.NODE_SLOTS).index(), units)
+    counts = concurrently(lambda i: slots[i].read(NODE_COUNT), units)
+    arrays = {stored.SHARD_ENTRY: np.concatenate(indexes), NODE_COUNT: np.concatenate(counts)}
+    return TaskOutput(arrays)
 
 
 @dataclass(frozen=True)
@@ -73,48 +124,84 @@ def _read_lists(unit: Unit, ids: range) -> _Lists:
     return _Lists(unit.view(PLACE), np.array(ids, np.int32), unit.view(NEIGHBOURS))
 
 
-def _directory(nodes: Table, units: range) -> TaskOutput:
-    """Gather the shards' indexes, so that no task has to ask each shard for its own."""
-    indexes = concurrently(lambda index: ShardReader(nodes[index], DESCRIPTORS).index(), units)
-    counts = concurrently(lambda index: nodes[index].read(NODE_COUNT), units)
-    return TaskOutput({SHARD_ENTRY: np.concatenate(indexes), NODE_COUNT: np.concatenate(counts)})
-
-
-def _descriptors(nodes: Table, directory: Table, ids: Array) -> Iterator[Array]:
-    """Yield the descriptors of sorted ids, holding few at a time."""
-    entries, counts = directory.at(SHARD_ENTRY, ids), directory.at(NODE_COUNT, ids)
-    for start in range(0, len(ids), ROWS_AT_ONCE):
-        some = slice(start, start + ROWS_AT_ONCE)
+def _fetch_nodes(slots: Table, directory: Table, ids: Array) -> Iterator[Array]:
+    """Yield the nodes of sorted image ids, holding few at a time."""
+    entries, counts = directory.at(stored.SHARD_ENTRY, ids), directory.at(NODE_COUNT, ids)
+    for start in range(0, len(ids), IMAGES_AT_ONCE):
+        some = slice(start, start + IMAGES_AT_ONCE)
         wanted = [
-            (ShardReader(nodes[index], DESCRIPTORS), entries[some][at])
-            for index, at in nodes.units_of(ids[some]).items()
+            (ShardReader(slots[index], stored.NODE_SLOTS), entries[some][at])
+            for index, at in slots.units_of(ids[some]).items()
         ]
-        yield from (row[:count] for row, count in zip(read_rows(wanted), counts[some], strict=True))
+        for row, count in zip(read_rows(wanted), counts[some], strict=True):
+            yield from_bytes(row[:count].copy())
 
 
-def _match(
-    entries: int, nodes: Table, directory: Table, delivery: ShufflePartition[_Lists]
+def _link(
+    count: int, slots: Table, directory: Table, partition: ShufflePartition[_Lists]
 ) -> TaskOutput:
-    """Go by partner, so that each is read once and multiplied with all who list it."""
-    lists = delivery.read()  # by id
-    own = [described.copy() for described in _descriptors(nodes, directory, lists.ids)]
-    own_counts = np.array([len(described) for described in own])
-    images, ranks = np.nonzero(lists.neighbours >= 0)
-    partners = lists.neighbours[images, ranks]
-    by_partner = np.argsort(partners, kind="stable")
-    partners, starts = np.unique(partners[by_partner], return_index=True)
-    held = dict(zip(lists.ids.tolist(), own, strict=True))
-    fetched = _descriptors(nodes, directory, np.setdiff1d(partners, lists.ids))
+    """Go by partner, so that each is read once and offered to all the images that list it."""
+    lists = partition.read()  # by id
+    searches = [LinkSearch(nodes, count) for nodes in _fetch_nodes(slots, directory, lists.ids)]
+    held = {image: search.nodes for image, search in zip(lists.ids.tolist(), searches, strict=True)}
+    listed = np.column_stack([lists.ids, lists.neighbours])
+    rows, ranks = np.nonzero(listed >= 0)
+    by_partner = np.argsort(listed[rows, ranks], kind="stable")
+    partners, starts = np.unique(listed[rows, ranks][by_partner], return_index=True)
+    fetched = _fetch_nodes(slots, directory, np.setdiff1d(partners, lists.ids))
 
-    def match(partner: int, ours: Array) -> Pairs:
-        theirs = held[partner] if partner in held else next(fetched)
-        # Whole numbers, so the products are exact, and equal from either side of a pair.
-        stacked = np.concatenate([own[image] for image in ours]).astype(np.float32)
-        products = stacked @ theirs.astype(np.float32).T
-        kept = strongest_entries(products, offsets(own_counts[ours]), entries)
-        return Pairs(lists.ids[ours], np.full(len(ours), partner, np.int32), *kept)
+    confidences, log_sides = np.zeros((2, len(partners), MAX_TARGETS), np.float32)
+    for place, listers in enumerate(np.split(rows[by_partner], starts[1:])):
+        partner = int(partners[place])
+        targets = targets_of(held[partner] if partner in held else next(fetched))
+        confidences[place, : len(targets)] = targets["confidence"]
+        log_sides[place, : len(targets)] = targets["log_side"]
+        for row in listers if len(targets) else ():
+            searches[row].offer(targets, place * MAX_TARGETS, own_image=lists.ids[row] == partner)
 
-    matched = map(match, partners.tolist(), np.split(images[by_partner], starts[1:]))
-    batches = iter(lambda: list(islice(matched, ROWS_AT_ONCE)), [])
-    pairs = Pairs.join([Pairs.join(batch) for batch in batches])
-    return TaskOutput(pairs.take(np.flatnonzero(pairs.counts)).arrays())
+    links = [search.links(confidences.ravel(), log_sides.ravel()) for search in searches]
+    pairs = Pairs.join(list(map(partial(_as_pairs, partners), lists.ids, links)))
+    by_node: Arrays = {
+        stored.NODE_IMAGE: np.repeat(lists.ids, [len(own.affinity) for own in links]),
+        stored.AFFINITY: np.concatenate([own.affinity for own in links]),
+    }
+    return TaskOutput({**pairs.arrays(), **by_node})
+
+
+def _as_pairs(partners: Array, image: int, links: Links) -> Pairs:
+    rows, ranks = np.nonzero(links.targets >= 0)
+    places, columns = np.divmod(links.targets[rows, ranks], MAX_TARGETS)
+    codes = rows // ROWS_A_PAIR * len(partners) + places
+    order = np.argsort(codes, kind="stable")
+    pairs, counts = np.unique(codes, return_counts=True)
+    return Pairs(
+        np.full(len(pairs), image, np.int32),
+        partners[pairs % len(partners)].astype(np.int32),
+        counts.astype(np.uint16),
+        rows[order].astype(np.uint16),
+        columns[order].astype(np.uint16),
+        links.weights[rows, ranks][order].astype(np.float32),
+    )
+
+
+@dataclass(frozen=True)
+class _Affinities(Records):
+    images: Array
+    values: Array
+
+
+def _read_affinities(unit: Unit) -> _Affinities:
+    return _Affinities(unit.view(stored.NODE_IMAGE), unit.view(stored.AFFINITY))
+
+
+def _nodes(candidates: Table, partition: ShufflePartition[_Affinities]) -> TaskOutput:
+    confidences = candidates.per_image(stored.CANDIDATE_CONFIDENCE, partition.keys)
+    return TaskOutput(
+        {
+            NODE_COUNT: np.array([len(own) for own in confidences]),
+            stored.CONFIDENCE: np.concatenate(confidences),
+            stored.AFFINITY: partition.read().sorted().values,
+            stored.MADE_FROM: np.array(candidates.per_image(stored.MADE_FROM, partition.keys)),
+        },
+        {"linked_images": sum(len(own) > 0 for own in confidences)},
+    )

@@ -1,128 +1,100 @@
-"""Scores each image's candidates by what the collection has shown foreground to be."""
+"""Stage: each image's candidates under their final scores, as the table that all methods share."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 
-from findling.stages.lod.blobs import blobs
-from findling.stages.lod.candidates import DESCRIPTION, covers_of, embed, stored_candidates
-from findling.stages.lod.familiarity import familiarity
-from findling.stages.lod.foreground import Model, foreground_map
-from findling.stages.lod.head.refining import Outline, tightened
+from findling.stages.instances import Instances
+from findling.stages.lod.calibration import Scorer
+from findling.stages.lod.candidates import SPECS, with_crops
+from findling.stages.lod.incremental import PerImageTask, map_incrementally
+from findling.stages.lod.links import nodes_of
+from findling.stages.lod.stored import TOKEN_LEVELS, unpack_candidates
 from findling.stages.protocol import Stage, StageContext
 from findling.stages.sampling import span_for
+from findling.storage_schemas.fingerprint import hash64
+from findling.storage_schemas.schemas import common
 from findling.storage_schemas.schemas import lod as stored
-from findling.storage_schemas.schemas.common import (
-    BLOCK_IMAGES,
-    BOX,
-    GEOMETRY,
-    MADE_FROM,
-    MAX_OBJECTS,
-    OBJECT_ARRAYS,
-)
-from findling.storage_schemas.schemas.encodings import object_arrays, unpack_tokens
-from findling.storage_schemas.schemas.spec import Arrays, ArraySpec, pack
-from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import TaskOutput, Unit
-
-EVEN_ODDS = 0.2
-"""A candidate this strong scores a half."""
-SLOPE = 1.6
-BLOB_CONFIDENCE = 0.93
-FAMILIARITY_POWER = 1.5
-
-
-@dataclass(frozen=True)
-class Learnt:
-    """What a store has learnt from its collection, and whether its candidates come from a head."""
-
-    foreground: Model
-    familiarity: Model
-    has_head: bool
-
-    @staticmethod
-    def units(table: Callable[[str, str | None], Table]) -> list[Unit]:
-        rounds = (("foreground", None), ("foreground", "familiarity"), ("features", "backbone"))
-        return [table(*each)[0] for each in rounds]
-
-    @classmethod
-    def read(cls, units: Sequence[Unit]) -> "Learnt":
-        specs = (stored.FOREGROUND_MODEL, stored.FAMILIARITY_MODEL, stored.HEAD)
-        foreground, familiar, head = map(Unit.read, units, specs)
-        return cls(foreground, familiar, bool(head[0]))
+from findling.storage_schemas.schemas.common import GEOMETRY, OBJECT_ARRAYS
+from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
+from findling.storage_schemas.tables import Table
+from findling.storage_schemas.units import Unit
 
 
 @dataclass(frozen=True)
 class Objects(Stage):
-    """Rank each image's candidates by the collection's foreground, and describe them."""
+    """Score each image's candidates, and keep them best first."""
 
     name: ClassVar[str] = "objects"
-    version: ClassVar[int] = 3
+    version: ClassVar[int] = 4
     supports_inference: ClassVar[bool] = True
-    inputs: ClassVar[tuple[str, ...]] = ("features", "foreground")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (*OBJECT_ARRAYS, MADE_FROM)
+    inputs: ClassVar[tuple[str, ...]] = ("features", "candidates", "ranking", "calibration")
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (*OBJECT_ARRAYS, stored.MADE_FROM)
 
-    recurrence: Annotated[
-        float, Field(ge=0, le=4, description="Higher favours what recurs in the collection.")
-    ] = 0.7
     least_score: Annotated[
         float, Field(gt=0, lt=1, description="Weaker candidates are not kept.")
     ] = 0.002
 
     def run(self, ctx: StageContext) -> Table:
-        features = ctx.table("features")
-        find = partial(_find_in_span, self, features, Learnt.units(ctx.table))
-        return ctx.map_each_image("objects", find, span=span_for(features.rows(GEOMETRY)))
+        candidates, scorer = ctx.table("candidates"), ctx.table("calibration")[0]
+        ranking = ctx.table("ranking") if ctx.has_input("ranking") else None
+        # The path holds the hash of all that the calibration was made from.
+        models = scorer.metadata.path
+        task = _Task(self, ctx.images, candidates, ranking, scorer, hash64(models.encode()))
+        span = span_for(candidates.rows(stored.MADE_FROM))
+        return map_incrementally(ctx, "objects", task, candidates, models, span)
 
-    def find(self, image: Arrays, learnt: Learnt, size: Sequence[int]) -> Arrays:
-        """`image` holds its rows of `DESCRIPTION`, and `size` its width and height."""
-        tokens, (rows, columns) = unpack_tokens(image[stored.TOKENS]), image[stored.GRID].tolist()
-        outlines, confidences = stored_candidates(image)
-        if len(tokens) and (outlines or not learnt.has_head):
-            foreground = foreground_map(tokens, learnt.foreground).reshape(rows, columns)
-            if not learnt.has_head:
-                outlines, confidences = _pieces(foreground)
-        if not outlines:
-            return object_arrays(np.zeros((0, 4)), np.zeros(0), tokens[:0], [])
-
-        covers = covers_of(outlines, rows, columns)
-        embeddings = embed(covers, tokens)
-        standing = covers @ foreground.ravel() / covers.sum(axis=1) / (foreground.max() + 1e-9)
-        standing *= familiarity(embeddings, learnt.familiarity) ** FAMILIARITY_POWER
-        odds = (confidences * standing**self.recurrence / EVEN_ODDS) ** SLOPE
-        scores = odds / (1 + odds)
-        kept = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores >= self.least_score)]
-        kept = kept[:MAX_OBJECTS]
-        pixels = np.rint(np.stack([outline.box for outline in outlines])[kept] * np.tile(size, 2))
-        # An image can have fewer pixels than cells.
-        pixels[:, :2] = np.minimum(pixels[:, :2], np.subtract(size, 1))
-        pixels[:, 2:] = np.maximum(pixels[:, 2:], pixels[:, :2] + 1)
-        masks = [outlines[index].mask for index in kept]
-        return object_arrays(pixels, scores[kept], embeddings[kept], masks)
+    def select(self, image: Arrays, scores: Array) -> Instances:
+        """`image` holds its rows of the candidates' `SPECS`, and of `GEOMETRY`."""
+        found, (width, height, _) = unpack_candidates(image), image[GEOMETRY].tolist()
+        if not len(found):
+            return found
+        crops = image[stored.CANDIDATE_CROP]
+        embeddings = with_crops(found.embeddings, crops, found.boxes, (width, height))
+        boxes = np.rint(found.boxes)
+        # An image can have fewer pixels than patches.
+        boxes[:, :2] = np.minimum(boxes[:, :2], [width - 1, height - 1])
+        boxes[:, 2:] = np.maximum(boxes[:, 2:], boxes[:, :2] + 1)
+        found = replace(found, boxes=boxes, scores=scores, embeddings=embeddings)
+        return found[scores >= self.least_score].best_first()
 
 
-def _pieces(foreground: NDArray[np.float32]) -> tuple[list[Outline], NDArray[np.float32]]:
-    found = list(blobs(foreground))
-    outlines = [
-        tightened(blob.soft_mask > 0.5, (0, 0), blob.soft_mask.shape[::-1]) for blob in found
-    ]
-    strengths = [
-        blob.steadiness * blob.soft_mask.mean() ** 0.15 * foreground.max() for blob in found
-    ]
-    return outlines, BLOB_CONFIDENCE * np.array(strengths, np.float32)
+@dataclass(frozen=True)
+class _Task(PerImageTask):
+    stage: Objects
+    images: Table
+    candidates: Table
+    ranking: Table | None
+    """A frozen run's is of the collection as it was, or absent if it was damaged."""
+    scorer: Unit
+    salt: int
+
+    @property
+    def specs(self) -> Sequence[ArraySpec]:
+        return common.BOX, common.SCORE, common.EMBEDDING, common.MASK_SHAPE, common.MASK_BITS
+
+    def fingerprints(self, ids: range) -> Array:
+        return np.array(self.candidates.per_image(stored.MADE_FROM, ids)) ^ np.uint64(self.salt)
+
+    def compute(self, ids: range, rows: Sequence[int]) -> Iterator[Arrays]:
+        scorer, sizes = Scorer.read(self.scorer), self.images.per_image(GEOMETRY, ids)
+        images, ranked = self.candidates.each_image((*SPECS, stored.MADE_FROM), ids), []
+        if self.ranking and (known := ids[: max(self.ranking.rows(stored.MADE_FROM) - ids.start, 0)]):
+            specs = (stored.SUPPORT, stored.AFFINITY, stored.MADE_FROM)
+            ranked = self.ranking.each_image(specs, known)
+        for row in rows:
+            image = {**images[row], GEOMETRY: sizes[row]}
+            nodes = nodes_of(image)
+            if row < len(ranked) and _is_same(ranked[row], image):
+                scores = scorer.scores(nodes, ranked[row][stored.SUPPORT], ranked[row][stored.AFFINITY])
+            else:
+                scores = scorer.scores_of_new(nodes)
+            yield self.stage.select(image, scores).to_arrays(TOKEN_LEVELS)
 
 
-def _find_in_span(
-    stage: Objects, features: Table, models: Sequence[Unit], ids: range
-) -> TaskOutput:
-    found, learnt, specs = [], Learnt.read(models), (*DESCRIPTION, GEOMETRY)
-    for block in spans(len(ids), BLOCK_IMAGES):
-        for image in features.each_image(specs, ids[block.start : block.stop]):
-            found.append(stage.find(image, learnt, image[GEOMETRY][:2].tolist()))
-    arrays = pack(found)
-    return TaskOutput(arrays, {"objects": len(arrays[BOX])})
+def _is_same(ranked: Arrays, image: Arrays) -> bool:
+    has_all = len(ranked[stored.SUPPORT]) == len(image[stored.CANDIDATE_BOX])
+    return has_all and bool(ranked[stored.MADE_FROM] == image[stored.MADE_FROM])

@@ -1,38 +1,33 @@
-"""The arrays of the LOD method.
+"""The arrays of the default method.
 
-An image is a grid of *cells*, numbered row by row. A *region* is a set of cells from the image's
-tree, and a *node* is a region that takes part in the graph.
+A *candidate* is an object that the instance head proposes. The candidates are the graph's nodes.
 """
 
-from findling.storage_schemas.schemas.backbone import CELL_COUNT
 from findling.storage_schemas.schemas.graph import NODE_COUNT
-from findling.storage_schemas.schemas.spec import ArraySpec
+from findling.storage_schemas.schemas.spec import QUICK, ArraySpec
 
-HEAD = ArraySpec("head", "str", ("model",), "Checksum of the instance head; empty if none.")
-GRID = ArraySpec(
-    "grid", "int16", ("image", "rows_columns"), "Size in cells; 0, 0 if blank or not read."
-)
-TOKENS = ArraySpec(
-    "tokens",
-    "uint8",
-    ("cell", "channel_pair"),
-    "Each cell's token, up to scale. A byte holds channel i in its low four bits and channel "
-    "i + half in its high four; subtract 8 from each.",
-    CELL_COUNT,
-)
+HEAD = ArraySpec("head", "str", ("model",), "Checksum of the instance head.")
+
 CANDIDATE_COUNT = ArraySpec("candidate_count", "int32", ("image",), "Candidates per image.")
 CANDIDATE_BOX = ArraySpec(
     "candidate_box",
     "float32",
     ("candidate", "edge"),
-    "x0, y0, x1, y1, as shares of the image's sides.",
+    "x0, y0, x1, y1, in pixels of the upright, full-size image.",
     CANDIDATE_COUNT,
 )
 CANDIDATE_CONFIDENCE = ArraySpec(
     "candidate_confidence",
     "float32",
     ("candidate",),
-    "The head's belief that it is one whole object, from this image alone.",
+    "The head's confidence that it is one whole object, from this image alone. Best first.",
+    CANDIDATE_COUNT,
+)
+CANDIDATE_TOKEN = ArraySpec(
+    "candidate_token",
+    "int8",
+    ("candidate", "channel"),
+    "The mean patch token under its mask, up to scale.",
     CANDIDATE_COUNT,
 )
 CANDIDATE_SHAPE = ArraySpec(
@@ -44,63 +39,86 @@ CANDIDATE_BYTE_COUNT = ArraySpec(
 CANDIDATE_BITS = ArraySpec(
     "candidate_bits", "uint8", ("mask_byte",), "As `mask_bits`.", CANDIDATE_BYTE_COUNT
 )
-CANDIDATE_ARRAYS = (CANDIDATE_BOX, CANDIDATE_CONFIDENCE, CANDIDATE_SHAPE, CANDIDATE_BITS)
+CANDIDATE_ARRAYS = (
+    CANDIDATE_BOX,
+    CANDIDATE_CONFIDENCE,
+    CANDIDATE_TOKEN,
+    CANDIDATE_SHAPE,
+    CANDIDATE_BITS,
+)
 
-CELL_ORDER = ArraySpec(
-    "cell_order", "uint16", ("cell",), "Cells, ordered so that each region is a run.", CELL_COUNT
-)
-REGION_COUNT = ArraySpec("region_count", "int32", ("image",), "Regions per image.")
-REGION_RANGE = ArraySpec(
-    "region_range",
-    "uint16",
-    ("region", "start_stop"),
-    "The region's run in its image's `cell_order`.",
-    REGION_COUNT,
-)
-INWARD_SUM = ArraySpec(
-    "inward_sum",
+PROBE_SUMS = ArraySpec(
+    "probe_sums",
     "float64",
-    ("channel",),
-    "Mean inner token minus mean border token, summed over the block's images.",
+    ("views_all_small",),
+    "Views probed, and the squared confidences of all their candidates and of the small ones.",
+)
+SAMPLE_IMAGE = ArraySpec(
+    "sample_image", "int64", ("sample", "id_width_height"), "An image that may be probed."
+)
+SAMPLE_DRAW = ArraySpec("sample_draw", "float64", ("sample",), "A draw that follows the key.")
+SCALE = ArraySpec(
+    "scale",
+    "int64",
+    ("depth_pixels",),
+    "The levels of tiles that the collection needs, and the pixels of its median image.",
 )
 
-INWARD = ArraySpec(
-    "inward",
-    "float32",
-    ("channel",),
-    "The direction from the collection's borders to its interiors, of unit length.",
-)
-
-NODE_REGION = ArraySpec(
-    "node_region", "uint8", ("node",), "Which of its image's regions a node is.", NODE_COUNT
-)
-DESCRIPTORS = ArraySpec(
-    "descriptors",
+IMAGE_DEPTH = ArraySpec("image_depth", "uint8", ("image",), "The deepest level of its tiles.")
+CANDIDATE_CROP = ArraySpec(
+    "candidate_crop",
     "int8",
-    ("image", "node_slot", "channel"),
-    "Mean token inside minus outside, weighted by area and scaled; zeros past the last node.",
+    ("candidate", "channel"),
+    "The token of a crop of it, up to scale; zeros unless it is small and confident.",
+    CANDIDATE_COUNT,
+)
+MADE_FROM = ArraySpec(
+    "made_from", "uint64", ("image",), "Hash of the file and the models that made these rows."
+)
+
+NODE_SLOTS = ArraySpec(
+    "node_slots",
+    "uint8",
+    ("image", "node_slot", "node_byte"),
+    "Each image's nodes as records, so that one image can be read alone; zeros past the last.",
     by_row=True,
 )
-
 SHARD_ENTRY = ArraySpec(
-    "shard_entry", "uint32", ("image", "offset_length"), "Where its descriptors lie in their shard."
+    "shard_entry", "uint32", ("image", "offset_length"), "Where its nodes lie in their shard."
+)
+NODE_IMAGE = ArraySpec("node_image", "int32", ("node",), "The id of the node's image.")
+CONFIDENCE = ArraySpec(
+    "confidence", "float32", ("node",), "As `candidate_confidence`.", NODE_COUNT, zstd_level=QUICK
+)
+AFFINITY = ArraySpec(
+    "affinity",
+    "float32",
+    ("node",),
+    "The mean cosine to its links, lowered if it is smaller than they are.",
+    NODE_COUNT,
+)
+SUPPORT = ArraySpec(
+    "support", "float32", ("node",), "The weighted mean rank of its links.", NODE_COUNT
 )
 
-SAMPLE_TOKENS = ArraySpec("sample_tokens", "uint8", ("sample", "channel_pair"), "As `tokens`.")
-SAMPLE_INSIDE = ArraySpec("sample_inside", "bool", ("sample",), "Whether in the top region.")
-SAMPLE_EMBEDDING = ArraySpec(
-    "sample_embedding", "int8", ("candidate", "channel"), "A candidate's mean token."
+SAMPLE_NODE = ArraySpec("sample_node", "uint8", ("sample", "node_byte"), "A node, as a record.")
+SAMPLE_EVIDENCE = ArraySpec(
+    "sample_evidence", "float32", ("sample", "rank_support_affinity"), "From the ranking."
 )
-SAMPLE_CONFIDENCE = ArraySpec("sample_confidence", "float32", ("candidate",), "The head's.")
-FAMILIARITY_MODEL = ArraySpec(
-    "familiarity_model",
-    "float64",
-    ("channel_then_bias",),
-    "Linear regression from a unit-length embedding to the log of the head's confidence.",
+EXEMPLAR_NODE = ArraySpec(
+    "exemplar_node",
+    "uint8",
+    ("exemplar", "node_byte"),
+    "A node that new images link to: its token, then as float32 the token's length, its "
+    "confidence, the logarithm of its side, and its box.",
 )
-FOREGROUND_MODEL = ArraySpec(
-    "foreground_model",
+EXEMPLAR_RANK = ArraySpec("exemplar_rank", "float32", ("exemplar",), "Its rank.")
+TYPICAL_TOKEN = ArraySpec(
+    "typical_token", "float32", ("channel",), "The mean token of the best nodes, of unit length."
+)
+CALIBRATION = ArraySpec(
+    "calibration",
     "float64",
-    ("channel_then_bias",),
-    "Logistic regression from a unit-length token to foreground.",
+    ("trust_threshold",),
+    "The power of the graph's evidence in a candidate's strength; the strength that scores 0.5.",
 )

@@ -33,6 +33,24 @@ def group_boxes(
 
 
 @kernel
+def containment(boxes: NDArray[np.float32], scores: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Return (2, box): how far each box lies within a larger box of a higher score, and how far it
+    lies around a smaller one. Both are shares of the smaller box's area.
+    """
+    shares = np.zeros((2, len(boxes)), np.float32)
+    areas = (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1]) + np.float32(1e-6)
+    for own in range(len(boxes)):
+        for other in range(len(boxes)):
+            width = min(boxes[own, 2], boxes[other, 2]) - max(boxes[own, 0], boxes[other, 0])
+            height = min(boxes[own, 3], boxes[other, 3]) - max(boxes[own, 1], boxes[other, 1])
+            if width > 0 and height > 0 and scores[other] > scores[own]:
+                row = 0 if areas[other] > areas[own] else 1
+                share = width * height / min(areas[own], areas[other])
+                shares[row, own] = max(shares[row, own], share)
+    return shares
+
+
+@kernel
 def cover_cells(
     mask: NDArray[np.bool_], box: NDArray[np.float32], rows: int, columns: int
 ) -> NDArray[np.float32]:

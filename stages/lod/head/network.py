@@ -140,12 +140,17 @@ def _shifted(x: Floats, stride: int) -> Floats:
     return np.concatenate(parts, axis=2)
 
 
-def read_head(setting: str) -> Head | None:
-    """`setting` is "built-in", "none" or the path of a file."""
+def anchored_head(setting: str) -> str:
+    """Return a head's path in full, since workers and later runs start elsewhere."""
     if setting == "none":
-        return None
+        raise ValueError("a head is needed: give built-in, or a file from `findling learn-head`")
+    return setting if setting == "built-in" else str(Path(setting).expanduser().absolute())
+
+
+def read_head(setting: str) -> Head:
+    """`setting` is "built-in" or the path of a file."""
     path = BUILT_IN if setting == "built-in" else Path(setting)
-    remedy = "Set features.head to built-in, none, or a file from `findling learn-head`."
+    remedy = "Set features.head to built-in, or a file from `findling learn-head`."
     try:
         if path.stat().st_size > MAX_BYTES:
             raise UsageError(f"{path} is over the 50 MB limit for an instance head.", remedy)

@@ -1,0 +1,147 @@
+"""Stage: turns ranks into scores that compare across images, with 0.5 as the export threshold."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from findling.stages.lod.links import LinkSearch, as_bytes, from_bytes, targets_of
+from findling.stages.lod.matching import read_nodes
+from findling.stages.protocol import Stage, StageContext
+from findling.stages.sampling import generator, key_hashes, span_for
+from findling.storage_schemas.schemas import lod as stored
+from findling.storage_schemas.schemas.encodings import l2_normalise
+from findling.storage_schemas.schemas.graph import NODE_COUNT, RANK
+from findling.storage_schemas.schemas.spec import Array, ArraySpec
+from findling.storage_schemas.tables import Table, spans
+from findling.storage_schemas.units import TaskOutput, Unit
+
+SAMPLE_NODES = 100_000
+EXEMPLARS = 2048
+EXEMPLAR_LINKS = 20
+SUPPORT_POWER = 2.0
+TYPICALITY = 2.0
+"""A candidate's evidence falls by this, in logarithms, times its cosine distance from the typical."""
+HALF_TRUST_IMAGES = 8
+"""The graph's evidence counts half in a collection of this size, which shows little recurrence."""
+THRESHOLD_SHARE = 0.18
+"""Of the strength of the collection's clear objects, which is Σs³ / Σs² over all candidates."""
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """All that is needed to score candidates, those of a new image too."""
+
+    exemplars: Array
+    """Nodes, as records."""
+    exemplar_ranks: Array
+    typical: Array
+    trust: float
+    threshold: float
+
+    @classmethod
+    def read(cls, unit: Unit) -> "Scorer":
+        return cls(
+            from_bytes(unit.read(stored.EXEMPLAR_NODE)),
+            unit.read(stored.EXEMPLAR_RANK),
+            unit.read(stored.TYPICAL_TOKEN),
+            *unit.read(stored.CALIBRATION).tolist(),
+        )
+
+    def strengths(self, nodes: Array, support: Array, affinity: Array) -> Array:
+        """Return the head's confidence, times the graph's evidence to the power of `trust`."""
+        # In float64, so that a node's strength does not turn on which others come with it.
+        cosines = nodes["token"].astype(np.float64) @ self.typical / nodes["length"]
+        evidence = support**SUPPORT_POWER * affinity * np.exp(TYPICALITY * (cosines - 1))
+        return np.asarray(nodes["confidence"] * evidence**self.trust)
+
+    def scores(self, nodes: Array, support: Array, affinity: Array) -> Array:
+        strengths = self.strengths(nodes, support, affinity)
+        return np.asarray(strengths / (strengths + self.threshold))
+
+    def scores_of_new(self, nodes: Array) -> Array:
+        """Score the nodes of an image that is not in the graph, by linking it to the exemplars."""
+        if not len(self.exemplars):
+            return np.asarray(nodes["confidence"].clip(0, 1))
+        search = LinkSearch(nodes, EXEMPLAR_LINKS)
+        search.offer(self.exemplars, 0)
+        links = search.links(self.exemplars["confidence"], self.exemplars["log_side"])
+        support = (links.weights * self.exemplar_ranks[links.targets]).sum(axis=1)
+        return self.scores(nodes, support, links.affinity)
+
+
+@dataclass(frozen=True)
+class Calibration(Stage):
+    """Find the collection's export threshold, and keep exemplars by which to score new images."""
+
+    name: ClassVar[str] = "calibration"
+    version: ClassVar[int] = 1
+    inputs: ClassVar[tuple[str, ...]] = ("features", "candidates", "ranking")
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (
+        stored.EXEMPLAR_NODE,
+        stored.EXEMPLAR_RANK,
+        stored.TYPICAL_TOKEN,
+        stored.CALIBRATION,
+    )
+
+    recurrence: Annotated[
+        float,
+        Field(ge=0, le=4, description="Higher favours what recurs; 0 ranks by the head alone."),
+    ] = 1.0
+    seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
+
+    @property
+    def backed_up(self) -> tuple[str, ...]:
+        return ("scorer",)
+
+    def run(self, ctx: StageContext) -> Table:
+        ranking, images = ctx.table("ranking"), ctx.images
+        share, ids = SAMPLE_NODES / max(ranking.rows(RANK), 1), ranking.rows(NODE_COUNT)
+        draw = partial(_sample, images, ctx.table("candidates"), ranking, share, self.seed)
+        sample = ctx.map("sample", draw, spans(ids, span_for(ids)), scratch=True)
+        trust = self.recurrence * images.total("ok") / (images.total("ok") + HALF_TRUST_IMAGES)
+        return ctx.once("scorer", partial(_fit, sample, trust))
+
+
+def _sample(
+    images: Table, candidates: Table, ranking: Table, share: float, seed: int, ids: range
+) -> TaskOutput:
+    """Draw nodes by their images' keys. A node that cannot be linked to gets a draw of over 1."""
+    all_nodes = read_nodes(images, candidates, ids)
+    draws, is_drawn = [], []
+    for key, nodes in zip(key_hashes(images, ids), all_nodes, strict=True):
+        draw = generator(key, seed).random(len(nodes))
+        is_drawn.append(draw < share)
+        draws.append(draw + (np.arange(len(nodes)) >= len(targets_of(nodes))))
+    rows, specs = np.concatenate(is_drawn), (RANK, stored.SUPPORT, stored.AFFINITY)
+    evidence = np.column_stack([np.concatenate(ranking.per_image(spec, ids)) for spec in specs])
+    return TaskOutput(
+        {
+            stored.SAMPLE_NODE: as_bytes(np.concatenate(all_nodes)[rows]),
+            stored.SAMPLE_EVIDENCE: evidence[rows],
+            stored.SAMPLE_DRAW: np.concatenate(draws)[rows],
+        }
+    )
+
+
+def _fit(sample: Table, trust: float) -> TaskOutput:
+    draws = sample.read(stored.SAMPLE_DRAW)
+    order, targets = np.argsort(draws), np.count_nonzero(draws < 1)
+    nodes = from_bytes(sample.read(stored.SAMPLE_NODE))[order]
+    ranks, support, affinity = sample.read(stored.SAMPLE_EVIDENCE)[order].T
+    weights = (nodes["confidence"] * support) ** 2 / nodes["length"]
+    typical = l2_normalise(weights[:targets] @ nodes["token"][:targets])
+    exemplars = slice(min(targets, EXEMPLARS))
+    scorer = Scorer(nodes[exemplars], ranks[exemplars], typical, trust, 1.0)
+    strengths = scorer.strengths(nodes, support, affinity)
+    clear = (strengths**3).sum() / (strengths**2).sum() if strengths.any() else 1.0
+    return TaskOutput(
+        {
+            stored.EXEMPLAR_NODE: as_bytes(scorer.exemplars),
+            stored.EXEMPLAR_RANK: scorer.exemplar_ranks,
+            stored.TYPICAL_TOKEN: typical,
+            stored.CALIBRATION: np.array([trust, THRESHOLD_SHARE * clear]),
+        }
+    )

@@ -1,0 +1,177 @@
+"""Runs the backbone and the instance head on one window of a picture, and embeds small crops."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from findling.stages.backbone.output import BackboneOutput
+from findling.stages.backbone.runtime import Precision, grid_for, load_backbone
+from findling.stages.decoding.blank import is_featureless
+from findling.stages.instances import Instances
+from findling.stages.lod.head.network import Floats, Head, read_head
+from findling.stages.lod.stored import no_candidates
+from findling.stages.lod.tiles import Size, Window
+from findling.storage_schemas.errors import FindlingError
+from findling.storage_schemas.schemas.encodings import l2_normalise
+from findling.storage_schemas.schemas.spec import Array
+
+Backend = Literal["onnx", "torch"]
+
+MIN_CONFIDENCE = 0.01
+FINE_ABOVE = 0.06
+"""A weaker candidate is seldom exported, so a coarse mask will do."""
+FINE_PIXELS, TILE_PIXELS, COARSE_PIXELS = 32, 14, 7
+"""A mask's pixels across a patch: at most, in a whole picture and in a tile; and at least."""
+CROP_GRID, CROP_MARGIN = 5, 1.05
+"""A crop is stretched to this many patches each way, and is this much larger than its box."""
+CROP_TAP = 1
+"""Of the backbone's tapped layers. The later ones say less about a small object's kind."""
+
+
+class Picture(NamedTuple):
+    image: Image.Image
+    """Upright RGB, perhaps reduced."""
+    size: Size
+    """At full size, which is what boxes and windows refer to."""
+
+    def region(self, box: Sequence[float], size: Size) -> Image.Image:
+        """Return a box of the picture, resized to `size`."""
+        x0, y0, x1, y1 = np.multiply(box, np.tile(np.divide(self.image.size, self.size), 2))
+        x1, y1 = min(x1, self.image.width), min(y1, self.image.height)
+        return self.image.resize(size, Image.Resampling.BICUBIC, (x0, y0, x1, y1), reducing_gap=2)
+
+
+class View(NamedTuple):
+    class_token: Floats
+    candidates: Instances
+    """Boxes are in the picture's pixels, and embeddings are mean patch tokens of unit length."""
+
+
+@dataclass(frozen=True)
+class Detector:
+    """Each `begin` method returns a function that waits for the result, so that a GPU can batch."""
+
+    model: str
+    checksum: str
+    backend: Backend
+    precision: Precision
+    channels: int
+    patches: int
+    close_patches: int
+    """Of a second, mirrored pass over each window; 0 for none."""
+    head: str
+    head_checksum: str
+
+    @property
+    def shorter_side(self) -> int:
+        """The pixels that a window needs along its shorter side."""
+        return round(max(20 * math.sqrt(self.patches), 14 * math.sqrt(self.close_patches)))
+
+    def begin_view(self, picture: Picture, window: Window) -> Callable[[], View]:
+        size = (window[2] - window[0], window[3] - window[1])
+        grid, is_whole = grid_for(*size, self.patches), size == picture.size
+        image = picture.image
+        if not is_whole:
+            scale = np.tile(np.divide(image.size, picture.size), 2)
+            x0, y0, x1, y1 = np.rint(np.multiply(window, scale)).tolist()
+            image = image.crop((x0, y0, max(x1, x0 + 1), max(y1, y0 + 1)))
+        passes = [self._begin_pass(image, *grid)]
+        if self.close_patches:
+            # Mirrored, so that its mistakes are not those of the first pass.
+            close = grid_for(*size, self.close_patches)
+            passes.append(self._begin_pass(ImageOps.mirror(image), *close))
+        image = _within(image, grid, FINE_PIXELS if is_whole else TILE_PIXELS)
+        return lambda: self._view(image, window, [wait() for wait in passes])
+
+    def embed_crops(self, picture: Picture, boxes: Array) -> Floats:
+        """Return (box, channel): a centre-weighted mean token of each box, seen by itself.
+
+        The tokens under a small object mostly say where it stands, and not what it is.
+        """
+        middles = np.tile((boxes[:, :2] + boxes[:, 2:]) / 2, 2)
+        halves = np.tile(np.maximum(boxes[:, 2:] - boxes[:, :2], 2) * CROP_MARGIN / 2, 2)
+        crops = (middles + halves * [-1, -1, 1, 1]).clip(0, picture.size * 2)
+        size = (CROP_GRID * 14,) * 2
+        passes = [self._begin_pass(picture.region(c, size), CROP_GRID, CROP_GRID) for c in crops]
+        bell = np.exp(-1.5 * (CROP_MARGIN * ((2 * np.arange(CROP_GRID) + 1) / CROP_GRID - 1)) ** 2)
+        tap = slice(CROP_TAP * self.channels, (CROP_TAP + 1) * self.channels)
+        pooled = [np.einsum("y,x,yxc->c", bell, bell, wait().layers[..., tap]) for wait in passes]
+        return l2_normalise(np.reshape(pooled, (len(boxes), self.channels)))
+
+    def _begin_pass(
+        self, image: Image.Image, rows: int, columns: int
+    ) -> Callable[[], BackboneOutput]:
+        network = (self.model, self.checksum, self.precision)
+        if self.backend == "torch":
+            from findling.stages.backbone.accelerated import load_torch_backbone
+
+            return load_torch_backbone(*network).request(image, rows, columns)
+        return functools.partial(load_backbone(*network).forward, image, rows, columns)
+
+    def _view(self, image: Image.Image, window: Window, passes: Sequence[BackboneOutput]) -> View:
+        found = no_candidates(self.channels)
+        if not is_featureless(image):
+            found = find_candidates(_load_head(self.head, self.head_checksum), image, passes)
+        corner, sides = np.tile(window[:2], 2), np.tile(np.subtract(window[2:], window[:2]), 2)
+        boxes = (corner + found.boxes * sides).astype(np.float32)
+        return View(passes[0].class_token, replace(found, boxes=boxes))
+
+
+def find_candidates(head: Head, image: Image.Image, passes: Sequence[BackboneOutput]) -> Instances:
+    """Return what the head finds, with boxes in shares of the image's sides.
+
+    The first pass is of the image, and any others are of its mirror image.
+    """
+    from findling.stages.kernels.lod.regions import cover_cells
+    from findling.stages.lod.head.decoding import gather, matrix_nms, wholeness
+    from findling.stages.lod.head.refining import MaskRefiner
+
+    proposals, *others = (gather(head.predict(output.layers)) for output in passes)
+    proposals += [proposal.mirrored() for mirrored in others for proposal in mirrored]
+    tokens, grid = passes[0].tokens, passes[0].grid
+    fine = MaskRefiner(image, len(tokens))
+    coarse = MaskRefiner(_within(image, grid, COARSE_PIXELS), len(tokens))
+    boxes, confidences, masks = [], [], []
+    for proposal in matrix_nms(proposals, MIN_CONFIDENCE):
+        confidence = proposal.confidence * wholeness(proposal.soft_mask)
+        refiner = fine if proposal.confidence > FINE_ABOVE else coarse
+        if confidence >= MIN_CONFIDENCE and (
+            refined := refiner.outline(proposal.soft_mask, proposal.box)
+        ):
+            boxes.append(refined.box)
+            confidences.append(confidence)
+            masks.append(refined.mask)
+    covers = [cover_cells(mask, box, *grid) for mask, box in zip(masks, boxes, strict=True)]
+    weights = np.array(covers, np.float32).reshape(len(masks), len(tokens)) ** 2
+    return Instances(
+        np.array(boxes, np.float32).reshape(-1, 4),
+        np.array(confidences, np.float32),
+        masks,
+        l2_normalise(weights @ tokens),
+    ).best_first()
+
+
+def _within(image: Image.Image, grid: tuple[int, int], pixels: int) -> Image.Image:
+    """Resize an image, if need be, to have from `COARSE_PIXELS` to `pixels` across a patch."""
+    across = math.sqrt(image.width * image.height / (grid[0] * grid[1]))
+    scale = min(max(across, COARSE_PIXELS), pixels) / across
+    if scale == 1:
+        return image
+    size = (max(round(image.width * scale), 1), max(round(image.height * scale), 1))
+    return image.resize(size, Image.Resampling.BILINEAR, reducing_gap=2)
+
+
+@functools.cache
+def _load_head(setting: str, checksum: str) -> Head:
+    head = read_head(setting)
+    if head.checksum != checksum:
+        raise FindlingError(
+            f"The instance head {setting} is not that of this run.",
+            "Give every machine the same file, and the same release of findling.",
+        )
+    return head

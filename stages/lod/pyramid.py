@@ -1,0 +1,140 @@
+"""Finds a picture's objects level by level, in those tiles where a closer view is likely to pay."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from findling.stages.instances import Instances
+from findling.stages.lod.detector import Detector, Picture
+from findling.stages.lod.merging import merge, without_cut
+from findling.stages.lod.tiles import (
+    Size,
+    Window,
+    is_cut,
+    sides_in_patches,
+    tile_side,
+    window_side,
+    windows,
+)
+from findling.storage_schemas.schemas.spec import Array
+
+MAX_DEPTH = 5
+SMALL_PATCHES = 2.0
+"""The head finds objects best from this size up."""
+SMALL_SHARES = (0.2, 0.25, 0.5)
+"""Of the squared confidences, the share on small objects that calls for a level below 0, below 1,
+and below any deeper one."""
+MIN_TILE_SIDES = (56, 56, 300)
+"""File pixels across a tile of level 1, of level 2, and of any deeper one."""
+PROBED_TILES = 128
+BLIND_SIDE = 1200
+"""A tile of more file pixels across can hide objects altogether."""
+BLIND_MASS = 0.25
+"""Nothing is clear in views whose squared confidences sum to less than this each."""
+HINT_PATCHES, HINT_CONFIDENCE = 3.0, 0.03
+"""Below level 1, a tile is seen only if the level above has so small a candidate in it."""
+GIANT = 8
+"""A picture with this many times the usual pixels has its depth chosen from itself."""
+TILES_AT_ONCE = 16
+
+
+class Scale(NamedTuple):
+    depth: int
+    usual_pixels: int
+
+    def is_giant(self, size: Size) -> bool:
+        return tile_side(size, 0) ** 2 > GIANT * self.usual_pixels > 0
+
+    def depth_of(self, size: Size) -> int:
+        """Return the collection's depth, or less if the picture has too few pixels for it."""
+        return next((n for n in range(self.depth) if not can_deepen(size, n)), self.depth)
+
+
+def can_deepen(size: Size, level: int) -> bool:
+    return level < MAX_DEPTH and tile_side(size, level + 1) >= MIN_TILE_SIDES[min(level, 2)]
+
+
+def probe(found: Instances, window: Window, size: Size) -> Array:
+    """Return a view's `PROBE_SUMS`."""
+    mass = found.scores.astype(np.float64) ** 2 * ~is_cut(found.boxes, window, size)
+    is_small = sides_in_patches(found.boxes, window_side(window)) < SMALL_PATCHES
+    return np.array([1, mass.sum(), mass @ is_small])
+
+
+def probe_whole(found: Instances, size: Size) -> Array:
+    """The same for level 0, where a strip's panes have been merged already."""
+    panes = windows(size, 0)
+    mass = found.scores.astype(np.float64) ** 2
+    is_small = sides_in_patches(found.boxes, window_side(panes[0])) < SMALL_PATCHES
+    return np.array([len(panes), mass.sum(), mass @ is_small])
+
+
+def choose_depth(sizes: Sequence[Size], probe_level: Callable[[int], Array]) -> int:
+    """Go deeper while much of the head's confidence lies on things that are too small for it.
+
+    `probe_level` returns the `PROBE_SUMS` of some tiles of a level, in pictures of these sizes.
+    """
+    level = 0
+    while 2 * sum(can_deepen(size, level) for size in sizes) >= len(sizes) > 0:
+        views, mass, small_mass = probe_level(level)
+        is_wide = np.median([tile_side(size, level) for size in sizes]) > BLIND_SIDE
+        is_blind = is_wide and mass < BLIND_MASS * views
+        if not is_blind and small_mass <= SMALL_SHARES[min(level, 2)] * mass:
+            break
+        level += 1
+    return level
+
+
+@dataclass(frozen=True)
+class Pyramid:
+    """One picture's tiles, each of which is seen at most once."""
+
+    detector: Detector
+    picture: Picture
+    _seen: dict[Window, Instances] = field(default_factory=dict)
+
+    def views(self, tiles: Iterable[Window]) -> Iterator[tuple[Window, Instances]]:
+        waiting = iter(tiles)
+        while batch := list(islice(waiting, TILES_AT_ONCE)):
+            unseen = [tile for tile in batch if tile not in self._seen]
+            begun = [self.detector.begin_view(self.picture, tile) for tile in unseen]
+            self._seen.update(zip(unseen, [wait().candidates for wait in begun], strict=True))
+            yield from ((tile, self._seen[tile]) for tile in batch)
+
+    def probe(self, tiles: Iterable[Window]) -> Array:
+        sums = [probe(found, tile, self.picture.size) for tile, found in self.views(tiles)]
+        return np.asarray(np.sum(sums, axis=0))
+
+    def own_depth(self, whole: Instances) -> int:
+        """Choose a depth from this picture alone, given its candidates of level 0."""
+        size = self.picture.size
+
+        def probe_level(level: int) -> Array:
+            tiles = windows(size, level)
+            chosen = np.random.default_rng(level).permutation(len(tiles))[:PROBED_TILES]
+            return self.probe(tiles[i] for i in chosen) if level else probe_whole(whole, size)
+
+        return choose_depth([size], probe_level)
+
+    def find(self, whole: Instances, depth: int) -> Instances:
+        """Return the candidates of all levels down to `depth`, merged, given those of level 0."""
+        size, levels, hints = self.picture.size, [whole], np.zeros((0, 2))
+        for level in range(1, depth + 1):
+            tiles = windows(size, level)
+            if level > 1 and tile_side(size, level - 1) <= BLIND_SIDE:
+                tiles = [t for t in tiles if ((hints >= t[:2]) & (hints < t[2:])).all(1).any()]
+            views = list(self.views(tiles))
+            hints = np.concatenate([hints[:0], *(_hints(*view) for view in views)])
+            uncut = [without_cut(found, tile, size, level) for tile, found in views]
+            levels.append(Instances.concatenate([whole[:0], *uncut]))
+        return merge(levels, size) if depth else whole
+
+
+def _hints(tile: Window, found: Instances) -> Array:
+    """Return the (n, 2) centres of the candidates that a closer view might see better."""
+    is_small = sides_in_patches(found.boxes, window_side(tile)) < HINT_PATCHES
+    boxes = found.boxes[is_small & (found.scores >= HINT_CONFIDENCE)]
+    return np.asarray((boxes[:, :2] + boxes[:, 2:]) / 2)

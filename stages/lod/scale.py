@@ -1,0 +1,162 @@
+"""Stage: how many levels of tiles the collection's objects need."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from findling.stages.ingest.rereading import SourceImages
+from findling.stages.lod.detector import Detector, Picture
+from findling.stages.lod.features import Features
+from findling.stages.lod.pyramid import (
+    MAX_DEPTH,
+    PROBED_TILES,
+    Pyramid,
+    Scale,
+    choose_depth,
+    probe_whole,
+)
+from findling.stages.lod.stored import unpack_candidates
+from findling.stages.lod.tiles import Window, tile_side, windows, zoom
+from findling.stages.protocol import Stage, StageContext
+from findling.stages.sampling import generator, span_for
+from findling.storage_schemas.errors import SourceFileError
+from findling.storage_schemas.fingerprint import hash64
+from findling.storage_schemas.schemas import lod as stored
+from findling.storage_schemas.schemas.common import GEOMETRY, HASHES, STATUS, Status
+from findling.storage_schemas.schemas.spec import Array, ArraySpec
+from findling.storage_schemas.tables import Table, spans
+from findling.storage_schemas.units import TaskOutput, Unit
+
+SAMPLE_IMAGES = 512
+"""About this many decide, or all if there are fewer."""
+TILES_A_TASK = 16
+
+
+@dataclass(frozen=True)
+class ChooseScale(Stage):
+    """Choose, from a sample, how many levels of tiles the collection's objects need.
+
+    A choice stands until most of the images are new, since another one redoes every tile.
+    """
+
+    name: ClassVar[str] = "scale"
+    version: ClassVar[int] = 1
+    inputs: ClassVar[tuple[str, ...]] = ("catalog", "features")
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (stored.SCALE,)
+
+    depth: Annotated[
+        int,
+        Field(ge=-1, le=MAX_DEPTH, description="Levels of tiles; 0 is none, and -1 finds that out."),
+    ] = -1
+    seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
+
+    @property
+    def backed_up(self) -> tuple[str, ...]:
+        return ("scale",)
+
+    def growth(self, sample: int, images: int) -> float:
+        return 1.0
+
+    def summary(self, result: Table) -> str:
+        depth, how = int(result.total("depth")), "chosen" if self.depth < 0 else "set"
+        tiles = f"tiles down to {zoom(depth):.1f} times the size" if depth else "no tiles"
+        return f"depth {depth} ({how}): {tiles}"
+
+    def run(self, ctx: StageContext) -> Table:
+        images, ids = ctx.images, ctx.images.rows(STATUS)
+        # Below 2^53, so that a statistic can hold it.
+        network = hash64(ctx.table("features", "backbone")[0].metadata.path.encode()) >> 12
+        if (earlier := ctx.previous("scale")) and _still_holds(earlier, images, network):
+            return ctx.put("scale", [_copy(earlier[0])])
+        scale = Scale(self.depth, 0) if self.depth >= 0 else self._choose(ctx)
+        stats = {"depth": scale.depth, "images": images.total("ok"), "ids": ids, "network": network}
+        return ctx.put("scale", [TaskOutput({stored.SCALE: np.array(scale)}, stats)])
+
+    def _choose(self, ctx: StageContext) -> Scale:
+        images, ids = ctx.images, ctx.images.rows(STATUS)
+        draw = partial(_sample, images, SAMPLE_IMAGES / images.total("ok"), self.seed)
+        drawn = ctx.map("sample", draw, spans(ids, span_for(ids)), scratch=True)
+        sample = drawn.read(stored.SAMPLE_IMAGE)[np.argsort(drawn.read(stored.SAMPLE_DRAW))]
+        sizes = [(width, height) for _, width, height in sample.tolist()]
+        source, detector = SourceImages.of(ctx), Features(**ctx.settings("features")).detector()
+
+        def probe_level(level: int) -> Array:
+            probed = drawn
+            if level:
+                tasks = _choose_tiles(sample, level, self.seed)
+                probe = partial(_probe, source, detector, level)
+                probed = ctx.map(f"probe{level}", probe, tasks, scratch=True)
+            return np.asarray(probed.read(stored.PROBE_SUMS).reshape(-1, 3).sum(axis=0))
+
+        usual = np.median([tile_side(size, 0) ** 2 for size in sizes] or 0)
+        return Scale(choose_depth(sizes, probe_level), round(usual))
+
+
+def read_scale(table: Table) -> Scale:
+    return Scale(*table[0].read(stored.SCALE).tolist())
+
+
+def _still_holds(earlier: Table, images: Table, network: int) -> bool:
+    """Tell whether half the images, then and now, are the same ones."""
+    blocks = -(-int(earlier.total("ids")) // images.span)
+    in_old_blocks = sum(unit.stats.get("ok", 0) for unit in images.record.units[:blocks])
+    kept = min(in_old_blocks, earlier.total("images"))
+    is_same = earlier.total("network") == network
+    return is_same and 2 * kept >= max(images.total("ok"), earlier.total("images"))
+
+
+def _copy(unit: Unit) -> TaskOutput:
+    return TaskOutput({stored.SCALE: unit.read(stored.SCALE)}, unit.metadata.stats)
+
+
+def _sample(images: Table, share: float, seed: int, ids: range) -> TaskOutput:
+    """Draw images by their keys, and probe level 0 with the candidates that they already have."""
+    rows, draws, sums = [], [], np.zeros(3)
+    specs = (STATUS, HASHES, GEOMETRY, *stored.CANDIDATE_ARRAYS)
+    for image_id, image in zip(ids, images.each_image(specs, ids), strict=True):
+        draw = generator(image[HASHES][0], seed).random()
+        if image[STATUS] == Status.OK and draw < share:
+            width, height, _ = image[GEOMETRY].tolist()
+            rows.append((image_id, width, height))
+            draws.append(draw)
+            sums += probe_whole(unpack_candidates(image), (width, height))
+    return TaskOutput(
+        {
+            stored.SAMPLE_IMAGE: np.reshape(rows, (-1, 3)),
+            stored.SAMPLE_DRAW: np.array(draws),
+            stored.PROBE_SUMS: sums,
+        }
+    )
+
+
+Probe = tuple[int, int, int, list[Window]]
+"""An image's id, width and height, and some of its tiles."""
+
+
+def _choose_tiles(sample: Array, level: int, seed: int) -> list[list[Probe]]:
+    """Return `PROBED_TILES` random tiles of the sample, as tasks."""
+    images = sample[:PROBED_TILES].tolist()
+    tiles = [(row, tile) for row, (_, *size) in enumerate(images) for tile in windows(size, level)]
+    chosen = np.sort(np.random.default_rng([seed, level]).permutation(len(tiles))[:PROBED_TILES])
+    tasks = []
+    for some in spans(len(chosen), TILES_A_TASK):
+        by_image: dict[int, list[Window]] = {}
+        for row, tile in (tiles[index] for index in chosen[some]):
+            by_image.setdefault(row, []).append(tile)
+        tasks.append([(*images[row], own) for row, own in by_image.items()])
+    return tasks
+
+
+def _probe(
+    source: SourceImages, detector: Detector, level: int, probes: Sequence[Probe]
+) -> TaskOutput:
+    ids, sums = np.array([probe[0] for probe in probes]), np.zeros(3)
+    images = source.read(ids, np.full(len(ids), detector.shorter_side * zoom(level)))
+    for image, (_, width, height, tiles) in zip(images, probes, strict=True):
+        if not isinstance(image, SourceFileError):  # the others will do
+            sums += Pyramid(detector, Picture(image, (width, height))).probe(tiles)
+    return TaskOutput({stored.PROBE_SUMS: sums})
