@@ -16,9 +16,9 @@ from findling.storage_schemas.errors import DamagedError
 from findling.storage_schemas.fingerprint import content_digest
 from findling.storage_schemas.io.chunks import decode, encode
 from findling.storage_schemas.io.files import PARTIAL_SUFFIX, Files, concurrently
+from findling.storage_schemas.io.shards import ShardReader
 from findling.storage_schemas.records import GROUP_FILE, Stats, UnitMetadata
 from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
-from findling.storage_schemas.shards import ShardReader
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from findling.stages.context.growth import Cluster, Member
 from findling.stages.context.pyramid import CODES, Level, Place, level_shapes
 from findling.stages.context.stuff import StuffModel
 from findling.stages.context.whitening import Whitening
+from findling.storage_schemas.io.shards import ShardReader
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.context import PAGE_CELLS
 from findling.storage_schemas.schemas.spec import Array, Arrays, offsets, split
-from findling.storage_schemas.shards import ShardReader
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import Unit
 

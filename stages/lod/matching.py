@@ -18,10 +18,10 @@ from findling.stages.graph.shuffle import Records, ShufflePartition, shuffle
 from findling.stages.kernels.topk import strongest_entries
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.io.files import concurrently
+from findling.storage_schemas.io.shards import ShardReader, read_rows
 from findling.storage_schemas.schemas.graph import NEIGHBOURS, NODE_COUNT, PLACE
 from findling.storage_schemas.schemas.lod import DESCRIPTORS, SHARD_ENTRY
 from findling.storage_schemas.schemas.spec import Array, ArraySpec, offsets
-from findling.storage_schemas.shards import ShardReader, read_rows
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput, Unit
 

@@ -18,8 +18,8 @@ import fsspec
 from fsspec.spec import AbstractBufferedFile
 
 from findling.storage_schemas.errors import CredentialsError, UnreachableError, UsageError
-from findling.storage_schemas.io import outages
-from findling.storage_schemas.io.explanations import translate
+from findling.storage_schemas.io import retry
+from findling.storage_schemas.io.error_translation import translate
 from findling.storage_schemas.io.locations import is_url
 
 INTERRUPTED_SECONDS = 1.5
@@ -91,8 +91,8 @@ def _connect(root: str, *_credentials: object) -> Any:
 
 
 @functools.lru_cache(4096)
-def _service(*_identity: object) -> outages.Service:
-    return outages.Service()
+def _service(*_identity: object) -> retry.Service:
+    return retry.Service()
 
 
 @dataclass(frozen=True)
@@ -157,7 +157,7 @@ class _Remote:
                 service.answered()
                 service.has_worked, service.known_path = True, retries.web_path
                 return result
-            if not outages.pause(delay):  # not in the handler, which would hide an interrupt
+            if not retry.pause(delay):  # not in the handler, which would hide an interrupt
                 raise failure
             if self.before_retry:
                 self.before_retry()
@@ -171,8 +171,8 @@ class _Remote:
         started = time.monotonic()
         future = asyncio.run_coroutine_threadsafe(coroutine(*arguments, **options), opened.loop)
         try:
-            while not concurrent.futures.wait([future], outages.POLL_SECONDS).done:
-                limit = INTERRUPTED_SECONDS if outages.is_interrupted() else self.seconds
+            while not concurrent.futures.wait([future], retry.POLL_SECONDS).done:
+                limit = INTERRUPTED_SECONDS if retry.is_interrupted() else self.seconds
                 if time.monotonic() - started > limit:
                     raise TimeoutError(f"timed out after {limit:g} seconds")
             return future.result()
@@ -185,7 +185,7 @@ class _Retries:
     """The failures of one request."""
 
     remote: _Remote
-    service: outages.Service
+    service: retry.Service
     web_path: str
     failures: int = 0
     own_failures: int = 0
@@ -204,7 +204,7 @@ class _Retries:
             self.service.has_worked |= isinstance(error, FileNotFoundError) and not problem
             return None
         self.failures += 1
-        asked = outages.asked_pause(error)
+        asked = retry.asked_pause(error)
         if self.web_path and asked is None and self._server_works():
             self.service.answered()
             self.own_failures += WEB_ATTEMPTS if isinstance(error, TimeoutError) else 1
@@ -214,17 +214,17 @@ class _Retries:
         patience = self._patience(problem, is_asked=asked is not None)
         if max(down, time.monotonic() - self.first_failure) + (asked or 0) >= patience:
             return None
-        if patience > outages.FIRST_CONTACT_SECONDS and down + (asked or 0) > NOTICE_SECONDS:
+        if patience > retry.FIRST_CONTACT_SECONDS and down + (asked or 0) > NOTICE_SECONDS:
             self.service.announce(problem.cause, patience)
-        return max(outages.backoff(self.failures), asked or 0)
+        return max(retry.backoff(self.failures), asked or 0)
 
     def _patience(self, problem: Exception, *, is_asked: bool) -> float:
         if isinstance(problem, CredentialsError):
             may_be_refreshed = "AWS_ACCESS_KEY_ID" not in os.environ and _credential_files()
-            return outages.CREDENTIALS_SECONDS if self.is_known and may_be_refreshed else 0
+            return retry.CREDENTIALS_SECONDS if self.is_known and may_be_refreshed else 0
         if not (self.is_known or is_asked):
-            return outages.FIRST_CONTACT_SECONDS
-        return outages.WEB_OUTAGE_SECONDS if self.web_path else outages.OUTAGE_SECONDS
+            return retry.FIRST_CONTACT_SECONDS
+        return retry.WEB_OUTAGE_SECONDS if self.web_path else retry.OUTAGE_SECONDS
 
     def _server_works(self) -> bool:
         if not self.is_known:

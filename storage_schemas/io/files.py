@@ -14,7 +14,7 @@ from findling.storage_schemas.io import disk
 from findling.storage_schemas.io.connections import filesystem as filesystem
 from findling.storage_schemas.io.connections import is_s3
 from findling.storage_schemas.io.disk import PARTIAL_SUFFIX as PARTIAL_SUFFIX
-from findling.storage_schemas.io.explanations import explained as explained
+from findling.storage_schemas.io.error_translation import explained as explained
 from findling.storage_schemas.io.locations import is_url
 
 T = TypeVar("T")

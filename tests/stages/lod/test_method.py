@@ -11,7 +11,7 @@ from findling.stages.graph import neighbours
 from findling.stages.lod import descriptors, matching
 from findling.stages.lod.foreground import fit_logistic, probability
 from findling.stages.lod.trees import read_trees
-from findling.storage_schemas import shards
+from findling.storage_schemas.io import shards
 from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
 from findling.storage_schemas.schemas.encodings import l2_normalise
 from findling.storage_schemas.schemas.graph import NEIGHBOURS

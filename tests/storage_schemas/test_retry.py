@@ -60,14 +60,14 @@ def test_a_worker_that_joins_in_an_outage_is_not_refused(bucket, proxy, monkeypa
     with lease.hold(files, "discover") as held:
         check = WorkerCheck(code_digest(), files, held.key, held.holder.token, ())
         monkeypatch.setenv("AWS_ANOTHER_PROCESS", "1")  # so that nothing is known of the service
-        monkeypatch.setattr("findling.storage_schemas.io.outages.FIRST_CONTACT_SECONDS", 0.1)
+        monkeypatch.setattr("findling.storage_schemas.io.retry.FIRST_CONTACT_SECONDS", 0.1)
         proxy.plan = [("^GET", "refused", 1.5)]
         check()
         assert proxy.plan == []
 
 
 def test_patience_ends(bucket, proxy, monkeypatch):
-    monkeypatch.setattr("findling.storage_schemas.io.outages.OUTAGE_SECONDS", 0.5)
+    monkeypatch.setattr("findling.storage_schemas.io.retry.OUTAGE_SECONDS", 0.5)
     proxy.plan = [("^PUT", "slow_down", 3600)]
     with pytest.raises(findling.FindlingError, match="Check the network"):
         Files(bucket).write("a", b"")
@@ -133,14 +133,14 @@ def test_a_web_server_is_waited_for_beyond_read_seconds():
 def test_retry_after_is_honoured(monkeypatch):
     pauses, answers = [], iter([(429, {"Retry-After": "90"}), (200, {})])
     monkeypatch.setattr(
-        "findling.storage_schemas.io.outages.pause", lambda seconds: pauses.append(seconds) or True
+        "findling.storage_schemas.io.retry.pause", lambda seconds: pauses.append(seconds) or True
     )
     with web_server(lambda _: next(answers)) as (address, _):
         assert (list(fetch([f"{address}/a.jpg"], [1], 60)), pauses) == ([b"x"], [90])
 
 
 def test_dead_hosts_and_broken_files_do_not_hold_up_a_list(tmp_path, monkeypatch):
-    monkeypatch.setattr("findling.storage_schemas.io.outages.FIRST_CONTACT_SECONDS", 1)
+    monkeypatch.setattr("findling.storage_schemas.io.retry.FIRST_CONTACT_SECONDS", 1)
     dead = [f"http://127.0.0.1:{port}/{n}.jpg" for port in free_ports(1) for n in range(200)]
     with web_server(lambda path: (int(path[1:4]), {})) as (address, gets):
         urls = [f"{address}/{status}.jpg" for status in (200, 403, 404, 503)]
