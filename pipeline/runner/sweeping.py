@@ -5,7 +5,7 @@ import time
 from functools import partial
 from typing import Any
 
-from findling.pipeline.runner.lanes import Team
+from findling.pipeline.runner.partitions import Team
 from findling.pipeline.runner.rounds import CHECKPOINT_SECONDS, TRANSIENT_ERRORS, Rounds
 from findling.stages.protocol import Sweep
 from findling.storage_schemas.fingerprint import fingerprint

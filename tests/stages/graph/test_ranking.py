@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import findling
-from findling.pipeline.runner.lanes import Team
+from findling.pipeline.runner.partitions import Team
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.graph import shuffle
 from findling.stages.graph.ranking import PageRank, Quadratic
