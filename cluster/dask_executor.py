@@ -11,21 +11,18 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from functools import lru_cache, partial
 from itertools import islice
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from distributed import Client, Future, KilledWorker
 from distributed.protocol.pickle import dumps
 from threadpoolctl import ThreadpoolController
 
 from findling.cluster.executor import (
-    Lane,
-    Loop,
-    State,
-    Team,
+    Partition,
+    Partitioned,
     Tick,
     WorkerDiedError,
-    lockstep_in_place,
-    repeat_in_place,
+    iterate_in_place,
 )
 from findling.cluster.health import Workers, WorkerSlot, diagnose_stall, lost_scheduler
 from findling.storage_schemas.errors import FindlingError
@@ -35,17 +32,15 @@ R = TypeVar("R")
 
 INLINE_BYTES = 200_000
 RESTART_SECONDS = 90
-RESIDENT_SHARE = 0.4
-"""Of the workers' memory, what a loop's blocks may take before they are streamed instead."""
-MAX_LANES = 64
-"""Every lane fetches from every other, so a round's transfers grow with their square."""
-ROUNDS_AHEAD = 3
+MAX_PARTITIONS = 64
+"""Each partition fetches from every other, so transfers grow with the square of their number."""
+ITERATIONS_AHEAD = 3
 """Submitted early, so that no worker waits for the client."""
 
 
 @lru_cache(1)
 def _thread_pools(_modules: int) -> ThreadpoolController:
-    """Finding them takes milliseconds, and only an import can add one."""
+    """Cached by the number of modules: the search takes milliseconds, and imports add pools."""
     return ThreadpoolController()
 
 
@@ -60,32 +55,24 @@ def _itself(value: T) -> T:
     return value
 
 
-def _load_and_apply(loop: Loop[State], state: State, index: int) -> Any:
-    return loop.apply(loop.load(index), state)
-
-
-def _combine(loop: Loop[State], state: State, *partials: Any) -> State:
-    return loop.combine(state, partials)
-
-
-def _ask(method: str, lane: Lane, *arguments: Any) -> Any:
-    return getattr(lane, method)(*arguments)
+def _call_method(method: str, partition: Partition, *arguments: Any) -> Any:
+    return getattr(partition, method)(*arguments)
 
 
 class DaskExecutor:
-    """`check` runs on a worker before each task, so that a late joiner is checked too.
+    """`check` runs on a worker before each task, so that one that joins late is checked too.
 
-    A cluster that `stays_whole` is not waited for when it has lost all its workers.
+    If the cluster `is_local` and loses all its workers, the run fails instead of waiting for more.
     """
 
     def __init__(
-        self, client: Client, check: Callable[[], None], stall_seconds: float, *, stays_whole: bool
+        self, client: Client, check: Callable[[], None], stall_seconds: float, *, is_local: bool
     ) -> None:
         self._client = client
         self._check = check
         self._stall_seconds = stall_seconds
         self._workers = Workers(client)
-        self._stays_whole = stays_whole
+        self._stays_whole = is_local
         self._finished: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
         self._resident: tuple[object, list[Future[Any]]] = (None, [])
 
@@ -111,45 +98,33 @@ class DaskExecutor:
                 yield item, self._outcome(future)
                 fill()
         finally:
-            self._cancel(running)
+            self._release(running)
 
-    def repeat(
+    def iterate(
         self,
-        loop: Loop[State],
-        rounds: int,
-        begin: Callable[[], State],
-        end: Callable[[State], R],
-        tick: Tick,
-    ) -> R:
-        if loop.blocks == 1:  # nothing to share out, so spare the scheduler's delay per round
-            last = self._submit(partial(repeat_in_place, loop, rounds, begin, end))
-        else:
-            last = self._submit(
-                partial(end), self._chain(loop, rounds, self._submit(partial(begin)))
-            )
-        try:
-            return cast("R", self._result(last, tick))
-        except Exception:
-            self._drop_resident()
-            raise
-        finally:
-            self._cancel([last])
-
-    def lockstep(
-        self, team: Team, checkpoint: Any, rounds: int, seconds: float, tick: Callable[[int], None]
+        loop: Partitioned,
+        checkpoint: Any,
+        iterations: int,
+        seconds: float,
+        tick: Callable[[int], None],
     ) -> list[Any]:
-        """Lanes are tied to their workers, so this gives up if one of those goes."""
-        most_lanes, done = min(team.blocks, MAX_LANES), 0
-        seats = self._workers.seats[:most_lanes]
-        lanes = list(zip(self._lanes(team, seats), seats, strict=True))
+        """Each partition is pinned to a worker, so this fails if one of those workers leaves."""
+        limit, done = min(loop.blocks, MAX_PARTITIONS), 0
+        slots = self._workers.slots[:limit]
+        placed = list(zip(self._partitions(loop, slots), slots, strict=True))
 
-        def ask(method: str, *parts: Future[Any], tail: tuple[Any, ...] = ()) -> list[Future[Any]]:
-            call = partial(_ask, method)
-            return [self._submit(call, lane, *parts, tail=tail, at=seat) for lane, seat in lanes]
+        def call_all(
+            method: str, *parts: Future[Any], tail: tuple[Any, ...] = ()
+        ) -> list[Future[Any]]:
+            call = partial(_call_method, method)
+            return [
+                self._submit(call, partition, *parts, tail=tail, at=slot)
+                for partition, slot in placed
+            ]
 
         def watch() -> None:
             tick(done)
-            if {seat for seat in seats if seat.worker} - {*self._workers.seats}:
+            if {slot for slot in slots if slot.worker} - {*self._workers.slots}:
                 raise WorkerDiedError(
                     "Workers kept dying or leaving before a checkpoint was reached.",
                     "If they ran out of memory, give them more or lower run.resident_share; "
@@ -159,17 +134,21 @@ class DaskExecutor:
         parts: list[Future[Any]] = []
         ahead: deque[Future[Any]] = deque()
         try:
-            if team.blocks == 1:  # nothing to share out, so spare the scheduler's delay per round
-                whole, tail = partial(lockstep_in_place), (checkpoint, rounds, seconds)
-                parts = [self._submit(whole, lanes[0][0], tail=tail, at=seats[0])]
+            if loop.blocks == 1:  # nothing to share out, so spare the scheduler's delay per step
+                whole, tail = partial(iterate_in_place), (checkpoint, iterations, seconds)
+                parts = [self._submit(whole, placed[0][0], tail=tail, at=slots[0])]
                 return [self._result(parts[0], watch)]
-            parts, deadline = ask("begin", tail=(checkpoint,)), math.inf
+            parts, deadline = call_all("begin", tail=(checkpoint,)), math.inf
             while True:
-                # Stopping early is also how a worker that has joined gets a lane.
-                is_same = self._workers.seats[:most_lanes] == seats
-                goes_on = not done or (is_same and time.monotonic() < deadline)
-                while goes_on and len(ahead) < ROUNDS_AHEAD and done + len(ahead) < rounds:
-                    parts = ask("step", *parts)
+                # Stopping early is also how a worker that has joined gets a partition.
+                is_same = self._workers.slots[:limit] == slots
+                may_continue = not done or (is_same and time.monotonic() < deadline)
+                while (
+                    may_continue
+                    and len(ahead) < ITERATIONS_AHEAD
+                    and done + len(ahead) < iterations
+                ):
+                    parts = call_all("step", *parts)
                     ahead.append(parts[0])
                 if not ahead:
                     break
@@ -178,48 +157,31 @@ class DaskExecutor:
                 ahead.popleft()
                 done, deadline = done + 1, min(deadline, time.monotonic() + seconds)
                 watch()
-            parts = ask("end", *parts)
+            parts = call_all("end", *parts)
             return [self._result(end, watch) for end in parts]
         except Exception:
             self._drop_resident()
             raise
         finally:
-            self._cancel([*parts, *ahead])
+            self._release([*parts, *ahead])
 
     def _drop_resident(self) -> None:
-        """Also after an error: a load that failed would fail every later attempt at once."""
+        """Release the loaded partitions. Dask would repeat a failed load's error to every retry."""
         self._resident = (None, [])
 
-    def _lanes(self, team: Team, seats: list[WorkerSlot]) -> list[Future[Any]]:
-        if self._resident[0] != (team, seats):
+    def _partitions(self, loop: Partitioned, slots: list[WorkerSlot]) -> list[Future[Any]]:
+        if self._resident[0] != (loop, slots):
             self._drop_resident()
-            load = self._share(team.lane)
-            lanes = [
-                self._submit(load, tail=(number, len(seats), seat.memory), at=seat)
-                for number, seat in enumerate(seats)
+            load = self._share(loop.partition)
+            partitions = [
+                self._submit(load, tail=(number, len(slots), slot.memory), at=slot)
+                for number, slot in enumerate(slots)
             ]
-            self._resident = ((team, seats), lanes)
+            self._resident = ((loop, slots), partitions)
         return self._resident[1]
 
-    def _chain(self, loop: Loop[State], rounds: int, state: Future[Any]) -> Future[Any]:
-        """Submit whole rounds ahead, so that states pass from worker to worker."""
-        if loop.block_bytes > RESIDENT_SHARE * self._workers.memory:
-            stream = self._share(partial(_load_and_apply, loop))
-            applications = [partial(self._submit, stream, tail=(i,)) for i in range(loop.blocks)]
-        else:
-            if self._resident[0] is not loop:
-                # Loaded by tasks, not scattered, so that Dask reloads what a dead worker held.
-                load = self._share(loop.load)
-                self._resident = (loop, [self._submit(load, tail=(i,)) for i in range(loop.blocks)])
-            apply = self._share(loop.apply)
-            applications = [partial(self._submit, apply, block) for block in self._resident[1]]
-        combine = self._share(partial(_combine, loop))
-        for _ in range(rounds):
-            state = self._submit(combine, state, *[submit(state) for submit in applications])
-        return state
-
     def _share(self, function: Callable[..., Any]) -> Any:
-        """Send a large function once. A small one goes with each task, and ties it to no worker."""
+        """Return a future for a large function, so that it is sent once, and a small one as it is."""
         opaque = partial(function)  # or Dask would search the function's fields for futures
         if len(dumps(opaque)) < INLINE_BYTES:
             return opaque
@@ -283,6 +245,6 @@ class DaskExecutor:
                 raise lost_scheduler() from error
             return error
 
-    def _cancel(self, futures: Iterable[Future[Any]]) -> None:
+    def _release(self, futures: Iterable[Future[Any]]) -> None:
         for future in futures:
             future.release()

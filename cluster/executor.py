@@ -1,7 +1,7 @@
 """The interface between the runner and whatever runs its tasks."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol, TypeVar
 
 import psutil
@@ -11,7 +11,6 @@ from findling.storage_schemas.errors import FindlingError
 
 T = TypeVar("T")
 R = TypeVar("R")
-State = TypeVar("State")
 
 Tick = Callable[[], None]
 """Called about once a second while tasks run. It may raise, to stop them."""
@@ -21,24 +20,8 @@ class WorkerDiedError(FindlingError):
     """A task was running on a worker each time that worker died."""
 
 
-class Loop(Protocol[State]):
-    """One round is `apply` on every block, then `combine`."""
-
-    @property
-    def blocks(self) -> int: ...
-
-    @property
-    def block_bytes(self) -> int: ...
-
-    def load(self, index: int) -> Any: ...
-
-    def apply(self, block: Any, state: State) -> Any: ...
-
-    def combine(self, state: State, partials: Sequence[Any]) -> State: ...
-
-
-class Lane(Protocol):
-    """One worker's share of some work. Each round, every lane makes a part from all the last."""
+class Partition(Protocol):
+    """One worker's share of a loop. `step` and `end` get every partition's last part."""
 
     def begin(self, checkpoint: Any) -> Any: ...
 
@@ -47,13 +30,13 @@ class Lane(Protocol):
     def end(self, *parts: Any) -> Any: ...
 
 
-class Team(Protocol):
+class Partitioned(Protocol):
     @property
     def blocks(self) -> int:
-        """The most lanes that it can be cut into."""
+        """The largest number of partitions that the loop can be split into."""
 
-    def lane(self, number: int, lanes: int, memory: float) -> Lane:
-        """Load a lane, on a worker with that many bytes."""
+    def partition(self, number: int, count: int, memory: float) -> Partition:
+        """Load partition `number` of `count`, on a worker with `memory` bytes."""
 
 
 class Executor(Protocol):
@@ -62,50 +45,36 @@ class Executor(Protocol):
     ) -> Iterator[tuple[T, R | Exception]]:
         """Yield each item with its result or its error, in any order."""
 
-    def repeat(
+    def iterate(
         self,
-        loop: Loop[State],
-        rounds: int,
-        begin: Callable[[], State],
-        end: Callable[[State], R],
-        tick: Tick,
-    ) -> R:
-        """Run some rounds of a loop. States never come to the client; only `end`'s result does."""
-
-    def lockstep(
-        self, team: Team, checkpoint: Any, rounds: int, seconds: float, tick: Callable[[int], None]
+        loop: Partitioned,
+        checkpoint: Any,
+        iterations: int,
+        seconds: float,
+        tick: Callable[[int], None],
     ) -> list[Any]:
-        """Run up to `rounds` rounds, for about `seconds`, and return each lane's `end`.
+        """Run up to `iterations` steps, for about `seconds`, and return each partition's `end`.
 
-        `tick` is told how many are done. Parts never come to the client.
+        The parts are all-gathered between workers, and never come to the client. `tick` is told
+        how many steps are done.
         """
 
 
-def lockstep_in_place(
-    lane: Lane,
+def iterate_in_place(
+    partition: Partition,
     checkpoint: Any,
-    rounds: int,
+    iterations: int,
     seconds: float,
     tick: Callable[[int], None] | None = None,
 ) -> Any:
-    part, deadline = lane.begin(checkpoint), time.monotonic() + seconds
-    for done in range(1, rounds + 1):
-        part = lane.step(part)
+    part, deadline = partition.begin(checkpoint), time.monotonic() + seconds
+    for done in range(1, iterations + 1):
+        part = partition.step(part)
         if tick:
             tick(done)
         if time.monotonic() > deadline:
             break
-    return lane.end(part)
-
-
-def repeat_in_place(
-    loop: Loop[State], rounds: int, begin: Callable[[], State], end: Callable[[State], R]
-) -> R:
-    state = begin()
-    blocks = [loop.load(index) for index in range(loop.blocks)]
-    for _ in range(rounds):
-        state = loop.combine(state, [loop.apply(block, state) for block in blocks])
-    return end(state)
+    return partition.end(part)
 
 
 class InlineExecutor:
@@ -124,21 +93,14 @@ class InlineExecutor:
                 outcome = error
             yield item, outcome
 
-    def repeat(
+    def iterate(
         self,
-        loop: Loop[State],
-        rounds: int,
-        begin: Callable[[], State],
-        end: Callable[[State], R],
-        tick: Tick,
-    ) -> R:
-        tick()
-        with threadpool_limits(1):
-            return repeat_in_place(loop, rounds, begin, end)
-
-    def lockstep(
-        self, team: Team, checkpoint: Any, rounds: int, seconds: float, tick: Callable[[int], None]
+        loop: Partitioned,
+        checkpoint: Any,
+        iterations: int,
+        seconds: float,
+        tick: Callable[[int], None],
     ) -> list[Any]:
         with threadpool_limits(1):
-            lane = team.lane(0, 1, psutil.virtual_memory().available)
-            return [lockstep_in_place(lane, checkpoint, rounds, seconds, tick)]
+            partition = loop.partition(0, 1, psutil.virtual_memory().available)
+            return [iterate_in_place(partition, checkpoint, iterations, seconds, tick)]

@@ -1,4 +1,4 @@
-"""What a cluster has, and why it may have stopped."""
+"""Tracks a cluster's workers, and explains why it has stalled."""
 
 import contextlib
 import math
@@ -12,10 +12,12 @@ from findling.storage_schemas.errors import FindlingError
 
 ANSWER_SECONDS = 60
 MIN_BYTES = 1e9
-"""A thread with no memory limit counts for what findling asks of any."""
+"""The memory assumed for a worker thread that has no limit."""
 
 
 class WorkerSlot(NamedTuple):
+    """One thread of a worker: the worker's address, and the thread's share of its bytes."""
+
     worker: str | None
     memory: float
 
@@ -41,7 +43,7 @@ def describe_workers(client: Client) -> dict[str, dict[str, Any]]:
 
 
 class Workers:
-    """The size of a cluster whose workers come and go."""
+    """A briefly cached view of the workers, which may join and leave at any time."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -58,12 +60,12 @@ class Workers:
 
     @property
     def seconds_without_any(self) -> float:
-        """Counted from when none was seen: the client may have spent minutes on storage."""
+        """Counted from the first poll that found none, as polls may be minutes apart."""
         self._current()
         return time.monotonic() - self._none_since if self._none_since else 0.0
 
     @property
-    def seats(self) -> list[WorkerSlot]:
+    def slots(self) -> list[WorkerSlot]:
         """One for each thread. At least 1, so that a task is waiting when a worker comes."""
         return [
             WorkerSlot(address, (worker["memory_limit"] or 0) / worker["nthreads"] or MIN_BYTES)
@@ -73,11 +75,7 @@ class Workers:
 
     @property
     def threads(self) -> int:
-        return len(self.seats)
-
-    @property
-    def memory(self) -> float:
-        return sum(seat.memory for seat in self.seats)
+        return len(self.slots)
 
 
 def diagnose_stall(client: Client, running: Sequence[Future[Any]], seconds: float) -> FindlingError:

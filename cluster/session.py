@@ -26,7 +26,7 @@ class Placement:
     """Where to run: on a given client or scheduler, or else on this machine."""
 
     workers: int | None = None
-    """For this machine. None sizes the cluster to it; 0 runs tasks in the calling process."""
+    """The size of a local cluster. None fits it to the machine; 0 runs tasks in the calling process."""
     scheduler: SchedulerAddress | None = None
     client: Client | None = None
     is_own: bool = False
@@ -99,7 +99,7 @@ class Session(contextlib.AbstractContextManager["Session"]):
             if link := client.dashboard_link:
                 log.info("Dashboard: %s", link)
         if not self.placement.is_remote:
-            return DaskExecutor(client, _nothing_to_check, self.stall_seconds, stays_whole=True)
+            return DaskExecutor(client, _nothing_to_check, self.stall_seconds, is_local=True)
         # The allowance has room for large photographs; ordinary ones need about half.
         check_cluster(client, self.check, self.worker_bytes * 0.6)
-        return DaskExecutor(client, self.check, self.stall_seconds, stays_whole=False)
+        return DaskExecutor(client, self.check, self.stall_seconds, is_local=False)

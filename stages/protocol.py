@@ -23,7 +23,8 @@ from findling.storage_schemas.units import TaskOutput, Unit
 
 T = TypeVar("T")
 Block = TypeVar("Block")
-Partial = TypeVar("Partial")
+Part = TypeVar("Part")
+State = TypeVar("State")
 Vector = NDArray[np.float64]
 
 
@@ -53,70 +54,44 @@ class AsyncExtractor(Protocol):
         """Start what `extract` does, and return what finishes it."""
 
 
-class Iteration(Protocol[Block, Partial]):
-    """A small state that is improved by a pass over fixed blocks, again and again.
+class Iteration(Protocol[Block, Part, State]):
+    """A loop over fixed blocks of data, such as power iteration or EM.
 
-    Blocks stay on their workers while they fit, and the state is checkpointed as time passes.
+    The runner gives each worker some consecutive blocks, which stay in memory while they fit.
+    In each iteration, every worker gathers all the workers' parts into the state, and computes
+    its next part from that and its blocks. No result may depend on how the blocks are shared out.
     """
 
     @property
-    def blocks(self) -> int: ...
+    def block_bytes(self) -> Sequence[int]:
+        """The memory that each loaded block takes."""
 
     @property
-    def block_bytes(self) -> int:
-        """Memory that all the blocks need together."""
+    def state_bytes(self) -> int:
+        """The memory that all the parts take together."""
+
+    @property
+    def unit_count(self) -> int:
+        """The number of units in a checkpoint and in the result; at most one for each block."""
 
     @property
     def max_iterations(self) -> int: ...
 
-    @property
-    def state_arrays(self) -> tuple[ArraySpec, ...]: ...
-
-    def start(self) -> Arrays: ...
-
     def load(self, index: int) -> Block: ...
 
-    def apply(self, block: Block, state: Arrays) -> Partial: ...
+    def begin(self, blocks: range, checkpoint: Sequence[Unit]) -> Part:
+        """Return the first part of the worker with these blocks. `checkpoint` may be empty."""
 
-    def combine(self, state: Arrays, partials: Sequence[Partial]) -> tuple[TaskOutput, bool]:
-        """Return the next state, and whether it is final. Partials come in block order."""
+    def gather(self, parts: Sequence[Part]) -> State:
+        """Combine all the parts, which come in block order, without changing them."""
 
+    def has_converged(self, state: State) -> bool: ...
 
-class Sweep(Protocol[Block]):
-    """A long vector, of which each block makes its own part anew from the whole, again and again.
+    def step(self, loaded: Iterable[Block], own: Part, state: State) -> Part:
+        """Return a worker's next part, given its blocks and its last part."""
 
-    Each block also gives a few sums, and the next round sees their totals. Blocks stay on their
-    workers while they fit, and are otherwise read ahead of their use.
-    """
-
-    @property
-    def lengths(self) -> Sequence[int]:
-        """Of each block's part."""
-
-    @property
-    def block_bytes(self) -> Sequence[int]: ...
-
-    @property
-    def max_iterations(self) -> int: ...
-
-    @property
-    def tolerance(self) -> float:
-        """It ends early once its residual is below this."""
-
-    def start(self, index: int, part: Vector) -> Sequence[float]:
-        """Fill a part, which is zero, and return its sums."""
-
-    def load(self, index: int) -> Block: ...
-
-    def apply(
-        self, block: Block, vector: Sequence[Vector], totals: Vector, old: Vector, new: Vector
-    ) -> Sequence[float]:
-        """Fill `new`, which is zero, and return its sums. `vector` is cut between some blocks."""
-
-    def residual(self, totals: Vector) -> float: ...
-
-    def finish(self, index: int, part: Vector, totals: Vector) -> Arrays:
-        """Return what to store of a block's last part."""
+    def output(self, index: int, own: Part, state: State, is_final: bool) -> TaskOutput:
+        """Return a unit of the result or of a checkpoint, on the worker with block `index`."""
 
 
 class StageContext(Protocol):
@@ -196,11 +171,10 @@ class StageContext(Protocol):
     def map_images(self, extractor: FeatureExtractor) -> Table:
         """Read the catalog's images, a block per task. The table also holds `IMAGE_ARRAYS`."""
 
-    def iterate(self, round_name: str, iteration: Iteration[Any, Any]) -> Table:
-        """Run an iteration to its end. The table's one unit is the last state."""
-
-    def sweep(self, round_name: str, sweep: Sweep[Any], *, span: int = 0) -> Table:
-        """Run a sweep to its end. The table has a unit a block, and "rounds" and "residual"."""
+    def iterate(
+        self, round_name: str, iteration: Iteration[Any, Any, Any], *, span: int = 0
+    ) -> Table:
+        """Run a loop to its end, with checkpoints. The statistic "rounds" counts its iterations."""
 
     def put(self, round_name: str, pieces: Iterable[TaskOutput], *, span: int = 0) -> Table:
         """Store pieces that were made in the client, without starting a cluster."""

@@ -25,7 +25,6 @@ T = TypeVar("T")
 
 ATTEMPTS = 3
 """For a unit whose storage or worker went away; each attempt has retries of its own below."""
-CHECKPOINT_SECONDS = 20.0
 TRANSIENT_ERRORS = (UnreachableError, WorkerDiedError)
 
 

@@ -9,12 +9,11 @@ from typing import Any, TypeVar
 from findling.pipeline.runner import frozen
 from findling.pipeline.runner.each_image import compute_each, digests_for
 from findling.pipeline.runner.images import play_images
-from findling.pipeline.runner.iterating import play_iteration
+from findling.pipeline.runner.iterating import run_iteration
 from findling.pipeline.runner.rounds import Rounds
-from findling.pipeline.runner.sweeping import play_sweep
 from findling.pipeline.runner.tasks import Job, ignore_unit
 from findling.stages.ingest.catalog import Catalog
-from findling.stages.protocol import FeatureExtractor, Iteration, Sweep
+from findling.stages.protocol import FeatureExtractor, Iteration
 from findling.stages.sources.listing import Listing
 from findling.storage_schemas.records import Manifest, UnitMetadata
 from findling.storage_schemas.schemas.common import HASHES
@@ -135,11 +134,10 @@ class RunningStage:
     def map_images(self, extractor: FeatureExtractor) -> Table:
         return play_images(self.rounds, self.table(Catalog.name), extractor)
 
-    def iterate(self, round_name: str, iteration: Iteration[Any, Any]) -> Table:
-        return play_iteration(self.rounds, round_name, iteration)
-
-    def sweep(self, round_name: str, sweep: Sweep[Any], *, span: int = 0) -> Table:
-        return play_sweep(self.rounds, round_name, sweep, span)
+    def iterate(
+        self, round_name: str, iteration: Iteration[Any, Any, Any], *, span: int = 0
+    ) -> Table:
+        return run_iteration(self.rounds, round_name, iteration, span)
 
     def put(self, round_name: str, pieces: Iterable[TaskOutput], *, span: int = 0) -> Table:
         rounds, receipts = self.rounds, list[UnitMetadata]()

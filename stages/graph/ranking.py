@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from findling.stages.graph.power_iteration import Block, PowerIteration
 from findling.stages.graph.row_blocks import RowBlock, node_starts, pair_bytes
 from findling.stages.kernels.sparse import finish_pagerank, finish_quadratic
 from findling.stages.protocol import Stage, StageContext, Vector
@@ -76,17 +77,17 @@ class Ranking(Stage):
             )
         starts = None
         if self.ranker != "p":
-            q = ctx.sweep("q", Quadratic(graph, self.q_rounds, self.tolerance), span=span)
+            q = ctx.iterate("q", Quadratic(graph, self.q_rounds, self.tolerance), span=span)
             if self.ranker == "q":
                 return ctx.map("ranks", _q_ranks, list(q), span=span)
             best = ctx.map("best", partial(_best_nodes, q, images), blocks, scratch=True)
             starts = ctx.once("starts", partial(_start_nodes, self.start_share, best))[0]
         walk = PageRank(graph, self.pagerank_rounds, self.tolerance, starts)
-        return ctx.sweep("pagerank", walk, span=span)
+        return ctx.iterate("pagerank", walk, span=span)
 
 
 @dataclass(frozen=True)
-class _PowerIteration:
+class _GraphIteration(PowerIteration[Block]):
     graph: Table
     max_iterations: int
     tolerance: float
@@ -113,7 +114,7 @@ class _PowerIteration:
 
 
 @dataclass(frozen=True)
-class Quadratic(_PowerIteration):
+class Quadratic(_GraphIteration[RowBlock]):
     """Q: v ← (1 − γ)Wv + γ(Σv)e/N′, scaled to unit length; e marks the N′ linked nodes.
 
     The length is known only once a round is over, so the scaling is left to the next.
@@ -150,7 +151,7 @@ def _length(totals: Vector) -> float:
 
 
 @dataclass(frozen=True)
-class PageRank(_PowerIteration):
+class PageRank(_GraphIteration[tuple[RowBlock, Vector]]):
     """v ← (1 − β)[(1 − γ)WD⁺v + γe/N′] + βu, from v = u, which is uniform on the start nodes.
 
     The vector is D⁺v, so that each block needs only its own degrees.

@@ -55,7 +55,7 @@ RANK = ArraySpec(
     "rank", "float32", ("node",), "The ranker's score; PageRank sums to 1.", NODE_COUNT
 )
 
-SWEEP_PART = ArraySpec(
+CHECKPOINT_SLICE = ArraySpec(
     "sweep_part", "float64", ("node",), "A block's part of a checkpoint.", zstd_level=QUICK
 )
-SWEEP_SUMS = ArraySpec("sweep_sums", "float64", ("sum",), "What the block adds to the totals.")
+CHECKPOINT_SUMS = ArraySpec("sweep_sums", "float64", ("sum",), "What the block adds to the totals.")

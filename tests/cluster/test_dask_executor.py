@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from distributed import Client, LocalCluster
 
-from findling.cluster import dask_executor, health
+from findling.cluster import health
 from findling.cluster.dask_executor import DaskExecutor
 from findling.cluster.remote import check_cluster
 from findling.storage_schemas.errors import UnreachableError
@@ -32,25 +32,15 @@ def client():
 
 @dataclass(frozen=True)
 class Counting:
-    """A loop, a team and its lanes, which cannot be loaded until `storage` exists."""
+    """A loop and its partitions, which cannot be loaded until `storage` exists."""
 
     storage: Path
-    blocks = 2
-    block_bytes = 1
+    blocks: int
 
-    def load(self, index):
+    def partition(self, number, count, memory):
         if not self.storage.exists():
             raise UnreachableError("Storage is away.")
         return self
-
-    def apply(self, block, state):
-        return state + 1
-
-    def combine(self, state, partials):
-        return max(partials)
-
-    def lane(self, number, lanes, memory):
-        return self.load(number)
 
     def begin(self, checkpoint):
         return 0
@@ -66,22 +56,14 @@ def nothing(*_):
     pass
 
 
-@pytest.mark.parametrize("kind", ["sweep", "resident loop", "streamed loop"])
-def test_blocks_that_failed_to_load_are_loaded_again(client, tmp_path, monkeypatch, kind):
-    executor = DaskExecutor(client, nothing, 60, stays_whole=True)
-    counting = Counting(tmp_path / "storage")
-    if kind == "streamed loop":
-        monkeypatch.setattr(dask_executor, "RESIDENT_SHARE", 0)
-
-    def three_rounds():
-        if kind == "sweep":
-            return executor.lockstep(counting, None, 3, 60, nothing)[0]
-        return executor.repeat(counting, 3, int, int, nothing)
-
+@pytest.mark.parametrize("blocks", [1, 2])
+def test_blocks_that_failed_to_load_are_loaded_again(client, tmp_path, blocks):
+    executor = DaskExecutor(client, nothing, 60, is_local=True)
+    counting = Counting(tmp_path / "storage", blocks)
     with pytest.raises(UnreachableError):
-        three_rounds()
+        executor.iterate(counting, None, 3, 60, nothing)
     counting.storage.touch()
-    assert three_rounds() == 3
+    assert executor.iterate(counting, None, 3, 60, nothing) == [3] * blocks
 
 
 def test_a_check_that_waits_for_storage_does_not_stop_a_worker_s_heartbeat(client, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 import findling
 from findling.cluster.executor import InlineExecutor
 from findling.cluster.session import Session
-from findling.pipeline.runner import sweeping
+from findling.pipeline.runner import iterating
 from findling.stages.graph.ranking import PageRank
 from findling.storage_schemas.errors import UnreachableError
 from findling.storage_schemas.io.files import Files
@@ -30,7 +30,7 @@ def test_a_run_cut_short_again_and_again_ends_the_same(
 ):
     """Every run dies after a few more files, so that each stage is cut in several places."""
     cut_in = set()
-    monkeypatch.setattr(sweeping, "CHECKPOINT_SECONDS", 1e-9)
+    monkeypatch.setattr(iterating, "CHECKPOINT_SECONDS", 1e-9)
     settings = tiny | {"ranking.q_rounds": 6, "ranking.pagerank_rounds": 6}
     for allowance in [7, 26, 10, 13] * 25:
         write = dying_write(allowance, cut_in)
@@ -52,19 +52,19 @@ def test_a_run_cut_short_again_and_again_ends_the_same(
 
 
 @pytest.mark.parametrize("whole", [True, False])
-def test_a_sweep_resumes_from_its_last_whole_checkpoint(store, monkeypatch, whole):
-    real_apply, real_lockstep = PageRank.apply, InlineExecutor.lockstep
+def test_an_iteration_resumes_from_its_last_whole_checkpoint(store, monkeypatch, whole):
+    real_apply, real_iterate = PageRank.apply, InlineExecutor.iterate
     blocks, applied = 3, itertools.count(1)
 
-    def ten_rounds(executor, team, checkpoint, rounds, *others):
-        return real_lockstep(executor, team, checkpoint, min(rounds, 10), *others)
+    def ten_iterations(executor, loop, checkpoint, rounds, *others):
+        return real_iterate(executor, loop, checkpoint, min(rounds, 10), *others)
 
     def apply(*arguments):
         if next(applied) == 25 * blocks:
             raise Killed
         return real_apply(*arguments)
 
-    monkeypatch.setattr(InlineExecutor, "lockstep", ten_rounds)
+    monkeypatch.setattr(InlineExecutor, "iterate", ten_iterations)
     monkeypatch.setattr(PageRank, "apply", apply)
     with pytest.raises(Killed):
         findling.resume(

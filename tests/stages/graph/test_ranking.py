@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import findling
-from findling.pipeline.runner.partitions import Team
+from findling.pipeline.runner.partitions import IterationPlan
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.graph import shuffle
 from findling.stages.graph.ranking import PageRank, Quadratic
@@ -133,21 +133,21 @@ def test_shuffling_in_several_passes_gives_the_same_graph(few, tmp_path, tiny, m
 
 
 @pytest.mark.parametrize("kind", [Quadratic, partial(PageRank, starts=None)])
-def test_no_bit_depends_on_the_lanes_or_on_which_blocks_are_held(few, tmp_path, tiny, kind):
+def test_no_bit_depends_on_the_partitions_or_on_which_blocks_are_held(few, tmp_path, tiny, kind):
     graph = ranked(few, tmp_path, tiny, matching__block_images=3).table("matching")
-    sweep = kind(graph, max_iterations=5, tolerance=0)
-    just_the_vector = 16 * sum(sweep.lengths)
+    iteration = kind(graph, max_iterations=5, tolerance=0)
+    just_the_vector = 16 * sum(iteration.lengths)
 
     def digests(count, memory):
-        team = Team(sweep, graph.files, lambda index, _: f"lanes/x/unit-{index}", 0.5)
-        lanes = [team.lane(number, count, memory) for number in range(count)]
-        parts = [lane.begin(None) for lane in lanes]
+        plan = IterationPlan(iteration, graph.files, lambda index, _: f"lanes/x/unit-{index}", 0.5)
+        partitions = [plan.partition(number, count, memory) for number in range(count)]
+        parts = [partition.begin([]) for partition in partitions]
         for _ in range(5):
-            parts = [lane.step(*parts) for lane in lanes]
-        held = sum(len(lane.resident) for lane in lanes)
-        return held, [unit.digest for lane in lanes for unit in lane.end(*parts)]
+            parts = [partition.step(*parts) for partition in partitions]
+        held = sum(len(partition.resident) for partition in partitions)
+        return held, [unit.digest for partition in partitions for unit in partition.end(*parts)]
 
     held, plain = digests(1, 1e9)
     assert held == 7
     assert digests(7, just_the_vector) == (0, plain)
-    assert digests(2, just_the_vector + 2 * max(sweep.block_bytes) + 9) == (2, plain)
+    assert digests(2, just_the_vector + 2 * max(iteration.block_bytes) + 9) == (2, plain)
