@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from findling.stages.instances import Instances
 from findling.stages.lod.blobs import blobs
 from findling.stages.lod.candidates import DESCRIPTION, covers_of, embed, stored_candidates
 from findling.stages.lod.familiarity import familiarity
@@ -25,7 +26,7 @@ from findling.storage_schemas.schemas.common import (
     MAX_OBJECTS,
     OBJECT_ARRAYS,
 )
-from findling.storage_schemas.schemas.encodings import object_arrays, unpack_tokens
+from findling.storage_schemas.schemas.encodings import unpack_tokens
 from findling.storage_schemas.schemas.spec import Arrays, ArraySpec, pack
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput, Unit
@@ -88,7 +89,7 @@ class Objects(Stage):
             if not learnt.has_head:
                 outlines, confidences = _pieces(foreground)
         if not outlines:
-            return object_arrays(np.zeros((0, 4)), np.zeros(0), tokens[:0], [])
+            return Instances(np.zeros((0, 4)), np.zeros(0), [], tokens[:0]).to_arrays()
 
         covers = covers_of(outlines, rows, columns)
         embeddings = embed(covers, tokens)
@@ -103,7 +104,7 @@ class Objects(Stage):
         pixels[:, :2] = np.minimum(pixels[:, :2], np.subtract(size, 1))
         pixels[:, 2:] = np.maximum(pixels[:, 2:], pixels[:, :2] + 1)
         masks = [outlines[index].mask for index in kept]
-        return object_arrays(pixels, scores[kept], embeddings[kept], masks)
+        return Instances(pixels, scores[kept], masks, embeddings[kept]).to_arrays()
 
 
 def _pieces(foreground: NDArray[np.float32]) -> tuple[list[Outline], NDArray[np.float32]]:

@@ -8,13 +8,13 @@ import numpy as np
 from pydantic import Field
 
 from findling.stages.boxes import pairwise_iou
+from findling.stages.instances import Instances
 from findling.stages.lod_paper.affinity import Regions
 from findling.stages.lod_paper.descriptors import block_regions
 from findling.stages.lod_paper.features import Features
 from findling.stages.lod_paper.networks import Network
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.schemas.common import BOX, MAX_OBJECTS, OBJECT_ARRAYS
-from findling.storage_schemas.schemas.encodings import object_arrays
 from findling.storage_schemas.schemas.graph import NODE_COUNT, RANK
 from findling.storage_schemas.schemas.lod_paper import NODE_BOX, NODE_GROUP, TOP_RANK
 from findling.storage_schemas.schemas.spec import Array, ArraySpec, pack, split
@@ -89,6 +89,6 @@ def _find(
             seen = Regions(regions.cells, regions.boxes[kept]).with_margins()
             embeddings = network.embed(seen.descriptors())
         scores = ranks[kept] / (ranks[kept].astype(np.float64) + typical)
-        images.append(object_arrays(boxes[kept], scores, embeddings, [None] * len(kept)))
+        images.append(Instances(boxes[kept], scores, [None] * len(kept), embeddings).to_arrays())
     arrays = pack(images)
     return TaskOutput(arrays, {"objects": len(arrays[BOX])})

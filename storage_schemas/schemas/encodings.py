@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.storage_schemas.schemas.common import BOX, EMBEDDING, MASK_BITS, MASK_SHAPE, SCORE
-from findling.storage_schemas.schemas.spec import Array, Arrays, split
+from findling.storage_schemas.schemas.spec import Array, split
 
 Mask = NDArray[np.bool_]
 
@@ -20,30 +19,16 @@ def l2_normalise(vectors: Array) -> NDArray[np.float32]:
 
 
 def quantise(vectors: Array, levels: float) -> NDArray[np.int8]:
-    """Round to whole steps, of which a unit vector's typical entry is `levels`.
+    """Quantise unit vectors to int8, with `levels` steps per standard deviation of an entry.
 
-    Fewer levels compress better: an entry costs about log2(levels) + 2 bits.
+    More levels are more exact. Once compressed, an entry takes about log2(levels) + 2 bits.
     """
     steps = np.rint(vectors * np.float32(levels * np.sqrt(vectors.shape[-1])))
     return np.asarray(np.clip(steps, -127, 127), dtype=np.int8)
 
 
-def object_arrays(
-    boxes: Array, scores: Array, embeddings: Array, masks: Sequence[Mask | None]
-) -> Arrays:
-    """Return one image's objects, given best first, as they are stored."""
-    shapes, bits = pack_masks(masks)
-    return {
-        BOX: boxes.reshape(-1, 4),
-        SCORE: scores,
-        EMBEDDING: quantise(l2_normalise(embeddings), levels=2),
-        MASK_SHAPE: shapes,
-        MASK_BITS: bits,
-    }
-
-
 def pack_masks(masks: Sequence[Mask | None]) -> tuple[Array, Array]:
-    """Return their shapes, and their bits end to end."""
+    """Return the masks' (n, 2) shapes, with 0, 0 for None, and their packed bits end to end."""
     shapes = [(0, 0) if mask is None else mask.shape for mask in masks]
     bits = [np.packbits(mask) for mask in masks if mask is not None]
     return np.array(shapes, np.int32).reshape(-1, 2), np.concatenate([np.zeros(0, np.uint8), *bits])
@@ -58,7 +43,7 @@ def unpack_masks(shapes: Array, bits: Array) -> list[Mask | None]:
 
 
 def pack_tokens(tokens: NDArray[np.float32], levels: float) -> NDArray[np.uint8]:
-    """Keep four bits a channel, two to a byte, which zstd then codes close to their entropy."""
+    """Quantise (patches, channels) unit vectors to four bits, and pack two channels to a byte."""
     nibbles = (quantise(tokens, levels).clip(-8, 7) + 8).astype(np.uint8)
     half = tokens.shape[1] // 2
     return np.asarray(nibbles[:, :half] | (nibbles[:, half:] << 4), dtype=np.uint8)

@@ -19,10 +19,10 @@ from skimage import data
 
 import findling
 from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.stages.instances import Instances
 from findling.stages.sampling import span_for
 from findling.storage_schemas.records import RoundRecord
 from findling.storage_schemas.schemas import common as arrays
-from findling.storage_schemas.schemas.encodings import object_arrays
 from findling.storage_schemas.tables import spans
 from findling.storage_schemas.units import TaskOutput, write_unit
 from support.command import FINDLING
@@ -34,9 +34,8 @@ def _objects(random, images, each, channels):
     corners = random.integers(0, 200, (count, 2))
     masks = [np.ones((24, 24), bool)] * count
     embeddings = random.standard_normal((count, channels), np.float32)
-    found = object_arrays(
-        np.hstack([corners, corners + 99]), random.random(count), embeddings, masks
-    )
+    boxes = np.hstack([corners, corners + 99])
+    found = Instances(boxes, random.random(count), masks, embeddings).to_arrays()
     counts = {arrays.OBJECT_COUNT: each, arrays.MASK_BYTE_COUNT: each * 72}
     return {**found, **{spec: np.full(images, value) for spec, value in counts.items()}}
 

@@ -7,7 +7,7 @@ from findling.storage_schemas.errors import DamagedError
 from findling.storage_schemas.io.files import Files
 from findling.storage_schemas.schemas.encodings import (
     l2_normalise,
-    object_arrays,
+    pack_masks,
     pack_tokens,
     unpack_masks,
     unpack_tokens,
@@ -80,5 +80,5 @@ def test_tokens_and_masks_survive_their_encodings():
     tokens = l2_normalise(random.standard_normal((50, 384)))
     assert (unpack_tokens(pack_tokens(tokens, 2)) * tokens).sum(axis=1).min() > 0.98
     masks = [random.random((3, 5)) < 0.5, None, np.ones((1, 1), bool)]
-    *_, shapes, bits = object_arrays(np.zeros((3, 4)), np.zeros(3), tokens[:3], masks).values()
+    shapes, bits = pack_masks(masks)
     np.testing.assert_equal(unpack_masks(shapes, bits), masks)

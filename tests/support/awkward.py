@@ -11,8 +11,8 @@ from PIL import ExifTags, Image
 
 import findling
 from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.stages.instances import Instances
 from findling.storage_schemas.schemas import common as arrays
-from findling.storage_schemas.schemas.encodings import object_arrays
 from findling.storage_schemas.schemas.spec import pack
 from findling.storage_schemas.units import TaskOutput, write_unit
 from support import samples
@@ -96,8 +96,8 @@ def _plant_objects(store):
         count = 3 * (id in images)
         width, height = (images[id].width, images[id].height) if count else (0, 0)
         boxes = np.array([(10, 20, 90, 80), (40, 0, width, 100), (0.5, 60.25, 70.75, height)])
-        parts = boxes, np.array([0.95, 0.9, 0.85]), np.eye(8), [_DISC, _TWO_PARTS, None]
-        objects.append(object_arrays(*(part[:count] for part in parts)))
+        parts = boxes, np.array([0.95, 0.9, 0.85]), [_DISC, _TWO_PARTS, None], np.eye(8)
+        objects.append(Instances(*(part[:count] for part in parts)).to_arrays())
         categories += [list(NAMES)[(id + rank) % len(NAMES)] for rank in range(count)]
     planted = {"objects": pack(objects), "categories": {arrays.CATEGORY: np.array(categories)}}
     for stage, content in planted.items():

@@ -9,6 +9,7 @@ from PIL import Image
 
 from findling.stages.categories.id_registry import IdRegistry
 from findling.stages.duplicates.thumbnails import SIDE, TINT_SIDE
+from findling.stages.instances import Instances
 from findling.stages.sampling import span_for
 from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.records import (
@@ -20,7 +21,6 @@ from findling.storage_schemas.records import (
 )
 from findling.storage_schemas.schemas import common as arrays
 from findling.storage_schemas.schemas.common import BLOCK_IMAGES, Status
-from findling.storage_schemas.schemas.encodings import object_arrays
 from findling.storage_schemas.schemas.spec import pack
 from findling.storage_schemas.store import Store, stage_folder
 from findling.storage_schemas.tables import spans
@@ -74,12 +74,12 @@ def write_store(folder, files, *, channels=32, size=SIZE, revisions=(1,)):
         kinds = [
             thing.category if thing.looks_like is None else thing.looks_like for thing in things
         ]
-        return object_arrays(
+        return Instances(
             np.array([thing.box for thing in things]),
             np.array([thing.score for thing in things]),
-            looks[kinds] + random.normal(0, 0.5, (len(things), channels)),
             [thing.mask for thing in things],
-        )
+            looks[kinds] + random.normal(0, 0.5, (len(things), channels)),
+        ).to_arrays()
 
     def statuses(some):
         return {each.name.lower(): sum(file.status == each for file in some) for each in Status}

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from findling.stages.categories.stage import CategoryStage
 from findling.stages.context.growth import patches_at
 from findling.stages.context.stored import Pyramids, as_places, read_whitening
+from findling.stages.instances import Instances
 from findling.stages.protocol import Stage, StageContext
 from findling.stages.sampling import span_for
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.categories import GROUP, NUMBERING_ARRAYS
 from findling.storage_schemas.schemas.common import BOX, GEOMETRY, OBJECT_ARRAYS, OBJECT_COUNT
-from findling.storage_schemas.schemas.encodings import object_arrays, unpack_masks
+from findling.storage_schemas.schemas.encodings import unpack_masks
 from findling.storage_schemas.schemas.spec import ArraySpec, pack
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput
@@ -71,14 +72,13 @@ def _objects(hog: Table, model: Table, clusters: Table, images: range) -> TaskOu
     each = []
     for image, rows, size in zip(images, _finds_by_image(clusters, images), sizes, strict=True):
         zoom = size[:2] / np.maximum(pyramids.working_size(image), 1)
-        each.append(
-            object_arrays(
-                np.rint(boxes[rows] * np.tile(zoom, 2)),
-                scores[rows] / (scores[rows] + EVEN_SCORE),
-                whitening.embed(patches_at(pyramids, as_places(places[rows]))),
-                [masks[row] for row in rows],
-            )
+        found = Instances(
+            boxes=np.rint(boxes[rows] * np.tile(zoom, 2)),
+            scores=scores[rows] / (scores[rows] + EVEN_SCORE),
+            masks=[masks[row] for row in rows],
+            embeddings=whitening.embed(patches_at(pyramids, as_places(places[rows]))),
         )
+        each.append(found.to_arrays())
     packed = pack(each)
     return TaskOutput(packed, {"objects": len(packed[BOX])})
 
