@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import TypeVar
 
 import numpy as np
@@ -68,32 +69,36 @@ class Table:
         """Yield, unit by unit, places in `images` and those images' rows of a per-image array."""
         units = self.units_of(images)
         arrays = self.stream(lambda unit: unit.read(spec), list(units))
-        for places, values in zip(units.values(), arrays, strict=True):
-            yield places, values[images[places] % self.span]
+        for positions, values in zip(units.values(), arrays, strict=True):
+            yield positions, values[images[positions] % self.span]
 
     def at(self, spec: ArraySpec, images: Array) -> Array:
         """Return the rows of a per-image array for any image ids."""
         dtype = np.dtypes.StringDType() if spec.dtype == "str" else np.dtype(spec.dtype)
         values = np.empty((len(images), *self.record.units[0].shapes[spec.name][1:]), dtype)
-        for places, rows in self.scattered(spec, images):
-            values[places] = rows
+        for positions, rows in self.scattered(spec, images):
+            values[positions] = rows
         return values
 
     def per_image(self, spec: ArraySpec, images: range) -> list[Array]:
         """Return what each of a range of image ids has in a ragged or a per-image array."""
-        first = images.start // self.span
-        rows: list[Array] = []
-        for index in range(first, -(-images.stop // self.span)):
-            unit = self[index]
-            values = unit.read(spec)
-            rows.extend(split(values, unit.read(spec.counts)) if spec.counts else values)
-        skipped = first * self.span
-        return rows[images.start - skipped : images.stop - skipped]
+        return self._split_by_image([spec], images)[spec]
 
     def each_image(self, specs: Iterable[ArraySpec], images: range) -> list[Arrays]:
-        """The same, for several arrays."""
-        columns = {spec: self.per_image(spec, images) for spec in specs}
+        """Return one mapping for each image, from each of `specs` to that image's rows."""
+        columns = self._split_by_image(specs, images)
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def _split_by_image(
+        self, specs: Iterable[ArraySpec], images: range
+    ) -> dict[ArraySpec, list[Array]]:
+        columns: dict[ArraySpec, list[Array]] = {spec: [] for spec in specs}
+        for index in range(images.start // self.span, -(-images.stop // self.span)):
+            read = cache(self[index].read)  # ragged arrays often share one array of counts
+            for spec, rows in columns.items():
+                rows.extend(split(read(spec), read(spec.counts)) if spec.counts else read(spec))
+        first = images.start % self.span
+        return {spec: rows[first : first + len(images)] for spec, rows in columns.items()}
 
 
 def spans(images: int, span: int) -> list[range]:

@@ -38,23 +38,21 @@ def _array_of(key: str) -> str:
     return key.partition("/")[0]
 
 
-def write_unit(files: Files, stem: str, piece: TaskOutput, started: float) -> UnitMetadata:
-    """Store a piece as STEM-DIGEST. `started` is the `time.perf_counter` when its work began."""
-    encoded = encode(piece.arrays)
+def write_unit(files: Files, stem: str, output: TaskOutput, started: float) -> UnitMetadata:
+    """Store a output as STEM-DIGEST. `started` is the `time.perf_counter` when its work began."""
+    encoded = encode(output.arrays)
     path = f"{stem}-{content_digest(encoded)}"
     concurrently(lambda key: files.write(f"{path}/{key}", encoded[key]), encoded)
+    sizes = {spec.name: 0 for spec in output.arrays}
+    for key, data in encoded.items():
+        sizes[_array_of(key)] += len(data)
     metadata = UnitMetadata(
         path=path,
-        shapes={spec.name: values.shape for spec, values in piece.arrays.items()},
-        sizes={
-            spec.name: sum(
-                len(data) for key, data in encoded.items() if _array_of(key) == spec.name
-            )
-            for spec in piece.arrays
-        },
+        shapes={spec.name: values.shape for spec, values in output.arrays.items()},
+        sizes=sizes,
         seconds=round(time.perf_counter() - started, 4),
-        stats={name: float(value) for name, value in piece.stats.items()},
-        provisional=piece.provisional,
+        stats={name: float(value) for name, value in output.stats.items()},
+        provisional=output.provisional,
     )
     files.write(f"{path}/{GROUP_FILE}", metadata.encode())
     return metadata
@@ -75,12 +73,12 @@ def read_marker(files: Files, path: str) -> UnitMetadata | None:
 
 def copy_unit(origin: Files, target: Files, path: str) -> None:
     remove_unit(target, path)
-    keys = [key for key in origin.sizes(path) if key != GROUP_FILE and not _is_litter(key)]
+    keys = [key for key in origin.sizes(path) if key != GROUP_FILE and not _is_stray_file(key)]
     for key in [*keys, GROUP_FILE]:
         target.write(f"{path}/{key}", origin.read(f"{path}/{key}") or b"", durable=True)
 
 
-def _is_litter(key: str) -> bool:
+def _is_stray_file(key: str) -> bool:
     return key.endswith((PARTIAL_SUFFIX, ".DS_Store"))
 
 
@@ -100,9 +98,12 @@ class Unit:
         """Return a whole array, or some rows of it. An absent chunk is damage, never zeros."""
         if rows is not None:
             if spec.by_row and len(rows):
-                return np.stack(ShardReader(self, spec).rows(list(rows)))
+                return np.stack(self.shard(spec).rows(list(rows)))
             return self.read(spec)[np.asarray(rows, dtype=np.int64)]
         return np.require(self.view(spec), requirements="W")
+
+    def shard(self, spec: ArraySpec) -> ShardReader:
+        return ShardReader(self.files, self.metadata, spec)
 
     def view(self, spec: ArraySpec) -> Array:
         """Return a whole array, perhaps read-only, which spares a copy."""
@@ -148,7 +149,7 @@ class Unit:
         keys = [
             key
             for key in self.files.sizes(path)
-            if _array_of(key) in self.metadata.shapes and not _is_litter(key)
+            if _array_of(key) in self.metadata.shapes and not _is_stray_file(key)
         ]
         stored = {key: self.files.read(f"{path}/{key}") or b"" for key in keys}
         if content_digest(stored) != self.metadata.digest:

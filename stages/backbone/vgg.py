@@ -102,10 +102,9 @@ def _build(model: str, checksum: str, precision: Precision) -> list[bytes]:
     dense = tensors.pop(f"{FC6}.weight").transpose(0, 2, 3, 1)
     dense, bias = dense.reshape(len(dense), -1), tensors[f"{FC6}.bias"]
 
-    exact = [_convolutions(tensors, layers, None) for layers in (TO_RELU4_3, TO_RELU5_3)]
     cells = _normalised(_photograph("rocket.jpg").resize((224, 224), Image.Resampling.BICUBIC))
-    for graph in exact:
-        cells = _run(open_session(graph), cells)
+    for layers in (TO_RELU4_3, TO_RELU5_3):
+        cells = _run(open_session(_convolutions(tensors, layers, None)), cells)
     pooled = cells.reshape(7, 2, 7, 2, -1).max(axis=(1, 3))
     trial = l2_normalise(np.maximum(dense @ pooled.ravel() + bias, 0))
 

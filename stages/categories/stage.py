@@ -81,7 +81,6 @@ def _ids_in(groups: Table, categories: Table) -> Array:
     return np.array([ids.get(group, -1) for group in range(max(ids, default=-1) + 1)], np.int32)
 
 
-def _label(ledger: Unit, groups: Unit) -> TaskOutput:
-    return TaskOutput(
-        {CATEGORY: np.append(-1, ledger.read(GROUP_CATEGORY))[groups.read(GROUP) + 1]}
-    )
+def _label(registry: Unit, groups: Unit) -> TaskOutput:
+    category_of = np.append(-1, registry.read(GROUP_CATEGORY))
+    return TaskOutput({CATEGORY: category_of[groups.read(GROUP) + 1]})

@@ -56,7 +56,7 @@ class Pyramids:
         for block, wanted in missing.items():
             if rows := sorted(wanted):
                 if block not in self._shards:
-                    self._shards[block] = ShardReader(self._table[block], arrays.PAGES)
+                    self._shards[block] = self._table[block].shard(arrays.PAGES)
                 for row, page in zip(rows, self._shards[block].rows(rows), strict=True):
                     self._pages[block, row] = page
         levels = []

@@ -18,7 +18,7 @@ from findling.stages.graph.shuffle import Records, ShufflePartition, shuffle
 from findling.stages.kernels.topk import strongest_entries
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.io.files import concurrently
-from findling.storage_schemas.io.shards import ShardReader, read_rows
+from findling.storage_schemas.io.shards import read_rows
 from findling.storage_schemas.schemas.graph import NEIGHBOURS, NODE_COUNT, PLACE
 from findling.storage_schemas.schemas.lod import DESCRIPTORS, SHARD_ENTRY
 from findling.storage_schemas.schemas.spec import Array, ArraySpec, offsets
@@ -75,7 +75,7 @@ def _read_lists(unit: Unit, ids: range) -> _Lists:
 
 def _directory(nodes: Table, units: range) -> TaskOutput:
     """Gather the shards' indexes, so that no task has to ask each shard for its own."""
-    indexes = concurrently(lambda index: ShardReader(nodes[index], DESCRIPTORS).index(), units)
+    indexes = concurrently(lambda index: nodes[index].shard(DESCRIPTORS).index(), units)
     counts = concurrently(lambda index: nodes[index].read(NODE_COUNT), units)
     return TaskOutput({SHARD_ENTRY: np.concatenate(indexes), NODE_COUNT: np.concatenate(counts)})
 
@@ -86,7 +86,7 @@ def _descriptors(nodes: Table, directory: Table, ids: Array) -> Iterator[Array]:
     for start in range(0, len(ids), ROWS_AT_ONCE):
         some = slice(start, start + ROWS_AT_ONCE)
         wanted = [
-            (ShardReader(nodes[index], DESCRIPTORS), entries[some][at])
+            (nodes[index].shard(DESCRIPTORS), entries[some][at])
             for index, at in nodes.units_of(ids[some]).items()
         ]
         yield from (row[:count] for row, count in zip(read_rows(wanted), counts[some], strict=True))

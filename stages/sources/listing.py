@@ -155,20 +155,16 @@ def _list(source: str, store: str) -> Listing:
                 return _list_prefix(source, chain(first, below), store.removeprefix(f"{source}/"))
         info = opened.info(path)
         if not is_url(source) and os.path.isdir(source):
-            return _collect(source, _walk(source, store))
+            collector = _Collector()
+            for file in _walk(source, store):
+                collector.add(file)
+            return collector.listing(source)
         base = source.rpartition("/")[0]
         if suffix(source) in IMAGE_SUFFIXES:
             return _list_entries(base, [posixpath.basename(source)])
         if (info["size"] or 0) > MAX_KEY_LIST_BYTES:
             raise UsageError(f"{source} is over the 2 GB limit for a key list.", "Give a folder.")
         return _list_entries(base, parse_key_list(opened.cat_file(path), source))
-
-
-def _collect(base: str, found: Iterator[ListedFile | UnreadFile]) -> Listing:
-    collector = _Collector()
-    for file in found:
-        collector.add(file)
-    return collector.listing(base)
 
 
 def _remote_file(key: str, info: Mapping[str, Any]) -> ListedFile:

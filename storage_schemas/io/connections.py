@@ -17,16 +17,13 @@ from typing import Any
 import fsspec
 from fsspec.spec import AbstractBufferedFile
 
-from findling.storage_schemas.errors import CredentialsError, UnreachableError, UsageError
+from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.io import retry
 from findling.storage_schemas.io.error_translation import translate
 from findling.storage_schemas.io.locations import is_url
 
 INTERRUPTED_SECONDS = 1.5
 """How long a request may delay an exit after Ctrl-C."""
-NOTICE_SECONDS = 1.0
-WEB_ATTEMPTS = 3
-"""For a file that fails while its server works."""
 
 _connecting = threading.Lock()
 
@@ -54,26 +51,30 @@ def filesystem(
     """
     if not is_url(url):
         return fsspec.filesystem("file"), url
-    remote = _Remote("/".join(url.split("/")[:3]), patient, seconds, before_retry)
+    remote = _RetryingFilesystem("/".join(url.split("/")[:3]), patient, seconds, before_retry)
     try:
         return remote, remote._strip_protocol(url)
     except (ValueError, ImportError) as error:
         raise UsageError(f"Cannot open {url}: {error}.", "Check the URL's scheme.") from None
 
 
-def _variables() -> tuple[tuple[str, str], ...]:
+def _aws_variables() -> tuple[tuple[str, str], ...]:
     return tuple((name, os.environ[name]) for name in os.environ if name.startswith("AWS_"))
 
 
 def _credential_files() -> tuple[tuple[int, ...], ...]:
     """Return a mark that changes with the AWS files, which a client reads only when it is made."""
-    marks = []
+    stats = []
     for variable, name in (("SHARED_CREDENTIALS", "credentials"), ("CONFIG", "config")):
         path = os.environ.get(f"AWS_{variable}_FILE", f"~/.aws/{name}")
         with contextlib.suppress(OSError):
             info = os.stat(os.path.expanduser(os.path.expandvars(path)))
-            marks.append((info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns))
-    return tuple(marks)
+            stats.append((info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns))
+    return tuple(stats)
+
+
+def _may_refresh() -> bool:
+    return "AWS_ACCESS_KEY_ID" not in os.environ and bool(_credential_files())
 
 
 @functools.lru_cache(64)
@@ -91,12 +92,12 @@ def _connect(root: str, *_credentials: object) -> Any:
 
 
 @functools.lru_cache(4096)
-def _service(*_identity: object) -> retry.Service:
-    return retry.Service()
+def _service(*_identity: object) -> retry.ServiceHealth:
+    return retry.ServiceHealth()
 
 
 @dataclass(frozen=True)
-class _Remote:
+class _RetryingFilesystem:
     """Stands in for an fsspec filesystem, and repeats the calls that fail for a passing reason."""
 
     root: str
@@ -133,7 +134,7 @@ class _Remote:
 
     def _credentials(self) -> tuple[object, ...]:
         # The variables, so that a notebook can correct one and try again.
-        return (_variables(), _credential_files()) if is_s3(self.root) else ()
+        return (_aws_variables(), _credential_files()) if is_s3(self.root) else ()
 
     def _connection(self) -> Any:
         credentials = self._credentials()
@@ -142,20 +143,22 @@ class _Remote:
 
     def _request(self, method: str, /, *arguments: Any, **options: Any) -> Any:
         with _connecting:
-            service = _service(_variables() if is_s3(self.root) else self.root)
-        retries = _Retries(self, service, arguments[0] if is_web(self.root) else "")
+            service = _service(_aws_variables() if is_s3(self.root) else self.root)
+        web_path = arguments[0] if is_web(self.root) else ""
+        probe = functools.partial(self._attempt, "info")
+        policy = retry.RetryPolicy(service, self.root, self.patient, web_path, probe, _may_refresh)
         while True:
             credentials = self._credentials()
             try:
                 result = self._attempt(method, *arguments, **options)
             except Exception as error:
-                delay = 0.0 if self._credentials() != credentials else retries.delay_after(error)
+                delay = 0.0 if self._credentials() != credentials else policy.delay_after(error)
                 if delay is None:
                     raise
                 failure = error
             else:
-                service.answered()
-                service.has_worked, service.known_path = True, retries.web_path
+                service.record_answer()
+                service.has_worked, service.known_path = True, web_path
                 return result
             if not retry.pause(delay):  # not in the handler, which would hide an interrupt
                 raise failure
@@ -178,60 +181,3 @@ class _Remote:
             return future.result()
         finally:
             future.cancel()
-
-
-@dataclass
-class _Retries:
-    """The failures of one request."""
-
-    remote: _Remote
-    service: retry.Service
-    web_path: str
-    failures: int = 0
-    own_failures: int = 0
-    """Those that it had while its server worked."""
-    first_failure: float = math.inf
-
-    @property
-    def is_known(self) -> bool:
-        return self.remote.patient or self.service.has_worked
-
-    def delay_after(self, error: Exception) -> float | None:
-        """Return the seconds until the next attempt, or None to give up."""
-        problem = translate(error, "reach", self.remote.root)
-        if not isinstance(problem, UnreachableError | CredentialsError):
-            self.service.answered()
-            self.service.has_worked |= isinstance(error, FileNotFoundError) and not problem
-            return None
-        self.failures += 1
-        asked = retry.asked_pause(error)
-        if self.web_path and asked is None and self._server_works():
-            self.service.answered()
-            self.own_failures += WEB_ATTEMPTS if isinstance(error, TimeoutError) else 1
-            return 1.0 if self.own_failures < WEB_ATTEMPTS else None
-        down = self.service.failed()
-        self.first_failure = min(self.first_failure, time.monotonic())
-        patience = self._patience(problem, is_asked=asked is not None)
-        if max(down, time.monotonic() - self.first_failure) + (asked or 0) >= patience:
-            return None
-        if patience > retry.FIRST_CONTACT_SECONDS and down + (asked or 0) > NOTICE_SECONDS:
-            self.service.announce(problem.cause, patience)
-        return max(retry.backoff(self.failures), asked or 0)
-
-    def _patience(self, problem: Exception, *, is_asked: bool) -> float:
-        if isinstance(problem, CredentialsError):
-            may_be_refreshed = "AWS_ACCESS_KEY_ID" not in os.environ and _credential_files()
-            return retry.CREDENTIALS_SECONDS if self.is_known and may_be_refreshed else 0
-        if not (self.is_known or is_asked):
-            return retry.FIRST_CONTACT_SECONDS
-        return retry.WEB_OUTAGE_SECONDS if self.web_path else retry.OUTAGE_SECONDS
-
-    def _server_works(self) -> bool:
-        if not self.is_known:
-            return False
-        path = self.service.known_path or self.web_path
-        try:
-            self.remote._attempt("info", path)
-        except Exception:
-            return False
-        return True

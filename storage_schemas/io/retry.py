@@ -8,7 +8,11 @@ import random
 import sys
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
+
+from findling.storage_schemas.errors import CredentialsError, UnreachableError
+from findling.storage_schemas.io.error_translation import translate
 
 OUTAGE_SECONDS = 600.0
 WEB_OUTAGE_SECONDS = 300.0
@@ -16,15 +20,18 @@ FIRST_CONTACT_SECONDS = 6.0
 """A service that has never worked may be a typo, or a host that is gone for good."""
 CREDENTIALS_SECONDS = 60.0
 """How long after its credentials lapse their file may be refreshed."""
-LONGEST_PAUSE_SECONDS = 5.0
+MAX_BACKOFF_SECONDS = 5.0
 FORGET_SECONDS = 120.0
 POLL_SECONDS = 0.2
+NOTICE_SECONDS = 1.0
+WEB_ATTEMPTS = 3
+"""Attempts for a file that fails while its web server serves others."""
 
 log = logging.getLogger("findling")
 
 
 @dataclass
-class Service:
+class ServiceHealth:
     """What this process knows of a server. Requests share it, so an outage is waited for once."""
 
     has_worked: bool = False
@@ -32,35 +39,94 @@ class Service:
     """A file that it has served."""
     _down_since: float = math.inf
     _failed_at: float = -math.inf
-    _is_announced: bool = False
+    _has_warned: bool = False
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def answered(self) -> None:
+    def record_answer(self) -> None:
         with self._lock:
-            self._down_since, self._is_announced = math.inf, False
+            self._down_since, self._has_warned = math.inf, False
 
-    def failed(self) -> float:
+    def record_failure(self) -> float:
         """Note a failure, and return for how many seconds every request has failed."""
         now = time.monotonic()
         with self._lock:
             if now - self._failed_at > FORGET_SECONDS:
-                self._down_since, self._is_announced = now, False
+                self._down_since, self._has_warned = now, False
             self._down_since, self._failed_at = min(self._down_since, now), now
             return now - self._down_since
 
-    def announce(self, cause: str, patience: float) -> None:
+    def warn_once(self, cause: str, time_limit: float) -> None:
         with self._lock:
-            if self._is_announced or is_interrupted():
+            if self._has_warned or is_interrupted():
                 return
-            self._is_announced = True
-        log.warning("%s Waiting for up to %g minute(s), and trying again.", cause, patience / 60)
+            self._has_warned = True
+        log.warning("%s Waiting for up to %g minute(s), and trying again.", cause, time_limit / 60)
+
+
+@dataclass
+class RetryPolicy:
+    """The failures of one request."""
+
+    service: ServiceHealth
+    root: str
+    patient: bool
+    web_path: str
+    probe: Callable[[str], object]
+    """Asks the server for a file's details, once."""
+    may_refresh_credentials: Callable[[], bool]
+    failures: int = 0
+    own_failures: int = 0
+    """Those that it had while its server worked."""
+    first_failure: float = math.inf
+
+    @property
+    def is_known(self) -> bool:
+        return self.patient or self.service.has_worked
+
+    def delay_after(self, error: Exception) -> float | None:
+        """Return the seconds until the next attempt, or None to give up."""
+        problem = translate(error, "reach", self.root)
+        if not isinstance(problem, UnreachableError | CredentialsError):
+            self.service.record_answer()
+            self.service.has_worked |= isinstance(error, FileNotFoundError) and not problem
+            return None
+        self.failures += 1
+        requested = retry_after(error)
+        if self.web_path and requested is None and self._server_works():
+            self.service.record_answer()
+            self.own_failures += WEB_ATTEMPTS if isinstance(error, TimeoutError) else 1
+            return 1.0 if self.own_failures < WEB_ATTEMPTS else None
+        down = self.service.record_failure()
+        self.first_failure = min(self.first_failure, time.monotonic())
+        time_limit = self._time_limit(problem, has_retry_after=requested is not None)
+        if max(down, time.monotonic() - self.first_failure) + (requested or 0) >= time_limit:
+            return None
+        if time_limit > FIRST_CONTACT_SECONDS and down + (requested or 0) > NOTICE_SECONDS:
+            self.service.warn_once(problem.cause, time_limit)
+        return max(backoff(self.failures), requested or 0)
+
+    def _time_limit(self, problem: Exception, *, has_retry_after: bool) -> float:
+        if isinstance(problem, CredentialsError):
+            return CREDENTIALS_SECONDS if self.is_known and self.may_refresh_credentials() else 0
+        if not (self.is_known or has_retry_after):
+            return FIRST_CONTACT_SECONDS
+        return WEB_OUTAGE_SECONDS if self.web_path else OUTAGE_SECONDS
+
+    def _server_works(self) -> bool:
+        if not self.is_known:
+            return False
+        try:
+            self.probe(self.service.known_path or self.web_path)
+        except Exception:
+            return False
+        return True
 
 
 def backoff(failures: int) -> float:
-    return min(0.1 * 2.0 ** min(failures, 16), LONGEST_PAUSE_SECONDS) * random.uniform(0.5, 1)
+    return min(0.1 * 2.0 ** min(failures, 16), MAX_BACKOFF_SECONDS) * random.uniform(0.5, 1)
 
 
-def asked_pause(error: Exception) -> float | None:
+def retry_after(error: Exception) -> float | None:
     """Return the seconds for which a web server has asked us to stay away, if it has."""
     origin = error.__cause__ or error
     value = (getattr(origin, "headers", None) or {}).get("Retry-After", "").strip()

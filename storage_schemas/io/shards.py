@@ -1,29 +1,26 @@
 """Reads single rows of a `by_row` array straight from its shard."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from findling.storage_schemas.errors import DamagedError
 from findling.storage_schemas.io.chunks import checked, index_bytes, shard_index, unpack
-from findling.storage_schemas.io.files import concurrently
+from findling.storage_schemas.io.files import Files, concurrently
 from findling.storage_schemas.io.locations import is_url
+from findling.storage_schemas.records import UnitMetadata
 from findling.storage_schemas.schemas.spec import Array, ArraySpec
-
-if TYPE_CHECKING:
-    from findling.storage_schemas.units import Unit
 
 GAP_BYTES = 48 << 10
 """Rows that lie closer than this are fetched in one request, with what is between them."""
 
 
 class ShardReader:
-    def __init__(self, unit: "Unit", spec: ArraySpec) -> None:
-        self._unit = unit
-        self._count, *self._row_shape = unit.metadata.shapes[spec.name]
+    def __init__(self, files: Files, unit: UnitMetadata, spec: ArraySpec) -> None:
+        self._files, self._unit_path = files, unit.path
+        self._count, *self._row_shape = unit.shapes[spec.name]
         self._dtype = spec.dtype
-        self._key = f"{unit.metadata.path}/{spec.name}/{spec.chunk_key}"
+        self._key = f"{unit.path}/{spec.name}/{spec.chunk_key}"
 
     def index(self) -> Array:
         """Return each row's offset and length in the shard."""
@@ -33,34 +30,33 @@ class ShardReader:
         """Return read-only rows. Raises a DamagedError if one is missing or corrupt."""
         return read_rows([(self, self.index()[rows])])
 
-    def _run(self, places: Array) -> list[Array]:
-        first = int(places[0, 0])
-        data = self._fetch(first, int(places[-1].sum()))
-        chunks = (data[at - first : at - first + length] for at, length in places.tolist())
+    def _read_run(self, entries: Array) -> list[Array]:
+        first = int(entries[0, 0])
+        data = self._fetch(first, int(entries[-1].sum()))
+        chunks = (data[at - first : at - first + length] for at, length in entries.tolist())
         return [unpack(self._checked(chunk), self._dtype, self._row_shape) for chunk in chunks]
 
     def _fetch(self, start: int, end: int | None) -> bytes:
-        data = self._unit.files.read(self._key, start, end)
+        data = self._files.read(self._key, start, end)
         if data is None or len(data) != (-start if end is None else end - start):
             state = "missing" if data is None else "cut short"
-            raise DamagedError(f"{self._key} is {state}.", self._unit.metadata.path)
+            raise DamagedError(f"{self._key} is {state}.", self._unit_path)
         return data
 
     def _checked(self, data: bytes) -> memoryview:
         try:
             return checked(data)
         except RuntimeError:
-            raise DamagedError(f"{self._key} is corrupt.", self._unit.metadata.path) from None
+            raise DamagedError(f"{self._key} is corrupt.", self._unit_path) from None
 
 
 def read_rows(wanted: Sequence[tuple[ShardReader, Array]]) -> list[Array]:
     """Return rows of several shards, given their entries in `index`, in at most a request each."""
     runs = []
-    for reader, places in wanted:
-        starts, lengths = places.astype(np.int64).T
+    for reader, entries in wanted:
+        starts, lengths = entries.astype(np.int64).T
         gaps = starts[1:] - (starts + lengths)[:-1]
         breaks = np.flatnonzero((gaps < 0) | (gaps > GAP_BYTES)) + 1
-        runs += [(reader, run) for run in np.split(places, breaks)]
-    if runs and is_url(runs[0][0]._unit.files.url):
-        return [row for rows in concurrently(lambda run: run[0]._run(run[1]), runs) for row in rows]
-    return [row for reader, run in runs for row in reader._run(run)]
+        runs += [(reader, run) for run in np.split(entries, breaks)]
+    apply = concurrently if runs and is_url(runs[0][0]._files.url) else map
+    return [row for rows in apply(lambda run: run[0]._read_run(run[1]), runs) for row in rows]

@@ -5,6 +5,7 @@ import pytest
 
 from findling.storage_schemas.errors import DamagedError
 from findling.storage_schemas.io.files import Files
+from findling.storage_schemas.records import RoundRecord
 from findling.storage_schemas.schemas.encodings import (
     l2_normalise,
     pack_masks,
@@ -13,6 +14,7 @@ from findling.storage_schemas.schemas.encodings import (
     unpack_tokens,
 )
 from findling.storage_schemas.schemas.spec import ArraySpec
+from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput, Unit, write_unit
 
 PLAIN = ArraySpec("plain", "float32", ("row", "column"), "Numbers.")
@@ -41,6 +43,21 @@ def test_arrays_come_back_whole_and_by_row(place, request):
         assert unit.read(spec).tolist() == values.tolist()
     assert unit.read(ROWS, [2, 0]).tolist() == [[3, 4], [0, 0]]
     unit.check()
+
+
+def test_ragged_arrays_share_one_read_of_their_counts(tmp_path, monkeypatch):
+    counts = ArraySpec("counts", "int32", ("image",), "Rows per image.")
+    a, b = (ArraySpec(name, "int32", ("row",), "Ragged.", counts) for name in "ab")
+    unit = write(tmp_path, {counts: np.array([1, 2]), a: np.arange(3), b: -np.arange(3)})
+    table = Table(unit.files, RoundRecord(span=2, units=[unit.metadata] * 2))
+    reads, real_read = [], Unit.read
+    monkeypatch.setattr(Unit, "read", lambda *args: reads.append(args[1]) or real_read(*args))
+    images = table.each_image((a, b), range(1, 3))
+    assert [(image[a].tolist(), image[b].tolist()) for image in images] == [
+        ([1, 2], [-1, -2]),
+        ([0], [0]),
+    ]
+    assert reads.count(counts) == len(table)
 
 
 def test_a_unit_is_named_after_its_content(tmp_path):
