@@ -1,4 +1,4 @@
-"""An object as every format sees it: named, clipped to its image, and with its outline."""
+"""An object prepared for export: named, clipped to its image, and as RLE or polygons."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -16,8 +16,8 @@ Shape = Literal["boxes", "polygons", "masks"]
 Polygon = NDArray[np.float64]
 """(corner, 2): x and y in pixels. At least three corners, and the first is not repeated."""
 
-STRAYING = 0.004
-"""How far a polygon may leave the mask's outline, as a share of the box's diagonal."""
+POLYGON_TOLERANCE = 0.004
+"""How far a polygon may deviate from the mask's contour, as a share of the box's diagonal."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Label:
     image: FoundImage
     name: str
     box: tuple[float, float, float, float]
-    """Within the image, to a hundredth of a pixel, and never empty."""
+    """x0, y0, x1, y1, clipped to the image and rounded to 0.01 pixel. Never empty."""
 
     @property
     def has_mask(self) -> bool:
@@ -40,9 +40,9 @@ class Label:
         return x0, y0, max(x1, x0 + 1), max(y1, y0 + 1)
 
     def pixels(self) -> NDArray[np.bool_]:
-        """Return the mask within `pixel_box`; without one, the filled box.
+        """Return the (row, column) mask within `pixel_box`; without a mask, the filled box.
 
-        Only the box is rendered: a whole image for each object would take most of an export's time.
+        Only the box is rendered, so that an object's cost does not depend on its image's size.
         """
         x0, y0, x1, y1 = (round(edge) for edge in self.found.box)
         left, top, right, bottom = self.pixel_box
@@ -66,41 +66,37 @@ class Label:
         return {"size": size, "counts": compressed["counts"].decode("ascii")}, area
 
     def polygons(self) -> list[Polygon]:
-        """Return the outline of each part, largest first, without holes; or else the box."""
+        """Return a polygon for each connected part, largest first. Without any, return the box."""
         x0, y0, x1, y1 = self.box
-        parts = sorted(filter(polygon_area, self._outlines()), key=polygon_area, reverse=True)
+        sized = [(polygon_area(part), part) for part in self._outlines()]
+        parts = [part for area, part in sorted(sized, key=lambda pair: -pair[0]) if area]
         return parts or [np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1)])]
 
     def polygon(self) -> Polygon:
-        """Return one outline, for formats that take no more. Lines of no width join the parts."""
+        """Return a single polygon, in which lines of zero width join the parts."""
         whole, *others = self.polygons()
         for part in others:
             whole = _joined(whole, part)
         return whole
 
     def _outlines(self) -> Iterator[Polygon]:
-        from skimage.measure import approximate_polygon, find_contours
+        from findling.stages.kernels.contours import douglas_peucker, outer_contours
 
         mask = self.found.box_mask
         if mask is None:
             return
-        corner, size = np.array(self.found.box[:2]), np.diff(np.reshape(self.found.box, (2, 2)).T)
-        cell = size.ravel() / mask.shape[::-1]
-        tolerance = max(0.5, STRAYING * math.hypot(*size.ravel()))
-        # The repeated rim puts the outline's cut corners outside the box, where they are clipped.
-        padded = np.pad(np.pad(_without_holes(mask), 1, mode="edge"), 1)
-        for contour in find_contours(padded, 0.5, fully_connected="high"):
-            exact = np.clip(corner + (contour[:, ::-1] - 1.5) * cell, self.box[:2], self.box[2:])
-            simple = approximate_polygon(exact, tolerance)
-            yield np.round(simple if len(simple) > 3 else exact, 2)[:-1]
-
-
-def _without_holes(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """As SciPy's `binary_fill_holes`, which is several times slower on a large mask."""
-    from scipy.ndimage import label
-
-    regions, _ = label(~np.pad(mask, 1))
-    return np.asarray(regions[1:-1, 1:-1] != regions[0, 0])
+        x0, y0, x1, y1 = self.found.box
+        scale = np.array([(x1 - x0) / mask.shape[1], (y1 - y0) / mask.shape[0]])
+        tolerance = max(0.5, POLYGON_TOLERANCE * math.hypot(x1 - x0, y1 - y0))
+        # Contours cut corners. Repeating the border moves those cuts outside the box.
+        padded = np.zeros((mask.shape[0] + 4, mask.shape[1] + 4), bool)
+        padded[2:-2, 2:-2] = mask
+        padded[[1, -2]] = padded[[2, -3]]
+        padded[:, [1, -2]] = padded[:, [2, -3]]
+        for contour in outer_contours(padded):
+            exact = ((contour - 2) * scale + (x0, y0)).clip(self.box[:2], self.box[2:])
+            simple = exact[douglas_peucker(exact, tolerance)]
+            yield (simple if len(simple) > 3 else exact)[:-1].round(2)
 
 
 def polygon_area(polygon: Polygon) -> float:
@@ -109,7 +105,7 @@ def polygon_area(polygon: Polygon) -> float:
 
 
 def _joined(one: Polygon, other: Polygon) -> Polygon:
-    """Go round `one`, with a trip round `other` from where their corners are closest."""
+    """Splice `other` into `one` at their closest pair of corners."""
     gaps = np.linalg.norm(one[:, None] - other, axis=2)
     here, there = divmod(int(gaps.argmin()), len(other))
     return np.concatenate([one[: here + 1], other[there:], other[: there + 1], one[here:]])

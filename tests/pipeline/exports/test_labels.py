@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -61,6 +63,18 @@ def test_a_fine_mask_gives_few_corners_and_no_holes():
     assert abs(polygon_area(polygon) / (np.pi * 350**2) - 1) < 0.02
 
 
+def test_a_small_object_in_a_huge_image_takes_little_memory():
+    (label,) = labelled(thing((9, 9, 33, 33), np.tri(24, dtype=bool)), size=(40_000, 40_000))
+    label.polygon()  # loads the kernels
+    tracemalloc.start()
+    try:
+        assert len(label.polygon()) < 10
+        assert label.run_lengths()[1] == label.pixels().sum() == 300
+        assert tracemalloc.get_traced_memory()[1] < 1_000_000
+    finally:
+        tracemalloc.stop()
+
+
 def test_boxes_are_clipped_and_empty_ones_dropped():
     beyond = thing((-10, -10, 30, 20), np.ones((2, 2), bool))
     (kept,) = labelled(beyond, thing((25, 0, 30, 5)), thing((3, 3, 3, 8)))
@@ -68,10 +82,10 @@ def test_boxes_are_clipped_and_empty_ones_dropped():
     assert sorted(kept.polygon().tolist()) == [[0, 0], [0, 10], [20, 0], [20, 10]]
 
 
-PIECES = [*"aAéÉßẞ/.~1 _-\n?", "e\u0301", "é" * 200, ".jpg", ".PNG"]
+FRAGMENTS = [*"aAéÉßẞ/.~1 _-\n?", "e\u0301", "é" * 200, ".jpg", ".PNG"]
 
 
-@given(st.lists(st.lists(st.sampled_from(PIECES), max_size=3).map("".join), unique=True))
+@given(st.lists(st.lists(st.sampled_from(FRAGMENTS), max_size=3).map("".join), unique=True))
 def test_stems_are_plain_and_distinct_and_outlast_growth(keys):
     def stems(count):
         stem = Stems(keys[:count])
