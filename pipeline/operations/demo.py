@@ -11,7 +11,7 @@ from pathlib import Path
 
 from PIL import Image, ImageOps
 
-from findling.pipeline.api import discover
+from findling.pipeline.operations.discover import discover
 from findling.pipeline.output.folders import claiming
 from findling.pipeline.progress import Observer
 from findling.pipeline.report.command import report

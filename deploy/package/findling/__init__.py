@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 _HOMES = {
-    "pipeline.api": ("Tls", "discover", "resume", "submit"),
+    "pipeline.operations.discover": ("Tls", "discover", "resume", "submit"),
     "pipeline.operations.demo": ("demo", "prepare"),
     "pipeline.operations.estimate": ("estimate",),
     "pipeline.exports.command": ("export",),
@@ -62,7 +62,6 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from findling.pipeline.api import Tls, discover, resume, submit
     from findling.pipeline.evaluation.command import evaluate
     from findling.pipeline.exports.command import export
     from findling.pipeline.inspection.arrays import inspect
@@ -73,6 +72,7 @@ if TYPE_CHECKING:
     from findling.pipeline.methods.lod_paper.table import table
     from findling.pipeline.operations.clean import clean
     from findling.pipeline.operations.demo import demo, prepare
+    from findling.pipeline.operations.discover import Tls, discover, resume, submit
     from findling.pipeline.operations.estimate import estimate
     from findling.pipeline.operations.status import status
     from findling.pipeline.operations.verify import verify

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from findling.pipeline.api import Tls, place_work
 from findling.pipeline.config import configure, recorded
 from findling.pipeline.methods.context import coco_keypoints
 from findling.pipeline.methods.context.precision import (
@@ -14,6 +13,7 @@ from findling.pipeline.methods.context.precision import (
     TrueKeypoint,
     precision_recall,
 )
+from findling.pipeline.operations.discover import Tls, place_work
 from findling.pipeline.output.plot import Axis, write_plot
 from findling.pipeline.progress import LogObserver, Observer
 from findling.pipeline.runner.post_stage import run_post_stage

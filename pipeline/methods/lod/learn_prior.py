@@ -3,8 +3,8 @@
 import tempfile
 from collections.abc import Mapping
 
-from findling.pipeline.api import discover
 from findling.pipeline.config import flatten
+from findling.pipeline.operations.discover import discover
 from findling.pipeline.output.files import open_output
 from findling.pipeline.progress import Observer
 from findling.pipeline.snapshot.snapshot import Snapshot

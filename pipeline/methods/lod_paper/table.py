@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from findling.cluster.session import Client
-from findling.pipeline.api import Tls, place_work
 from findling.pipeline.config import Configuration, configure, gather
 from findling.pipeline.evaluation.command import evaluate, with_failures
 from findling.pipeline.evaluation.scoring import Scores, score_predictions
+from findling.pipeline.operations.discover import Tls, place_work
 from findling.pipeline.output.folders import claiming
 from findling.pipeline.output.plot import Axis, write_plot, write_scatter
 from findling.pipeline.progress import LogObserver, Observer
