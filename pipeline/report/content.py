@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.pipeline.report.census import Census, level_of
-from findling.pipeline.report.likeness import Embeddings, centres, lay_out, nearest
+from findling.pipeline.report.counts import Census, level_of
+from findling.pipeline.report.embeddings import Embeddings, centres, lay_out, nearest
 from findling.pipeline.report.pictures import Drawn
 from findling.pipeline.report.rarity import Rare
 from findling.pipeline.snapshot.file_statuses import image_statuses, unread_files

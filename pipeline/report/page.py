@@ -12,7 +12,7 @@ from PIL import Image
 
 from findling.pipeline.progress import log
 from findling.pipeline.report import content
-from findling.pipeline.report.census import level_of, take_census
+from findling.pipeline.report.counts import level_of, take_census
 from findling.pipeline.report.folder import DETAILS, PAGE, PICTURES, drafting
 from findling.pipeline.report.pictures import Drawn, draw_pictures
 from findling.pipeline.report.rarity import find_rare

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.pipeline.report.census import Census, object_rows
-from findling.pipeline.report.likeness import nearest
+from findling.pipeline.report.counts import Census, object_rows
+from findling.pipeline.report.embeddings import nearest
 from findling.pipeline.snapshot.objects import object_id
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.storage_schemas.schemas.common import EMBEDDING

@@ -7,7 +7,7 @@ from itertools import chain, groupby
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.pipeline.report.census import LEVELS, Census, object_rows
+from findling.pipeline.report.counts import LEVELS, Census, object_rows
 from findling.pipeline.report.rarity import Rare
 from findling.pipeline.snapshot.object_table import images_in
 from findling.pipeline.snapshot.objects import FoundImage, image_and_rank

@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 import findling
-from findling.pipeline.report import census, likeness, pictures, sample
+from findling.pipeline.report import pictures, sample
+from findling.pipeline.report.counts import level_of
+from findling.pipeline.report.embeddings import lay_out
 from findling.storage_schemas.errors import SourceFileError, UsageError
 from findling.storage_schemas.schemas.encodings import l2_normalise
 from support.made_store import File, Thing, crowd, write_store
@@ -53,7 +55,7 @@ def test_a_step_of_the_slider_keeps_what_that_least_score_does():
     scores = np.arange(1001, dtype=np.float32) / 1000
     for level in range(101):
         kept = [score >= float(f"{level / 100:.2f}") for score in scores.tolist()]
-        assert (census.level_of(scores) >= level).tolist() == kept
+        assert (level_of(scores) >= level).tolist() == kept
 
 
 def test_a_near_duplicate_does_not_make_an_object_common(tmp_path):
@@ -64,7 +66,7 @@ def test_a_near_duplicate_does_not_make_an_object_common(tmp_path):
 
 
 def test_a_sample_serves_every_view_and_the_counts_stay_exact(tmp_path, monkeypatch):
-    monkeypatch.setattr(census, "SAMPLED_UNITS", 2)
+    monkeypatch.setattr("findling.pipeline.report.counts.SAMPLED_UNITS", 2)
     monkeypatch.setattr(sample, "ALWAYS_AFFORDED", 0)
     files = [
         File(f"{n}.jpg", (Thing(n % 3, 0.8), Thing(0, 0.2), Thing(0, 0.1))) for n in range(500)
@@ -102,14 +104,14 @@ def test_crowded_images_count_as_several(tmp_path):
 
 
 def test_the_map_keeps_like_with_like(monkeypatch):
-    monkeypatch.setattr(likeness, "MAX_ANCHORS", 60)
+    monkeypatch.setattr("findling.pipeline.report.embeddings.MAX_ANCHORS", 60)
     random, kinds = np.random.default_rng(0), np.arange(200) % 4
     embeddings = l2_normalise(random.normal(size=(4, 32))[kinds] + random.normal(0, 0.4, (200, 32)))
-    places = likeness.lay_out(embeddings, 200)
+    places = lay_out(embeddings, 200)
     distances = np.linalg.norm(places[:, None] - places, axis=2) + np.eye(200) * 9
     assert (kinds[distances.argmin(axis=1)] == kinds).all()
     assert (places.min(), places.max()) == (0, 1)
-    assert np.isfinite(likeness.lay_out(np.zeros((6, 8), np.float32), 6)).all()
+    assert np.isfinite(lay_out(np.zeros((6, 8), np.float32), 6)).all()
 
 
 def test_a_lost_source_file_leaves_the_rest(pair, tmp_path, caplog):
