@@ -1,4 +1,4 @@
-"""Where an existing scheduler is. Checked without importing Dask, which is slow to load."""
+"""Validates the address of an existing scheduler without importing Dask, which is slow to load."""
 
 from dataclasses import dataclass
 from urllib.parse import urlsplit

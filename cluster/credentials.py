@@ -1,8 +1,8 @@
-"""The key by which the processes of one run or job know each other.
+"""Creates the TLS credentials with which the processes of one run authenticate each other.
 
     python -m findling.cluster.credentials FILE
 
-writes one, unless the file exists. They all trust each other alike, so they share one
+writes them, unless the file exists. The processes trust each other equally, so they share one
 self-signed certificate, which is also the only authority that they accept.
 """
 
@@ -47,7 +47,7 @@ def write_credentials(path: Path) -> None:
 
 
 def tls_environment(path: str) -> dict[str, str]:
-    """Return the variables with which Dask speaks only to holders of these credentials."""
+    """Return the variables that make Dask accept only peers with the credentials at `path`."""
     roles = ("SCHEDULER", "WORKER", "CLIENT")
     files = [f"{role}__{part}" for role in roles for part in ("CERT", "KEY")]
     return {

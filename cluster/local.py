@@ -1,7 +1,7 @@
-"""A cluster on this machine's loopback, that starts and stops with a run.
+"""Starts and stops a local Dask cluster for one run, on the loopback interface.
 
 Every user of the machine can reach loopback, and whoever joins a Dask cluster can run code on it.
-So each port asks for a key that is made for the run, in a folder that only its owner can open.
+So each port requires a TLS key that is made for the run, in a folder that only its owner can open.
 """
 
 import contextlib
@@ -62,8 +62,8 @@ def local_client(workers: int) -> Iterator[Client]:
         deadline = time.monotonic() + START_SECONDS
         while not describe_workers(client):
             if nannies.poll() is not None or time.monotonic() > deadline:
-                last_words = (scratch / "log").read_text(errors="replace").strip()[-1000:]
-                raise FindlingError(f"The local workers did not start:\n{last_words}")
+                log_tail = (scratch / "log").read_text(errors="replace").strip()[-1000:]
+                raise FindlingError(f"The local workers did not start:\n{log_tail}")
             time.sleep(0.05)
         yield client
 
@@ -105,7 +105,7 @@ def _start_scheduler(credentials: str) -> SpecCluster:
 def _start_workers(
     scheduler: str, workers: int, scratch: Path, credentials: str
 ) -> subprocess.Popen[bytes]:
-    """Use Dask's command, not multiprocessing, which would run the caller's script again."""
+    """Start workers with Dask's command. Multiprocessing would run the caller's script again."""
     command = [sys.executable, "-P", "-m", "distributed.cli.dask_worker", scheduler]
     command += [f"--nworkers={workers}", *WORKER_OPTIONS]
     command += [f"--host={LOOPBACK}", f"--local-directory={scratch}"]
@@ -122,12 +122,12 @@ def _start_workers(
 
 
 def _stop(nannies: subprocess.Popen[bytes]) -> None:
-    """Kill outright: workers hold nothing that is not stored, and one may be stuck."""
-    family: list[psutil.Process] = []
+    """Kill the workers at once: their results are all stored, and one may be stuck."""
+    descendants: list[psutil.Process] = []
     with contextlib.suppress(psutil.NoSuchProcess):
-        family = psutil.Process(nannies.pid).children(recursive=True)
+        descendants = psutil.Process(nannies.pid).children(recursive=True)
     nannies.kill()
-    for process in family:
+    for process in descendants:
         with contextlib.suppress(psutil.NoSuchProcess):
             # Python's resource tracker is left to tidy up after the others, and then exits.
             if "resource_tracker" not in " ".join(process.cmdline()):

@@ -1,4 +1,4 @@
-"""Watches the memory of a local cluster's workers from outside, alike on every system."""
+"""Measures the peak memory of a local cluster's workers by polling their processes."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ SAMPLE_SECONDS = 0.01
 @dataclass
 class Peak:
     bytes: int = 0
-    """The most that any one worker has held."""
+    """The largest resident set size of any one worker."""
 
 
 @contextlib.contextmanager

@@ -23,7 +23,7 @@ GREETING_SECONDS = 10
 @contextlib.contextmanager
 def remote_client(scheduler: SchedulerAddress, connect_seconds: float) -> Iterator[Client]:
     security = _security(scheduler)
-    _knock(scheduler, security, connect_seconds)
+    _check_handshake(scheduler, security, connect_seconds)
     try:
         client = Client(
             scheduler.url, security=security, timeout=connect_seconds, set_as_default=False
@@ -60,13 +60,13 @@ def _security(scheduler: SchedulerAddress) -> Security:
     return security
 
 
-def _knock(scheduler: SchedulerAddress, security: Security, patience: float) -> None:
-    """Wait for the scheduler's greeting. Dask itself hangs if only one side speaks TLS."""
+def _check_handshake(scheduler: SchedulerAddress, security: Security, timeout: float) -> None:
+    """Wait for the scheduler's first byte. Dask itself hangs if only one side uses TLS."""
     parts = urlsplit(scheduler.url)
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     while True:
         try:
-            connection = socket.create_connection((parts.hostname, parts.port or 8786), patience)
+            connection = socket.create_connection((parts.hostname, parts.port or 8786), timeout)
             break
         except OSError as error:
             if time.monotonic() > deadline:

@@ -48,8 +48,8 @@ class Supervisor:
             if self._stopping:  # the signal came while the command was starting
                 self._child.terminate()
             status = self._child.wait()
-            # Bad input stays bad, unless it was the address of a scheduler that had just gone.
-            if status == 0 or (status == _BAD_INPUT and self._knock() is None):
+            # A restart cannot fix bad input, unless the cause was a scheduler that went away.
+            if status == 0 or (status == _BAD_INPUT and self._connection_error() is None):
                 return status
             if self._stopping or not restarts_left:
                 break
@@ -64,7 +64,7 @@ class Supervisor:
         return _FAILED
 
     def stop(self, number: int, _frame: FrameType | None = None) -> None:
-        """Pass a signal on, so that the run releases its store, and start no other."""
+        """Forward a signal, so that the run releases its store, and do not restart the run."""
         self._stopping = True
         if self._child:
             self._child.send_signal(number)
@@ -72,7 +72,7 @@ class Supervisor:
     def _wait_for_scheduler(self) -> bool:
         deadline = time.monotonic() + self.patience
         logger.info("Waiting for the scheduler at %s.", self.scheduler)
-        while not self._stopping and (error := self._knock()):
+        while not self._stopping and (error := self._connection_error()):
             if time.monotonic() >= deadline:
                 logger.error(
                     "The scheduler at %s did not answer within %.0f s (%s). "
@@ -85,8 +85,8 @@ class Supervisor:
             self._sleep(1)
         return not self._stopping
 
-    def _knock(self) -> OSError | None:
-        """Return why the scheduler takes no connection, or None if it does."""
+    def _connection_error(self) -> OSError | None:
+        """Return the error from connecting to the scheduler, or None if that works."""
         address = urlsplit(self.scheduler if "://" in self.scheduler else f"//{self.scheduler}")
         try:
             socket.create_connection((address.hostname, address.port or 8786), 5).close()

@@ -1,4 +1,4 @@
-"""Samples that follow images' keys, so that they do not depend on ids or on the cluster."""
+"""Random generators seeded by image keys, so that samples depend on neither ids nor scheduling."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ def generator(key_hash: np.uint64, seed: int) -> np.random.Generator:
 
 
 def span_for(images: int) -> int:
-    """Return the ids per unit for work that takes milliseconds an image."""
+    """Return how many image ids go in a unit, for tasks that take milliseconds per image."""
     blocks = 2
     while blocks < 16 and images > 16 * blocks * BLOCK_IMAGES:
         blocks *= 2

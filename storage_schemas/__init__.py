@@ -1,1 +1,1 @@
-"""What a store holds, and how it is read and written."""
+"""The store's layout and array schemas, and the code that reads and writes them."""

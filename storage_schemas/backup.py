@@ -1,6 +1,6 @@
-"""A second copy of the few units that could not be computed again: ids and frozen models.
+"""Keeps a second copy of the units that cannot be recomputed: category ids and frozen models.
 
-The copy has the store's own layout, in the group `BACKUP_FOLDER`. It holds the run's record and,
+The backup has the store's own layout, in the group `BACKUP_FOLDER`. It holds the run's record and,
 for each stage that asks for it, the current manifest and the units of some rounds.
 """
 
@@ -20,7 +20,7 @@ def _units(manifest: Manifest) -> list[UnitMetadata]:
 def _copy_where_damaged(
     origin: Store, target: Store, units: Collection[UnitMetadata]
 ) -> list[UnitMetadata]:
-    """Make the units whole in `target`, and return those that are whole in neither place."""
+    """Copy the units that are damaged in `target`. Return those damaged in `origin` too."""
 
     def copy(unit: UnitMetadata) -> bool:
         if Unit(target.files, unit).damage() is None:
@@ -30,11 +30,13 @@ def _copy_where_damaged(
         copy_unit(origin.files, target.files, unit.path)
         return True
 
-    return [unit for unit, whole in zip(units, concurrently(copy, units), strict=True) if not whole]
+    return [
+        unit for unit, intact in zip(units, concurrently(copy, units), strict=True) if not intact
+    ]
 
 
 def back_up(store: Store, manifest: Manifest, rounds: Collection[str]) -> None:
-    """Bring the copy of a finished stage up to date. A sound copy is never lost to a bad one."""
+    """Update the backup of a finished stage. A damaged unit never replaces an intact one."""
     backup, stage = store.backup, manifest.progress
     names = tuple(name for name in manifest.rounds if name in rounds)
     manifest = manifest.model_copy(update={"backed_up": names})
@@ -53,7 +55,7 @@ def back_up(store: Store, manifest: Manifest, rounds: Collection[str]) -> None:
 
 
 def restore(store: Store, stage: StageProgress) -> set[str]:
-    """Mend a stage and its copy from each other. Return the units that are now whole."""
+    """Repair a stage and its backup from each other. Return the paths of the intact units."""
     copy = store.backup.find_manifest(stage)
     if copy is None:
         return set()
@@ -63,14 +65,14 @@ def restore(store: Store, stage: StageProgress) -> set[str]:
     store.backup.open_stage(stage)
     if store.find_manifest(stage) is None:
         # The units that have no copy may have gone with the manifest, so the stage must run again.
-        is_whole = not lost and len(units) == len(copy.units)
+        is_complete = not lost and len(units) == len(copy.units)
         store.open_stage(stage)
-        store.write_manifest(copy if is_whole else copy.model_copy(update={"inputs": None}))
+        store.write_manifest(copy if is_complete else copy.model_copy(update={"inputs": None}))
     return {unit.path for unit in units if unit not in lost}
 
 
 def damage(store: Store, stage: StageProgress) -> Iterator[DamagedError]:
-    """Yield what is wrong with the copy of a finished stage, if it has one."""
+    """Yield an error for each damaged part of a finished stage's backup, if it has one."""
     backup, errors = store.backup, []
     if stage.fingerprint in backup.files.names(stage.name):
         errors = backup.group_damage(stage)

@@ -25,19 +25,19 @@ class UsageError(FindlingError):
 
 
 class CredentialsError(UsageError):
-    """Storage does not accept who we are."""
+    """Storage rejected the credentials, or none were found."""
 
 
 class StorageError(FindlingError):
     """A disk or a service refused a request, or did not answer it."""
 
     def at_start(self) -> FindlingError:
-        """Before any work, a refusal means a wrong argument; silence may still pass."""
+        """Return the error to raise before any work, when a refusal means a wrong argument."""
         return self if isinstance(self, UnreachableError) else UsageError(self.cause, self.remedy)
 
 
 class UnreachableError(StorageError):
-    """Storage did not answer. The same request may succeed later."""
+    """A transient error: storage did not answer, and the same request may succeed later."""
 
 
 class ReadOnlyError(StorageError):
@@ -61,7 +61,7 @@ class DamagedError(FindlingError):
 
 
 class SourceFileError(FindlingError):
-    """An image is no longer in the source as the run read it."""
+    """An image's file has changed or disappeared since the run read it."""
 
 
 def unknown(what: str, name: str, valid: Iterable[str]) -> UsageError:

@@ -1,4 +1,4 @@
-"""Short hashes that name settings and content."""
+"""Short SHA-256 hashes that identify settings and content."""
 
 import hashlib
 import json

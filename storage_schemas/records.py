@@ -1,4 +1,4 @@
-"""What a store says about itself. Each record is the attributes of a Zarr group."""
+"""The store's metadata records. Each is saved, with a checksum, as a Zarr group's attributes."""
 
 import json
 from collections.abc import Mapping
@@ -38,7 +38,7 @@ class Record(BaseModel):
 
 
 class UnitMetadata(Record):
-    """A finished unit. Written after the unit's arrays, it is also its done marker."""
+    """Describes a finished unit. It is written after the arrays, so it marks the unit as done."""
 
     path: str
     """STAGE/FINGERPRINT/ROUND-INDEX-INPUTS-CONTENT, where the last two are hashes."""
@@ -48,7 +48,7 @@ class UnitMetadata(Record):
     seconds: float
     stats: dict[str, float]
     provisional: bool
-    """Whether something in it failed for a passing reason, so that the next run tries again."""
+    """Whether part of it failed with a transient error, so that the next run computes it again."""
 
     @property
     def digest(self) -> str:
@@ -75,16 +75,16 @@ class StageProgress(BaseModel):
     fingerprint: str = ""
     units_done: int = 0
     units_total: int = 0
-    """Of the rounds begun so far: a later round's size can depend on an earlier one's result."""
+    """Counts only the rounds begun so far, since a round's size can depend on earlier results."""
     rounds: int = 0
     core_seconds: float = 0.0
     kept: bool = False
-    """Whether a frozen run kept it as it was, although its inputs have changed.
+    """Whether a frozen run left the stage as it was, although its inputs have changed.
 
-    A kept stage that is "pending" was damaged, and waits for the next run that learns.
+    A kept stage that is "pending" was damaged, and is redone by the next run that is not frozen.
     """
     digest: str = ""
-    """Of the finished stage's content, by which a reader notices a later run."""
+    """A hash of the finished stage's content. Readers use it to notice a later run."""
 
     def has_same_content(self, other: "StageProgress") -> bool:
         fields = {"name", "fingerprint", "state", "digest"}
@@ -92,7 +92,7 @@ class StageProgress(BaseModel):
 
 
 class Manifest(Record):
-    """A finished stage. Later stages, and readers, use only the units that it names."""
+    """The record of a finished stage. Later stages and readers use only the units that it lists."""
 
     settings: dict[str, Any]
     inputs: dict[str, str] | None
@@ -134,7 +134,7 @@ class Failure(BaseModel):
 
 
 class ImageCounts(BaseModel):
-    """The last three sum to the first. Until a file has been read, it counts as ok."""
+    """Counts of files. `listed` is the sum of the others, and a file not yet read is `ok`."""
 
     listed: int = 0
     ok: int = 0
@@ -143,7 +143,7 @@ class ImageCounts(BaseModel):
 
 
 class RunRecord(Record):
-    """The root of a store: what was asked for, and how far it has come."""
+    """The record at the root of a store: the run's source, settings and progress."""
 
     format: int = FORMAT_VERSION
     source: str
@@ -151,7 +151,7 @@ class RunRecord(Record):
     """The folder or prefix that keys are relative to."""
     method: str
     label_score: float
-    """The least score of the objects that are exported and shown by default."""
+    """The minimum score of the objects that are exported and shown by default."""
     settings: dict[str, dict[str, Any]]
     versions: dict[str, str]
     state: State
@@ -163,10 +163,9 @@ class RunRecord(Record):
     frozen: bool = False
     """Whether the run uses the stored models, and learns nothing."""
     learnt_with: dict[str, str] = {}
-    """A hash of each stage's settings when the models were learnt; empty while they are unfinished.
-    """
+    """A hash of each stage's settings when the models were learnt. Empty until they are."""
     next_category_id: int = 0
-    """No new category gets a lower id, even if all else that is known of the ids is lost."""
+    """The lowest id that a new category may get. It holds even if the id registry is lost."""
 
     @model_validator(mode="after")
     def _from_first_release(self) -> Self:

@@ -39,7 +39,7 @@ class Store:
         return Store(Files(f"{self.url}/{BACKUP_FOLDER}"))
 
     def find_record(self) -> RunRecord | None:
-        """Return the run's record, or None where a store could be made. Refuse anything else."""
+        """Return the run's record, or None if the location is empty. Raise if it is no store."""
         first_contact = Files(self.url, patient=False)
         try:
             names = first_contact.names()
@@ -62,7 +62,7 @@ class Store:
         )
 
     def own_record(self) -> RunRecord | None:
-        """Return the record at the root, if it is sound, without looking for its copy."""
+        """Return the record at the root if it is intact, without falling back on the backup."""
         data = self.files.read(GROUP_FILE) or b""
         with contextlib.suppress(DamagedError, ValueError, KeyError, TypeError):
             if json.loads(data)["attributes"]["findling"]["format"] > FORMAT_VERSION:
@@ -87,12 +87,12 @@ class Store:
         return record
 
     def write_record(self, record: RunRecord, *, only_progress: bool = False) -> None:
-        """Write the record and its copy. Counts of units are not worth a copy."""
+        """Write the record and its backup. A mere progress update skips the backup."""
         for place in (self,) if only_progress else (self, self.backup):
             place.files.write(GROUP_FILE, record.encode(), durable=not only_progress)
 
     def open_stage(self, stage: StageProgress) -> None:
-        """Make the groups above a stage's units, so that Zarr can see them during the run."""
+        """Create the groups above a stage's units, so that Zarr can open them during the run."""
         if self.group_damage(stage):
             self.files.write(f"{stage.name}/{GROUP_FILE}", group_file({}))
         if self.files.read(f"{stage_folder(stage)}/{GROUP_FILE}") is None:
@@ -111,7 +111,7 @@ class Store:
         return Manifest.decode(data, folder)
 
     def find_manifest(self, stage: StageProgress) -> Manifest | None:
-        """Return what a stage last finished with these settings, if that can be read."""
+        """Return the manifest for these settings of a stage, or None if it cannot be read."""
         try:
             return self.manifest(stage)
         except DamagedError:

@@ -1,4 +1,4 @@
-"""The output of one round of a stage: its units in order, read a few at a time."""
+"""Reads the output of one round of a stage as a table whose partitions are its units."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ READ_AHEAD = 16
 
 @dataclass(frozen=True)
 class Table:
-    """Holds addresses and statistics only, so it can go into a task."""
+    """A round's units in order. It holds only paths and statistics, so a task can carry it."""
 
     files: Files
     record: RoundRecord
@@ -45,13 +45,13 @@ class Table:
         return sum(unit.shapes[spec.name][0] for unit in self.record.units)
 
     def read(self, spec: ArraySpec) -> Array:
-        """Return all the units' arrays, end to end. Only for what is small at any scale."""
+        """Concatenate an array over all the units. Use it only for arrays that stay small."""
         return np.concatenate(concurrently(lambda unit: unit.read(spec), self))
 
     def stream(
         self, read: Callable[[Unit], T], indices: Sequence[int] | None = None
     ) -> Iterator[T]:
-        """Yield what `read` gives for each unit, or for some. Remote ones are read ahead."""
+        """Yield `read(unit)` for every unit, or for `indices`. Remote units are prefetched."""
         units = list(self) if indices is None else [self[index] for index in indices]
         if not is_url(self.files.url):
             yield from map(read, units)
@@ -60,13 +60,13 @@ class Table:
             yield from concurrently(read, units[start : start + READ_AHEAD])
 
     def units_of(self, images: Array) -> dict[int, Array]:
-        """Return, for each unit that holds any of these image ids, their places in `images`."""
+        """Map the index of each unit that has some of these ids to their positions in `images`."""
         order = np.argsort(images, kind="stable")
         indices, starts = np.unique(images[order] // self.span, return_index=True)
         return dict(zip(indices.tolist(), np.split(order, starts[1:]), strict=False))
 
     def scattered(self, spec: ArraySpec, images: Array) -> Iterator[tuple[Array, Array]]:
-        """Yield, unit by unit, places in `images` and those images' rows of a per-image array."""
+        """Yield for each unit some positions in `images`, and those images' rows of `spec`."""
         units = self.units_of(images)
         arrays = self.stream(lambda unit: unit.read(spec), list(units))
         for positions, values in zip(units.values(), arrays, strict=True):
@@ -81,7 +81,7 @@ class Table:
         return values
 
     def per_image(self, spec: ArraySpec, images: range) -> list[Array]:
-        """Return what each of a range of image ids has in a ragged or a per-image array."""
+        """Return one array for each image id: its row, or its rows if `spec` is ragged."""
         return self._split_by_image([spec], images)[spec]
 
     def each_image(self, specs: Iterable[ArraySpec], images: range) -> list[Arrays]:
@@ -102,5 +102,5 @@ class Table:
 
 
 def spans(images: int, span: int) -> list[range]:
-    """Cut the image ids into ranges of `span`."""
+    """Split the ids from 0 to `images` into consecutive ranges of at most `span`."""
     return [range(start, min(start + span, images)) for start in range(0, images, span)]

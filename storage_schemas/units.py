@@ -1,7 +1,7 @@
-"""One unit's output: a Zarr group, named after its content, that is never changed.
+"""Writes and reads units. A unit is one task's output: a Zarr group named by its content hash.
 
-Two workers that race on a unit write either the same bytes or different groups, so results
-cannot mix. The group's own metadata is written last, and marks the unit as done.
+A unit never changes. Two workers that race on a task write either the same bytes or different
+groups, so results cannot mix. The group's metadata is written last, and marks the unit as done.
 """
 
 import json
@@ -23,11 +23,11 @@ from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
 
 @dataclass(frozen=True)
 class TaskOutput:
-    """What a unit of work computed."""
+    """What a task returns, to be stored as a unit."""
 
     arrays: Arrays
     stats: Stats = field(default_factory=dict)
-    """A few numbers. They reach the stage's `run` and `inspect`; the arrays never do.
+    """A few numbers that are sent back to the stage's `run` and `inspect`, unlike the arrays.
 
     "listed", "skipped" and "failed" are reserved: they add up to the run's counts of files.
     """
@@ -39,7 +39,7 @@ def _array_of(key: str) -> str:
 
 
 def write_unit(files: Files, stem: str, output: TaskOutput, started: float) -> UnitMetadata:
-    """Store a output as STEM-DIGEST. `started` is the `time.perf_counter` when its work began."""
+    """Store a unit at STEM-DIGEST. `started` is the `time.perf_counter` when its task began."""
     encoded = encode(output.arrays)
     path = f"{stem}-{content_digest(encoded)}"
     concurrently(lambda key: files.write(f"{path}/{key}", encoded[key]), encoded)
@@ -63,7 +63,7 @@ def is_unit_name(name: str) -> bool:
 
 
 def read_marker(files: Files, path: str) -> UnitMetadata | None:
-    """Return the receipt of the unit at `path`, or None if that unit is not known to be done."""
+    """Return the metadata of the unit at `path`, or None if it is not known to be done."""
     data = files.read(f"{path}/{GROUP_FILE}")
     try:
         return None if data is None else UnitMetadata.decode(data, path)
@@ -95,7 +95,7 @@ class Unit:
     metadata: UnitMetadata
 
     def read(self, spec: ArraySpec, rows: Sequence[int] | Array | None = None) -> Array:
-        """Return a whole array, or some rows of it. An absent chunk is damage, never zeros."""
+        """Return a whole array, or some rows of it. A missing chunk raises a DamagedError."""
         if rows is not None:
             if spec.by_row and len(rows):
                 return np.stack(self.shard(spec).rows(list(rows)))
@@ -106,7 +106,7 @@ class Unit:
         return ShardReader(self.files, self.metadata, spec)
 
     def view(self, spec: ArraySpec) -> Array:
-        """Return a whole array, perhaps read-only, which spares a copy."""
+        """Return a whole array without the copy that `read` may make. It may be read-only."""
         path, shape = self.metadata.path, self.metadata.shapes[spec.name]
         if 0 in shape:
             return spec.conform(np.zeros(shape))
@@ -121,7 +121,7 @@ class Unit:
             raise DamagedError(cause, path) from None
 
     def stored_spec(self, name: str) -> ArraySpec:
-        """Return an array's declaration as the store has it."""
+        """Rebuild an array's spec from its Zarr metadata."""
         key = f"{self.metadata.path}/{name}/{GROUP_FILE}"
         try:
             metadata = json.loads(self.files.read(key) or b"")

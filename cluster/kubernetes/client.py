@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from findling.cluster.kubernetes.manifests import Manifest
+from findling.cluster.kubernetes.manifests import KubeObject
 from findling.storage_schemas.errors import FindlingError, UsageError
 
 _TIMEOUT = (10, 30)  # seconds to connect and to answer
@@ -54,27 +54,27 @@ class Namespace:
         path = f"{self._path(kind)}/{name}"
         return self._find(path, header_params={"Accept": _METADATA_ONLY}) is not None
 
-    def get(self, kind: str, name: str) -> Manifest | None:
+    def get(self, kind: str, name: str) -> KubeObject | None:
         return self._find(f"{self._path(kind)}/{name}")
 
-    def select(self, kind: str, label_selector: str) -> list[Manifest]:
+    def select(self, kind: str, label_selector: str) -> list[KubeObject]:
         return list(self._request("GET", self._path(kind), label_selector=label_selector)["items"])
 
-    def create(self, manifest: Manifest) -> Manifest:
+    def create(self, manifest: KubeObject) -> KubeObject:
         return self._request("POST", self._path(manifest["kind"]), manifest, **_strict())
 
-    def validate(self, manifest: Manifest) -> None:
-        """Have the server check a creation, under a spare name, and store nothing."""
+    def validate(self, manifest: KubeObject) -> None:
+        """Have the server validate the object in a dry run, under a generated name."""
         metadata = {**manifest["metadata"], "name": "", "generateName": "findling-"}
         body = {**manifest, "metadata": metadata}
         self._request("POST", self._path(manifest["kind"]), body, dry_run="All", **_strict())
 
-    def replace(self, old: Manifest, new: Manifest) -> None:
+    def replace(self, old: KubeObject, new: KubeObject) -> None:
         metadata = {**new["metadata"], "resourceVersion": old["metadata"]["resourceVersion"]}
         path = f"{self._path(new['kind'])}/{metadata['name']}"
         self._request("PUT", path, {**new, "metadata": metadata}, **_strict())
 
-    def delete(self, found: Manifest) -> None:
+    def delete(self, found: KubeObject) -> None:
         """Delete exactly this object, never a newer one of the same name."""
         metadata = found["metadata"]
         options = {"preconditions": {"uid": metadata["uid"]}, "propagationPolicy": "Background"}
@@ -84,15 +84,15 @@ class Namespace:
         api, plural = _RESOURCES[kind]
         return f"{api}/namespaces/{self.name}/{plural}"
 
-    def _find(self, path: str, **parameters: Any) -> Manifest | None:
+    def _find(self, path: str, **parameters: Any) -> KubeObject | None:
         try:
             return self._request("GET", path, **parameters)
         except _NotFound:
             return None
 
     def _request(
-        self, method: str, path: str, body: Manifest | None = None, **parameters: Any
-    ) -> Manifest:
+        self, method: str, path: str, body: KubeObject | None = None, **parameters: Any
+    ) -> KubeObject:
         from kubernetes.client.exceptions import ApiException
         from urllib3.exceptions import HTTPError
 
@@ -154,7 +154,7 @@ def _load_credentials(configuration: Any) -> str:
 
 
 def _strict() -> dict[str, Any]:
-    """Without this, the server silently drops fields that an older operator does not know."""
+    """Ask for strict validation, or the server silently drops fields that it does not know."""
     return {"query_params": [("fieldValidation", "Strict")]}
 
 

@@ -16,7 +16,7 @@ from findling.storage_schemas.errors import UsageError
 
 logger = logging.getLogger(__name__)
 
-Manifest = dict[str, Any]
+KubeObject = dict[str, Any]
 
 MANAGED_BY = {"app.kubernetes.io/managed-by": "findling"}
 STORE_ANNOTATION = "findling/store"
@@ -39,11 +39,11 @@ _CREDENTIALS_IN_URL = re.compile(
 )
 
 
-def job_manifests(options: JobOptions, store: str, arguments: Sequence[str]) -> list[Manifest]:
+def job_manifests(options: JobOptions, store: str, arguments: Sequence[str]) -> list[KubeObject]:
     """Return a NetworkPolicy, a Secret and a DaskJob whose runner executes `findling ARGUMENTS`.
 
-    The Secret holds a new key, without which the pods admit nobody. Its name is new too, so
-    that nothing applied later can change the key under a live job.
+    The Secret holds a new TLS key, which the pods require of every connection. Its name is new too,
+    so that nothing applied later can change the key of a running job.
     """
     if any(_CREDENTIALS_IN_URL.search(text) for text in (store, *arguments)):
         raise UsageError(
@@ -91,14 +91,14 @@ def job_manifests(options: JobOptions, store: str, arguments: Sequence[str]) -> 
     ]
 
 
-def render(manifests: Sequence[Manifest]) -> str:
+def render(manifests: Sequence[KubeObject]) -> str:
     """Return the manifests as YAML documents for `kubectl apply`."""
     if any(manifest["kind"] == "Secret" for manifest in manifests):
         logger.warning("This YAML holds the job's private key: keep it out of version control.")
     return yaml.dump_all(manifests, Dumper=_Dumper, sort_keys=False, width=1000)
 
 
-def _metadata(name: str, namespace: str | None, store: str) -> Manifest:
+def _metadata(name: str, namespace: str | None, store: str) -> KubeObject:
     return {
         "name": name,
         **({"namespace": namespace} if namespace else {}),
@@ -107,7 +107,9 @@ def _metadata(name: str, namespace: str | None, store: str) -> Manifest:
     }
 
 
-def _runner(options: JobOptions, name: str, tls_secret: str, arguments: Sequence[str]) -> Manifest:
+def _runner(
+    options: JobOptions, name: str, tls_secret: str, arguments: Sequence[str]
+) -> KubeObject:
     supervisor = ["python", "-m", "findling.cluster.supervisor", str(options.restarts)]
     container = {
         "name": "runner",
@@ -128,11 +130,11 @@ def _runner(options: JobOptions, name: str, tls_secret: str, arguments: Sequence
 
 
 def _scheduler_address(name: str) -> dict[str, str]:
-    """The operator sets a tcp:// address, unless a container has its own."""
+    """Return a tls:// address, which replaces the operator's default tcp:// one."""
     return {"DASK_SCHEDULER_ADDRESS": f"tls://{name}-scheduler:8786"}
 
 
-def _scheduler(options: JobOptions, name: str, tls_secret: str) -> Manifest:
+def _scheduler(options: JobOptions, name: str, tls_secret: str) -> KubeObject:
     ports = {"tcp-comm": 8786, "http-dashboard": 8787}  # as the operator expects them
     container = {
         "name": "scheduler",
@@ -160,7 +162,7 @@ def _scheduler(options: JobOptions, name: str, tls_secret: str) -> Manifest:
     }
 
 
-def _workers(options: JobOptions, name: str, tls_secret: str) -> Manifest:
+def _workers(options: JobOptions, name: str, tls_secret: str) -> KubeObject:
     container = {
         "name": "worker",
         "command": ["dask", "worker"],
@@ -179,8 +181,8 @@ def _workers(options: JobOptions, name: str, tls_secret: str) -> Manifest:
 
 
 def _pod(
-    options: JobOptions, container: Manifest, tls_secret: str, *, reads_data: bool
-) -> Manifest:
+    options: JobOptions, container: KubeObject, tls_secret: str, *, reads_data: bool
+) -> KubeObject:
     """Wrap a container in a pod that meets the `restricted` Pod Security Standard."""
     container = {
         **container,
@@ -196,7 +198,7 @@ def _pod(
             {"name": "tls", "mountPath": TLS_MOUNT, "readOnly": True},
         ],
     }
-    pod: Manifest = {
+    pod: KubeObject = {
         "containers": [container],
         "volumes": [
             {"name": "tmp", "emptyDir": {}},
@@ -226,12 +228,12 @@ def _pod(
     return pod
 
 
-def _resources(cpus: int, memory: str) -> Manifest:
-    """Equal requests and limits put a pod last in line when a node runs short."""
+def _resources(cpus: int, memory: str) -> KubeObject:
+    """Set requests equal to limits, so that the pod is evicted last when a node runs short."""
     return {bound: {"cpu": str(cpus), "memory": memory} for bound in ("requests", "limits")}
 
 
-def _environment(variables: Mapping[str, str]) -> list[Manifest]:
+def _environment(variables: Mapping[str, str]) -> list[KubeObject]:
     return [{"name": name, "value": value} for name, value in variables.items()]
 
 

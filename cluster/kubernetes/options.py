@@ -1,4 +1,4 @@
-"""What a user chooses about a job.
+"""The options of a Kubernetes job, and their validation.
 
 The API server accepts a DaskJob whose pods are invalid, and only the operator's log then says
 so. Hence everything that ends up in a pod is checked here.
@@ -22,7 +22,7 @@ _UNITS = {"M": 10**6, "G": 10**9, "T": 10**12, "Mi": 2**20, "Gi": 2**30, "Ti": 2
 
 @dataclass(frozen=True)
 class JobOptions:
-    """The shape of a job. Memory is written as in Kubernetes: `4Gi`, `1800M`."""
+    """A job's image, size and mounts. Memory is written as in Kubernetes: `4Gi`, `1800M`."""
 
     image: str
     name: str | None = None  # default: derived from the store's URL
@@ -73,7 +73,7 @@ class JobOptions:
 
     @property
     def process_bytes(self) -> int:
-        """Each process's share, so that Dask restarts one before the kernel kills the pod."""
+        """The memory limit per process, so that Dask restarts one before the pod is killed."""
         pod_bytes = _parse_memory("worker memory", self.worker_pod_memory)
         return (pod_bytes - NANNY_BYTES) // self.worker_cpus
 

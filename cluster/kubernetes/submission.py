@@ -13,7 +13,7 @@ from findling.cluster.kubernetes.manifests import (
     DATA_MOUNT,
     MANAGED_BY,
     STORE_ANNOTATION,
-    Manifest,
+    KubeObject,
 )
 from findling.storage_schemas.errors import FindlingError, UsageError
 
@@ -40,7 +40,7 @@ class Submission:
         )
 
 
-def submit_job(manifests: Sequence[Manifest]) -> Submission:
+def submit_job(manifests: Sequence[KubeObject]) -> Submission:
     """Create what `job_manifests` returned, without waiting for the run.
 
     An ended job of the same name is replaced, which resumes its store. A live one is an error,
@@ -53,7 +53,7 @@ def submit_job(manifests: Sequence[Manifest]) -> Submission:
     with connect(job["metadata"].get("namespace")) as namespace:
         _check_prerequisites(namespace, job)
         old_policy, old_job = namespace.get("NetworkPolicy", name), namespace.get("DaskJob", name)
-        for found in (old_policy, old_job, *_parts(namespace, name)):
+        for found in (old_policy, old_job, *_operator_objects(namespace, name)):
             if found:
                 _check_ours(found)
         if old_job and _is_live(namespace, old_job):
@@ -79,7 +79,7 @@ def submit_job(manifests: Sequence[Manifest]) -> Submission:
         return Submission(name, namespace.name, bool(old_job), _wait_for_pickup(namespace, name))
 
 
-def _create_with_secret(namespace: Namespace, job: Manifest, secret: Manifest) -> None:
+def _create_with_secret(namespace: Namespace, job: KubeObject, secret: KubeObject) -> None:
     """Make the job own its Secret, so that they are deleted together. Pods wait for a Secret."""
     created = namespace.create(job)
     owner = {key: created[key] for key in ("apiVersion", "kind")}
@@ -92,12 +92,12 @@ def _create_with_secret(namespace: Namespace, job: Manifest, secret: Manifest) -
         raise
 
 
-def _check_paths(job: Manifest) -> None:
+def _check_paths(job: KubeObject) -> None:
     """Refuse a source or store on a disk that the pods do not have."""
     runner = job["spec"]["job"]["spec"]["containers"][0]
     mounted = any(mount["mountPath"] == DATA_MOUNT for mount in runner["volumeMounts"])
-    words = runner["args"]
-    positional = words[words.index("--") + 1 :] if "--" in words else []
+    arguments = runner["args"]
+    positional = arguments[arguments.index("--") + 1 :] if "--" in arguments else []
     for location in (job["metadata"]["annotations"][STORE_ANNOTATION], *positional):
         path = location.removeprefix("file://")
         on_volume = mounted and f"{posixpath.normpath(path)}/".startswith(f"{DATA_MOUNT}/")
@@ -109,10 +109,10 @@ def _check_paths(job: Manifest) -> None:
             )
 
 
-def _check_prerequisites(namespace: Namespace, job: Manifest) -> None:
-    """Name what is missing now; the pods would wait for it silently.
+def _check_prerequisites(namespace: Namespace, job: KubeObject) -> None:
+    """Raise if an object that the pods need is missing, since they would wait for it silently.
 
-    A user who may submit, but may not look at these objects, goes ahead unchecked.
+    The checks are skipped for a user who may submit jobs but may not read these objects.
     """
     if not namespace.has_dask_resources():
         raise UsageError(
@@ -132,7 +132,7 @@ def _check_prerequisites(namespace: Namespace, job: Manifest) -> None:
                 )
 
 
-def _references(pod: Manifest) -> Iterator[tuple[str, str]]:
+def _references(pod: KubeObject) -> Iterator[tuple[str, str]]:
     if "serviceAccountName" in pod:
         yield "ServiceAccount", pod["serviceAccountName"]
     for secret in pod.get("imagePullSecrets", []):
@@ -144,7 +144,7 @@ def _references(pod: Manifest) -> Iterator[tuple[str, str]]:
             yield "PersistentVolumeClaim", volume["persistentVolumeClaim"]["claimName"]
 
 
-def _parts(namespace: Namespace, name: str) -> list[Manifest]:
+def _operator_objects(namespace: Namespace, name: str) -> list[KubeObject]:
     """Return the objects that the operator would reuse, not make afresh, for this job name."""
     names = {
         "Pod": f"{name}-runner",
@@ -158,8 +158,8 @@ def _parts(namespace: Namespace, name: str) -> list[Manifest]:
     return [*filter(None, named), *({**worker, "kind": "Deployment"} for worker in workers)]
 
 
-def _check_ours(found: Manifest) -> None:
-    """The operator hands a job's labels down to its parts, so one test serves for all."""
+def _check_ours(found: KubeObject) -> None:
+    """Raise unless findling made the object. The operator copies a job's labels to its parts."""
     if not MANAGED_BY.items() <= found["metadata"].get("labels", {}).items():
         raise UsageError(
             f"{_title(found)} already exists, and findling did not create it.",
@@ -167,7 +167,7 @@ def _check_ours(found: Manifest) -> None:
         )
 
 
-def _is_live(namespace: Namespace, job: Manifest) -> bool:
+def _is_live(namespace: Namespace, job: KubeObject) -> bool:
     status = _status(job)
     if status in ("Successful", "Failed") or "deletionTimestamp" in job["metadata"]:
         return False
@@ -180,8 +180,11 @@ def _is_live(namespace: Namespace, job: Manifest) -> bool:
 
 
 def _wait_until_gone(namespace: Namespace, name: str) -> None:
-    def remains() -> list[Manifest]:
-        return [*filter(None, [namespace.get("DaskJob", name)]), *_parts(namespace, name)]
+    def remains() -> list[KubeObject]:
+        return [
+            *filter(None, [namespace.get("DaskJob", name)]),
+            *_operator_objects(namespace, name),
+        ]
 
     if not _poll(lambda: not remains(), CLEANUP_SECONDS) and (left := remains()):
         raise FindlingError(
@@ -212,10 +215,10 @@ def _poll(condition: Callable[[], bool], seconds: float) -> bool:
     return True
 
 
-def _status(job: Manifest | None) -> str | None:
+def _status(job: KubeObject | None) -> str | None:
     status: str | None = (job or {}).get("status", {}).get("jobStatus")
     return status
 
 
-def _title(found: Manifest) -> str:
+def _title(found: KubeObject) -> str:
     return f"{found['kind']} {found['metadata']['name']}"

@@ -1,4 +1,4 @@
-"""Runs the backbone with PyTorch, on a GPU if there is one, while its caller decodes more."""
+"""Runs the backbone with PyTorch, on a GPU if there is one, batching in a background thread."""
 
 import threading
 from collections.abc import Callable
@@ -41,48 +41,51 @@ class TorchBackbone:
         network = transformers.AutoModel.from_pretrained(weights.tensors_path.parent)
         self._network = network.to(self._device, self._dtype).eval()
         self._patch = int(weights.config["patch_size"])
-        self._filling: dict[tuple[int, int], _Batch] = {}
+        self._open_batches: dict[tuple[int, int], _Batch] = {}
         self._lock = threading.Lock()
         self._thread = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,))
 
     def request(self, image: Image.Image, rows: int, columns: int) -> Callable[[], BackboneOutput]:
-        """Queue a picture with others of its shape. They run when enough wait, or one is needed."""
+        """Queue an image, and return a function that waits for its output.
+
+        Images with the same patch grid share a batch, which runs when it is full or waited for.
+        """
         grid, pixels = (rows, columns), pixels_for(image, rows, columns, self._patch)
         with self._lock:
-            batch = self._filling.setdefault(grid, _Batch())
-            place = len(batch.pixels)
+            batch = self._open_batches.setdefault(grid, _Batch())
+            index_in_batch = len(batch.pixels)
             batch.pixels.append(pixels)
             if len(batch.pixels) == self._batch:
-                self._send(grid)
+                self._submit(grid)
 
         def wait() -> BackboneOutput:
             with self._lock:
-                output = batch.output or self._send(grid)
-            return BackboneOutput.of(output.result()[place], rows, columns)
+                output = batch.output or self._submit(grid)
+            return BackboneOutput.of(output.result()[index_in_batch], rows, columns)
 
         return wait
 
-    def _send(self, grid: tuple[int, int]) -> Future[NDArray[np.float32]]:
-        batch = self._filling.pop(grid)
+    def _submit(self, grid: tuple[int, int]) -> Future[NDArray[np.float32]]:
+        batch = self._open_batches.pop(grid)
         batch.output = self._thread.submit(self._run, batch.pixels)
         return batch.output
 
     @torch.inference_mode()
-    def _run(self, pictures: list[NDArray[np.uint8]]) -> NDArray[np.float32]:
+    def _run(self, images: list[NDArray[np.uint8]]) -> NDArray[np.float32]:
         # Always a full batch: its size picks the GPU's kernels, and so how they round.
-        padded = np.stack(pictures + pictures[:1] * (self._batch - len(pictures)))
-        pixels, mean, spread = (
+        padded = np.stack(images + images[:1] * (self._batch - len(images)))
+        pixels, mean, std = (
             torch.from_numpy(values).to(self._device)
             for values in (padded, PIXEL_MEAN, PIXEL_SPREAD)
         )
-        x = self._network.embeddings(((pixels - mean) / spread).permute(0, 3, 1, 2).to(self._dtype))
+        x = self._network.embeddings(((pixels - mean) / std).permute(0, 3, 1, 2).to(self._dtype))
         layers, inputs = self._network.encoder.layer, []
         for layer in layers:
             inputs.append(x)
             x = layer(x)
         tapped = [layers[index].norm1(inputs[index]) for index in tapped_layers(len(layers))]
         output = torch.cat([*tapped, self._network.layernorm(x)], 2)
-        return output[: len(pictures)].cpu().float().numpy()
+        return output[: len(images)].cpu().float().numpy()
 
 
 @once_per_process

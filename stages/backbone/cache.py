@@ -1,4 +1,4 @@
-"""Keeps what is built from a network's weights, so that each machine builds it once."""
+"""A disk cache of the ONNX graphs built from a network's weights, shared by a machine's workers."""
 
 import hashlib
 import io
@@ -22,9 +22,9 @@ def cache_folder() -> Path:
 def built_once(
     stem: str, endings: Sequence[str], build: Callable[[], Sequence[bytes]]
 ) -> Sequence[Path | bytes]:
-    """Return these files of the cache, whose contents `build` gives if any is lost or damaged.
+    """Return the paths of cached files, first calling `build` if any is missing or damaged.
 
-    If the cache cannot be written, return the contents themselves.
+    If the cache cannot be written, return the files' contents instead.
     """
     folder, contents = cache_folder(), None
     paths, digests = [folder / f"{stem}{ending}" for ending in endings], folder / f"{stem}.sha256"

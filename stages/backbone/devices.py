@@ -1,4 +1,4 @@
-"""Whether this machine can run the backbone on a GPU."""
+"""Finds the GPUs that can run the backbone, and assigns worker processes to them."""
 
 import functools
 import importlib.util
@@ -7,7 +7,7 @@ import os
 import shutil
 
 WORKER_BYTES = 1.5e9
-"""Of a GPU's memory: a process's CUDA context, its weights and one batch."""
+"""The GPU memory that one worker needs for its CUDA context, the weights and one batch."""
 
 log = logging.getLogger("findling")
 
@@ -45,7 +45,7 @@ def _gpu_count() -> int:
 
 @functools.cache
 def _usable_bytes(gpu: int) -> int:
-    """PyTorch also counts a GPU whose driver or design is too old for it, or that is full."""
+    """Return a GPU's memory, or 0 if a test product fails because it is too old or full."""
     import torch
 
     try:

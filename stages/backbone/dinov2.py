@@ -1,8 +1,8 @@
 """DINOv2 (Oquab et al. 2023; with registers, Darcet et al. 2023) as an ONNX graph.
 
-The graph takes one image, as raw patches and their position embeddings, so that it has no
-resizing in it. Its output is (1, token, channel). The tokens are the class token, any registers
-and the cells; the channels are those of each tapped layer, and lastly the network's own output.
+The graph takes one image as raw patches and their position embeddings, so it does no resizing. Its
+output is (1, token, channel). The tokens are the class token, any registers and the patches. The
+channels are those of each of `tapped_layers`, followed by the network's own output.
 """
 
 from collections.abc import Mapping
@@ -44,15 +44,15 @@ def build_graph(config: Mapping[str, Any], tensors: Tensors, *, int8: bool) -> b
             num_heads=config["num_attention_heads"],
             domain=RUNTIME_OPS,
         )
-        mixing = layer(f"{at}.attention.output.dense", f"{at}.layer_scale1")
-        x = graph.op("Add", x, graph.dense(attended, *mixing, int8=int8))
+        projection = layer(f"{at}.attention.output.dense", f"{at}.layer_scale1")
+        x = graph.op("Add", x, graph.dense(attended, *projection, int8=int8))
         hidden = graph.dense(normalise(x, f"{at}.norm2"), *layer(f"{at}.mlp.fc1"), int8=int8)
         hidden = graph.op("FastGelu" if int8 else "Gelu", hidden, domain=RUNTIME_OPS)
-        narrowing = layer(f"{at}.mlp.fc2", f"{at}.layer_scale2")
+        fc2 = layer(f"{at}.mlp.fc2", f"{at}.layer_scale2")
         if int8:
-            x = graph.op("Add", x, _dense_scaled_by_token(graph, hidden, narrowing))
+            x = graph.op("Add", x, _dense_scaled_by_token(graph, hidden, fc2))
         else:
-            x = graph.op("Add", x, graph.dense(hidden, *narrowing, int8=False))
+            x = graph.op("Add", x, graph.dense(hidden, *fc2, int8=False))
     shapes = {
         "patches": (1, "cells", 3 * config["patch_size"] ** 2),
         "positions": (1, "cells", config["hidden_size"]),
@@ -66,22 +66,22 @@ def _embed(graph: GraphWriter, tensors: Tensors) -> str:
     name = "embeddings.patch_embeddings.projection"
     weight = tensors[f"{name}.weight"].transpose(0, 2, 3, 1) / PIXEL_SPREAD
     bias = tensors[f"{name}.bias"] - (weight * PIXEL_MEAN).sum(axis=(1, 2, 3))
-    cells = graph.dense("patches", weight.reshape(len(weight), -1), bias, int8=False)
+    patches = graph.dense("patches", weight.reshape(len(weight), -1), bias, int8=False)
     leading = tensors["embeddings.cls_token"] + tensors["embeddings.position_embeddings"][:, :1]
     if "embeddings.register_tokens" in tensors:
         leading = np.concatenate([leading, tensors["embeddings.register_tokens"]], axis=1)
-    return graph.op("Concat", leading, graph.op("Add", cells, "positions"), axis=1)
+    return graph.op("Concat", leading, graph.op("Add", patches, "positions"), axis=1)
 
 
 def _dense_scaled_by_token(graph: GraphWriter, x: str, layer: Layer) -> str:
-    """An int8 product that survives outliers.
+    """Add an int8 dense layer with per-token scaling.
 
-    Dynamic int8 has one scale for the whole input, and here a few tokens are far larger than the
-    rest. So each token is divided by its own peak first, and the result multiplied back.
+    Dynamic quantisation has one scale for the whole input, and here a few tokens are far larger
+    than the rest. So each token is divided by its own peak first, and the result multiplied back.
     """
     weight, bias = layer
     peak = graph.op("Max", graph.op("ReduceMax", x, axes=[-1]), np.array(1, np.float32))
-    levelled = graph.op("Mul", x, graph.op("Reciprocal", peak))
+    scaled = graph.op("Mul", x, graph.op("Reciprocal", peak))
     return graph.op(
-        "Add", graph.op("Mul", graph.dense(levelled, weight, None, int8=True), peak), bias
+        "Add", graph.op("Mul", graph.dense(scaled, weight, None, int8=True), peak), bias
     )

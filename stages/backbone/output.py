@@ -1,4 +1,4 @@
-"""What goes into DINOv2 and what comes out, whichever library runs it."""
+"""DINOv2's preprocessing and output, shared by the ONNX Runtime and PyTorch backbones."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,9 +15,9 @@ TAPS = 4
 
 
 def tapped_layers(depth: int) -> tuple[int, ...]:
-    """The layers whose normalised inputs are kept beside the output.
+    """Return the layers whose normalised inputs are kept beside the final output.
 
-    The output says what a cell shows; these also say which of two alike objects it belongs to.
+    The output says what a patch shows. These layers also help to separate two similar objects.
     """
     return depth // 2, 3 * depth // 4, depth - 1
 
@@ -29,16 +29,16 @@ def pixels_for(image: Image.Image, rows: int, columns: int, side: int) -> NDArra
 
 @dataclass(frozen=True)
 class BackboneOutput:
-    """What the network made of one picture."""
+    """The network's features for one image."""
 
     class_token: NDArray[np.float32]
-    """Of unit length."""
+    """(channel,), L2-normalised."""
     layers: NDArray[np.float32]
-    """(row, column, channel): the tapped layers side by side, and lastly the output."""
+    """(row, column, TAPS × channel): each patch's tapped layers, then its final output."""
 
     @classmethod
     def of(cls, output: NDArray[np.float32], rows: int, columns: int) -> "BackboneOutput":
-        """`output` is (token, channel), from the class token to the cells."""
+        """Split an output of (token, TAPS × channel): class token first, and patches last."""
         class_token = l2_normalise(output[0, -output.shape[1] // TAPS :])
         return cls(class_token, output[-rows * columns :].reshape(rows, columns, -1))
 
@@ -48,6 +48,6 @@ class BackboneOutput:
 
     @cached_property
     def tokens(self) -> NDArray[np.float32]:
-        """(cell, channel), of unit length."""
+        """The final layer's patch tokens, (patch, channel), L2-normalised."""
         channels = len(self.class_token)
         return l2_normalise(self.layers[..., -channels:]).reshape(-1, channels)

@@ -1,4 +1,4 @@
-"""Stretches a transformer's square grid of position embeddings to an image's grid."""
+"""Interpolates a transformer's square grid of position embeddings to an image's patch grid."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ def stretch_positions(
 
 
 def _cubic_weights(old: int, new: int, antialias: bool) -> NDArray[np.float32]:
-    """With antialiasing, taps past the edge are dropped; without, the edge is repeated."""
+    """Return (new, old) weights. Antialiasing drops taps past the edge; else the edge repeats."""
     taps = np.arange(old) if antialias else np.arange(-2, old + 2)
     width, a = (max(old / new, 1), -0.5) if antialias else (1, -0.75)
     x = np.abs(taps + 0.5 - (np.arange(new)[:, None] + 0.5) * old / new) / width

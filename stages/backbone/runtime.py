@@ -1,4 +1,4 @@
-"""Runs the backbone on one core. Its graph is built once per machine, and checked per worker."""
+"""Runs DINOv2 with ONNX Runtime on one core. Each machine builds the graph once."""
 
 import functools
 from pathlib import Path
@@ -35,10 +35,10 @@ def check_supported(weights: Weights) -> None:
         )
 
 
-def grid_for(width: int, height: int, cells: int) -> tuple[int, int]:
-    """Return the rows and columns, about `cells` in all, that keep an image's aspect."""
-    scale = (cells / (width * height)) ** 0.5
-    rows, columns = (min(max(round(side * scale), 3), cells // 3) for side in (height, width))
+def grid_for(width: int, height: int, patches: int) -> tuple[int, int]:
+    """Return the rows and columns of a grid of about `patches`, with the image's aspect ratio."""
+    scale = (patches / (width * height)) ** 0.5
+    rows, columns = (min(max(round(side * scale), 3), patches // 3) for side in (height, width))
     return rows, columns
 
 
@@ -52,7 +52,7 @@ class Backbone:
         )
 
     def forward(self, image: Image.Image, rows: int, columns: int) -> BackboneOutput:
-        """One image at a time: int8 scales by the whole input, so a batch would change results."""
+        """Run one image. A batch would share one int8 scale, and so change the results."""
         side = self._patch
         pixels = pixels_for(image, rows, columns, side)
         patches = pixels.reshape(rows, side, columns, side * 3).transpose(0, 2, 1, 3)
@@ -63,7 +63,7 @@ class Backbone:
         return BackboneOutput.of(self._session.run(None, inputs)[0][0], rows, columns)
 
     def trial(self) -> NDArray[np.float32]:
-        """Return the tokens of a built-in picture."""
+        """Return the tokens of a synthetic image, with which each worker checks its graph."""
         size = (140, 112)
         bands = [
             Image.effect_mandelbrot(size, (-2, -1, 0.6, 1), 40),
@@ -87,7 +87,7 @@ def load_backbone(model: str, checksum: str, precision: Precision) -> Backbone:
 
 
 def _build(weights: Weights, precision: Precision) -> tuple[bytes, bytes]:
-    """Return the graph; and its position embeddings, with float32's tokens for the trial."""
+    """Return the ONNX graph, and an .npz of position embeddings and float32 `trial` tokens."""
     import safetensors.numpy
 
     from findling.stages.backbone.dinov2 import build_graph

@@ -1,4 +1,4 @@
-"""ONNX graphs: loaded once in each process, checked there, and run on one core."""
+"""Opens single-threaded ONNX Runtime sessions, once per process, and checks their accuracy."""
 
 import functools
 import threading
@@ -12,11 +12,11 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 MIN_AGREEMENT = 0.95
-"""Mean cosine to float32. It is about 0.99, and near 0 where int8 sums saturate."""
+"""The mean cosine similarity to float32. It is usually 0.99, and near 0 if int8 sums saturate."""
 
 
 def once_per_process(load: Callable[P, T]) -> Callable[P, T]:
-    """Unlike a plain cache, this keeps two threads from each loading a copy."""
+    """Cache `load` behind a lock, so that two threads never each load a copy."""
     cached, lock = cast("Callable[P, T]", functools.cache(load)), threading.Lock()
 
     @functools.wraps(load)

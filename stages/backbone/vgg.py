@@ -1,7 +1,6 @@
-"""VGG16 (Simonyan and Zisserman 2015) up to fc6, as three ONNX graphs: to relu4_3, from there to
-relu5_3, and fc6.
+"""VGG16 (Simonyan and Zisserman 2015) as three ONNX graphs: to relu4_3, to relu5_3, and fc6.
 
-Its int8 convolutions have fixed scales, which are measured once on a few photographs.
+The int8 convolutions use static quantisation, calibrated once on a few photographs.
 """
 
 import importlib.metadata
@@ -30,15 +29,15 @@ VGG_GRAPH_VERSION = 1
 TO_RELU4_3 = (0, 2, 5, 7, 10, 12, 14, 17, 19, 21)
 TO_RELU5_3 = (24, 26, 28)
 AFTER_POOLING = (5, 10, 17, 24)
-"""Convolutions go by their place in torchvision's list of modules."""
+"""Convolutions are numbered by their index in torchvision's list of modules."""
 FC6 = "pre_logits.fc1"
 PARTS = ("relu4_3", "relu5_3", "fc6")
 
 PIXEL_STEP, PIXEL_ZERO = 0.0187, 114
-"""256 such steps span every normalised pixel."""
+"""The input's quantisation scale and zero point, which cover every normalised pixel value."""
 PHOTOGRAPHS = ("astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png")
 HEADROOM = 1.4
-"""Activations may be this many times the photographs' greatest before they are clipped."""
+"""Activations are clipped at this many times the maximum seen in calibration."""
 
 
 class Vgg:
@@ -56,8 +55,8 @@ class Vgg:
 
     def summary(self, image: Image.Image) -> Floats:
         """Return fc6 of the whole image, squashed to 224 × 224."""
-        cells = self.layers(image.resize((224, 224), Image.Resampling.BICUBIC))[1]
-        return np.asarray(self.fc6(cells.reshape(1, 7, 2, 7, 2, -1).max(axis=(2, 4)))[0])
+        activations = self.layers(image.resize((224, 224), Image.Resampling.BICUBIC))[1]
+        return np.asarray(self.fc6(activations.reshape(1, 7, 2, 7, 2, -1).max(axis=(2, 4)))[0])
 
     def trial(self) -> Floats:
         return l2_normalise(self.summary(_photograph("rocket.jpg")))
@@ -92,7 +91,7 @@ def load_vgg(model: str, checksum: str, precision: Precision) -> Vgg:
 
 
 def _build(model: str, checksum: str, precision: Precision) -> list[bytes]:
-    """Return the graphs, and last float32's result for the trial."""
+    """Return the three graphs, and an .npz of the float32 result of `Vgg.trial`."""
     import safetensors
 
     weights = same_weights(model, checksum, "features.supervised_model")
@@ -102,45 +101,47 @@ def _build(model: str, checksum: str, precision: Precision) -> list[bytes]:
     dense = tensors.pop(f"{FC6}.weight").transpose(0, 2, 3, 1)
     dense, bias = dense.reshape(len(dense), -1), tensors[f"{FC6}.bias"]
 
-    cells = _normalised(_photograph("rocket.jpg").resize((224, 224), Image.Resampling.BICUBIC))
+    activations = _normalised(
+        _photograph("rocket.jpg").resize((224, 224), Image.Resampling.BICUBIC)
+    )
     for layers in (TO_RELU4_3, TO_RELU5_3):
-        cells = _run(open_session(_convolutions(tensors, layers, None)), cells)
-    pooled = cells.reshape(7, 2, 7, 2, -1).max(axis=(1, 3))
+        activations = _run(open_session(_convolutions(tensors, layers, None)), activations)
+    pooled = activations.reshape(7, 2, 7, 2, -1).max(axis=(1, 3))
     trial = l2_normalise(np.maximum(dense @ pooled.ravel() + bias, 0))
 
-    steps = _calibrate(tensors) if precision == "int8" else None
-    graphs = [_convolutions(tensors, layers, steps) for layers in (TO_RELU4_3, TO_RELU5_3)]
+    scales = _calibrate(tensors) if precision == "int8" else None
+    graphs = [_convolutions(tensors, layers, scales) for layers in (TO_RELU4_3, TO_RELU5_3)]
     writer = GraphWriter()
-    fc6 = writer.op("Relu", writer.dense("x", dense, bias, int8=steps is not None))
+    fc6 = writer.op("Relu", writer.dense("x", dense, bias, int8=scales is not None))
     return [*graphs, writer.serialise({"x": ("regions", dense.shape[1])}, fc6), packed(trial=trial)]
 
 
 def _convolutions(
-    tensors: Tensors, layers: Sequence[int], steps: Mapping[int, float] | None
+    tensors: Tensors, layers: Sequence[int], scales: Mapping[int, float] | None
 ) -> bytes:
-    """Return a graph from and to (1, row, column, channel). `steps` are each layer's, for int8."""
+    """Return a graph from and to (1, row, column, channel), in int8 if `scales` are given."""
     graph = GraphWriter()
     x = "x"
-    if steps is not None:
+    if scales is not None:
         first = layers[0] == 0
-        scale = _scale(PIXEL_STEP, PIXEL_ZERO) if first else _scale(steps[TO_RELU4_3[-1]])
+        scale = _scale(PIXEL_STEP, PIXEL_ZERO) if first else _scale(scales[TO_RELU4_3[-1]])
         x = graph.op("QuantizeLinear", x, *scale)
     x = graph.op("Transpose", x, perm=[0, 3, 1, 2])
     for index in layers:
         if index in AFTER_POOLING:
             x = graph.op("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2])
         weight, bias = (tensors[f"features.{index}.{part}"] for part in ("weight", "bias"))
-        if steps is None:
+        if scales is None:
             x = graph.op("Relu", graph.op("Conv", x, weight, bias, pads=[1] * 4))
             continue
-        weight_steps = np.maximum(np.abs(weight).max(axis=(1, 2, 3)), 1e-6) / WEIGHT_LIMIT
-        levels = np.rint(weight / weight_steps[:, None, None, None]).astype(np.int8)
-        offsets = np.rint(bias / (weight_steps * scale[0])).astype(np.int32)
-        incoming, scale = scale, _scale(steps[index])  # zero is its least value: that is the ReLU
-        weighting = (levels, weight_steps, np.zeros(len(weight), np.int8))
+        weight_scales = np.maximum(np.abs(weight).max(axis=(1, 2, 3)), 1e-6) / WEIGHT_LIMIT
+        levels = np.rint(weight / weight_scales[:, None, None, None]).astype(np.int8)
+        offsets = np.rint(bias / (weight_scales * scale[0])).astype(np.int32)
+        incoming, scale = scale, _scale(scales[index])  # zero is its least value: that is the ReLU
+        weighting = (levels, weight_scales, np.zeros(len(weight), np.int8))
         x = graph.op("QLinearConv", x, *incoming, *weighting, *scale, offsets, pads=[1] * 4)
     x = graph.op("Transpose", x, perm=[0, 2, 3, 1])
-    if steps is not None:
+    if scales is not None:
         x = graph.op("DequantizeLinear", x, *scale)
     channels = tensors[f"features.{layers[0]}.weight"].shape[1]
     return graph.serialise({"x": (1, "rows", "columns", channels)}, x)
@@ -151,15 +152,17 @@ def _scale(step: float, zero: int = 0) -> tuple[NDArray[Any], NDArray[Any]]:
 
 
 def _calibrate(tensors: Tensors) -> dict[int, float]:
-    """Return each layer's step, rounded so coarsely that all processors arrive at the same."""
-    cells = np.concatenate([_normalised(_photograph(n).resize((192, 192))) for n in PHOTOGRAPHS])
-    steps = {}
+    """Return each layer's output scale, rounded coarsely so that all processors agree on it."""
+    activations = np.concatenate(
+        [_normalised(_photograph(n).resize((192, 192))) for n in PHOTOGRAPHS]
+    )
+    scales = {}
     for index in (*TO_RELU4_3, *TO_RELU5_3):
         layer = open_session(_convolutions(tensors, [index], None))
-        cells = np.concatenate([_run(layer, image[None]) for image in cells])
-        octaves = np.log2(HEADROOM * max(cells.max(), 1e-6) / 255)
-        steps[index] = float(2 ** (np.rint(4 * octaves) / 4))
-    return steps
+        activations = np.concatenate([_run(layer, image[None]) for image in activations])
+        octaves = np.log2(HEADROOM * max(activations.max(), 1e-6) / 255)
+        scales[index] = float(2 ** (np.rint(4 * octaves) / 4))
+    return scales
 
 
 def _photograph(name: str) -> Image.Image:

@@ -20,7 +20,7 @@ FOLDER_VARIABLE = "FINDLING_WEIGHTS"
 MAX_CONFIG_BYTES = 1_000_000
 SIZE_FIELDS = ("hidden_size", "num_hidden_layers", "num_attention_heads", "patch_size")
 USED_FIELDS = ("model_type", "layer_norm_eps", *SIZE_FIELDS)
-"""All of a configuration that a network's output depends on."""
+"""The configuration fields that a network's output depends on."""
 
 log = logging.getLogger("findling")
 
@@ -29,7 +29,7 @@ class Published(NamedTuple):
     revision: str
     digest: str
     checksum: str
-    """What stores, heads and priors call these weights: the checksum of that revision's files."""
+    """The id of these weights in stores and saved models: a hash of that revision's files."""
 
 
 PUBLISHED = {
@@ -67,7 +67,7 @@ class Weights:
 
     @cached_property
     def digest(self) -> str:
-        """Of the tensors and the used fields, however the two files lay them out."""
+        """A hash of the tensors and `USED_FIELDS` that ignores the layout of the files."""
         fields = [self.config.get(name) for name in USED_FIELDS]
         running = hashlib.sha256(json.dumps(fields).encode())
         try:
@@ -75,7 +75,7 @@ class Weights:
         except safetensors.SafetensorError as error:
             cause = f"{self.tensors_path} is damaged: {error}."
             raise UsageError(cause, "Fetch it again.") from None
-        # Read in pieces, since one of VGG's tensors is 400 MB.
+        # Read a megabyte at a time, since one of VGG's tensors is 400 MB.
         with self.tensors_path.open("rb") as file:
             header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
             header.pop("__metadata__", None)
@@ -84,13 +84,13 @@ class Weights:
                 running.update(json.dumps([name, tensor["dtype"], tensor["shape"]]).encode())
                 start, stop = tensor["data_offsets"]
                 file.seek(origin + start)
-                for place in range(start, stop, 1 << 20):
-                    running.update(file.read(min(stop - place, 1 << 20)))
+                for offset in range(start, stop, 1 << 20):
+                    running.update(file.read(min(stop - offset, 1 << 20)))
         return running.hexdigest()[:16]
 
     @property
     def checksum(self) -> str:
-        """What stores, heads and priors call these weights, wherever they came from."""
+        """The id of these weights in stores and saved models, wherever the files came from."""
         known = (each.checksum for each in PUBLISHED.values() if each.digest == self.digest)
         return next(known, self.digest)
 
@@ -102,7 +102,7 @@ class Weights:
         return running.hexdigest()[:16]
 
     def are_called(self, checksum: str) -> bool:
-        """The heads and priors of release 0.1.0 hold the checksum of both whole files."""
+        """Return whether `checksum` names these weights. Release 0.1.0 hashed the whole files."""
         return checksum == self.checksum or checksum == self._files_checksum
 
 
@@ -111,14 +111,14 @@ def is_folder(model: str) -> bool:
 
 
 def anchored(model: str) -> str:
-    """A folder is recorded in full, since workers and later runs start elsewhere."""
+    """Make a model's folder absolute, since workers and later runs start in other folders."""
     return os.path.abspath(os.path.expanduser(model)) if is_folder(model) else model
 
 
 def find_weights(model: str, setting: str = "features.model") -> Weights:
     """Return the files of a folder or a Hugging Face name, downloading them the first time."""
-    stand_in = os.environ.get(FOLDER_VARIABLE) if model == DEFAULT_MODEL else None
-    folder = model if is_folder(model) else stand_in
+    override = os.environ.get(FOLDER_VARIABLE) if model == DEFAULT_MODEL else None
+    folder = model if is_folder(model) else override
     if not folder:
         return _from_hub(model, setting)
     paths = [Path(folder).expanduser() / name for name in (CONFIG_FILE, TENSORS_FILE)]
@@ -143,17 +143,17 @@ def same_weights(model: str, checksum: str, setting: str = "features.model") -> 
 
 
 def _from_hub(model: str, setting: str) -> Weights:
-    for anew in (False, True):
-        paths = [_download(model, name, setting, anew) for name in (CONFIG_FILE, TENSORS_FILE)]
+    for force in (False, True):
+        paths = [_download(model, name, setting, force) for name in (CONFIG_FILE, TENSORS_FILE)]
         weights = Weights(*paths)
-        if _are_sound(weights, PUBLISHED.get(model)):
+        if _are_intact(weights, PUBLISHED.get(model)):
             return weights
-        if not anew:
+        if not force:
             log.warning("The downloaded copy of %s is damaged, so it is fetched again.", model)
     raise UsageError(f"The files of {model} arrive damaged.", _remedy(model, setting))
 
 
-def _are_sound(weights: Weights, published: Published | None) -> bool:
+def _are_intact(weights: Weights, published: Published | None) -> bool:
     try:
         digest = weights.digest
     except UsageError:
@@ -161,18 +161,18 @@ def _are_sound(weights: Weights, published: Published | None) -> bool:
     return published is None or digest == published.digest
 
 
-def _download(model: str, name: str, setting: str, anew: bool) -> Path:
+def _download(model: str, name: str, setting: str, force: bool) -> Path:
     import huggingface_hub as hub
 
     revision = PUBLISHED[model].revision if model in PUBLISHED else None
     try:
         # The cached copy first: a run needs no network, and a new upload changes no store.
         cached = hub.try_to_load_from_cache(model, name, revision=revision)
-        if isinstance(cached, str) and not anew:
+        if isinstance(cached, str) and not force:
             return Path(cached)
-        return Path(hub.hf_hub_download(model, name, revision=revision, force_download=anew))
+        return Path(hub.hf_hub_download(model, name, revision=revision, force_download=force))
     except Exception as error:  # the hub's client passes on its HTTP library's errors too
-        first = (anew and error.__cause__) or error  # a forced download wraps its reason
+        first = (force and error.__cause__) or error  # a forced download wraps its reason
         reason = str(first).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
         raise UsageError(
             f"Cannot get {name} of {model} from Hugging Face: {reason}.", _remedy(model, setting)

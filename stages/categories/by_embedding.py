@@ -12,10 +12,10 @@ from findling.stages.categories.stage import CategoryStage
 from findling.stages.protocol import StageContext
 from findling.stages.sampling import generator, key_hashes
 from findling.storage_schemas.schemas.categories import (
+    CATEGORY_ID_ARRAYS,
     GROUP,
     GROUP_CENTRES,
     GROUP_REACH,
-    NUMBERING_ARRAYS,
     SAMPLE_ORDER,
 )
 from findling.storage_schemas.schemas.common import EMBEDDING, OBJECT_COUNT, SCORE
@@ -37,7 +37,7 @@ class Categories(CategoryStage):
     version: ClassVar[int] = 2
     supports_inference: ClassVar[bool] = True
     inputs: ClassVar[tuple[str, ...]] = ("features", "objects")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (GROUP_CENTRES, GROUP_REACH, *NUMBERING_ARRAYS)
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (GROUP_CENTRES, GROUP_REACH, *CATEGORY_ID_ARRAYS)
 
     count: Annotated[
         int, Field(ge=0, description="How many categories to make; 0 finds that out.")

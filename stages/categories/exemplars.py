@@ -1,7 +1,7 @@
-"""A bounded sample of each category's objects, by which a later run recognises the category.
+"""Samples exemplars: a few objects of each category, by which a later run recognises it.
 
-A witness is known by its file's content and its box, so it outlives changes of settings, of the
-method and of file names, and an image that has changed bears no witness.
+An exemplar is identified by its file's content hash and its box, so it survives changes of
+settings, method and file name. It is lost if the image itself changes.
 """
 
 from dataclasses import dataclass
@@ -20,66 +20,66 @@ from findling.storage_schemas.tables import Table, spans
 
 PER_GROUP = 200
 SAME_OBJECT_IOU = 0.5
-GONE = -2
-"""The group of a witness that is no longer found."""
+NOT_FOUND = -2
+"""The group of a exemplar that is no longer found."""
 
 _CONFIDENT = 1_000_000
-"""The weight of a confident object. Others weigh 1, so they decide only where there are none."""
+"""The weight of an object at or above the label score. Others weigh 1, so they barely count."""
 _UNITS_AT_ONCE = 16
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _OBJECT = np.dtype(
-    [("group", "i4"), ("weight", "i8"), ("draw", "u8"), ("content", "u8"), ("box", "f4", 4)]
+    [("group", "i4"), ("weight", "i8"), ("priority", "u8"), ("content", "u8"), ("box", "f4", 4)]
 )
 
 
 @dataclass(frozen=True)
-class Census:
+class ObjectScan:
     sample: Array
-    """Of `_OBJECT`, by group."""
+    """Up to `PER_GROUP` objects of each group, as `_OBJECT` records sorted by group."""
     weights: NDArray[np.int64]
-    """The total weight of the ungrouped, then of each group."""
-    followed: NDArray[np.int64]
-    """The group that each earlier witness is in now."""
+    """(1 + groups,): the total weight of the ungrouped objects, then that of each group."""
+    current_groups: NDArray[np.int64]
+    """The group that each earlier exemplar is in now, or `NOT_FOUND`."""
 
     @property
     def groups(self) -> int:
         return len(self.weights) - 1
 
-    def witnesses(self, ids: Array) -> Arrays:
-        """`ids` is each group's category."""
+    def exemplars(self, ids: Array) -> Arrays:
+        """Return the sample, weighted to stand for whole groups. `ids` maps group to category."""
         rows, weights = self.sample["group"] + 1, self.sample["weight"]
         scale = self.weights[rows] / np.bincount(rows, weights)[rows]
         return {
-            stored.WITNESS_CONTENT: self.sample["content"],
-            stored.WITNESS_BOX: self.sample["box"],
-            stored.WITNESS_CATEGORY: np.append(-1, ids)[rows],
-            stored.WITNESS_WEIGHT: weights * scale / _CONFIDENT,
+            stored.EXEMPLAR_CONTENT: self.sample["content"],
+            stored.EXEMPLAR_BOX: self.sample["box"],
+            stored.EXEMPLAR_CATEGORY: np.append(-1, ids)[rows],
+            stored.EXEMPLAR_WEIGHT: weights * scale / _CONFIDENT,
         }
 
 
-def take_census(
+def scan_objects(
     images: Table, objects: Table, groups: Table, label_score: float, earlier: Arrays
-) -> Census:
-    """Pass over all the objects, a few units at a time: draw witnesses, and find earlier ones."""
+) -> ObjectScan:
+    """Stream over all the objects to sample new exemplars, and match `earlier` ones by IoU."""
     sample, weights = np.zeros(0, _OBJECT), np.zeros(1, np.int64)
     order = np.argsort(earlier[stored.PAST_CONTENT], kind="stable")
     contents, boxes = earlier[stored.PAST_CONTENT][order], earlier[stored.PAST_BOX]
-    followed = np.full(len(contents), GONE)
+    current_groups = np.full(len(contents), NOT_FOUND)
     read = partial(_read, images, objects, groups, label_score)
     units = spans(objects.rows(OBJECT_COUNT), objects.span)
     batches = (units[some.start : some.stop] for some in spans(len(units), _UNITS_AT_ONCE))
     for found, files, starts in chain.from_iterable(concurrently(read, each) for each in batches):
         firsts, lasts = (np.searchsorted(contents, files, side) for side in ("left", "right"))
         for row in np.flatnonzero((lasts > firsts) & (np.diff(starts) > 0)):
-            own, asked = found[starts[row] : starts[row + 1]], order[firsts[row] : lasts[row]]
-            overlaps = pairwise_iou(boxes[asked], own["box"])
-            is_there = overlaps.max(axis=1) >= SAME_OBJECT_IOU
-            followed[asked] = np.where(is_there, own["group"][overlaps.argmax(axis=1)], GONE)
+            own, wanted = found[starts[row] : starts[row + 1]], order[firsts[row] : lasts[row]]
+            iou = pairwise_iou(boxes[wanted], own["box"])
+            is_there = iou.max(axis=1) >= SAME_OBJECT_IOU
+            current_groups[wanted] = np.where(is_there, own["group"][iou.argmax(axis=1)], NOT_FOUND)
 
         added = np.bincount(found["group"] + 1, found["weight"], len(weights)).astype(np.int64)
         weights = np.pad(weights, (0, len(added) - len(weights))) + added
         sample = _first_of_each_group(np.concatenate([sample, found]))
-    return Census(sample, weights, followed)
+    return ObjectScan(sample, weights, current_groups)
 
 
 def _read(
@@ -95,11 +95,11 @@ def _read(
     found["weight"] = np.where(unit.read(SCORE) >= label_score, _CONFIDENT, 1)
     found["content"] = np.repeat(files, counts)
     ranks = np.arange(len(found)) - np.repeat(starts[:-1], counts)
-    found["draw"] = (found["content"] + ranks.astype(np.uint64)) * _MIXER
+    found["priority"] = (found["content"] + ranks.astype(np.uint64)) * _HASH_MULTIPLIER
     return found, files, starts
 
 
 def _first_of_each_group(found: Array) -> Array:
-    found = found[np.lexsort((found["draw"], -found["weight"], found["group"]))]
-    places = np.arange(len(found)) - np.searchsorted(found["group"], found["group"])
-    return np.asarray(found[places < PER_GROUP])
+    found = found[np.lexsort((found["priority"], -found["weight"], found["group"]))]
+    ranks = np.arange(len(found)) - np.searchsorted(found["group"], found["group"])
+    return np.asarray(found[ranks < PER_GROUP])

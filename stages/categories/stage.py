@@ -1,4 +1,4 @@
-"""The last stage of every method: its own groups, under ids that last."""
+"""The base class of every method's last stage, which gives its clusters lasting category ids."""
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from findling.stages.categories.exemplars import take_census
+from findling.stages.categories.exemplars import scan_objects
 from findling.stages.categories.id_registry import IdRegistry
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.errors import DamagedError
@@ -20,9 +20,7 @@ from findling.storage_schemas.units import TaskOutput, Unit
 
 @dataclass(frozen=True)
 class CategoryStage(Stage):
-    """Its inputs include "objects" and the stage that reads images, and its outputs include
-    `NUMBERING_ARRAYS`.
-    """
+    """A subclass takes "objects" and the images as inputs, and outputs `CATEGORY_ID_ARRAYS`."""
 
     name: ClassVar[str] = "categories"
     stateful: ClassVar[bool] = True
@@ -33,49 +31,49 @@ class CategoryStage(Stage):
 
     @abstractmethod
     def group(self, ctx: StageContext) -> Table:
-        """Play rounds, of which the last is "groups": `GROUP`, in the units of the objects."""
+        """Cluster the objects. Return the round "groups", with `GROUP` for each objects unit."""
 
     def run(self, ctx: StageContext) -> Table:
-        groups, spare = self.group(ctx), None
+        groups, fallback = self.group(ctx), None
         before, labels = ctx.previous("groups"), ctx.previous("categories")
         if before and labels and (ctx.frozen or before.record.digest == groups.record.digest):
-            spare = (before, labels)
+            fallback = (before, labels)
         tables = (ctx.images, ctx.table("objects"), groups)
-        numbering = _Numbering(*tables, ctx.label_score, ctx.frozen, ctx.next_category_id, spare)
-        ledger = ctx.revise("ledger", numbering.revise)[0]
-        return ctx.map("categories", partial(_label, ledger), list(groups), span=groups.span)
+        ids = _IdAssignment(*tables, ctx.label_score, ctx.frozen, ctx.next_category_id, fallback)
+        registry = ctx.revise("ledger", ids.revise)[0]
+        return ctx.map("categories", partial(_label, registry), list(groups), span=groups.span)
 
 
 @dataclass(frozen=True)
-class _Numbering:
+class _IdAssignment:
     images: Table
     objects: Table
     groups: Table
     label_score: float
     frozen: bool
     next_id: int
-    spare: tuple[Table, Table] | None
-    """The last run's groups and categories, if its groups were the same as these."""
+    fallback: tuple[Table, Table] | None
+    """The last run's groups and categories, if the groups are unchanged, to recover ids from."""
 
     def revise(self, earlier: Unit | None) -> TaskOutput:
-        ledger, same_groups = IdRegistry.empty(), self.frozen
+        registry, same_groups = IdRegistry.empty(), self.frozen
         if earlier is not None:
             try:
-                ledger = IdRegistry.read(earlier)
+                registry = IdRegistry.read(earlier)
             except DamagedError:  # the ids are then read off the last results, or are all new
-                ids = _ids_in(*self.spare) if self.spare else ledger.ids
-                ledger, same_groups = replace(IdRegistry.of_receipt(earlier), ids=ids), True
+                ids = _ids_in(*self.fallback) if self.fallback else registry.ids
+                registry, same_groups = replace(IdRegistry.from_metadata(earlier), ids=ids), True
         tables = (self.images, self.objects, self.groups)
-        census = take_census(*tables, self.label_score, ledger.all_witnesses())
-        ledger = replace(ledger, next_id=max(ledger.next_id, self.next_id))
-        return ledger.revised(census, same_groups=same_groups).piece()
+        scan = scan_objects(*tables, self.label_score, registry.all_exemplars())
+        registry = replace(registry, next_id=max(registry.next_id, self.next_id))
+        return registry.revised(scan, same_groups=same_groups).to_output()
 
 
 def _ids_in(groups: Table, categories: Table) -> Array:
     ids: dict[int, int] = {}
-    for ours, theirs in zip(groups, categories, strict=True):
+    for unit, labels in zip(groups, categories, strict=True):
         try:
-            ids.update(zip(ours.read(GROUP).tolist(), theirs.read(CATEGORY).tolist(), strict=True))
+            ids.update(zip(unit.read(GROUP).tolist(), labels.read(CATEGORY).tolist(), strict=True))
         except DamagedError:
             continue
     return np.array([ids.get(group, -1) for group in range(max(ids, default=-1) + 1)], np.int32)

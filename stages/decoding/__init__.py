@@ -1,1 +1,1 @@
-"""Decodes image files into upright 8-bit RGB pictures."""
+"""Decodes image files into upright 8-bit RGB images."""

@@ -1,7 +1,7 @@
-"""Values of more than 8 bits, integer or float, stretched to 8 over the range in use.
+"""Contrast stretching: maps integer or float images of more than 8 bits to 8 bits.
 
-Outliers are told by their shape and not by their number, since a percentile would also cut off a
-few bright cells on a dark ground. docs/photos.md states the rule.
+Outliers are recognised by their shape (specks under 3 × 3 pixels, or fill values). A percentile
+would also clip a few bright objects on a dark background. docs/photos.md states the rule.
 """
 
 from dataclasses import dataclass
@@ -13,18 +13,18 @@ from numpy.typing import NDArray
 from PIL import Image
 
 _SAMPLE_PIXELS = 1 << 20
-_REACH = 0.5
-"""A doubtful value counts if it lies within this many widths of the range of the others."""
-_FEWEST_LEVELS = 16
-"""With no more distinct values than this, an image is a mask or a drawing, and all count."""
+_OUTLIER_MARGIN = 0.5
+"""A suspected outlier is kept if it lies within this many range widths of the other values."""
+_MAX_MASK_LEVELS = 16
+"""An image with no more distinct values than this is a mask or a drawing, and has no outliers."""
 _HIGH_FILLS = (9999, 32767, 65535, 99999)
-_GRAINS = 48
-"""A range this many grains wide shows noise as dark. A grain is a small step between neighbours."""
+_MIN_NOISE_STEPS = 48
+"""Noise stays dark in a range this many times the lower quartile of neighbour differences."""
 
 
 @dataclass(frozen=True)
 class Stretch:
-    """A rising, piecewise linear map, the same for every channel."""
+    """An increasing, piecewise linear map from values to grey levels, shared by all channels."""
 
     values: tuple[float, ...]
     greys: tuple[float, ...] = (0, 255)
@@ -36,10 +36,10 @@ class Stretch:
 
 @dataclass(frozen=True)
 class Raster:
-    """The values of a deep image, as its file holds them."""
+    """The pixel values of an image of more than 8 bits a channel, as its file stores them."""
 
     colours: NDArray[Any]
-    """Rows, columns, and one or three channels."""
+    """(height, width, 1 or 3)."""
     alpha: NDArray[Any] | None
     full_scale: float
     """The greatest value that the file could hold."""
@@ -48,7 +48,7 @@ class Raster:
 
     def stretch(self) -> Stretch:
         step = int(np.ceil(np.sqrt(self.colours[..., 0].size / _SAMPLE_PIXELS)))
-        sample = self._known(np.s_[::step, ::step])
+        sample = self._floats(np.s_[::step, ::step])
         sample[np.isinf(sample)] = np.nan
         if self.alpha is not None:
             sample[self.alpha[::step, ::step] == 0] = np.nan
@@ -56,24 +56,24 @@ class Raster:
             return _fit(sample, self.full_scale)
 
     def opaque(self) -> float:
-        """Return the alpha that hides the ground. Writers differ: 1, 255, 4095 and so on."""
+        """Return the alpha value that means opaque. Writers differ: 1, 255, 4095 and so on."""
         greatest = 1.0 if self.alpha is None else float(np.fmax.reduce(self.alpha, None))
         return float(2 ** np.ceil(np.log2(np.fmax(greatest, 1) + 1)) - 1)
 
     def part(self, box: tuple[int, int, int, int], stretch: Stretch, opaque: float) -> Image.Image:
         """Return a box of the image in 8 bits, with its alpha."""
-        place = np.s_[box[1] : box[3], box[0] : box[2]]
-        greys = stretch(self._known(place))
+        window = np.s_[box[1] : box[3], box[0] : box[2]]
+        greys = stretch(self._floats(window))
         if self.white_is_zero:
             greys = 255 - greys
         image = Image.fromarray(greys if greys.shape[2] == 3 else greys[..., 0])
         if self.alpha is not None:
-            image.putalpha(Image.fromarray(Stretch((0, opaque))(self.alpha[place])))
+            image.putalpha(Image.fromarray(Stretch((0, opaque))(self.alpha[window])))
         return image
 
-    def _known(self, place: tuple[slice, slice]) -> NDArray[Any]:
+    def _floats(self, window: tuple[slice, slice]) -> NDArray[Any]:
         """Return a copy in floats, with NaN for the declared no-data value."""
-        values = self.colours[place].astype(np.result_type(self.colours.dtype, np.float32))
+        values = self.colours[window].astype(np.result_type(self.colours.dtype, np.float32))
         with np.errstate(over="ignore"):
             values[values == self.no_data] = np.nan
         return values
@@ -88,15 +88,15 @@ def _fit(sample: NDArray[Any], full_scale: float) -> Stretch:
     black, white = float(levels[0]), float(levels[-1])
     steps = np.abs(np.diff(sample, axis=1))
     steps = steps[steps > 0]
-    grain = float(np.quantile(steps, 0.25, method="lower")) if steps.size else np.inf
-    if len(levels) > _FEWEST_LEVELS:
+    noise_step = float(np.quantile(steps, 0.25, method="lower")) if steps.size else np.inf
+    if len(levels) > _MAX_MASK_LEVELS:
         black, white = _range_in_use(sample, levels, full_scale)
-        # Or noise would grow as bright as the specks that are all there is to see.
-        white = max(white, min(float(levels[-1]), black + _GRAINS * grain))
+        # If the specks are the only content, clipping them would just amplify the noise.
+        white = max(white, min(float(levels[-1]), black + _MIN_NOISE_STEPS * noise_step))
     # One small, very bright thing must not leave the rest of the scene black.
     used = known[(known >= black) & (known <= white)]
     knee = float(used[len(used) * 99 // 100])
-    grey = 128 * min(1, (knee - black) / (_GRAINS * grain))
+    grey = 128 * min(1, (knee - black) / (_MIN_NOISE_STEPS * noise_step))
     if 0 < 255 * (knee - black) / (white - black) < min(grey, 32):
         return Stretch((black, knee, white), (0, grey, 255))
     for scale in (1, 255, full_scale):
@@ -108,26 +108,26 @@ def _fit(sample: NDArray[Any], full_scale: float) -> Stretch:
 def _range_in_use(
     sample: NDArray[Any], levels: NDArray[Any], full_scale: float
 ) -> tuple[float, float]:
-    """Return the least and the greatest value, leaving out far specks and far fill values."""
+    """Return the minimum and the maximum, leaving out distant specks and fill values."""
     edges = np.concatenate([sample[0], sample[-1], sample[:, 0], sample[:, -1]])
     # A flat bright area inside the image is an object, unless its value is a usual fill.
     top = float(levels[-1])
     may_be_fill = top in (full_scale, *_HIGH_FILLS) or top > 1e19 or (edges == top).any()
     low, high = float(levels[2]), float(levels[-2 if may_be_fill else -1])
     plain = np.where((sample >= low) & (sample <= high), sample, np.nan)
-    solid_low = np.fmin.reduce(_over_3_by_3(np.maximum, plain), None, initial=np.inf)
-    solid_high = np.fmax.reduce(_over_3_by_3(np.minimum, plain), None, initial=-np.inf)
+    solid_low = np.fmin.reduce(_filter_3x3(np.maximum, plain), None, initial=np.inf)
+    solid_high = np.fmax.reduce(_filter_3x3(np.minimum, plain), None, initial=-np.inf)
     if np.isfinite(solid_low) and solid_low != solid_high:
         low, high = sorted((float(solid_low), float(solid_high)))
-    reach = _REACH * (high - low)
-    near = levels[(levels >= low - reach) & (levels <= high + reach)]
+    margin = _OUTLIER_MARGIN * (high - low)
+    near = levels[(levels >= low - margin) & (levels <= high + margin)]
     black, white = float(near[0]), float(near[-1])
-    # Where most of the image is a flat dark ground, the dimmest object must stand out from it.
+    # Where most of the image is a flat dark background, the dimmest object must stand out from it.
     if ((sample >= 0) & (sample < black)).sum() > (sample >= black).sum():
-        black = max(black - _REACH * (white - black), float(levels[levels < black][-1]))
+        black = max(black - _OUTLIER_MARGIN * (white - black), float(levels[levels < black][-1]))
     return (black, white) if black < white else (float(levels[0]), float(levels[-1]))
 
 
-def _over_3_by_3(extreme: np.ufunc, values: NDArray[Any]) -> NDArray[Any]:
+def _filter_3x3(extreme: np.ufunc, values: NDArray[Any]) -> NDArray[Any]:
     rows = reduce(extreme, (values[:-2], values[1:-1], values[2:]))
     return np.asarray(reduce(extreme, (rows[:, :-2], rows[:, 1:-1], rows[:, 2:])))

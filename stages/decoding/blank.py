@@ -1,12 +1,12 @@
-"""Pictures that hold nothing. A network sees faint objects even in those."""
+"""Detects blank images, in which a network would still find faint objects."""
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 BLANK_RANGE = 2
-"""An image whose every band stays within this many grey levels holds nothing."""
-BLOCK_SIDES = (96, 32, 10, 3)
+"""An image is blank if each channel varies by no more than this many grey levels."""
+BIN_SIDES = (96, 32, 10, 3)
 
 
 def is_blank(image: Image.Image) -> bool:
@@ -14,19 +14,19 @@ def is_blank(image: Image.Image) -> bool:
 
 
 def is_featureless(image: Image.Image) -> bool:
-    """Whether it is an even slope with noise: at no scale does it bend more than noise would."""
-    noise = float(_bends(image.crop((0, 0, image.width, min(image.height, 8)))).std())
-    for side in BLOCK_SIDES:
+    """Return whether the second differences are within noise at every scale, as in a gradient."""
+    noise = float(_second_differences(image.crop((0, 0, image.width, min(image.height, 8)))).std())
+    for side in BIN_SIDES:
         whole = (0, 0, image.width // side * side, image.height // side * side)
         if min(whole[2:]) == 0:
             continue
-        bends = np.abs(_bends(image.reduce(side, whole)))
-        peak = 1 + np.sqrt(2 * np.log1p(bends.size))  # beyond what so many normal draws reach
-        if bends.max(initial=0) > BLANK_RANGE + peak * noise / side:
+        curvature = np.abs(_second_differences(image.reduce(side, whole)))
+        peak = 1 + np.sqrt(2 * np.log1p(curvature.size))  # bounds that many normal draws
+        if curvature.max(initial=0) > BLANK_RANGE + peak * noise / side:
             return False
     return True
 
 
-def _bends(image: Image.Image) -> NDArray[np.int16]:
+def _second_differences(image: Image.Image) -> NDArray[np.int16]:
     pixels = np.asarray(image).astype(np.int16)
     return np.concatenate([np.diff(pixels, 2, axis).ravel() for axis in (0, 1)])

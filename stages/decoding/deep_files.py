@@ -1,4 +1,4 @@
-"""Reads every bit of a PNG, TIFF, PNM or JPEG 2000 file that has more than 8 a channel.
+"""Reads deep files: PNG, TIFF, PNM or JPEG 2000 with more than 8 bits a channel.
 
 Pillow keeps only the top 8 bits of colour, and refuses or garbles many TIFFs that scientists write.
 """
@@ -27,16 +27,16 @@ _CODESTREAM, _CODESTREAM_DEPTH = b"\xff\x4f\xff\x51", 42
 
 @dataclass(frozen=True)
 class DeepFile:
-    """What a header says."""
+    """A deep file's header, and a function that decodes its pixels."""
 
     size: tuple[int, int]
     bits: int
     memory: int
     """The bytes that `read` needs, besides the file's."""
     read: Callable[[], tuple[Raster, bool]]
-    """Returns the values, and whether the file ends before the last of them."""
+    """Returns the values, and whether the file is truncated."""
     orientation: int | None = None
-    """None where Pillow has to be asked."""
+    """The EXIF orientation, or None if it must be read with Pillow."""
     notes: tuple[str, ...] = ()
 
 
@@ -163,7 +163,7 @@ def _raster(values: NDArray[Any], full_scale: float) -> Raster:
 def _raw(
     data: bytes, offset: int, dtype: np.dtype[Any], shape: tuple[int, ...]
 ) -> tuple[NDArray[Any], bool]:
-    """View uncompressed values where they lie. Also return whether zeros had to be added."""
+    """Return a view of uncompressed values, and whether they had to be padded with zeros."""
     count = math.prod(shape)
     held = np.frombuffer(data, dtype, min(count, (len(data) - offset) // dtype.itemsize), offset)
     truncated = len(held) < count

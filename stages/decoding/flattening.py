@@ -1,4 +1,4 @@
-"""Makes an upright RGB image from one of any mode, without holding both in memory."""
+"""Converts an image of any mode to upright RGB tile by tile, so that only one copy is in memory."""
 
 import tempfile
 from collections.abc import Callable
@@ -17,7 +17,7 @@ TO_UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-"""By EXIF orientation."""
+"""The transposition that undoes each EXIF orientation."""
 TILE_SIDE = 1024
 HELD_PIXELS = 16_000_000
 """The tiles of a larger image wait in a temporary file."""

@@ -1,4 +1,4 @@
-"""From a file's bytes to an upright 8-bit RGB image, whatever the file is called.
+"""Decodes a file's bytes into an upright 8-bit RGB image. The content decides the format.
 
 Transparent pixels are blended onto white, and colour profiles are ignored. `bit_depth.py` has the
 rule for more than 8 bits a channel.
@@ -41,12 +41,12 @@ _END_OF_JPEG = b"\xff\xd9"
 _ENDINGS = {"JPEG": _END_OF_JPEG, "PNG": b"IEND\xaeB`\x82"}
 _PNG_METADATA = {"exif", "xmp", "Raw profile type exif"}
 _HEVC_BRANDS = {b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"hevm", b"hevs"}
-_MEMORY = 900_000_000
-"""What a file and its decoding may take of a worker's 1.5 GB. It grows with the pixel limit."""
+_MAX_MEMORY = 900_000_000
+"""The bytes that a file and its decoding may use. A higher pixel limit raises it in step."""
 _STRETCH_MEMORY = 90_000_000
 _USUAL_MAX_PIXELS = 120_000_000
 _HALVED_PIXELS = 32_000_000
-"""A larger deep image is halved, where a smaller picture will do."""
+"""A deep image with more pixels is decoded at half size, if `at_least` allows."""
 _HUGE_IMAGE_LOCK = threading.Lock()
 
 Image.init()
@@ -76,7 +76,7 @@ class Decoded:
     """Upright and RGB; possibly smaller than `width` × `height`."""
     width: int
     height: int
-    """Of the upright image at full size."""
+    """`width` and `height` are those of the upright image at full size."""
     orientation: int
     """The EXIF tag that was applied; 1 if none."""
     note: str
@@ -84,9 +84,9 @@ class Decoded:
 
 
 def decode(data: bytes, *, at_least: int | None = None, max_pixels: int = 400_000_000) -> Decoded:
-    """Decode an image file: as small as is cheap, its shorter side still `at_least`.
+    """Decode an image file, at a reduced size if its shorter side stays `at_least` pixels.
 
-    With `at_least`, as in a run, a file that would overfill a worker's memory is refused.
+    With `at_least`, as in a run, a file that would exceed a worker's memory is refused.
     """
     if not data:
         raise NotAnImageError("empty file")
@@ -173,16 +173,16 @@ def _decode_as(name: str, data: bytes, at_least: int | None, max_pixels: int) ->
         return _decode_deep(deep, name, data, at_least, max_pixels)
     file = _open(name, data)
     width, height = file.size
-    _refuse_large(width, height, max_pixels)
+    _check_pixels(width, height, max_pixels)
     if file.mode == "F" or file.mode.startswith("I"):
         raise ValueError("a deep image whose header is damaged; converting would clip it")
     if at_least is not None:
-        _refuse_hungry(file.size, len(data) + _memory(file, data, at_least), max_pixels)
+        _check_memory(file.size, len(data) + _peak_memory(file, data, at_least), max_pixels)
     # The TIFF and HEIF readers turn the image themselves, and then forget the tag.
     applied = _orientation(file) if name == "TIFF" else file.info.get("original_orientation")
     notes = _frames_notes(file, name, data)
 
-    with _allowing(width * height):
+    with _pillow_pixel_limit(width * height):
         file, truncated = _load(file, name, data, at_least)
         pending = _orientation(file)
         image: Image.Image = file
@@ -203,12 +203,12 @@ def _decode_deep(
     deep: DeepFile, name: str, data: bytes, at_least: int | None, max_pixels: int
 ) -> Decoded:
     width, height = deep.size
-    _refuse_large(width, height, max_pixels)
+    _check_pixels(width, height, max_pixels)
     step = 1
     if at_least is not None:
         step += width * height > _HALVED_PIXELS and min(deep.size) >= 2 * at_least
         memory = max(deep.memory + _STRETCH_MEMORY, 4 * width * height // step**2)
-        _refuse_hungry(deep.size, len(data) + memory, max_pixels)
+        _check_memory(deep.size, len(data) + memory, max_pixels)
     notes, tag = list(deep.notes), deep.orientation
     if tag is None:
         with _open(name, data) as file:
@@ -241,23 +241,23 @@ def _truncation_note(image: Image.Image) -> str:
     return "truncated"
 
 
-def _refuse_large(width: int, height: int, max_pixels: int) -> None:
+def _check_pixels(width: int, height: int, max_pixels: int) -> None:
     if width * height > max_pixels:
         raise TooLargeError(f"{width} × {height} pixels, over the limit of {max_pixels:,}")
 
 
-def _refuse_hungry(size: tuple[int, int], memory: float, max_pixels: int) -> None:
+def _check_memory(size: tuple[int, int], memory: float, max_pixels: int) -> None:
     memory += 8 * max(size)  # Pillow keeps a pointer to each row
-    allowed = _MEMORY * max(1, max_pixels / _USUAL_MAX_PIXELS)
+    allowed = _MAX_MEMORY * max(1, max_pixels / _USUAL_MAX_PIXELS)
     if memory > allowed:
-        enough = math.ceil(memory / _MEMORY * _USUAL_MAX_PIXELS / 1e7) * 10**7
+        enough = math.ceil(memory / _MAX_MEMORY * _USUAL_MAX_PIXELS / 1e7) * 10**7
         raise TooLargeError(
             f"{size[0]} × {size[1]} pixels of this kind take {memory / 1e9:.2f} GB to decode; "
             f"with that much to spare in each worker, raise the limit to {enough}"
         )
 
 
-def _memory(file: ImageFile.ImageFile, data: bytes, at_least: int) -> float:
+def _peak_memory(file: ImageFile.ImageFile, data: bytes, at_least: int) -> float:
     """Estimate the bytes that decoding takes at its peak, besides the file's, erring high."""
     pixels, bands = file.width * file.height, len(file.getbands())
     stored = pixels * (4 if bands > 1 else 1)
@@ -285,14 +285,14 @@ def _memory(file: ImageFile.ImageFile, data: bytes, at_least: int) -> float:
         per_pixel["HEIF"] = 7.5  # as phones write it
     if file.format in per_pixel:
         return len(data) + per_pixel[file.format] * pixels
-    # The first frame of an animation can come with the ground that will replace it.
+    # The first frame of an animation can come with the background that will replace it.
     return max(
         4 * pixels, stored * (2 if isinstance(file, PngImageFile) and file.is_animated else 1)
     )
 
 
 @contextmanager
-def _allowing(pixels: int) -> Iterator[None]:
+def _pillow_pixel_limit(pixels: int) -> Iterator[None]:
     """Lift Pillow's process-wide pixel limit, only for as long as one huge image needs it."""
     limit = Image.MAX_IMAGE_PIXELS
     if limit is None or pixels <= limit:
@@ -341,5 +341,5 @@ def _frames_notes(file: ImageFile.ImageFile, name: str, data: bytes) -> list[str
         return []
     try:
         return [f"first of {getattr(_open(name, data), 'n_frames', 1)} frames"]
-    except Exception:  # nor does a damaged later frame
+    except Exception:  # a damaged later frame does not spoil the first
         return ["first of several frames"]

@@ -17,7 +17,7 @@ from numba.core.serialize import dumps
 
 
 class _CheckedFiles(IndexDataCacheFile):
-    """Each entry has a checksum, and holds its own key in case the index points at another."""
+    """Stores each entry with a checksum, and with its key in case the index is wrong."""
 
     def save(self, key: object, data: object) -> None:
         entry = dumps((key, data))

@@ -1,4 +1,4 @@
-"""The one place that holds numba's options."""
+"""The decorators that compile kernels. All of numba's options are set here."""
 
 import contextlib
 from collections.abc import Callable
@@ -21,7 +21,7 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def summing_kernel(function: Callable[P, R]) -> Callable[P, R]:
-    """The same, but free to reorder its additions, without which a sum is not vectorised."""
+    """Compile a kernel that may reorder its additions, which lets sums be vectorised."""
     return _compiled(function, fastmath={"reassoc", "contract"})
 
 

@@ -1,4 +1,4 @@
-"""Millions of named tuples, sorted by their first field, in a third of the memory of a list."""
+"""Stores millions of (key, number, text) rows as sorted columns, in a third of a list's memory."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -55,20 +55,20 @@ class Columns(Sequence[Row]):
 
 class ColumnsBuilder(Generic[Row]):
     def __init__(self, make: Callable[[str, int, str], Row], rows: Iterable[Row] = ()) -> None:
-        self._make, self._waiting = make, list[Row]()
+        self._make, self._pending = make, list[Row]()
         self._batches = [[np.zeros(0, dtype)] for dtype in _TYPES]
         for row in rows:
             self.append(row)
 
     def append(self, row: Row) -> None:
-        self._waiting.append(row)
-        if len(self._waiting) >= BATCH:
+        self._pending.append(row)
+        if len(self._pending) >= BATCH:
             self._pack()
 
     def finish(self, without_prefixes: Iterable[str] = ()) -> Columns[Row]:
-        """Return the rows in order, each key once. The builder is spent."""
+        """Return the rows sorted by key, without duplicates. This can be called only once."""
         self._pack()
-        keys = self._joined()
+        keys = self._pop_column()
         order = np.argsort(keys, kind="stable")
         keys = keys[order]
         is_kept = np.ones(len(keys), bool)
@@ -78,13 +78,13 @@ class ColumnsBuilder(Generic[Row]):
             is_kept[bisect_left(keys, prefix) : end] = False
         if not is_kept.all():
             keys, order = keys[is_kept], order[is_kept]
-        return Columns(self._make, [keys, self._joined()[order], self._joined()[order]])
+        return Columns(self._make, [keys, self._pop_column()[order], self._pop_column()[order]])
 
     def _pack(self) -> None:
-        columns = zip(*self._waiting, strict=True)
+        columns = zip(*self._pending, strict=True)
         for batches, dtype, values in zip(self._batches, _TYPES, columns, strict=False):
             batches.append(np.array(values, dtype))
-        self._waiting = []
+        self._pending = []
 
-    def _joined(self) -> Array:
+    def _pop_column(self) -> Array:
         return np.concatenate(self._batches.pop(0))

@@ -1,4 +1,4 @@
-"""Reads source files ahead of their use, and gives up on those that never arrive."""
+"""Prefetches source files in threads, with a time limit for each."""
 
 import math
 import threading
@@ -21,17 +21,17 @@ PEEK_ABOVE_BYTES = 1_000_000
 def read_file(
     location: str, size: int = 0, seconds: float = math.inf, patient: bool = True
 ) -> bytes:
-    """Return a file; or only its start, if it is large and neither name nor start is an image's."""
+    """Return a file's bytes, or just the first 32 of a large file that is clearly no image."""
     limit = seconds if is_web(location) else math.inf  # S3's client notices silence by itself
-    opened, path = filesystem(location, patient=patient, seconds=limit)
+    fs, path = filesystem(location, patient=patient, seconds=limit)
     try:
         with explained("read", location):
             if size > PEEK_ABOVE_BYTES and not location.lower().endswith(tuple(IMAGE_SUFFIXES)):
-                start = bytes(opened.cat_file(path, start=0, end=32))
+                start = bytes(fs.cat_file(path, start=0, end=32))
                 if not formats_like(start):
                     return start
-            return bytes(opened.cat_file(path))
-    except FileNotFoundError:  # it was listed, so its folder or mount may be what has gone
+            return bytes(fs.cat_file(path))
+    except FileNotFoundError:  # it was listed, so this may be a mount that is briefly away
         raise UnreachableError(f"Cannot read {location}: no such file.") from None
 
 
@@ -52,9 +52,9 @@ def _start(read: Callable[[], bytes]) -> Future[bytes]:
 def fetch(
     locations: Sequence[str], sizes: Sequence[int], seconds: float, *, patient: bool = True
 ) -> Iterator[bytes | StorageError]:
-    """Yield each file's bytes in order, or why they could not be had within `seconds`.
+    """Yield each file's bytes in order, or the error if it cannot be read within `seconds`.
 
-    The time for which a file's server is down does not count. See `filesystem` for `patient`.
+    Time during which a file's server is down does not count. See `filesystem` for `patient`.
     """
     started = (
         (location, _start(partial(read_file, location, size, seconds, patient)))

@@ -28,9 +28,9 @@ from findling.storage_schemas.records import GROUP_FILE
 from findling.storage_schemas.schemas.common import Status
 
 MAX_KEY_LIST_BYTES = 2 << 30
-ASK_SECONDS = 30
-SIBLINGS_WORTH_LISTING = 50
-"""With this many listed keys under one prefix, listing it beats asking for each."""
+STAT_SECONDS = 30
+MIN_KEYS_TO_LIST = 50
+"""With this many keys under one prefix, listing it is quicker than a request for each."""
 
 # Anything else may be an image under an unusual name, and is judged by its content.
 _NOT_IMAGES = re.compile(
@@ -57,7 +57,7 @@ def _unread_file(key: str, status: int, reason: str) -> UnreadFile:
 
 
 class Listing:
-    """Both sequences are sorted by key."""
+    """The files of a source: those to read and those left unread, each sorted by key."""
 
     def __init__(
         self, base: str, files: Sequence[ListedFile], unread: Sequence[UnreadFile] = ()
@@ -81,10 +81,10 @@ class _Collector:
         self._files = ColumnsBuilder(ListedFile)
         self._unread = ColumnsBuilder(_unread_file)
 
-    def add(self, found: ListedFile | UnreadFile, *, asked_for: bool = False) -> None:
+    def add(self, found: ListedFile | UnreadFile, *, from_key_list: bool = False) -> None:
         key = found.key
         printable = key.encode(errors="backslashreplace").decode()
-        parts = key.split("/")[-1 if asked_for else 0 :]
+        parts = key.split("/")[-1 if from_key_list else 0 :]
         if any(part.startswith(".") or part in ("__MACOSX", "@eaDir") for part in parts):
             found = UnreadFile(printable, Status.SKIPPED, "hidden or system file")
         elif _NOT_IMAGES.fullmatch(suffix(key)):
@@ -99,7 +99,7 @@ class _Collector:
     def listing(
         self, base: str, left_out: Sequence[str] = (), notes: Sequence[UnreadFile] = ()
     ) -> Listing:
-        """Leave out what lies in some folders, but for `notes`."""
+        """Return the listing without the folders in `left_out`, and with `notes` as unread."""
         unread = self._unread.finish(left_out)
         if notes:
             unread = ColumnsBuilder(_unread_file, chain(unread, notes)).finish()
@@ -140,7 +140,7 @@ def list_source(source: str, store: str = "") -> Listing:
 
 
 def _list(source: str, store: str) -> Listing:
-    opened, path = filesystem(source, patient=False)
+    fs, path = filesystem(source, patient=False)
     with explained("list", source):
         if is_url(source) and not source.startswith("http"):
             # Before `info`, whose HEAD request cannot say why it was refused.
@@ -153,7 +153,7 @@ def _list(source: str, store: str) -> Listing:
                 first = []  # a key list may be readable where listing is not allowed
             if first:
                 return _list_prefix(source, chain(first, below), store.removeprefix(f"{source}/"))
-        info = opened.info(path)
+        info = fs.info(path)
         if not is_url(source) and os.path.isdir(source):
             collector = _Collector()
             for file in _walk(source, store):
@@ -164,12 +164,12 @@ def _list(source: str, store: str) -> Listing:
             return _list_entries(base, [posixpath.basename(source)])
         if (info["size"] or 0) > MAX_KEY_LIST_BYTES:
             raise UsageError(f"{source} is over the 2 GB limit for a key list.", "Give a folder.")
-        return _list_entries(base, parse_key_list(opened.cat_file(path), source))
+        return _list_entries(base, parse_key_list(fs.cat_file(path), source))
 
 
 def _remote_file(key: str, info: Mapping[str, Any]) -> ListedFile:
-    marks = ("ETag", "etag", "md5Hash", "LastModified", "mtime", "Last-Modified", "created")
-    tag = next((str(info[mark]) for mark in marks if info.get(mark)), "")
+    fields = ("ETag", "etag", "md5Hash", "LastModified", "mtime", "Last-Modified", "created")
+    tag = next((str(info[field]) for field in fields if info.get(field)), "")
     return ListedFile(key, int(info.get("size") or 0), tag)
 
 
@@ -178,7 +178,7 @@ def _zarr_store(folder: str) -> UnreadFile:
 
 
 def _list_prefix(base: str, found: Iterator[Entry], store: str) -> Listing:
-    """`store` is the run's own store, relative to the prefix if it lies below it."""
+    """List object storage, skipping `store`: the run's store, relative to `base` if below it."""
     collector, markers = _Collector(), []
     left_out: tuple[str, ...] = (f"{store}/",)
     for key, info in found:
@@ -211,7 +211,7 @@ def _local_file(key: str, path: str) -> ListedFile | UnreadFile:
 
 
 def _walk(root: str, store: str) -> Iterator[ListedFile | UnreadFile]:
-    """Visit each folder once. Links come last, so that a folder's real name gives the keys."""
+    """Walk a local tree. Symbolic links come last, so that keys use a folder's real name."""
     real_root = os.path.realpath(root)
     seen = {os.path.realpath(store)} if store and not is_url(store) else set()
     folders, links = [""], list[str]()
@@ -242,7 +242,7 @@ def _walk(root: str, store: str) -> Iterator[ListedFile | UnreadFile]:
 
 
 def _list_entries(base: str, entries: list[str]) -> Listing:
-    """Empties `entries` as it goes, since there may be millions."""
+    """List the entries of a key list. This empties `entries`, since there may be millions."""
     collector = _Collector()
     remote: dict[str, set[str]] = defaultdict(set)
     while entries:
@@ -251,18 +251,18 @@ def _list_entries(base: str, entries: list[str]) -> Listing:
         if is_url(location):
             remote[key[: key.rfind("/") + 1]].add(key)
         else:
-            collector.add(_local_file(key, location), asked_for=True)
+            collector.add(_local_file(key, location), from_key_list=True)
     singles: list[str] = []
     while remote:
         folder, keys = remote.popitem()
-        if len(keys) >= SIBLINGS_WORTH_LISTING:
+        if len(keys) >= MIN_KEYS_TO_LIST:
             for listed in _take_listed(locate(base, folder).rstrip("/"), folder, keys):
-                collector.add(listed, asked_for=True)
+                collector.add(listed, from_key_list=True)
         singles += keys
     for start in range(0, len(singles), BATCH):
         some = singles[start : start + BATCH]
-        for found in concurrently(lambda key: _ask_for(key, locate(base, key)), some):
-            collector.add(found, asked_for=True)
+        for found in concurrently(lambda key: _stat_remote(key, locate(base, key)), some):
+            collector.add(found, from_key_list=True)
     return collector.listing(base)
 
 
@@ -287,11 +287,11 @@ def _take_listed(parent: str, folder: str, keys: set[str]) -> Iterator[ListedFil
                     return
 
 
-def _ask_for(key: str, url: str) -> ListedFile | UnreadFile:
-    opened, path = filesystem(url, patient=False, seconds=ASK_SECONDS)
+def _stat_remote(key: str, url: str) -> ListedFile | UnreadFile:
+    fs, path = filesystem(url, patient=False, seconds=STAT_SECONDS)
     try:
         with explained("read", url):
-            return _remote_file(key, opened.info(path))
+            return _remote_file(key, fs.info(path))
     except FileNotFoundError:
         return UnreadFile(key, Status.FAILED, "no such file")
     except StorageError as error:

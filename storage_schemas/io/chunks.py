@@ -1,8 +1,8 @@
-"""Arrays to Zarr's files, and back.
+"""Encodes arrays as Zarr chunks and shards, and decodes them.
 
-Zarr writes them. We read them by the format itself, since Zarr spends 2 to 4 ms on a chunk whatever
-its size, and a third of a second on being imported. A chunk is compressed by zstd, and a shard is
-its chunks, then an index of (offset, length) pairs. A chunk or an index ends in its CRC-32C.
+Zarr does the encoding. Decoding bypasses it, since Zarr spends 2 to 4 ms on a chunk of any size and
+a third of a second on being imported. A chunk is compressed with zstd. A shard is its chunks
+followed by an index of (offset, length) pairs. Each chunk and each index ends in its CRC-32C.
 """
 
 from collections.abc import Sequence
@@ -15,11 +15,11 @@ from numcodecs import VLenUTF8, Zstd
 from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
 
 _CRC_RESIDUE = 0x48674BC7
-"""The CRC-32C of any bytes that end in their own. Comparing with it spares a copy."""
+"""The CRC-32C of any data followed by its own CRC-32C. Comparing with it avoids a copy."""
 
 
 def encode(arrays: Arrays) -> dict[str, bytes]:
-    """Return the files of the arrays, each of which is one chunk, or one shard."""
+    """Return the Zarr files of the arrays, by key. Each array is one chunk or one shard."""
     import zarr
     from zarr.codecs import Crc32cCodec, ZstdCodec
     from zarr.storage import MemoryStore
@@ -47,10 +47,7 @@ def encode(arrays: Arrays) -> dict[str, bytes]:
 
 
 def decode(data: bytes, spec: ArraySpec, shape: tuple[int, ...]) -> Array:
-    """Return the array in a chunk or a shard. Damage raises a RuntimeError or a ValueError.
-
-    It may be read-only.
-    """
+    """Return a chunk's or shard's array, maybe read-only. Raises RuntimeError or ValueError."""
     if not spec.by_row:
         return unpack(checked(data), spec.dtype, shape)
     index = shard_index(checked(data[-index_bytes(shape[0]) :])).tolist()

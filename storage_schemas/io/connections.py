@@ -1,4 +1,4 @@
-"""Opens the filesystem of a path or URL. Every request to a service outlasts its outages."""
+"""Opens the fsspec filesystem of a path or URL. Remote requests are retried as retry.py decides."""
 
 import asyncio
 import concurrent.futures
@@ -45,9 +45,9 @@ def filesystem(
 ) -> tuple[Any, str]:
     """Return fsspec's filesystem for a URL or path, and the path within it.
 
-    A service is waited for if it has worked in this process, or if the caller is `patient`
-    because it has worked in another. `seconds` limits each attempt.
-    Credentials come from the process's own environment, so that none travels with a task.
+    An outage is waited out only if the service is known to exist: it has answered this process, or
+    the caller says so with `patient`. `seconds` limits each attempt. Credentials come from the
+    process's own environment, so that none travels with a task.
     """
     if not is_url(url):
         return fsspec.filesystem("file"), url
@@ -63,7 +63,7 @@ def _aws_variables() -> tuple[tuple[str, str], ...]:
 
 
 def _credential_files() -> tuple[tuple[int, ...], ...]:
-    """Return a mark that changes with the AWS files, which a client reads only when it is made."""
+    """Return a key that changes with the AWS files, which a client reads only when created."""
     stats = []
     for variable, name in (("SHARED_CREDENTIALS", "credentials"), ("CONFIG", "config")):
         path = os.environ.get(f"AWS_{variable}_FILE", f"~/.aws/{name}")
@@ -86,9 +86,9 @@ def _connect(root: str, *_credentials: object) -> Any:
     retries = {"mode": "standard", "total_max_attempts": 2}
     # Any more concurrency within a file costs a HEAD request before each GET.
     options |= {"max_concurrency": 1, "config_kwargs": {"retries": retries}}
-    opened = fsspec.core.url_to_fs(root, **options)[0]
-    opened.retries = 1
-    return opened
+    fs = fsspec.core.url_to_fs(root, **options)[0]
+    fs.retries = 1
+    return fs
 
 
 @functools.lru_cache(4096)
@@ -98,7 +98,7 @@ def _service(*_identity: object) -> retry.ServiceHealth:
 
 @dataclass(frozen=True)
 class _RetryingFilesystem:
-    """Stands in for an fsspec filesystem, and repeats the calls that fail for a passing reason."""
+    """Wraps an fsspec filesystem, and retries the calls that fail with a transient error."""
 
     root: str
     patient: bool
@@ -120,7 +120,7 @@ class _RetryingFilesystem:
         return self._type(path) == "file"
 
     def open(self, path: str, mode: str = "rb", **text_options: Any) -> Any:
-        """Open a file for reading, in such a way that each of its reads is a request of ours."""
+        """Open a file for reading, so that each read is retried like any other request."""
         file = AbstractBufferedFile(self, path, mode[0] + "b", size=self.info(path)["size"])
         return file if "b" in mode else io.TextIOWrapper(file, **text_options)
 
@@ -133,7 +133,7 @@ class _RetryingFilesystem:
             return None
 
     def _credentials(self) -> tuple[object, ...]:
-        # The variables, so that a notebook can correct one and try again.
+        # Variables are part of the cache key, so a notebook can correct one and try again.
         return (_aws_variables(), _credential_files()) if is_s3(self.root) else ()
 
     def _connection(self) -> Any:
@@ -166,13 +166,13 @@ class _RetryingFilesystem:
                 self.before_retry()
 
     def _attempt(self, method: str, /, *arguments: Any, **options: Any) -> Any:
-        """Make one call. Unlike fsspec's blocking calls, it is cancelled when nobody wants it."""
-        opened = self._connection()
-        coroutine = getattr(opened, f"_{method}", None)
+        """Make one call. Unlike fsspec's blocking calls, it stops on a timeout or Ctrl-C."""
+        fs = self._connection()
+        coroutine = getattr(fs, f"_{method}", None)
         if not inspect.iscoroutinefunction(coroutine):
-            return getattr(opened, method)(*arguments, **options)
+            return getattr(fs, method)(*arguments, **options)
         started = time.monotonic()
-        future = asyncio.run_coroutine_threadsafe(coroutine(*arguments, **options), opened.loop)
+        future = asyncio.run_coroutine_threadsafe(coroutine(*arguments, **options), fs.loop)
         try:
             while not concurrent.futures.wait([future], retry.POLL_SECONDS).done:
                 limit = INTERRUPTED_SECONDS if retry.is_interrupted() else self.seconds

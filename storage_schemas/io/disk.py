@@ -1,4 +1,4 @@
-"""Writes to a local disk that leave a whole file or none."""
+"""Atomic writes to a local disk, which leave a complete file or none."""
 
 import contextlib
 import errno
@@ -11,7 +11,7 @@ PARTIAL_SUFFIX = ".findling-partial"
 
 
 def replace(path: Path, data: bytes, *, durable: bool) -> None:
-    """Put `data` at `path`, with the mode of any file that is there."""
+    """Write a temporary file and rename it to `path`, keeping the mode of any existing file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
@@ -44,7 +44,7 @@ def create(path: Path, data: bytes) -> None:
 
 
 def _sync_folders_above(path: Path) -> None:
-    """Sync them all, since an earlier write may have made one without syncing it."""
+    """Sync every parent folder, since an earlier write may have created one without syncing."""
     for folder in path.parents:
         try:
             descriptor = os.open(folder, os.O_RDONLY)

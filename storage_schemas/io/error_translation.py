@@ -1,4 +1,4 @@
-"""Turns the many exceptions of disks and services into errors that name a cause and a remedy."""
+"""Translates the exceptions of disks and services into errors that name a cause and a remedy."""
 
 import contextlib
 import errno
@@ -18,7 +18,7 @@ _BAD_CREDENTIALS = {
     *("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken"),
     *("NoCredentialsError", "PartialCredentialsError", "ConfigParseError", "ProfileNotFound"),
 }
-_PASSING = {
+_TRANSIENT = {
     *("ConnectionError", "TimeoutError", "HTTPClientError", "ResponseParserError"),
     *("ClientConnectionError", "ClientPayloadError", "IncompleteReadError"),
     *("ConditionalRequestConflict", "OperationAborted", "RequestTimeout", "SlowDown"),
@@ -29,7 +29,7 @@ _NOT_IMPLEMENTED, _INSUFFICIENT_STORAGE = 501, 507
 
 @contextlib.contextmanager
 def explained(action: str, url: str) -> Iterator[None]:
-    """Turn storage's many exceptions into ours. An absent or an existing file stays an OSError."""
+    """Raise findling's errors for storage's. FileNotFoundError and FileExistsError pass through."""
     try:
         yield
     except Exception as error:
@@ -55,8 +55,8 @@ def translate(error: Exception, action: str, url: str) -> Exception | None:
     if web_status >= 400:
         reason: object = f"the server answered {web_status} {getattr(origin, 'message', '')}"
     else:
-        told = origin if isinstance(error, FileNotFoundError) else error
-        reason = getattr(told, "strerror", None) or str(told) or "no answer"
+        described = origin if isinstance(error, FileNotFoundError) else error
+        reason = getattr(described, "strerror", None) or str(described) or "no answer"
     cause = f"Cannot {action} {url}: {reason}".rstrip(". ") + "."
     number = getattr(error, "errno", None)
     if "PreconditionFailed" in kinds:
@@ -71,7 +71,7 @@ def translate(error: Exception, action: str, url: str) -> Exception | None:
         return DiskFullError(
             cause, "Free some space (in a store, `findling clean` may), then run it again."
         )
-    if kinds & _PASSING or status in (408, 429) or (status >= 500 and status != _NOT_IMPLEMENTED):
+    if kinds & _TRANSIENT or status in (408, 429) or (status >= 500 and status != _NOT_IMPLEMENTED):
         return UnreachableError(cause, "Check the network and the service (AWS_ENDPOINT_URL).")
     if web_status >= 400 and web_status != 404:
         return StorageError(cause, "Check the address, and whether it is public.")

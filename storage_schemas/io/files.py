@@ -1,4 +1,4 @@
-"""Bytes on a disk or in object storage, with atomic writes and errors that name their cause."""
+"""Reads, writes and lists files on a disk or in object storage. Writes are atomic."""
 
 import contextlib
 import os
@@ -25,26 +25,26 @@ _guards: dict[str, Callable[[], None]] = {}
 
 
 def concurrently(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Map in threads, in order: small requests are mostly waiting."""
+    """Map `function` over `items` in a thread pool, keeping their order. It is meant for I/O."""
     with ThreadPoolExecutor(16) as pool:
         return list(pool.map(function, items))
 
 
 def objects_below(url: str, *, recursive: bool, patient: bool = True) -> Iterator[Entry]:
     """Yield the objects below a prefix, each by its relative key, with fsspec's details."""
-    opened, path = filesystem(url, patient=patient)
+    fs, path = filesystem(url, patient=patient)
     if not is_s3(url):
-        found = opened.find(f"{path}/", None if recursive else 1, detail=True)
+        found = fs.find(f"{path}/", None if recursive else 1, detail=True)
         for name, info in found.items():
             if name.startswith(f"{path}/") and info["type"] == "file":
                 yield name.removeprefix(f"{path}/"), info
         return
-    for key, info in _s3_entries(opened, path, recursive=recursive):
+    for key, info in _s3_entries(fs, path, recursive=recursive):
         if "Size" in info:
             yield key, {**info, "size": info["Size"]}
 
 
-def _s3_entries(opened: Any, path: str, *, recursive: bool) -> Iterator[Entry]:
+def _s3_entries(fs: Any, path: str, *, recursive: bool) -> Iterator[Entry]:
     """Yield objects and folders a page at a time.
 
     fsspec would hold a kilobyte for every object, and start again when one page fails.
@@ -52,7 +52,7 @@ def _s3_entries(opened: Any, path: str, *, recursive: bool) -> Iterator[Entry]:
     bucket, _, prefix = f"{path}/".partition("/")
     request = {"Bucket": bucket, "Prefix": prefix} | ({} if recursive else {"Delimiter": "/"})
     while True:
-        page = opened.call_s3("list_objects_v2", **request, **opened.req_kw)
+        page = fs.call_s3("list_objects_v2", **request, **fs.req_kw)
         for info in (*page.get("Contents", ()), *page.get("CommonPrefixes", ())):
             yield (info.get("Key") or info["Prefix"]).removeprefix(prefix), info
         if not page.get("IsTruncated"):
@@ -62,15 +62,15 @@ def _s3_entries(opened: Any, path: str, *, recursive: bool) -> Iterator[Entry]:
 
 @dataclass(frozen=True)
 class Files:
-    """The files under one folder or prefix. Holds only the address, so it can go into a task."""
+    """The files under one folder or prefix. It holds only the URL, so a task can carry it."""
 
     url: str
     patient: bool = True
-    """Whether the service is known to exist. If not, a first contact gives up in seconds."""
+    """Whether the service is known to exist. If not, a first request gives up within seconds."""
 
     @contextlib.contextmanager
     def guarded(self, guard: Callable[[], None]) -> Iterator[None]:
-        """Meanwhile, `guard` may stop any change here that is about to be tried again."""
+        """Call `guard` before each retry of a write or delete here. It may raise to stop it."""
         _guards[self.url] = guard
         try:
             yield
@@ -80,29 +80,29 @@ class Files:
     @contextlib.contextmanager
     def _at(self, action: str, key: str) -> Iterator[tuple[Any, str]]:
         guard = _guards.get(self.url) if action in ("write", "delete") else None
-        opened, root = filesystem(self.url, patient=self.patient, before_retry=guard)
+        fs, root = filesystem(self.url, patient=self.patient, before_retry=guard)
         with explained(action, f"{self.url}/{key}".rstrip("/")):
-            yield opened, f"{root}/{key}".rstrip("/")
+            yield fs, f"{root}/{key}".rstrip("/")
 
     def read(self, key: str, start: int | None = None, end: int | None = None) -> bytes | None:
         """Return a file's bytes, or None if it is absent."""
-        with contextlib.suppress(FileNotFoundError), self._at("read", key) as (opened, path):
-            return bytes(opened.cat_file(path, start=start, end=end))
+        with contextlib.suppress(FileNotFoundError), self._at("read", key) as (fs, path):
+            return bytes(fs.cat_file(path, start=start, end=end))
         return None
 
     def write(self, key: str, data: bytes, *, durable: bool = False) -> None:
-        """Replace a file at once, or not at all. A `durable` write also outlasts a power cut."""
-        with self._at("write", key) as (opened, path):
+        """Replace a file atomically. A `durable` write also survives a power cut."""
+        with self._at("write", key) as (fs, path):
             if is_url(self.url):
-                opened.pipe_file(path, data)
+                fs.pipe_file(path, data)
             else:
                 disk.replace(Path(path), data, durable=durable)
 
     def create(self, key: str, data: bytes) -> bool:
         """Write a file unless it exists. Of several racing callers, one gets True."""
-        with contextlib.suppress(FileExistsError), self._at("write", key) as (opened, path):
+        with contextlib.suppress(FileExistsError), self._at("write", key) as (fs, path):
             if is_url(self.url):
-                opened.pipe_file(path, data, mode="create")
+                fs.pipe_file(path, data, mode="create")
             else:
                 disk.create(Path(path), data)
             return True
@@ -110,28 +110,28 @@ class Files:
 
     def names(self, folder: str = "") -> list[str]:
         """Return the sorted names of the files and folders directly in `folder`."""
-        with contextlib.suppress(FileNotFoundError), self._at("list", folder) as (opened, path):
+        with contextlib.suppress(FileNotFoundError), self._at("list", folder) as (fs, path):
             if not is_url(self.url):
                 return sorted(os.listdir(path))
             if is_s3(self.url):
-                entries = _s3_entries(opened, path, recursive=False)
+                entries = _s3_entries(fs, path, recursive=False)
                 return sorted({name.rstrip("/") for name, _ in entries} - {""})
-            children = {child.rstrip("/") for child in opened.ls(path, detail=False)} - {path}
+            children = {child.rstrip("/") for child in fs.ls(path, detail=False)} - {path}
             return sorted(child.rpartition("/")[2] for child in children)
         return []
 
     def sizes(self, folder: str) -> dict[str, int]:
         """Return the size of every file below `folder`, by its key relative to `folder`."""
-        with self._at("list", folder) as (opened, path):
+        with self._at("list", folder) as (fs, path):
             if is_s3(self.url):
-                entries = _s3_entries(opened, path, recursive=True)
+                entries = _s3_entries(fs, path, recursive=True)
                 return {key: info["Size"] for key, info in entries if key.rpartition("/")[2]}
-            found = opened.find(path, detail=True)
+            found = fs.find(path, detail=True)
             return {name[len(path) + 1 :]: info["size"] for name, info in sorted(found.items())}
 
     def remove(self, key: str) -> None:
-        with contextlib.suppress(FileNotFoundError), self._at("delete", key) as (opened, path):
-            opened.rm_file(path)
+        with contextlib.suppress(FileNotFoundError), self._at("delete", key) as (fs, path):
+            fs.rm_file(path)
 
     def remove_folder(self, folder: str) -> None:
         if is_url(self.url):

@@ -1,7 +1,7 @@
-"""One writer at a time, on any storage that can create a file exclusively.
+"""A lease (a lock that expires unless renewed) that gives a store one writer at a time.
 
-Leases are numbered files, and the highest number holds. Taking over means creating the next
-number, which only one contender can do; a holder that sees a higher number has lost.
+Leases are numbered files, and the highest number is in force. Taking over means creating the next
+number, which only one contender can do. A holder that sees a higher number has lost the lease.
 """
 
 import contextlib
@@ -44,7 +44,7 @@ class ReadOnlyStoreError(ReadOnlyError, UsageError):
 
 
 def _process_space() -> str:
-    """Name the set of processes that share our ids. Containers can share a host name alone."""
+    """Identify this machine's PID namespace. A host name is not enough: containers share it."""
     parts = [socket.gethostname()]
     with contextlib.suppress(OSError), open("/proc/sys/kernel/random/boot_id") as boot:
         parts += [boot.read().strip(), os.readlink("/proc/self/ns/pid")]
@@ -122,7 +122,7 @@ def refuse_if_held(files: Files) -> None:
 
 
 def remove_dead(files: Files) -> None:
-    """Delete what dead holders have left. One that was only suspended then knows to stop."""
+    """Delete the lease files of dead holders. A holder that was only suspended then stops."""
     newest, holder = _newest(files)
     for number in [] if holder and holder.is_alive() else _numbers(files):
         if number <= newest:
@@ -144,7 +144,7 @@ class Lease:
     def _age(self) -> float:
         return time.time() - self.holder.renewed
 
-    def _look(self) -> None:
+    def _reread(self) -> None:
         number, holder = _newest(self.files)
         if holder is None or holder.token != self.holder.token:
             self.lost = f"it now belongs to {holder}" if holder else "its file was deleted"
@@ -161,7 +161,7 @@ class Lease:
     def renew(self) -> None:
         with self._renewing:
             if not self.lost:
-                self._look()
+                self._reread()
             if self.lost:
                 return
             renewed = self.holder.model_copy(update={"renewed": time.time()})
@@ -170,7 +170,7 @@ class Lease:
                 self.files.write(self.key, data)
             else:  # another may be taking it over now, and only one of us can
                 self.files.create(_lease_file(self.number + 1), data)
-                self._look()
+                self._reread()
             self.holder = renewed
 
     def check(self) -> None:
@@ -180,12 +180,12 @@ class Lease:
         self._raise_if_lost()
 
     def confirm(self) -> None:
-        """As `check`, but write nothing."""
+        """Like `check`, but without renewing the lease."""
         if not self.lost and self._age() > EXPIRY_SECONDS / 2:
-            self._look()
+            self._reread()
         self._raise_if_lost()
 
-    def keep(self, released: threading.Event) -> None:
+    def keep_renewing(self, released: threading.Event) -> None:
         while not released.wait(RENEW_SECONDS) and not self.lost:
             with contextlib.suppress(FindlingError, OSError):  # `check` acts if this goes on
                 self.renew()
@@ -225,7 +225,7 @@ def _acquire(files: Files, command: str) -> Lease:
             started=_seconds_after_boot(psutil.Process()),
             renewed=time.time(),
         )
-        # The next look decides: a retried request can report a conflict with itself.
+        # The next iteration decides: a retried request can report a conflict with itself.
         created = files.create(_lease_file(number + 1), ours.model_dump_json().encode())
         if not created and max(_numbers(files), default=0) == number:
             raise StorageError(f"Cannot create a file in {files.url}.", "Check the path.")
@@ -250,7 +250,7 @@ def hold(files: Files, command: str) -> Iterator[Lease]:
             f"The store cannot be written. {reason}", "Choose another place, or get permission."
         ) from None
     released = threading.Event()
-    threading.Thread(target=lease.keep, args=(released,), daemon=True).start()
+    threading.Thread(target=lease.keep_renewing, args=(released,), daemon=True).start()
     # A write that has waited out an outage must not land in what is now another run's store.
     with files.guarded(lease.confirm):
         try:

@@ -1,4 +1,4 @@
-"""Paths and URLs, in the one form that is stored and sent to workers."""
+"""Normalises paths and URLs to the one form that is stored and sent to workers."""
 
 import os
 import re
@@ -25,7 +25,7 @@ def is_url(location: str) -> bool:
 
 
 def refuse_secret(location: str, what: str) -> None:
-    """Addresses reach the store, logs and tasks, so they must hold no secret."""
+    """Raise if a URL holds a password or a token, since URLs are stored and logged."""
     if is_url(location) and _SECRET.search(location):
         raise UsageError(
             f"{what} has a password or a signature in its URL, which would be stored and logged.",

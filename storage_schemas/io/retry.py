@@ -1,4 +1,4 @@
-"""Decides how long a failed request is worth trying again, and does the waiting."""
+"""Retry with exponential backoff and jitter, for requests to S3 and other remote storage."""
 
 import contextlib
 import email.utils
@@ -17,9 +17,9 @@ from findling.storage_schemas.io.error_translation import translate
 OUTAGE_SECONDS = 600.0
 WEB_OUTAGE_SECONDS = 300.0
 FIRST_CONTACT_SECONDS = 6.0
-"""A service that has never worked may be a typo, or a host that is gone for good."""
+"""The time limit for a service that has never answered, whose address may be a typo."""
 CREDENTIALS_SECONDS = 60.0
-"""How long after its credentials lapse their file may be refreshed."""
+"""How long to wait for another program to refresh an expired credentials file."""
 MAX_BACKOFF_SECONDS = 5.0
 FORGET_SECONDS = 120.0
 POLL_SECONDS = 0.2
@@ -32,11 +32,11 @@ log = logging.getLogger("findling")
 
 @dataclass
 class ServiceHealth:
-    """What this process knows of a server. Requests share it, so an outage is waited for once."""
+    """A server's state, shared by a process's requests so that they wait out an outage once."""
 
     has_worked: bool = False
     known_path: str = ""
-    """A file that it has served."""
+    """A file that the server has served. Asking for it again tests whether the server is up."""
     _down_since: float = math.inf
     _failed_at: float = -math.inf
     _has_warned: bool = False
@@ -65,7 +65,7 @@ class ServiceHealth:
 
 @dataclass
 class RetryPolicy:
-    """The failures of one request."""
+    """Counts the failures of one request, and decides whether and when to try it again."""
 
     service: ServiceHealth
     root: str
@@ -76,7 +76,7 @@ class RetryPolicy:
     may_refresh_credentials: Callable[[], bool]
     failures: int = 0
     own_failures: int = 0
-    """Those that it had while its server worked."""
+    """The failures that happened while the server was serving other files."""
     first_failure: float = math.inf
 
     @property
@@ -127,7 +127,7 @@ def backoff(failures: int) -> float:
 
 
 def retry_after(error: Exception) -> float | None:
-    """Return the seconds for which a web server has asked us to stay away, if it has."""
+    """Return the seconds in a Retry-After header: 0 for a bare HTTP 429, or else None."""
     origin = error.__cause__ or error
     value = (getattr(origin, "headers", None) or {}).get("Retry-After", "").strip()
     if value.isdecimal():
@@ -138,9 +138,9 @@ def retry_after(error: Exception) -> float | None:
 
 
 def is_interrupted() -> bool:
-    """Return whether the main thread is tidying up after Ctrl-C or a signal.
+    """Return whether the main thread is handling Ctrl-C or a signal.
 
-    Only that thread gets the exception, and it then waits for the others, which must see it too.
+    Only that thread gets the exception, and it then waits for the others, which must stop too.
     """
     handled = sys._current_exceptions().get(threading.main_thread().ident or 0)
     error = handled[1] if isinstance(handled, tuple) else handled  # a tuple before Python 3.12
@@ -148,7 +148,7 @@ def is_interrupted() -> bool:
 
 
 def pause(seconds: float) -> bool:
-    """Sleep, and return whether the program still wants the answer."""
+    """Sleep, and return True. Return False as soon as the program is interrupted."""
     until = time.monotonic() + seconds
     while not is_interrupted():
         if (left := until - time.monotonic()) <= 0:

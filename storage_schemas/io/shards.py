@@ -1,4 +1,4 @@
-"""Reads single rows of a `by_row` array straight from its shard."""
+"""Reads single rows of a `by_row` array from its Zarr shard, with byte-range requests."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from findling.storage_schemas.records import UnitMetadata
 from findling.storage_schemas.schemas.spec import Array, ArraySpec
 
 GAP_BYTES = 48 << 10
-"""Rows that lie closer than this are fetched in one request, with what is between them."""
+"""Rows less than this far apart are fetched in one request, with the bytes between them."""
 
 
 class ShardReader:
@@ -23,7 +23,7 @@ class ShardReader:
         self._key = f"{unit.path}/{spec.name}/{spec.chunk_key}"
 
     def index(self) -> Array:
-        """Return each row's offset and length in the shard."""
+        """Return the shard's index, (row, 2): each row's offset and length in bytes."""
         return shard_index(self._checked(self._fetch(-index_bytes(self._count), None)))
 
     def rows(self, rows: Sequence[int]) -> list[Array]:
@@ -51,7 +51,7 @@ class ShardReader:
 
 
 def read_rows(wanted: Sequence[tuple[ShardReader, Array]]) -> list[Array]:
-    """Return rows of several shards, given their entries in `index`, in at most a request each."""
+    """Return the rows of several shards. Each reader comes with the wanted rows of its `index`."""
     runs = []
     for reader, entries in wanted:
         starts, lengths = entries.astype(np.int64).T

@@ -1,7 +1,7 @@
-"""The arrays by which category ids last from run to run, in every method.
+"""The arrays that keep category ids stable from run to run, in every method.
 
-A *group* is what a method finds in one run, numbered from 0. A *category* is a group under its
-lasting id. Each run that changes them is a *revision*.
+A *group* is a cluster found in one run, numbered from 0. A *category* is a group with a lasting id.
+A run that changes the categories makes a *revision*. Stores call an exemplar a "witness".
 """
 
 from findling.storage_schemas.schemas.common import CATEGORY
@@ -23,15 +23,15 @@ GROUP_REACH = ArraySpec(
 GROUP = ArraySpec("group", "int32", ("object",), "This run's number for its category; -1 if none.")
 GROUP_CATEGORY = ArraySpec("group_category", "int32", ("group",), "Each group's lasting id.")
 
-WITNESS_CONTENT = ArraySpec(
+EXEMPLAR_CONTENT = ArraySpec(
     "witness_content",
     "uint64",
     ("witness",),
     "A sampled object, by which the next run recognises its category: the hash of its file.",
 )
-WITNESS_BOX = ArraySpec("witness_box", "float32", ("witness", "edge"), "Its box.")
-WITNESS_CATEGORY = ArraySpec("witness_category", "int32", ("witness",), "Its category.")
-WITNESS_WEIGHT = ArraySpec(
+EXEMPLAR_BOX = ArraySpec("witness_box", "float32", ("witness", "edge"), "Its box.")
+EXEMPLAR_CATEGORY = ArraySpec("witness_category", "int32", ("witness",), "Its category.")
+EXEMPLAR_WEIGHT = ArraySpec(
     "witness_weight", "float64", ("witness",), "How many confident objects it stands for."
 )
 
@@ -61,11 +61,11 @@ PAST_REVISION = ArraySpec("past_revision", "int32", ("past",), "Its row of `revi
 PAST_NOW = ArraySpec("past_now", "int32", ("past",), "Its category now; -2 if it is not found.")
 
 PAST_ARRAYS = (PAST_CONTENT, PAST_BOX, PAST_CATEGORY, PAST_WEIGHT, PAST_REVISION, PAST_NOW)
-WITNESS_ARRAYS = (WITNESS_CONTENT, WITNESS_BOX, WITNESS_CATEGORY, WITNESS_WEIGHT)
-NUMBERING_ARRAYS = (
+EXEMPLAR_ARRAYS = (EXEMPLAR_CONTENT, EXEMPLAR_BOX, EXEMPLAR_CATEGORY, EXEMPLAR_WEIGHT)
+CATEGORY_ID_ARRAYS = (
     GROUP,
     GROUP_CATEGORY,
-    *WITNESS_ARRAYS,
+    *EXEMPLAR_ARRAYS,
     *PAST_ARRAYS,
     REVISIONS,
     MOVE,

@@ -9,9 +9,9 @@ from enum import IntEnum
 from findling.storage_schemas.schemas.spec import ArraySpec
 
 BLOCK_IMAGES = 64
-"""Consecutive ids that are read, and redone, together."""
+"""The size of a block: consecutive image ids that are read, and redone, together."""
 MAX_OBJECTS = 100
-"""An image has at most this many."""
+"""The limit for one image."""
 
 
 class Status(IntEnum):

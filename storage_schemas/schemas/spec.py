@@ -1,4 +1,4 @@
-"""How an array is declared, and how the rows of several images share one array."""
+"""Declares stored arrays, and packs the rows of several images into one ragged array."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ QUICK = -50
 
 @dataclass(frozen=True)
 class ArraySpec:
-    """One stored array. Within a unit, dimensions of one name have one length."""
+    """The schema of a stored array. Within a unit, dimensions of one name have one length."""
 
     name: str
     dtype: str
@@ -27,7 +27,7 @@ class ArraySpec:
     by_row: bool = False
     """Whether a single row can be read without the rest (the array is then one Zarr shard)."""
     zstd_level: int = 1
-    """`QUICK` for what shrinks little and is read again and again."""
+    """Use `QUICK` for an array that compresses poorly and is read often."""
 
     @property
     def chunk_key(self) -> str:
@@ -35,7 +35,7 @@ class ArraySpec:
         return "c" + "/0" * len(self.dims)
 
     def conform(self, values: Array) -> Array:
-        """Return `values` in the declared type, refusing what does not fit it."""
+        """Cast `values` to the declared dtype. Raise a ValueError if they do not fit it."""
         if values.ndim != len(self.dims):
             raise ValueError(f"{self.name} has dimensions {self.dims}, not shape {values.shape}")
         if self.dtype == "str":
@@ -51,7 +51,7 @@ Arrays = Mapping[ArraySpec, Array]
 
 
 def pack(images: Sequence[Arrays]) -> dict[ArraySpec, Array]:
-    """Join the arrays of single images: ragged ones end to end, with counts; the rest stacked."""
+    """Join per-image arrays: concatenate the ragged ones, adding counts, and stack the rest."""
     packed: dict[ArraySpec, Array] = {}
     for spec in images[0]:
         values = [image[spec] for image in images]
@@ -75,7 +75,7 @@ def unpack(packed: Arrays) -> list[dict[ArraySpec, Array]]:
 
 
 def offsets(counts: Array) -> NDArray[np.int64]:
-    """Return where each image's rows start, and lastly their total."""
+    """Return the first row of each image, followed by the total number of rows."""
     return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
 
 

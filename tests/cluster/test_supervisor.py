@@ -62,8 +62,8 @@ def test_a_late_scheduler_costs_no_restart(tmp_path, scheduler, monkeypatch):
 
 def test_status_2_is_not_final_if_the_scheduler_has_gone(tmp_path, monkeypatch):
     supervisor = Supervisor(command(tmp_path / "runs", [2, 0]), 1, "unused", first_pause=0)
-    knocks = iter([None, ConnectionRefusedError(), None])
-    monkeypatch.setattr(supervisor, "_knock", lambda: next(knocks))
+    errors = iter([None, ConnectionRefusedError(), None])
+    monkeypatch.setattr(supervisor, "_connection_error", lambda: next(errors))
     assert supervisor.run() == 0
 
 

@@ -101,7 +101,7 @@ def write_store(folder, files, *, channels=32, size=SIZE, revisions=(1,)):
             pack([read(file) for file in some]), statuses(some)
         ),
         ("objects", "objects", span): lambda some: TaskOutput(pack([found(file) for file in some])),
-        ("categories", "ledger", len(files)): lambda _: ledger.piece(),
+        ("categories", "ledger", len(files)): lambda _: ledger.to_output(),
         ("categories", "categories", span): lambda some: TaskOutput(
             {arrays.CATEGORY: categories(some)}
         ),

@@ -14,7 +14,7 @@ from findling.stages.instances import Instances
 from findling.stages.protocol import Stage, StageContext
 from findling.stages.sampling import span_for
 from findling.storage_schemas.schemas import context as arrays
-from findling.storage_schemas.schemas.categories import GROUP, NUMBERING_ARRAYS
+from findling.storage_schemas.schemas.categories import CATEGORY_ID_ARRAYS, GROUP
 from findling.storage_schemas.schemas.common import BOX, GEOMETRY, OBJECT_ARRAYS, OBJECT_COUNT
 from findling.storage_schemas.schemas.encodings import unpack_masks
 from findling.storage_schemas.schemas.spec import ArraySpec, pack
@@ -48,7 +48,7 @@ class Categories(CategoryStage):
 
     version: ClassVar[int] = 2
     inputs: ClassVar[tuple[str, ...]] = ("hog", "clusters", "objects")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = NUMBERING_ARRAYS
+    outputs: ClassVar[tuple[ArraySpec, ...]] = CATEGORY_ID_ARRAYS
 
     def group(self, ctx: StageContext) -> Table:
         objects = ctx.table("objects")
