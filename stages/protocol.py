@@ -9,7 +9,7 @@ stage's settings and inputs, and a unit that is computed twice must give the sam
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, Protocol, TypeVar, runtime_checkable
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -180,6 +180,13 @@ class StageContext(Protocol):
         """Store pieces that were made in the client, without starting a cluster."""
 
 
+class Growth(NamedTuple):
+    """The cost of a stage on a whole collection, as multiples of its cost on a sample."""
+
+    seconds: float
+    bytes_per_image: float = 1.0
+
+
 @dataclass(frozen=True)
 class Stage(ABC):
     """Fields are the stage's settings, checked by pydantic. A `seed` field follows `--seed`."""
@@ -220,13 +227,9 @@ class Stage(ABC):
         """How many this machine has room for, where something other than cores or RAM decides."""
         return None
 
-    def growth(self, sample: int, images: int) -> float:
-        """For `estimate`: how many times a sample's work the whole collection is."""
-        return images / sample
-
-    def density(self, stages: Sequence["Stage"], images: int) -> float:
-        """For `estimate`: an image's work and bytes among so many, in any fixed unit."""
-        return 1.0
+    def growth(self, stages: Sequence["Stage"], sample: int, images: int) -> Growth:
+        """For `estimate`: how the cost grows from `sample` images to `images`, in this method."""
+        return Growth(images / sample)
 
     def superlinear_seconds(self, images: int) -> float:
         """For `estimate`: core time on this machine that a small sample does not show."""

@@ -83,10 +83,10 @@ def estimate(
 
     stages, seconds, stored = configuration.stages, 0.0, 0.0
     for stage, done in zip(stages, manifests, strict=False):
-        denser = stage.density(stages, images) / stage.density(stages, len(sample))
-        seconds += denser * stage.growth(len(sample), images) * done.progress.core_seconds
+        growth = stage.growth(stages, len(sample), images)
+        seconds += growth.seconds * done.progress.core_seconds
         seconds += stage.superlinear_seconds(images)
-        stored += denser * sum(sum(unit.sizes.values()) for unit in done.units)
+        stored += growth.bytes_per_image * sum(sum(unit.sizes.values()) for unit in done.units)
     workers = workers or configuration.max_local_workers(
         fitting_workers(configuration.worker_bytes(images))
     )

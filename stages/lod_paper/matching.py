@@ -13,7 +13,7 @@ from findling.stages.lod_paper.affinity import Reduced, Regions, exact_affinity
 from findling.stages.lod_paper.descriptors import has_basis, read_described
 from findling.stages.lod_paper.hough import Layout, match
 from findling.stages.lod_paper.neighbours import Neighbours
-from findling.stages.protocol import Stage, StageContext
+from findling.stages.protocol import Growth, Stage, StageContext
 from findling.storage_schemas.schemas.graph import NEIGHBOURS, NODE_COUNT
 from findling.storage_schemas.schemas.lod_paper import PARTNERS
 from findling.storage_schemas.schemas.spec import Array, ArraySpec
@@ -36,7 +36,11 @@ class Matching(Stage):
     entries: Annotated[int, Field(ge=1, le=5000, description="Matches kept per pair.")] = 1000
     block_images: Annotated[int, Field(ge=1, description="Images per row block.")] = 128
 
-    def density(self, stages: Sequence[Stage], images: int) -> float:
+    def growth(self, stages: Sequence[Stage], sample: int, images: int) -> Growth:
+        ratio = self.pairs_per_image(stages, images) / self.pairs_per_image(stages, sample)
+        return Growth(ratio * (images / sample), bytes_per_image=ratio)
+
+    def pairs_per_image(self, stages: Sequence[Stage], images: int) -> float:
         """Pairs an image. From all neighbours being mutual, it goes to half of them."""
         others = max(images - 1, 1)
         listed = min(next(s.count for s in stages if isinstance(s, Neighbours)), others)

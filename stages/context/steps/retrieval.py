@@ -1,5 +1,6 @@
 """Stage: each seed's nearest neighbours, one per image."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, ClassVar
@@ -13,7 +14,7 @@ from findling.stages.context.retrieval import best_windows, keep_top
 from findling.stages.context.stored import Collection, Pyramids, read_whitening
 from findling.stages.context.verification import MIN_PREDICTORS
 from findling.stages.kernels.context.windows import HALF
-from findling.stages.protocol import Stage, StageContext
+from findling.stages.protocol import Growth, Stage, StageContext
 from findling.storage_schemas.schemas.context import (
     FOUND_PLACE,
     FOUND_SCORE,
@@ -45,9 +46,11 @@ class Retrieval(Stage):
     ] = None
     mirrors: Annotated[bool, Field(description="Whether a patch may match a mirror image.")] = True
 
-    def growth(self, sample: int, images: int) -> float:
+    def growth(self, stages: Sequence[Stage], sample: int, images: int) -> Growth:
         # Whitening a window costs as much as scoring it against HALF / 2 seeds.
-        return images / sample * (sizes.seeds(images) + HALF / 2) / (sizes.seeds(sample) + HALF / 2)
+        return Growth(
+            images / sample * (sizes.seeds(images) + HALF / 2) / (sizes.seeds(sample) + HALF / 2)
+        )
 
     def run(self, ctx: StageContext) -> Table:
         collection = Collection(ctx.table("hog"), ctx.table("duplicates"))

@@ -15,7 +15,7 @@ from findling.stages.context.mixtures import Mixture
 from findling.stages.context.sampling import sample_windows
 from findling.stages.context.stored import Collection, Purpose
 from findling.stages.kernels.context.hog import CHANNELS
-from findling.stages.protocol import Stage, StageContext
+from findling.stages.protocol import Growth, Stage, StageContext
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.context import DIAMONDS
@@ -59,10 +59,10 @@ class Stuff(Stage):
             return super().identity()
         return {"model": self._lent_model(self.reuse).record.digest}
 
-    def growth(self, sample: int, images: int) -> float:
+    def growth(self, stages: Sequence[Stage], sample: int, images: int) -> Growth:
         if self.reuse is not None:
-            return 1.0
-        return math.prod(self._sizes(images)) / math.prod(self._sizes(sample))
+            return Growth(1.0)
+        return Growth(math.prod(self._sizes(images)) / math.prod(self._sizes(sample)))
 
     def run(self, ctx: StageContext) -> Table:
         if self.reuse is not None:

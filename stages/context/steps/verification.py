@@ -1,7 +1,7 @@
 """Stage: verify members of every cluster, and spend more on the clusters that do well."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
 from typing import Annotated, ClassVar, Literal
@@ -21,7 +21,7 @@ from findling.stages.context.stored import (
     read_whitening,
 )
 from findling.stages.context.verification import MIN_PREDICTORS, Rules
-from findling.stages.protocol import Stage, StageContext
+from findling.stages.protocol import Growth, Stage, StageContext
 from findling.storage_schemas.records import Stats
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.spec import ArraySpec
@@ -88,7 +88,7 @@ class Verify(Stage):
     def rules(self) -> Rules:
         return Rules(**{field.name: getattr(self, field.name) for field in fields(Rules)})
 
-    def growth(self, sample: int, images: int) -> float:
+    def growth(self, stages: Sequence[Stage], sample: int, images: int) -> Growth:
         def verifications(size: int) -> int:
             count, total = sizes.seeds(size), 0
             for number in range(self.rounds):
@@ -96,7 +96,7 @@ class Verify(Stage):
                 count = selection.survivors(count, self.survivors or sizes.survivors(size))
             return total
 
-        return verifications(images) / verifications(sample)
+        return Growth(verifications(images) / verifications(sample))
 
     def run(self, ctx: StageContext) -> Table:
         hits = ctx.table("retrieval")

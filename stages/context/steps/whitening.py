@@ -1,5 +1,6 @@
 """Stage: the mean and covariance of patches across the collection."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, ClassVar
@@ -12,7 +13,7 @@ from findling.stages.context.sampling import sample_corners
 from findling.stages.context.stored import Collection, Purpose
 from findling.stages.context.whitening import Metric, Whitening, window_moments
 from findling.stages.kernels.context.windows import HALF, PATCH, fold_windows
-from findling.stages.protocol import Stage, StageContext
+from findling.stages.protocol import Growth, Stage, StageContext
 from findling.storage_schemas.schemas.context import (
     WHITENING_ROOTS,
     WINDOW_CENTRE,
@@ -46,10 +47,10 @@ class Whiten(Stage):
     ] = None
     seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
 
-    def growth(self, sample: int, images: int) -> float:
+    def growth(self, stages: Sequence[Stage], sample: int, images: int) -> Growth:
         if self.windows:
-            return 1.0
-        return sizes.whitening_windows(images) / sizes.whitening_windows(sample)
+            return Growth(1.0)
+        return Growth(sizes.whitening_windows(images) / sizes.whitening_windows(sample))
 
     def run(self, ctx: StageContext) -> Table:
         return self.learn(ctx, Collection(ctx.table("hog"), ctx.table("duplicates")), scratch=False)

@@ -97,10 +97,14 @@ def test_rounds_of_1_2_and_4_verifications_equal_7_at_once(discovered):
 
 def test_estimates_follow_the_sizes_and_not_the_image_count():
     stages = {stage.name: stage() for stage in load_method("context").stages()}
-    assert stages["hog"].growth(64, 640) == 10
-    assert stages["stuff"].growth(64, 640) == stages["whitening"].growth(64, 512) == 1
-    assert stages["verification"].growth(64, 640) == 5280 / 3072
-    assert stages["retrieval"].growth(64, 640) == pytest.approx(14.8, abs=0.1)
+    assert stages["hog"].growth([], 64, 640).seconds == 10
+    assert (
+        stages["stuff"].growth([], 64, 640).seconds
+        == stages["whitening"].growth([], 64, 512).seconds
+        == 1
+    )
+    assert stages["verification"].growth([], 64, 640).seconds == 5280 / 3072
+    assert stages["retrieval"].growth([], 64, 640).seconds == pytest.approx(14.8, abs=0.1)
 
 
 def test_too_few_images_get_a_clear_message(tmp_path):

@@ -50,8 +50,8 @@ def test_a_store_works_with_the_other_commands(paper_finished, tmp_path):
 def test_estimates_allow_for_the_pairs_that_a_sample_lacks():
     stages = configure("lod-paper", {}).stages
     matching = next(stage for stage in stages if stage.name == "matching")
-    assert matching.density(stages, 64) == 63 / 2  # every pair, once
-    assert matching.density(stages, 1_700_000) == pytest.approx(75, abs=0.01)
+    assert matching.pairs_per_image(stages, 64) == 63 / 2  # every pair, once
+    assert matching.pairs_per_image(stages, 1_700_000) == pytest.approx(75, abs=0.01)
 
 
 def test_search_describes_a_box_of_a_new_image_as_discovery_would(paper_finished, dozen, tmp_path):
