@@ -10,7 +10,7 @@ from findling.pipeline.progress import Observer
 from findling.pipeline.registry import load_method
 from findling.pipeline.runner.frozen import refuse_method, refuse_unusable_models, was_frozen
 from findling.pipeline.runner.journal import Journal
-from findling.pipeline.runner.last_run import LastRun
+from findling.pipeline.runner.run_context import LastRun
 from findling.pipeline.runner.rounds import RunContext
 from findling.pipeline.runner.stages import discard_damaged, identities, planned, run_stages
 from findling.pipeline.runner.worker_check import WorkerCheck, code_digest

@@ -10,7 +10,7 @@ from findling.cluster.session import Placement
 from findling.pipeline.config import Configuration
 from findling.pipeline.progress import Observer
 from findling.pipeline.runner.journal import Journal
-from findling.pipeline.runner.last_run import LastRun
+from findling.pipeline.runner.run_context import LastRun
 from findling.pipeline.runner.launch import new_session, surroundings
 from findling.pipeline.runner.rounds import Rounds
 from findling.pipeline.runner.stages import discard_damaged, planned, run_stage

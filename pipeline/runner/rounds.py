@@ -8,7 +8,7 @@ from typing import TypeVar
 from findling.cluster.executor import WorkerDiedError
 from findling.cluster.session import Session
 from findling.pipeline.runner.journal import Journal
-from findling.pipeline.runner.last_run import LastRun
+from findling.pipeline.runner.run_context import LastRun
 from findling.pipeline.runner.stored_units import StoredUnits
 from findling.pipeline.runner.tasks import Job, compute_and_store
 from findling.stages.ingest.catalog import Catalog
