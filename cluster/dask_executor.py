@@ -72,7 +72,7 @@ class DaskExecutor:
         self._check = check
         self._stall_seconds = stall_seconds
         self._workers = Workers(client)
-        self._stays_whole = is_local
+        self._is_local = is_local
         self._finished: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
         self._resident: tuple[object, list[Future[Any]]] = (None, [])
 
@@ -181,7 +181,7 @@ class DaskExecutor:
         return self._resident[1]
 
     def _share(self, function: Callable[..., Any]) -> Any:
-        """Return a future for a large function, so that it is sent once, and a small one as it is."""
+        """Return a large function as a future, to send it only once, and a small one as is."""
         opaque = partial(function)  # or Dask would search the function's fields for futures
         if len(dumps(opaque)) < INLINE_BYTES:
             return opaque
@@ -209,7 +209,7 @@ class DaskExecutor:
                     return future
             if self._client.status != "running":
                 raise lost_scheduler()
-            if self._stays_whole and self._workers.seconds_without_any > RESTART_SECONDS:
+            if self._is_local and self._workers.seconds_without_any > RESTART_SECONDS:
                 raise FindlingError(
                     "The local workers have died, and were not restarted.", "Run `findling resume`."
                 )

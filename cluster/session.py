@@ -26,7 +26,7 @@ class Placement:
     """Where to run: on a given client or scheduler, or else on this machine."""
 
     workers: int | None = None
-    """The size of a local cluster. None fits it to the machine; 0 runs tasks in the calling process."""
+    """The size of a local cluster. None fits it to the machine; 0 runs tasks in this process."""
     scheduler: SchedulerAddress | None = None
     client: Client | None = None
     is_own: bool = False

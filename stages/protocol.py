@@ -1,9 +1,10 @@
-"""What a stage is, and what the runner does for it.
+"""The interface between a stage and the runner.
 
-A stage's `run` is a short script of rounds. It runs in the client and sees only addresses and
-statistics; all arrays are made and read in tasks. To resume, the runner plays the script again,
-and a round whose units are all stored returns at once. So `run` must depend on nothing but the
-stage's settings and inputs, and a unit that is computed twice must give the same arrays.
+A stage's `run` is a short script of *rounds*. A round is a named batch of tasks, and each task's
+output is stored as one *unit*. `run` executes in the client, and sees only paths and statistics;
+arrays are made and read in the tasks. To resume, the runner calls `run` again, and a round whose
+units are all stored returns at once. So `run` must depend only on the stage's settings and inputs,
+and a task that runs twice must give the same arrays.
 """
 
 from abc import ABC, abstractmethod
@@ -33,10 +34,10 @@ class FeatureExtractor(Protocol):
 
     @property
     def shorter_side(self) -> int:
-        """Pixels that are enough: a larger image may be decoded reduced, down to this."""
+        """The pixels needed on the shorter side. A larger image may be decoded scaled down."""
 
     def extract(self, image: Image.Image, full_size: tuple[int, int]) -> Arrays:
-        """Return an upright RGB image's rows of each ragged array, and its row of each other."""
+        """Return an upright RGB image's arrays. `full_size` is its size before any scaling."""
 
     def blank(self) -> Arrays:
         """Return the same for an image that was not read: no rows if ragged, else zeros."""
@@ -44,14 +45,14 @@ class FeatureExtractor(Protocol):
 
 @runtime_checkable
 class AsyncExtractor(Protocol):
-    """A describer whose network runs elsewhere, while more images are decoded."""
+    """A `FeatureExtractor` whose network runs elsewhere, while more images are decoded."""
 
     @property
     def ahead(self) -> int:
-        """How many images may be begun and not finished."""
+        """How many images may be in flight at once."""
 
     def begin(self, image: Image.Image, full_size: tuple[int, int]) -> Callable[[], Arrays]:
-        """Start what `extract` does, and return what finishes it."""
+        """Start what `extract` does, and return a function that waits for the result."""
 
 
 class Iteration(Protocol[Block, Part, State]):
@@ -111,15 +112,15 @@ class StageContext(Protocol):
 
     @property
     def label_score(self) -> float:
-        """The least score of a confident object. Only for a stage that `stateful`."""
+        """The lowest score of a confident object. Only a `stateful` stage may use it."""
 
     @property
     def next_category_id(self) -> int:
-        """Every lower id has been given to a category at some time."""
+        """The lowest id that no category of this store has ever had."""
 
     @property
     def last_images(self) -> Table | None:
-        """`IMAGE_ARRAYS` as the last run left them, if they can be had."""
+        """`IMAGE_ARRAYS` as the last run left them, from which a lost catalog is rebuilt."""
 
     def table(self, stage: str, round_name: str | None = None) -> Table:
         """Return a round of one of the stage's `inputs`; by default its result."""
@@ -140,12 +141,12 @@ class StageContext(Protocol):
         depends_on: Callable[[T], object] | None = None,
         scratch: bool = False,
     ) -> Table:
-        """Run one task per unit that is not yet stored.
+        """Call `compute` on each of `units` in a task of its own, unless its output is stored.
 
         `compute` is sent once, so bind tables to it with `functools.partial`.
         `span` is the number of image ids per unit, if the units are ranges of images.
-        A unit is redone when any input or earlier round changes; with `depends_on`, only when
-        what that returns for it does. A `scratch` round is deleted once the stage has finished.
+        A task is redone when any input or earlier round changes. With `depends_on`, it is redone
+        only when that function's value changes. A `scratch` round is deleted when the stage ends.
         """
 
     def once(
@@ -156,17 +157,17 @@ class StageContext(Protocol):
     def map_each_image(
         self, round_name: str, compute: Callable[[range], TaskOutput], *, span: int
     ) -> Table:
-        """Map over ranges of ids, where each image's rows follow from that image and the models.
+        """Map over ranges of image ids, where an image's rows depend only on it and the models.
 
         A unit is redone only when its own images or a model change. In a frozen run, `compute`
         is given only the blocks with new content, and the other images' rows are copied.
         """
 
     def keep(self, round_name: str) -> Table:
-        """In a frozen run, take over a round as the stage last finished it."""
+        """In a frozen run, reuse a round as the stage last finished it, without computing."""
 
     def revise(self, round_name: str, compute: Callable[[Unit | None], TaskOutput]) -> Table:
-        """Run one task that is given its own last result, from whatever inputs and settings."""
+        """Run one task that updates its own last result, even if inputs or settings changed."""
 
     def map_images(self, extractor: FeatureExtractor) -> Table:
         """Read the catalog's images, a block per task. The table also holds `IMAGE_ARRAYS`."""
@@ -176,8 +177,8 @@ class StageContext(Protocol):
     ) -> Table:
         """Run a loop to its end, with checkpoints. The statistic "rounds" counts its iterations."""
 
-    def put(self, round_name: str, pieces: Iterable[TaskOutput], *, span: int = 0) -> Table:
-        """Store pieces that were made in the client, without starting a cluster."""
+    def put(self, round_name: str, outputs: Iterable[TaskOutput], *, span: int = 0) -> Table:
+        """Store outputs that were made in the client, without starting a cluster."""
 
 
 class Growth(NamedTuple):
@@ -202,10 +203,10 @@ class Stage(ABC):
     reads_images: ClassVar[bool] = False
     """Whether it is the one stage of its method that calls `map_images`."""
     supports_inference: ClassVar[bool] = False
-    """Whether it can treat each image alone, given stored models. A frozen run plays these
-    stages; the others learn from the whole collection, and are kept as they stand."""
+    """Whether it can treat each image alone, given stored models. A frozen run computes only
+    these stages. The others learn from the whole collection, and are kept as they are."""
     stateful: ClassVar[bool] = False
-    """Whether it has one folder for all settings and methods, so as always to see its last run."""
+    """Whether it keeps one folder for all settings and methods, so that it sees its last run."""
 
     @property
     def backed_up(self) -> tuple[str, ...]:
@@ -213,18 +214,18 @@ class Stage(ABC):
         return ()
 
     def identity(self) -> Mapping[str, object]:
-        """Return what decides the results. Called before any work, so it may refuse early."""
+        """Return the values that decide the results. It is called first, and may refuse them."""
         return asdict(self)
 
     def check_with(self, stages: Sequence["Stage"]) -> None:  # noqa: B027 (most need none)
-        """Refuse, before any work, settings that do not go with those of the method's others."""
+        """Refuse, before any work, settings that conflict with the method's other stages."""
 
     def worker_bytes(self, images: int) -> float:
         """Memory to allow for each worker, where that grows with the collection."""
         return 0.0
 
     def max_local_workers(self) -> int | None:
-        """How many this machine has room for, where something other than cores or RAM decides."""
+        """Return a limit on local workers, if something other than cores or RAM sets one."""
         return None
 
     def growth(self, stages: Sequence["Stage"], sample: int, images: int) -> Growth:

@@ -1,4 +1,4 @@
-"""Rounds in which every image stands alone, so that its rows can be carried from run to run."""
+"""Implements `ctx.map_each_image`, which can copy an unchanged image's rows from the last run."""
 
 import contextlib
 from collections.abc import Callable, Iterable
@@ -14,7 +14,7 @@ from findling.storage_schemas.units import TaskOutput
 
 
 def digests_for(done: RoundRecord, ids: range) -> list[str]:
-    """Return the digests of the units that hold these images; none if it is not by image."""
+    """Return the digests of the units that hold these images, if the round is split by image."""
     if not done.span:
         return []
     return [unit.digest for unit in done.units[ids.start // done.span : -(-ids.stop // done.span)]]
@@ -32,8 +32,8 @@ def compute_each(
     if earlier and known:
         with contextlib.suppress(_EarlierRowsLostError):
             return _splice(compute, earlier, ids, known, contents)
-    piece = compute(ids)
-    return TaskOutput({**piece.arrays, MADE_FROM: contents}, piece.stats)
+    output = compute(ids)
+    return TaskOutput({**output.arrays, MADE_FROM: contents}, output.stats)
 
 
 class _EarlierRowsLostError(Exception):
@@ -54,11 +54,12 @@ def _splice(
     known: range,
     contents: Array,
 ) -> TaskOutput:
+    """Compute the blocks with new content, and copy the other images' rows from `earlier`."""
     made_from = [image[MADE_FROM] for image in _read(earlier, [MADE_FROM], known)]
     same = {row for row, content in enumerate(made_from) if content == contents[row]}
     blocks = spans(len(ids), BLOCK_IMAGES)
     rows: dict[int, Arrays] = {}
-    # With nothing new, one block still tells which arrays there are.
+    # If nothing is new, one block is computed all the same, to learn which arrays there are.
     for block in [block for block in blocks if not same.issuperset(block)] or blocks[-1:]:
         rows |= zip(block, unpack(compute(ids[block.start : block.stop]).arrays), strict=True)
     specs = list(next(iter(rows.values())))

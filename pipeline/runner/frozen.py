@@ -1,4 +1,4 @@
-"""When a store's models can label new images as they stand."""
+"""Checks that a store's models can be used frozen: to label new images without learning."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,7 +10,7 @@ from findling.storage_schemas.store import Store
 from findling.storage_schemas.units import Unit
 
 MARK = {"frozen": "models"}
-"""Among the inputs of a stage that left out its own learning, so that an unfrozen run redoes it."""
+"""Added to the inputs of a stage that skipped its learning, so that an unfrozen run redoes it."""
 
 _RELEARN = "Learn the models again with `findling resume --no-frozen`."
 
@@ -31,7 +31,7 @@ def refuse_method(method: str) -> None:
 
 
 def was_frozen(store: Store, last_stage: StageProgress) -> bool:
-    """Tell from the last stage alone, for a store whose record is lost."""
+    """Tell from the last stage's manifest whether a store that has lost its record was frozen."""
     manifest = store.find_manifest(last_stage)
     return manifest is not None and MARK.items() <= (manifest.inputs or {}).items()
 

@@ -1,17 +1,22 @@
-"""The round that reads the source's images, a block to a unit."""
+"""Implements `ctx.map_images`, which reads the source with one task for each block."""
 
 import contextlib
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import lru_cache, partial
 
-from findling.pipeline.runner.isolation import isolate
-from findling.pipeline.runner.parts import MAX_BLOCKS, parts_of, read_or_join
+from findling.pipeline.runner.isolation import isolate_poison
+from findling.pipeline.runner.parts import MAX_SPLIT_BLOCKS, parts_of, read_or_join
 from findling.pipeline.runner.rounds import Rounds
 from findling.pipeline.runner.tasks import Job
 from findling.pipeline.snapshot.file_statuses import troubled_images
-from findling.stages.ingest.catalog import catalogued, is_same_file, warn_of_kept
-from findling.stages.ingest.reading import STRETCH_VERSION, BlockReader, ImageBlock, may_be_deep
+from findling.stages.ingest.catalog import catalog_rows, is_same_file, warn_of_kept
+from findling.stages.ingest.reading import (
+    STRETCH_VERSION,
+    BlockReader,
+    ImageBlock,
+    may_exceed_8_bits,
+)
 from findling.stages.protocol import FeatureExtractor
 from findling.stages.sources.listing import ListedFile
 from findling.storage_schemas.errors import DamagedError, FindlingError, UsageError
@@ -20,15 +25,18 @@ from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import Unit
 
 
-def play_images(rounds: Rounds, catalog: Table, extractor: FeatureExtractor) -> Table:
-    run = rounds.run
-    limits, files_of = asdict(run.limits), lru_cache(1)(lambda i: catalogued(catalog[i]))
+def read_images(rounds: Rounds, catalog: Table, extractor: FeatureExtractor) -> Table:
+    run, configuration = rounds.run, rounds.run.configuration
+    limits, files_of = (
+        asdict(configuration.limits),
+        lru_cache(1)(lambda i: catalog_rows(catalog[i])),
+    )
 
     @lru_cache(1)
     def last_files_of(unit: int) -> list[ListedFile]:
         with contextlib.suppress(DamagedError):
             if run.last.catalog and unit < len(run.last.catalog):
-                return catalogued(run.last.catalog[unit])
+                return catalog_rows(run.last.catalog[unit])
         return []
 
     def files_in(block: int) -> tuple[ListedFile, ...]:
@@ -43,27 +51,31 @@ def play_images(rounds: Rounds, catalog: Table, extractor: FeatureExtractor) -> 
         i: Unit(rounds.files, metadata) for i, metadata in enumerate(stored) if metadata
     }
     jobs = [Job(i, stem, ImageBlock(i, (), earlier.get(i))) for i, stem in enumerate(stems)]
-    reader = BlockReader(extractor, run.listing.base, run.limits, run.read_seconds)
+    reader = BlockReader(
+        extractor, run.listing.base, configuration.limits, configuration.run.read_seconds
+    )
 
     def with_files(job: Job[ImageBlock]) -> Job[ImageBlock]:
         files = files_in(job.index)
         unit, row = divmod(job.index * BLOCK_IMAGES, catalog.span)
         pairs = zip(last_files_of(unit)[row:], files, strict=False)
         unchanged = frozenset(now.key for before, now in pairs if is_same_file(before, now))
-        return replace(job, unit=replace(job.unit, files=files, unchanged=unchanged))
+        return replace(job, item=replace(job.item, files=files, unchanged=unchanged))
 
-    def mark_killers(job: Job[ImageBlock]) -> Job[ImageBlock]:
-        return replace(job, unit=isolate(run.session.executor, reader, job.unit, run.journal.tick))
+    def mark_poison(job: Job[ImageBlock]) -> Job[ImageBlock]:
+        return replace(
+            job, item=isolate_poison(run.session.executor, reader, job.item, run.journal.tick)
+        )
 
     missing = [job for job, metadata in zip(jobs, stored, strict=True) if metadata is None]
     parts: dict[int, list[Unit]] = {}
-    if previous and 0 < len(missing) <= MAX_BLOCKS:
-        parts = _read_parts(rounds, reader, [with_files(job) for job in missing], mark_killers)
+    if previous and 0 < len(missing) <= MAX_SPLIT_BLOCKS:
+        parts = _read_parts(rounds, reader, [with_files(job) for job in missing], mark_poison)
     read = partial(read_or_join, reader, parts)
-    receipts = rounds.complete(
-        "images", read, jobs, stored, after_death=mark_killers, fill_in=with_files
+    units = rounds.complete(
+        "images", read, jobs, stored, after_death=mark_poison, fill_in=with_files
     )
-    images = rounds.close("images", receipts, BLOCK_IMAGES)
+    images = rounds.close("images", units, BLOCK_IMAGES)
     _refuse_mass_failure(catalog, images)
     if kept := int(images.total("kept_unread")):
         warn_of_kept(kept)
@@ -71,7 +83,7 @@ def play_images(rounds: Rounds, catalog: Table, extractor: FeatureExtractor) -> 
 
 
 def _block_inputs(files: tuple[ListedFile, ...], limits: object) -> list[object]:
-    return [files, limits, *([STRETCH_VERSION] if may_be_deep(files) else [])]
+    return [files, limits, *([STRETCH_VERSION] if may_exceed_8_bits(files) else [])]
 
 
 def _read_parts(
@@ -80,30 +92,32 @@ def _read_parts(
     blocks: list[Job[ImageBlock]],
     after_death: Callable[[Job[ImageBlock]], Job[ImageBlock]],
 ) -> dict[int, list[Unit]]:
+    """Read a few blocks in smaller tasks, and return those tasks' units by block."""
     jobs: list[Job[ImageBlock]] = []
     for block in blocks:
-        for first, part in parts_of(block.unit).items():
+        for first, part in parts_of(block.item).items():
             jobs.append(Job(len(jobs), rounds.stem("parts", first, block.stem), part))
     record, stems = rounds.run.journal.record, [job.stem for job in jobs]
     counts, stored = record.images.model_copy(), rounds.stored.find_all(stems)
-    receipts = rounds.complete("parts", reader, jobs, stored, after_death=after_death)
+    units = rounds.complete("parts", reader, jobs, stored, after_death=after_death)
     record.images = counts  # the whole blocks count their files
-    rounds.mark_scratch(stems, receipts)
+    rounds.mark_scratch(stems, units)
     parts: dict[int, list[Unit]] = {}
-    for job, metadata in zip(jobs, receipts, strict=True):
-        parts.setdefault(job.unit.index, []).append(Unit(rounds.files, metadata))
+    for job, metadata in zip(jobs, units, strict=True):
+        parts.setdefault(job.item.index, []).append(Unit(rounds.files, metadata))
     return parts
 
 
 def _refuse_mass_failure(catalog: Table, images: Table) -> None:
-    read, passing = int(images.total("ok")), int(images.total("passing_failures"))
-    if read and passing <= read:
+    """Stop if no image was read, or if transient failures outnumber the images that were."""
+    read, transient = int(images.total("ok")), int(images.total("passing_failures"))
+    if read and transient <= read:
         return
     first = next(troubled_images(catalog, images), None)
     example = f" For one, {first.key}: {first.reason}." if first else ""
-    if passing:
+    if transient:
         raise FindlingError(
-            f"{passing} files could not be read, and only {read} could.{example}",
+            f"{transient} files could not be read, and only {read} could.{example}",
             "Check the source and its permissions, then run `findling resume`.",
         )
     raise UsageError(f"No file in the source is a usable image.{example}", "Check the source.")

@@ -26,7 +26,7 @@ def run_iteration(
     journal, progress, before = rounds.run.journal, rounds.progress, rounds.progress.model_copy()
     prefix = f"{rounds.folder}/{round_name}"
     stem = partial(_stem, prefix, fingerprint(rounds.lineage()))
-    plan = IterationPlan(iteration, rounds.files, stem, rounds.run.resident_share)
+    plan = IterationPlan(iteration, rounds.files, stem, rounds.run.configuration.run.resident_share)
     units = _latest_checkpoint(rounds, plan, prefix)
     seconds, failures, shown, shown_at = CHECKPOINT_SECONDS, 0, -1, 0.0
 

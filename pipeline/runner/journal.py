@@ -1,4 +1,4 @@
-"""Keeps the store's record of the run current, and passes progress on to whoever watches."""
+"""Saves the run's record to the store as it changes, for as long as the lease is held."""
 
 import time
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Journal:
     observer: Observer
     record: RunRecord
     saved: RunRecord | None
-    """What the store holds. A run with nothing to do leaves it untouched."""
+    """The record as it is in the store. A run with nothing to do leaves it untouched."""
     _saved_at: float = 0.0
 
     def save(self, *, only_progress: bool = False) -> None:

@@ -1,21 +1,19 @@
-"""Starts a run. All that can be refused is refused before the store is touched."""
+"""Starts a run. Whatever can be refused is refused before the store is written to."""
 
 import contextlib
 import importlib.metadata
 import platform
 
-from findling.cluster.session import Placement, Session
+from findling.cluster.session import Placement
 from findling.pipeline.config import Configuration
 from findling.pipeline.progress import Observer
 from findling.pipeline.registry import load_method
 from findling.pipeline.runner.frozen import refuse_method, refuse_unusable_models, was_frozen
 from findling.pipeline.runner.journal import Journal
-from findling.pipeline.runner.run_context import LastRun
-from findling.pipeline.runner.rounds import RunContext
+from findling.pipeline.runner.run_context import LastRun, RunContext, session_and_lease
 from findling.pipeline.runner.stages import discard_damaged, identities, planned, run_stages
-from findling.pipeline.runner.worker_check import WorkerCheck, code_digest
 from findling.stages.ingest.catalog import refuse_suspect_removals, with_unreachable_files
-from findling.stages.sources.listing import Listing, list_source, locate
+from findling.stages.sources.listing import Listing, list_source
 from findling.storage_schemas.io import lease
 from findling.storage_schemas.records import ImageCounts, RunRecord, StageProgress
 from findling.storage_schemas.store import CorruptRecordError, Store
@@ -24,7 +22,6 @@ RECORDED_LIBRARIES = (
     *("findling", "dask", "distributed", "zarr", "numpy", "scipy", "scikit-learn", "numba"),
     *("onnxruntime", "pillow"),
 )
-IMAGES_PER_WORKER = 8
 
 
 def launch(
@@ -54,32 +51,55 @@ def launch(
     listing = listing or list_source(source, store.url)
     for stage in configuration.stages:
         stage.check_with(configuration.stages)
-    with new_session(placement, configuration, len(listing.files)) as session:
-        if saved is None:
-            session.connect()
-        with lease.hold(store.files, command) as held:
-            saved = _last_record(store, source, configuration)
-            if frozen:  # again, since another run may have come between
-                _check_frozen(store, configuration, saved)
-            holder = store if store.find_manifest(progress[0]) else store.backup
-            catalog = holder.find_manifest(progress[0])
-            previous = holder.table(catalog) if catalog else None
-            unchanged = catalog and catalog.inputs == {"source": listing.digest}
-            if not allow_removals and not unchanged:
-                refuse_suspect_removals(previous, saved.images.ok if saved else 0, listing)
-            listing = with_unreachable_files(listing, previous)
-            if saved:
-                discard_damaged(store, saved.failures)
-            record = _new_record(source, listing.base, configuration, progress)
-            record.frozen = frozen
-            if saved:
-                record.learnt_with = saved.learnt_with
-                record.next_category_id = saved.next_category_id
-            is_sound = saved == store.own_record() == store.backup.own_record()
-            journal = Journal(store, held, observer, record, saved if is_sound else None)
-            last = LastRun(store, saved, store.table(catalog) if catalog else None)
-            run = surroundings(journal, session, configuration, listing, retry_failed, last)
-            run_stages(run, configuration.stages, until)
+    with session_and_lease(
+        store,
+        configuration,
+        placement,
+        listing,
+        images=len(listing.files),
+        command=command,
+        connect_first=saved is None,
+    ) as (session, held):
+        saved = _last_record(store, source, configuration)
+        if frozen:  # again, since another run may have come between
+            _check_frozen(store, configuration, saved)
+        listing, last = _reconcile(listing, store, saved, progress[0], allow_removals)
+        record = _new_record(source, listing.base, configuration, progress)
+        record.frozen = frozen
+        journal = _open_journal(last, record, held, observer)
+        run = RunContext(journal, session, configuration, listing, last, retry_failed)
+        run_stages(run, configuration.stages, until)
+
+
+def _reconcile(
+    listing: Listing,
+    store: Store,
+    saved: RunRecord | None,
+    catalog_stage: StageProgress,
+    allow_removals: bool,
+) -> tuple[Listing, LastRun]:
+    """Refuse a suspect loss of files, and put back known files that are only unreachable."""
+    holder = store if store.find_manifest(catalog_stage) else store.backup
+    manifest = holder.find_manifest(catalog_stage)
+    catalog = holder.table(manifest) if manifest else None
+    is_unchanged = manifest and manifest.inputs == {"source": listing.digest}
+    if not allow_removals and not is_unchanged:
+        refuse_suspect_removals(catalog, saved.images.ok if saved else 0, listing)
+    last = LastRun(store, saved, store.table(manifest) if manifest else None)
+    return with_unreachable_files(listing, catalog), last
+
+
+def _open_journal(
+    last: LastRun, record: RunRecord, held: lease.Lease, observer: Observer
+) -> Journal:
+    """Discard the units that the last run found damaged, and carry its lasting fields over."""
+    store, saved = last.store, last.record
+    if saved:
+        discard_damaged(store, saved.failures)
+        record.learnt_with = saved.learnt_with
+        record.next_category_id = saved.next_category_id
+    is_intact = saved == store.own_record() == store.backup.own_record()
+    return Journal(store, held, observer, record, saved if is_intact else None)
 
 
 def _new_record(
@@ -111,32 +131,6 @@ def _last_record(store: Store, source: str, configuration: Configuration) -> Run
         return record
 
 
-def new_session(placement: Placement, configuration: Configuration, images: int) -> Session:
-    return Session(
-        placement,
-        configuration.worker_bytes(images),
-        max_workers=configuration.max_local_workers(-(-images // IMAGES_PER_WORKER)),
-        stall_seconds=configuration.run.stall_seconds,
-        connect_seconds=configuration.run.connect_seconds,
-    )
-
-
-def surroundings(
-    journal: Journal,
-    session: Session,
-    configuration: Configuration,
-    listing: Listing,
-    retry_failed: bool,
-    last: LastRun,
-) -> RunContext:
-    if session.placement.is_remote:
-        session.check = _worker_check(journal.lease, listing)
-    limits, run = configuration.limits, configuration.run
-    return RunContext(
-        journal, session, listing, limits, run.read_seconds, retry_failed, run.resident_share, last
-    )
-
-
 def _check_frozen(store: Store, configuration: Configuration, saved: RunRecord | None) -> None:
     stages = configuration.stages
     refuse_method(configuration.method)
@@ -152,9 +146,3 @@ def stored_record(store: Store) -> RunRecord | None:
 def _versions() -> dict[str, str]:
     versions = {name: importlib.metadata.version(name) for name in RECORDED_LIBRARIES}
     return versions | {"python": platform.python_version()}
-
-
-def _worker_check(held: lease.Lease, listing: Listing) -> WorkerCheck:
-    spread = listing.files[:: -(-len(listing.files) // 4) or 1]
-    samples = tuple(locate(listing.base, file.key) for file in spread)
-    return WorkerCheck(code_digest(), held.files, held.key, held.holder.token, samples)

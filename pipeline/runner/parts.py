@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from findling.stages.ingest.reading import BlockReader, ImageBlock
-from findling.storage_schemas.schemas.common import BLOCK_IMAGES, IMAGE_ARRAYS
+from findling.storage_schemas.schemas.common import BLOCK_IMAGES
 from findling.storage_schemas.tables import spans
 from findling.storage_schemas.units import TaskOutput, Unit
 
 PART_IMAGES = 8
-MAX_BLOCKS = 8
+MAX_SPLIT_BLOCKS = 8
 """With more blocks than this to read, whole ones spread well enough."""
 
 
@@ -29,16 +29,14 @@ def parts_of(block: ImageBlock) -> dict[int, ImageBlock]:
 def read_or_join(
     reader: BlockReader, parts: Mapping[int, Sequence[Unit]], block: ImageBlock
 ) -> TaskOutput:
-    """Return the same arrays either way. `parts` are by block."""
+    """Read a block, or join its stored `parts` if it has some. The arrays are the same."""
     if block.index not in parts:
         return reader(block)
     units, totals = parts[block.index], Counter[str]()
-    specs = [*reader.extractor.blank(), *IMAGE_ARRAYS]
-    specs += {spec.counts for spec in specs if spec.counts}
     for unit in units:
         totals.update(unit.metadata.stats)
     return TaskOutput(
-        {spec: np.concatenate([unit.read(spec) for unit in units]) for spec in specs},
+        {spec: np.concatenate([unit.read(spec) for unit in units]) for spec in reader.specs},
         totals,
         provisional=any(unit.metadata.provisional for unit in units),
     )

@@ -10,15 +10,13 @@ from findling.cluster.session import Placement
 from findling.pipeline.config import Configuration
 from findling.pipeline.progress import Observer
 from findling.pipeline.runner.journal import Journal
-from findling.pipeline.runner.run_context import LastRun
-from findling.pipeline.runner.launch import new_session, surroundings
 from findling.pipeline.runner.rounds import Rounds
+from findling.pipeline.runner.run_context import LastRun, RunContext, session_and_lease
 from findling.pipeline.runner.stages import discard_damaged, planned, run_stage
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.protocol import Stage
 from findling.stages.sources.listing import Listing
 from findling.storage_schemas.errors import FindlingError
-from findling.storage_schemas.io import lease
 from findling.storage_schemas.records import Manifest
 from findling.storage_schemas.store import Store
 
@@ -38,8 +36,10 @@ def run_post_stage(
         raise FindlingError(f"{store.url} is damaged.", "Run `findling resume` first.")
     sources = {name: snapshot.manifest(name) for name in stage.inputs}
     inputs = {name: manifest.digest for name, manifest in sources.items()}
-    session = new_session(placement, configuration, saved.images.ok)
-    with session, lease.hold(store.files, stage.name) as held:
+    no_files = Listing(saved.base, [])
+    with session_and_lease(
+        store, configuration, placement, no_files, images=saved.images.ok, command=stage.name
+    ) as (session, held):
         if store.record() != saved:
             raise FindlingError(f"{store.url} changed meanwhile.", "Run the command again.")
         discard_damaged(store, saved.failures)
@@ -53,8 +53,7 @@ def run_post_stage(
             record.stages[-1] = manifest.progress
             observer.finish(manifest.progress, reused=True)
         else:
-            no_files = Listing(saved.base, [])
-            run = surroundings(journal, session, configuration, no_files, False, LastRun(store))
+            run = RunContext(journal, session, configuration, no_files, LastRun(store))
             manifest = run_stage(stage, Rounds(run, progress, inputs, manifest), sources)
         record.state = "complete"
         journal.save()

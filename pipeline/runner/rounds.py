@@ -1,4 +1,4 @@
-"""A stage's rounds against the store: names their units, runs the missing ones, keeps count."""
+"""Runs one stage's rounds: names their units, computes the missing ones, and counts progress."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -6,13 +6,9 @@ from functools import cached_property, partial
 from typing import TypeVar
 
 from findling.cluster.executor import WorkerDiedError
-from findling.cluster.session import Session
-from findling.pipeline.runner.journal import Journal
-from findling.pipeline.runner.run_context import LastRun
+from findling.pipeline.runner.run_context import RunContext
 from findling.pipeline.runner.stored_units import StoredUnits
 from findling.pipeline.runner.tasks import Job, compute_and_store
-from findling.stages.ingest.catalog import Catalog
-from findling.stages.sources.listing import Listing
 from findling.storage_schemas.errors import UnreachableError
 from findling.storage_schemas.fingerprint import fingerprint
 from findling.storage_schemas.io.files import Files, concurrently
@@ -24,25 +20,8 @@ from findling.storage_schemas.units import TaskOutput, remove_unit
 T = TypeVar("T")
 
 ATTEMPTS = 3
-"""For a unit whose storage or worker went away; each attempt has retries of its own below."""
+"""For a task that meets a transient error. Storage and Dask also retry, within each attempt."""
 TRANSIENT_ERRORS = (UnreachableError, WorkerDiedError)
-
-
-@dataclass(frozen=True)
-class RunContext:
-    """What all the stages of one run share."""
-
-    journal: Journal
-    session: Session
-    listing: Listing
-    limits: Catalog
-    read_seconds: float
-    retry_failed: bool
-    resident_share: float
-    last: LastRun
-
-    def wants_retry(self, unit: UnitMetadata) -> bool:
-        return unit.provisional or (self.retry_failed and "deadly" in unit.stats)
 
 
 @dataclass
@@ -57,8 +36,8 @@ class Rounds:
     """The digest of every finished round."""
     scratch: set[str] = field(default_factory=set)
     """Units to delete once the stage has finished."""
-    unit_at_work: str = ""
-    """What to blame if the stage fails now."""
+    current_unit: str = ""
+    """The round or unit that a failure of the stage is reported against."""
 
     @property
     def files(self) -> Files:
@@ -77,14 +56,14 @@ class Rounds:
         return None if record is None else Table(self.files, record)
 
     def lineage(self) -> object:
-        """Return what a unit follows by default: the stage's inputs, and every earlier round."""
+        """Return what a unit depends on by default: the stage's inputs and all earlier rounds."""
         return [self.input_digests, self.history]
 
     def stem(self, round_name: str, index: int, inputs: object) -> str:
         return f"{self.folder}/{round_name}-{index:06d}-{fingerprint(inputs)}"
 
     def open(self, round_name: str, units: int) -> None:
-        self.unit_at_work = round_name
+        self.current_unit = round_name
         self.progress.rounds += 1
         self.progress.units_total += units
 
@@ -94,18 +73,18 @@ class Rounds:
         self.run.journal.count_files(metadata)
 
     def close(
-        self, round_name: str, receipts: list[UnitMetadata], span: int, *, keep: bool = True
+        self, round_name: str, units: list[UnitMetadata], span: int, *, keep: bool = True
     ) -> Table:
-        record = RoundRecord(span=span, units=receipts)
+        record = RoundRecord(span=span, units=units)
         self.history.append(record.digest)
         if keep:
             self.kept[round_name] = record
         return Table(self.files, record)
 
-    def mark_scratch(self, stems: Iterable[str], receipts: Iterable[UnitMetadata] = ()) -> None:
-        """Mark what earlier runs left under these stems, finished or not, and these new units."""
+    def mark_scratch(self, stems: Iterable[str], units: Iterable[UnitMetadata] = ()) -> None:
+        """Mark for deletion these new units, and whatever earlier runs left under these stems."""
         self.scratch.update(path for stem in stems for path in self.stored.paths(stem))
-        self.scratch.update(metadata.path for metadata in receipts)
+        self.scratch.update(metadata.path for metadata in units)
 
     def remove_scratch(self) -> None:
         concurrently(partial(remove_unit, self.files), self.scratch)
@@ -120,10 +99,10 @@ class Rounds:
         after_death: Callable[[Job[T]], Job[T]] = lambda job: job,
         fill_in: Callable[[Job[T]], Job[T]] = lambda job: job,
     ) -> list[UnitMetadata]:
-        """Open a round, run the jobs with no receipt or only a provisional one, and return all.
+        """Open a round, run the jobs that are not `stored` or need a retry, and return all units.
 
         `after_death` changes a job that killed its worker, before it is tried again.
-        `fill_in` adds to a job, as it is sent, what would be too much to hold for all of them.
+        `fill_in` completes a job as it is sent, with data too large to hold for all the jobs.
         """
         journal = self.run.journal
         self.open(round_name, len(jobs))
@@ -137,21 +116,21 @@ class Rounds:
                 break
             executor = self.run.session.executor
             journal.observer.advance(self.progress, round_name, len(done), len(jobs))
-            setbacks: list[tuple[Job[T], Exception]] = []
+            failures: list[tuple[Job[T], Exception]] = []
             for job, outcome in executor.map(task, map(fill_in, waiting), journal.tick):
                 if not isinstance(outcome, Exception):
                     done[job.index] = outcome
                     self.count(outcome)
                     journal.observer.advance(self.progress, round_name, len(done), len(jobs))
                     continue
-                setbacks.append((job, outcome))
-                # When most units fail, the trouble is not passing.
-                widespread = len(setbacks) > max(len(done), 2 * ATTEMPTS)
+                failures.append((job, outcome))
+                # When most units fail, the error is not transient.
+                widespread = len(failures) > max(len(done), 2 * ATTEMPTS)
                 if attempt == ATTEMPTS or widespread or not isinstance(outcome, TRANSIENT_ERRORS):
-                    self.unit_at_work = f"{round_name}-{job.index:06d}"
+                    self.current_unit = f"{round_name}-{job.index:06d}"
                     raise outcome
             waiting = [
                 after_death(job) if isinstance(error, WorkerDiedError) else job
-                for job, error in setbacks
+                for job, error in failures
             ]
         return [done[job.index] for job in jobs]

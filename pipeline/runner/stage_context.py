@@ -1,4 +1,4 @@
-"""The runner as a stage sees it: each kind of round that `StageContext` offers."""
+"""The runner's implementation of `StageContext`. `stages/protocol.py` documents each method."""
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 from findling.pipeline.runner import frozen
 from findling.pipeline.runner.each_image import compute_each, digests_for
-from findling.pipeline.runner.images import play_images
+from findling.pipeline.runner.images import read_images
 from findling.pipeline.runner.iterating import run_iteration
 from findling.pipeline.runner.rounds import Rounds
-from findling.pipeline.runner.tasks import Job, ignore_unit
+from findling.pipeline.runner.tasks import Job, ignore_item
 from findling.stages.ingest.catalog import Catalog
 from findling.stages.protocol import FeatureExtractor, Iteration
 from findling.stages.sources.listing import Listing
@@ -25,8 +25,6 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class RunningStage:
-    """Implements `StageContext`."""
-
     rounds: Rounds
     input_manifests: Mapping[str, Manifest]
 
@@ -80,15 +78,15 @@ class RunningStage:
             for i, unit in enumerate(units)
         ]
         stems = [job.stem for job in jobs]
-        receipts = rounds.complete(round_name, compute, jobs, rounds.stored.find_all(stems))
+        written = rounds.complete(round_name, compute, jobs, rounds.stored.find_all(stems))
         if scratch:
-            rounds.mark_scratch(stems, receipts)
-        return rounds.close(round_name, receipts, span, keep=not scratch)
+            rounds.mark_scratch(stems, written)
+        return rounds.close(round_name, written, span, keep=not scratch)
 
     def once(
         self, round_name: str, compute: Callable[[], TaskOutput], *, scratch: bool = False
     ) -> Table:
-        return self.map(round_name, partial(ignore_unit, compute), [None], scratch=scratch)
+        return self.map(round_name, partial(ignore_item, compute), [None], scratch=scratch)
 
     def map_each_image(
         self, round_name: str, compute: Callable[[range], TaskOutput], *, span: int
@@ -115,8 +113,10 @@ class RunningStage:
         return rounds.close(round_name, earlier.record.units, earlier.span)
 
     def revise(self, round_name: str, compute: Callable[[Unit | None], TaskOutput]) -> Table:
-        """Each revision has the next index. One that a cut run left behind is taken up if its
-        inputs are these, and is otherwise built on only when the manifest is lost.
+        """Each revision is stored under the next index.
+
+        One that an interrupted run left is reused if its inputs match. Otherwise it becomes the
+        parent only if the manifest, which names the published revision, is lost.
         """
         rounds, finished = self.rounds, self.previous(round_name)
         published = finished[0].metadata if finished else None
@@ -128,23 +128,23 @@ class RunningStage:
         parent = published or newest
         stem = rounds.stem(round_name, last + 1, rounds.lineage())
         jobs = [Job(0, stem, Unit(rounds.files, parent) if parent else None)]
-        receipts = rounds.complete(round_name, compute, jobs, [newest if is_done else None])
-        return rounds.close(round_name, receipts, 0)
+        written = rounds.complete(round_name, compute, jobs, [newest if is_done else None])
+        return rounds.close(round_name, written, 0)
 
     def map_images(self, extractor: FeatureExtractor) -> Table:
-        return play_images(self.rounds, self.table(Catalog.name), extractor)
+        return read_images(self.rounds, self.table(Catalog.name), extractor)
 
     def iterate(
         self, round_name: str, iteration: Iteration[Any, Any, Any], *, span: int = 0
     ) -> Table:
         return run_iteration(self.rounds, round_name, iteration, span)
 
-    def put(self, round_name: str, pieces: Iterable[TaskOutput], *, span: int = 0) -> Table:
-        rounds, receipts = self.rounds, list[UnitMetadata]()
+    def put(self, round_name: str, outputs: Iterable[TaskOutput], *, span: int = 0) -> Table:
+        rounds, written = self.rounds, list[UnitMetadata]()
         rounds.open(round_name, 0)
-        for index, piece in enumerate(pieces):
+        for index, output in enumerate(outputs):
             stem = rounds.stem(round_name, index, None)
-            receipts.append(write_unit(rounds.files, stem, piece, time.perf_counter()))
+            written.append(write_unit(rounds.files, stem, output, time.perf_counter()))
             rounds.progress.units_total += 1
-            rounds.count(receipts[-1])
-        return rounds.close(round_name, receipts, span)
+            rounds.count(written[-1])
+        return rounds.close(round_name, written, span)

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
 from findling.pipeline.runner import frozen
-from findling.pipeline.runner.rounds import Rounds, RunContext
+from findling.pipeline.runner.rounds import Rounds
+from findling.pipeline.runner.run_context import RunContext
 from findling.pipeline.runner.stage_context import RunningStage
 from findling.stages.ingest.catalog import Catalog
-from findling.stages.ingest.reading import STRETCH_VERSION, may_be_deep
+from findling.stages.ingest.reading import STRETCH_VERSION, may_exceed_8_bits
 from findling.stages.protocol import Stage
 from findling.storage_schemas import backup
 from findling.storage_schemas.errors import CredentialsError, DamagedError, FindlingError
@@ -19,7 +20,7 @@ from findling.storage_schemas.units import remove_unit
 
 
 def planned(stage: Stage) -> StageProgress:
-    """Name a stage's folder after its settings. Its inputs go into the names of its units."""
+    """Return a pending stage. Its settings name its folder, and its inputs name its units."""
     folder = fingerprint([FORMAT_VERSION, stage.name]) if stage.stateful else _identity(stage)
     return StageProgress(name=stage.name, fingerprint=folder)
 
@@ -47,20 +48,14 @@ def discard_damaged(store: Store, failures: Sequence[Failure]) -> None:
 
 
 def run_stages(run: RunContext, stages: Sequence[Stage], until: str | None) -> None:
-    """Bring every stage up to date; after `until`, only take up what is already there."""
-    journal, store, record = run.journal, run.journal.store, run.journal.record
+    """Bring every stage up to date. Those after `until` are reused if current, but never run."""
+    record = run.journal.record
     digests = {"source": run.listing.digest}
     manifests: dict[str, Manifest] = {}
     may_compute = True
-    mark = frozen.MARK if record.frozen else {}
     for index, stage in enumerate(stages):
-        progress = record.stages[index]
-        inputs = _inputs(run, stage, digests)
-        manifest = store.find_manifest(progress)
-        if stage.backed_up and not (manifest and manifest.inputs in (inputs, inputs | mark)):
-            backup.restore(store, progress)
-            manifest = store.find_manifest(progress)
-        is_current = manifest and manifest.inputs in (inputs, inputs | mark)
+        progress, inputs = record.stages[index], _input_digests(run, stage, digests)
+        manifest = _find_or_restore(run, stage, progress, inputs)
         retry = may_compute and manifest and any(map(run.wants_retry, manifest.units))
         is_kept = record.frozen and not stage.supports_inference
         if is_kept and (manifest is None or manifest.inputs is None):
@@ -68,46 +63,75 @@ def run_stages(run: RunContext, stages: Sequence[Stage], until: str | None) -> N
                 raise frozen.lost_model(stage.name)
             progress.kept, digests[stage.name] = True, ""  # only learning has a use for it
             continue
-        if manifest and ((is_current and not retry) or is_kept):
-            is_behind = any(one.kept for one in record.stages if one.name in inputs)
-            kept = {"kept": not stage.supports_inference and (is_behind or not is_current)}
-            record.stages[index] = manifest.progress.model_copy(update=kept)
-            for unit in manifest.units:
-                journal.count_files(unit)
-            backup.back_up(store, manifest, stage.backed_up)
-            journal.observer.finish(record.stages[index], reused=True)
+        if manifest and (is_kept or (_is_current(run, manifest, inputs) and not retry)):
+            record.stages[index] = _reuse(run, stage, manifest, inputs)
         elif may_compute:
-            if not record.frozen and not all(
-                each.supports_inference for each in stages[: index + 1]
-            ):
+            if not record.frozen and not all(s.supports_inference for s in stages[: index + 1]):
                 record.learnt_with = {}
             sources = {name: manifests[name] for name in stage.inputs if name in manifests}
             manifest = run_stage(stage, Rounds(run, progress, inputs, manifest), sources)
         else:
             break
-        manifests[stage.name] = manifest
+        manifests[stage.name], digests[stage.name] = manifest, _output_digest(run, stage, manifest)
         issued = (int(unit.stats.get("next_id", 0)) for unit in manifest.units)
         record.next_category_id = max(record.next_category_id, *issued, 0)
-        # Content, not settings: a stage that is redone to the same effect disturbs no other.
-        limits = asdict(run.limits) if stage.name == Catalog.name else None
-        digests[stage.name] = fingerprint([manifest.digest, limits])
         may_compute = may_compute and stage.name != until
     record.state = "complete" if record.is_whole else "interrupted"
     if record.is_whole:
         record.learnt_with = identities(stages)
-    journal.save()
+    run.journal.save()
 
 
-def _inputs(run: RunContext, stage: Stage, digests: Mapping[str, str]) -> dict[str, str]:
+def _is_current(run: RunContext, manifest: Manifest, inputs: dict[str, str]) -> bool:
+    mark = frozen.MARK if run.journal.record.frozen else {}
+    return manifest.inputs in (inputs, inputs | mark)
+
+
+def _find_or_restore(
+    run: RunContext, stage: Stage, progress: StageProgress, inputs: dict[str, str]
+) -> Manifest | None:
+    store = run.journal.store
+    manifest = store.find_manifest(progress)
+    if stage.backed_up and not (manifest and _is_current(run, manifest, inputs)):
+        backup.restore(store, progress)
+        return store.find_manifest(progress)
+    return manifest
+
+
+def _reuse(
+    run: RunContext, stage: Stage, manifest: Manifest, inputs: dict[str, str]
+) -> StageProgress:
+    """Take over a finished stage. It counts as `kept` if it has not learnt from these inputs."""
+    journal = run.journal
+    follows_kept = any(other.kept for other in journal.record.stages if other.name in inputs)
+    is_stale = follows_kept or not _is_current(run, manifest, inputs)
+    progress = manifest.progress.model_copy(
+        update={"kept": is_stale and not stage.supports_inference}
+    )
+    for unit in manifest.units:
+        journal.count_files(unit)
+    backup.back_up(journal.store, manifest, stage.backed_up)
+    journal.observer.finish(progress, reused=True)
+    return progress
+
+
+def _output_digest(run: RunContext, stage: Stage, manifest: Manifest) -> str:
+    """Hash content, not settings, so that a stage redone with the same result disturbs no other."""
+    limits = asdict(run.configuration.limits) if stage.name == Catalog.name else None
+    return fingerprint([manifest.digest, limits])
+
+
+def _input_digests(run: RunContext, stage: Stage, digests: Mapping[str, str]) -> dict[str, str]:
     inputs = {name: digests[name] for name in stage.inputs}
     if stage.stateful:
         inputs["settings"] = fingerprint([_identity(stage), run.journal.record.label_score])
-    if stage.reads_images and may_be_deep(run.listing.files):
+    if stage.reads_images and may_exceed_8_bits(run.listing.files):
         inputs["stretch"] = STRETCH_VERSION
     return inputs
 
 
 def run_stage(stage: Stage, rounds: Rounds, sources: Mapping[str, Manifest]) -> Manifest:
+    """Run a stage and write its manifest, or else record in the store why it stopped."""
     journal, progress = rounds.run.journal, rounds.progress
     try:
         progress.state = "running"
@@ -130,7 +154,7 @@ def run_stage(stage: Stage, rounds: Rounds, sources: Mapping[str, Manifest]) -> 
         is_failure = isinstance(error, Exception)
         progress.state = journal.record.state = "failed" if is_failure else "interrupted"
         if isinstance(error, Exception):
-            journal.record.failures.append(_failure(stage.name, rounds.unit_at_work, error))
+            journal.record.failures.append(_failure(stage.name, rounds.current_unit, error))
         with contextlib.suppress(FindlingError):  # the store or the lease may be what failed
             journal.save()
         if isinstance(error, CredentialsError):  # they worked at the start, so they have expired

@@ -1,4 +1,4 @@
-"""Which units a stage already has: one listing, then the markers that matter."""
+"""Finds the units that a stage has already stored, with one listing of its folder."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -19,9 +19,9 @@ class StoredUnits:
             if is_unit_name(name):
                 self._paths[f"{folder}/{name.rpartition('-')[0]}"].append(f"{folder}/{name}")
         # A manifest spares reading the markers, unless it is known to name a damaged unit.
-        is_sound = previous is not None and previous.inputs is not None
-        self._vouched = (
-            {unit.path: unit for unit in previous.units} if previous and is_sound else {}
+        is_intact = previous is not None and previous.inputs is not None
+        self._in_manifest = (
+            {unit.path: unit for unit in previous.units} if previous and is_intact else {}
         )
 
     @property
@@ -29,20 +29,21 @@ class StoredUnits:
         return sorted(self._paths)
 
     def paths(self, stem: str) -> list[str]:
-        """Finished or not."""
+        """Return the paths of the units with this stem, finished or not."""
         return self._paths.get(stem, [])
 
     def has(self, unit: UnitMetadata) -> bool:
         return unit.path in self.paths(unit.path.rpartition("-")[0])
 
     def find(self, stem: str) -> UnitMetadata | None:
-        """Return the best finished unit with this stem: one with no passing failure, if any."""
-        receipts = [
-            self._vouched.get(path) or read_marker(self._files, path) for path in self.paths(stem)
+        """Return a finished unit with this stem, preferring one that met no transient error."""
+        units = [
+            self._in_manifest.get(path) or read_marker(self._files, path)
+            for path in self.paths(stem)
         ]
         return min(
-            filter(None, receipts),
-            key=lambda unit: (unit.provisional, unit.path not in self._vouched),
+            filter(None, units),
+            key=lambda unit: (unit.provisional, unit.path not in self._in_manifest),
             default=None,
         )
 

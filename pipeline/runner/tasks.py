@@ -14,21 +14,23 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Job(Generic[T]):
+    """One task of a round: `item` is its argument, and `stem` begins the path of its unit."""
+
     index: int
     stem: str
-    unit: T
+    item: T
 
 
 def compute_and_store(
     files: Files, compute: Callable[[T], TaskOutput], job: Job[T]
 ) -> UnitMetadata:
     started = time.perf_counter()
-    return write_unit(files, job.stem, compute(job.unit), started)
+    return write_unit(files, job.stem, compute(job.item), started)
 
 
-def compute_and_discard(compute: Callable[[T], TaskOutput], unit: T) -> None:
-    compute(unit)
+def compute_and_discard(compute: Callable[[T], TaskOutput], item: T) -> None:
+    compute(item)
 
 
-def ignore_unit(compute: Callable[[], TaskOutput], _: None) -> TaskOutput:
+def ignore_item(compute: Callable[[], TaskOutput], _: None) -> TaskOutput:
     return compute()

@@ -1,4 +1,4 @@
-"""What a worker of someone else's cluster must prove before it is trusted with a task."""
+"""Checks that a worker of an existing cluster has this code, this store and the source."""
 
 import functools
 import os
@@ -54,7 +54,7 @@ def _check_once(expected: WorkerCheck) -> None:
             "Install the same version on every worker, and restart them.",
         )
     remedy = "Workers need the same mounts as this machine, and credentials in their environment."
-    # Silence is an outage, unless the run is only starting and this worker has its own endpoint.
+    # Wait out an outage, unless the run has just begun and this worker has another S3 endpoint.
     is_late = time.time() - expected.made > STARTING_SECONDS
     patient = is_late or _endpoint_digest() == expected.endpoint
     try:

@@ -1,8 +1,8 @@
-"""Approximate neighbours, by Faiss's inverted file, with no process holding all the vectors.
+"""Approximate kNN search with Faiss's inverted file (IVF), in which no process holds all vectors.
 
-K-means cuts the vectors into *lists*, and a query searches only the lists nearest to it. Alike
+K-means splits the vectors into *lists*, and a query searches only the lists nearest to it. Similar
 lists are put side by side, which gives every image a *place*, and the vectors are stored by place
-on *shelves*. One task answers a shelf's queries, which want much the same few other shelves.
+in *shards*. One task answers a shard's queries, which mostly need the same few other shards.
 """
 
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ from findling.storage_schemas.units import TaskOutput, Unit
 
 SAMPLES_PER_LIST = 32
 SAMPLE_BYTES = 400e6
-KMEANS_ROUNDS = 8
+KMEANS_ITERATIONS = 8
 
 
 def list_count(images: int, channels: int) -> int:
@@ -55,25 +55,30 @@ class _Found(Records):
     cosines: Array
 
 
-def search_lists(ctx: StageContext, gathered: Table, count: int, probes: int) -> Table:
-    """`gathered` has `CLASS_TOKEN` and `HASHES`, and the result has the same span."""
-    images, span = gathered.rows(HASHES), gathered.span
-    channels = gathered[0].metadata.shapes[CLASS_TOKEN.name][1]
+def search_lists(ctx: StageContext, embeddings: Table, count: int, probes: int) -> Table:
+    """Find `count` neighbours of each image, searching `probes` lists for each.
+
+    `embeddings` has `CLASS_TOKEN` and `HASHES`, and the result has the same span.
+    """
+    images, span = embeddings.rows(HASHES), embeddings.span
+    channels = embeddings[0].metadata.shapes[CLASS_TOKEN.name][1]
     lists, ranges = list_count(images, channels), spans(images, span)
     draw = partial(_sample, SAMPLES_PER_LIST * lists / images)
-    sample = ctx.map("sample", draw, list(gathered), scratch=True)
+    sample = ctx.map("sample", draw, list(embeddings), scratch=True)
     centres = ctx.once("lists", partial(_centres, lists, sample), scratch=True)[0]
-    assigned = ctx.map("assign", partial(_assign, centres), list(gathered), span=span, scratch=True)
+    assigned = ctx.map(
+        "assign", partial(_assign, centres), list(embeddings), span=span, scratch=True
+    )
     order = ctx.once("places", partial(_places, centres, assigned), scratch=True)[0]
 
     placed = [
         (partial(_read_placed, order, unit, ids), len(ids) * (channels + 8))
-        for unit, ids in zip(gathered, ranges, strict=True)
+        for unit, ids in zip(embeddings, ranges, strict=True)
     ]
-    deliveries = shuffle(ctx, "byplace", _Placed, placed, ranges)
-    shelves = ctx.map("shelves", _shelve, deliveries, span=span, scratch=True)
-    search = partial(_search, count, probes, centres, order, shelves)
-    answers = ctx.map("probe", search, range(len(shelves)), scratch=True)
+    partitions = shuffle(ctx, "byplace", _Placed, placed, ranges)
+    shards = ctx.map("shelves", _store_shard, partitions, span=span, scratch=True)
+    search = partial(_search, count, probes, centres, order, shards)
+    answers = ctx.map("probe", search, range(len(shards)), scratch=True)
 
     found = [(partial(_read_found, unit), span * (6 * count + 8)) for unit in answers]
     return ctx.map("search", _by_id, shuffle(ctx, "byid", _Found, found, ranges), span=span)
@@ -98,7 +103,7 @@ def _centres(lists: int, sample: Table) -> TaskOutput:
     vectors = l2_normalise(sample.read(CLASS_TOKEN)[np.argsort(sample.read(HASHES)[:, 0])])
     if min(lists, len(vectors)) < 2:
         return TaskOutput({LIST_CENTRES: np.zeros((1, vectors.shape[1]))})
-    options = {"niter": KMEANS_ROUNDS, "spherical": True, "min_points_per_centroid": 1}
+    options = {"niter": KMEANS_ITERATIONS, "spherical": True, "min_points_per_centroid": 1}
     kmeans = faiss.Kmeans(vectors.shape[1], min(lists, len(vectors)), **options)
     with threadpool_limits(1):  # this task may be the one that loaded Faiss's threads
         kmeans.train(vectors)
@@ -115,7 +120,7 @@ def _quantiser(centres: Unit) -> Any:
 
 
 def _assign(centres: Unit, unit: Unit) -> TaskOutput:
-    """Zero vectors go past the last list, where no query looks."""
+    """Give each vector its nearest list. Zero vectors go past the last, where no query looks."""
     quantiser, vectors = _quantiser(centres), unit.read(CLASS_TOKEN)
     with threadpool_limits(1):
         nearest = quantiser.assign(l2_normalise(vectors), 1)[:, 0]
@@ -124,7 +129,7 @@ def _assign(centres: Unit, unit: Unit) -> TaskOutput:
 
 
 def _places(centres: Unit, assigned: Table) -> TaskOutput:
-    """Within a list, go by key, so that no tie depends on ids."""
+    """Order the images by list, and within a list by key, so that no tie depends on ids."""
     lists = assigned.read(LIST)
     keys = np.concatenate(list(assigned.stream(lambda unit: unit.read(HASHES)[:, 0].copy())))
     places = np.zeros(len(assigned) * assigned.span, np.int32)
@@ -140,19 +145,19 @@ def _read_placed(order: Unit, unit: Unit, ids: range) -> _Placed:
     return _Placed(places, np.array(ids, np.int32), unit.view(CLASS_TOKEN))
 
 
-def _shelve(delivery: ShufflePartition[_Placed]) -> TaskOutput:
-    placed = delivery.read().sorted()
+def _store_shard(partition: ShufflePartition[_Placed]) -> TaskOutput:
+    placed = partition.read().sorted()
     return TaskOutput({IMAGE_ID: placed.ids, CLASS_TOKEN: placed.vectors})
 
 
 def _search(
-    count: int, probes: int, centres: Unit, order: Unit, shelves: Table, index: int
+    count: int, probes: int, centres: Unit, order: Unit, shards: Table, index: int
 ) -> TaskOutput:
     faiss, quantiser, starts = _faiss(), _quantiser(centres), order.read(LIST_STARTS)
     ivf_tools = faiss.contrib.ivf_tools
-    span, ids = shelves.span, shelves[index].read(IMAGE_ID)
+    span, ids = shards.span, shards[index].read(IMAGE_ID)
     places = np.arange(len(ids)) + index * span
-    queries = l2_normalise(shelves[index].view(CLASS_TOKEN))
+    queries = l2_normalise(shards[index].view(CLASS_TOKEN))
     best = faiss.ResultHeap(len(ids), count + 1, keep_max=True)  # each may find itself
     with threadpool_limits(1):
         probed = quantiser.assign(queries, min(probes, quantiser.ntotal))
@@ -160,8 +165,8 @@ def _search(
         wanted = wanted[starts[wanted + 1] > starts[wanted]]
         ends = zip(starts[wanted] // span, (starts[wanted + 1] - 1) // span, strict=True)
         others = sorted({other for first, last in ends for other in range(first, last + 1)})
-        for other, shelf in zip(others, shelves.stream(_read_shelf, others), strict=True):
-            their_ids, vectors = shelf
+        for other, shard in zip(others, shards.stream(_read_shard, others), strict=True):
+            their_ids, vectors = shard
             their_places = np.arange(len(their_ids)) + other * span
             lists = np.searchsorted(starts, their_places, side="right") - 1
             rows = np.flatnonzero(np.isin(lists, wanted))
@@ -190,7 +195,7 @@ def _search(
     )
 
 
-def _read_shelf(unit: Unit) -> tuple[Array, Array]:
+def _read_shard(unit: Unit) -> tuple[Array, Array]:
     return unit.view(IMAGE_ID), unit.view(CLASS_TOKEN)
 
 
@@ -201,8 +206,8 @@ def _read_found(unit: Unit) -> _Found:
     return _Found(*map(unit.view, (IMAGE_ID, *_RESULTS)))
 
 
-def _by_id(delivery: ShufflePartition[_Found]) -> TaskOutput:
-    found = delivery.read().sorted()
+def _by_id(partition: ShufflePartition[_Found]) -> TaskOutput:
+    found = partition.read().sorted()
     return TaskOutput(
         dict(zip(_RESULTS, (found.places, found.neighbours, found.cosines), strict=True))
     )

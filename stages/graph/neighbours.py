@@ -1,4 +1,4 @@
-"""Each image's most similar images, by exact search in blocks or, among many, by an index."""
+"""The kNN graph of images: by exact search, or in a large collection by an inverted file."""
 
 import time
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from findling.storage_schemas.units import TaskOutput, Unit
 
 SPAN = 4096
 PROBED_OVER_EXACT = 4
-"""What the index spends on a candidate, in the exact search's multiplications of two vectors."""
+"""The cost of a candidate in the inverted file, as a multiple of its cost in exact search."""
 
 
 @dataclass(frozen=True)
@@ -64,40 +64,42 @@ def find_neighbours(
 ) -> Table:
     """Return the stage's outputs, by the cosine of any per-image int8 `vector`.
 
-    `images` also has `HASHES`. An image whose vector is zero has no neighbours, and is none's.
+    `images` also has `HASHES`. An image whose vector is zero is left out of the graph.
     """
     units = spans(images.rows(vector), SPAN)
-    gathered = ctx.map("gather", partial(_gather, images, vector), units, span=SPAN, scratch=True)
+    embeddings = ctx.map(
+        "gather", partial(_read_embeddings, images, vector), units, span=SPAN, scratch=True
+    )
     if images.rows(vector) > exact_up_to:
-        return search_lists(ctx, gathered, count, probes)
-    return ctx.map("search", partial(_search, count, gathered), range(len(units)), span=SPAN)
+        return search_lists(ctx, embeddings, count, probes)
+    return ctx.map("search", partial(_search, count, embeddings), range(len(units)), span=SPAN)
 
 
-def _gather(images: Table, vector: ArraySpec, ids: range) -> TaskOutput:
+def _read_embeddings(images: Table, vector: ArraySpec, ids: range) -> TaskOutput:
     vectors, hashes = (np.stack(images.per_image(spec, ids)) for spec in (vector, HASHES))
     return TaskOutput({CLASS_TOKEN: vectors, HASHES: hashes})
 
 
 def _tokens(unit: Unit) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Return tokens and their lengths. Products of whole numbers are exact in any order."""
+    """Return tokens and their norms. Products of whole numbers are exact in any order."""
     tokens = unit.read(CLASS_TOKEN).astype(np.float32)
     return tokens, np.sqrt(np.einsum("ij,ij->i", tokens, tokens))
 
 
-def _search(count: int, gathered: Table, index: int) -> TaskOutput:
-    queries, query_lengths = _tokens(gathered[index])
+def _search(count: int, embeddings: Table, index: int) -> TaskOutput:
+    queries, query_norms = _tokens(embeddings[index])
     shape = (len(queries), count)
     cosines, ids = np.full(shape, -np.inf, np.float32), np.full(shape, -1, np.int32)
     ties = np.zeros(shape, np.uint64)
-    for other, unit in enumerate(gathered):
-        tokens, lengths = _tokens(unit)
+    for other, unit in enumerate(embeddings):
+        tokens, norms = _tokens(unit)
         scores = queries @ tokens.T
-        scores /= np.maximum(lengths, 1)
-        scores[:, lengths == 0] = scores[query_lengths == 0] = -np.inf
+        scores /= np.maximum(norms, 1)
+        scores[:, norms == 0] = scores[query_norms == 0] = -np.inf
         if other == index:
             np.fill_diagonal(scores, -np.inf)
-        candidates = np.arange(len(tokens), dtype=np.int32) + other * gathered.span
+        candidates = np.arange(len(tokens), dtype=np.int32) + other * embeddings.span
         merge_best(scores, candidates, unit.read(HASHES)[:, 0].copy(), cosines, ids, ties)
-    cosines = np.where(ids < 0, 0, cosines / np.maximum(query_lengths, 1)[:, None])
-    places = np.arange(len(ids)) + index * gathered.span
+    cosines = np.where(ids < 0, 0, cosines / np.maximum(query_norms, 1)[:, None])
+    places = np.arange(len(ids)) + index * embeddings.span
     return TaskOutput({NEIGHBOURS: ids, NEIGHBOUR_COSINE: cosines, PLACE: places})

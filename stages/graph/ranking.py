@@ -1,7 +1,8 @@
 """Ranks the graph's nodes as LOD does (Vo et al. 2021): Q, then PageRank personalised by Q.
 
-Both are power iterations over row blocks. The start and the cap on rounds are part of the
-method: run to convergence, PageRank would forget Q and come close to plain degree.
+Q is the leading eigenvector of the weight matrix W. Both are found by power iteration. The start
+and the limit on iterations are part of the method: run to convergence, PageRank would forget Q
+and come close to plain degree.
 """
 
 from collections.abc import Mapping, Sequence
@@ -32,10 +33,10 @@ from findling.storage_schemas.schemas.spec import Arrays, ArraySpec, offsets
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput, Unit
 
-Rounds = Annotated[int, Field(ge=1, le=100_000)]
+IterationCount = Annotated[int, Field(ge=1, le=100_000)]
 
 LINKAGE = 1e-4
-"""γ: a faint edge between all nodes that have any, which is never stored."""
+"""γ: the weight of a faint, implicit edge between every two linked nodes."""
 RESTART = 1e-4
 """β: the chance of jumping back to a start node."""
 
@@ -53,8 +54,10 @@ class Ranking(Stage):
         Literal["none", "q", "p", "lod"],
         Field(description="lod: PageRank started from Q. q or p: one of them alone. none: random."),
     ] = "lod"
-    q_rounds: Annotated[Rounds, Field(description="Most iterations of Q.")] = 50
-    pagerank_rounds: Annotated[Rounds, Field(description="Most iterations of PageRank.")] = 100
+    q_rounds: Annotated[IterationCount, Field(description="Most iterations of Q.")] = 50
+    pagerank_rounds: Annotated[
+        IterationCount, Field(description="Most iterations of PageRank.")
+    ] = 100
     start_share: Annotated[
         float, Field(gt=0, le=1, description="Share of images whose best node starts PageRank.")
     ] = 0.1
@@ -102,7 +105,7 @@ class _GraphIteration(PowerIteration[Block]):
 
     @cached_property
     def linked_nodes(self) -> float:
-        """At least 1: one image alone has no matches, and all its ranks are then 0."""
+        """The nodes that have an edge, or 1 if none has, in which case all ranks are 0."""
         return max(self.graph.total("linked_nodes"), 1)
 
     @cached_property
@@ -117,7 +120,8 @@ class _GraphIteration(PowerIteration[Block]):
 class Quadratic(_GraphIteration[RowBlock]):
     """Q: v ← (1 − γ)Wv + γ(Σv)e/N′, scaled to unit length; e marks the N′ linked nodes.
 
-    The length is known only once a round is over, so the scaling is left to the next.
+    The norm is known only after an iteration, so the next one does the scaling. The totals are
+    the four sums that `finish_quadratic` returns.
     """
 
     def start(self, index: int, part: Vector) -> Sequence[float]:
@@ -130,23 +134,23 @@ class Quadratic(_GraphIteration[RowBlock]):
     def apply(
         self, block: RowBlock, vector: Sequence[Vector], totals: Vector, old: Vector, new: Vector
     ) -> Sequence[float]:
-        length = _length(totals)
-        spread = LINKAGE * totals[1] / length / self.linked_nodes
+        norm = _norm(totals)
+        spread = LINKAGE * totals[1] / norm / self.linked_nodes
         block.times(*vector, into=new)
-        return tuple(finish_quadratic(new, old, (1 - LINKAGE) / length, spread, length))
+        return tuple(finish_quadratic(new, old, (1 - LINKAGE) / norm, spread, norm))
 
     def residual(self, totals: Vector) -> float:
         """Return |v′ − v| for v′ = (v + δ)/|v + δ|, in a form that is exact for small δ."""
         moved, along = totals[2:]
-        length = max(1 + 2 * along + moved, 1e-300) ** 0.5
-        excess = (2 * along + moved) / (length + 1)
-        return float(max(moved - 2 * excess * along + excess**2, 0) ** 0.5 / length)
+        norm = max(1 + 2 * along + moved, 1e-300) ** 0.5
+        excess = (2 * along + moved) / (norm + 1)
+        return float(max(moved - 2 * excess * along + excess**2, 0) ** 0.5 / norm)
 
     def finish(self, index: int, part: Vector, totals: Vector) -> Arrays:
-        return {NODE_COUNT: self.graph[index].read(NODE_COUNT), EIGENVECTOR: part / _length(totals)}
+        return {NODE_COUNT: self.graph[index].read(NODE_COUNT), EIGENVECTOR: part / _norm(totals)}
 
 
-def _length(totals: Vector) -> float:
+def _norm(totals: Vector) -> float:
     return float(totals[0] ** 0.5) or 1.0
 
 
@@ -210,7 +214,7 @@ def _node_totals(blocks: Table, by_node: ArraySpec) -> list[int]:
     return [unit.shapes[by_node.name][0] for unit in blocks.record.units]
 
 
-def _block_keys(blocks: Table, images: Table, index: int) -> NDArray[np.uint64]:
+def _block_key_hashes(blocks: Table, images: Table, index: int) -> NDArray[np.uint64]:
     first = index * blocks.span
     count = blocks[index].metadata.shapes[NODE_COUNT.name][0]
     return key_hashes(images, range(first, first + count))
@@ -221,19 +225,19 @@ def _best_nodes(q: Table, images: Table, index: int) -> TaskOutput:
     bounds, ids = offsets(counts), np.flatnonzero(counts)
     best = np.array([bounds[i] + scores[bounds[i] : bounds[i + 1]].argmax() for i in ids], np.int64)
     first = sum(_node_totals(q, EIGENVECTOR)[:index])
-    keys = _block_keys(q, images, index)[ids]
+    keys = _block_key_hashes(q, images, index)[ids]
     return TaskOutput({BEST_NODE: first + best, BEST_SCORE: scores[best], BEST_KEY: keys})
 
 
 def _start_nodes(share: float, best: Table) -> TaskOutput:
-    """Keep the best of the images' best nodes; ties follow the image's key."""
+    """Keep the top `share` of the images' best nodes, breaking ties by the image's key."""
     scores = best.read(BEST_SCORE)
     chosen = np.lexsort((best.read(BEST_KEY), -scores))[: max(int(share * len(scores) + 0.5), 1)]
     return TaskOutput({START_NODES: np.sort(best.read(BEST_NODE)[chosen[scores[chosen] > 0]])})
 
 
 def _random_ranks(seed: int, graph: Table, images: Table, index: int) -> TaskOutput:
-    counts, keys = graph[index].read(NODE_COUNT), _block_keys(graph, images, index)
+    counts, keys = graph[index].read(NODE_COUNT), _block_key_hashes(graph, images, index)
     draws = [1 - generator(key, seed).random(n) for key, n in zip(keys, counts, strict=True)]
     return TaskOutput({NODE_COUNT: counts, RANK: np.concatenate(draws)})
 

@@ -1,4 +1,8 @@
-"""The symmetric graph of region matches, stored as row blocks of whole images."""
+"""The symmetric graph of region matches, as a sparse matrix stored in row blocks.
+
+A row block holds the rows of some consecutive images. Its entries are grouped by pair of images,
+so that their row and column indices count within an image, and need only one or two bytes.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -75,14 +79,14 @@ class Pairs(Records):
 
 
 def build_graph(ctx: StageContext, pairs: Table, nodes: Table, block_images: int) -> Table:
-    """Mirror pairs into row blocks. A pair that was matched from both sides counts once.
+    """Make `pairs` symmetric, and store them as row blocks. A pair matched both ways counts once.
 
     Each unit of `pairs` holds `Pairs.arrays()`, and `nodes` has every image's `NODE_COUNT`.
     """
     sources = [(partial(_both_ways, unit), 2 * pair_bytes(unit)) for unit in pairs]
     blocks = spans(nodes.rows(stored.NODE_COUNT), block_images)
-    deliveries = shuffle(ctx, "mirror", Pairs, sources, blocks)
-    return ctx.map("rows", partial(_row_block, nodes), deliveries, span=block_images)
+    partitions = shuffle(ctx, "mirror", Pairs, sources, blocks)
+    return ctx.map("rows", partial(_row_block, nodes), partitions, span=block_images)
 
 
 def _both_ways(unit: Unit) -> Pairs:
@@ -90,9 +94,9 @@ def _both_ways(unit: Unit) -> Pairs:
     return Pairs.join([pairs, pairs.mirrored()])
 
 
-def _row_block(nodes: Table, delivery: ShufflePartition[Pairs]) -> TaskOutput:
+def _row_block(nodes: Table, partition: ShufflePartition[Pairs]) -> TaskOutput:
     """Sort by partner, so that a product goes through the vector once, from end to end."""
-    ids, pairs = delivery.keys, delivery.read()
+    ids, pairs = partition.keys, partition.read()
     codes = pairs.partners.astype(np.int64) * ids.stop + pairs.images
     pairs = pairs.take(np.unique(codes, return_index=True)[1])
     counts = np.array(nodes.per_image(stored.NODE_COUNT, ids))
@@ -124,9 +128,9 @@ class RowBlock:
         return cls(range(*starts[ends]), Pairs.read(graph[index]), starts)
 
     def times(self, *parts: Vector, into: Vector | None = None) -> Vector:
-        """Multiply by a vector, which may be cut between images. The cuts change no bit.
+        """Return this block's rows of the matrix-vector product, added to `into` if that is given.
 
-        The product is added to `into`, if that is given.
+        The vector may come in slices that are cut between images; the result is the same.
         """
         product = np.zeros(len(self.nodes)) if into is None else into
         pairs, cuts = self.pairs, offsets(np.array([len(part) for part in parts]))

@@ -1,7 +1,7 @@
-"""Regroups records by key, through the store, however many there are.
+"""An out-of-core shuffle: regroups any number of records by key, through the store.
 
-Each pass splits every group of records among a few narrower ranges of keys. So a task holds about
-`GROUP_BYTES`, and every record is read once a pass.
+As in a radix sort, each pass splits every range of keys into a few narrower *buckets*. A task
+holds about `GROUP_BYTES` at most, and each record is read once in each pass.
 """
 
 import math
@@ -20,8 +20,8 @@ from findling.storage_schemas.schemas.spec import QUICK, Array, ArraySpec
 from findling.storage_schemas.units import TaskOutput, Unit
 
 GROUP_BYTES = 48 << 20
-MAX_PARCELS = 32
-"""Into which one task splits its records."""
+MAX_FAN_OUT = 32
+"""The most buckets that one task splits its records into."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,8 @@ class Records:
 
 
 R = TypeVar("R", bound=Records)
+Source = tuple[Callable[[], R], int]
+"""A function that reads some records, and about how many bytes they take in memory."""
 
 
 @dataclass(frozen=True)
@@ -72,22 +74,21 @@ def shuffle(
     ctx: StageContext,
     name: str,
     kind: type[R],
-    sources: Sequence[tuple[Callable[[], R], int]],
+    sources: Sequence[Source[R]],
     targets: Sequence[range],
 ) -> list[ShufflePartition[R]]:
-    """Return a delivery for each of `targets`, which are consecutive ranges of keys.
+    """Return a partition for each of `targets`, which are consecutive ranges of keys.
 
-    A source is a function that reads some records, with about the bytes that they take in memory.
-    The scratch rounds' names begin with `name`; few records need none.
+    The scratch rounds' names begin with `name`. If the records are few, no round is run.
     """
     if len(targets) == 1 or sum(size for _, size in sources) <= GROUP_BYTES:
         return [ShufflePartition(keys, kind, [read for read, _ in sources]) for keys in targets]
-    passes = math.ceil(math.log2(len(targets)) / math.log2(MAX_PARCELS))
-    parcels = math.ceil(len(targets) ** (1 / passes))
+    passes = math.ceil(math.log2(len(targets)) / math.log2(MAX_FAN_OUT))
+    fan_out = math.ceil(len(targets) ** (1 / passes))
     buckets, number = [(targets, list(sources))], 0
     while len(buckets) < len(targets):
         number += 1
-        cuts = [_cut(within, parcels) for within, _ in buckets]
+        cuts = [_cut(within, fan_out) for within, _ in buckets]
         jobs = [
             (bucket, ShufflePartition(_covering(within), kind, group))
             for bucket, (within, held) in enumerate(buckets)
@@ -95,12 +96,12 @@ def shuffle(
         ]
         splits = [(records, list(map(_covering, cuts[bucket]))) for bucket, records in jobs]
         units = ctx.map(f"{name}{number}", _split, splits, scratch=True)
-        narrower: list[list[tuple[Sequence[range], list[tuple[Callable[[], R], int]]]]] = [
+        narrower: list[list[tuple[Sequence[range], list[Source[R]]]]] = [
             [(within, []) for within in cut] for cut in cuts
         ]
         for (bucket, _), unit in zip(jobs, units, strict=True):
-            for parcel, (_, held) in enumerate(narrower[bucket]):
-                held.append(_source(kind, unit, _parcel(parcel)))
+            for child, (_, held) in enumerate(narrower[bucket]):
+                held.append(_source(kind, unit, _bucket_spec(child)))
         buckets = [bucket for several in narrower for bucket in several]
     return [
         ShufflePartition(within[0], kind, [read for read, _ in held]) for within, held in buckets
@@ -116,7 +117,7 @@ def _covering(targets: Sequence[range]) -> range:
     return range(targets[0].start, targets[-1].stop)
 
 
-def _grouped(sources: Sequence[tuple[Callable[[], R], int]]) -> Iterator[list[Callable[[], R]]]:
+def _grouped(sources: Sequence[Source[R]]) -> Iterator[list[Callable[[], R]]]:
     group: list[Callable[[], R]] = []
     held = 0
     for read, size in sources:
@@ -128,31 +129,33 @@ def _grouped(sources: Sequence[tuple[Callable[[], R], int]]) -> Iterator[list[Ca
     yield group
 
 
-def _parcel(number: int) -> ArraySpec:
+def _bucket_spec(number: int) -> ArraySpec:
     return ArraySpec(
         f"parcel{number}", "uint8", (f"byte{number}",), "Records, as safetensors.", zstd_level=QUICK
     )
 
 
 def _split(job: tuple[ShufflePartition[R], list[range]]) -> TaskOutput:
-    delivery, ranges = job
-    records = delivery.read()
-    parcels = np.searchsorted([keys.stop for keys in ranges], records.keys, side="right")
-    order = np.argsort(parcels.astype(np.uint8), kind="stable")
-    bounds = np.searchsorted(parcels[order], range(len(ranges) + 1))
+    partition, ranges = job
+    records = partition.read()
+    buckets = np.searchsorted([keys.stop for keys in ranges], records.keys, side="right")
+    order = np.argsort(buckets.astype(np.uint8), kind="stable")
+    bounds = np.searchsorted(buckets[order], range(len(ranges) + 1))
     packed = (
         safetensors.numpy.save(records.take(order[start:stop]).arrays_by_field)
         for start, stop in pairwise(bounds)
     )
-    return TaskOutput({_parcel(n): np.frombuffer(data, np.uint8) for n, data in enumerate(packed)})
+    return TaskOutput(
+        {_bucket_spec(n): np.frombuffer(data, np.uint8) for n, data in enumerate(packed)}
+    )
 
 
-def _source(kind: type[R], unit: Unit, parcel: ArraySpec) -> tuple[Callable[[], R], int]:
-    shape = unit.metadata.shapes[parcel.name]
-    # Without the other parcels, which would travel with every task that wants this one.
-    metadata = unit.metadata.model_copy(update={"shapes": {parcel.name: shape}, "sizes": {}})
-    return partial(_unpack, kind, Unit(unit.files, metadata), parcel), shape[0]
+def _source(kind: type[R], unit: Unit, spec: ArraySpec) -> Source[R]:
+    shape = unit.metadata.shapes[spec.name]
+    # Without the other buckets, which would travel with every task that wants this one.
+    metadata = unit.metadata.model_copy(update={"shapes": {spec.name: shape}, "sizes": {}})
+    return partial(_unpack, kind, Unit(unit.files, metadata), spec), shape[0]
 
 
-def _unpack(kind: type[R], unit: Unit, parcel: ArraySpec) -> R:
-    return kind(**safetensors.numpy.load(unit.view(parcel).tobytes()))
+def _unpack(kind: type[R], unit: Unit, spec: ArraySpec) -> R:
+    return kind(**safetensors.numpy.load(unit.view(spec).tobytes()))

@@ -61,13 +61,13 @@ class Catalog(Stage):
     def run(self, ctx: StageContext) -> Table:
         unread = ctx.listing.unread
         parts = spans(len(unread), 16 * UNIT_FILES)
-        ctx.put("unread", (_unread_piece(unread[part.start : part.stop]) for part in parts))
+        ctx.put("unread", (_unread_output(unread[part.start : part.stop]) for part in parts))
         rows = assign_ids(_known_keys(ctx), ctx.listing.files)
         batches = iter(lambda: list(islice(rows, UNIT_FILES)), [])
-        return ctx.put("files", map(_files_piece, batches), span=UNIT_FILES)
+        return ctx.put("files", map(_files_output, batches), span=UNIT_FILES)
 
 
-def catalogued(unit: Unit) -> list[ListedFile]:
+def catalog_rows(unit: Unit) -> list[ListedFile]:
     columns = [unit.read(spec).tolist() for spec in (arrays.KEY, arrays.FILE_BYTES, arrays.TAG)]
     return [ListedFile(*row) for row in zip(*columns, strict=True)]
 
@@ -75,15 +75,15 @@ def catalogued(unit: Unit) -> list[ListedFile]:
 def _earlier_rows(previous: Table | None) -> Iterator[ListedFile]:
     for unit in previous or ():
         try:
-            yield from catalogued(unit)
-        except DamagedError:  # hold the places, so that every other id stays
+            yield from catalog_rows(unit)
+        except DamagedError:  # fill the gap, so that every other id stays
             yield from [_LOST] * unit.metadata.shapes[arrays.KEY.name][0]
 
 
 def _known_keys(ctx: StageContext) -> list[str]:
-    """Return the key of each id so far, or "" where that cannot be told.
+    """Return the key of each id so far, or "" where it is unknown.
 
-    If the catalog is lost along with its copy, the hashes stored with the images still tell.
+    If the catalog and its backup are lost, keys are recovered from the images' stored hashes.
     """
     previous = ctx.previous("files")
     keys = [row.key for row in _earlier_rows(previous)]
@@ -99,19 +99,19 @@ def _known_keys(ctx: StageContext) -> list[str]:
 
 def assign_ids(keys: Sequence[str], files: Columns[ListedFile]) -> Iterator[ListedFile]:
     """Yield the catalog's rows: known keys where they were, and new ones after, in key order."""
-    places = files.positions(keys)
+    positions = files.positions(keys)
     is_new = np.ones(len(files), bool)
-    is_new[places[places >= 0]] = False
-    known = files.take(places[places >= 0])
-    for key, place in zip(keys, places, strict=True):
-        yield next(known) if place >= 0 else ListedFile(key, REMOVED, "")
+    is_new[positions[positions >= 0]] = False
+    known = files.take(positions[positions >= 0])
+    for key, position in zip(keys, positions, strict=True):
+        yield next(known) if position >= 0 else ListedFile(key, REMOVED, "")
     yield from files.take(np.flatnonzero(is_new))
 
 
 def with_unreachable_files(listing: Listing, previous: Table | None) -> Listing:
-    """Return the listing with known files that could not even be looked at, as they last were.
+    """Return the listing with the last catalog's rows for known files that could not be listed.
 
-    They have not left the source, unless it says that there is no such file.
+    Such a file counts as removed only if the source says that it does not exist.
     """
     failed = {
         file.key
@@ -132,7 +132,7 @@ def warn_of_kept(files: int) -> None:
 
 
 def is_same_file(before: ListedFile, now: ListedFile) -> bool:
-    """Compare all but the time of the last status change, which new permissions alter too."""
+    """Compare two listings of a file, ignoring its ctime, which `chmod` also changes."""
 
     def without_status_time(file: ListedFile) -> ListedFile:
         return file._replace(tag=re.sub(r"^(-?\d+)-\d+$", r"\1", file.tag))
@@ -141,9 +141,10 @@ def is_same_file(before: ListedFile, now: ListedFile) -> bool:
 
 
 def refuse_suspect_removals(previous: Table | None, last_count: int, listing: Listing) -> None:
-    """A lost mount, a wrong path or a locked folder looks like deletion, and must not pass for it.
+    """Refuse a listing that lacks over half of the known images, or some in an unreadable folder.
 
-    `last_count` is how many images the last run had, which still tells if the catalog is damaged.
+    A lost mount or a wrong path looks like deletion. `last_count` is the last run's number of
+    images, which is used if the catalog is damaged.
     """
 
     def known() -> Iterator[str]:
@@ -174,7 +175,7 @@ def _text(values: tuple[str, ...]) -> Array:
     return np.array(values, dtype=np.dtypes.StringDType())
 
 
-def _files_piece(rows: list[ListedFile]) -> TaskOutput:
+def _files_output(rows: list[ListedFile]) -> TaskOutput:
     keys, sizes, tags = zip(*rows, strict=True)
     return TaskOutput(
         {arrays.KEY: _text(keys), arrays.FILE_BYTES: np.array(sizes), arrays.TAG: _text(tags)},
@@ -182,7 +183,7 @@ def _files_piece(rows: list[ListedFile]) -> TaskOutput:
     )
 
 
-def _unread_piece(files: list[UnreadFile]) -> TaskOutput:
+def _unread_output(files: list[UnreadFile]) -> TaskOutput:
     keys, statuses, reasons = zip(*files, strict=True)
     return TaskOutput(
         {

@@ -32,19 +32,19 @@ from findling.storage_schemas.schemas.common import (
     STATUS,
     Status,
 )
-from findling.storage_schemas.schemas.spec import Arrays, pack, unpack
+from findling.storage_schemas.schemas.spec import Arrays, ArraySpec, pack, unpack
 from findling.storage_schemas.units import TaskOutput, Unit
 
-SMALLEST_SIDE = 16
+MIN_SIDE = 16
 OUTAGE_READS = 4
-"""This many files in a row that are silent, or gone since the listing: the source is down."""
-DEADLY = "it killed its worker (a crash, or lack of memory); see `resume --retry-failed`"
+"""The source counts as down once this many files in a row time out or have vanished."""
+POISON_REASON = "it killed its worker (a crash, or lack of memory); see `resume --retry-failed`"
 STRETCH_VERSION = "2"
-"""Of the rule by which images of over 8 bits are stretched. Only they depend on it."""
+"""The version of the rule that scales images of over 8 bits. No other image depends on it."""
 _EIGHT_BIT_SUFFIXES = (".jpg", ".jpeg", ".webp", ".gif", ".bmp")
 
 
-def may_be_deep(files: Iterable[ListedFile]) -> bool:
+def may_exceed_8_bits(files: Iterable[ListedFile]) -> bool:
     return not all(file.key.lower().endswith(_EIGHT_BIT_SUFFIXES) for file in files)
 
 
@@ -54,30 +54,40 @@ class ImageBlock:
     files: tuple[ListedFile, ...]
     earlier: Unit | None = None
     """An older form of this block. Images whose bytes are the same are copied from it."""
-    deadly: frozenset[str] = frozenset()
-    """Keys that have been shown to kill a worker."""
+    poison: frozenset[str] = frozenset()
+    """Keys of the images that have been shown to kill a worker."""
     unchanged: frozenset[str] = frozenset()
-    """Keys whose files are listed as they were. One that cannot be read keeps its results."""
+    """Keys of the files that are listed as before. One that cannot be read keeps its results."""
 
 
 @dataclass(frozen=True)
-class _Begun:
+class _Pending:
+    """An image whose features are still to come from `finish`."""
+
     known: Arrays
     finish: Callable[[], Arrays]
 
 
 @dataclass
-class _Tally:
+class _BlockStats:
     counts: Counter[str] = field(default_factory=Counter)
     seconds: float = 0.0
 
 
 @dataclass(frozen=True)
 class BlockReader:
+    """Fetches and decodes a block's files, and extracts their features. It runs in a task."""
+
     extractor: FeatureExtractor
     base: str
     limits: Catalog
     read_seconds: float
+
+    @property
+    def specs(self) -> list[ArraySpec]:
+        """Every array of a block's unit."""
+        specs = [*self.extractor.blank(), *IMAGE_ARRAYS]
+        return [*specs, *{spec.counts for spec in specs if spec.counts}]
 
     def __call__(self, block: ImageBlock) -> TaskOutput:
         by_key = self._earlier_images(block.earlier)
@@ -85,31 +95,31 @@ class BlockReader:
         refusals = [self._refusal(file, block) for file in block.files]
         wanted = [file for file, refusal in zip(block.files, refusals, strict=True) if not refusal]
         contents = self._contents(wanted)
-        tally = _Tally()
-        tally.counts.update("deadly" for _ in block.deadly)
+        totals = _BlockStats()
+        totals.counts.update("deadly" for _ in block.poison)
         ahead = self.extractor.ahead if isinstance(self.extractor, AsyncExtractor) else 0
-        images, begun = [], deque[Arrays | _Begun]()
+        images, pending = [], deque[Arrays | _Pending]()
         for file, refusal in zip(block.files, refusals, strict=True):
             content = refusal or next(contents)
             known = by_key.get(hash64(file.key.encode())) if file.key in block.unchanged else None
             if isinstance(content, StorageError) and known:
-                tally.counts["kept_unread"] += 1
-                begun.append(known)
+                totals.counts["kept_unread"] += 1
+                pending.append(known)
                 continue
             if isinstance(content, StorageError):
-                tally.counts["passing_failures"] += 1
+                totals.counts["passing_failures"] += 1
                 # Without the address, so that the store does not depend on where the source is.
                 reason = content.cause.replace(f"Cannot read {locate(self.base, file.key)}: ", "")
                 content = (Status.FAILED, f"could not be read: {reason.rstrip('.')}")
             if isinstance(content, bytes):
-                begun.append(self._image(file.key, content, earlier, tally))
+                pending.append(self._start_image(file.key, content, earlier, totals))
             else:
-                begun.append(self._unread(file.key, *content))
-            if len(begun) > ahead:
-                images.append(_finished(begun.popleft(), tally))
-        images += [_finished(image, tally) for image in begun]
+                pending.append(self._unread_image(file.key, *content))
+            if len(pending) > ahead:
+                images.append(_finished(pending.popleft(), totals))
+        images += [_finished(image, totals) for image in pending]
         statuses = Counter(Status(int(image[STATUS])).name.lower() for image in images)
-        stats = {**tally.counts, **statuses, "describe_seconds": round(tally.seconds, 4)}
+        stats = {**totals.counts, **statuses, "describe_seconds": round(totals.seconds, 4)}
         is_provisional = bool(stats.keys() & {"passing_failures", "kept_unread", "no_decoder"})
         return TaskOutput(pack(images), stats, provisional=is_provisional)
 
@@ -118,7 +128,7 @@ class BlockReader:
             return Status.REMOVED, "no longer in the source"
         if file.size > self.limits.max_megabytes * 1e6:
             return Status.SKIPPED, f"{file.size / 1e6:.4g} MB, over catalog.max_megabytes"
-        return (Status.FAILED, DEADLY) if file.key in block.deadly else None
+        return (Status.FAILED, POISON_REASON) if file.key in block.poison else None
 
     def _contents(self, files: list[ListedFile]) -> Iterator[bytes | StorageError]:
         locations = [locate(self.base, file.key) for file in files]
@@ -136,12 +146,12 @@ class BlockReader:
                 )
             yield content
 
-    def _image(
-        self, key: str, data: bytes, earlier: dict[int, Arrays], tally: _Tally
-    ) -> Arrays | _Begun:
+    def _start_image(
+        self, key: str, data: bytes, earlier: dict[int, Arrays], totals: _BlockStats
+    ) -> Arrays | _Pending:
         content = hash64(data)
         if content in earlier and not _has_old_stretch(earlier[content], data):
-            tally.counts["reused"] += 1
+            totals.counts["reused"] += 1
             return {**earlier[content], HASHES: _hashes(key, content)}
         try:
             decoded = decode(
@@ -149,18 +159,22 @@ class BlockReader:
             )
         except NotAnImageError as error:
             claims_to_be = suffix(key) in IMAGE_SUFFIXES
-            return self._unread(key, Status.FAILED if claims_to_be else Status.SKIPPED, error.cause)
+            return self._unread_image(
+                key, Status.FAILED if claims_to_be else Status.SKIPPED, error.cause
+            )
         except UndecodableError as error:
-            tally.counts.update(["no_decoder"] * isinstance(error, MissingDecoderError))
-            return self._unread(key, Status.FAILED, error.cause)
+            totals.counts.update(["no_decoder"] * isinstance(error, MissingDecoderError))
+            return self._unread_image(key, Status.FAILED, error.cause)
         except TooLargeError as error:
-            return self._unread(key, Status.SKIPPED, f"{error.cause} (catalog.max_pixels)")
+            return self._unread_image(key, Status.SKIPPED, f"{error.cause} (catalog.max_pixels)")
         except MemoryError:
-            tally.counts["passing_failures"] += 1
-            return self._unread(key, Status.FAILED, "not enough memory to decode it")
+            totals.counts["passing_failures"] += 1
+            return self._unread_image(key, Status.FAILED, "not enough memory to decode it")
         size = (decoded.width, decoded.height)
-        if min(size) < SMALLEST_SIDE:
-            return self._unread(key, Status.SKIPPED, f"too small: {size[0]} × {size[1]} pixels")
+        if min(size) < MIN_SIDE:
+            return self._unread_image(
+                key, Status.SKIPPED, f"too small: {size[0]} × {size[1]} pixels"
+            )
         if isinstance(self.extractor, AsyncExtractor):
             finish = self.extractor.begin(decoded.image, size)
         else:
@@ -172,9 +186,9 @@ class BlockReader:
             GEOMETRY: np.array([*size, decoded.orientation]),
             HASHES: _hashes(key, content),
         }
-        return _Begun(known, finish)
+        return _Pending(known, finish)
 
-    def _unread(self, key: str, status: Status, reason: str) -> Arrays:
+    def _unread_image(self, key: str, status: Status, reason: str) -> Arrays:
         return {
             **self.extractor.blank(),
             **blank_thumbnail(),
@@ -188,10 +202,8 @@ class BlockReader:
         """Return the arrays of the images that were read before, by the hash of their keys."""
         if unit is None:
             return {}
-        specs = [*self.extractor.blank(), *IMAGE_ARRAYS]
-        specs += {spec.counts for spec in specs if spec.counts}
         try:
-            images = unpack({spec: unit.read(spec) for spec in specs})
+            images = unpack({spec: unit.read(spec) for spec in self.specs})
         except DamagedError:
             return {}  # it is being replaced anyway
         return {
@@ -207,14 +219,14 @@ def _has_old_stretch(image: Arrays, data: bytes) -> bool:
     return "stretched" not in str(image[REASON]) and is_deep(data)
 
 
-def _finished(image: Arrays | _Begun, tally: _Tally) -> Arrays:
-    if not isinstance(image, _Begun):
+def _finished(image: Arrays | _Pending, totals: _BlockStats) -> Arrays:
+    if not isinstance(image, _Pending):
         return image
     started = time.perf_counter()
-    description = image.finish()
-    tally.seconds += time.perf_counter() - started
-    tally.counts["described"] += 1
-    return {**description, **image.known}
+    features = image.finish()
+    totals.seconds += time.perf_counter() - started
+    totals.counts["described"] += 1
+    return {**features, **image.known}
 
 
 def _hashes(key: str, content: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The graph as pair blocks: a few small-index entries for each pair of images."""
+"""Kernels for a sparse matrix whose entries are grouped by pair of images."""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +17,7 @@ _VALUES_PER_CACHE_LINE = 8
 
 
 def _prefetch(values: NDArray[Any], index: Any) -> None:
-    """Compiled, this asks for a value to be brought into the cache. Any index is safe."""
+    """In compiled code, prefetch `values[index]` into the cache. Any index is safe."""
 
 
 @extending.intrinsic
@@ -110,7 +110,7 @@ def take_runs(
 
 @summing_kernel
 def finish_quadratic(new: Vector, old: Vector, gain: float, spread: float, length: float) -> Vector:
-    """Make `new` gain · new, plus `spread` where `old` is not zero.
+    """Set `new` to gain · new, and add `spread` where `old` is positive.
 
     With v = old / length and δ = new / length − v, return Σnew², Σnew, δ·δ and δ·v.
     """
@@ -129,7 +129,7 @@ def finish_quadratic(new: Vector, old: Vector, gain: float, spread: float, lengt
 
 @summing_kernel
 def finish_pagerank(new: Vector, old: Vector, degrees: Vector, gain: float, spread: float) -> float:
-    """Make `new` (gain · new + spread) / degree, or 0 where there is no degree.
+    """Set `new` to (gain · new + spread) / degree, or to 0 where the degree is 0.
 
     Return the squared distance between the ranks, which are `new` and `old` times the degrees.
     """

@@ -1,4 +1,4 @@
-"""Stage: the stuff model, trained on this collection or taken from an earlier run."""
+"""The stage that trains the stuff (background texture) model, or copies an earlier run's."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -57,7 +57,7 @@ class Stuff(Stage):
     def identity(self) -> Mapping[str, object]:
         if self.reuse is None:
             return super().identity()
-        return {"model": self._lent_model(self.reuse).record.digest}
+        return {"model": self._stored_model(self.reuse).record.digest}
 
     def growth(self, stages: Sequence[Stage], sample: int, images: int) -> Growth:
         if self.reuse is not None:
@@ -66,7 +66,7 @@ class Stuff(Stage):
 
     def run(self, ctx: StageContext) -> Table:
         if self.reuse is not None:
-            return ctx.once("model", partial(_copy, self._lent_model(self.reuse)))
+            return ctx.once("model", partial(_copy, self._stored_model(self.reuse)))
         collection = Collection(ctx.table("hog"), ctx.table("duplicates"))
         components, wanted = self._sizes(len(collection))
         samples = self._sample(ctx, collection, wanted, Purpose.DICTIONARIES)
@@ -85,17 +85,17 @@ class Stuff(Stage):
             )
             for shapes in groups
         ]
-        ungated = self._sample(ctx, collection, _CENTRE_SAMPLE_RATIO * wanted, Purpose.CENTRES)
-        measure = partial(_measure_centres, trained, ungated)
+        unfiltered = self._sample(ctx, collection, _CENTRE_SAMPLE_RATIO * wanted, Purpose.CENTRES)
+        measure = partial(_measure_centres, trained, unfiltered)
         centres = ctx.map("centres", measure, range(len(stuff.SHAPES)), scratch=True)
         return ctx.once("model", partial(_assemble, trained, centres, samples))
 
     def _sizes(self, images: int) -> tuple[int, int]:
-        """Return the components and the samples."""
+        """Return the number of components in a dictionary, and of samples to train it on."""
         components = self.components or sizes.components(images)
         return components, self.samples or components * sizes.samples_per_component(images)
 
-    def _lent_model(self, location: str) -> Table:
+    def _stored_model(self, location: str) -> Table:
         store = Store.at(location)
         for stage in store.record().stages:
             if stage.name == self.name and stage.state == "complete":
@@ -115,11 +115,11 @@ class Stuff(Stage):
         return ctx.map(f"samples{purpose.value}", cut, units, scratch=True)
 
     def _cut_diamonds(
-        self, collection: Collection, each: int, purpose: Purpose, positions: range
+        self, collection: Collection, per_image: int, purpose: Purpose, positions: range
     ) -> TaskOutput:
         side, textured = 2 * stuff.RADIUS + 1, purpose == Purpose.DICTIONARIES
         samples = [
-            stuff.diamonds(sample_windows(levels, each, side, rng, textured=textured))
+            stuff.diamonds(sample_windows(levels, per_image, side, rng, textured=textured))
             for _, levels, rng in collection.draw(positions, self.seed, purpose)
         ]
         return TaskOutput({DIAMONDS: np.concatenate(samples)})

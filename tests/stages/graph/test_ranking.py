@@ -125,7 +125,7 @@ def test_the_other_rankers_follow_their_formulas_and_reuse_the_graph(few, tmp_pa
 def test_shuffling_in_several_passes_gives_the_same_graph(few, tmp_path, tiny, monkeypatch):
     direct = ranked(few, tmp_path / "direct", tiny, matching__block_images=3)
     monkeypatch.setattr(shuffle, "GROUP_BYTES", 3000)
-    monkeypatch.setattr(shuffle, "MAX_PARCELS", 2)
+    monkeypatch.setattr(shuffle, "MAX_FAN_OUT", 2)
     shuffled = ranked(few, tmp_path / "shuffled", tiny, matching__block_images=3)
     assert shuffled.manifest("matching").progress.rounds >= 3 + 2
     assert shuffled.manifest("matching").digest == direct.manifest("matching").digest
