@@ -5,6 +5,7 @@ for each stage that asks for it, the current manifest and the units of some roun
 """
 
 from collections.abc import Collection, Iterator
+from itertools import compress
 
 from findling.storage_schemas.errors import DamagedError
 from findling.storage_schemas.io.files import concurrently
@@ -22,17 +23,14 @@ def _copy_where_damaged(
 ) -> list[UnitMetadata]:
     """Copy the units that are damaged in `target`. Return those damaged in `origin` too."""
 
-    def copy(unit: UnitMetadata) -> bool:
-        if Unit(target.files, unit).damage() is None:
-            return True
-        if Unit(origin.files, unit).damage() is not None:
-            return False
-        copy_unit(origin.files, target.files, unit.path)
-        return True
+    def fails_to_copy(unit: UnitMetadata) -> bool:
+        if Unit(target.files, unit).damage():
+            if Unit(origin.files, unit).damage():
+                return True
+            copy_unit(origin.files, target.files, unit.path)
+        return False
 
-    return [
-        unit for unit, intact in zip(units, concurrently(copy, units), strict=True) if not intact
-    ]
+    return list(compress(units, concurrently(fails_to_copy, units)))
 
 
 def back_up(store: Store, manifest: Manifest, rounds: Collection[str]) -> None:

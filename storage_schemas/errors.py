@@ -33,7 +33,8 @@ class StorageError(FindlingError):
 
     def at_start(self) -> FindlingError:
         """Return the error to raise before any work, when a refusal means a wrong argument."""
-        return self if isinstance(self, UnreachableError) else UsageError(self.cause, self.remedy)
+        may_pass = isinstance(self, UnreachableError | DiskFullError)
+        return self if may_pass else UsageError(self.cause, self.remedy)
 
 
 class UnreachableError(StorageError):
@@ -46,9 +47,6 @@ class ReadOnlyError(StorageError):
 
 class DiskFullError(StorageError):
     """There is no room for a write, on the disk or within a quota."""
-
-    def at_start(self) -> FindlingError:
-        return self
 
 
 class DamagedError(FindlingError):

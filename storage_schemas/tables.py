@@ -82,23 +82,18 @@ class Table:
 
     def per_image(self, spec: ArraySpec, images: range) -> list[Array]:
         """Return one array for each image id: its row, or its rows if `spec` is ragged."""
-        return self._split_by_image([spec], images)[spec]
+        return [image[spec] for image in self.each_image([spec], images)]
 
     def each_image(self, specs: Iterable[ArraySpec], images: range) -> list[Arrays]:
         """Return one mapping for each image, from each of `specs` to that image's rows."""
-        columns = self._split_by_image(specs, images)
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-
-    def _split_by_image(
-        self, specs: Iterable[ArraySpec], images: range
-    ) -> dict[ArraySpec, list[Array]]:
         columns: dict[ArraySpec, list[Array]] = {spec: [] for spec in specs}
         for index in range(images.start // self.span, -(-images.stop // self.span)):
             read = cache(self[index].read)  # ragged arrays often share one array of counts
             for spec, rows in columns.items():
                 rows.extend(split(read(spec), read(spec.counts)) if spec.counts else read(spec))
         first = images.start % self.span
-        return {spec: rows[first : first + len(images)] for spec, rows in columns.items()}
+        wanted = (rows[first : first + len(images)] for rows in columns.values())
+        return [dict(zip(columns, row, strict=True)) for row in zip(*wanted, strict=True)]
 
 
 def spans(images: int, span: int) -> list[range]:

@@ -64,9 +64,8 @@ def is_unit_name(name: str) -> bool:
 
 def read_marker(files: Files, path: str) -> UnitMetadata | None:
     """Return the metadata of the unit at `path`, or None if it is not known to be done."""
-    data = files.read(f"{path}/{GROUP_FILE}")
     try:
-        return None if data is None else UnitMetadata.decode(data, path)
+        return UnitMetadata.decode(files.read(f"{path}/{GROUP_FILE}") or b"", path)
     except DamagedError:
         return None
 

@@ -38,8 +38,6 @@ class _NotFound(FindlingError):
 
 @dataclass(frozen=True)
 class Namespace:
-    """One namespace of a cluster."""
-
     name: str
     client: Any  # a kubernetes.dynamic.DynamicClient
 
@@ -61,18 +59,18 @@ class Namespace:
         return list(self._request("GET", self._path(kind), label_selector=label_selector)["items"])
 
     def create(self, manifest: KubeObject) -> KubeObject:
-        return self._request("POST", self._path(manifest["kind"]), manifest, **_strict())
+        return self._request("POST", self._path(manifest["kind"]), manifest)
 
     def validate(self, manifest: KubeObject) -> None:
         """Have the server validate the object in a dry run, under a generated name."""
         metadata = {**manifest["metadata"], "name": "", "generateName": "findling-"}
         body = {**manifest, "metadata": metadata}
-        self._request("POST", self._path(manifest["kind"]), body, dry_run="All", **_strict())
+        self._request("POST", self._path(manifest["kind"]), body, dry_run="All")
 
     def replace(self, old: KubeObject, new: KubeObject) -> None:
         metadata = {**new["metadata"], "resourceVersion": old["metadata"]["resourceVersion"]}
         path = f"{self._path(new['kind'])}/{metadata['name']}"
-        self._request("PUT", path, {**new, "metadata": metadata}, **_strict())
+        self._request("PUT", path, {**new, "metadata": metadata})
 
     def delete(self, found: KubeObject) -> None:
         """Delete exactly this object, never a newer one of the same name."""
@@ -96,6 +94,8 @@ class Namespace:
         from kubernetes.client.exceptions import ApiException
         from urllib3.exceptions import HTTPError
 
+        if method in ("POST", "PUT"):  # or the server silently drops fields that it does not know
+            parameters["query_params"] = [("fieldValidation", "Strict")]
         host = self.client.configuration.host
         try:
             response = self.client.request(
@@ -151,11 +151,6 @@ def _load_credentials(configuration: Any) -> str:
             f"Found no Kubernetes cluster in {path}: {str(detail).rstrip('.')}.",
             "Set KUBECONFIG, or choose a context with `kubectl config use-context`.",
         ) from None
-
-
-def _strict() -> dict[str, Any]:
-    """Ask for strict validation, or the server silently drops fields that it does not know."""
-    return {"query_params": [("fieldValidation", "Strict")]}
 
 
 def _message(body: str | bytes | None) -> str:

@@ -107,15 +107,13 @@ def _metadata(name: str, namespace: str | None, store: str) -> KubeObject:
     }
 
 
-def _runner(
-    options: JobOptions, name: str, tls_secret: str, arguments: Sequence[str]
-) -> KubeObject:
+def _runner(options: JobOptions, name: str, tls_secret: str, args: Sequence[str]) -> KubeObject:
     supervisor = ["python", "-m", "findling.cluster.supervisor", str(options.restarts)]
     container = {
         "name": "runner",
         "command": [*supervisor, "findling"],
         # Kubernetes would replace $(NAME) by a variable, secrets included; $$ is a plain $.
-        "args": [argument.replace("$", "$$") for argument in arguments],
+        "args": [arg.replace("$", "$$") for arg in args],
         "env": _environment(ONE_THREAD | _scheduler_address(name)),
         "resources": _resources(options.runner_cpus, options.runner_memory),
         # Shows the cause of a failure in `kubectl describe`.

@@ -53,7 +53,7 @@ def submit_job(manifests: Sequence[KubeObject]) -> Submission:
     with connect(job["metadata"].get("namespace")) as namespace:
         _check_prerequisites(namespace, job)
         old_policy, old_job = namespace.get("NetworkPolicy", name), namespace.get("DaskJob", name)
-        for found in (old_policy, old_job, *_operator_objects(namespace, name)):
+        for found in (old_policy, old_job, *_dependents(namespace, name)):
             if found:
                 _check_ours(found)
         if old_job and _is_live(namespace, old_job):
@@ -144,7 +144,7 @@ def _references(pod: KubeObject) -> Iterator[tuple[str, str]]:
             yield "PersistentVolumeClaim", volume["persistentVolumeClaim"]["claimName"]
 
 
-def _operator_objects(namespace: Namespace, name: str) -> list[KubeObject]:
+def _dependents(namespace: Namespace, name: str) -> list[KubeObject]:
     """Return the objects that the operator would reuse, not make afresh, for this job name."""
     names = {
         "Pod": f"{name}-runner",
@@ -183,7 +183,7 @@ def _wait_until_gone(namespace: Namespace, name: str) -> None:
     def remains() -> list[KubeObject]:
         return [
             *filter(None, [namespace.get("DaskJob", name)]),
-            *_operator_objects(namespace, name),
+            *_dependents(namespace, name),
         ]
 
     if not _poll(lambda: not remains(), CLEANUP_SECONDS) and (left := remains()):

@@ -55,8 +55,8 @@ class Vgg:
 
     def summary(self, image: Image.Image) -> Floats:
         """Return fc6 of the whole image, squashed to 224 × 224."""
-        activations = self.layers(image.resize((224, 224), Image.Resampling.BICUBIC))[1]
-        return np.asarray(self.fc6(activations.reshape(1, 7, 2, 7, 2, -1).max(axis=(2, 4)))[0])
+        maps = self.layers(image.resize((224, 224), Image.Resampling.BICUBIC))[1]
+        return np.asarray(self.fc6(maps.reshape(1, 7, 2, 7, 2, -1).max(axis=(2, 4)))[0])
 
     def trial(self) -> Floats:
         return l2_normalise(self.summary(_photograph("rocket.jpg")))
@@ -101,12 +101,10 @@ def _build(model: str, checksum: str, precision: Precision) -> list[bytes]:
     dense = tensors.pop(f"{FC6}.weight").transpose(0, 2, 3, 1)
     dense, bias = dense.reshape(len(dense), -1), tensors[f"{FC6}.bias"]
 
-    activations = _normalised(
-        _photograph("rocket.jpg").resize((224, 224), Image.Resampling.BICUBIC)
-    )
+    maps = _normalised(_photograph("rocket.jpg").resize((224, 224), Image.Resampling.BICUBIC))
     for layers in (TO_RELU4_3, TO_RELU5_3):
-        activations = _run(open_session(_convolutions(tensors, layers, None)), activations)
-    pooled = activations.reshape(7, 2, 7, 2, -1).max(axis=(1, 3))
+        maps = _run(open_session(_convolutions(tensors, layers, None)), maps)
+    pooled = maps.reshape(7, 2, 7, 2, -1).max(axis=(1, 3))
     trial = l2_normalise(np.maximum(dense @ pooled.ravel() + bias, 0))
 
     scales = _calibrate(tensors) if precision == "int8" else None
@@ -153,14 +151,12 @@ def _scale(step: float, zero: int = 0) -> tuple[NDArray[Any], NDArray[Any]]:
 
 def _calibrate(tensors: Tensors) -> dict[int, float]:
     """Return each layer's output scale, rounded coarsely so that all processors agree on it."""
-    activations = np.concatenate(
-        [_normalised(_photograph(n).resize((192, 192))) for n in PHOTOGRAPHS]
-    )
+    maps = np.concatenate([_normalised(_photograph(n).resize((192, 192))) for n in PHOTOGRAPHS])
     scales = {}
     for index in (*TO_RELU4_3, *TO_RELU5_3):
         layer = open_session(_convolutions(tensors, [index], None))
-        activations = np.concatenate([_run(layer, image[None]) for image in activations])
-        octaves = np.log2(HEADROOM * max(activations.max(), 1e-6) / 255)
+        maps = np.concatenate([_run(layer, image[None]) for image in maps])
+        octaves = np.log2(HEADROOM * max(maps.max(), 1e-6) / 255)
         scales[index] = float(2 ** (np.rint(4 * octaves) / 4))
     return scales
 

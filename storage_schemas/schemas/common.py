@@ -10,8 +10,7 @@ from findling.storage_schemas.schemas.spec import ArraySpec
 
 BLOCK_IMAGES = 64
 """The size of a block: consecutive image ids that are read, and redone, together."""
-MAX_OBJECTS = 100
-"""The limit for one image."""
+MAX_OBJECTS = 100  # per image
 
 
 class Status(IntEnum):
