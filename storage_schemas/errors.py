@@ -25,19 +25,20 @@ class UsageError(FindlingError):
 
 
 class CredentialsError(UsageError):
-    """Storage does not accept who we are."""
+    """Storage rejected the credentials, or none were found."""
 
 
 class StorageError(FindlingError):
     """A disk or a service refused a request, or did not answer it."""
 
     def at_start(self) -> FindlingError:
-        """Before any work, a refusal means a wrong argument; silence may still pass."""
-        return self if isinstance(self, UnreachableError) else UsageError(self.cause, self.remedy)
+        """Return the error to raise before any work, when a refusal means a wrong argument."""
+        may_pass = isinstance(self, UnreachableError | DiskFullError)
+        return self if may_pass else UsageError(self.cause, self.remedy)
 
 
 class UnreachableError(StorageError):
-    """Storage did not answer. The same request may succeed later."""
+    """A transient error: storage did not answer, and the same request may succeed later."""
 
 
 class ReadOnlyError(StorageError):
@@ -46,9 +47,6 @@ class ReadOnlyError(StorageError):
 
 class DiskFullError(StorageError):
     """There is no room for a write, on the disk or within a quota."""
-
-    def at_start(self) -> FindlingError:
-        return self
 
 
 class DamagedError(FindlingError):
@@ -61,7 +59,7 @@ class DamagedError(FindlingError):
 
 
 class SourceFileError(FindlingError):
-    """An image is no longer in the source as the run read it."""
+    """An image's file has changed or disappeared since the run read it."""
 
 
 def unknown(what: str, name: str, valid: Iterable[str]) -> UsageError:

@@ -1,7 +1,8 @@
-"""The output of one round of a stage: its units in order, read a few at a time."""
+"""Reads the output of one round of a stage as a table whose partitions are its units."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import TypeVar
 
 import numpy as np
@@ -19,7 +20,7 @@ READ_AHEAD = 16
 
 @dataclass(frozen=True)
 class Table:
-    """Holds addresses and statistics only, so it can go into a task."""
+    """A round's units in order. It holds only paths and statistics, so a task can carry it."""
 
     files: Files
     record: RoundRecord
@@ -44,13 +45,13 @@ class Table:
         return sum(unit.shapes[spec.name][0] for unit in self.record.units)
 
     def read(self, spec: ArraySpec) -> Array:
-        """Return all the units' arrays, end to end. Only for what is small at any scale."""
+        """Concatenate an array over all the units. Use it only for arrays that stay small."""
         return np.concatenate(concurrently(lambda unit: unit.read(spec), self))
 
     def stream(
         self, read: Callable[[Unit], T], indices: Sequence[int] | None = None
     ) -> Iterator[T]:
-        """Yield what `read` gives for each unit, or for some. Remote ones are read ahead."""
+        """Yield `read(unit)` for every unit, or for `indices`. Remote units are prefetched."""
         units = list(self) if indices is None else [self[index] for index in indices]
         if not is_url(self.files.url):
             yield from map(read, units)
@@ -59,43 +60,42 @@ class Table:
             yield from concurrently(read, units[start : start + READ_AHEAD])
 
     def units_of(self, images: Array) -> dict[int, Array]:
-        """Return, for each unit that holds any of these image ids, their places in `images`."""
+        """Map the index of each unit that has some of these ids to their positions in `images`."""
         order = np.argsort(images, kind="stable")
         indices, starts = np.unique(images[order] // self.span, return_index=True)
         return dict(zip(indices.tolist(), np.split(order, starts[1:]), strict=False))
 
     def scattered(self, spec: ArraySpec, images: Array) -> Iterator[tuple[Array, Array]]:
-        """Yield, unit by unit, places in `images` and those images' rows of a per-image array."""
+        """Yield for each unit some positions in `images`, and those images' rows of `spec`."""
         units = self.units_of(images)
         arrays = self.stream(lambda unit: unit.read(spec), list(units))
-        for places, values in zip(units.values(), arrays, strict=True):
-            yield places, values[images[places] % self.span]
+        for positions, values in zip(units.values(), arrays, strict=True):
+            yield positions, values[images[positions] % self.span]
 
     def at(self, spec: ArraySpec, images: Array) -> Array:
         """Return the rows of a per-image array for any image ids."""
         dtype = np.dtypes.StringDType() if spec.dtype == "str" else np.dtype(spec.dtype)
         values = np.empty((len(images), *self.record.units[0].shapes[spec.name][1:]), dtype)
-        for places, rows in self.scattered(spec, images):
-            values[places] = rows
+        for positions, rows in self.scattered(spec, images):
+            values[positions] = rows
         return values
 
     def per_image(self, spec: ArraySpec, images: range) -> list[Array]:
-        """Return what each of a range of image ids has in a ragged or a per-image array."""
-        first = images.start // self.span
-        rows: list[Array] = []
-        for index in range(first, -(-images.stop // self.span)):
-            unit = self[index]
-            values = unit.read(spec)
-            rows.extend(split(values, unit.read(spec.counts)) if spec.counts else values)
-        skipped = first * self.span
-        return rows[images.start - skipped : images.stop - skipped]
+        """Return one array for each image id: its row, or its rows if `spec` is ragged."""
+        return [image[spec] for image in self.each_image([spec], images)]
 
     def each_image(self, specs: Iterable[ArraySpec], images: range) -> list[Arrays]:
-        """The same, for several arrays."""
-        columns = {spec: self.per_image(spec, images) for spec in specs}
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        """Return one mapping for each image, from each of `specs` to that image's rows."""
+        columns: dict[ArraySpec, list[Array]] = {spec: [] for spec in specs}
+        for index in range(images.start // self.span, -(-images.stop // self.span)):
+            read = cache(self[index].read)  # ragged arrays often share one array of counts
+            for spec, rows in columns.items():
+                rows.extend(split(read(spec), read(spec.counts)) if spec.counts else read(spec))
+        first = images.start % self.span
+        wanted = (rows[first : first + len(images)] for rows in columns.values())
+        return [dict(zip(columns, row, strict=True)) for row in zip(*wanted, strict=True)]
 
 
 def spans(images: int, span: int) -> list[range]:
-    """Cut the image ids into ranges of `span`."""
+    """Split the ids from 0 to `images` into consecutive ranges of at most `span`."""
     return [range(start, min(start + span, images)) for start in range(0, images, span)]

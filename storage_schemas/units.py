@@ -1,7 +1,7 @@
-"""One unit's output: a Zarr group, named after its content, that is never changed.
+"""Writes and reads units. A unit is one task's output: a Zarr group named by its content hash.
 
-Two workers that race on a unit write either the same bytes or different groups, so results
-cannot mix. The group's own metadata is written last, and marks the unit as done.
+A unit never changes. Two workers that race on a task write either the same bytes or different
+groups, so results cannot mix. The group's metadata is written last, and marks the unit as done.
 """
 
 import json
@@ -16,18 +16,18 @@ from findling.storage_schemas.errors import DamagedError
 from findling.storage_schemas.fingerprint import content_digest
 from findling.storage_schemas.io.chunks import decode, encode
 from findling.storage_schemas.io.files import PARTIAL_SUFFIX, Files, concurrently
+from findling.storage_schemas.io.shards import ShardReader
 from findling.storage_schemas.records import GROUP_FILE, Stats, UnitMetadata
 from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
-from findling.storage_schemas.shards import ShardReader
 
 
 @dataclass(frozen=True)
 class TaskOutput:
-    """What a unit of work computed."""
+    """What a task returns, to be stored as a unit."""
 
     arrays: Arrays
     stats: Stats = field(default_factory=dict)
-    """A few numbers. They reach the stage's `run` and `inspect`; the arrays never do.
+    """A few numbers that are sent back to the stage's `run` and `inspect`, unlike the arrays.
 
     "listed", "skipped" and "failed" are reserved: they add up to the run's counts of files.
     """
@@ -38,23 +38,21 @@ def _array_of(key: str) -> str:
     return key.partition("/")[0]
 
 
-def write_unit(files: Files, stem: str, piece: TaskOutput, started: float) -> UnitMetadata:
-    """Store a piece as STEM-DIGEST. `started` is the `time.perf_counter` when its work began."""
-    encoded = encode(piece.arrays)
+def write_unit(files: Files, stem: str, output: TaskOutput, started: float) -> UnitMetadata:
+    """Store a unit at STEM-DIGEST. `started` is the `time.perf_counter` when its task began."""
+    encoded = encode(output.arrays)
     path = f"{stem}-{content_digest(encoded)}"
     concurrently(lambda key: files.write(f"{path}/{key}", encoded[key]), encoded)
+    sizes = {spec.name: 0 for spec in output.arrays}
+    for key, data in encoded.items():
+        sizes[_array_of(key)] += len(data)
     metadata = UnitMetadata(
         path=path,
-        shapes={spec.name: values.shape for spec, values in piece.arrays.items()},
-        sizes={
-            spec.name: sum(
-                len(data) for key, data in encoded.items() if _array_of(key) == spec.name
-            )
-            for spec in piece.arrays
-        },
+        shapes={spec.name: values.shape for spec, values in output.arrays.items()},
+        sizes=sizes,
         seconds=round(time.perf_counter() - started, 4),
-        stats={name: float(value) for name, value in piece.stats.items()},
-        provisional=piece.provisional,
+        stats={name: float(value) for name, value in output.stats.items()},
+        provisional=output.provisional,
     )
     files.write(f"{path}/{GROUP_FILE}", metadata.encode())
     return metadata
@@ -65,22 +63,21 @@ def is_unit_name(name: str) -> bool:
 
 
 def read_marker(files: Files, path: str) -> UnitMetadata | None:
-    """Return the receipt of the unit at `path`, or None if that unit is not known to be done."""
-    data = files.read(f"{path}/{GROUP_FILE}")
+    """Return the metadata of the unit at `path`, or None if it is not known to be done."""
     try:
-        return None if data is None else UnitMetadata.decode(data, path)
+        return UnitMetadata.decode(files.read(f"{path}/{GROUP_FILE}") or b"", path)
     except DamagedError:
         return None
 
 
 def copy_unit(origin: Files, target: Files, path: str) -> None:
     remove_unit(target, path)
-    keys = [key for key in origin.sizes(path) if key != GROUP_FILE and not _is_litter(key)]
+    keys = [key for key in origin.sizes(path) if key != GROUP_FILE and not _is_stray_file(key)]
     for key in [*keys, GROUP_FILE]:
         target.write(f"{path}/{key}", origin.read(f"{path}/{key}") or b"", durable=True)
 
 
-def _is_litter(key: str) -> bool:
+def _is_stray_file(key: str) -> bool:
     return key.endswith((PARTIAL_SUFFIX, ".DS_Store"))
 
 
@@ -97,15 +94,18 @@ class Unit:
     metadata: UnitMetadata
 
     def read(self, spec: ArraySpec, rows: Sequence[int] | Array | None = None) -> Array:
-        """Return a whole array, or some rows of it. An absent chunk is damage, never zeros."""
+        """Return a whole array, or some rows of it. A missing chunk raises a DamagedError."""
         if rows is not None:
             if spec.by_row and len(rows):
-                return np.stack(ShardReader(self, spec).rows(list(rows)))
+                return np.stack(self.shard(spec).rows(list(rows)))
             return self.read(spec)[np.asarray(rows, dtype=np.int64)]
         return np.require(self.view(spec), requirements="W")
 
+    def shard(self, spec: ArraySpec) -> ShardReader:
+        return ShardReader(self.files, self.metadata, spec)
+
     def view(self, spec: ArraySpec) -> Array:
-        """Return a whole array, perhaps read-only, which spares a copy."""
+        """Return a whole array without the copy that `read` may make. It may be read-only."""
         path, shape = self.metadata.path, self.metadata.shapes[spec.name]
         if 0 in shape:
             return spec.conform(np.zeros(shape))
@@ -120,7 +120,7 @@ class Unit:
             raise DamagedError(cause, path) from None
 
     def stored_spec(self, name: str) -> ArraySpec:
-        """Return an array's declaration as the store has it."""
+        """Rebuild an array's spec from its Zarr metadata."""
         key = f"{self.metadata.path}/{name}/{GROUP_FILE}"
         try:
             metadata = json.loads(self.files.read(key) or b"")
@@ -148,7 +148,7 @@ class Unit:
         keys = [
             key
             for key in self.files.sizes(path)
-            if _array_of(key) in self.metadata.shapes and not _is_litter(key)
+            if _array_of(key) in self.metadata.shapes and not _is_stray_file(key)
         ]
         stored = {key: self.files.read(f"{path}/{key}") or b"" for key in keys}
         if content_digest(stored) != self.metadata.digest:
