@@ -81,8 +81,10 @@ def flatten(settings: Mapping[str, object]) -> dict[str, object]:
 
 def recorded(record: RunRecord) -> dict[str, object]:
     """Return a store's settings, less those of stages that other commands added to it."""
-    added = [stage.name for stage in load_method(record.method).post_stages()]
-    return flatten({name: values for name, values in record.settings.items() if name not in added})
+    method = load_method(record.method)
+    added = [stage.name for stage in method.post_stages()]
+    own = {name: values for name, values in record.settings.items() if name not in added}
+    return dict(method.migrate_settings(flatten(own)))
 
 
 def gather(config: Location | None, settings: Mapping[str, object] | None) -> dict[str, object]:

@@ -31,6 +31,8 @@ class Method(ABC):
     """Objects that score at least this are exported and shown by default."""
     presets: ClassVar[Mapping[str, Mapping[str, object]]] = {}
     """Sets of settings by name, beside "default"."""
+    retired_stages: ClassVar[tuple[str, ...]] = ()
+    """Stages of earlier releases, whose folders `clean` deletes once they are superseded."""
     commands: ClassVar[str | None] = None
     """The module that adds this method's own commands to the command line."""
 
@@ -45,6 +47,10 @@ class Method(ABC):
     def post_stages(self) -> tuple[type[Stage], ...]:
         """Return the stages that other commands add to a finished store."""
         return ()
+
+    def migrate_settings(self, values: Mapping[str, object]) -> Mapping[str, object]:
+        """Return a store's settings, keyed "stage.key", as this release understands them."""
+        return values
 
     def machine_settings(self) -> Mapping[str, Callable[[], object]]:
         """Return how this machine chooses some settings for a new store, which then keeps them."""

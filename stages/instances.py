@@ -75,7 +75,7 @@ class Instances(Generic[MaskT]):
         """Sort by falling score. Ties keep their order."""
         return self[np.argsort(-self.scores, kind="stable")]
 
-    def to_arrays(self: Instances[Mask]) -> Arrays:
+    def to_arrays(self: Instances[Mask], levels: float = 2) -> Arrays:
         """Return the arrays that an "objects" stage stores. The rows must be best first.
 
         Embeddings are normalised and quantised, and masks are packed as bits. Categories are
@@ -85,7 +85,7 @@ class Instances(Generic[MaskT]):
         return {
             BOX: self.boxes.reshape(-1, 4),
             SCORE: self.scores,
-            EMBEDDING: quantise(l2_normalise(self.embeddings), levels=2),
+            EMBEDDING: quantise(l2_normalise(self.embeddings), levels),
             MASK_SHAPE: shapes,
             MASK_BITS: bits,
         }

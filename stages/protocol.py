@@ -122,6 +122,9 @@ class StageContext(Protocol):
     def last_images(self) -> Table | None:
         """`IMAGE_ARRAYS` as the last run left them, from which a lost catalog is rebuilt."""
 
+    def has_input(self, stage: str) -> bool:
+        """Return False for an input that a frozen run has dropped, because it was damaged."""
+
     def table(self, stage: str, round_name: str | None = None) -> Table:
         """Return a round of one of the stage's `inputs`; by default its result."""
 
@@ -153,15 +156,6 @@ class StageContext(Protocol):
         self, round_name: str, compute: Callable[[], TaskOutput], *, scratch: bool = False
     ) -> Table:
         """Run a round of one task: usually the reduce after a map."""
-
-    def map_each_image(
-        self, round_name: str, compute: Callable[[range], TaskOutput], *, span: int
-    ) -> Table:
-        """Map over ranges of image ids, where an image's rows depend only on it and the models.
-
-        A unit is redone only when its own images or a model change. In a frozen run, `compute`
-        is given only the blocks with new content, and the other images' rows are copied.
-        """
 
     def keep(self, round_name: str) -> Table:
         """In a frozen run, reuse a round as the stage last finished it, without computing."""
@@ -231,6 +225,10 @@ class Stage(ABC):
     def growth(self, stages: Sequence["Stage"], sample: int, images: int) -> Growth:
         """For `estimate`: how the cost grows from `sample` images to `images`, in this method."""
         return Growth(images / sample)
+
+    def summary(self, result: Table) -> str:
+        """Return a few words on what the stage chose, for `status` and `inspect`."""
+        return ""
 
     def superlinear_seconds(self, images: int) -> float:
         """For `estimate`: core time on this machine that a small sample does not show."""

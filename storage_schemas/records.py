@@ -83,6 +83,8 @@ class StageProgress(BaseModel):
 
     A kept stage that is "pending" was damaged, and is redone by the next run that is not frozen.
     """
+    summary: str = ""
+    """A few words on what the stage chose, if it chose anything."""
     digest: str = ""
     """A hash of the finished stage's content. Readers use it to notice a later run."""
 

@@ -47,6 +47,7 @@ def strongest_matches(subject: Subject) -> tuple[str, list[tuple[Subject, int, i
     """Return a title, and the best partners, each with our node, its node and their weight."""
     graph = subject.snapshot.table("matching")
     pairs = Pairs.read(graph[subject.id // graph.span]).of(range(subject.id, subject.id + 1))
+    pairs = pairs.take(np.flatnonzero(pairs.partners != subject.id))
     bounds = offsets(pairs.counts)
     strongest = [a + pairs.weights[a:b].argmax() for a, b in pairwise(bounds)]
     matches = []

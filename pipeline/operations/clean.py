@@ -105,8 +105,9 @@ def _remove_if_empty(files: Files, folder: str) -> None:
 def _stage_names() -> set[str]:
     from findling.pipeline.registry import METHODS, load_method
 
-    methods = map(load_method, METHODS)
-    return {stage.name for each in methods for stage in (*each.stages(), *each.post_stages())}
+    methods = [load_method(name) for name in METHODS]
+    current = {stage.name for each in methods for stage in (*each.stages(), *each.post_stages())}
+    return current.union(*(each.retired_stages for each in methods))
 
 
 def _partial_files(files: Files) -> Iterator[tuple[str, int]]:

@@ -5,8 +5,9 @@ import pandas as pd
 
 from findling.pipeline.snapshot.names import Names
 from findling.pipeline.snapshot.object_table import select
+from findling.pipeline.snapshot.objects import image_and_rank
 from findling.pipeline.snapshot.snapshot import Snapshot
-from findling.storage_schemas.schemas.common import BOX, GEOMETRY, KEY, MAX_OBJECTS
+from findling.storage_schemas.schemas.common import BOX, GEOMETRY, KEY
 
 
 def object_frame(snapshot: Snapshot, names: Names, min_score: float) -> pd.DataFrame:
@@ -15,7 +16,7 @@ def object_frame(snapshot: Snapshot, names: Names, min_score: float) -> pd.DataF
     ids = np.concatenate([each.ids for each in chosen])
     boxes = np.concatenate([objects[at].read(BOX, each.rows) for at, each in enumerate(chosen)])
     categories = np.concatenate([each.categories for each in chosen])
-    images, which = np.unique(ids // MAX_OBJECTS, return_inverse=True)
+    images, which = np.unique(image_and_rank(ids)[0], return_inverse=True)
     sizes = snapshot.images.at(GEOMETRY, images)[which]
     distinct, named = np.unique(categories, return_inverse=True)
     columns = {
@@ -37,7 +38,7 @@ def category_frame(snapshot: Snapshot, names: Names, min_score: float) -> pd.Dat
     for index in range(len(snapshot.table("objects"))):
         chosen = select(snapshot, index, names, min_score)
         columns = {"category": chosen.categories, "score": chosen.scores, "id": chosen.ids}
-        frame = pd.DataFrame(columns | {"image": chosen.ids // MAX_OBJECTS})
+        frame = pd.DataFrame(columns | {"image": image_and_rank(chosen.ids)[0]})
         parts.append(
             _best_first(frame).agg(
                 objects=("id", "size"),

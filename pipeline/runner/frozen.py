@@ -66,17 +66,11 @@ def refuse_unusable_models(
             f"Give the same settings. Otherwise: {_RELEARN[0].lower()}{_RELEARN[1:]}",
         )
     damaged = {failure.unit for failure in record.failures if failure.damaged}
-    needed = {name for stage in stages if stage.supports_inference for name in stage.inputs}
     for stage, progress in zip(stages, planned, strict=True):
-        if stage.supports_inference or stage.name not in needed:
+        if stage.supports_inference or not stage.backed_up:
             continue
         manifest = store.backup.find_manifest(progress) or store.find_manifest(progress)
         if manifest is None or manifest.inputs is None:
             raise lost_model(stage.name)
         if any(Unit(store.backup.files, u).damage() for u in manifest.units if u.path in damaged):
             raise lost_model(stage.name)
-        if store.table(manifest).span:
-            raise UsageError(
-                f"This store cannot be frozen: its {stage.name} stage knows no new image.",
-                "Leave --frozen out.",
-            )

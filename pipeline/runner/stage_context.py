@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, TypeVar
 
 from findling.pipeline.runner import frozen
-from findling.pipeline.runner.each_image import compute_each, digests_for
 from findling.pipeline.runner.images import read_images
 from findling.pipeline.runner.iterating import run_iteration
 from findling.pipeline.runner.rounds import Rounds
@@ -16,8 +15,7 @@ from findling.stages.ingest.catalog import Catalog
 from findling.stages.protocol import FeatureExtractor, Iteration
 from findling.stages.sources.listing import Listing
 from findling.storage_schemas.records import Manifest, UnitMetadata
-from findling.storage_schemas.schemas.common import HASHES
-from findling.storage_schemas.tables import Table, spans
+from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput, Unit, write_unit
 
 T = TypeVar("T")
@@ -53,6 +51,9 @@ class RunningStage:
     def last_images(self) -> Table | None:
         return self.rounds.run.last.images()
 
+    def has_input(self, stage: str) -> bool:
+        return stage in self.input_manifests
+
     def table(self, stage: str, round_name: str | None = None) -> Table:
         return self.rounds.run.journal.store.table(self.input_manifests[stage], round_name)
 
@@ -87,20 +88,6 @@ class RunningStage:
         self, round_name: str, compute: Callable[[], TaskOutput], *, scratch: bool = False
     ) -> Table:
         return self.map(round_name, partial(ignore_item, compute), [None], scratch=scratch)
-
-    def map_each_image(
-        self, round_name: str, compute: Callable[[range], TaskOutput], *, span: int
-    ) -> Table:
-        images, earlier = self.images, self.previous(round_name) if self.frozen else None
-        inputs = [done for one in self.input_manifests.values() for done in one.rounds.values()]
-        models = [done.digest for done in inputs if not done.span] + self.rounds.history
-
-        def sources(ids: range) -> object:
-            return [ids.start, ids.stop, models, [digests_for(done, ids) for done in inputs]]
-
-        task = partial(compute_each, compute, images, earlier)
-        units = spans(images.rows(HASHES), span)
-        return self.map(round_name, task, units, span=span, depends_on=sources)
 
     def keep(self, round_name: str) -> Table:
         rounds, earlier = self.rounds, self.previous(round_name)

@@ -138,6 +138,7 @@ def run_stage(stage: Stage, rounds: Rounds, sources: Mapping[str, Manifest]) -> 
         journal.save()
         journal.store.open_stage(progress)
         result = stage.run(RunningStage(rounds, sources))
+        progress.summary = stage.summary(result)
         manifest = Manifest(
             settings=asdict(stage),
             inputs=rounds.input_digests,

@@ -13,7 +13,7 @@ from findling.pipeline.snapshot.names import Names
 from findling.pipeline.snapshot.object_table import select
 from findling.pipeline.snapshot.objects import image_and_rank
 from findling.pipeline.snapshot.snapshot import Snapshot
-from findling.storage_schemas.schemas.common import BOX, EMBEDDING, KEY, MAX_OBJECTS
+from findling.storage_schemas.schemas.common import BOX, EMBEDDING, KEY
 from findling.storage_schemas.schemas.encodings import l2_normalise
 from findling.storage_schemas.units import Unit
 
@@ -89,7 +89,7 @@ def _in_unit(
     chosen = select(snapshot, index, names, min_score)
     boxes = snapshot.table("objects")[index].read(BOX, chosen.rows)
     similarities, areas = similarities[chosen.rows], (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
-    images = chosen.ids // MAX_OBJECTS
+    images = image_and_rank(chosen.ids)[0]
     shown: dict[int, list[int]] = {}
     for row in np.lexsort((images != query.image_id, -similarities)):
         others = shown.setdefault(images[row], [])

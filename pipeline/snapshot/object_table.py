@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from findling.pipeline.snapshot.names import Names
-from findling.pipeline.snapshot.objects import FoundImage, FoundObject, object_id
+from findling.pipeline.snapshot.objects import FoundImage, FoundObject, image_and_rank, object_id
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import common as arrays
-from findling.storage_schemas.schemas.common import MAX_OBJECTS, Status
+from findling.storage_schemas.schemas.common import Status
 from findling.storage_schemas.schemas.encodings import l2_normalise, unpack_masks
 from findling.storage_schemas.schemas.spec import offsets
 
@@ -66,7 +66,7 @@ def select(snapshot: Snapshot, index: int, names: Names, min_score: float) -> Se
     categories = snapshot.table("categories")[index].read(arrays.CATEGORY)
     rows = np.flatnonzero((scores >= min_score) & ~np.isin(categories, list(names.drop)))
     images = np.repeat(np.arange(len(counts)), counts)[rows]
-    ids = (index * objects.span + images) * MAX_OBJECTS + rows - offsets(counts)[images]
+    ids = object_id(index * objects.span + images, rows - offsets(counts)[images])
     distinct, which = np.unique(categories[rows], return_inverse=True)
     merged = np.array([names.merged(category) for category in distinct.tolist()], np.int64)
     return Selection(rows, ids, scores[rows], merged[which])
@@ -79,7 +79,7 @@ def embedding_channels(snapshot: Snapshot) -> int:
 
 def embeddings_of(snapshot: Snapshot, ids: NDArray[np.int64]) -> NDArray[np.float32]:
     objects = snapshot.table("objects")
-    images, ranks = np.divmod(ids, MAX_OBJECTS)
+    images, ranks = image_and_rank(ids)
     for absent in ids[(images < 0) | (images >= objects.rows(arrays.OBJECT_COUNT))]:
         raise no_such_object(absent)
     embeddings = np.empty((len(ids), embedding_channels(snapshot)), np.float32)

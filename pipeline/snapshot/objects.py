@@ -1,24 +1,26 @@
 """What every method finds, as plain records. Reports, exports and scoring read only these."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from findling.storage_schemas.schemas.common import MAX_OBJECTS
-
 UNCATEGORISED = -1
+_HUNDREDS = 10**12
+"""What each hundred of an object's rank adds to its id."""
+
+Ids = TypeVar("Ids", int, NDArray[np.int64])
 
 
-def object_id(image_id: int, rank: int) -> int:
+def object_id(image_id: Ids, rank: Ids) -> Ids:
     """Return the id of an image's `rank`-th best object, from 0. Other images do not move it."""
-    return image_id * MAX_OBJECTS + rank
+    return rank // 100 * _HUNDREDS + image_id * 100 + rank % 100
 
 
-def image_and_rank(object_id: int) -> tuple[int, int]:
-    return divmod(object_id, MAX_OBJECTS)
+def image_and_rank(object_id: Ids) -> tuple[Ids, Ids]:
+    return object_id % _HUNDREDS // 100, object_id // _HUNDREDS * 100 + object_id % 100
 
 
 def category_name(category: int) -> str:

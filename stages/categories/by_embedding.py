@@ -1,5 +1,6 @@
 """Groups objects by appearance: finds groups in a sample, then assigns every object."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, ClassVar
@@ -7,20 +8,22 @@ from typing import Annotated, ClassVar
 import numpy as np
 from pydantic import Field
 
-from findling.stages.categories.clustering import Groups, Vectors, find_groups, find_so_many
+from findling.stages.categories.clustering import Groups, Vectors
 from findling.stages.categories.stage import CategoryStage
 from findling.stages.protocol import StageContext
 from findling.stages.sampling import generator, key_hashes
+from findling.storage_schemas.records import Stats
 from findling.storage_schemas.schemas.categories import (
     CATEGORY_ID_ARRAYS,
     GROUP,
     GROUP_CENTRES,
     GROUP_REACH,
+    SAMPLE_IMAGE_ID,
     SAMPLE_ORDER,
 )
 from findling.storage_schemas.schemas.common import EMBEDDING, OBJECT_COUNT, SCORE
 from findling.storage_schemas.schemas.encodings import l2_normalise
-from findling.storage_schemas.schemas.spec import ArraySpec, offsets
+from findling.storage_schemas.schemas.spec import Array, ArraySpec, offsets
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput, Unit
 
@@ -31,10 +34,9 @@ Cosine = Annotated[float, Field(gt=0, le=1)]
 
 
 @dataclass(frozen=True)
-class Categories(CategoryStage):
+class CategoriesByEmbedding(CategoryStage):
     """Find groups among the confident objects, and give each object the one that it fits."""
 
-    version: ClassVar[int] = 2
     supports_inference: ClassVar[bool] = True
     inputs: ClassVar[tuple[str, ...]] = ("features", "objects")
     outputs: ClassVar[tuple[ArraySpec, ...]] = (GROUP_CENTRES, GROUP_REACH, *CATEGORY_ID_ARRAYS)
@@ -45,12 +47,7 @@ class Categories(CategoryStage):
     fit: Annotated[
         Cosine, Field(description="Least cosine to its group's centre; others are uncategorised.")
     ] = 0.5
-    merge_above: Annotated[
-        Cosine, Field(description="Cosine at which two centres merge; higher gives more groups.")
-    ] = 0.7
-    smallest: Annotated[
-        int, Field(ge=2, description="Fewest sampled objects in a group; at least √sample / 5.")
-    ] = 2
+    smallest: Annotated[int, Field(ge=2, description="Fewest sampled objects in a group.")] = 2
     sample_objects: Annotated[
         int, Field(ge=1, le=8000, description="Objects in which the groups are found.")
     ] = 4000
@@ -59,12 +56,9 @@ class Categories(CategoryStage):
     def min_sampled_score(self, ctx: StageContext) -> float:
         return ctx.label_score
 
-    def find(self, embeddings: Vectors) -> Groups:
-        if self.count:
-            return find_so_many(embeddings, self.count, fit=self.fit)
-        return find_groups(
-            embeddings, smallest=self.smallest, merge_above=self.merge_above, fit=self.fit
-        )
+    @abstractmethod
+    def find_centres(self, ctx: StageContext, sample: Table) -> Table:
+        """Run the round "centres", which calls `read_sample` and `store_groups`."""
 
     def group(self, ctx: StageContext) -> Table:
         objects = ctx.table("objects")
@@ -74,7 +68,7 @@ class Categories(CategoryStage):
             units = spans(objects.rows(OBJECT_COUNT), objects.span)
             draw = partial(_sample, self, self.min_sampled_score(ctx), ctx.images, objects)
             sample = ctx.map("sample", draw, units, scratch=True)
-            model = ctx.once("centres", partial(_find, self, sample))[0]
+            model = self.find_centres(ctx, sample)[0]
         return ctx.map(
             "groups",
             partial(_assign, model),
@@ -85,7 +79,7 @@ class Categories(CategoryStage):
 
 
 def _sample(
-    stage: Categories, label_score: float, images: Table, objects: Table, ids: range
+    stage: CategoriesByEmbedding, label_score: float, images: Table, objects: Table, ids: range
 ) -> TaskOutput:
     """Draw from the confident objects, and from each image's best, confident or not."""
     unit = objects[ids.start // objects.span]
@@ -99,16 +93,27 @@ def _sample(
             confident = max(int((scores[start:stop] >= label_score).sum()), 1)
             rows.append(start + random.permutation(confident)[:most])
             draws.append(random.random(len(rows[-1])))
-    embeddings = unit.read(EMBEDDING)[np.concatenate(rows)]
-    return TaskOutput({EMBEDDING: embeddings, SAMPLE_ORDER: np.concatenate(draws)})
+    chosen = np.concatenate(rows)
+    return TaskOutput(
+        {
+            EMBEDDING: unit.read(EMBEDDING)[chosen],
+            SAMPLE_ORDER: np.concatenate(draws),
+            SAMPLE_IMAGE_ID: ids.start + np.searchsorted(starts, chosen, "right") - 1,
+        }
+    )
 
 
-def _find(stage: Categories, sample: Table) -> TaskOutput:
-    chosen = np.argsort(sample.read(SAMPLE_ORDER))[: stage.sample_objects]
-    embeddings = l2_normalise(sample.read(EMBEDDING)[chosen])
-    groups = stage.find(embeddings)
-    stats = {"groups": len(groups.centres), "sampled_objects": len(embeddings)}
-    return TaskOutput({GROUP_CENTRES: groups.centres, GROUP_REACH: groups.reach}, stats)
+def read_sample(sample: Table, size: int) -> tuple[Vectors, Array]:
+    """Return up to `size` embeddings of unit length, and the id of each one's image."""
+    chosen = np.argsort(sample.read(SAMPLE_ORDER))[:size]
+    return l2_normalise(sample.read(EMBEDDING)[chosen]), sample.read(SAMPLE_IMAGE_ID)[chosen]
+
+
+def store_groups(groups: Groups, sampled: Array, stats: Stats) -> TaskOutput:
+    counts = {"groups": len(groups.centres), "sampled_objects": len(sampled)}
+    return TaskOutput(
+        {GROUP_CENTRES: groups.centres, GROUP_REACH: groups.reach}, {**counts, **stats}
+    )
 
 
 def _assign(model: Unit, objects: Unit) -> TaskOutput:

@@ -3,14 +3,17 @@
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from findling.stages.graph.row_blocks import RowBlock, node_starts, pair_bytes
 from findling.stages.protocol import Vector
-from findling.storage_schemas.schemas.graph import CHECKPOINT_SLICE, CHECKPOINT_SUMS
+from findling.storage_schemas.schemas.graph import CHECKPOINT_SLICE, CHECKPOINT_SUMS, DEGREE
 from findling.storage_schemas.schemas.spec import Array, Arrays, offsets
+from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput, Unit
 
 Block = TypeVar("Block")
@@ -136,3 +139,32 @@ class PowerIteration(ABC, Generic[Block]):
         weakref.finalize(values, self._free_buffers.__setitem__, blocks, buffer)
         values[:] = 0
         return values
+
+
+@dataclass(frozen=True)
+class GraphIteration(PowerIteration[Block]):
+    """A power iteration over the row blocks of a stored graph."""
+
+    graph: Table
+    max_iterations: int
+    tolerance: float
+
+    @cached_property
+    def lengths(self) -> list[int]:
+        return [unit.shapes[DEGREE.name][0] for unit in self.graph.record.units]
+
+    @cached_property
+    def block_bytes(self) -> list[int]:
+        return [pair_bytes(unit) + 8 * n for unit, n in zip(self.graph, self.lengths, strict=True)]
+
+    @cached_property
+    def linked_nodes(self) -> float:
+        """The nodes that have an edge, or 1 if none has, in which case all ranks are 0."""
+        return max(self.graph.total("linked_nodes"), 1)
+
+    @cached_property
+    def _node_starts(self) -> Array:
+        return node_starts(self.graph)
+
+    def row_block(self, index: int) -> RowBlock:
+        return RowBlock.read(self.graph, index, self._node_starts)

@@ -1,4 +1,4 @@
-"""The symmetric graph of region matches, as a sparse matrix stored in row blocks.
+"""The graph of matches, as a sparse matrix stored in row blocks.
 
 A row block holds the rows of some consecutive images. Its entries are grouped by pair of images,
 so that their row and column indices count within an image, and need only one or two bytes.
@@ -78,15 +78,19 @@ class Pairs(Records):
         return type(self)(self.images[records], self.partners[records], counts, *by_entry)
 
 
-def build_graph(ctx: StageContext, pairs: Table, nodes: Table, block_images: int) -> Table:
-    """Make `pairs` symmetric, and store them as row blocks. A pair matched both ways counts once.
+def build_graph(
+    ctx: StageContext, pairs: Table, nodes: Table, block_images: int, *, mirror: bool = True
+) -> Table:
+    """Store `pairs` as row blocks.
 
     Each unit of `pairs` holds `Pairs.arrays()`, and `nodes` has every image's `NODE_COUNT`.
+    With `mirror` the graph is made symmetric, and a pair that was matched both ways counts once.
     """
-    sources = [(partial(_both_ways, unit), 2 * pair_bytes(unit)) for unit in pairs]
+    read = _both_ways if mirror else Pairs.read
+    sources = [(partial(read, unit), (1 + mirror) * pair_bytes(unit)) for unit in pairs]
     blocks = spans(nodes.rows(stored.NODE_COUNT), block_images)
     partitions = shuffle(ctx, "mirror", Pairs, sources, blocks)
-    return ctx.map("rows", partial(_row_block, nodes), partitions, span=block_images)
+    return ctx.map("rows", partial(_row_block, nodes, mirror), partitions, span=block_images)
 
 
 def _both_ways(unit: Unit) -> Pairs:
@@ -94,11 +98,12 @@ def _both_ways(unit: Unit) -> Pairs:
     return Pairs.join([pairs, pairs.mirrored()])
 
 
-def _row_block(nodes: Table, partition: ShufflePartition[Pairs]) -> TaskOutput:
+def _row_block(nodes: Table, mirror: bool, partition: ShufflePartition[Pairs]) -> TaskOutput:
     """Sort by partner, so that a product goes through the vector once, from end to end."""
     ids, pairs = partition.keys, partition.read()
     codes = pairs.partners.astype(np.int64) * ids.stop + pairs.images
-    pairs = pairs.take(np.unique(codes, return_index=True)[1])
+    order = np.unique(codes, return_index=True)[1] if mirror else np.argsort(codes, kind="stable")
+    pairs = pairs.take(order)
     counts = np.array(nodes.per_image(stored.NODE_COUNT, ids))
     starts = offsets(counts)
     first_rows = starts[pairs.images - ids.start]

@@ -30,7 +30,10 @@ class SourceImages:
     @classmethod
     def of(cls, ctx: StageContext) -> "SourceImages":
         """The stage's inputs must include the catalog, and the stage that reads the images."""
-        limit, seconds = ctx.settings(Catalog.name)["max_pixels"], ctx.settings("run")["read_seconds"]
+        limit, seconds = (
+            ctx.settings(Catalog.name)["max_pixels"],
+            ctx.settings("run")["read_seconds"],
+        )
         return cls(ctx.listing.base, ctx.table(Catalog.name), ctx.images, limit, seconds)
 
     def read(self, ids: Array, shorter_sides: Array) -> Iterator[Image.Image | SourceFileError]:
@@ -42,6 +45,8 @@ class SourceImages:
             if isinstance(data, FindlingError):
                 yield SourceFileError(data.cause, "When it is back, run `findling resume`.")
             elif hash64(data) != content:
-                yield SourceFileError(f"{key} has changed since it was read.", "Run `findling resume`.")
+                yield SourceFileError(
+                    f"{key} has changed since it was read.", "Run `findling resume`."
+                )
             else:
                 yield decode(data, at_least=int(side), max_pixels=self.max_pixels).image

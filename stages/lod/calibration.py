@@ -19,15 +19,17 @@ from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput, Unit
 
 SAMPLE_NODES = 100_000
-EXEMPLARS = 2048
+EXEMPLARS = 4096
 EXEMPLAR_LINKS = 20
 SUPPORT_POWER = 2.0
 TYPICALITY = 2.0
 """A candidate's evidence falls by this, in logarithms, times its cosine distance from the typical."""
-HALF_TRUST_IMAGES = 8
+HALF_TRUST_IMAGES = 2
 """The graph's evidence counts half in a collection of this size, which shows little recurrence."""
-THRESHOLD_SHARE = 0.18
-"""Of the strength of the collection's clear objects, which is Σs³ / Σs² over all candidates."""
+THRESHOLD_SHARE = 0.4
+"""Of the geometric mean of all the candidates' strengths, each weighted by itself."""
+MIN_EXPORTED_CONFIDENCE = 0.04
+"""The threshold is relative, so without this a collection with no objects would export clutter."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,8 @@ class Scorer:
 
     def scores(self, nodes: Array, support: Array, affinity: Array) -> Array:
         strengths = self.strengths(nodes, support, affinity)
-        return np.asarray(strengths / (strengths + self.threshold))
+        ceiling = 1 - 0.5 ** (nodes["confidence"] / MIN_EXPORTED_CONFIDENCE)
+        return np.minimum(strengths / (strengths + self.threshold), ceiling)
 
     def scores_of_new(self, nodes: Array) -> Array:
         """Score the nodes of an image that is not in the graph, by linking it to the exemplars."""
@@ -136,7 +139,9 @@ def _fit(sample: Table, trust: float) -> TaskOutput:
     exemplars = slice(min(targets, EXEMPLARS))
     scorer = Scorer(nodes[exemplars], ranks[exemplars], typical, trust, 1.0)
     strengths = scorer.strengths(nodes, support, affinity)
-    clear = (strengths**3).sum() / (strengths**2).sum() if strengths.any() else 1.0
+    clear = (
+        np.exp(np.average(np.log(strengths + 1e-30), weights=strengths)) if strengths.any() else 1
+    )
     return TaskOutput(
         {
             stored.EXEMPLAR_NODE: as_bytes(scorer.exemplars),

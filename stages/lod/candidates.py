@@ -9,13 +9,12 @@ import numpy as np
 from pydantic import Field
 
 from findling.stages.ingest.rereading import SourceImages
-from findling.stages.instances import Instances
 from findling.stages.lod.detector import Detector, Picture
 from findling.stages.lod.features import Features
 from findling.stages.lod.incremental import UNFINISHED, PerImageTask, map_incrementally
 from findling.stages.lod.pyramid import Pyramid, Scale
 from findling.stages.lod.scale import read_scale
-from findling.stages.lod.stored import TOKEN_LEVELS, pack_candidates, unpack_candidates
+from findling.stages.lod.stored import TOKEN_LEVELS, Found, pack_candidates, unpack_candidates
 from findling.stages.lod.tiles import Size, sides_in_patches, tile_side, zoom
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.errors import SourceFileError
@@ -60,7 +59,10 @@ class Candidates(Stage):
     ] = 3000
 
     def run(self, ctx: StageContext) -> Table:
-        scale, detector = read_scale(ctx.table("scale")), Features(**ctx.settings("features")).detector()
+        scale, detector = (
+            read_scale(ctx.table("scale")),
+            Features(**ctx.settings("features")).detector(),
+        )
         # The path holds the hash of the features' settings.
         models = [ctx.table("features", "backbone")[0].metadata.path, scale]
         closer = CloserLook(detector, scale, self.max_objects)
@@ -80,7 +82,7 @@ class CloserLook:
     scale: Scale
     max_objects: int
 
-    def shorter_side(self, whole: Instances, size: Size) -> int:
+    def shorter_side(self, whole: Found, size: Size) -> int:
         """Return the pixels that a picture's shorter side needs, or 0 if it needs no look."""
         if not min(size):
             return 0
@@ -90,7 +92,7 @@ class CloserLook:
         is_wanted = depth or _wants_crop(whole, size).any()
         return round(self.detector.shorter_side * max(zoom(depth), 1.5)) if is_wanted else 0
 
-    def look(self, whole: Instances, picture: Picture | None) -> Arrays:
+    def look(self, whole: Found, picture: Picture | None) -> Arrays:
         """Return an image's `SPECS`, given the candidates that a view of all of it found."""
         found, depth = whole, 0
         if picture:
@@ -121,7 +123,7 @@ def with_crops(tokens: Array, crops: Array, boxes: Array, size: Size) -> Array:
     return l2_normalise((1 - shares) * l2_normalise(tokens) + shares * l2_normalise(crops))
 
 
-def _wants_crop(found: Instances, size: Size) -> Array:
+def _wants_crop(found: Found, size: Size) -> Array:
     is_likely = (found.scores >= CROP_CONFIDENCE) | (np.arange(len(found)) == 0)
     return np.asarray(is_likely & (crop_shares(found.boxes, size) > 0))
 
@@ -148,6 +150,9 @@ class _Task(PerImageTask):
         for whole, size, side in zip(wholes, sizes, sides, strict=True):
             image = next(pixels) if side else None
             if isinstance(image, SourceFileError):
-                yield {**self.closer.look(whole, None), stored.MADE_FROM: np.array(UNFINISHED, np.uint64)}
+                yield {
+                    **self.closer.look(whole, None),
+                    stored.MADE_FROM: np.array(UNFINISHED, np.uint64),
+                }
             else:
                 yield self.closer.look(whole, Picture(image, size) if image else None)

@@ -14,7 +14,7 @@ from findling.stages.backbone.runtime import Precision, grid_for, load_backbone
 from findling.stages.decoding.blank import is_featureless
 from findling.stages.instances import Instances
 from findling.stages.lod.head.network import Floats, Head, read_head
-from findling.stages.lod.stored import no_candidates
+from findling.stages.lod.stored import Found, no_candidates
 from findling.stages.lod.tiles import Size, Window
 from findling.storage_schemas.errors import FindlingError
 from findling.storage_schemas.schemas.encodings import l2_normalise
@@ -39,6 +39,13 @@ class Picture(NamedTuple):
     size: Size
     """At full size, which is what boxes and windows refer to."""
 
+    def crop(self, window: Window) -> Image.Image:
+        if window == (0, 0, *self.size):
+            return self.image
+        scale = np.tile(np.divide(self.image.size, self.size), 2)
+        x0, y0, x1, y1 = np.rint(np.multiply(window, scale)).tolist()
+        return self.image.crop((x0, y0, max(x1, x0 + 1), max(y1, y0 + 1)))
+
     def region(self, box: Sequence[float], size: Size) -> Image.Image:
         """Return a box of the picture, resized to `size`."""
         x0, y0, x1, y1 = np.multiply(box, np.tile(np.divide(self.image.size, self.size), 2))
@@ -48,7 +55,7 @@ class Picture(NamedTuple):
 
 class View(NamedTuple):
     class_token: Floats
-    candidates: Instances
+    candidates: Found
     """Boxes are in the picture's pixels, and embeddings are mean patch tokens of unit length."""
 
 
@@ -75,11 +82,7 @@ class Detector:
     def begin_view(self, picture: Picture, window: Window) -> Callable[[], View]:
         size = (window[2] - window[0], window[3] - window[1])
         grid, is_whole = grid_for(*size, self.patches), size == picture.size
-        image = picture.image
-        if not is_whole:
-            scale = np.tile(np.divide(image.size, picture.size), 2)
-            x0, y0, x1, y1 = np.rint(np.multiply(window, scale)).tolist()
-            image = image.crop((x0, y0, max(x1, x0 + 1), max(y1, y0 + 1)))
+        image = picture.crop(window)
         passes = [self._begin_pass(image, *grid)]
         if self.close_patches:
             # Mirrored, so that its mistakes are not those of the first pass.
@@ -87,6 +90,11 @@ class Detector:
             passes.append(self._begin_pass(ImageOps.mirror(image), *close))
         image = _within(image, grid, FINE_PIXELS if is_whole else TILE_PIXELS)
         return lambda: self._view(image, window, [wait() for wait in passes])
+
+    def tokens(self, picture: Picture, window: Window) -> Floats:
+        """Return a window's patch tokens, as (row, column, channel) of unit length."""
+        grid = grid_for(window[2] - window[0], window[3] - window[1], self.patches)
+        return self._begin_pass(picture.crop(window), *grid)().tokens.reshape(*grid, -1)
 
     def embed_crops(self, picture: Picture, boxes: Array) -> Floats:
         """Return (box, channel): a centre-weighted mean token of each box, seen by itself.
@@ -122,7 +130,7 @@ class Detector:
         return View(passes[0].class_token, replace(found, boxes=boxes))
 
 
-def find_candidates(head: Head, image: Image.Image, passes: Sequence[BackboneOutput]) -> Instances:
+def find_candidates(head: Head, image: Image.Image, passes: Sequence[BackboneOutput]) -> Found:
     """Return what the head finds, with boxes in shares of the image's sides.
 
     The first pass is of the image, and any others are of its mirror image.

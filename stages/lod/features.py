@@ -19,14 +19,13 @@ from findling.stages.lod.head.network import Head, anchored_head, read_head
 from findling.stages.lod.merging import merge, without_cut
 from findling.stages.lod.stored import no_candidates, pack_candidates
 from findling.stages.lod.tiles import Size, windows
-from findling.storage_schemas.schemas.encodings import l2_normalise, quantise
-from findling.storage_schemas.schemas.spec import Arrays
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import lod as stored
-from findling.storage_schemas.schemas.backbone import BACKBONE, CELL_COUNT, CLASS_TOKEN
+from findling.storage_schemas.schemas.backbone import BACKBONE, CLASS_TOKEN
 from findling.storage_schemas.schemas.common import IMAGE_ARRAYS
-from findling.storage_schemas.schemas.spec import ArraySpec
+from findling.storage_schemas.schemas.encodings import l2_normalise, quantise
+from findling.storage_schemas.schemas.spec import Arrays, ArraySpec
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput
 
@@ -145,7 +144,10 @@ class WholeImageExtractor:
 
     def blank(self) -> Arrays:
         channels = self.detector.channels
-        return {CLASS_TOKEN: np.zeros(channels, np.int8), **pack_candidates(no_candidates(channels))}
+        return {
+            CLASS_TOKEN: np.zeros(channels, np.int8),
+            **pack_candidates(no_candidates(channels)),
+        }
 
     def extract(self, image: Image.Image, full_size: Size) -> Arrays:
         return self.begin(image, full_size)()

@@ -11,6 +11,7 @@ import numpy as np
 
 from findling.stages.instances import Instances
 from findling.stages.lod.detector import MIN_CONFIDENCE
+from findling.stages.lod.stored import Found
 from findling.stages.lod.tiles import Size, Window, is_cut
 from findling.storage_schemas.schemas.encodings import l2_normalise
 
@@ -23,12 +24,12 @@ CUT_PANE_SHARE = 0.3
 the level above sees the whole object."""
 
 
-def without_cut(found: Instances, window: Window, size: Size, level: int) -> Instances:
+def without_cut(found: Found, window: Window, size: Size, level: int) -> Found:
     share = np.where(is_cut(found.boxes, window, size), 0 if level else CUT_PANE_SHARE, 1)
     return _confident(replace(found, scores=(found.scores * share).astype(np.float32)))
 
 
-def merge(levels: Sequence[Instances], size: Size) -> Instances:
+def merge(levels: Sequence[Found], size: Size) -> Found:
     """Return one candidate for each object, best first, given each level's candidates.
 
     It has the mask of its most confident view. Levels that agree add to its confidence.
@@ -58,5 +59,5 @@ def merge(levels: Sequence[Instances], size: Size) -> Instances:
     return _confident(Instances(boxes, confidences, found[leaders].masks, tokens))
 
 
-def _confident(found: Instances) -> Instances:
+def _confident(found: Found) -> Found:
     return found[found.scores >= MIN_CONFIDENCE].best_first()

@@ -7,12 +7,11 @@ from typing import Annotated, ClassVar
 import numpy as np
 from pydantic import Field
 
-from findling.stages.instances import Instances
 from findling.stages.lod.calibration import Scorer
 from findling.stages.lod.candidates import SPECS, with_crops
 from findling.stages.lod.incremental import PerImageTask, map_incrementally
 from findling.stages.lod.links import nodes_of
-from findling.stages.lod.stored import TOKEN_LEVELS, unpack_candidates
+from findling.stages.lod.stored import TOKEN_LEVELS, Found, unpack_candidates
 from findling.stages.protocol import Stage, StageContext
 from findling.stages.sampling import span_for
 from findling.storage_schemas.fingerprint import hash64
@@ -47,7 +46,7 @@ class Objects(Stage):
         span = span_for(candidates.rows(stored.MADE_FROM))
         return map_incrementally(ctx, "objects", task, candidates, models, span)
 
-    def select(self, image: Arrays, scores: Array) -> Instances:
+    def select(self, image: Arrays, scores: Array) -> Found:
         """`image` holds its rows of the candidates' `SPECS`, and of `GEOMETRY`."""
         found, (width, height, _) = unpack_candidates(image), image[GEOMETRY].tolist()
         if not len(found):
@@ -82,14 +81,18 @@ class _Task(PerImageTask):
     def compute(self, ids: range, rows: Sequence[int]) -> Iterator[Arrays]:
         scorer, sizes = Scorer.read(self.scorer), self.images.per_image(GEOMETRY, ids)
         images, ranked = self.candidates.each_image((*SPECS, stored.MADE_FROM), ids), []
-        if self.ranking and (known := ids[: max(self.ranking.rows(stored.MADE_FROM) - ids.start, 0)]):
+        if self.ranking and (
+            known := ids[: max(self.ranking.rows(stored.MADE_FROM) - ids.start, 0)]
+        ):
             specs = (stored.SUPPORT, stored.AFFINITY, stored.MADE_FROM)
             ranked = self.ranking.each_image(specs, known)
         for row in rows:
             image = {**images[row], GEOMETRY: sizes[row]}
             nodes = nodes_of(image)
             if row < len(ranked) and _is_same(ranked[row], image):
-                scores = scorer.scores(nodes, ranked[row][stored.SUPPORT], ranked[row][stored.AFFINITY])
+                scores = scorer.scores(
+                    nodes, ranked[row][stored.SUPPORT], ranked[row][stored.AFFINITY]
+                )
             else:
                 scores = scorer.scores_of_new(nodes)
             yield self.stage.select(image, scores).to_arrays(TOKEN_LEVELS)

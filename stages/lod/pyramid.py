@@ -10,6 +10,7 @@ import numpy as np
 from findling.stages.instances import Instances
 from findling.stages.lod.detector import Detector, Picture
 from findling.stages.lod.merging import merge, without_cut
+from findling.stages.lod.stored import Found
 from findling.stages.lod.tiles import (
     Size,
     Window,
@@ -57,14 +58,14 @@ def can_deepen(size: Size, level: int) -> bool:
     return level < MAX_DEPTH and tile_side(size, level + 1) >= MIN_TILE_SIDES[min(level, 2)]
 
 
-def probe(found: Instances, window: Window, size: Size) -> Array:
+def probe(found: Found, window: Window, size: Size) -> Array:
     """Return a view's `PROBE_SUMS`."""
     mass = found.scores.astype(np.float64) ** 2 * ~is_cut(found.boxes, window, size)
     is_small = sides_in_patches(found.boxes, window_side(window)) < SMALL_PATCHES
     return np.array([1, mass.sum(), mass @ is_small])
 
 
-def probe_whole(found: Instances, size: Size) -> Array:
+def probe_whole(found: Found, size: Size) -> Array:
     """The same for level 0, where a strip's panes have been merged already."""
     panes = windows(size, 0)
     mass = found.scores.astype(np.float64) ** 2
@@ -94,9 +95,9 @@ class Pyramid:
 
     detector: Detector
     picture: Picture
-    _seen: dict[Window, Instances] = field(default_factory=dict)
+    _seen: dict[Window, Found] = field(default_factory=dict)
 
-    def views(self, tiles: Iterable[Window]) -> Iterator[tuple[Window, Instances]]:
+    def views(self, tiles: Iterable[Window]) -> Iterator[tuple[Window, Found]]:
         waiting = iter(tiles)
         while batch := list(islice(waiting, TILES_AT_ONCE)):
             unseen = [tile for tile in batch if tile not in self._seen]
@@ -108,7 +109,7 @@ class Pyramid:
         sums = [probe(found, tile, self.picture.size) for tile, found in self.views(tiles)]
         return np.asarray(np.sum(sums, axis=0))
 
-    def own_depth(self, whole: Instances) -> int:
+    def own_depth(self, whole: Found) -> int:
         """Choose a depth from this picture alone, given its candidates of level 0."""
         size = self.picture.size
 
@@ -119,7 +120,7 @@ class Pyramid:
 
         return choose_depth([size], probe_level)
 
-    def find(self, whole: Instances, depth: int) -> Instances:
+    def find(self, whole: Found, depth: int) -> Found:
         """Return the candidates of all levels down to `depth`, merged, given those of level 0."""
         size, levels, hints = self.picture.size, [whole], np.zeros((0, 2))
         for level in range(1, depth + 1):
@@ -133,7 +134,7 @@ class Pyramid:
         return merge(levels, size) if depth else whole
 
 
-def _hints(tile: Window, found: Instances) -> Array:
+def _hints(tile: Window, found: Found) -> Array:
     """Return the (n, 2) centres of the candidates that a closer view might see better."""
     is_small = sides_in_patches(found.boxes, window_side(tile)) < HINT_PATCHES
     boxes = found.boxes[is_small & (found.scores >= HINT_CONFIDENCE)]

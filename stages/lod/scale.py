@@ -21,7 +21,7 @@ from findling.stages.lod.pyramid import (
 )
 from findling.stages.lod.stored import unpack_candidates
 from findling.stages.lod.tiles import Window, tile_side, windows, zoom
-from findling.stages.protocol import Stage, StageContext
+from findling.stages.protocol import Growth, Stage, StageContext
 from findling.stages.sampling import generator, span_for
 from findling.storage_schemas.errors import SourceFileError
 from findling.storage_schemas.fingerprint import hash64
@@ -50,7 +50,9 @@ class ChooseScale(Stage):
 
     depth: Annotated[
         int,
-        Field(ge=-1, le=MAX_DEPTH, description="Levels of tiles; 0 is none, and -1 finds that out."),
+        Field(
+            ge=-1, le=MAX_DEPTH, description="Levels of tiles; 0 is none, and -1 finds that out."
+        ),
     ] = -1
     seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
 
@@ -58,8 +60,8 @@ class ChooseScale(Stage):
     def backed_up(self) -> tuple[str, ...]:
         return ("scale",)
 
-    def growth(self, sample: int, images: int) -> float:
-        return 1.0
+    def growth(self, stages: Sequence[Stage], sample: int, images: int) -> Growth:
+        return Growth(1.0)
 
     def summary(self, result: Table) -> str:
         depth, how = int(result.total("depth")), "chosen" if self.depth < 0 else "set"

@@ -5,6 +5,7 @@ import numpy as np
 from findling.stages.instances import Instances
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.encodings import (
+    Mask,
     l2_normalise,
     pack_masks,
     quantise,
@@ -12,11 +13,14 @@ from findling.storage_schemas.schemas.encodings import (
 )
 from findling.storage_schemas.schemas.spec import Arrays
 
+Found = Instances[Mask]
+"""An image's candidates. The scores are confidences, and the embeddings mean patch tokens."""
+
 TOKEN_LEVELS = 6
 """Quantisation levels per standard deviation. At 6, a stored token's cosine is 0.999."""
 
 
-def no_candidates(channels: int) -> Instances:
+def no_candidates(channels: int) -> Found:
     return Instances(
         np.zeros((0, 4), np.float32),
         np.zeros(0, np.float32),
@@ -25,7 +29,7 @@ def no_candidates(channels: int) -> Instances:
     )
 
 
-def pack_candidates(candidates: Instances) -> Arrays:
+def pack_candidates(candidates: Found) -> Arrays:
     shapes, bits = pack_masks(candidates.masks)
     return {
         stored.CANDIDATE_BOX: candidates.boxes.astype(np.float32),
@@ -36,7 +40,7 @@ def pack_candidates(candidates: Instances) -> Arrays:
     }
 
 
-def unpack_candidates(image: Arrays) -> Instances:
+def unpack_candidates(image: Arrays) -> Found:
     """`image` holds its rows of `CANDIDATE_ARRAYS`."""
     return Instances(
         image[stored.CANDIDATE_BOX],

@@ -14,12 +14,14 @@ from findling.stages.lod_paper.descriptors import block_regions
 from findling.stages.lod_paper.features import Features
 from findling.stages.lod_paper.networks import Network
 from findling.stages.protocol import Stage, StageContext
-from findling.storage_schemas.schemas.common import BOX, MAX_OBJECTS, OBJECT_ARRAYS
+from findling.storage_schemas.schemas.common import BOX, OBJECT_ARRAYS
 from findling.storage_schemas.schemas.graph import NODE_COUNT, RANK
 from findling.storage_schemas.schemas.lod_paper import NODE_BOX, NODE_GROUP, TOP_RANK
 from findling.storage_schemas.schemas.spec import Array, ArraySpec, pack, split
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput, Unit
+
+MAX_OBJECTS = 100
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from findling.storage_schemas.schemas.spec import ArraySpec
 SAMPLE_ORDER = ArraySpec(
     "sample_order", "float64", ("object",), "A draw that follows its image's key."
 )
+SAMPLE_IMAGE_ID = ArraySpec("sample_image_id", "int64", ("object",), "The id of its image.")
 GROUP_CENTRES = ArraySpec(
     "group_centres",
     "float32",

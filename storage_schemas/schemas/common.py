@@ -10,7 +10,6 @@ from findling.storage_schemas.schemas.spec import ArraySpec
 
 BLOCK_IMAGES = 64
 """The size of a block: consecutive image ids that are read, and redone, together."""
-MAX_OBJECTS = 100  # per image
 
 
 class Status(IntEnum):
@@ -55,10 +54,6 @@ TINT = ArraySpec(
     "The thumbnail's colour, at 8 × 8.",
 )
 IMAGE_ARRAYS = (STATUS, REASON, GEOMETRY, HASHES, THUMBNAIL, TINT)
-
-MADE_FROM = ArraySpec(
-    "made_from", "uint64", ("image",), "Hash of the file's bytes when these rows were made."
-)
 
 OBJECT_COUNT = ArraySpec("object_count", "int32", ("image",), "Objects per image, best first.")
 BOX = ArraySpec(

@@ -40,14 +40,3 @@ def unpack_masks(shapes: Array, bits: Array) -> list[Mask | None]:
         np.unpackbits(packed, count=size).reshape(shape).view(bool) if size else None
         for shape, size, packed in zip(shapes, sizes, split(bits, (sizes + 7) // 8), strict=False)
     ]
-
-
-def pack_tokens(tokens: NDArray[np.float32], levels: float) -> NDArray[np.uint8]:
-    """Quantise (patches, channels) unit vectors to four bits, and pack two channels to a byte."""
-    nibbles = (quantise(tokens, levels).clip(-8, 7) + 8).astype(np.uint8)
-    half = tokens.shape[1] // 2
-    return np.asarray(nibbles[:, :half] | (nibbles[:, half:] << 4), dtype=np.uint8)
-
-
-def unpack_tokens(packed: NDArray[np.uint8]) -> NDArray[np.float32]:
-    return l2_normalise(np.concatenate([packed & 15, packed >> 4], axis=1).view(np.int8) - 8)

@@ -18,7 +18,6 @@ _HOMES = {
     "pipeline.inspection.arrays": ("inspect",),
     "pipeline.inspection.image": ("inspect_image",),
     "pipeline.methods.lod.learn_head": ("learn_head",),
-    "pipeline.methods.lod.learn_prior": ("learn_prior",),
     "pipeline.operations.clean": ("clean",),
     "pipeline.operations.verify": ("verify",),
     "pipeline.evaluation.command": ("evaluate",),
@@ -48,7 +47,6 @@ __all__ = [
     "inspect",
     "inspect_image",
     "learn_head",
-    "learn_prior",
     "open",
     "prepare",
     "report",
@@ -68,7 +66,6 @@ if TYPE_CHECKING:
     from findling.pipeline.inspection.image import inspect_image
     from findling.pipeline.methods.context.transfer import transfer
     from findling.pipeline.methods.lod.learn_head import learn_head
-    from findling.pipeline.methods.lod.learn_prior import learn_prior
     from findling.pipeline.methods.lod_paper.table import table
     from findling.pipeline.operations.clean import clean
     from findling.pipeline.operations.demo import demo, prepare

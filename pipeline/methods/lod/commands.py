@@ -11,20 +11,6 @@ from findling.pipeline.cli.terminal import say
 
 
 @app.command()
-def learn_prior(
-    source: Source,
-    out: Annotated[str, Argument(help="The JSON file to write.")],
-    settings: Settings = None,
-) -> None:
-    """Learn a foreground prior from SOURCE, for use on small collections."""
-    from findling.pipeline.cli.bars import watching
-
-    with watching() as observer:
-        findling.learn_prior(source, out, settings=parse_settings(settings), observer=observer)
-    say(f"Use it with --set foreground.prior={shlex.quote(out)}")
-
-
-@app.command()
 def learn_head(
     source: Source,
     out: Annotated[str, Argument(help="The safetensors file to write.")],

@@ -15,39 +15,51 @@ if TYPE_CHECKING:
     from findling.stages.protocol import Stage
     from findling.storage_schemas.schemas.spec import Array
 
+_LASTING_SETTINGS = (
+    *("run.", "catalog.", "neighbours.", "matching.block_images"),
+    *(f"features.{name}" for name in ("model", "backend", "precision", "cells", "close", "head")),
+    *(f"categories.{name}" for name in ("count", "smallest", "sample_objects", "seed")),
+)
+
 
 class Lod(Method):
     worker_bytes = 1.5e9
     label_score = 0.5
     presets: ClassVar = {"thorough": {"features.close_cells": 1100}}
+    retired_stages = ("proposals", "orientation", "descriptors", "foreground")
     commands = "findling.pipeline.methods.lod.commands"
 
     def stages(self) -> tuple[type[Stage], ...]:
-        from findling.stages.categories.by_embedding import Categories
         from findling.stages.graph.neighbours import Neighbours
-        from findling.stages.graph.ranking import Ranking
         from findling.stages.ingest.catalog import Catalog
-        from findling.stages.lod.descriptors import Descriptors
+        from findling.stages.lod.calibration import Calibration
+        from findling.stages.lod.candidates import Candidates
+        from findling.stages.lod.categories import Categories
         from findling.stages.lod.features import Features
-        from findling.stages.lod.foreground import Foreground
         from findling.stages.lod.matching import Matching
         from findling.stages.lod.objects import Objects
-        from findling.stages.lod.orientation import Orientation
-        from findling.stages.lod.proposals import Proposals
+        from findling.stages.lod.ranking import Ranking
+        from findling.stages.lod.scale import ChooseScale
 
         return (
             Catalog,
             Features,
-            Proposals,
-            Orientation,
-            Descriptors,
+            ChooseScale,
+            Candidates,
             Neighbours,
             Matching,
             Ranking,
-            Foreground,
+            Calibration,
             Objects,
             Categories,
         )
+
+    def migrate_settings(self, values: Mapping[str, object]) -> Mapping[str, object]:
+        if "foreground.prior" not in values:
+            return values
+        # A store of release 0.1.0, most of whose settings have gone or changed their meaning.
+        kept = {name: value for name, value in values.items() if name.startswith(_LASTING_SETTINGS)}
+        return {name: value for name, value in kept.items() if value != "none"}
 
     def machine_settings(self) -> Mapping[str, Callable[[], object]]:
         from findling.stages.backbone.devices import gpu_workers

@@ -9,8 +9,9 @@ from PIL import Image
 from findling.stages.boxes import pairwise_iou
 from findling.stages.kernels.lod.regions import group_boxes
 from findling.stages.lod.head.network import CODE, Floats, Prediction, centres, sigmoid
-from findling.storage_schemas.schemas.common import MAX_OBJECTS
 
+MAX_CANDIDATES = 100
+"""In one view."""
 SAME_BOX = 0.65
 """Cells whose boxes overlap by more than this speak of one object."""
 MIN_VOTE = 0.03
@@ -47,7 +48,7 @@ def gather(cells: Prediction, caution: float = CAUTION) -> list[Candidate]:
     order = order[cells.confidence[order] >= MIN_VOTE]
     if not len(order):
         return []
-    groups = group_boxes(cells.boxes, order, SAME_BOX, MAX_OBJECTS)
+    groups = group_boxes(cells.boxes, order, SAME_BOX, MAX_CANDIDATES)
     votes = (groups == np.arange(groups.max() + 1)[:, None]) * cells.confidence
     shares = votes**2 / (votes**2).sum(axis=1, keepdims=True)
     boxes = shares @ cells.boxes
@@ -99,7 +100,7 @@ def matrix_nms(candidates: Sequence[Candidate], least: float) -> list[Candidate]
         )
     ]
     doubted.sort(key=lambda each: -each.confidence)
-    return [candidate for candidate in doubted if candidate.confidence >= least][:MAX_OBJECTS]
+    return [candidate for candidate in doubted if candidate.confidence >= least][:MAX_CANDIDATES]
 
 
 def wholeness(soft_mask: Floats) -> float:

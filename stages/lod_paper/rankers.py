@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from findling.stages.graph.power_iteration import Block, PowerIteration
-from findling.stages.graph.row_blocks import RowBlock, node_starts, pair_bytes
+from findling.stages.graph.power_iteration import GraphIteration
+from findling.stages.graph.row_blocks import RowBlock
 from findling.stages.kernels.sparse import finish_pagerank, finish_quadratic
 from findling.stages.protocol import Stage, StageContext, Vector
 from findling.stages.sampling import generator, key_hashes
@@ -90,34 +90,7 @@ class Ranking(Stage):
 
 
 @dataclass(frozen=True)
-class _GraphIteration(PowerIteration[Block]):
-    graph: Table
-    max_iterations: int
-    tolerance: float
-
-    @cached_property
-    def lengths(self) -> list[int]:
-        return _node_totals(self.graph, DEGREE)
-
-    @cached_property
-    def block_bytes(self) -> list[int]:
-        return [pair_bytes(unit) + 8 * n for unit, n in zip(self.graph, self.lengths, strict=True)]
-
-    @cached_property
-    def linked_nodes(self) -> float:
-        """The nodes that have an edge, or 1 if none has, in which case all ranks are 0."""
-        return max(self.graph.total("linked_nodes"), 1)
-
-    @cached_property
-    def _node_starts(self) -> NDArray[np.int64]:
-        return node_starts(self.graph)
-
-    def _rows(self, index: int) -> RowBlock:
-        return RowBlock.read(self.graph, index, self._node_starts)
-
-
-@dataclass(frozen=True)
-class Quadratic(_GraphIteration[RowBlock]):
+class Quadratic(GraphIteration[RowBlock]):
     """Q: v ← (1 − γ)Wv + γ(Σv)e/N′, scaled to unit length; e marks the N′ linked nodes.
 
     The norm is known only after an iteration, so the next one does the scaling. The totals are
@@ -129,7 +102,7 @@ class Quadratic(_GraphIteration[RowBlock]):
         return part.sum(), part.sum(), 0, 0
 
     def load(self, index: int) -> RowBlock:
-        return self._rows(index)
+        return self.row_block(index)
 
     def apply(
         self, block: RowBlock, vector: Sequence[Vector], totals: Vector, old: Vector, new: Vector
@@ -155,7 +128,7 @@ def _norm(totals: Vector) -> float:
 
 
 @dataclass(frozen=True)
-class PageRank(_GraphIteration[tuple[RowBlock, Vector]]):
+class PageRank(GraphIteration[tuple[RowBlock, Vector]]):
     """v ← (1 − β)[(1 − γ)WD⁺v + γe/N′] + βu, from v = u, which is uniform on the start nodes.
 
     The vector is D⁺v, so that each block needs only its own degrees.
@@ -183,7 +156,7 @@ class PageRank(_GraphIteration[tuple[RowBlock, Vector]]):
         return (0,)
 
     def load(self, index: int) -> tuple[RowBlock, Vector]:
-        return self._rows(index), self.graph[index].view(DEGREE)
+        return self.row_block(index), self.graph[index].view(DEGREE)
 
     def apply(
         self,
