@@ -1,4 +1,4 @@
-"""A growing region of a query, kept aligned with each of its predictors."""
+"""The warps that align a query's known cells with each predictor (Doersch et al., appendix A)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,46 +12,46 @@ from findling.stages.context.stuff import StuffModel
 from findling.stages.kernels.context import rings, warp
 from findling.stages.kernels.context.hog import CHANNELS
 from findling.stages.kernels.context.rings import MARGIN
-from findling.stages.kernels.context.thing import Prediction, Predictors, predict_thing
+from findling.stages.kernels.context.thing import Predictors, ThingPrediction, predict_thing
 from findling.stages.kernels.context.windows import PATCH
 from findling.stages.kernels.simd import WIDTH
 
-_FIRST_VARIANCE = 2.0
+_INITIAL_VARIANCE = 2.0
 _UPDATES_PER_RING_CELL = 200
 _PATIENCE = 100
 
 
 @dataclass(frozen=True)
-class WarpRules:
+class WarpParams:
     rigidity: float = 0.1
     """λ: the cost of any distortion."""
     affine_rigidity: float = 0.5
     """λ′: the cost of distortion that is not locally affine."""
     sweep_depth: Literal[0, 3, 4] = 3
-    """After a ring, update the cells within this distance of it, or all if 0.
+    """After each ring, update the cells within this distance of it, or all cells if 0.
 
-    Others are updated when their neighbours move. The paper sweeps all, at a cost that grows with
-    rings × cells; but only near the new ring has the energy changed.
+    Others are updated when their neighbours move. The paper sweeps all cells, which costs rings ×
+    cells, although the energy has changed only near the new ring.
     """
 
 
 @dataclass(frozen=True, eq=False)
-class View:
-    """A cluster member: its level, mirrored if its hit was, and laid out for the kernels."""
+class HitView:
+    """A hit's pyramid level, mirrored if the hit is, in the layouts that the kernels need."""
 
     level: Level
     x: int
     y: int
-    """The patch's first cell in `level`."""
+    """The patch's top-left cell in `level`."""
     whitened: NDArray[np.float32]
-    """(row, column, 31)."""
+    """(row, column, 31): the HOG cells after `StuffModel.whiten`."""
     planes: NDArray[np.float32]
     """As `Warp.planes`."""
     cells: NDArray[np.float32]
     """As `Predictors.cells`."""
 
     @classmethod
-    def of(cls, stored: Level, place: Place, stuff: StuffModel) -> "View":
+    def of(cls, stored: Level, place: Place, stuff: StuffModel) -> "HitView":
         level = stored.mirrored() if place.flip else stored
         x = level.shape[1] - PATCH - place.x if place.flip else place.x
         whitened = stuff.whiten(level.features)
@@ -62,20 +62,20 @@ class View:
 
 
 class Alignment:
-    """The known cells of a query, and their warps.
+    """A query's known cells (the paper's condition region), and their warp to each predictor.
 
-    Cells are flat indices into the query's grid with a margin of 4; `flatten` and `as_grid`
-    convert. At first the patch is known, and maps one to one onto each predictor's patch.
+    Cells are flat indices into the query's grid padded by 4 cells; `flatten` and `as_grid` convert.
+    At first only the patch is known, and it maps one to one onto each predictor's patch.
     """
 
     def __init__(
         self,
         whitened: NDArray[np.float32],
         corner: tuple[int, int],
-        predictors: Sequence[View],
-        beliefs: Sequence[NDArray[np.float32] | None],
+        predictors: Sequence[HitView],
+        thing_probs: Sequence[NDArray[np.float32] | None],
     ) -> None:
-        """`whitened` is the query's (row, column, 31), and `beliefs` each predictor's π, if any."""
+        """`whitened` is the query's (row, column, 31) cells; `corner` is its patch's (x, y)."""
         self.shape: tuple[int, int] = whitened.shape[0], whitened.shape[1]
         self.stride = self.shape[1] + 2 * MARGIN
         self.unseen = self.flatten(np.ones(self.shape, dtype=bool))
@@ -84,7 +84,7 @@ class Alignment:
         self.query = warp.new_query(self.flatten(whitened), self.known, self.stride)
         self.fields = np.zeros((len(predictors), len(self.known), 8))
         self.predictor_shapes = [view.level.shape for view in predictors]
-        self._predictors = _pack(predictors, beliefs)
+        self._predictors = _pack(predictors, thing_probs)
         self._warps = [
             warp.new_warp(field, view.planes, *view.level.shape)
             for field, view in zip(self.fields, predictors, strict=True)
@@ -92,10 +92,10 @@ class Alignment:
 
         dy, dx = np.divmod(np.arange(PATCH * PATCH), PATCH)
         self.patch = (corner[1] + MARGIN + dy) * self.stride + corner[0] + MARGIN + dx
-        spread = np.array([_FIRST_VARIANCE, 0, _FIRST_VARIANCE])
+        covariance = np.array([_INITIAL_VARIANCE, 0, _INITIAL_VARIANCE])
         for field, view in zip(self.fields, predictors, strict=True):
             field[self.patch, :2] = np.column_stack([view.x + dx, view.y + dy])
-            field[self.patch, 2:] = *spread, *spread / _FIRST_VARIANCE**2
+            field[self.patch, 2:] = *covariance, *covariance / _INITIAL_VARIANCE**2
         self.add(self.patch)
 
     def flatten(self, grid: NDArray[Any]) -> NDArray[Any]:
@@ -119,20 +119,20 @@ class Alignment:
     def next_ring(self, promising: NDArray[np.bool_]) -> NDArray[np.int64]:
         return rings.next_ring(self.known, self.unseen, promising, self.stride)
 
-    def align(self, confidence: NDArray[np.float64], ring_size: int, rules: WarpRules) -> int:
-        """Optimise every warp, and return the number of cell updates that took.
+    def align(self, confidence: NDArray[np.float64], ring_size: int, params: WarpParams) -> int:
+        """Optimise every warp, and return the number of cell updates that were made.
 
-        `confidence` weighs the matches of each of `cells`; those near the frontier count for more.
+        `confidence` weighs the data term of each known cell. Cells near the frontier weigh more.
         """
         frontier = rings.frontier_weights(self.unseen, self.stride, self.cells)
         self.query.data_weight[self.cells] = confidence * frontier
         swept = self.cells
-        if rules.sweep_depth:
-            swept = rings.near(self.known, self.stride, self._newest, rules.sweep_depth)
+        if params.sweep_depth:
+            swept = rings.near(self.known, self.stride, self._newest, params.sweep_depth)
         warp.share_edges(self.query, swept)
         budget = _UPDATES_PER_RING_CELL * ring_size
         schedule = warp.Schedule(
-            float(rules.rigidity), float(rules.affine_rigidity), budget, _PATIENCE, 0.0
+            float(params.rigidity), float(params.affine_rigidity), budget, _PATIENCE, 0.0
         )
         return sum(
             warp.optimise(self.query, one, self.cells, swept, schedule) for one in self._warps
@@ -141,26 +141,30 @@ class Alignment:
     def extrapolate(self, ring: NDArray[np.int64]) -> None:
         rings.extrapolate(self.fields, self.known, self.stride, ring)
 
-    def predict(self, cells: NDArray[np.int64], expert_weights: NDArray[np.float64]) -> Prediction:
+    def predict(
+        self, cells: NDArray[np.int64], expert_weights: NDArray[np.float64]
+    ) -> ThingPrediction:
         return predict_thing(self._predictors, self.fields, cells, expert_weights)
 
     def add(self, ring: NDArray[np.int64]) -> None:
         self.known[ring], self.unseen[ring] = True, False
         self.cells, self._newest = np.flatnonzero(self.known), ring
 
-    def repaint(self, whitened: NDArray[np.float32]) -> None:
-        """Give `cells` new features, and forget how the old ones matched."""
+    def set_features(self, whitened: NDArray[np.float32]) -> None:
+        """Replace the known cells' features, and clear the cached match probabilities."""
         self.query.whitened[self.cells] = whitened
         for one in self._warps:
             one.tiles[:] = one.used[:] = 0
 
 
-def _pack(views: Sequence[View], beliefs: Sequence[NDArray[np.float32] | None]) -> Predictors:
+def _pack(
+    views: Sequence[HitView], thing_probs: Sequence[NDArray[np.float32] | None]
+) -> Predictors:
     shapes = np.array([view.level.shape for view in views])
     sizes = shapes.prod(axis=1)
     gated = [
-        (view.level.gate * (0.5 if belief is None else belief)).ravel()
-        for view, belief in zip(views, beliefs, strict=True)
+        (view.level.gate * (0.5 if thing_prob is None else thing_prob)).ravel()
+        for view, thing_prob in zip(views, thing_probs, strict=True)
     ]
     return Predictors(
         np.concatenate([view.cells for view in views]),

@@ -1,4 +1,4 @@
-"""Growing a cluster from its seed: which member to verify next, and with which predictors."""
+"""Grow a cluster by choosing and verifying one hit at a time (Doersch et al., section 3.4)."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 
-from findling.stages.context.alignment import View
+from findling.stages.context.alignment import HitView
 from findling.stages.context.pyramid import CODES, Level, Place
 from findling.stages.context.stuff import StuffModel
-from findling.stages.context.verification import MIN_PREDICTORS, Rules, Verification
+from findling.stages.context.verification import MIN_PREDICTORS, Verification, VerifyParams
 from findling.stages.context.whitening import Whitening
 from findling.stages.kernels.context.windows import PATCH
 
@@ -28,25 +28,25 @@ class Member:
     hit: int
     score: float
     predictors: tuple[int, ...]
-    """Hits."""
+    """The hits that predicted it. Like `hit`, they are indices into `Cluster.hits`."""
     maps: NDArray[np.float32]
-    """(row, column, 2): ℓ and β on the hit's level, mirrored if the hit is."""
+    """(row, column, 2): log ratio ℓ and support β on the hit's level, mirrored if the hit is."""
 
     @property
-    def belief(self) -> NDArray[np.float32]:
-        """π."""
+    def thing_prob(self) -> NDArray[np.float32]:
+        """(row, column): π = sigmoid(ℓ), the probability that each cell is part of the thing."""
         return np.asarray(expit(self.maps[..., 0]))
 
 
 @dataclass(eq=False)
 class Cluster:
-    """All that growth needs to go on from where it stopped."""
+    """A seed patch, its retrieved nearest neighbours (hits), and the hits verified so far."""
 
     seed: int
     hits: list[Place]
-    """One per image: the seed, then by retrieval score."""
+    """At most one per image: the seed first, then the others by falling retrieval score."""
     usage: NDArray[np.float64]
-    """(hit,): summed over the verifications so far."""
+    """(hit,): each hit's `Verification.usage` as a predictor, summed over all verifications."""
     members: list[Member] = field(default_factory=list)
     """In the order of their verification."""
 
@@ -56,7 +56,7 @@ class Cluster:
 
 
 def patches_at(source: LevelSource, places: Sequence[Place]) -> NDArray[np.uint8]:
-    """Return (place, 8, 8, 32), each mirrored if its place says so."""
+    """Return the (place, 8, 8, 32) HOG codes of the patches, mirrored where `flip` is set."""
     patches = np.empty((len(places), PATCH, PATCH, CODES), dtype=np.uint8)
     for row, (level, place) in enumerate(zip(source.levels(places), places, strict=True)):
         patch = level.patch(place.x, place.y)
@@ -65,59 +65,58 @@ def patches_at(source: LevelSource, places: Sequence[Place]) -> NDArray[np.uint8
 
 
 def next_query(cluster: Cluster) -> int | None:
-    """Return the unverified hit that was used most; on ties, the better retrieved."""
+    """Return the unverified hit with the highest usage. Ties go to the better retrieval score."""
     verified = {member.hit for member in cluster.members}
-    waiting = [hit for hit in range(len(cluster.hits)) if hit not in verified]
-    return max(waiting, key=lambda hit: cluster.usage[hit], default=None)
+    unverified = [hit for hit in range(len(cluster.hits)) if hit not in verified]
+    return max(unverified, key=lambda hit: cluster.usage[hit], default=None)
 
 
 def choose_predictors(
     cluster: Cluster, query: int, count: int, embeddings: Callable[[], NDArray[np.float32]]
 ) -> list[int]:
-    """Return up to `count` hits: at most half are the best members that scored 0 or more.
+    """Choose up to `count` hits to predict `query`.
 
-    The rest are unverified, in order of retrieval until two members have scored above 0, and
-    then of likeness to those members. `embeddings` gives φ of all hits, and is called only then.
-    When the unverified run out, as in a small collection, further members fill in, best first.
+    Up to half are the best members with scores of 0 or more. The rest are unverified hits, ranked
+    by retrieval score or, once two members score above 0, by similarity to those members. Only then
+    is `embeddings` called. If the unverified hits run out, the remaining members fill in.
     """
     members = cluster.best_members()
     trusted = [member.hit for member in members if member.score >= 0][: count // 2]
     taken = {query, *(member.hit for member in members)}
-    waiting = [hit for hit in range(len(cluster.hits)) if hit not in taken]
+    unverified = [hit for hit in range(len(cluster.hits)) if hit not in taken]
     positive = [member.hit for member in members if member.score > 0]
-    if len(positive) >= 2 and len(trusted) + len(waiting) > count:
-        likeness = embeddings() @ embeddings()[positive].mean(axis=0)
-        waiting.sort(key=lambda hit: -likeness[hit])
+    if len(positive) >= 2 and len(trusted) + len(unverified) > count:
+        similarity = embeddings() @ embeddings()[positive].mean(axis=0)
+        unverified.sort(key=lambda hit: -similarity[hit])
     spare = [member.hit for member in members if member.hit not in trusted]
-    return (trusted + waiting + spare)[:count]
+    return (trusted + unverified + spare)[:count]
 
 
-class Grower:
-    """Verifies members of one cluster, and keeps their views while it does."""
+class ClusterGrower:
+    """Verifies the hits of one cluster, caching each hit's `HitView` between verifications."""
 
     def __init__(
-        self, cluster: Cluster, source: LevelSource, stuff: StuffModel, rules: Rules
+        self, cluster: Cluster, source: LevelSource, stuff: StuffModel, params: VerifyParams
     ) -> None:
         self.cluster = cluster
-        self._source, self._stuff, self._rules = source, stuff, rules
-        self._views: dict[int, View] = {}
+        self._source, self._stuff, self._params = source, stuff, params
+        self._views: dict[int, HitView] = {}
         self._embeddings: NDArray[np.float32] | None = None
 
     def start(self, query: int, predictors: Sequence[int], known: Sequence[Member]) -> Verification:
-        """Begin to verify a hit, with the beliefs of those predictors that are among `known`."""
+        """Set up a hit's verification, using `thing_prob` of the predictors among `known`."""
         places = self.cluster.hits
         missing = [hit for hit in (query, *predictors) if hit not in self._views]
-        for hit, level in zip(
-            missing, self._source.levels([places[k] for k in missing]), strict=True
-        ):
-            self._views[hit] = View.of(level, places[hit], self._stuff)
-        beliefs = {member.hit: member.belief for member in known if member.hit in predictors}
+        levels = self._source.levels([places[hit] for hit in missing])
+        for hit, level in zip(missing, levels, strict=True):
+            self._views[hit] = HitView.of(level, places[hit], self._stuff)
+        by_hit = {member.hit: member.thing_prob for member in known if member.hit in predictors}
         views = [self._views[hit] for hit in predictors]
-        given = [beliefs.get(hit) for hit in predictors]
-        return Verification(self._views[query], views, given, self._stuff, self._rules)
+        given = [by_hit.get(hit) for hit in predictors]
+        return Verification(self._views[query], views, given, self._stuff, self._params)
 
     def verify_next(self, predictor_count: int, whitening: Whitening) -> Verification | None:
-        """Add a member. Returns None if no hit is left, or there are too few to predict one."""
+        """Verify the next hit and make it a member. Returns None if no hit can be verified."""
         cluster = self.cluster
         query = next_query(cluster)
         if query is None or len(cluster.hits) <= MIN_PREDICTORS:

@@ -1,4 +1,4 @@
-"""Carrying keypoints between images: along a verification's warps, or from box to box."""
+"""Keypoint transfer along warps (Doersch et al., section 4.3), and its baseline (appendix D)."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,29 +12,27 @@ from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 
 from findling.stages.context.alignment import Alignment
-from findling.stages.context.masks import Footprint, mask_overlap
+from findling.stages.context.masks import HitRegion, mask_overlap
 from findling.stages.context.pyramid import Place, cell_side, patch_box
 from findling.stages.context.verification import Verification
 from findling.stages.kernels.context.hog import CELL
 
-_MIN_DENSITY = 1e-4  # where a warp's window ends
+_MIN_DENSITY = 1e-4  # the density at the edge of a warp's window
 _LINKED_ABOVE = 0.2
 _AGREEMENT_CELLS = 1.5
 
 
 @dataclass(frozen=True, eq=False)
-class Labels:
-    """The known keypoints."""
-
+class KnownKeypoints:
     images: NDArray[np.int64]
     labels: NDArray[np.int64]
     points: NDArray[np.float64]
     """(keypoint, 2): x and y, in pixels of level 0."""
     mirrored: NDArray[np.int64]
-    """(label,): what each label becomes in a mirror, or -1 if that is not known."""
+    """(label,): the label that each becomes in a mirror image, or -1 if that is not known."""
 
-    def seen_from(self, source: Place, target: Place) -> tuple[list[int], NDArray[np.float64]]:
-        """Return the labels and points of `source`'s image, as they apply to `target`'s."""
+    def for_transfer(self, source: Place, target: Place) -> tuple[list[int], NDArray[np.float64]]:
+        """Return the keypoints of `source`'s image, relabelled if just one place is mirrored."""
         rows = np.flatnonzero(self.images == source.image)
         labels = self.labels[rows]
         if source.flip != target.flip:
@@ -43,22 +41,23 @@ class Labels:
 
 
 class Guess(NamedTuple):
+    """A transferred keypoint, at x and y in pixels of level 0."""
+
     label: int
     x: float
     y: float
-    """In pixels of level 0."""
     score: float
 
 
-class Sighting(NamedTuple):
-    """What one hit says about its image."""
+class HitKeypoints(NamedTuple):
+    """The keypoints transferred to one hit, and the region of its image that the hit covers."""
 
-    footprint: Footprint
+    region: HitRegion
     guesses: list[Guess]
 
 
 def to_cells(points: NDArray[np.float64], place: Place, columns: int) -> NDArray[np.float64]:
-    """Turn (..., 2) pixels of level 0 into a view's cells, whose centres are whole numbers."""
+    """Convert (..., 2) pixels of level 0 to a `HitView`'s cells, with whole-number centres."""
     cells = points / cell_side(place.level) - 1.5
     if place.flip:
         cells[..., 0] = columns - 1 - cells[..., 0]
@@ -73,14 +72,14 @@ def to_pixels(cells: NDArray[np.float64], place: Place, columns: int) -> NDArray
     return np.asarray((stored + 1.5) * cell_side(place.level))
 
 
-def carry_back(
+def map_to_query(
     alignment: Alignment, predictor: int, points: NDArray[np.float64]
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Map (point, 2) cells of a predictor into the query; NaN where no warp reaches.
+    """Map (point, 2) cell coordinates from a predictor to the query; NaN where no warp reaches.
 
-    A point's anchor is the mean of the known cells, weighted by their Gaussians' densities at it.
-    The paper stops there, which draws points near the rim inwards. Here a point lands as far from
-    its anchor as it lies from those Gaussians' mean. Returns landings and anchors.
+    A point's anchor is the mean of the known cells, weighted by their Gaussians' densities at the
+    point. The paper uses the anchor, which pulls points near the rim inwards. Here the point's
+    offset from those Gaussians' mean is added to it. Returns the mapped points and the anchors.
     """
     field = alignment.fields[predictor, alignment.cells]
     dx, dy = points[:, :1] - field[:, 0], points[:, 1:] - field[:, 1]
@@ -94,11 +93,13 @@ def carry_back(
     return anchors + points - density @ field[:, :2], anchors
 
 
-def sight(done: Verification, query: Place, predictors: Sequence[Place], known: Labels) -> Sighting:
-    """Carry the predictors' keypoints into the query, and let them vote for each label.
+def transfer_by_warps(
+    done: Verification, query: Place, predictors: Sequence[Place], known: KnownKeypoints
+) -> HitKeypoints:
+    """Map the predictors' keypoints into the query, and let them vote for each label's position.
 
-    A vote weighs β c ωⁱ √T at its anchor, where T > 0 is the unclipped score. The paper takes the
-    single heaviest, but one predictor that matches well nearby may still show another part.
+    A vote weighs support × confidence × expert weight at its anchor, times √(unclipped score). The
+    paper keeps only the heaviest vote, but a predictor that matches well may show another part.
     """
     alignment, strength = done.alignment, math.sqrt(done.unclipped_score)
     certainty = done.support.copy()
@@ -106,59 +107,59 @@ def sight(done: Verification, query: Place, predictors: Sequence[Place], known: 
     certainty[alignment.cells] *= done.confidence(alignment.cells)
     votes = []
     for index, place in enumerate(predictors):
-        labels, points = known.seen_from(place, query)
+        labels, points = known.for_transfer(place, query)
         cells = to_cells(points, place, alignment.predictor_shapes[index][1])
-        for label, landing, anchor in zip(
-            labels, *carry_back(alignment, index, cells), strict=True
+        for label, mapped, anchor in zip(
+            labels, *map_to_query(alignment, index, cells), strict=True
         ):
             if not np.isnan(anchor[0]) and certainty[cell := alignment.cell_at(anchor)] > 0:
                 weight = certainty[cell] * done.expert_weights(np.array([cell]))[0, index]
-                x, y = to_pixels(landing, query, alignment.shape[1])
+                x, y = to_pixels(mapped, query, alignment.shape[1])
                 votes.append(Guess(label, x, y, strength * weight))
     grid = alignment.as_grid(certainty).astype(np.float32)
-    footprint = Footprint(query, grid[:, ::-1] if query.flip else grid)
-    return Sighting(footprint, [winner for winner, _ in elect(votes, cell_side(query.level))])
+    region = HitRegion(query, grid[:, ::-1] if query.flip else grid)
+    return HitKeypoints(region, [winner for winner, _ in consensus(votes, cell_side(query.level))])
 
 
-def merge_sightings(sightings: Sequence[Sighting], size: tuple[int, int]) -> list[list[Guess]]:
-    """Join the sightings of each object in an image of `size`, and let them vote in turn.
+def merge_hits(per_hit: Sequence[HitKeypoints], size: tuple[int, int]) -> list[list[Guess]]:
+    """Group one image's overlapping hits into objects, and vote again within each object.
 
-    A keypoint scores the weight that agrees with it, times that weight's share of its label's.
+    A keypoint's score is the weight that agrees with it, times that weight's share of the total.
     """
-    if not sightings:
+    if not per_hit:
         return []
     x, y = (np.arange(CELL / 2, length, CELL) for length in size)
-    maps = [sighting.footprint.sample(x, y) for sighting in sightings]
+    maps = [hit_keypoints.region.sample(x, y) for hit_keypoints in per_hit]
     maps = [one / max(one.sum(), 1e-30) for one in maps]
     linked = [[mask_overlap(a, b) > _LINKED_ABOVE for b in maps] for a in maps]
     count, numbers = connected_components(np.array(linked), directed=False)
     objects = []
     for number in range(count):
-        own = list(compress(sightings, numbers == number))
-        side = median(cell_side(one.footprint.place.level) for one in own)
-        winners = elect([guess for one in own for guess in one.guesses], side)
+        own = list(compress(per_hit, numbers == number))
+        side = median(cell_side(one.region.place.level) for one in own)
+        winners = consensus([guess for one in own for guess in one.guesses], side)
         objects.append([guess._replace(score=guess.score * share) for guess, share in winners])
     return objects
 
 
-def elect(votes: Sequence[Guess], cell: float) -> Iterator[tuple[Guess, float]]:
-    """Yield, label by label, where its votes agree most, and their share of all its votes.
+def consensus(votes: Sequence[Guess], cell: float) -> Iterator[tuple[Guess, float]]:
+    """Yield each label's consensus keypoint, and the share of the label's votes that supports it.
 
-    Votes agree by a Gaussian of 1.5 cells of `cell` pixels, and weigh their positive scores.
-    The result is the weighted mean about the best-supported vote; on ties, the first.
+    Votes are weighted by their positive scores and agree by a Gaussian of 1.5 × `cell` pixels. The
+    result is one mean-shift step from the best-supported vote, or from the first one on ties.
     """
     for label in sorted({vote.label for vote in votes}):
         rows = np.array([(v.x, v.y, v.score) for v in votes if v.label == label])
         points, weights = rows[:, :2], rows[:, 2]
         squares = np.square(points[:, None] - points).sum(axis=2)
         agreement = weights * np.exp(-0.5 * squares / (_AGREEMENT_CELLS * cell) ** 2)
-        backing = agreement[agreement.sum(axis=1).argmax()]
-        x, y = backing @ points / backing.sum()
-        yield Guess(label, x, y, backing.sum()), backing.sum() / weights.sum()
+        support = agreement[agreement.sum(axis=1).argmax()]
+        x, y = support @ points / support.sum()
+        yield Guess(label, x, y, support.sum()), support.sum() / weights.sum()
 
 
 def best_per_label(guesses: Iterable[Guess]) -> list[Guess]:
-    """Return the first of the highest guesses of each label, by label."""
+    """Return each label's highest-scoring guess, sorted by label. Ties go to the first."""
     best: dict[int, Guess] = {}
     for guess in guesses:
         if guess.label not in best or guess.score > best[guess.label].score:
@@ -166,15 +167,15 @@ def best_per_label(guesses: Iterable[Guess]) -> list[Guess]:
     return sorted(best.values())
 
 
-def carry_by_boxes(
-    patch: Place, matches: Iterable[tuple[Place, float]], known: Labels
+def transfer_by_boxes(
+    patch: Place, matches: Iterable[tuple[Place, float]], known: KnownKeypoints
 ) -> list[Guess]:
     """The baseline: scale the keypoints inside each match's box into the patch's box."""
     target = patch_box(patch)
     guesses = []
     for match, score in matches:
         source = patch_box(match)
-        labels, points = known.seen_from(match, patch)
+        labels, points = known.for_transfer(match, patch)
         within = (points - source[:2]) / (source[2:] - source[:2])
         if match.flip != patch.flip:
             within[:, 0] = 1 - within[:, 0]
@@ -186,7 +187,7 @@ def carry_by_boxes(
 
 
 def suppress_in_boxes(proposals: Iterable[tuple[Place, Sequence[Guess]]]) -> list[Guess]:
-    """Going by score, accept a guess unless it lies in the patch of a better one of its label."""
+    """The baseline's NMS: drop a guess that lies in the patch of a better one with its label."""
     pairs = [(guess, patch_box(patch)) for patch, guesses in proposals for guess in guesses]
     accepted: list[tuple[Guess, NDArray[np.float64]]] = []
     for guess, box in sorted(pairs, key=lambda pair: -pair[0].score):

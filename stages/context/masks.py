@@ -1,4 +1,4 @@
-"""Where in its image a hit's object lies, and which clusters say the same thing."""
+"""Object masks of verified hits, and the removal of clusters that duplicate a better one."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,7 +15,7 @@ from findling.stages.kernels.context.rings import BLUR_TAPS
 from findling.stages.kernels.context.windows import PATCH
 
 _PATCH_LOG_RATIO = 20.0
-_OBJECT_FROM = 0.9  # where thing and stuff predict equally well, a mask is already 0.4 to 0.7
+_MASK_THRESHOLD = 0.9  # where thing and stuff predict equally well, a mask is already 0.4 to 0.7
 
 
 def blur(values: NDArray[np.float64], present: NDArray[np.bool_]) -> NDArray[np.float64]:
@@ -27,7 +27,7 @@ def blur(values: NDArray[np.float64], present: NDArray[np.bool_]) -> NDArray[np.
 
 
 def member_mask(place: Place, maps: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Return how surely each cell of the level, as stored, is part of the object, from 0 to 1."""
+    """Return a soft object mask, from 0 to 1, on the cells of the level as stored (unmirrored)."""
     stored = (maps[:, ::-1] if place.flip else maps).astype(np.float64)
     stored[place.y : place.y + PATCH, place.x : place.x + PATCH] = _PATCH_LOG_RATIO, 1
     log_ratio, support = stored[..., 0], stored[..., 1]
@@ -37,14 +37,14 @@ def member_mask(place: Place, maps: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.asarray(np.nan_to_num(3.5 * strength - 0.5).clip(0, 1), dtype=np.float32)
 
 
-def outline(
+def box_and_mask(
     place: Place, mask: NDArray[np.float32]
 ) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    """Return an object's box, in pixels of level 0, and its cells within that box.
+    """Return an object's box, in pixels of level 0, and its binary mask on the cells of that box.
 
-    The object is the patch, and every cell joined to it where `mask` is at least 0.9.
+    The object is the patch, and every cell connected to it where `mask` is at least 0.9.
     """
-    inside = mask >= _OBJECT_FROM
+    inside = mask >= _MASK_THRESHOLD
     inside[place.y : place.y + PATCH, place.x : place.x + PATCH] = True
     labels, _ = ndimage.label(inside)
     own = labels == labels[place.y, place.x]
@@ -54,15 +54,14 @@ def outline(
 
 
 @dataclass(frozen=True, eq=False)
-class Footprint:
-    """The part of an image that a hit claims."""
+class HitRegion:
+    """The region that a hit covers: its soft mask if it was verified, or else its patch's box."""
 
     place: Place
     mask: NDArray[np.float32] | None
-    """On the level as stored, or None for a hit that was not verified."""
 
     def sample(self, x: NDArray[np.float64], y: NDArray[np.float64]) -> NDArray[np.float32]:
-        """Return the mask on the grid of level-0 pixels `y` × `x`; edge cells reach outwards."""
+        """Sample the mask at the level-0 pixels `y` × `x`, repeating the edge cells outside it."""
         assert self.mask is not None
         side = cell_side(self.place.level)
         rows, columns = (
@@ -72,18 +71,18 @@ class Footprint:
         return np.asarray(self.mask[rows[:, None], columns])
 
 
-def footprints(cluster: Cluster) -> list[Footprint]:
+def hit_regions(cluster: Cluster) -> list[HitRegion]:
     maps = {member.hit: member.maps for member in cluster.members}
     return [
-        Footprint(place, member_mask(place, maps[hit]) if hit in maps else None)
+        HitRegion(place, member_mask(place, maps[hit]) if hit in maps else None)
         for hit, place in enumerate(cluster.hits)
     ]
 
 
-def overlap(a: Footprint, b: Footprint) -> float:
-    """Compare two hits in one image, from 0 to 1.
+def overlap(a: HitRegion, b: HitRegion) -> float:
+    """Return the overlap, from 0 to 1, of two hits in the same image.
 
-    Two masks give Σ min / Σ max, one gives its mean inside the other's box, and none box IoU.
+    That is the soft IoU of two masks, the mean of one mask inside the other's box, or box IoU.
     """
     if a.mask is None or (b.mask is not None and b.place.level < a.place.level):
         a, b = b, a
@@ -105,15 +104,15 @@ def mask_overlap(a: NDArray[np.float32], b: NDArray[np.float32]) -> float:
     return float(np.minimum(a, b).sum() / max(np.maximum(a, b).sum(), 1e-30))
 
 
-def originals(
-    clusters: Iterable[Sequence[Footprint]], min_overlap: float, max_shared: int
+def find_originals(
+    clusters: Iterable[Sequence[HitRegion]], min_overlap: float, max_shared: int
 ) -> Iterator[int]:
-    """Go down `clusters`, and yield for each its own index, or that of the one it repeats.
+    """Yield, for each cluster in order, its own index or that of the earlier one it duplicates.
 
-    A cluster repeats the first kept one with which more than `max_shared` of its hits overlap by
+    A cluster duplicates the first kept one with which more than `max_shared` of its hits overlap by
     more than `min_overlap`.
     """
-    kept: defaultdict[int, list[tuple[int, Footprint]]] = defaultdict(list)
+    kept: defaultdict[int, list[tuple[int, HitRegion]]] = defaultdict(list)
     for index, cluster in enumerate(clusters):
         candidates = Counter(other for hit in cluster for other, _ in kept[hit.place.image])
         shared = Counter(

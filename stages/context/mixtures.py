@@ -1,4 +1,4 @@
-"""Diagonal Gaussian mixtures with equal weights, and the two steps of their EM."""
+"""Diagonal Gaussian mixture models (GMMs) with equal weights, and the E and M steps of EM."""
 
 from typing import NamedTuple
 
@@ -18,10 +18,10 @@ class Mixture(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """What the E-step gathers. Sums over different samples add."""
+    """The E-step's sufficient statistics. Those of disjoint sets of samples can be added."""
 
     mass: NDArray[np.float64]
-    """(component,)."""
+    """(component,): the sum of each component's responsibilities."""
     powers: NDArray[np.float32]
     """(component, 2 × dimension): weighted sums of x, then of x²."""
     log_likelihood: float
@@ -35,9 +35,9 @@ def with_squares(samples: NDArray[np.float32]) -> NDArray[np.float32]:
 def responsibilities(
     powers: NDArray[np.float32], mixture: Mixture, floor: float
 ) -> tuple[sparse.csr_array, float]:
-    """Assign `with_squares` samples to components, dropping shares of at most `floor`.
+    """Soft-assign `with_squares` samples to components, dropping shares of at most `floor`.
 
-    Returns (component, sample) and the samples' summed log likelihood.
+    Returns the sparse (component, sample) responsibilities and the summed log likelihood.
     """
     means, variances = mixture
     weights = np.concatenate([means / variances, -0.5 / variances], axis=1)
@@ -66,7 +66,7 @@ def add(a: Sums, b: Sums) -> Sums:
 
 
 def maximise(sums: Sums, previous: Mixture) -> Mixture:
-    """Return the mixture that `sums` favour. A component with no mass stays as it was."""
+    """The M-step. A component with no mass keeps its `previous` mean and variance."""
     means, squares = np.split(sums.powers / np.maximum(sums.mass, 1e-30)[:, None], 2, axis=1)
     variances = np.maximum(squares - means**2, VARIANCE_FLOOR)
     alive = sums.mass[:, None] > 0

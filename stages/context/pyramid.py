@@ -1,4 +1,4 @@
-"""HOG pyramids, a byte per value, and the patches in them."""
+"""HOG pyramids, quantised to one byte (a "code") per value, and the positions of patches."""
 
 import math
 from collections.abc import Iterator
@@ -17,9 +17,9 @@ from findling.stages.kernels.context.windows import PATCH
 
 LEVELS_PER_OCTAVE = 8
 PATCH_PIXELS = (PATCH + 2) * CELL
-"""A patch's box includes the ring of cells that normalises it."""
+"""The side of a patch's box, including the border of cells that HOG normalisation uses."""
 CODES = CHANNELS + 1
-"""Bytes per cell: the channels, then the texture."""
+"""Bytes stored per cell: the 31 HOG channels, then the logarithm of `Level.texture`."""
 
 _STEPS = np.array([0.4] * 27 + [0.2357 * 18 * 0.2] * 4, dtype=np.float32) / 255
 _TEXTURE_CODES_PER_OCTAVE = 16
@@ -29,7 +29,7 @@ _MIRRORED_CODES = np.append(MIRRORED_CHANNELS, CHANNELS)
 
 
 class Place(NamedTuple):
-    """Where a patch is. x and y are its first cell in the level as stored, even if `flip`."""
+    """A patch's position. x and y are its top-left cell in the unmirrored level, even if `flip`."""
 
     image: int
     level: int
@@ -75,7 +75,7 @@ class Level:
 
     @cached_property
     def gate(self) -> NDArray[np.bool_]:
-        """(row, column): whether there is more here than noise, which HOG turns into structure."""
+        """(row, column): whether a cell has texture. In flat areas, HOG only amplifies noise."""
         sums = ndimage.correlate(self.texture, np.ones((3, 3)), mode="constant")
         return np.asarray(sums > _MIN_TEXTURE)
 
@@ -83,7 +83,7 @@ class Level:
         return Level(mirror(self.codes))
 
     def corners(self, side: int = PATCH, *, textured: bool = True) -> NDArray[np.int64]:
-        """Return (window, 2): x and y of the first cell of each window, in reading order."""
+        """Return (window, 2): x and y of each square window's top-left cell, in row-major order."""
         if min(self.shape) < side:
             return np.empty((0, 2), dtype=np.int64)
         strips = sliding_window_view(self.texture, side, axis=0).mean(axis=-1)
@@ -109,18 +109,18 @@ def level_shapes(width: int, height: int) -> list[tuple[int, int]]:
     return [(round(height / s) // CELL - 2, round(width / s) // CELL - 2) for s in scales]
 
 
-def describe(image: Image.Image) -> Level:
-    """Describe an RGB image whose sides are multiples of 8."""
+def hog_level(image: Image.Image) -> Level:
+    """Compute the HOG cells of an RGB image whose sides are multiples of 8."""
     return Level(encode(*hog(np.array(image))))
 
 
 def pyramid(image: Image.Image) -> Iterator[Level]:
-    """Describe an RGB image at every level, each cut at right and bottom to whole cells."""
+    """Yield an RGB image's HOG levels, each cropped at the right and bottom to whole cells."""
     for level, (rows, columns) in enumerate(level_shapes(*image.size)):
         size = (columns + 2) * CELL, (rows + 2) * CELL
         scale = level_scale(level)
         box = 0, 0, min(size[0] * scale, image.width), min(size[1] * scale, image.height)
-        yield describe(image.resize(size, Image.Resampling.BILINEAR, box))
+        yield hog_level(image.resize(size, Image.Resampling.BILINEAR, box))
 
 
 def cell_side(level: int) -> float:

@@ -1,4 +1,4 @@
-"""Each seed's best window in an image, over all positions, levels and mirrors."""
+"""Sliding-window search for each seed's best match in an image, at all levels and mirrors."""
 
 from collections.abc import Iterator, Sequence
 
@@ -44,7 +44,7 @@ def best_windows(
 def _batches(
     levels: Sequence[Level], corners: Sequence[NDArray[np.int64]], whitening: Whitening
 ) -> Iterator[NDArray[np.float32]]:
-    """Yield centred windows in order. Coarse levels are pooled: small products are slow."""
+    """Yield centred windows in order, joining coarse levels since small products are slow."""
     pending: list[NDArray[np.float32]] = []
     for level, found in zip(levels, corners, strict=True):
         for start in range(0, len(found), _WINDOWS_AT_ONCE):

@@ -1,4 +1,4 @@
-"""Random patches that favour strong edges, and random windows to learn statistics from."""
+"""Sample seed patches, favouring strong edges, and uniform windows for learning statistics."""
 
 from collections.abc import Iterator, Sequence
 
@@ -20,16 +20,17 @@ def sample_patches(
 ) -> NDArray[np.int64]:
     """Return up to `count` patches as (patch, 3): level, x and y.
 
-    Every fourth level offers eight draws per box of its area, in proportion to the squared
-    gradient about the box's centre, less those that an earlier draw covers by more than 0.6.
-    The gradient is that of the level, so sampling needs no pixels.
+    On every fourth level, eight candidates are drawn per patch-sized area, with probability
+    proportional to the squared gradient near their centre. A candidate is dropped if an earlier one
+    covers more than 0.6 of it. The result is a uniform sample of the remaining candidates.
     """
-    offered = [
+    candidates = [
         (index, x, y)
         for index in range(0, len(levels), _LEVEL_STEP)
         for x, y in _draw(levels[index], rng)
     ]
-    return np.array(offered, dtype=np.int64).reshape(-1, 3)[rng.permutation(len(offered))[:count]]
+    chosen = rng.permutation(len(candidates))[:count]
+    return np.array(candidates, dtype=np.int64).reshape(-1, 3)[chosen]
 
 
 def _draw(level: Level, rng: np.random.Generator) -> NDArray[np.int64]:

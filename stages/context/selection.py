@@ -1,4 +1,4 @@
-"""Which clusters go on: those that score well, and in images that the others leave bare."""
+"""Choose the clusters that survive halving: high-scoring ones that cover different images."""
 
 import heapq
 from bisect import insort
@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-def worth(scores: NDArray[np.float64], saturation: float) -> NDArray[np.float64]:
-    """Return what verification scores count for: 0 if negative, and never quite `saturation`.
+def saturate(scores: NDArray[np.float64], saturation: float) -> NDArray[np.float64]:
+    """Clip negative verification scores to 0, and squash the others to stay below `saturation`.
 
     The paper sums plain scores, as a `saturation` of 0 does. Three photographs of one scene then
     outweigh thirty of a kind of object, because they predict each other to the frame's edge.
@@ -20,16 +20,15 @@ def worth(scores: NDArray[np.float64], saturation: float) -> NDArray[np.float64]
 
 
 def survivors(count: int, floor: int) -> int:
-    """Return how many of `count` clusters outlast a round: half, rounded up, down to `floor`."""
+    """Return how many of `count` clusters survive a halving: half, but not fewer than `floor`."""
     return min(count, max(floor, (count + 1) // 2))
 
 
 def choose_greedily(clusters: Sequence[Mapping[int, float]], count: int) -> list[int]:
-    """Choose `count` clusters, each given as its members' scores by image.
+    """Choose `count` clusters, each given as its members' scores by image, by lazy greedy search.
 
-    Each choice adds most to Σ 2⁻ʲ s_ij, where s_ij is the j-th best positive score of the chosen
-    clusters in image i. Gains only fall as more is chosen, so most need no recomputing. Ties go
-    to the earlier cluster.
+    The objective is Σ 2⁻ʲ s_ij, where s_ij is the j-th best positive score of the chosen clusters
+    in image i. It is submodular, so most gains need no recomputing. Ties go to the earlier cluster.
     """
     chosen: list[int] = []
     taken: defaultdict[int, list[float]] = defaultdict(list)  # ascending

@@ -3,12 +3,12 @@
 FULL_SIZE = 11_000
 
 
-def _in_proportion(images: int, least: int, full: int) -> int:
-    return min(full, max(least, round(full * images / FULL_SIZE)))
+def _in_proportion(images: int, minimum: int, full: int) -> int:
+    return min(full, max(minimum, round(full * images / FULL_SIZE)))
 
 
 def seeds(images: int) -> int:
-    """One per image; but a small collection needs several for its objects to be hit at all."""
+    """One seed per image, but up to 8 in a small collection, where one would miss most objects."""
     return min(8 * images, _in_proportion(images, 1000, FULL_SIZE))
 
 
@@ -30,5 +30,5 @@ def samples_per_component(images: int) -> int:
 
 
 def survivors(images: int) -> int:
-    """About a quarter turn out to repeat others, and 50 should be left."""
+    """About a quarter of the survivors turn out to be duplicates, and 50 should remain."""
     return min(images, _in_proportion(images, 80, 1000))

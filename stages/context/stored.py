@@ -1,4 +1,4 @@
-"""Reading what earlier stages stored: pyramids by level, the models, and clusters."""
+"""Read and write the method's stored data: HOG pyramids, the fitted models, and clusters."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -28,7 +28,7 @@ def as_pages(levels: Iterable[Level]) -> NDArray[np.uint8]:
 
 
 class Pyramids:
-    """Reads levels of any images from the HOG stage, and keeps the latest for one task."""
+    """Reads pyramid levels from the `hog` stage's table, caching pages for the span of one task."""
 
     def __init__(self, table: Table) -> None:
         self._table = table
@@ -73,7 +73,7 @@ class Pyramids:
         return levels
 
     def _extent(self, place: Place) -> tuple[int, range, int, tuple[int, int]]:
-        """Return a level's block, its pages there, the cells before it on them, and its shape."""
+        """Return a level's block, its pages, its offset in cells on the first, and its shape."""
         shapes = level_shapes(*self.working_size(place.image))[: place.level + 1]
         block, row = divmod(place.image, self._table.span)
         stop = int(self._layouts[block][1][row]) * PAGE_CELLS + sum(r * c for r, c in shapes)
@@ -82,7 +82,7 @@ class Pyramids:
 
 
 class Purpose(IntEnum):
-    """Gives each use of chance in an image a stream of its own."""
+    """Part of the random seed, so that each kind of sampling has an independent stream."""
 
     WHITENING = 0
     SEEDS = 1
@@ -93,10 +93,10 @@ class Purpose(IntEnum):
 
 @dataclass(frozen=True)
 class Collection:
-    """The images in use, in the order of their keys' hashes.
+    """The images in use (not blank, not copies), ordered by the hashes of their keys.
 
-    That order is as good as random and owes nothing to ids, so a prefix of it is a sample, and
-    sums and ties that follow it come out the same however the store was grown.
+    This order is effectively random and independent of image ids. So any prefix is a random sample,
+    and sums and ties come out the same in whatever order images were added to the store.
     """
 
     hog: Table
@@ -111,7 +111,7 @@ class Collection:
     def draw(
         self, positions: range, seed: int, purpose: Purpose
     ) -> Iterator[tuple[int, list[Level], np.random.Generator]]:
-        """Yield the id, the pyramid and a source of chance for each image at `positions`."""
+        """Yield the id, the pyramid and a seeded generator for each image at `positions`."""
         pyramids = Pyramids(self.hog)
         hashes = self.duplicates.read(arrays.ROSTER_HASH)[positions]
         for image, key_hash in zip(self.images(positions), hashes, strict=True):
@@ -135,7 +135,7 @@ def as_places(rows: Array) -> list[Place]:
 
 
 def cluster_arrays(clusters: Sequence[Cluster]) -> Arrays:
-    """Lay out clusters that have equally many hits and members."""
+    """Convert clusters, which must have equally many hits and members, to stored arrays."""
     members = [cluster.members for cluster in clusters]
     return {
         arrays.CLUSTER_SEED: np.array([cluster.seed for cluster in clusters]),
@@ -173,6 +173,12 @@ def read_clusters(table: Table, rows: Array) -> Iterator[Cluster]:
         if unit != current:
             current, clusters = unit, read_unit_clusters(table[unit])
         yield clusters[row]
+
+
+def member_images(clusters: Table | Unit) -> Array:
+    """Return (cluster, member): the image id of every verified member."""
+    hit_images = clusters.read(arrays.CLUSTER_HITS)[..., 0]
+    return np.take_along_axis(hit_images, clusters.read(arrays.MEMBER_HIT), axis=1)
 
 
 def cluster_rows(table: Table) -> NDArray[np.int64]:

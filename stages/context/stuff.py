@@ -1,7 +1,7 @@
-"""The stuff model: what generic texture says about a cell, given the cells near it.
+"""The stuff model (Doersch et al., section 3.1): predict a HOG cell from generic texture.
 
-Sixteen dictionaries each describe one half of the diamond around the cell. Every component of a
-dictionary carries a Gaussian over the cell itself.
+Each of 16 dictionaries is a Gaussian mixture over one half (a "shape") of the diamond of cells
+around the predicted cell. Every component also holds a Gaussian over that centre cell.
 """
 
 from dataclasses import dataclass
@@ -33,10 +33,10 @@ SHAPES = tuple(
 )
 """Each half-diamond, as rows of `DIAMOND`."""
 DIMENSIONS = max(map(len, SHAPES)) * CHANNELS
-"""Of the largest shape. Stored dictionaries of smaller shapes are padded to it."""
+"""The number of values in the largest shape. Smaller shapes are padded to it when stored."""
 RIDGE = 1e-3
 TERMS = 2 * CHANNELS + 1
-"""What a known cell gives to the log density: x, x² and 1."""
+"""The number of values per known cell in which a log density is linear: x, x² and 1."""
 
 _MEMBERSHIP = np.array([np.isin(np.arange(len(DIAMOND)), shape) for shape in SHAPES], np.float32)
 _OWN_TAPS = np.exp(-0.5 * (np.arange(-7, 8) / 4) ** 2)
@@ -75,7 +75,7 @@ def cell_moments(samples: NDArray[np.uint8]) -> NDArray[np.float64]:
 
 
 def centre_moments(samples: NDArray[np.uint8], shape: int, mixture: Mixture) -> NDArray[np.float32]:
-    """Return (component, 32, 32): `cell_moments` under each component's share of the samples."""
+    """Return (component, 32, 32): `cell_moments` weighted by each component's responsibilities."""
     powers = with_squares(shape_features(samples, shape))
     assigned, _ = responsibilities(powers, mixture, _MIN_TRAINING_RESPONSIBILITY)
     centres = _centres(samples)
@@ -91,9 +91,9 @@ def gaussians(moments: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArra
 
 
 def shrunk(moments: NDArray[np.float32], cells: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Add a few average cells, from `cell_moments`, to the `centre_moments` of small components.
+    """Shrink the `centre_moments` of components with little mass towards the global `cell_moments`.
 
-    Large ones get none: even a little would blunt those that describe a regular texture.
+    Heavy components are left alone, since any shrinkage would blur those of regular textures.
     """
     lack = np.maximum(1 - moments[:, -1:, -1:] / _ENOUGH_SAMPLES, 0)
     return np.asarray(moments + _PRIOR_SAMPLES * lack * cells / cells[-1, -1])
@@ -109,12 +109,12 @@ class StuffModel:
     centre_covariances: NDArray[np.float32]
     """(shape, component, 31, 31), with no ridge."""
     cell_mean: NDArray[np.float32]
-    """(31,): of any textured cell."""
+    """(31,): the mean over all textured cells."""
     cell_covariance: NDArray[np.float32]
     """(31, 31), with no ridge."""
 
     def whiten(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Return (..., 31) cells in units in which any textured cell is a standard Gaussian."""
+        """Whiten (..., 31) cells by the mean and covariance of all textured cells."""
         whitened = (features - self.cell_mean).reshape(-1, CHANNELS) @ self._cell_root
         return np.asarray(whitened).reshape(features.shape)
 
@@ -176,10 +176,10 @@ def with_own_texture(
     cells: NDArray[np.int64],
     share: float,
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Make `share` of what `StuffModel.predict` gave the moments of the known cells nearby.
+    """Blend `StuffModel.predict`'s Gaussians with the moments of nearby known cells, by `share`.
 
-    This is not in the paper, whose commonest failure is a texture that the dictionaries describe
-    less well than the cluster does. A texture's own cells describe it best. They are weighted by
+    This is not in the paper, whose commonest failure is a texture that the cluster predicts better
+    than the dictionaries do. The texture's own cells predict it better still. They are weighted by
     a 15×15 Gaussian of standard deviation 4.
     """
     mean, covariance = mean.copy(), covariance.copy()

@@ -1,7 +1,7 @@
-"""Whitening of patches, so that their dot products reflect what is unusual about them.
+"""Whitening of HOG patches, so that dot products discount what all patches have in common.
 
-Statistics are taken over windows and their mirror images alike. The covariance then falls into two
-blocks (see `fold_windows`), which halves the work, and one product scores a window both ways round.
+Statistics include every window's mirror image, so the covariance splits into an even and an odd
+part (see `fold_windows`). That halves the work, and one product scores a window and its mirror.
 """
 
 from dataclasses import dataclass
@@ -62,9 +62,9 @@ class Whitening:
             blas.strmm(1.0, root.T, part.T, trans_a=True, overwrite_b=True)
 
     def embed(self, patches: NDArray[np.uint8]) -> NDArray[np.float32]:
-        """Return φ of (patch, 8, 8, 32) codes as (patch, 1984), of unit length under "cosine".
+        """Embed (patch, 8, 8, 32) codes as (patch, 1984), of unit length under "cosine".
 
-        The root is triangular, not symmetric: φ is turned by a rotation, and dot products stay.
+        This is Cholesky whitening. It differs from ZCA by a rotation, so dot products are the same.
         """
         parts = np.empty((2, len(patches), HALF), dtype=np.float32)
         for row, codes in enumerate(patches):
@@ -76,7 +76,7 @@ class Whitening:
         return np.concatenate(list(parts), axis=1)
 
     def detectors(self, patches: NDArray[np.uint8]) -> NDArray[np.float32]:
-        """Return (2, 992, patch): weights on `centred` windows that give dot products with φ."""
+        """Return (2, 992, patch): linear filters that score `centred` windows against patches."""
         halves = np.split(self.embed(patches), 2, axis=1)
         return np.stack([root.T @ half.T for root, half in zip(self.roots, halves, strict=True)])
 

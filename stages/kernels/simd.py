@@ -1,7 +1,7 @@
-"""Sixteen float32 values that a kernel keeps in SIMD registers.
+"""Explicit SIMD for numba kernels: a vector of 16 float32 lanes, and operations on it.
 
-Loops of a dozen steps are too short for the compiler to vectorise, so kernels that live on such
-loops say so themselves. In Python, and so under NUMBA_DISABLE_JIT=1, lanes are a NumPy array and
+Loops of a dozen steps are too short for the compiler to vectorise, so kernels made of such loops
+use this type instead. In Python, and so under NUMBA_DISABLE_JIT=1, lanes are a NumPy array and
 bounds are checked. Compiled, they are an LLVM vector, which LLVM splits to suit the processor.
 `+ - * /` work between lanes and numbers, and `lanes[k]` reads one lane.
 
@@ -111,11 +111,8 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 
 
 def _is_flat(array: Any) -> bool:
-    return isinstance(array, _types.Array) and (array.dtype, array.ndim, array.layout) == (
-        _types.float32,
-        1,
-        "C",
-    )
+    flat = (_types.float32, 1, "C")
+    return isinstance(array, _types.Array) and (array.dtype, array.ndim, array.layout) == flat
 
 
 def _emit_load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -1,1 +1,1 @@
-"""LOD as published (Vo et al. 2021)."""
+"""The stages of Large-Scale Unsupervised Object Discovery (LOD; Vo et al., NeurIPS 2021)."""

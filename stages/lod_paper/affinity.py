@@ -1,7 +1,7 @@
-"""Products of regions' RoI descriptors, without ever forming those: each has 25,088 values.
+"""Dot products of RoI-pooled descriptors, without forming the descriptors (25,088 values each).
 
-An image's regions overlap heavily, so their descriptors lie close to a space of few dimensions.
-`Reduced` works in that space, and `exact_affinity` works bin by bin.
+An image's regions overlap heavily, so their descriptors are close to low-rank. That allows a fast
+approximation, `LowRankDescriptors`. `exact_affinity` sums over the 7 × 7 pooling bins instead.
 """
 
 from collections.abc import Iterator
@@ -9,55 +9,47 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
-from findling.stages.kernels.lod_paper.pooling import (
-    BINS,
-    SIDE,
-    add_expanded,
-    pool_bin,
-    sum_by_slot,
-)
+from findling.stages.kernels.lod_paper import pooling
+from findling.stages.kernels.lod_paper.pooling import BINS, SIDE, Floats, sum_by_slot
 from findling.storage_schemas.schemas.spec import Array
-
-Floats = NDArray[np.float32]
 
 STRIDE = 16
 MARGIN = 0.25
-"""Of a box's side. A best box is often a part, and what is around it says of what."""
+"""Context added around a box, as a share of its side, since the best box is often only a part."""
 
 
 @dataclass(frozen=True)
 class Regions:
     cells: Floats
-    """(row, column, channel), a cell for every `STRIDE` pixels."""
+    """(row, column, channel): the feature map, with a cell for every `STRIDE` pixels."""
     boxes: Array
 
     @cached_property
     def _distinct(self) -> tuple[Array, Array]:
         corners = (self.boxes.astype(np.int64) + STRIDE // 2) // STRIDE
         corners[:, 2:] += 1 - corners[:, :2]
-        _, first, which = np.unique(
+        _, first, roi_index = np.unique(
             corners @ 4096 ** np.arange(4), return_index=True, return_inverse=True
         )
-        return corners[first], which
+        return corners[first], roi_index
 
     @property
-    def footprints(self) -> Array:
-        """The distinct boxes on the grid: a descriptor depends on nothing else."""
+    def rois(self) -> Array:
+        """(RoI, 4): the distinct boxes after rounding to cells, as x, y, width and height."""
         return self._distinct[0]
 
     @property
-    def which(self) -> Array:
-        """Each box's footprint."""
+    def roi_index(self) -> Array:
+        """(box,): each box's row in `rois`."""
         return self._distinct[1]
 
     def bins(self) -> Iterator[tuple[Floats, Array]]:
-        return (pool_bin(self.cells, self.footprints, index) for index in range(BINS))
+        return (pooling.pool_bin(self.cells, self.rois, index) for index in range(BINS))
 
     def descriptors(self) -> Floats:
-        """Return (region, 7, 7, channel). Only for a few regions."""
-        pooled = np.stack([maxima[slots[self.which]] for maxima, slots in self.bins()], axis=1)
+        """Return the RoI-pooled (region, 7, 7, channel) features. Use it on a few regions only."""
+        pooled = np.stack([maxima[slots[self.roi_index]] for maxima, slots in self.bins()], axis=1)
         return pooled.reshape(len(self.boxes), SIDE, SIDE, -1)
 
     def with_margins(self) -> "Regions":
@@ -73,10 +65,10 @@ class Regions:
 
 
 def exact_affinity(one: Regions, other: Regions) -> Floats:
-    total = np.zeros((len(one.footprints), len(other.footprints)), np.float32)
+    total = np.zeros((len(one.rois), len(other.rois)), np.float32)
     for (ours, rows), (theirs, columns) in zip(one.bins(), other.bins(), strict=True):
-        add_expanded(total, ours @ theirs.T, rows, columns)
-    return total[one.which].take(other.which, axis=1)
+        pooling.add_expanded(total, ours @ theirs.T, rows, columns)
+    return total[one.roi_index].take(other.roi_index, axis=1)
 
 
 def principal_basis(regions: Regions, components: int) -> Floats:
@@ -94,21 +86,21 @@ def principal_basis(regions: Regions, components: int) -> Floats:
 
 
 @dataclass(frozen=True)
-class Reduced:
-    """Descriptors, projected: they are `basis @ components`."""
+class LowRankDescriptors:
+    """A low-rank approximation of an image's descriptors, as `basis @ components`."""
 
     basis: Floats
     components: Floats
 
     @classmethod
-    def of(cls, regions: Regions, basis: Floats) -> "Reduced":
-        merged = sum_by_slot(basis, regions.which, len(regions.footprints))
+    def of(cls, regions: Regions, basis: Floats) -> "LowRankDescriptors":
+        merged = sum_by_slot(basis, regions.roi_index, len(regions.rois))
         parts = [
             sum_by_slot(merged, slots, len(maxima)).T @ maxima for maxima, slots in regions.bins()
         ]
         return cls(basis, np.concatenate(parts, axis=1))
 
-    def affinities(self, other: "Reduced") -> tuple[Floats, Floats]:
-        """Return the products and their transpose: a second product is quicker than a copy."""
+    def affinities(self, other: "LowRankDescriptors") -> tuple[Floats, Floats]:
+        """Return the dot products and their transpose, which is faster to compute than copy."""
         ours = self.basis @ (self.components @ other.components.T)
         return ours @ other.basis.T, other.basis @ ours.T

@@ -1,4 +1,4 @@
-"""The default method's categories; with a given count, K-means on each image's first box."""
+"""Stage: cluster the objects by embedding, or by the paper's K-means if a count is given."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from findling.stages.protocol import StageContext
 
 
 @dataclass(frozen=True)
-class Categories(categories.Categories):
+class PaperCategories(categories.Categories):
     """Group the objects; with a given count, by K-means on each image's first box."""
 
     def min_sampled_score(self, ctx: StageContext) -> float:

@@ -1,4 +1,4 @@
-"""What matching needs of each image, laid out so that one image can be read alone."""
+"""Stage: store what matching needs, padded so that a single image can be read on its own."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ ROWS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
-class Descriptors(Stage):
+class PaperDescriptors(Stage):
     """Scale each image's RoI descriptors, and find the few directions in which they vary."""
 
     name: ClassVar[str] = "descriptors"
@@ -93,10 +93,10 @@ def has_basis(unit: Unit) -> bool:
     return stored.BASIS.name in unit.metadata.shapes
 
 
-def read_described(
+def read_descriptors(
     unit: Unit, rows: Sequence[int]
 ) -> Iterator[tuple[int, Regions, Array, Array | None]]:
-    """Yield the row, regions, seen size and basis of those images that have any node."""
+    """Yield the row, regions, input size and basis of each image in `rows` that has a proposal."""
     counts, sizes = unit.read(NODE_COUNT), unit.read(stored.SEEN_SIZE)
     rows = [row for row in rows if counts[row]]
     for start in range(0, len(rows), ROWS_AT_ONCE):

@@ -1,4 +1,4 @@
-"""One pass of the networks over each image: activations, a summary, and proposed boxes.
+"""Stage: run the networks once per image, for activations, a global descriptor and proposals.
 
 Boxes are proposed here because they need relu4_3, which is too large to be worth storing.
 """
@@ -17,7 +17,7 @@ from findling.stages.backbone.vgg import VGG_GRAPH_VERSION, VGG_MODEL, vgg_width
 from findling.stages.backbone.weights import DEFAULT_MODEL, anchored, find_weights
 from findling.stages.decoding.blank import is_blank
 from findling.stages.lod_paper.affinity import STRIDE
-from findling.stages.lod_paper.networks import Network, SelfSupervised, Supervised
+from findling.stages.lod_paper.networks import FeatureNetwork, SelfSupervised, Supervised
 from findling.stages.lod_paper.regions import propose
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.schemas import lod_paper as stored
@@ -34,7 +34,7 @@ SUMMARY_LEVELS = 6
 
 
 @dataclass(frozen=True)
-class Features(Stage):
+class PaperFeatures(Stage):
     """Read each image, keep a network's activations, and propose boxes around their peaks."""
 
     name: ClassVar[str] = "features"
@@ -72,13 +72,13 @@ class Features(Stage):
     ] = 1024
 
     @cached_property
-    def networks(self) -> tuple[Network, Network]:
-        """For descriptors, and for proposals. No other weights are looked for."""
-        describing = self._network(self.network)
+    def networks(self) -> tuple[FeatureNetwork, FeatureNetwork]:
+        """The descriptor network and the proposal network. Only their weights need to exist."""
+        network = self._network(self.network)
         is_same = self.proposal_network in ("same", self.network)
-        return describing, describing if is_same else self._network(self.proposal_network)
+        return network, network if is_same else self._network(self.proposal_network)
 
-    def _network(self, kind: str) -> Network:
+    def _network(self, kind: str) -> FeatureNetwork:
         if kind == "supervised":
             weights = find_weights(self.supervised_model, "features.supervised_model")
             widths = vgg_widths(weights)
@@ -108,8 +108,8 @@ class Features(Stage):
 
 @dataclass(frozen=True)
 class LayerExtractor:
-    describing: Network
-    proposing: Network
+    descriptor_network: FeatureNetwork
+    proposal_network: FeatureNetwork
     longest_side: int
 
     @property
@@ -125,15 +125,17 @@ class LayerExtractor:
         if is_blank(image):
             return self.blank()
         seen = self.seen(image, full_size)
-        layers = self.describing.layers(seen)
-        peaked = layers if self.proposing == self.describing else self.proposing.layers(seen)
-        boxes, groups = propose(peaked, *seen.size)
-        saliency = peaked[-1].saliency.ravel()
+        layers = self.descriptor_network.layers(seen)
+        is_same = self.proposal_network == self.descriptor_network
+        proposal_layers = layers if is_same else self.proposal_network.layers(seen)
+        boxes, groups = propose(proposal_layers, *seen.size)
+        saliency = proposal_layers[-1].saliency.ravel()
+        summary = l2_normalise(self.descriptor_network.summary(image))
         return {
             stored.SEEN_SIZE: np.array(seen.size),
             stored.ACTIVATIONS: layers[-1].cells.reshape(len(saliency), -1),
             stored.SALIENCY: saliency / (saliency.max() or 1),
-            stored.SUMMARY: quantise(l2_normalise(self.describing.summary(image)), SUMMARY_LEVELS),
+            stored.SUMMARY: quantise(summary, SUMMARY_LEVELS),
             stored.FOUND_BOX: boxes,
             stored.FOUND_GROUP: groups,
         }
@@ -141,9 +143,9 @@ class LayerExtractor:
     def blank(self) -> Arrays:
         return {
             stored.SEEN_SIZE: np.zeros(2, np.int32),
-            stored.ACTIVATIONS: np.zeros((0, self.describing.channels), np.float32),
+            stored.ACTIVATIONS: np.zeros((0, self.descriptor_network.channels), np.float32),
             stored.SALIENCY: np.zeros(0, np.float16),
-            stored.SUMMARY: np.zeros(self.describing.summary_channels, np.int8),
+            stored.SUMMARY: np.zeros(self.descriptor_network.summary_channels, np.int8),
             stored.FOUND_BOX: np.zeros((0, 4), np.uint16),
             stored.FOUND_GROUP: np.zeros(0, np.int32),
         }

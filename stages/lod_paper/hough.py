@@ -1,31 +1,29 @@
-"""Scores the matches between two images' regions by appearance and by agreement in geometry."""
+"""Probabilistic Hough matching (PHM) of two images' regions, by appearance and geometry."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.stages.kernels.lod_paper.hough import aspect_bands, strongest_matches, vote
+from findling.stages.kernels.lod_paper.hough import Floats, aspect_bands, strongest_matches, vote
 from findling.storage_schemas.schemas.spec import Array
-
-Floats = NDArray[np.float32]
 
 POSITION_BINS = 8000
 MIN_CELL = 5
 
 
 @dataclass(frozen=True)
-class Layout:
-    """What matching needs of one image's boxes, in order of aspect."""
+class BoxGeometry:
+    """The geometry of one image's boxes for the Hough kernels, sorted by aspect ratio."""
 
     order: Array
     sides: Array
     terms: NDArray[np.float64]
     grid: Array
-    """Columns and rows of the offsets of matches onto this image."""
+    """The columns and rows of the vote grid when this image is the target."""
 
     @classmethod
-    def of(cls, boxes: Array, size: Array) -> "Layout":
+    def of(cls, boxes: Array, size: Array) -> "BoxGeometry":
         """`boxes` are whole pixels, at least 2 a side, in an image of `size`: width, height."""
         boxes, size = boxes.astype(np.int64), size.astype(np.int64)
         sides = boxes[:, 2:] - boxes[:, :2] - 1
@@ -42,11 +40,11 @@ class Layout:
 
 
 def match(
-    one: Layout, other: Layout, affinity: Floats, transposed: Floats, most: int
+    one: BoxGeometry, other: BoxGeometry, affinity: Floats, transposed: Floats, limit: int
 ) -> tuple[Array, Array, Floats]:
-    """Return the rows, columns and weights of the pair's `most` strongest matches.
+    """Return the rows, columns and weights of the pair's `limit` strongest matches.
 
-    The affinities go in the layouts' orders, and what is returned in the boxes' own.
+    The affinities must follow each image's `order`. The returned indices are the original ones.
     """
     bands = aspect_bands(one.sides, other.sides)
     forward = vote(affinity, one.terms, other.terms, bands, other.grid)
@@ -54,7 +52,7 @@ def match(
         transposed, other.terms, one.terms, aspect_bands(other.sides, one.sides), one.grid
     )
     places, scores = strongest_matches(
-        affinity, one.terms, other.terms, bands, one.grid, other.grid, backward, forward, most
+        affinity, one.terms, other.terms, bands, one.grid, other.grid, backward, forward, limit
     )
     rows, columns = np.divmod(places, len(other.order))
     return one.order[rows], other.order[columns], scores * np.float32(1e6 / affinity.size)

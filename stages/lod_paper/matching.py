@@ -9,10 +9,10 @@ import numpy as np
 from pydantic import Field
 
 from findling.stages.graph.row_blocks import WIDE_GRAPH_ARRAYS, Pairs, build_graph
-from findling.stages.lod_paper.affinity import Reduced, Regions, exact_affinity
-from findling.stages.lod_paper.descriptors import has_basis, read_described
-from findling.stages.lod_paper.hough import Layout, match
-from findling.stages.lod_paper.neighbours import Neighbours
+from findling.stages.lod_paper.affinity import LowRankDescriptors, Regions, exact_affinity
+from findling.stages.lod_paper.descriptors import has_basis, read_descriptors
+from findling.stages.lod_paper.hough import BoxGeometry, match
+from findling.stages.lod_paper.neighbours import PaperNeighbours
 from findling.stages.protocol import Growth, Stage, StageContext
 from findling.storage_schemas.schemas.graph import NEIGHBOURS, NODE_COUNT
 from findling.storage_schemas.schemas.lod_paper import PARTNERS
@@ -25,7 +25,7 @@ SPAN, EXACT_SPAN = 64, 8
 
 
 @dataclass(frozen=True)
-class Matching(Stage):
+class PaperMatching(Stage):
     """Keep the strongest Hough matches of each pair of neighbours, as a symmetric graph."""
 
     name: ClassVar[str] = "matching"
@@ -43,7 +43,7 @@ class Matching(Stage):
     def pairs_per_image(self, stages: Sequence[Stage], images: int) -> float:
         """Pairs an image. From all neighbours being mutual, it goes to half of them."""
         others = max(images - 1, 1)
-        listed = min(next(s.count for s in stages if isinstance(s, Neighbours)), others)
+        listed = min(next(s.count for s in stages if isinstance(s, PaperNeighbours)), others)
         mutual = (1 + listed / others) / 2
         return listed * (1 - mutual / 2)
 
@@ -60,56 +60,57 @@ class Matching(Stage):
 
 
 @dataclass(frozen=True)
-class Matchable:
-    """One image, with its regions in the order of its layout."""
+class PreparedImage:
+    """One image prepared for matching, with its descriptors in the order of `geometry`."""
 
-    layout: Layout
-    descriptors: Regions | Reduced
+    geometry: BoxGeometry
+    descriptors: Regions | LowRankDescriptors
 
     @classmethod
-    def of(cls, regions: Regions, size: Array, basis: Array | None) -> "Matchable":
-        layout = Layout.of(regions.boxes, size)
-        ordered = Regions(regions.cells, regions.boxes[layout.order])
+    def of(cls, regions: Regions, size: Array, basis: Array | None) -> "PreparedImage":
+        geometry = BoxGeometry.of(regions.boxes, size)
+        ordered = Regions(regions.cells, regions.boxes[geometry.order])
         if basis is None:
-            return cls(layout, ordered)
-        return cls(layout, Reduced.of(ordered, basis[layout.order].astype(np.float32)))
+            return cls(geometry, ordered)
+        basis = basis[geometry.order].astype(np.float32)
+        return cls(geometry, LowRankDescriptors.of(ordered, basis))
 
-    def match(self, other: "Matchable", most: int) -> tuple[Array, Array, Array]:
+    def match(self, other: "PreparedImage", limit: int) -> tuple[Array, Array, Array]:
         ours, theirs = self.descriptors, other.descriptors
-        if isinstance(ours, Reduced) and isinstance(theirs, Reduced):
-            return match(self.layout, other.layout, *ours.affinities(theirs), most)
+        if isinstance(ours, LowRankDescriptors) and isinstance(theirs, LowRankDescriptors):
+            return match(self.geometry, other.geometry, *ours.affinities(theirs), limit)
         assert isinstance(ours, Regions)
         assert isinstance(theirs, Regions)
         affinity = exact_affinity(ours, theirs)
-        return match(self.layout, other.layout, affinity, affinity.T.copy(), most)
+        return match(self.geometry, other.geometry, affinity, affinity.T.copy(), limit)
 
 
 def _partners(neighbours: Table, index: int) -> TaskOutput:
-    """Of two images that list each other, parity picks the one that matches them."""
+    """Assign each pair to one image. If both list each other, the parity of their ids decides."""
     listed = neighbours[index].read(NEIGHBOURS).copy()
     ids = np.broadcast_to(np.arange(len(listed))[:, None] + index * neighbours.span, listed.shape)
-    yields = (listed >= 0) & ((ids < listed) == ((ids + listed) % 2 == 0))
-    homes = listed // neighbours.span
-    for other in np.unique(homes[yields]):
-        asked = yields & (homes == other)
+    may_defer = (listed >= 0) & ((ids < listed) == ((ids + listed) % 2 == 0))
+    unit_of = listed // neighbours.span
+    for other in np.unique(unit_of[may_defer]):
+        asked = may_defer & (unit_of == other)
         theirs = neighbours[other].read(NEIGHBOURS)[listed[asked] % neighbours.span]
         listed[asked] = np.where((theirs == ids[asked][:, None]).any(axis=1), -1, listed[asked])
     return TaskOutput({PARTNERS: listed})
 
 
-def _matchables(nodes: Table, ids: Array) -> Iterator[tuple[int, Matchable]]:
+def _prepared_images(nodes: Table, ids: Array) -> Iterator[tuple[int, PreparedImage]]:
     for index, places in nodes.units_of(ids).items():
         rows = (ids[places] % nodes.span).tolist()
-        for row, regions, size, basis in read_described(nodes[index], rows):
-            yield index * nodes.span + row, Matchable.of(regions, size, basis)
+        for row, regions, size, basis in read_descriptors(nodes[index], rows):
+            yield index * nodes.span + row, PreparedImage.of(regions, size, basis)
 
 
 def _match_span(entries: int, nodes: Table, partners: Table, ids: range) -> TaskOutput:
-    """Go by partner, so that each is read and prepared once for all who list it."""
-    own = dict(_matchables(nodes, np.array(ids)))
+    """Match some images with their partners, reading and preparing each partner only once."""
+    own = dict(_prepared_images(nodes, np.array(ids)))
     listed = np.stack(partners.per_image(PARTNERS, ids))
     parts = []
-    for partner, theirs in _matchables(nodes, np.unique(listed[listed >= 0])):
+    for partner, theirs in _prepared_images(nodes, np.unique(listed[listed >= 0])):
         for image in (np.nonzero(listed == partner)[0] + ids.start).tolist():
             if image not in own:
                 continue

@@ -1,4 +1,4 @@
-"""The default method's neighbour search, on fc6."""
+"""Stage: the kNN graph of images, by the cosine similarity of fc6 features."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -11,11 +11,11 @@ from findling.storage_schemas.schemas.lod_paper import SUMMARY
 from findling.storage_schemas.tables import Table
 
 WIDTH_RATIO = 4096 / 384
-"""Of fc6 to the default method's class token."""
+"""The length of fc6 over that of the class token, for which the base class estimates its time."""
 
 
 @dataclass(frozen=True)
-class Neighbours(neighbours.Neighbours):
+class PaperNeighbours(neighbours.Neighbours):
     """Find each image's neighbours by the cosine of their summaries."""
 
     count: Annotated[int, Field(ge=1, le=500, description="Neighbours per image.")] = 100

@@ -1,21 +1,19 @@
-"""The two networks, behind the few calls that the method makes of one."""
+"""The supervised (VGG16) and self-supervised (DINOv2) networks, behind one interface."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
 from findling.stages.backbone.runtime import Precision, load_backbone
 from findling.stages.backbone.vgg import load_vgg
+from findling.stages.kernels.lod_paper.pooling import Floats
 from findling.stages.lod_paper.affinity import STRIDE
 from findling.stages.lod_paper.regions import Layer
 
-Floats = NDArray[np.float32]
 
-
-class Network(Protocol):
+class FeatureNetwork(Protocol):
     @property
     def model(self) -> str: ...
 
@@ -24,19 +22,19 @@ class Network(Protocol):
 
     @property
     def channels(self) -> int:
-        """Of a cell."""
+        """The number of channels in the last feature map."""
 
     @property
     def summary_channels(self) -> int:
-        """Of an image's summary, and of a region's embedding."""
+        """The length of an image's global descriptor (its summary), and of a region's embedding."""
 
     def layers(self, image: Image.Image) -> list[Layer]:
-        """The last has a cell for every `STRIDE` pixels."""
+        """Return the feature maps to propose boxes from. The last has a stride of 16 pixels."""
 
     def summary(self, image: Image.Image) -> Floats: ...
 
     def embed(self, descriptors: Floats) -> Floats:
-        """From (region, 7, 7, channel)."""
+        """Turn (region, 7, 7, channel) pooled features into (region, summary channel)."""
 
 
 @dataclass(frozen=True)
@@ -49,11 +47,11 @@ class Supervised:
     channels: int
     summary_channels: int
 
-    least_peak: ClassVar[float] = 0.3
+    min_peak: ClassVar[float] = 0.3
 
     def layers(self, image: Image.Image) -> list[Layer]:
         layers = load_vgg(self.model, self.checksum, self.precision).layers(image)
-        return [Layer(cells, cells.sum(axis=2), self.least_peak) for cells in layers]
+        return [Layer(cells, cells.sum(axis=2), self.min_peak) for cells in layers]
 
     def summary(self, image: Image.Image) -> Floats:
         return load_vgg(self.model, self.checksum, self.precision).summary(image)
@@ -64,10 +62,10 @@ class Supervised:
 
 @dataclass(frozen=True)
 class SelfSupervised:
-    """DINOv2, where the paper has OBoW.
+    """DINOv2, in place of the paper's OBoW.
 
-    Its tokens are signed and of one length, so their sum says nothing. A cell's saliency is how
-    alike its token is to the class token, and its activations are the token's positive part.
+    Its tokens are signed and normalised, so their sum is no measure of saliency. A patch's saliency
+    is its token's dot product with the class token, and its activations are the positive part.
     """
 
     model: str
@@ -75,7 +73,7 @@ class SelfSupervised:
     precision: Precision
     channels: int
 
-    least_peak: ClassVar[float] = 0.5
+    min_peak: ClassVar[float] = 0.5
 
     @property
     def summary_channels(self) -> int:
@@ -83,17 +81,14 @@ class SelfSupervised:
 
     def layers(self, image: Image.Image) -> list[Layer]:
         grid = (image.height // STRIDE, image.width // STRIDE)
-        sight = load_backbone(self.model, self.checksum, self.precision).forward(image, *grid)
-        likeness = (sight.tokens @ sight.class_token).reshape(grid)
-        cells = np.maximum(sight.tokens, 0).reshape(*grid, -1)
-        return [Layer(cells, likeness - likeness.min(), self.least_peak)]
+        output = load_backbone(self.model, self.checksum, self.precision).forward(image, *grid)
+        similarity = (output.tokens @ output.class_token).reshape(grid)
+        cells = np.maximum(output.tokens, 0).reshape(*grid, -1)
+        return [Layer(cells, similarity - similarity.min(), self.min_peak)]
 
     def summary(self, image: Image.Image) -> Floats:
-        return (
-            load_backbone(self.model, self.checksum, self.precision)
-            .forward(image, 16, 16)
-            .class_token
-        )
+        backbone = load_backbone(self.model, self.checksum, self.precision)
+        return backbone.forward(image, 16, 16).class_token
 
     def embed(self, descriptors: Floats) -> Floats:
         return np.asarray(descriptors.mean(axis=(1, 2)))

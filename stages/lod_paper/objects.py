@@ -11,8 +11,8 @@ from findling.stages.boxes import pairwise_iou
 from findling.stages.instances import Instances
 from findling.stages.lod_paper.affinity import Regions
 from findling.stages.lod_paper.descriptors import block_regions
-from findling.stages.lod_paper.features import Features
-from findling.stages.lod_paper.networks import Network
+from findling.stages.lod_paper.features import PaperFeatures
+from findling.stages.lod_paper.networks import FeatureNetwork
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.schemas.common import BOX, MAX_OBJECTS, OBJECT_ARRAYS
 from findling.storage_schemas.schemas.graph import NODE_COUNT, RANK
@@ -39,22 +39,25 @@ class Objects(Stage):
     def run(self, ctx: StageContext) -> Table:
         features, ranks = ctx.table("features"), ctx.table("ranking")
         tops = ctx.map("tops", _top_ranks, list(ranks), scratch=True)
-        typical = tops.total("sum") / max(tops.total("ranked"), 1) or 1.0
-        network = Features(**ctx.settings("features")).networks[0]
-        find = partial(_find, self, network, typical, features, ctx.table("proposals"), ranks)
+        mean_top_rank = tops.total("sum") / max(tops.total("ranked"), 1) or 1.0
+        network = PaperFeatures(**ctx.settings("features")).networks[0]
+        find = partial(_find, self, network, mean_top_rank, features, ctx.table("proposals"), ranks)
         return ctx.map(
             "objects", find, spans(ranks.rows(NODE_COUNT), features.span), span=features.span
         )
 
     def select(self, boxes: Array, groups: Array, ranks: Array) -> Array:
-        """Return the kept proposals, best first; ties go to the earlier."""
+        """Greedy non-maximum suppression (NMS) that also keeps at most one proposal per group.
+
+        Return the indices of the kept proposals, best first. Ties go to the earlier one.
+        """
         boxes = boxes.astype(np.float64)
-        waiting, kept = np.argsort(-ranks, kind="stable"), list[int]()
-        while len(waiting) and len(kept) < self.most:
-            best, waiting = waiting[0], waiting[1:]
+        remaining, kept = np.argsort(-ranks, kind="stable"), list[int]()
+        while len(remaining) and len(kept) < self.most:
+            best, remaining = remaining[0], remaining[1:]
             kept.append(best)
-            is_apart = pairwise_iou(boxes[best, None], boxes[waiting])[0] <= self.overlap
-            waiting = waiting[is_apart & (groups[waiting] != groups[best])]
+            is_apart = pairwise_iou(boxes[best, None], boxes[remaining])[0] <= self.overlap
+            remaining = remaining[is_apart & (groups[remaining] != groups[best])]
         return np.array(kept, np.int64)
 
 
@@ -66,14 +69,14 @@ def _top_ranks(block: Unit) -> TaskOutput:
 
 def _find(
     stage: Objects,
-    network: Network,
-    typical: float,
+    network: FeatureNetwork,
+    mean_top_rank: float,
     features: Table,
     proposals: Table,
     ranking: Table,
     ids: range,
 ) -> TaskOutput:
-    """A score is ½ at the mean rank of the images' best proposals."""
+    """Select, embed and score a block's objects. A rank of `mean_top_rank` scores ½."""
     index = ids.start // features.span
     images = []
     for regions, boxes, groups, ranks in zip(
@@ -86,9 +89,9 @@ def _find(
         kept = stage.select(boxes, groups, ranks)
         embeddings = np.zeros((0, network.summary_channels), np.float32)
         if len(kept):
-            seen = Regions(regions.cells, regions.boxes[kept]).with_margins()
-            embeddings = network.embed(seen.descriptors())
-        scores = ranks[kept] / (ranks[kept].astype(np.float64) + typical)
+            chosen = Regions(regions.cells, regions.boxes[kept]).with_margins()
+            embeddings = network.embed(chosen.descriptors())
+        scores = ranks[kept] / (ranks[kept].astype(np.float64) + mean_top_rank)
         images.append(Instances(boxes[kept], scores, [None] * len(kept), embeddings).to_arrays())
     arrays = pack(images)
     return TaskOutput(arrays, {"objects": len(arrays[BOX])})

@@ -1,4 +1,4 @@
-"""Which boxes become the graph's nodes."""
+"""Stage: choose the region proposals that become the nodes of the graph."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ class NetworkProposals(Stage):
         features = ctx.table("features")
         return ctx.map(
             "boxes",
-            partial(_draw, self.most, self.seed),
+            partial(_sample_boxes, self.most, self.seed),
             list(features),
             span=features.span,
             depends_on=lambda block: block.metadata.digest,
@@ -42,13 +42,13 @@ class NetworkProposals(Stage):
 
 
 def seen_boxes(boxes: Array, full_size: Array, seen_size: Array) -> Array:
-    """From full-size pixels to whole seen ones."""
+    """Convert boxes from full-size pixels to whole pixels of the network's input."""
     scale = np.tile(seen_size / np.maximum(full_size, 1), 2)
     return np.asarray(np.floor(boxes * scale + 0.5), np.int64)
 
 
-def _draw(most: int, seed: int, block: Unit) -> TaskOutput:
-    """Past the cap, keep the whole image and a uniform sample of the rest."""
+def _sample_boxes(most: int, seed: int, block: Unit) -> TaskOutput:
+    """Keep at most `most` boxes per image: the whole-image box and a uniform sample of the rest."""
     counts = block.read(stored.FOUND_COUNT)
     images = []
     for boxes, groups, seen, full, key in zip(
@@ -64,11 +64,11 @@ def _draw(most: int, seed: int, block: Unit) -> TaskOutput:
         kept = np.sort(np.argsort(draws)[:most])
         pixels = np.rint(boxes[kept] * np.tile(full / np.maximum(seen, 1), 2))
         images.append({stored.NODE_BOX: pixels, stored.NODE_GROUP: groups[kept]})
-    return _piece(images)
+    return _node_output(images)
 
 
 def supplied(most: int, block: Unit, given: Sequence[Array]) -> TaskOutput:
-    """Take each image's first boxes, clipped to it, less repeats and those under 2 seen pixels."""
+    """Clip each image's given boxes, drop repeats and those under 2 input pixels, and cap them."""
     images = []
     sizes = zip(block.read(GEOMETRY)[:, :2], block.read(stored.SEEN_SIZE), strict=True)
     for boxes, (full, seen) in zip(given, sizes, strict=True):
@@ -77,9 +77,9 @@ def supplied(most: int, block: Unit, given: Sequence[Array]) -> TaskOutput:
         first = np.sort(np.unique(whole, axis=0, return_index=True)[1])
         kept = first[(whole[first, 2:] - whole[first, :2]).min(axis=1) >= 2][:most]
         images.append({stored.NODE_BOX: clipped[kept], stored.NODE_GROUP: np.arange(len(kept))})
-    return _piece(images, is_supplied=True)
+    return _node_output(images, is_supplied=True)
 
 
-def _piece(images: Sequence[Arrays], is_supplied: bool = False) -> TaskOutput:
+def _node_output(images: Sequence[Arrays], is_supplied: bool = False) -> TaskOutput:
     arrays = pack(images)
     return TaskOutput(arrays, {"nodes": len(arrays[stored.NODE_BOX]), "supplied": is_supplied})

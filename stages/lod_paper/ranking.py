@@ -1,4 +1,4 @@
-"""The default method's ranking, with more rounds of Q, and degree or file order as baselines."""
+"""Stage: rank the proposals by Q, PageRank or LOD, or by degree or file order as baselines."""
 
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
@@ -13,11 +13,11 @@ from findling.storage_schemas.schemas.graph import DEGREE, NODE_COUNT, RANK
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput, Unit
 
-NODES_AN_IMAGE, DEFAULT_NODES_AN_IMAGE = 800, 57
+NODES_PER_IMAGE, DEFAULT_NODES_PER_IMAGE = 800, 57
 
 
 @dataclass(frozen=True)
-class Ranking(ranking.Ranking):
+class PaperRanking(ranking.Ranking):
     """Rank proposals by how well they match other well-matched proposals."""
 
     inputs: ClassVar[tuple[str, ...]] = (*ranking.Ranking.inputs, "proposals")
@@ -29,7 +29,7 @@ class Ranking(ranking.Ranking):
     q_rounds: Annotated[ranking.Rounds, Field(description="Most iterations of Q.")] = 100
 
     def worker_bytes(self, images: int) -> float:
-        return super().worker_bytes(images * NODES_AN_IMAGE // DEFAULT_NODES_AN_IMAGE)
+        return super().worker_bytes(images * NODES_PER_IMAGE // DEFAULT_NODES_PER_IMAGE)
 
     def run(self, ctx: StageContext) -> Table:
         graph, proposals = ctx.table("matching"), ctx.table("proposals")

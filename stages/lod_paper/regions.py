@@ -1,7 +1,7 @@
 """Region proposals in groups, from a network's activations (Vo, Pérez and Ponce 2020).
 
-Each persistent peak of a layer's saliency has a local map: how alike each cell is to the peak.
-The boxes are that map's components at 50 levels, and a group is the boxes around one cell.
+Each persistent peak of a layer's saliency gets a local map: every cell's cosine with the peak. The
+boxes bound that map's components at 50 thresholds, and are grouped by their highest cell.
 """
 
 from collections.abc import Sequence
@@ -10,12 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.stages.kernels.lod_paper.persistence import (
-    first_roots,
-    level_boxes,
-    persistence,
-    spaced_peaks,
-)
+from findling.stages.kernels.lod_paper import persistence as kernels
 from findling.storage_schemas.schemas.encodings import l2_normalise
 
 Integers = NDArray[np.int64]
@@ -23,8 +18,8 @@ Integers = NDArray[np.int64]
 PEAKS = 20
 LEVELS = 50
 FOREGROUND = 0.5
-"""Share of the mean saliency."""
-AROUND = ((-1, -1), (-1, 0), (-1, 1), (0, -1), (1, -1), (1, 0), (1, 1))
+"""Cells with no more than this share of the mean saliency are background."""
+NEIGHBOUR_OFFSETS = ((-1, -1), (-1, 0), (-1, 1), (0, -1), (1, -1), (1, 0), (1, 1))
 """(column, row) steps to a peak's neighbours. The cell directly below is left out on purpose."""
 
 
@@ -34,8 +29,8 @@ class Layer:
     """(row, column, channel), never negative."""
     saliency: NDArray[np.float32]
     """(row, column)."""
-    least_peak: float
-    """Share of the greatest saliency."""
+    min_peak: float
+    """A peak must exceed this share of the greatest saliency."""
 
 
 def propose(layers: Sequence[Layer], width: int, height: int) -> tuple[Integers, Integers]:
@@ -60,12 +55,12 @@ def _layer_boxes(layer: Layer, width: int, height: int) -> tuple[Integers, Integ
     saliency = inner.ravel()
     background = saliency <= FOREGROUND * saliency.mean()  # the border is part of it
 
-    salient = np.count_nonzero(saliency > layer.least_peak * layer.saliency.max())
-    lives = persistence(_falling(saliency)[:salient], rows, columns)
-    peaks = spaced_peaks(_falling(lives)[:salient], rows, PEAKS)
+    salient = np.count_nonzero(saliency > layer.min_peak * layer.saliency.max())
+    lifetimes = kernels.persistence(_argsort_descending(saliency)[:salient], rows, columns)
+    peaks = kernels.spaced_peaks(_argsort_descending(lifetimes)[:salient], rows, PEAKS)
 
     cells = l2_normalise(layer.cells.transpose(1, 0, 2).reshape(rows * columns, -1))
-    around = cells[peaks[:, None] + [x * rows + y for x, y in AROUND]].mean(axis=1)
+    around = cells[peaks[:, None] + [x * rows + y for x, y in NEIGHBOUR_OFFSETS]].mean(axis=1)
     pixels, grid = np.array([width, height] * 2), np.array([columns, rows] * 2)
     boxes, roots = [], []
     for local in (cells[peaks] + around) @ cells.T:
@@ -75,21 +70,21 @@ def _layer_boxes(layer: Layer, width: int, height: int) -> tuple[Integers, Integ
         if not local.any():
             continue
         seeds = int(np.count_nonzero(local >= min(1, local.max())))
-        order = _falling(local)[: np.count_nonzero(local)]
-        found = level_boxes(order, seeds, rows, columns, LEVELS)
+        order = _argsort_descending(local)[: np.count_nonzero(local)]
+        found = kernels.level_boxes(order, seeds, rows, columns, LEVELS)
         found = found[np.lexsort((found[:, 2], found[:, 0]))]
-        edges = _ceiling(2 * (found[:, 3:] + [0, 0, 1, 1]) * pixels - grid, 2 * grid)
+        edges = _ceil_divide(2 * (found[:, 3:] + [0, 0, 1, 1]) * pixels - grid, 2 * grid)
         lows = (edges[:, :2] + 1) * grid[:2] // pixels[:2]
-        footprints = np.hstack([lows, _ceiling(edges[:, 2:] * grid[2:], pixels[2:])]) - 1
+        footprints = np.hstack([lows, _ceil_divide(edges[:, 2:] * grid[2:], pixels[2:])]) - 1
         boxes.append(edges)
-        roots.append(first_roots(found[:, 0].copy(), found[:, 1].copy(), footprints, rows))
+        roots.append(kernels.first_roots(found[:, 0].copy(), found[:, 1].copy(), footprints, rows))
     whole, whole_root = np.array([[0, 0, width, height]]), np.array([saliency.argmax()])
     return np.concatenate([*boxes, whole]), np.concatenate([*roots, whole_root])
 
 
-def _falling(values: NDArray[np.floating] | Integers) -> Integers:
+def _argsort_descending(values: NDArray[np.floating] | Integers) -> Integers:
     return np.argsort(-values, kind="stable")
 
 
-def _ceiling(top: Integers, bottom: Integers) -> Integers:
+def _ceil_divide(top: Integers, bottom: Integers) -> Integers:
     return -(-top // bottom)

@@ -1,7 +1,7 @@
 """The arrays of `--method context`.
 
-A place is (image id, pyramid level, x, y, flip): the first cell of an 8×8-cell patch, counted in
-the level as stored, and whether the patch is meant mirrored.
+A place is (image id, pyramid level, x, y, flip): the top-left cell of an 8×8-cell patch in the
+unmirrored level, and whether the patch is to be mirrored.
 """
 
 from findling.storage_schemas.schemas.spec import ArraySpec

@@ -1,7 +1,7 @@
 """The arrays of LOD as published, beyond those that it shares with the default method.
 
-The networks see an image at its own size, or reduced if it is large: that is its *seen* size.
-Its grid has a cell for every 16 seen pixels. A *node* is a proposal: a box in the graph.
+An image's *seen* size is the size at which it enters the networks: its own, or less if it is large.
+Feature maps have a cell for every 16 of those pixels. A *node* is a proposal in the graph.
 """
 
 from findling.storage_schemas.schemas.backbone import CELL_COUNT

@@ -11,9 +11,9 @@ from threadpoolctl import threadpool_limits
 
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.context import stored
-from findling.stages.context.alignment import View
+from findling.stages.context.alignment import HitView
 from findling.stages.context.retrieval import best_windows
-from findling.stages.context.verification import Rules, Verification
+from findling.stages.context.verification import Verification, VerifyParams
 from findling.stages.kernels.context.windows import HALF
 from findling.storage_schemas.schemas import context as arrays
 from support import context_reference as reference
@@ -29,8 +29,8 @@ def verification(snapshot, seed, cells):
     """A seed's first verification, with 20 predictors."""
     stuff, pyramids = stored.read_stuff(snapshot.table("stuff")), stored.Pyramids(snapshot.images)
     places = stored.as_places(snapshot.table("retrieval")[0].read(arrays.HIT_PLACE, [seed])[0, :21])
-    query, *others = map(View.of, pyramids.levels(places), places, [stuff] * len(places))
-    task = query, others, [None] * len(others), stuff, Rules(max_cells=cells)
+    query, *others = map(HitView.of, pyramids.levels(places), places, [stuff] * len(places))
+    task = query, others, [None] * len(others), stuff, VerifyParams(max_cells=cells)
     Verification(*task).run()  # loads the kernels
     fast, seconds = timed(lambda: Verification(*task).run())
     plain, plain_seconds = timed(reference.verify, *task)

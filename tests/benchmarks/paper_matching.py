@@ -14,9 +14,9 @@ from threadpoolctl import threadpool_limits
 
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.lod_paper.affinity import Regions
-from findling.stages.lod_paper.descriptors import read_described
-from findling.stages.lod_paper.features import Features
-from findling.stages.lod_paper.matching import Matchable
+from findling.stages.lod_paper.descriptors import read_descriptors
+from findling.stages.lod_paper.features import PaperFeatures
+from findling.stages.lod_paper.matching import PreparedImage
 from findling.storage_schemas.schemas.common import GEOMETRY
 from findling.storage_schemas.schemas.graph import NEIGHBOURS
 from support.measure import machine, print_result
@@ -51,15 +51,15 @@ def main():
     @functools.lru_cache(128)
     def both_forms(image):
         unit, row = divmod(image, nodes.span)
-        _, regions, size, basis = next(read_described(nodes[unit], [row]))
-        default = timed("preparing", Matchable.of, regions, size, basis)
+        _, regions, size, basis = next(read_descriptors(nodes[unit], [row]))
+        default = timed("preparing", PreparedImage.of, regions, size, basis)
         if options.float32:
             seen = extractor.seen(snapshot.picture(image, snapshot.key(image)), sizes[image])
-            regions = Regions(extractor.describing.layers(seen)[-1].cells, regions.boxes)
-        return default, Matchable.of(regions.normalised(), size, None)
+            regions = Regions(extractor.descriptor_network.layers(seen)[-1].cells, regions.boxes)
+        return default, PreparedImage.of(regions.normalised(), size, None)
 
     if options.float32:
-        features = Features(**snapshot.record.settings["features"])
+        features = PaperFeatures(**snapshot.record.settings["features"])
         extractor = replace(features, precision="float32").extractor()
     pairs = drawn_pairs(snapshot, options.pairs)
     for one, other in zip(*map(both_forms, pairs[0]), strict=True):

@@ -5,8 +5,8 @@ from PIL import Image, ImageDraw, ImageFilter
 from scipy import ndimage
 
 from findling.stages.context import mixtures, stuff
-from findling.stages.context.alignment import View
-from findling.stages.context.pyramid import Place, describe
+from findling.stages.context.alignment import HitView
+from findling.stages.context.pyramid import Place, hog_level
 from findling.stages.context.sampling import sample_windows
 
 SIDE = 256
@@ -65,13 +65,13 @@ CENTRE = Place(0, 0, 11, 11)
 
 
 def view(image, model, place=CENTRE):
-    return View.of(describe(image), place, model)
+    return HitView.of(hog_level(image), place, model)
 
 
 def small_stuff_model(components=12):
     """Train on clutter, noise and stripes, through the same arithmetic as the stage."""
     rng = np.random.default_rng(0)
-    levels = [describe(make(rng)) for make in [clutter] * 4 + [noise] * 2 + [stripes] * 2]
+    levels = [hog_level(make(rng)) for make in [clutter] * 4 + [noise] * 2 + [stripes] * 2]
     samples = stuff.diamonds(sample_windows(levels, 3500, 9, rng, textured=True))
     cells = stuff.cell_moments(samples)
     means = np.zeros((16, components, stuff.DIMENSIONS), np.float32)
@@ -93,7 +93,7 @@ class Levels:
     """A `LevelSource` of single-level images."""
 
     def __init__(self, images):
-        self._levels = [describe(image) for image in images]
+        self._levels = [hog_level(image) for image in images]
 
     def levels(self, places):
         return [self._levels[place.image] for place in places]

@@ -1,4 +1,4 @@
-"""COCO keypoint JSON, in and out. Labels are numbered through all the categories in turn."""
+"""Read and write COCO keypoint JSON. Labels are numbered consecutively across all categories."""
 
 import json
 import re
@@ -21,21 +21,21 @@ _SIGNATURE = '{"info": {"description": "Keypoints transferred by findling"}'
 _SIDE = re.compile("left|right", re.IGNORECASE)
 
 
-class _Image(CocoRecord):
+class _KeypointImage(CocoRecord):
     id: CocoId
     file_name: str
     width: float | None = None
     height: float | None = None
 
 
-class _Annotation(CocoRecord):
+class _KeypointRecord(CocoRecord):
     image_id: CocoId
     category_id: CocoId | None = None
     keypoints: list[float] | None = None
     bbox: Annotated[list[float], Field(max_length=4)] | None = None
 
 
-class Category(CocoRecord):
+class KeypointCategory(CocoRecord):
     id: CocoId
     name: str = "object"
     keypoints: list[str] = Field(default_factory=list)
@@ -43,26 +43,26 @@ class Category(CocoRecord):
     flip_pairs: list[tuple[CocoId, CocoId]] | None = None
 
 
-class _File(CocoRecord):
-    images: list[_Image]
-    annotations: list[_Annotation]
-    categories: list[Category]
+class _KeypointJson(CocoRecord):
+    images: list[_KeypointImage]
+    annotations: list[_KeypointRecord]
+    categories: list[KeypointCategory]
 
 
 @dataclass(frozen=True)
 class KeypointFile:
-    categories: list[Category]
+    categories: list[KeypointCategory]
     keypoints: list[TrueKeypoint]
     """Their `key` is the image's `file_name`."""
     sizes: dict[str, tuple[float, float]]
     """Width and height, of the images for which the file gives them."""
     mirrored: list[int]
-    """What each label becomes in a mirror, or -1 if the file does not say."""
+    """The label that each label becomes in a mirror image, or -1 if the file does not say."""
 
 
 def read_keypoints(path: Path) -> KeypointFile:
     remedy = "It needs `images`, `annotations` and `categories` with `keypoints`."
-    file = parse_coco(read_text(path), path, _File, "COCO keypoint JSON", remedy)
+    file = parse_coco(read_text(path), path, _KeypointJson, "COCO keypoint JSON", remedy)
     names = {image.id: image.file_name for image in file.images}
     categories = {category.id: category for category in file.categories if category.keypoints}
     if len(names) < len(file.images) or len({c.id for c in file.categories}) < len(file.categories):
@@ -92,7 +92,7 @@ def read_keypoints(path: Path) -> KeypointFile:
                 f"names {len(own.keypoints) if own else 0} keypoints.",
                 "Give x, y and visibility for each name in the category's `keypoints`.",
             )
-        keypoints += _placed(annotation, names[annotation.image_id], first_label[own.id])
+        keypoints += _visible(annotation, names[annotation.image_id], first_label[own.id])
     if not keypoints:
         raise UsageError(
             f"{path} has no keypoint with a visibility above 0.", "Give COCO keypoint JSON."
@@ -101,8 +101,8 @@ def read_keypoints(path: Path) -> KeypointFile:
     return KeypointFile(list(categories.values()), keypoints, sizes, mirrored)
 
 
-def _placed(annotation: _Annotation, name: str, first_label: int) -> Iterator[TrueKeypoint]:
-    """Without a box, an object is as large as its keypoints' bounding box."""
+def _visible(annotation: _KeypointRecord, name: str, first_label: int) -> Iterator[TrueKeypoint]:
+    """Yield the visible keypoints. Without a `bbox`, their own extent gives the object's size."""
     numbers = annotation.keypoints or []
     triples = zip(numbers[0::3], numbers[1::3], numbers[2::3], strict=True)
     points = {index: (x, y) for index, (x, y, visible) in enumerate(triples) if visible > 0}
@@ -112,8 +112,8 @@ def _placed(annotation: _Annotation, name: str, first_label: int) -> Iterator[Tr
         yield TrueKeypoint(name, first_label + index, x, y, side)
 
 
-def _mirrored(category: Category, path: Path) -> list[int]:
-    """Follow `flip_pairs`, or else pair names that differ only in "left" and "right"."""
+def _mirrored(category: KeypointCategory, path: Path) -> list[int]:
+    """Return each keypoint's mirror partner, from `flip_pairs` or "left" and "right" in names."""
     names = [name.casefold() for name in category.keypoints]
     if category.flip_pairs is None:
         swapped = [_SIDE.sub(lambda m: "left" if m[0] == "right" else "right", n) for n in names]
@@ -143,7 +143,7 @@ def _mirrored(category: Category, path: Path) -> list[int]:
 
 def write_keypoints(
     out: Location,
-    categories: Sequence[Category],
+    categories: Sequence[KeypointCategory],
     sizes: Mapping[str, tuple[int, int]],
     found: Sequence[FoundKeypoint],
 ) -> None:
@@ -160,7 +160,7 @@ def write_keypoints(
             for key, number in ids.items()
         ],
         "categories": [
-            one.model_dump(exclude_none=True) | {"id": _as_written(one.id)} for one in categories
+            one.model_dump(exclude_none=True) | {"id": _json_id(one.id)} for one in categories
         ],
         "annotations": [
             {"id": number, "image_id": image} | _annotation(categories[category], points)
@@ -171,11 +171,11 @@ def write_keypoints(
         file.write(f"{_SIGNATURE}, {json.dumps(content)[1:]}\n")
 
 
-def _as_written(identifier: str) -> int | str:
+def _json_id(identifier: str) -> int | str:
     return int(identifier) if identifier.isdecimal() else identifier
 
 
-def _annotation(category: Category, points: Mapping[int, FoundKeypoint]) -> dict[str, Any]:
+def _annotation(category: KeypointCategory, points: Mapping[int, FoundKeypoint]) -> dict[str, Any]:
     numbers, scores = [0.0] * 3 * len(category.keypoints), [0.0] * len(category.keypoints)
     for slot, point in points.items():
         numbers[3 * slot : 3 * slot + 3] = round(point.x, 2), round(point.y, 2), 2
@@ -183,7 +183,7 @@ def _annotation(category: Category, points: Mapping[int, FoundKeypoint]) -> dict
     xs, ys = ([numbers[3 * slot + axis] for slot in points] for axis in (0, 1))
     width, height = round(max(xs) - min(xs), 2), round(max(ys) - min(ys), 2)
     return {
-        "category_id": _as_written(category.id),
+        "category_id": _json_id(category.id),
         "keypoints": numbers,
         "keypoint_scores": scores,
         "num_keypoints": len(points),
@@ -195,5 +195,5 @@ def _annotation(category: Category, points: Mapping[int, FoundKeypoint]) -> dict
 
 
 def check_output(out: Location) -> None:
-    """Refuse now, not after the work, a file that `write_keypoints` would not replace."""
+    """Fail early if `out` is an existing file that `write_keypoints` would refuse to replace."""
     refuse_foreign(absolute(out, "The output"), _SIGNATURE)

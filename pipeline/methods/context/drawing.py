@@ -1,6 +1,6 @@
-"""The pictures of Doersch et al.: masked members, maps of evidence, and warped predictors.
+"""Draw the figures of Doersch et al.: masked members, heat maps and warped predictors.
 
-A `picture` here is the image at pyramid level 0, not mirrored.
+Every `picture` argument is the image at pyramid level 0, not mirrored.
 """
 
 import numpy as np
@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageOps
 from scipy import interpolate, ndimage, spatial
 
 from findling.stages.context.alignment import Alignment
-from findling.stages.context.keypoints import carry_back, to_pixels
+from findling.stages.context.keypoints import map_to_query, to_pixels
 from findling.stages.context.pyramid import Place, cell_side, patch_box
 from findling.stages.kernels.context.hog import CELL
 
@@ -41,8 +41,8 @@ def masked_member(
     box = patch_box(place)
     margins = (box[2] - box[0]) * np.array([-1, -1, 1, 1])
     x0, y0, x1, y1 = np.rint(box + margins).astype(int).tolist()
-    piece = faded.crop((x0, y0, x1, y1)).resize((side - 2, side - 2), Image.Resampling.BICUBIC)
-    return ImageOps.expand(oriented(piece, place), 1, "black")
+    crop = faded.crop((x0, y0, x1, y1)).resize((side - 2, side - 2), Image.Resampling.BICUBIC)
+    return ImageOps.expand(oriented(crop, place), 1, "black")
 
 
 def heat_map(log_ratio: NDArray[np.float64]) -> Image.Image:
@@ -63,7 +63,7 @@ def _enlarged(grid: Image.Image) -> Image.Image:
 
 
 def glyphs(features: NDArray[np.float32]) -> Image.Image:
-    """Draw (row, column, 31) HOG as strokes along the edges that each cell holds."""
+    """Draw (row, column, 31) HOG features as the usual glyphs: a stroke per edge orientation."""
     y, x = np.mgrid[:_GLYPH, :_GLYPH] - _GLYPH // 2
     angles = np.radians(20 * np.arange(9))[:, None, None]
     strokes = np.clip(1 - np.abs(x * np.cos(angles) + y * np.sin(angles)), 0, 1)
@@ -77,20 +77,20 @@ def glyphs(features: NDArray[np.float32]) -> Image.Image:
 def warped(
     picture: Image.Image, place: Place, alignment: Alignment, index: int
 ) -> NDArray[np.float64]:
-    """Pull predictor `index` into the query's frame, 8 pixels a cell; NaN outside the known cells.
+    """Warp predictor `index` into the query's frame, as (height, width, 3) at 8 pixels per cell.
 
-    Its cells land as keypoints do, and pixels are interpolated between them.
+    Cells are mapped like keypoints and pixels are interpolated. Unknown cells are NaN.
     """
     rows, columns = alignment.predictor_shapes[index]
     sources = np.mgrid[-1 : columns + 1, -1 : rows + 1].reshape(2, -1).T.astype(np.float64)
-    landings, _ = carry_back(alignment, index, sources)
-    reached = ~np.isnan(landings[:, 0])
-    sources, landings = sources[reached], landings[reached]
+    mapped, _ = map_to_query(alignment, index, sources)
+    reached = ~np.isnan(mapped[:, 0])
+    sources, mapped = sources[reached], mapped[reached]
     known = alignment.as_grid(alignment.known).repeat(CELL, axis=0).repeat(CELL, axis=1)
     result = np.full((*known.shape, 3), np.nan)
     wanted = (np.argwhere(known)[:, ::-1] + 0.5) / CELL - 0.5
     try:
-        cells = interpolate.griddata(landings, sources, wanted)
+        cells = interpolate.griddata(mapped, sources, wanted)
     except (ValueError, spatial.QhullError):  # too few landings: the warp has left the predictor
         return result
     x, y = to_pixels(np.nan_to_num(cells, nan=-1e3), place, columns).T - 0.5

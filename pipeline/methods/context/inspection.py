@@ -1,4 +1,4 @@
-"""What each stage of context prediction made of one image, and of the best clusters."""
+"""Pictures of each context prediction stage's output, for `findling inspect` and the report."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -10,15 +10,16 @@ from findling.pipeline.methods.context import drawing
 from findling.pipeline.output.sheet import COLUMNS, SIDE, Panel, Row, draw_sheet, fitted
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.context import masks
-from findling.stages.context.alignment import View
-from findling.stages.context.generation import imagine
-from findling.stages.context.growth import Cluster, Grower, Member
+from findling.stages.context.alignment import HitView
+from findling.stages.context.generation import generate
+from findling.stages.context.growth import Cluster, ClusterGrower, Member
 from findling.stages.context.pyramid import Place
 from findling.stages.context.steps.verification import Verify
 from findling.stages.context.stored import (
     Pyramids,
     as_places,
     cluster_rows,
+    member_images,
     read_clusters,
     read_stuff,
 )
@@ -29,16 +30,16 @@ from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.categories import GROUP_CATEGORY
 
 _SHOWN_CLUSTERS = 12
-_IMAGINED_CLUSTERS = 4
+_GENERATED_CLUSTERS = 4
 _SHOWN_RINGS = (1, 2, 12)
 _SHOWN_PREDICTORS = 3
-_IMAGINED_RINGS = 10
+_GENERATED_RINGS = 10
 _LARGEST_SHOWN_WEIGHT = 0.3
 
 
 def context_rows(snapshot: Snapshot, image_id: int, picture: Image.Image) -> Iterator[Row]:
-    artist = _Artist(snapshot)
-    levels = artist.pyramids.whole(image_id)
+    drawer = _FigureDrawer(snapshot)
+    levels = drawer.pyramids.whole(image_id)
     if not levels:
         yield Row("hog: too small or too plain to have a patch", [Panel(picture, "")])
         return
@@ -51,61 +52,60 @@ def context_rows(snapshot: Snapshot, image_id: int, picture: Image.Image) -> Ite
         copies = snapshot.table("duplicates", "copies")
         original = int(copies.per_image(arrays.COPY_OF, range(image_id, image_id + 1))[0])
         if original >= 0:
-            panel = Panel(fitted(artist.picture(original)), snapshot.key(original))
+            panel = Panel(fitted(drawer.picture(original)), snapshot.key(original))
             yield Row("duplicates: set aside as a copy of", [panel])
             return
     if "seeds" in snapshot.finished:
-        yield from _seed_rows(artist, image_id)
+        yield from _seed_rows(drawer, image_id)
     if "verification" in snapshot.finished:
-        yield from _verification_rows(artist, image_id)
+        yield from _verification_rows(drawer, image_id)
 
 
 def context_figures(snapshot: Snapshot) -> Iterator[tuple[str, Image.Image]]:
-    """Yield titled sheets for the report: the best clusters, and one verification at work."""
-    artist, ranking = _Artist(snapshot), snapshot.table("clusters")
+    """Yield titled sheets for the report: the best clusters, a verification, generative mode."""
+    drawer, ranking = _FigureDrawer(snapshot), snapshot.table("clusters")
     rows = ranking.read(arrays.CLUSTER_ROW)[ranking.read(arrays.CLUSTER_CATEGORY) >= 0]
     clusters = list(read_clusters(snapshot.table("verification"), rows[:_SHOWN_CLUSTERS]))
     if not clusters:
         return
     ids = snapshot.table("categories", "ledger").read(GROUP_CATEGORY)
     named = [(cluster, f"category {each}") for cluster, each in zip(clusters, ids, strict=False)]
-    yield "The best clusters, as masked members", draw_sheet([artist.members(*n) for n in named])
-    progress = list(artist.progress(clusters[0], clusters[0].best_members()[0]))
+    yield "The best clusters, as masked members", draw_sheet([drawer.members(*n) for n in named])
+    progress = list(drawer.progress(clusters[0], clusters[0].best_members()[0]))
     yield "One verification, ring by ring", draw_sheet(progress)
-    imagined = [artist.imagined(*pair) for pair in named[:_IMAGINED_CLUSTERS]]
-    yield "Generative mode: what a cluster expects, with no query", draw_sheet(imagined)
+    generated = [drawer.generated(*pair) for pair in named[:_GENERATED_CLUSTERS]]
+    yield "Generative mode: what a cluster expects, with no query", draw_sheet(generated)
 
 
-def _seed_rows(artist: "_Artist", image_id: int) -> Iterator[Row]:
-    snapshot = artist.snapshot
+def _seed_rows(drawer: "_FigureDrawer", image_id: int) -> Iterator[Row]:
+    snapshot = drawer.snapshot
     places = snapshot.table("seeds").read(arrays.SEED_PLACE)
     own = np.flatnonzero(places[:, 0] == image_id)
-    boxes = drawing.boxed(artist.picture(image_id), as_places(places[own]))
+    boxes = drawing.boxed(drawer.picture(image_id), as_places(places[own]))
     yield Row(f"seeds: {len(own)}", [Panel(fitted(boxes), "")])
     if len(own) and "retrieval" in snapshot.finished:
         unit = snapshot.table("retrieval")[0]
         hits = as_places(unit.read(arrays.HIT_PLACE, own[:1])[0, :COLUMNS])
         scores = unit.read(arrays.HIT_SCORE)[own[0], :COLUMNS]
-        panels = [Panel(artist.hit(hit), f"{s:.2f}") for hit, s in zip(hits, scores, strict=True)]
+        panels = [Panel(drawer.hit(hit), f"{s:.2f}") for hit, s in zip(hits, scores, strict=True)]
         yield Row("retrieval: the first seed and its best hits", panels)
 
 
-def _verification_rows(artist: "_Artist", image_id: int) -> Iterator[Row]:
-    grown = artist.snapshot.table("verification")
-    homes = grown.read(arrays.CLUSTER_HITS)[..., 0]
-    own = np.take_along_axis(homes, grown.read(arrays.MEMBER_HIT), axis=1) == image_id
+def _verification_rows(drawer: "_FigureDrawer", image_id: int) -> Iterator[Row]:
+    grown = drawer.snapshot.table("verification")
+    own = member_images(grown) == image_id
     if not own.any():
         yield Row("verification: no surviving cluster has verified a patch of this image", [])
         return
     scores = np.where(own, grown.read(arrays.MEMBER_SCORE), -np.inf)
-    row, turn = divmod(int(scores.argmax()), scores.shape[1])
+    row, index = divmod(int(scores.argmax()), scores.shape[1])
     cluster = next(read_clusters(grown, cluster_rows(grown)[[row]]))
-    yield from artist.progress(cluster, cluster.members[turn])
-    yield artist.members(cluster, "its cluster")
-    yield artist.imagined(cluster, "generative mode")
+    yield from drawer.progress(cluster, cluster.members[index])
+    yield drawer.members(cluster, "its cluster")
+    yield drawer.generated(cluster, "generative mode")
 
 
-class _Artist:
+class _FigureDrawer:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.pyramids = Pyramids(snapshot.images)
@@ -117,7 +117,7 @@ class _Artist:
         return read_stuff(self.snapshot.table("stuff"))
 
     def picture(self, image: int) -> Image.Image:
-        """Return pyramid level 0; grey if the file is gone, since the rest can still be shown."""
+        """Return the image at pyramid level 0, or a grey one if its file can no longer be read."""
         if image not in self._pictures:
             size = self.pyramids.working_size(image)
             try:
@@ -144,8 +144,8 @@ class _Artist:
         return Row(f"{title}: {positives} of {len(cluster.members)} members score above 0", panels)
 
     def progress(self, cluster: Cluster, member: Member) -> Iterator[Row]:
-        """Replay a verification: once to learn which predictors matter, and once to draw it."""
-        grower = Grower(cluster, self.pyramids, self._stuff, self._settings.rules)
+        """Rerun a verification to find its most used predictors, then again to draw its rings."""
+        grower = ClusterGrower(cluster, self.pyramids, self._stuff, self._settings.params)
         earlier = cluster.members[: cluster.members.index(member)]
         done = grower.start(member.hit, member.predictors, earlier).run()
         most_used = np.argsort(-done.usage, kind="stable")[:_SHOWN_PREDICTORS].tolist()
@@ -158,7 +158,7 @@ class _Artist:
         while replay.step():
             if replay.rings in (*_SHOWN_RINGS, done.rings):
                 yield self._ring(replay, shown)
-        yield _beliefs(done, most_used)
+        yield _final_maps(done, most_used)
 
     def _ring(self, state: Verification, shown: dict[int, Place]) -> Row:
         heat = drawing.heat_map(state.alignment.as_grid(state.log_ratio))
@@ -168,12 +168,12 @@ class _Artist:
             panels.append(Panel(fitted(drawing.average([layer])), "warped to the query"))
         return Row(f"after ring {state.rings}: score {state.score:.0f}", panels)
 
-    def imagined(self, cluster: Cluster, title: str) -> Row:
+    def generated(self, cluster: Cluster, title: str) -> Row:
         best = cluster.best_members()[: self._settings.predictors]
         places = [cluster.hits[member.hit] for member in best]
         levels = self.pyramids.levels(places)
-        views = [View.of(level, at, self._stuff) for level, at in zip(levels, places, strict=True)]
-        features, alignment = imagine(views, self._stuff, _IMAGINED_RINGS)
+        views = [HitView.of(*pair, self._stuff) for pair in zip(levels, places, strict=True)]
+        features, alignment = generate(views, self._stuff, _GENERATED_RINGS)
         layers = [
             drawing.warped(self.picture(place.image), place, alignment, index)
             for index, place in enumerate(places)
@@ -184,7 +184,7 @@ class _Artist:
         return Row(title, panels)
 
 
-def _beliefs(done: Verification, predictors: list[int]) -> Row:
+def _final_maps(done: Verification, predictors: list[int]) -> Row:
     alignment = done.alignment
     cells = alignment.cells
     weights = done.expert_weights(cells)[:, predictors].T / _LARGEST_SHOWN_WEIGHT

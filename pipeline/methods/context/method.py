@@ -1,4 +1,4 @@
-"""Context prediction, as the registry knows it."""
+"""The `Method` of context prediction. Its imports are lazy, to keep start-up quick."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 class Context(Method):
     worker_bytes = 2e9
     label_score = 0.33
+    ranks_clusters = True
     commands = "findling.pipeline.methods.context.commands"
 
     def stages(self) -> tuple[type[Stage], ...]:

@@ -1,4 +1,4 @@
-"""Precision against recall of transferred keypoints."""
+"""The precision-recall curve of transferred keypoints (Doersch et al., section 4.3)."""
 
 import math
 from collections import defaultdict
@@ -30,7 +30,7 @@ class FoundKeypoint(NamedTuple):
 
 @dataclass(frozen=True)
 class PrecisionRecall:
-    """In percent, after each keypoint in order of score."""
+    """Recall and precision in percent, after each keypoint in order of falling score."""
 
     recall: list[float]
     precision: list[float]
@@ -40,7 +40,7 @@ class PrecisionRecall:
         return self.recall[-1] if self.recall else 0.0
 
     def area(self, up_to_recall: float = 100.0) -> float:
-        """Return Σ precision × gain in recall, in percent, not rescaled."""
+        """Return the area under the curve up to a recall, in percent and not rescaled."""
         gains = np.diff(np.minimum(self.recall, up_to_recall), prepend=0)
         return float(gains @ self.precision / 100)
 
@@ -48,10 +48,10 @@ class PrecisionRecall:
 def precision_recall(
     found: Sequence[FoundKeypoint], truth: Sequence[TrueKeypoint], tolerance: float
 ) -> PrecisionRecall:
-    """Judge keypoints by score, ties by key.
+    """Match found keypoints to true ones in order of falling score, breaking ties by key.
 
-    One is right if the nearest true keypoint with its label is unclaimed, and nearer than
-    `tolerance` times its object's longer side. All others are wrong, repeats included.
+    A keypoint is correct if the nearest true one with its label is still unmatched, and closer than
+    `tolerance` times its object's longer side. All others, repeats included, are false.
     """
     candidates = defaultdict(list)
     for index, true in enumerate(truth):

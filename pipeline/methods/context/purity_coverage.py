@@ -1,4 +1,4 @@
-"""Purity against coverage: how pure a store's clusters are, and how much of it they span."""
+"""The purity-coverage curve of a store's clusters (Doersch et al., section 4.1)."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -11,27 +11,24 @@ from findling.pipeline.output.curves import Curve, PurityCoverage
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.annotations.pairing import pair_names
 from findling.stages.annotations.truth import only_classes, read_truth
+from findling.stages.context.stored import member_images
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.common import KEY, STATUS, Status
 from findling.storage_schemas.schemas.spec import Array
 
 PATCHES = 10
-"""A cluster is judged by this many of its best."""
-
-
-Labels = Mapping[int, frozenset[str]]
+"""Each cluster is scored on this many of its best patches."""
+Classes = Mapping[int, frozenset[str]]
 """The classes of each image that is scored."""
-
-
 _SHUFFLES = 200
 
 
-def curve(clusters: Sequence[Sequence[int]], labels: Labels, *, by_purity: bool = True) -> Curve:
-    """Score clusters, each given as its patches' images. Ties in purity keep their order.
+def curve(clusters: Sequence[Sequence[int]], labels: Classes, *, by_purity: bool = True) -> Curve:
+    """Return the curve of clusters, each given as its patches' image ids. Ties keep their order.
 
-    A patch has all the classes of its image. Its cluster's purity is the share of patches with the
-    commonest class. Patches in images that are not scored are left out.
+    A patch has all the classes of its image, and is left out if that is not in `labels`. Purity is
+    the share of patches with the commonest class; coverage is the share of images with a patch.
     """
     scored = [kept for cluster in clusters if (kept := [i for i in cluster if i in labels])]
     purities = [
@@ -49,7 +46,7 @@ def curve(clusters: Sequence[Sequence[int]], labels: Labels, *, by_purity: bool 
     return Curve((100 * coverage).tolist(), (100 * purity).tolist(), *map(float, areas))
 
 
-def shuffled_area(clusters: Sequence[Sequence[int]], labels: Labels) -> float:
+def shuffled_area(clusters: Sequence[Sequence[int]], labels: Classes) -> float:
     rng, classes = np.random.default_rng(0), list(labels.values())
     shuffles = (rng.permutation(len(labels)) for _ in range(_SHUFFLES))
     return fmean(
@@ -69,7 +66,7 @@ def purity_coverage(
 ) -> PurityCoverage:
     """Score the `count` best clusters of a `context` store, over the images that have a class.
 
-    They are its categories; with `repeats`, clusters that repeat a better one count too.
+    Clusters that duplicate a better one are skipped, unless `repeats` is set.
     """
     if count < 1:
         raise UsageError(f"--clusters cannot be {count}.", "Give 1 or more.")
@@ -87,12 +84,10 @@ def purity_coverage(
     ranking, retrieval = snapshot.table("clusters"), snapshot.table("retrieval")
     best = np.flatnonzero((ranking.read(arrays.CLUSTER_CATEGORY) >= 0) | repeats)[:count]
     images = ranking.read(arrays.CLUSTER_HITS)[best, :, 0]
-    turns = _best_first(ranking.read(arrays.MEMBER_SCORE)[best])[:, :PATCHES]
-    members = np.take_along_axis(ranking.read(arrays.MEMBER_HIT)[best], turns, axis=1)
-    verified = np.take_along_axis(images, members, axis=1).tolist()
-    tightest = _best_first(retrieval.read(arrays.HIT_SCORE)[:, 1:PATCHES].mean(axis=1))[
-        : len(images)
-    ]
+    members = _best_first(ranking.read(arrays.MEMBER_SCORE)[best])[:, :PATCHES]
+    verified = np.take_along_axis(member_images(ranking)[best], members, axis=1).tolist()
+    tightness = retrieval.read(arrays.HIT_SCORE)[:, 1:PATCHES].mean(axis=1)
+    tightest = _best_first(tightness)[: len(images)]
     unverified = retrieval.read(arrays.HIT_PLACE)[tightest, :PATCHES, 0]
     return PurityCoverage(
         clusters=len(images),

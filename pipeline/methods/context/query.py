@@ -1,4 +1,4 @@
-"""Describes a box for context prediction, whose objects are each known by one square patch."""
+"""Embed a search query for context prediction, which indexes each object by one square patch."""
 
 import math
 
@@ -13,11 +13,11 @@ from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas.spec import Array
 
 SIDE = 200
-"""The box is scaled to this side squared, so the smallest patches are two fifths of it across."""
+"""The box is resized to this many pixels squared, so its smallest patches span about 2/5 of it."""
 
 
 def context_query(snapshot: Snapshot, picture: Image.Image, box: Box | None) -> Array:
-    """Return every textured patch of the box, both ways round: about 2,000."""
+    """Return (patch, 1984): the embeddings of the box's textured patches and of their mirrors."""
     if box is None:
         raise UsageError(
             "--method context cannot find the objects of an image that is not in its store.",

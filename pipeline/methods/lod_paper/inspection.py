@@ -1,4 +1,4 @@
-"""What each stage of LOD as published made of one image."""
+"""Pictures of each stage's output for one image, for `findling inspect` on LOD as published."""
 
 from collections.abc import Iterator
 from dataclasses import replace

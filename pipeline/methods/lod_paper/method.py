@@ -1,4 +1,4 @@
-"""LOD as published, as the registry knows it."""
+"""The `Method` of LOD as published. Its imports are lazy, to keep start-up quick."""
 
 from __future__ import annotations
 
@@ -23,25 +23,25 @@ class LodPaper(Method):
 
     def stages(self) -> tuple[type[Stage], ...]:
         from findling.stages.ingest.catalog import Catalog
-        from findling.stages.lod_paper.categories import Categories
-        from findling.stages.lod_paper.descriptors import Descriptors
-        from findling.stages.lod_paper.features import Features
-        from findling.stages.lod_paper.matching import Matching
-        from findling.stages.lod_paper.neighbours import Neighbours
+        from findling.stages.lod_paper.categories import PaperCategories
+        from findling.stages.lod_paper.descriptors import PaperDescriptors
+        from findling.stages.lod_paper.features import PaperFeatures
+        from findling.stages.lod_paper.matching import PaperMatching
+        from findling.stages.lod_paper.neighbours import PaperNeighbours
         from findling.stages.lod_paper.objects import Objects
-        from findling.stages.lod_paper.ranking import Ranking
+        from findling.stages.lod_paper.ranking import PaperRanking
         from findling.stages.lod_paper.supplied_boxes import Proposals
 
         return (
             Catalog,
-            Features,
+            PaperFeatures,
             Proposals,
-            Descriptors,
-            Neighbours,
-            Matching,
-            Ranking,
+            PaperDescriptors,
+            PaperNeighbours,
+            PaperMatching,
+            PaperRanking,
             Objects,
-            Categories,
+            PaperCategories,
         )
 
     def inspection_rows(self, snapshot: Snapshot, image_id: int, picture: Image) -> Iterable[Row]:

@@ -1,4 +1,4 @@
-"""Describes a box as LOD as published describes its objects."""
+"""Embed a search query in the same way as LOD as published embeds its objects."""
 
 import numpy as np
 from PIL import Image
@@ -8,7 +8,7 @@ from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.backbone.weights import find_weights
 from findling.stages.decoding.blank import is_blank
 from findling.stages.lod_paper.affinity import Regions
-from findling.stages.lod_paper.features import Features
+from findling.stages.lod_paper.features import PaperFeatures
 from findling.stages.lod_paper.proposals import seen_boxes
 from findling.storage_schemas.errors import FindlingError
 from findling.storage_schemas.schemas.backbone import BACKBONE
@@ -16,9 +16,9 @@ from findling.storage_schemas.schemas.spec import Array
 
 
 def paper_query(snapshot: Snapshot, picture: Image.Image, box: Box | None) -> Array:
-    """An image outside the graph has no best object, so without a box it is taken whole."""
-    extractor = Features(**snapshot.record.settings["features"]).extractor()
-    network = extractor.describing
+    """Return the (1, channel) embedding of `box`, or of the whole image if there is no box."""
+    extractor = PaperFeatures(**snapshot.record.settings["features"]).extractor()
+    network = extractor.descriptor_network
     checksum = str(snapshot.table("features", "backbone")[0].read(BACKBONE)[0])
     if not find_weights(network.model).are_called(checksum):
         raise FindlingError("The network's weights have changed.", "Run `findling resume`.")

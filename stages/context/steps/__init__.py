@@ -1,4 +1,4 @@
-"""The method's stages. Each wraps array code of the package above in rounds of stored units."""
+"""The stages of context prediction. They run the parent package's array code as tasks."""
 
 from findling.stages.context.steps.clusters import Clusters
 from findling.stages.context.steps.duplicates import Duplicates
@@ -7,10 +7,7 @@ from findling.stages.context.steps.objects import Categories, Objects
 from findling.stages.context.steps.retrieval import Retrieval
 from findling.stages.context.steps.seeds import Seeds
 from findling.stages.context.steps.stuff import Stuff
-from findling.stages.context.steps.transfer import Transfer
 from findling.stages.context.steps.verification import Verify
 from findling.stages.context.steps.whitening import Whiten
-
-__all__ = ["STAGES", "Transfer"]
 
 STAGES = (Hog, Duplicates, Whiten, Seeds, Retrieval, Stuff, Verify, Clusters, Objects, Categories)

@@ -1,4 +1,4 @@
-"""Stage: rank the clusters, drop repeats, and outline the members of those that remain."""
+"""Stage: rank the clusters, drop duplicates, and compute masks for the others' members."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +15,7 @@ from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput
 
-_FEWEST_MEMBERS = 2
+_MIN_MEMBERS = 2
 _COPIED = (
     arrays.CLUSTER_SEED,
     arrays.CLUSTER_HITS,
@@ -53,9 +53,9 @@ class Clusters(Stage):
         order = np.argsort(-grown.read(arrays.CLUSTER_SCORE), kind="stable")
         positives = (grown.read(arrays.MEMBER_SCORE)[order] > 0).sum(axis=1)
         rows = cluster_rows(grown)[order]
-        viable = np.flatnonzero(positives >= _FEWEST_MEMBERS)
-        footprints = map(masks.footprints, read_clusters(grown, rows[viable]))
-        originals = np.fromiter(masks.originals(footprints, self.overlap, self.shared), dtype=int)
+        viable = np.flatnonzero(positives >= _MIN_MEMBERS)
+        regions = map(masks.hit_regions, read_clusters(grown, rows[viable]))
+        originals = np.fromiter(masks.find_originals(regions, self.overlap, self.shared), dtype=int)
         kept = viable[originals == np.arange(len(viable))]
         categories = np.full(len(rows), -1)
         categories[kept] = np.arange(len(kept))
@@ -76,7 +76,7 @@ def _finds(grown: Table, rows: Array) -> Arrays:
         for member in cluster.best_members():
             if member.score > 0:
                 place = cluster.hits[member.hit]
-                box, cells = masks.outline(place, masks.member_mask(place, member.maps))
+                box, cells = masks.box_and_mask(place, masks.member_mask(place, member.maps))
                 places.append(place)
                 scores.append(member.score)
                 categories.append(category)

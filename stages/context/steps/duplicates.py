@@ -1,4 +1,4 @@
-"""Stage: set copies aside, since they predict each other perfectly."""
+"""Stage: exclude near-duplicate images, which would predict each other perfectly."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -12,14 +12,8 @@ from findling.stages.context.pyramid import decode, mirror
 from findling.stages.context.verification import MIN_PREDICTORS
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.errors import UsageError
+from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.common import HASHES
-from findling.storage_schemas.schemas.context import (
-    COPY_OF,
-    ROSTER,
-    ROSTER_HASH,
-    SIGNATURE,
-    WORKING_SIZE,
-)
 from findling.storage_schemas.schemas.encodings import l2_normalise
 from findling.storage_schemas.schemas.spec import Array, ArraySpec
 from findling.storage_schemas.tables import Table, spans
@@ -35,7 +29,7 @@ class Duplicates(Stage):
     name: ClassVar[str] = "duplicates"
     version: ClassVar[int] = 1
     inputs: ClassVar[tuple[str, ...]] = ("hog",)
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (COPY_OF, ROSTER, ROSTER_HASH)
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (arrays.COPY_OF, arrays.ROSTER, arrays.ROSTER_HASH)
 
     similarity: Annotated[
         float, Field(gt=0, description="Correlation of copies; above 1 keeps all.")
@@ -43,10 +37,10 @@ class Duplicates(Stage):
 
     def run(self, ctx: StageContext) -> Table:
         hog = ctx.table("hog")
-        units = spans(hog.rows(WORKING_SIZE), _SPAN)
+        units = spans(hog.rows(arrays.WORKING_SIZE), _SPAN)
         copies = ctx.map("copies", partial(self._find_copies, hog), units, span=_SPAN)
         roster = ctx.once("roster", partial(_roster, hog, copies))
-        if (usable := roster.rows(ROSTER)) <= MIN_PREDICTORS:
+        if (usable := roster.rows(arrays.ROSTER)) <= MIN_PREDICTORS:
             raise UsageError(
                 f"Context prediction needs at least {MIN_PREDICTORS + 1} different images, each "
                 f"with some texture and both sides of 80 pixels or more, and found {usable} "
@@ -57,25 +51,25 @@ class Duplicates(Stage):
         return roster
 
     def _find_copies(self, hog: Table, images: range) -> TaskOutput:
-        """Of two copies, the one whose key has the lower hash is the original."""
-        codes = np.stack(hog.per_image(SIGNATURE, images))
+        """Find each image's original: the near-duplicate whose key has the lowest hash."""
+        codes = np.stack(hog.per_image(arrays.SIGNATURE, images))
         plain, mirrored = signatures(codes), signatures(mirror(codes))
         own_hash = np.stack(hog.per_image(HASHES, images))[:, 0]
         original, lowest = np.full(len(images), -1), own_hash.copy()
         for block, unit in enumerate(hog):
-            others, hashes = signatures(unit.read(SIGNATURE)).T, unit.read(HASHES)[:, 0]
+            others, hashes = signatures(unit.read(arrays.SIGNATURE)).T, unit.read(HASHES)[:, 0]
             alike = np.maximum(plain @ others, mirrored @ others) >= self.similarity
             for row, other in np.argwhere(alike):
                 if hashes[other] < lowest[row]:
                     original[row], lowest[row] = block * hog.span + other, hashes[other]
-        return TaskOutput({COPY_OF: original}, {"copies": (original >= 0).sum()})
+        return TaskOutput({arrays.COPY_OF: original}, {"copies": (original >= 0).sum()})
 
 
 def signatures(codes: Array) -> NDArray[np.float32]:
-    """Return (image, 1984) of unit length, or 0 for a blank.
+    """Turn whole-image HOG codes into (image, 1984) unit vectors, or zeros for a blank image.
 
-    Each channel loses its mean over the image, so that images which are merely busy, or striped
-    the same way, do not look alike.
+    Each channel's mean over the image is subtracted, so that images which are merely busy, or
+    striped the same way, do not look alike.
     """
     features = decode(codes)
     return l2_normalise(
@@ -85,6 +79,10 @@ def signatures(codes: Array) -> NDArray[np.float32]:
 
 def _roster(hog: Table, copies: Table) -> TaskOutput:
     hashes = hog.read(HASHES)[:, 0]
-    usable = np.flatnonzero(hog.read(WORKING_SIZE).all(axis=1) & (copies.read(COPY_OF) < 0))
+    usable = np.flatnonzero(
+        hog.read(arrays.WORKING_SIZE).all(axis=1) & (copies.read(arrays.COPY_OF) < 0)
+    )
     roster = usable[np.argsort(hashes[usable], kind="stable")]
-    return TaskOutput({ROSTER: roster, ROSTER_HASH: hashes[roster]}, {"images": len(roster)})
+    return TaskOutput(
+        {arrays.ROSTER: roster, arrays.ROSTER_HASH: hashes[roster]}, {"images": len(roster)}
+    )

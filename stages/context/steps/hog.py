@@ -7,18 +7,12 @@ import numpy as np
 from PIL import Image
 from pydantic import Field
 
-from findling.stages.context.pyramid import CODES, PATCH_PIXELS, describe, pyramid
+from findling.stages.context.pyramid import CODES, PATCH_PIXELS, hog_level, pyramid
 from findling.stages.context.stored import as_pages
 from findling.stages.kernels.context.windows import PATCH
 from findling.stages.protocol import Stage, StageContext
+from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.common import IMAGE_ARRAYS
-from findling.storage_schemas.schemas.context import (
-    PAGE_CELLS,
-    PAGE_COUNT,
-    PAGES,
-    SIGNATURE,
-    WORKING_SIZE,
-)
 from findling.storage_schemas.schemas.spec import Arrays, ArraySpec
 from findling.storage_schemas.tables import Table
 
@@ -33,10 +27,10 @@ class Hog(Stage):
     reads_images: ClassVar[bool] = True
     outputs: ClassVar[tuple[ArraySpec, ...]] = (
         *IMAGE_ARRAYS,
-        PAGE_COUNT,
-        PAGES,
-        WORKING_SIZE,
-        SIGNATURE,
+        arrays.PAGE_COUNT,
+        arrays.PAGES,
+        arrays.WORKING_SIZE,
+        arrays.SIGNATURE,
     )
 
     side: Annotated[
@@ -57,16 +51,16 @@ class Hog(Stage):
             return self.blank()
         thumbnail = image.resize((PATCH_PIXELS, PATCH_PIXELS), Image.Resampling.BILINEAR)
         return {
-            PAGES: as_pages(levels),
-            WORKING_SIZE: np.array(image.size),
-            SIGNATURE: describe(thumbnail).codes,
+            arrays.PAGES: as_pages(levels),
+            arrays.WORKING_SIZE: np.array(image.size),
+            arrays.SIGNATURE: hog_level(thumbnail).codes,
         }
 
     def blank(self) -> Arrays:
         return {
-            PAGES: np.zeros((0, PAGE_CELLS, CODES), dtype=np.uint8),
-            WORKING_SIZE: np.zeros(2, dtype=np.int64),
-            SIGNATURE: np.zeros((PATCH, PATCH, CODES), dtype=np.uint8),
+            arrays.PAGES: np.zeros((0, arrays.PAGE_CELLS, CODES), dtype=np.uint8),
+            arrays.WORKING_SIZE: np.zeros(2, dtype=np.int64),
+            arrays.SIGNATURE: np.zeros((PATCH, PATCH, CODES), dtype=np.uint8),
         }
 
 

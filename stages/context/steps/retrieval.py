@@ -15,14 +15,7 @@ from findling.stages.context.stored import Collection, Pyramids, read_whitening
 from findling.stages.context.verification import MIN_PREDICTORS
 from findling.stages.kernels.context.windows import HALF
 from findling.stages.protocol import Growth, Stage, StageContext
-from findling.storage_schemas.schemas.context import (
-    FOUND_PLACE,
-    FOUND_SCORE,
-    HIT_PLACE,
-    HIT_SCORE,
-    SEED_PATCH,
-    SEED_PLACE,
-)
+from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.spec import ArraySpec
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput
@@ -39,7 +32,7 @@ class Retrieval(Stage):
     name: ClassVar[str] = "retrieval"
     version: ClassVar[int] = 1
     inputs: ClassVar[tuple[str, ...]] = ("hog", "duplicates", "whitening", "seeds")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (HIT_SCORE, HIT_PLACE)
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (arrays.HIT_SCORE, arrays.HIT_PLACE)
 
     hits: Annotated[
         int | None, Field(gt=MIN_PREDICTORS, description="Images a seed; by default 64 to 200.")
@@ -69,40 +62,42 @@ class Retrieval(Stage):
         self, collection: Collection, seeds: Table, model: Table, positions: range
     ) -> TaskOutput:
         whitening, pyramids = read_whitening(model), Pyramids(collection.hog)
-        detectors = whitening.detectors(seeds.read(SEED_PATCH))
-        homes = seeds.read(SEED_PLACE)[:, 0]
-        scores = np.empty((len(homes), len(positions)), dtype=np.float32)
+        detectors = whitening.detectors(seeds.read(arrays.SEED_PATCH))
+        seed_images = seeds.read(arrays.SEED_PLACE)[:, 0]
+        scores = np.empty((len(seed_images), len(positions)), dtype=np.float32)
         places = np.empty((*scores.shape, 5), dtype=np.int32)
         for column, image in enumerate(collection.images(positions)):
             best = best_windows(pyramids.whole(image), whitening, detectors, mirrors=self.mirrors)
-            scores[:, column] = np.where(homes == image, _NO_HIT, best[0])
+            scores[:, column] = np.where(seed_images == image, _NO_HIT, best[0])
             places[:, column, 0], places[:, column, 1:] = image, best[1]
-        return TaskOutput({FOUND_SCORE: scores, FOUND_PLACE: places})
+        return TaskOutput({arrays.FOUND_SCORE: scores, arrays.FOUND_PLACE: places})
 
 
 def _best_of(
     found: Table, count: int, units: range
 ) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
-    seeds = found[0].metadata.shapes[FOUND_SCORE.name][0]
+    seeds = found[0].metadata.shapes[arrays.FOUND_SCORE.name][0]
     scores, places = np.empty((seeds, 0), np.float32), np.empty((seeds, 0, 5), np.int32)
     for unit in units:
-        scores = np.concatenate([scores, found[unit].read(FOUND_SCORE)], axis=1)
-        places = np.concatenate([places, found[unit].read(FOUND_PLACE)], axis=1)
+        scores = np.concatenate([scores, found[unit].read(arrays.FOUND_SCORE)], axis=1)
+        places = np.concatenate([places, found[unit].read(arrays.FOUND_PLACE)], axis=1)
         scores, places = keep_top(scores, places, count)
     return scores, places
 
 
 def _merge(found: Table, count: int, units: range) -> TaskOutput:
     scores, places = _best_of(found, count, units)
-    return TaskOutput({FOUND_SCORE: scores, FOUND_PLACE: places})
+    return TaskOutput({arrays.FOUND_SCORE: scores, arrays.FOUND_PLACE: places})
 
 
 def _finish(found: Table, count: int, seeds: Table, whitening: Table) -> TaskOutput:
     scores, places = _best_of(found, count, range(len(found)))
-    embedded = read_whitening(whitening).embed(seeds.read(SEED_PATCH))
+    embedded = read_whitening(whitening).embed(seeds.read(arrays.SEED_PATCH))
     return TaskOutput(
         {
-            HIT_SCORE: np.column_stack([np.vecdot(embedded, embedded), scores]),
-            HIT_PLACE: np.concatenate([seeds.read(SEED_PLACE)[:, None], places], axis=1),
+            arrays.HIT_SCORE: np.column_stack([np.vecdot(embedded, embedded), scores]),
+            arrays.HIT_PLACE: np.concatenate(
+                [seeds.read(arrays.SEED_PLACE)[:, None], places], axis=1
+            ),
         }
     )

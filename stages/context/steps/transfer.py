@@ -1,4 +1,4 @@
-"""Stage, run by `findling transfer`: keypoints for some images, from the labels of others."""
+"""Stage, run by `findling transfer`: transfer keypoints from labelled images to target images."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import InitVar, dataclass
@@ -8,8 +8,8 @@ from typing import ClassVar
 import numpy as np
 
 from findling.stages.context import keypoints
-from findling.stages.context.growth import Grower, patches_at
-from findling.stages.context.keypoints import Guess, Labels
+from findling.stages.context.growth import ClusterGrower, patches_at
+from findling.stages.context.keypoints import Guess, KnownKeypoints
 from findling.stages.context.pyramid import Place
 from findling.stages.context.retrieval import best_windows, keep_top
 from findling.stages.context.sampling import sample_patches
@@ -50,15 +50,15 @@ class Transfer(Stage):
     """`TRANSFER_TASK`: the known keypoints, and the images to predict."""
     task_digest: str
     verification: Verify
-    """The run's own settings."""
+    """The verification settings with which the store was made."""
     least_score: float
-    """Only a hit whose unclipped score is above this, itself 0 or more, gives keypoints."""
+    """A hit gives keypoints only if its unclipped score is above this, which must be 0 or more."""
     baseline: bool
     """Whether also to run the paper's exemplar-LDA baseline."""
     seed: int
 
     def __post_init__(self, task: Arrays) -> None:
-        object.__setattr__(self, "_task", task)  # no field: it is data, not a setting
+        object.__setattr__(self, "_task", task)  # not a field, since fields are settings
 
     def run(self, ctx: StageContext) -> Table:
         task = ctx.put("task", [TaskOutput(vars(self)["_task"])])
@@ -77,8 +77,8 @@ class Transfer(Stage):
         )
 
 
-def _labels(task: Table) -> Labels:
-    return Labels(*(task.read(spec) for spec in arrays.KNOWN_KEYPOINTS))
+def _labels(task: Table) -> KnownKeypoints:
+    return KnownKeypoints(*(task.read(spec) for spec in arrays.KNOWN_KEYPOINTS))
 
 
 def _by_warps(
@@ -94,11 +94,11 @@ def _by_warps(
     known, targets = _labels(task), task.read(arrays.TARGETS)[positions].tolist()
     pyramids, stuff, labelled = Pyramids(hog), read_stuff(stuff_table), set(known.images.tolist())
     wanted = np.isin(ranking.read(arrays.CLUSTER_HITS)[..., 0], targets)
-    firing = np.flatnonzero(wanted.any(axis=1))
-    sightings: dict[int, list[keypoints.Sighting]] = {image: [] for image in targets}
-    clusters = read_clusters(grown, ranking.read(arrays.CLUSTER_ROW)[firing])
-    for row, cluster in zip(firing, clusters, strict=True):
-        grower = Grower(cluster, pyramids, stuff, settings.rules)
+    with_hits = np.flatnonzero(wanted.any(axis=1))
+    per_hit: dict[int, list[keypoints.HitKeypoints]] = {image: [] for image in targets}
+    clusters = read_clusters(grown, ranking.read(arrays.CLUSTER_ROW)[with_hits])
+    for row, cluster in zip(with_hits, clusters, strict=True):
+        grower = ClusterGrower(cluster, pyramids, stuff, settings.params)
         for query in np.flatnonzero(wanted[row]).tolist():
             verified = [member.hit for member in cluster.best_members()]
             ranked = dict.fromkeys([*verified, *range(len(cluster.hits))])
@@ -109,9 +109,9 @@ def _by_warps(
             done = grower.start(query, predictors, cluster.members).run()
             if done.unclipped_score > least_score:
                 place = cluster.hits[query]
-                sightings[place.image].append(keypoints.sight(done, place, places, known))
-    return _piece(
-        (image, keypoints.merge_sightings(sightings[image], pyramids.working_size(image)))
+                per_hit[place.image].append(keypoints.transfer_by_warps(done, place, places, known))
+    return _guess_output(
+        (image, keypoints.merge_hits(per_hit[image], pyramids.working_size(image)))
         for image in targets
     )
 
@@ -119,7 +119,7 @@ def _by_warps(
 def _by_boxes(
     collection: Collection, model: Table, task: Table, seed: int, positions: range
 ) -> TaskOutput:
-    """Only labelled images are searched: others would just crowd out useful matches."""
+    """Run the exemplar-LDA baseline on some targets, searching only the labelled images."""
     known, targets = _labels(task), task.read(arrays.TARGETS)[positions].tolist()
     pyramids, lda = Pyramids(collection.hog), read_whitening(model)
     roster = collection.images(range(len(collection)))
@@ -130,13 +130,13 @@ def _by_boxes(
         for found in sample_patches(levels, _BASELINE_PATCHES, rng).tolist()
     ]
     detectors = lda.detectors(patches_at(pyramids, patches))
-    homes = np.array([patch.image for patch in patches])
+    own_images = np.array([patch.image for patch in patches])
     scores = np.empty((len(patches), 0), dtype=np.float32)
     places = np.empty((len(patches), 0, 5), dtype=np.int32)
     mirrors = bool((known.mirrored >= 0).any())
     for image in np.array(roster)[np.isin(roster, known.images)].tolist():
         best, where = best_windows(pyramids.whole(image), lda, detectors, mirrors=mirrors)
-        best[homes == image] = -np.inf
+        best[own_images == image] = -np.inf
         where = np.column_stack([np.full(len(patches), image), where])[:, None]
         scores, places = keep_top(
             np.column_stack([scores, best]), np.hstack([places, where]), _BASELINE_MATCHES
@@ -145,14 +145,14 @@ def _by_boxes(
     for patch, found, strengths in zip(patches, places, scores, strict=True):
         real = np.isfinite(strengths)
         matches = zip(as_places(found[real]), strengths[real].tolist(), strict=True)
-        proposals[patch.image].append((patch, keypoints.carry_by_boxes(patch, matches, known)))
-    return _piece(
+        proposals[patch.image].append((patch, keypoints.transfer_by_boxes(patch, matches, known)))
+    return _guess_output(
         (image, [[guess] for guess in keypoints.suppress_in_boxes(proposals[image])])
         for image in targets
     )
 
 
-def _piece(images: Iterable[tuple[int, Sequence[Sequence[Guess]]]]) -> TaskOutput:
+def _guess_output(images: Iterable[tuple[int, Sequence[Sequence[Guess]]]]) -> TaskOutput:
     rows = np.array(
         [
             (image, number, *guess)

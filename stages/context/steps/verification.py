@@ -1,4 +1,4 @@
-"""Stage: verify members of every cluster, and spend more on the clusters that do well."""
+"""Stage: verify the clusters' hits, spending more on good clusters by successive halving."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,17 +10,18 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from findling.stages.context import selection, sizes
-from findling.stages.context.growth import Cluster, Grower
+from findling.stages.context.growth import Cluster, ClusterGrower
 from findling.stages.context.stored import (
     Pyramids,
     as_places,
     cluster_arrays,
     cluster_rows,
+    member_images,
     read_clusters,
     read_stuff,
     read_whitening,
 )
-from findling.stages.context.verification import MIN_PREDICTORS, Rules
+from findling.stages.context.verification import MIN_PREDICTORS, VerifyParams
 from findling.stages.protocol import Growth, Stage, StageContext
 from findling.storage_schemas.records import Stats
 from findling.storage_schemas.schemas import context as arrays
@@ -51,42 +52,42 @@ class Verify(Stage):
         int, Field(ge=MIN_PREDICTORS, description="Members that predict each query.")
     ] = 20
     rigidity: Annotated[float, Field(gt=0, description="λ: the warp's cost of any distortion.")] = (
-        Rules.rigidity
+        VerifyParams.rigidity
     )
     affine_rigidity: Annotated[
         float,
         Field(ge=0, description="λ′: the warp's cost of distortion that is not locally affine."),
-    ] = Rules.affine_rigidity
+    ] = VerifyParams.affine_rigidity
     sweep_depth: Annotated[
         Literal[0, 3, 4],
         BeforeValidator(int),  # `--set` gives text
         Field(description="Realign this near each ring: 3, 4, or 0 for everywhere."),
-    ] = Rules.sweep_depth
+    ] = VerifyParams.sweep_depth
     own_texture: Annotated[
         float, Field(ge=0, le=1, description="Share of the stuff model that is the query's own.")
-    ] = Rules.own_texture
+    ] = VerifyParams.own_texture
     allowance: Annotated[
         float, Field(ge=0, le=10, description="Of what that gains a cell, this much is excused.")
-    ] = Rules.allowance
+    ] = VerifyParams.allowance
     saturation: Annotated[
         float, Field(ge=0, description="Most that a member adds to its cluster; 0 is no limit.")
     ] = 200.0
     mimic_below: Annotated[
         float, Field(ge=0, lt=1, description="Cells of no more trust score nothing.")
-    ] = Rules.mimic_below
+    ] = VerifyParams.mimic_below
     grow_above: Annotated[
         float, Field(ge=0, lt=1, description="The region grows about cells of more trust.")
-    ] = Rules.grow_above
+    ] = VerifyParams.grow_above
     clip: Annotated[
         float, Field(gt=0, description="Most that one cell adds to, or takes from, a score.")
-    ] = Rules.clip
+    ] = VerifyParams.clip
     max_cells: Annotated[int, Field(ge=1, description="Stop a verification after this many.")] = (
-        Rules.max_cells
+        VerifyParams.max_cells
     )
 
     @property
-    def rules(self) -> Rules:
-        return Rules(**{field.name: getattr(self, field.name) for field in fields(Rules)})
+    def params(self) -> VerifyParams:
+        return VerifyParams(**{f.name: getattr(self, f.name) for f in fields(VerifyParams)})
 
     def growth(self, stages: Sequence[Stage], sample: int, images: int) -> Growth:
         def verifications(size: int) -> int:
@@ -106,11 +107,11 @@ class Verify(Stage):
         clusters: Callable[[range], Iterable[Cluster]] = partial(_proposed, hits)
         spent = dict.fromkeys(_EFFORT, 0.0)
         for number in range(1, self.rounds + 1):
-            turns = min(2 ** (number - 1), hits_left)
-            hits_left -= turns
+            per_cluster = min(2 ** (number - 1), hits_left)
+            hits_left -= per_cluster
             last = number == self.rounds or not hits_left
-            grow = partial(self._grow, *models, clusters, turns, spent)
-            units = spans(count, max(1, _UNIT_VERIFICATIONS // turns))
+            grow = partial(self._grow, *models, clusters, per_cluster, spent)
+            units = spans(count, max(1, _UNIT_VERIFICATIONS // per_cluster))
             grown = ctx.map(f"grow{number}", grow, units, scratch=not last)
             if last:
                 break
@@ -128,26 +129,26 @@ class Verify(Stage):
         whitening_table: Table,
         stuff_table: Table,
         source: Callable[[range], Iterable[Cluster]],
-        turns: int,
+        per_cluster: int,
         spent: Stats,
         positions: range,
     ) -> TaskOutput:
-        """The first unit's statistics take in `spent`, so each round's totals are running ones."""
+        """Grow some clusters. The first task adds `spent` to its statistics, for running totals."""
         started = time.thread_time()
         pyramids, clusters = Pyramids(hog), list(source(positions))
         whitening, stuff = read_whitening(whitening_table), read_stuff(stuff_table)
         stats = dict(spent) if positions.start == 0 else dict.fromkeys(_EFFORT, 0.0)
         for cluster in clusters:
-            grower = Grower(cluster, pyramids, stuff, self.rules)
-            for _ in range(turns):
+            grower = ClusterGrower(cluster, pyramids, stuff, self.params)
+            for _ in range(per_cluster):
                 done = grower.verify_next(self.predictors, whitening)
-                assert done is not None  # `run` asks for no more turns than there are hits
+                assert done is not None  # `run` asks for no more verifications than there are hits
                 stats["verifications"] += 1
                 stats["cells"] += done.predicted_cells
         stats["cpu_seconds"] += time.thread_time() - started
         state = cluster_arrays(clusters)
-        worth = selection.worth(state[arrays.MEMBER_SCORE], self.saturation)
-        return TaskOutput({**state, arrays.CLUSTER_SCORE: worth.sum(axis=1)}, stats)
+        scores = selection.saturate(state[arrays.MEMBER_SCORE], self.saturation)
+        return TaskOutput({**state, arrays.CLUSTER_SCORE: scores.sum(axis=1)}, stats)
 
 
 def _proposed(hits: Table, seeds: range) -> Iterator[Cluster]:
@@ -162,11 +163,8 @@ def _chosen(grown: Table, chosen: Table, positions: range) -> Iterator[Cluster]:
 def _choose(grown: Table, count: int, saturation: float) -> TaskOutput:
     clusters = []
     for unit in grown:
-        images = np.take_along_axis(
-            unit.read(arrays.CLUSTER_HITS)[..., 0], unit.read(arrays.MEMBER_HIT), axis=1
-        )
-        worth = selection.worth(unit.read(arrays.MEMBER_SCORE), saturation)
-        pairs = zip(images.tolist(), worth.tolist(), strict=True)
+        scores = selection.saturate(unit.read(arrays.MEMBER_SCORE), saturation)
+        pairs = zip(member_images(unit).tolist(), scores.tolist(), strict=True)
         clusters += [dict(zip(*pair, strict=True)) for pair in pairs]
     chosen = sorted(selection.choose_greedily(clusters, count))
     return TaskOutput({arrays.CLUSTER_ROW: cluster_rows(grown)[chosen]}, {"clusters": count})

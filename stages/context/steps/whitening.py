@@ -14,12 +14,7 @@ from findling.stages.context.stored import Collection, Purpose
 from findling.stages.context.whitening import Metric, Whitening, window_moments
 from findling.stages.kernels.context.windows import HALF, PATCH, fold_windows
 from findling.stages.protocol import Growth, Stage, StageContext
-from findling.storage_schemas.schemas.context import (
-    WHITENING_ROOTS,
-    WINDOW_CENTRE,
-    WINDOW_PRODUCTS,
-    WINDOW_SUM,
-)
+from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.spec import ArraySpec
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput
@@ -36,7 +31,7 @@ class Whiten(Stage):
     name: ClassVar[str] = "whitening"
     version: ClassVar[int] = 1
     inputs: ClassVar[tuple[str, ...]] = ("hog", "duplicates")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (WINDOW_CENTRE, WHITENING_ROOTS)
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (arrays.WINDOW_CENTRE, arrays.WHITENING_ROOTS)
 
     metric: Annotated[
         Metric, Field(description="Whitened `cosine`, or the paper's exemplar `lda`.")
@@ -72,15 +67,17 @@ class Whiten(Stage):
         ]
         sums, products = window_moments(np.concatenate(parts, axis=1))
         windows = sum(part.shape[1] for part in parts)
-        return TaskOutput({WINDOW_SUM: sums, WINDOW_PRODUCTS: products}, {"windows": windows})
+        return TaskOutput(
+            {arrays.WINDOW_SUM: sums, arrays.WINDOW_PRODUCTS: products}, {"windows": windows}
+        )
 
     def _fit(self, sums: Table) -> TaskOutput:
         first, second = np.zeros(HALF), np.zeros((2, HALF, HALF))
         for unit in sums:
-            first += unit.read(WINDOW_SUM)
-            second += unit.read(WINDOW_PRODUCTS)
+            first += unit.read(arrays.WINDOW_SUM)
+            second += unit.read(arrays.WINDOW_PRODUCTS)
         model = Whitening.fit(self.metric, int(sums.total("windows")), first, second, self.ridge)
         return TaskOutput(
-            {WINDOW_CENTRE: model.centre, WHITENING_ROOTS: model.roots},
+            {arrays.WINDOW_CENTRE: model.centre, arrays.WHITENING_ROOTS: model.roots},
             {"normalised": self.metric == "cosine"},
         )

@@ -21,13 +21,13 @@ _BIN_EDGES = np.tan(np.radians([10.0, 30.0, 50.0, 70.0]))
 
 @kernel
 def hog(pixels: NDArray[np.uint8]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Describe (height, width, 3) pixels, whose sides are multiples of 8.
+    """Compute the HOG features of (height, width, 3) pixels, whose sides are multiples of 8.
 
     Returns features (row, column, 31) and texture (row, column), both without the outer ring of
     cells. Texture is the mean squared gradient, in grey levels per pixel.
 
-    A vertical gradient lies midway between two of the 18 directions. It is shared between them,
-    so that mirroring the image only permutes the channels.
+    A vertical gradient lies midway between two of the 18 directions. It is shared between them, so
+    that mirroring the image only permutes the channels.
     """
     histograms, texture = _histograms(pixels)
     return _normalise(histograms), np.ascontiguousarray(texture[2:-2, 2:-2])
@@ -35,7 +35,7 @@ def hog(pixels: NDArray[np.uint8]) -> tuple[NDArray[np.float32], NDArray[np.floa
 
 @kernel
 def _histograms(pixels: NDArray[np.uint8]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Return (row, column, 18) and (row, column), with a spare ring that catches spilt votes."""
+    """Return orientation histograms (row, column, 18) and texture, padded by a cell all round."""
     height, width = pixels.shape[:2]
     histograms = np.zeros((height // CELL + 2, width // CELL + 2, 18), dtype=np.float32)
     texture = np.zeros(histograms.shape[:2], dtype=np.float32)

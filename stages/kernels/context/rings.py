@@ -1,4 +1,4 @@
-"""The known region of a query: where it grows next, and averages over it.
+"""Kernels on a query's known region: the next ring of cells to predict, and local averages.
 
 Cells are flat indices into a grid of row length `stride`, with a margin of 4 cells.
 """
@@ -19,7 +19,7 @@ BLUR_TAPS = np.exp(-0.5 * (np.arange(-MARGIN, MARGIN + 1) / 2) ** 2)
 def spread(
     sums: NDArray[np.float64], stride: int, cells: NDArray[np.int64], values: NDArray[np.float64]
 ) -> None:
-    """Add `values` (len(cells), channel) to `sums` (cell, channel) through the blur's kernel."""
+    """Add `values` (len(cells), channel), blurred by `BLUR_TAPS`, to `sums` (cell, channel)."""
     for k, cell in enumerate(cells):
         for row in range(len(BLUR_TAPS)):
             for column in range(len(BLUR_TAPS)):
@@ -104,7 +104,7 @@ def _hull(points: NDArray[np.float64]) -> NDArray[np.float64]:
 
 @kernel
 def _row_ends(inside: NDArray[np.bool_], stride: int) -> NDArray[np.float64]:
-    """Return (x, y) of the first and last cell of each row: they alone shape a hull."""
+    """Return (x, y) of each row's first and last cell, the only possible corners of a hull."""
     ends = np.empty((2 * len(inside) // stride, 2))
     count = 0
     for y in range(len(inside) // stride):
@@ -163,7 +163,7 @@ def next_ring(
 def extrapolate(
     fields: NDArray[np.float64], known: NDArray[np.bool_], stride: int, ring: NDArray[np.int64]
 ) -> None:
-    """Continue every warp of `fields` (predictor, cell, 8) onto `ring`, rigidly.
+    """Extend every warp of `fields` (predictor, cell, 8) to `ring` by translation (equation 3).
 
     Each cell follows its first known neighbour: right, left, below, above.
     """

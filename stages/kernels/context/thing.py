@@ -1,4 +1,4 @@
-"""The thing model: what the predictors hold where their warps say a query cell should be."""
+"""The thing model (Doersch et al., section 3.2): predict a cell from the cells it is warped to."""
 
 import math
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.stages.kernels import simd as lanes
+from findling.stages.kernels import simd
 from findling.stages.kernels.context.hog import CHANNELS
 from findling.stages.kernels.context.warp import MAX_WINDOW_SIDE, Window, window_of
 from findling.stages.kernels.jit import kernel, leaf
@@ -21,20 +21,18 @@ _PITCH = MAX_WINDOW_SIDE + 2 + WIDTH
 class Predictors(NamedTuple):
     cells: NDArray[np.float32]
     """Every predictor's grid in turn, flat (cell, 32). A cell without texture is all 0."""
-    beliefs: NDArray[np.float32]
-    """(cell,): π, the belief that a cell of a verified predictor is part of the thing."""
+    thing_probs: NDArray[np.float32]
+    """(cell,): π, the probability that a predictor's cell is part of the thing; ½ if unverified."""
     grids: NDArray[np.int64]
     """(predictor, 3): first cell, rows and columns."""
 
 
-class Prediction(NamedTuple):
-    """All have a row per predicted cell."""
-
+class ThingPrediction(NamedTuple):
     mass: NDArray[np.float64]
     """(cell, predictor): the share of its window that lies on textured cells."""
     expert_means: NDArray[np.float64]
-    """(cell, predictor, 31): θ, or 0 where it has no mass."""
-    beliefs: NDArray[np.float64]
+    """(cell, predictor, 31): θ, each predictor's own weighted mean, or 0 where it has no mass."""
+    thing_probs: NDArray[np.float64]
     """(cell, predictor): the mean of π over the window, with ½ outside the predictor."""
     mean: NDArray[np.float64]
     """(cell, 31)."""
@@ -47,53 +45,53 @@ def _window_weights(
     field: NDArray[np.float64], cell: int, window: Window, weights: NDArray[np.float32]
 ) -> float:
     """Fill `weights`, in rows of `_PITCH`, with the unnormalised Gaussian. Returns its sum."""
-    sums = lanes.splat(0.0)
+    sums = simd.splat(0.0)
     for column in range(0, window[2], WIDTH):
-        dx = lanes.ramp() + (window[0] + column - field[cell, 0])
+        dx = simd.ramp() + (window[0] + column - field[cell, 0])
         constant, slope = dx * dx * (-0.5 * field[cell, 5]), dx * -field[cell, 6]
-        inside = lanes.first(window[2] - column)
+        inside = simd.first(window[2] - column)
         for row in range(window[3]):
             dy = window[1] + row - field[cell, 1]
-            density = lanes.exp(constant + dy * (slope - 0.5 * dy * field[cell, 7])) * inside
-            lanes.store(weights, row * _PITCH + column, density)
-            lanes.store(weights, row * _PITCH + column + WIDTH, lanes.splat(0.0))  # read, unused
+            density = simd.exp(constant + dy * (slope - 0.5 * dy * field[cell, 7])) * inside
+            simd.store(weights, row * _PITCH + column, density)
+            simd.store(weights, row * _PITCH + column + WIDTH, simd.splat(0.0))  # read, unused
             sums += density
-    return lanes.total(sums)
+    return simd.total(sums)
 
 
 @leaf
-def _visit_window(
+def _sum_window(
     predictors: Predictors,
     predictor: int,
     window: Window,
     weights: NDArray[np.float32],
     sums: NDArray[np.float32],
 ) -> tuple[float, float]:
-    """Write Σ w [H, 1] to `sums`. Returns Σ w over the predictor's grid, and Σ w π."""
+    """Write the window's weighted sum of cells to `sums`. Returns Σ w in the grid, and Σ w π."""
     grids = predictors.grids
     first, rows, columns = grids[predictor, 0], grids[predictor, 1], grids[predictor, 2]
     left, top, width, height = window
-    low = high = inside = belief = lanes.splat(0.0)
+    low = high = inside = thing_prob = simd.splat(0.0)
     start, stop = max(left, 0), min(left + width, columns)
     for y in range(max(top, 0), min(top + height, rows)):
         row, at = first + y * columns, (y - top) * _PITCH - left
-        row_low = row_high = lanes.splat(0.0)
+        row_low = row_high = simd.splat(0.0)
         for x in range(start, stop):
-            weight = lanes.splat(weights[max(at + x, 0)])
-            row_low = row_low + lanes.load(predictors.cells, (row + x) * PADDED) * weight
-            row_high = row_high + lanes.load(predictors.cells, (row + x) * PADDED + WIDTH) * weight
+            weight = simd.splat(weights[max(at + x, 0)])
+            row_low = row_low + simd.load(predictors.cells, (row + x) * PADDED) * weight
+            row_high = row_high + simd.load(predictors.cells, (row + x) * PADDED + WIDTH) * weight
         low, high = low + row_low, high + row_high
         for x in range(start, stop, WIDTH):
-            some = lanes.load(weights, at + x) * lanes.first(stop - x)
+            some = simd.load(weights, at + x) * simd.first(stop - x)
             inside = inside + some
-            belief = belief + some * lanes.load(predictors.beliefs, row + x)
-    lanes.store(sums, 0, low)
-    lanes.store(sums, WIDTH, high)
-    return lanes.total(inside), lanes.total(belief)
+            thing_prob = thing_prob + some * simd.load(predictors.thing_probs, row + x)
+    simd.store(sums, 0, low)
+    simd.store(sums, WIDTH, high)
+    return simd.total(inside), simd.total(thing_prob)
 
 
 @leaf
-def _gather_samples(
+def _append_samples(
     predictors: Predictors,
     predictor: int,
     window: Window,
@@ -102,7 +100,7 @@ def _gather_samples(
     samples: NDArray[np.float32],
     count: int,
 ) -> int:
-    """Append [H, 1] √(scale w) of the cells that matter to `samples`. Returns the new count."""
+    """Append each cell of some weight w, times √(scale w), to `samples`. Returns the new count."""
     grids = predictors.grids
     first, rows, columns = grids[predictor, 0], grids[predictor, 1], grids[predictor, 2]
     left, top, width, height = window
@@ -113,8 +111,8 @@ def _gather_samples(
             if weight > floor:
                 root, at = math.sqrt(np.float32(scale * weight)), (first + y * columns + x) * PADDED
                 for half in (0, WIDTH):
-                    values = lanes.load(predictors.cells, at + half)
-                    lanes.store(samples, count * PADDED + half, values * root)
+                    values = simd.load(predictors.cells, at + half)
+                    simd.store(samples, count * PADDED + half, values * root)
                 count += 1
     return count
 
@@ -125,15 +123,15 @@ def predict_thing(
     fields: NDArray[np.float64],
     cells: NDArray[np.int64],
     expert_weights: NDArray[np.float64],
-) -> Prediction:
-    """Fit a Gaussian to the predictor cells that each of the query's `cells` maps to.
+) -> ThingPrediction:
+    """Fit a Gaussian to the predictor cells that each of the query's `cells` maps to (equation 6).
 
     `fields` is (predictor, query cell, 8), as `Warp.field`, and `expert_weights` (len(cells),
-    predictor) is ω. The query's own features play no part. `predictors.beliefs` must be 0 on
+    predictor) is ω. The query's own features are not used. `predictors.thing_probs` must be 0 on
     cells without texture, and have 16 spare values at its end.
     """
     count, experts = len(cells), len(fields)
-    result = Prediction(
+    result = ThingPrediction(
         np.zeros((count, experts)),
         np.zeros((count, experts, CHANNELS)),
         np.zeros((count, experts)),
@@ -150,8 +148,8 @@ def predict_thing(
             window = window_of(fields[i], cell, 0.0)
             area += window[2] * window[3]
             totals[i] = _window_weights(fields[i], cell, window, weights[i])
-            inside, belief = _visit_window(predictors, i, window, weights[i], sums)
-            result.beliefs[k, i] = 0.5 + (belief - 0.5 * inside) / totals[i]
+            inside, thing_prob = _sum_window(predictors, i, window, weights[i], sums)
+            result.thing_probs[k, i] = 0.5 + (thing_prob - 0.5 * inside) / totals[i]
             if sums[CHANNELS] > 1e-30:
                 result.mass[k, i] = sums[CHANNELS] / totals[i]
                 for channel in range(CHANNELS):
@@ -166,7 +164,7 @@ def predict_thing(
             if expert_weights[k, i] * result.mass[k, i] > _NEGLIGIBLE * mass:
                 window = window_of(fields[i], cell, 0.0)
                 scale = expert_weights[k, i] / (totals[i] * mass)
-                used = _gather_samples(predictors, i, window, weights[i], scale, samples, used)
+                used = _append_samples(predictors, i, window, weights[i], scale, samples, used)
         rows = samples[: used * PADDED].reshape(used, PADDED)
         moments = np.dot(rows.T, rows)
         inverse = 1 / float(moments[CHANNELS, CHANNELS])

@@ -1,6 +1,6 @@
-"""The warp from a query's cells to one predictor: a 2-D Gaussian per cell, smooth up to affinity.
+"""Optimise the warp from a query's cells to one predictor (Doersch et al., appendix A).
 
-It descends
+Each query cell p maps to a 2-D Gaussian (μ_p, S_p). Coordinate descent lowers the energy
 
     E = - Σ_p κ_p Σ_u r_pu N(u; μ_p, S_p) + Σ_edges Σ_(w, A) w D(A)
 
@@ -19,7 +19,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.stages.kernels import simd as lanes
+from findling.stages.kernels import simd
 from findling.stages.kernels.context.hog import CHANNELS
 from findling.stages.kernels.jit import kernel, leaf
 from findling.stages.kernels.simd import WIDTH, Lanes
@@ -40,26 +40,24 @@ _SMALL_MOVE = 0.1
 _VERTICAL = WIDTH // 2  # records hold the horizontal direction in the low lanes, then the vertical
 
 
-class Query(NamedTuple):
-    """What all predictors' warps share."""
+class WarpQuery(NamedTuple):
+    """The query's state, which the warps to all its predictors share."""
 
     whitened: NDArray[np.float32]
-    """(cell, 31)."""
     known: NDArray[np.bool_]
-    """(cell,)."""
     data_weight: NDArray[np.float64]
-    """(cell,): κ."""
+    """(cell,): κ, the weight of each cell's data term in the energy."""
     stride: int
     """Cells in a row of the grid."""
     edge_shares: NDArray[np.float64]
-    """(cell, 2): 1 / n for the edge to the right and the edge below, or 0 where there is none."""
+    """(cell, 2): 1 / n for the edges right and down, if n affine maps share the edge; else 0."""
 
 
 class Warp(NamedTuple):
     field: NDArray[np.float64]
-    """(cell, 8): μ (x, y), S and S⁻¹."""
+    """(cell, 8): the Gaussian's mean μ (x, y), its covariance S and its precision S⁻¹."""
     edge_records: NDArray[np.float32]
-    """16 a cell: W / n and W (μ_q - μ_p) / n of the edge to its right and the edge below."""
+    """16 per cell: W / n and W (μ_q - μ_p) / n for the edges right and down; W = S_p⁻¹ + S_q⁻¹."""
     affine_records: NDArray[np.float32]
     """16 a cell: each column a of the cell's affine map, as a, a aᵀ and 1."""
     planes: NDArray[np.float32]
@@ -70,24 +68,23 @@ class Warp(NamedTuple):
     """(cell, 5): the window of r that is cached for a cell, and where it starts in `matches`."""
     matches: NDArray[np.float32]
     used: NDArray[np.int64]
-    """(1,): how much of `matches` is taken. When it is full, every tile is forgotten."""
+    """(1,): how much of `matches` is in use. When it is full, the whole cache is cleared."""
 
 
 class Schedule(NamedTuple):
     rigidity: float
-    """λ."""
     affine_rigidity: float
-    """λ′."""
+    """The weights λ and λ′ in the energy."""
     max_updates: int
-    """In all, the first sweep included; that sweep is always finished."""
+    """The limit on cell updates. It counts the first sweep, which always runs to its end."""
     patience: int
     """Stop after this many small moves in a row."""
     reach: float
     """Half-width of every window, or 0 to fit each to its Gaussian."""
 
 
-def new_query(whitened: NDArray[np.float32], known: NDArray[np.bool_], stride: int) -> Query:
-    return Query(whitened, known, np.zeros(len(known)), stride, np.zeros((len(known), 2)))
+def new_query(whitened: NDArray[np.float32], known: NDArray[np.bool_], stride: int) -> WarpQuery:
+    return WarpQuery(whitened, known, np.zeros(len(known)), stride, np.zeros((len(known), 2)))
 
 
 def new_warp(
@@ -136,7 +133,7 @@ def _sandwich(outer: Symmetric, inner: Symmetric) -> Symmetric:
 
 
 @leaf
-def _spread(field: NDArray[np.float64], cell: int) -> Symmetric:
+def _covariance(field: NDArray[np.float64], cell: int) -> Symmetric:
     return field[cell, 2], field[cell, 3], field[cell, 4]
 
 
@@ -147,10 +144,10 @@ def _precision(field: NDArray[np.float64], cell: int) -> Symmetric:
 
 @leaf
 def window_of(field: NDArray[np.float64], cell: int, reach: float) -> Window:
-    """Return the cells on which a Gaussian matters: along its axes, to a density of about 1e-4."""
+    """Return the window of predictor cells outside which a Gaussian is under about 1e-4."""
     reach_x = reach_y = reach
     if reach == 0:
-        xx, xy, yy = _spread(field, cell)
+        xx, xy, yy = _covariance(field, cell)
         half_gap = (xx - yy) / 2
         radius = math.sqrt(half_gap * half_gap + xy * xy)
         major, minor = (xx + yy) / 2 + radius, (xx + yy) / 2 - radius
@@ -164,8 +161,8 @@ def window_of(field: NDArray[np.float64], cell: int, reach: float) -> Window:
 
 
 @leaf
-def _fill_tile(query: Query, warp: Warp, cell: int, window: Window) -> None:
-    """Cache r for a little more than `window`, so that it survives small moves."""
+def _fill_tile(query: WarpQuery, warp: Warp, cell: int, window: Window) -> None:
+    """Cache the match probabilities r on a tile a little larger than `window`, to allow moves."""
     width = (window[2] + 2 + WIDTH - 1) // WIDTH * WIDTH
     left, top, height = window[0] - (width - window[2]) // 2, window[1] - 1, window[3] + 2
     if warp.used[0] + width * height + WIDTH > len(warp.matches):
@@ -185,20 +182,20 @@ def _fill_tile(query: Query, warp: Warp, cell: int, window: Window) -> None:
         row = min(max(top + y, 0), warp.rows - 1) * CHANNELS * pitch
         for x in range(0, width, WIDTH):
             at = row + WIDTH + min(max(left + x, -WIDTH), warp.columns)
-            even = bias + lanes.load(planes, at) * z[cell, 0]
-            odd = lanes.splat(0.0)
+            even = bias + simd.load(planes, at) * z[cell, 0]
+            odd = simd.splat(0.0)
             for channel in range(1, CHANNELS, 2):
-                odd += lanes.load(planes, at + channel * pitch) * z[cell, channel]
-                even += lanes.load(planes, at + (channel + 1) * pitch) * z[cell, channel + 1]
+                odd += simd.load(planes, at + channel * pitch) * z[cell, channel]
+                even += simd.load(planes, at + (channel + 1) * pitch) * z[cell, channel + 1]
             # Kept above 0, or its products with a Gaussian's tails would be denormal.
-            match = 1.0 / (1.0 + lanes.exp(0.0 - even - odd)) + 1e-13
-            lanes.store(warp.matches, start + y * width + x, match)
+            match = 1.0 / (1.0 + simd.exp(0.0 - even - odd)) + 1e-13
+            simd.store(warp.matches, start + y * width + x, match)
     # Unused lanes of the last row read this far.
-    lanes.store(warp.matches, start + width * height, lanes.splat(0.0))
+    simd.store(warp.matches, start + width * height, simd.splat(0.0))
 
 
 @leaf
-def locate_matches(query: Query, warp: Warp, cell: int, window: Window) -> tuple[int, int]:
+def locate_matches(query: WarpQuery, warp: Warp, cell: int, window: Window) -> tuple[int, int]:
     """Return where r of `window` starts in `warp.matches`, and the step between its rows."""
     tiles = warp.tiles
     x, y = window[0] - tiles[cell, 0], window[1] - tiles[cell, 1]
@@ -219,38 +216,38 @@ def _moments(
 ) -> tuple[float, float, float, Symmetric]:
     """Return Σζ, Σζd (x, y) and Σζddᵀ over `window`, where d = u - μ and ζ = r N(u; μ, S)."""
     xx, xy, yy = precision
-    mass = by_x = by_y = by_xx = by_xy = by_yy = lanes.splat(0.0)
+    mass = by_x = by_y = by_xx = by_xy = by_yy = simd.splat(0.0)
     for column in range(0, window[2], WIDTH):
-        dx = lanes.ramp() + (window[0] + column - x)
-        dy = lanes.splat(window[1] - y)
-        constant, slope, curve = dx * dx * (-0.5 * xx), dx * -xy, lanes.splat(-0.5 * yy)
-        zeroth = linear = square = lanes.splat(0.0)
+        dx = simd.ramp() + (window[0] + column - x)
+        dy = simd.splat(window[1] - y)
+        constant, slope, curve = dx * dx * (-0.5 * xx), dx * -xy, simd.splat(-0.5 * yy)
+        zeroth = linear = square = simd.splat(0.0)
         for row in range(window[3]):
-            density = lanes.exp(constant + dy * (slope + dy * curve))
-            zeta = density * lanes.load(matches, place[0] + row * place[1] + column)
+            density = simd.exp(constant + dy * (slope + dy * curve))
+            zeta = density * simd.load(matches, place[0] + row * place[1] + column)
             zeroth = zeroth + zeta
             linear = linear + zeta * dy
             square = square + zeta * dy * dy
             dy = dy + 1.0
-        inside = lanes.first(window[2] - column)
+        inside = simd.first(window[2] - column)
         zeroth, linear = zeroth * inside, linear * inside
         mass, by_x, by_y = mass + zeroth, by_x + zeroth * dx, by_y + linear
         by_xx, by_xy, by_yy = by_xx + zeroth * dx * dx, by_xy + linear * dx, by_yy + square * inside
     scale = math.sqrt(xx * yy - xy * xy) / (2 * math.pi)
-    second = scale * lanes.total(by_xx), scale * lanes.total(by_xy), scale * lanes.total(by_yy)
-    return scale * lanes.total(mass), scale * lanes.total(by_x), scale * lanes.total(by_y), second
+    second = scale * simd.total(by_xx), scale * simd.total(by_xy), scale * simd.total(by_yy)
+    return scale * simd.total(mass), scale * simd.total(by_x), scale * simd.total(by_y), second
 
 
 @leaf
-def _line(records: NDArray[np.float32], cell: int, step: int, count: int) -> Lanes:
-    sums = lanes.load(records, cell * WIDTH)
+def _line_sum(records: NDArray[np.float32], cell: int, step: int, count: int) -> Lanes:
+    sums = simd.load(records, cell * WIDTH)
     for k in range(1, count):
-        sums += lanes.load(records, (cell + k * step) * WIDTH)
+        sums += simd.load(records, (cell + k * step) * WIDTH)
     return sums
 
 
 @leaf
-def _record_edge(query: Query, warp: Warp, cell: int, axis: int) -> None:
+def _record_edge(query: WarpQuery, warp: Warp, cell: int, axis: int) -> None:
     field, share = warp.field, query.edge_shares[cell, axis]
     if share > 0:
         other = cell + (query.stride if axis else 1)
@@ -271,18 +268,18 @@ def _record_column(warp: Warp, cell: int, axis: int, sums: Lanes) -> None:
 
 
 @leaf
-def _refit_affine(query: Query, warp: Warp, cell: int) -> None:
+def _refit_affine(query: WarpQuery, warp: Warp, cell: int) -> None:
     records, stride = warp.edge_records, query.stride
     corner = cell - 2 * stride - 2
-    shared = _line(records, corner, 1, 4)
+    shared = _line_sum(records, corner, 1, 4)
     for row in range(1, 4):
-        shared += _line(records, corner + row * stride, 1, 4)
-    _record_column(warp, cell, 0, shared + _line(records, corner + 4 * stride, 1, 4))
-    _record_column(warp, cell, 1, shared + _line(records, corner + 4, stride, 4))
+        shared += _line_sum(records, corner + row * stride, 1, 4)
+    _record_column(warp, cell, 0, shared + _line_sum(records, corner + 4 * stride, 1, 4))
+    _record_column(warp, cell, 1, shared + _line_sum(records, corner + 4, stride, 4))
 
 
 @leaf
-def refit_affines(query: Query, warp: Warp, cells: NDArray[np.int64]) -> None:
+def refit_affines(query: WarpQuery, warp: Warp, cells: NDArray[np.int64]) -> None:
     """Give each of `cells` the affine map that minimises E; the identity where it has no edge."""
     for cell in cells:
         _record_edge(query, warp, cell, 0)
@@ -292,21 +289,21 @@ def refit_affines(query: Query, warp: Warp, cells: NDArray[np.int64]) -> None:
 
 
 @kernel
-def share_edges(query: Query, cells: NDArray[np.int64]) -> None:
-    """Fill `query.edge_shares`. `cells` must hold all known ones within 3 of a new one."""
+def share_edges(query: WarpQuery, cells: NDArray[np.int64]) -> None:
+    """Fill `query.edge_shares`. `cells` must include every known cell within 3 of a new one."""
     for cell in cells:
         for axis, (along, across) in enumerate(((1, query.stride), (query.stride, 1))):
             if query.known[cell + along]:
-                holders = 0
+                sharing = 0
                 for i in range(-1, 3):
                     for j in range(-2, 3):
-                        holders += query.known[cell + i * along + j * across]
-                query.edge_shares[cell, axis] = 1 / holders
+                        sharing += query.known[cell + i * along + j * across]
+                query.edge_shares[cell, axis] = 1 / sharing
 
 
 @leaf
 def _neighbour_terms(
-    query: Query, warp: Warp, cell: int, schedule: Schedule
+    query: WarpQuery, warp: Warp, cell: int, schedule: Schedule
 ) -> tuple[Symmetric, Symmetric, float, float, float, float, float]:
     """Sum what a cell's edges add to E.
 
@@ -316,11 +313,12 @@ def _neighbour_terms(
     """
     field, records, stride = warp.field, warp.affine_records, query.stride
     corner = cell - 2 * stride - 2
-    top, bottom = _line(records, corner, 1, 5), _line(records, corner + 4 * stride, 1, 5)
+    top = _line_sum(records, corner, 1, 5)
+    bottom = _line_sum(records, corner + 4 * stride, 1, 5)
     whole = top + bottom
     for row in range(1, 4):
-        whole += _line(records, corner + row * stride, 1, 5)
-    left, right = _line(records, corner, stride, 5), _line(records, corner + 4, stride, 5)
+        whole += _line_sum(records, corner + row * stride, 1, 5)
+    left, right = _line_sum(records, corner, stride, 5), _line_sum(records, corner + 4, stride, 5)
 
     rigid, both = schedule.rigidity, schedule.rigidity + schedule.affine_rigidity
     b = q = (0.0, 0.0, 0.0)
@@ -342,7 +340,7 @@ def _neighbour_terms(
             both * dx * dy - dx * ty - dy * tx + each * maps[at + 3],
             both * dy * dy - 2 * dy * ty + rigid * axis + each * maps[at + 4],
         )
-        b = _add(_add(b, 1.0, strain), both, _spread(field, other))
+        b = _add(_add(b, 1.0, strain), both, _covariance(field, other))
         q = _add(q, both, _precision(field, other))
         fx, fy = both * dx - tx, both * dy - ty
         wx, wy = _times(_precision(field, other), fx, fy)
@@ -353,14 +351,14 @@ def _neighbour_terms(
 
 
 @leaf
-def update_cell(query: Query, warp: Warp, cell: int, schedule: Schedule) -> float:
+def update_cell(query: WarpQuery, warp: Warp, cell: int, schedule: Schedule) -> float:
     """Step a cell's S down its gradient, solve for its μ and refit its A. Returns κ‖Δμ‖.
 
     The step starts at 0.1 and is halved until det S ≥ 1 and E does not rise.
     """
     field, kappa = warp.field, query.data_weight[cell]
     x, y = field[cell, 0], field[cell, 1]
-    spread, precision = _spread(field, cell), _precision(field, cell)
+    covariance, precision = _covariance(field, cell), _precision(field, cell)
     b, q, pull_x, pull_y, weighted_x, weighted_y, stiffness = _neighbour_terms(
         query, warp, cell, schedule
     )
@@ -371,20 +369,21 @@ def update_cell(query: Query, warp: Warp, cell: int, schedule: Schedule) -> floa
         place = locate_matches(query, warp, cell, window)
         moments = _moments(warp.matches, place, window, x, y, precision)
 
-    energy = _trace_of_product(precision, b) + _trace_of_product(q, spread) - 2 * kappa * moments[0]
+    smoothness = _trace_of_product(precision, b) + _trace_of_product(q, covariance)
+    energy = smoothness - 2 * kappa * moments[0]
     gradient = _add(q, kappa * moments[0], precision)  # like `energy`, twice the true value
     gradient = _add(gradient, -1.0, _sandwich(precision, _add(b, kappa, moments[3])))
     step = _FIRST_STEP
     for _ in range(_HALVINGS + 1):
         step /= 2
-        trial = _add(spread, -step, gradient)
+        trial = _add(covariance, -step, gradient)
         if trial[0] <= 0 or trial[0] * trial[2] - trial[1] * trial[1] < 1:
             continue
         inverse = invert(trial)
         tried = _moments(warp.matches, place, window, x, y, inverse) if kappa > 0 else moments
         smoothness = _trace_of_product(inverse, b) + _trace_of_product(q, trial)
         if smoothness - 2 * kappa * tried[0] <= energy + _ROUNDING:
-            spread, precision, moments = trial, inverse, tried
+            covariance, precision, moments = trial, inverse, tried
             break
 
     dx = dy = 0.0
@@ -393,7 +392,7 @@ def update_cell(query: Query, warp: Warp, cell: int, schedule: Schedule) -> floa
         system = _add(q, kappa * moments[0] + stiffness, precision)
         dx, dy = _times(invert(system), fx + weighted_x, fy + weighted_y)
     field[cell, 0], field[cell, 1] = x + dx, y + dy
-    field[cell, 2], field[cell, 3], field[cell, 4] = spread
+    field[cell, 2], field[cell, 3], field[cell, 4] = covariance
     field[cell, 5], field[cell, 6], field[cell, 7] = precision
 
     _record_edge(query, warp, cell, 0)
@@ -405,7 +404,7 @@ def update_cell(query: Query, warp: Warp, cell: int, schedule: Schedule) -> floa
 
 
 @leaf
-def _pass_on(query: Query, priority: NDArray[np.float64], cell: int, move: float) -> None:
+def _reprioritise(query: WarpQuery, priority: NDArray[np.float64], cell: int, move: float) -> None:
     known, stride = query.known, query.stride
     priority[cell] = move
     for other in (cell + 1, cell - 1, cell + stride, cell - stride):
@@ -417,14 +416,18 @@ def _pass_on(query: Query, priority: NDArray[np.float64], cell: int, move: float
 
 
 @leaf
-def _replay(winners: NDArray[np.int64], priority: NDArray[np.float64], node: int) -> None:
+def _update_winner(winners: NDArray[np.int64], priority: NDArray[np.float64], node: int) -> None:
     left, right = winners[2 * node], winners[2 * node + 1]
     winners[node] = right if priority[right] > priority[left] else left
 
 
 @kernel
 def optimise(
-    query: Query, warp: Warp, cells: NDArray[np.int64], swept: NDArray[np.int64], schedule: Schedule
+    query: WarpQuery,
+    warp: Warp,
+    cells: NDArray[np.int64],
+    swept: NDArray[np.int64],
+    schedule: Schedule,
 ) -> int:
     """Refit A at the `swept` cells and update each, then update those near the largest moves.
 
@@ -443,7 +446,7 @@ def optimise(
 
 @leaf
 def _descend(
-    query: Query,
+    query: WarpQuery,
     warp: Warp,
     cells: NDArray[np.int64],
     swept: NDArray[np.int64],
@@ -454,29 +457,29 @@ def _descend(
 ) -> int:
     refit_affines(query, warp, swept)
     for cell in swept:
-        _pass_on(query, priority, cell, update_cell(query, warp, cell, schedule))
+        _reprioritise(query, priority, cell, update_cell(query, warp, cell, schedule))
     size = len(winners) // 2
     for rank, cell in enumerate(cells):
         winners[size + rank], leaves[cell] = cell, size + rank
     for node in range(size - 1, 0, -1):
-        _replay(winners, priority, node)
+        _update_winner(winners, priority, node)
 
-    updates, quiet = len(swept), 0
-    while updates < schedule.max_updates and quiet < schedule.patience:
+    updates, small_moves = len(swept), 0
+    while updates < schedule.max_updates and small_moves < schedule.patience:
         cell = winners[1]
         move = update_cell(query, warp, cell, schedule)
         updates += 1
-        quiet = quiet + 1 if move < _SMALL_MOVE else 0
-        _pass_on(query, priority, cell, move)
+        small_moves = small_moves + 1 if move < _SMALL_MOVE else 0
+        _reprioritise(query, priority, cell, move)
         for other in (cell + 1, cell - 1, cell + query.stride, cell - query.stride):
             node = leaves[other] // 2
             while node:
-                _replay(winners, priority, node)
+                _update_winner(winners, priority, node)
                 if winners[node] != other:  # its priority only rose, so nothing above changes
                     break
                 node //= 2
         node = leaves[cell] // 2
         while node:
-            _replay(winners, priority, node)
+            _update_winner(winners, priority, node)
             node //= 2
     return updates

@@ -1,11 +1,11 @@
-"""Square windows of a grid of HOG cells, split into the parts that mirroring keeps and negates."""
+"""Square windows of HOG cells, split into an even part and an odd part under mirroring."""
 
 import math
 
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.stages.kernels import simd as lanes
+from findling.stages.kernels import simd
 from findling.stages.kernels.context.hog import CHANNELS, MIRRORED_CHANNELS
 from findling.stages.kernels.jit import kernel, leaf
 from findling.stages.kernels.simd import WIDTH
@@ -76,11 +76,11 @@ def _fold(
     for row in range(PATCH):
         for step in range(0, _RUN, WIDTH):
             k = min(step, _RUN - WIDTH)  # the last lanes overlap those before them
-            a = lanes.load(plain, starts[0] + row * pitch + k)
-            b = lanes.load(flipped, starts[1] + row * pitch + k)
+            a = simd.load(plain, starts[0] + row * pitch + k)
+            b = simd.load(flipped, starts[1] + row * pitch + k)
             at = row * _RUN + k
-            lanes.store(parts, target + at, (a + b - 2 * mean) * scale - lanes.load(centre, at))
-            lanes.store(parts, len(parts) // 2 + target + at, (a - b) * scale)
+            simd.store(parts, target + at, (a + b - 2 * mean) * scale - simd.load(centre, at))
+            simd.store(parts, len(parts) // 2 + target + at, (a - b) * scale)
 
 
 @kernel
@@ -93,7 +93,7 @@ def keep_best(
     scores: NDArray[np.float32],
     choices: NDArray[np.int32],
 ) -> None:
-    """Raise each seed's best score by those of some more windows.
+    """Update each seed's best score and best window, in place, with a batch of windows.
 
     `even` and `odd` (window, seed) are the two parts' dot products, and `scales` (window,)
     multiplies them. `scores` and `choices` are (seed,); a choice is 2 × (offset + window) + flip.

@@ -1,8 +1,8 @@
-"""Probabilistic Hough matching (Cho et al. 2015), with one vote a source box in each bin.
+"""Probabilistic Hough matching (Cho et al. 2015), with one vote per source box in each bin.
 
-A match's offset is where the source image's far corner lands when the one box is stretched onto
-the other, and the logarithm of their areas' ratio. Matches vote for offsets, and score by the
-votes for their own. Boxes come sorted by aspect, so those that may match one box are a run.
+A match's offset is the position of the source image's bottom-right corner once one box is stretched
+onto the other, and their log area ratio. Matches vote for offset bins, and score by their bin's
+votes. Boxes are sorted by aspect ratio, so a box's valid matches are consecutive.
 """
 
 import numpy as np
@@ -16,9 +16,9 @@ Integers = NDArray[np.int64]
 
 SCALES = 20
 PAD = 2
-"""Empty bins around a grid, so that smoothing needs no tests."""
+"""Empty bins around the vote grid, so that smoothing needs no bounds checks."""
 DEPTH = SCALES + PAD
-"""Scale runs fastest in a grid, and each run's padding serves the next run too."""
+"""The length of the grid's fastest axis, scale. Consecutive rows share their padding."""
 TAPS = (0.3811858, 0.2446874, 0.0647197)
 
 # Rows of an image's `terms`, which have a column for each box.
@@ -27,7 +27,7 @@ SOURCE_X, SOURCE_Y, SLOPE_X, SLOPE_Y, START_X, START_Y, SCALE = range(7)
 
 @kernel
 def aspect_bands(sides: Integers, others: Integers) -> Integers:
-    """For each box, the run of others whose aspect is less than a factor of 2 from its own."""
+    """Return (box, 2): the range of `others` whose aspect ratio is within a factor of 2."""
     bands = np.empty((len(sides), 2), np.int64)
     low = high = 0
     for box in range(len(sides)):
@@ -42,7 +42,7 @@ def aspect_bands(sides: Integers, others: Integers) -> Integers:
 
 @leaf
 def _bin(x: float, y: float, scale: float, columns: int, rows: int) -> int:
-    """Return an offset's place in its grid; outside the grid, place 0, which is padding."""
+    """Return an offset's flat index in the grid, or 0 (a padding bin) if it lies outside."""
     z = scale + SCALES // 2
     inside = (x >= 0) & (x < columns) & (y >= 0) & (y < rows) & (z >= 0) & (z < SCALES)
     place = ((np.floor(x) + PAD) * (rows + 2 * PAD) + np.floor(y) + PAD) * DEPTH + np.floor(z)
@@ -59,7 +59,7 @@ def _bins_from(
     grid: Integers,
     out: NDArray[np.uint32],
 ) -> None:
-    """The bins of one source box's matches with a run of target boxes."""
+    """Write to `out` the bins of one source box's matches with target boxes `low` to `high`."""
     x, y, scale = source[SOURCE_X, box], source[SOURCE_Y, box], source[SCALE, box]
     columns, rows = grid[0], grid[1]
     for index in range(high - low):
@@ -83,7 +83,7 @@ def _bins_onto(
     grid: Integers,
     out: NDArray[np.uint32],
 ) -> None:
-    """The bins of a run of source boxes' matches with one target box."""
+    """Write to `out` the bins of the matches of source boxes `low` to `high` with one target."""
     start_x, slope_x = target[START_X, box], target[SLOPE_X, box]
     start_y, slope_y = target[START_Y, box], target[SLOPE_Y, box]
     scale, columns, rows = target[SCALE, box], grid[0], grid[1]
@@ -111,7 +111,7 @@ def _smooth(values: Floats, stride: int, out: Floats) -> None:
 def vote(
     affinity: Floats, source: Doubles, target: Doubles, bands: Integers, grid: Integers
 ) -> Floats:
-    """Return the smoothed grid. Each source box gives a bin only its best affinity there."""
+    """Return the flat, smoothed vote grid. A source box adds only its best affinity to each bin."""
     size = (grid[0] + 2 * PAD) * (grid[1] + 2 * PAD) * DEPTH
     votes, best = np.zeros(size, np.float32), np.zeros(size, np.float32)
     bins, valid = np.empty(affinity.shape[1], np.uint32), np.empty(affinity.shape[1], np.uint32)
@@ -146,20 +146,18 @@ def strongest_matches(
     their_grid: Integers,
     our_votes: Floats,
     their_votes: Floats,
-    most: int,
+    limit: int,
 ) -> tuple[Integers, Floats]:
-    """Return the `most` largest positive scores, summed over both directions, in row-major order.
+    """Return the `limit` largest positive scores, summed over both directions, in row-major order.
 
-    Returns their flat places in `affinity`, and the scores. Ties go to the earlier. An image's
-    grid and votes are those of matches onto it.
+    Returns their flat indices in `affinity`, and the scores. Ties go to the earlier index. Each
+    image's grid and votes are those of the direction in which it is the target.
     """
     rows, columns = affinity.shape
-    places, scores = (
-        np.empty(2 * most + columns, np.int64),
-        np.empty(2 * most + columns, np.float32),
-    )
+    capacity = 2 * limit + columns
+    places, scores = np.empty(capacity, np.int64), np.empty(capacity, np.float32)
     there, back = np.empty(columns, np.uint32), np.empty(columns, np.uint32)
-    count, least = 0, np.float32(0)
+    count, threshold = 0, np.float32(0)
     for box in range(rows):
         low, high = bands[box, 0], bands[box, 1]
         _bins_from(ours, box, theirs, low, high, their_grid, there)
@@ -167,15 +165,15 @@ def strongest_matches(
         for index in range(high - low):
             support = their_votes[there[index]] + our_votes[back[index]]
             score = affinity[box, np.uint64(low + index)] * support
-            if score > least:
+            if score > threshold:
                 places[count], scores[count] = box * columns + low + index, score
                 count += 1
-        if count > (2 * most if box < rows - 1 else most):
-            least = np.partition(scores[:count], count - most)[count - most]
-            ties, kept = most - np.count_nonzero(scores[:count] > least), 0
+        if count > (2 * limit if box < rows - 1 else limit):
+            threshold = np.partition(scores[:count], count - limit)[count - limit]
+            ties, kept = limit - np.count_nonzero(scores[:count] > threshold), 0
             for index in range(count):
-                if scores[index] > least or (scores[index] == least and ties > 0):
-                    ties -= scores[index] == least
+                if scores[index] > threshold or (scores[index] == threshold and ties > 0):
+                    ties -= scores[index] == threshold
                     places[kept], scores[kept] = places[index], scores[index]
                     kept += 1
             count = kept

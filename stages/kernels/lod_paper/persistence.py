@@ -1,6 +1,6 @@
-"""Peaks of a saliency map, and the boxes that grow from them.
+"""Union-find kernels for the persistence of saliency peaks, and for the boxes around them.
 
-Maps are flat, and numbered column by column: cell = column × rows + row. Ties go in that order.
+Maps are flat in column-major order (cell = column × rows + row), which also breaks ties.
 """
 
 import numpy as np
@@ -21,11 +21,11 @@ def _root(parents: Cells, cell: int) -> int:
 
 @kernel
 def persistence(order: Cells, rows: int, columns: int) -> Cells:
-    """Visit cells in `order`, 8-connected. Return, by cell, the steps that its component lived.
+    """Add cells in `order`, 8-connected, and return how many steps each one's component lived.
 
     At a merge the oldest survives. Cells that start no component get 0, and unvisited ones -1.
     """
-    lives = np.full(rows * columns, -1)
+    lifetimes = np.full(rows * columns, -1)
     parents, births = np.full(rows * columns, -1), np.zeros(rows * columns, np.int64)
     for step in range(len(order)):
         cell = order[step]
@@ -39,20 +39,20 @@ def persistence(order: Cells, rows: int, columns: int) -> Cells:
                 if older != younger:
                     if births[older] > births[younger]:
                         older, younger = younger, older
-                    parents[younger], lives[younger] = older, step - births[younger]
+                    parents[younger], lifetimes[younger] = older, step - births[younger]
     for cell in order:
         if parents[cell] == cell:
-            lives[cell] = len(order) - 1 - births[cell]
-    return lives
+            lifetimes[cell] = len(order) - 1 - births[cell]
+    return lifetimes
 
 
 @kernel
-def spaced_peaks(candidates: Cells, rows: int, most: int) -> Cells:
-    """Take candidates in order, each at least 3 rows or columns from all that were taken."""
-    peaks = np.empty(most, np.int64)
+def spaced_peaks(candidates: Cells, rows: int, limit: int) -> Cells:
+    """Greedily take up to `limit` candidates, each at least 3 rows or columns from the others."""
+    peaks = np.empty(limit, np.int64)
     count = 0
     for cell in candidates:
-        is_clear = count < most
+        is_clear = count < limit
         for peak in peaks[:count]:
             apart = max(abs(cell // rows - peak // rows), abs(cell % rows - peak % rows))
             is_clear = is_clear and apart >= 3
@@ -74,13 +74,13 @@ def level_boxes(order: Cells, seeds: int, rows: int, columns: int, levels: int) 
     parents, places = np.full(rows * columns, -1), np.zeros(rows * columns, np.int64)
     lowest, extents = np.arange(rows * columns), np.empty((rows * columns, 4), np.int64)
     found = []
-    fewest, level = 0, 1
+    seed_components, level = 0, 1
     for place in range(len(order)):
         cell = order[place]
         parents[cell], places[cell] = cell, place
         extents[cell, 0] = extents[cell, 2] = cell // rows
         extents[cell, 1] = extents[cell, 3] = cell % rows
-        fewest += place < seeds
+        seed_components += place < seeds
         for neighbour in (cell - rows, cell - 1, cell + 1, cell + rows):
             if parents[neighbour] < 0:
                 continue
@@ -93,14 +93,14 @@ def level_boxes(order: Cells, seeds: int, rows: int, columns: int, levels: int) 
             for low in range(2):
                 extents[kept, low] = min(extents[kept, low], extents[lost, low])
                 extents[kept, low + 2] = max(extents[kept, low + 2], extents[lost, low + 2])
-            fewest -= place < seeds
+            seed_components -= place < seeds
         while level <= levels and _level_size(level, levels, len(order)) <= place + 1:
             for root in order[: min(seeds, place + 1)]:
                 if parents[root] == root:
                     x0, y0, x1, y1 = extents[root]
                     found.append((level, root, lowest[root], x0, y0, x1, y1))
             level += 1
-    kept_rows = [row for row in found if _level_size(row[0], levels, len(order)) >= fewest]
+    kept_rows = [row for row in found if _level_size(row[0], levels, len(order)) >= seed_components]
     boxes = np.empty((len(kept_rows), 7), np.int64)
     for index, row in enumerate(kept_rows):
         for field in range(7):

@@ -19,20 +19,20 @@ def _interval(start: int, length: int, part: int, limit: int) -> tuple[int, int]
 
 
 @kernel
-def pool_bin(cells: Floats, footprints: Integers, index: int) -> tuple[Floats, Integers]:
-    """Return the maxima of bin `index`'s distinct windows, and which of them each region has.
+def pool_bin(cells: Floats, rois: Integers, index: int) -> tuple[Floats, Integers]:
+    """Return the maxima (window, channel) of bin `index`'s distinct windows, and each RoI's window.
 
-    `cells` is (row, column, channel), never negative. A footprint is a region's first column and
-    row, then its columns and rows; it may pass the grid's far edges. An empty window gives 0.
+    `cells` is (row, column, channel), never negative. `rois` is (RoI, 4): first column, first row,
+    width and height, in cells. An RoI may pass the grid's far edges. An empty window gives 0.
     """
     rows, columns, channels = cells.shape
-    windows, slots = np.empty((len(footprints), 4), np.int64), np.empty(len(footprints), np.int64)
+    windows, slots = np.empty((len(rois), 4), np.int64), np.empty(len(rois), np.int64)
     # Windows that begin at one cell form a chain.
-    latest, earlier = np.full((rows + 1, columns + 1), -1), np.empty(len(footprints), np.int64)
+    latest, earlier = np.full((rows + 1, columns + 1), -1), np.empty(len(rois), np.int64)
     count = 0
-    for region in range(len(footprints)):
-        x0, x1 = _interval(footprints[region, 0], footprints[region, 2], index % SIDE, columns)
-        y0, y1 = _interval(footprints[region, 1], footprints[region, 3], index // SIDE, rows)
+    for region in range(len(rois)):
+        x0, x1 = _interval(rois[region, 0], rois[region, 2], index % SIDE, columns)
+        y0, y1 = _interval(rois[region, 1], rois[region, 3], index // SIDE, rows)
         slot = latest[y0, x0]
         while slot >= 0 and (windows[slot, 2] != x1 or windows[slot, 3] != y1):
             slot = earlier[slot]

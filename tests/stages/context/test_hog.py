@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from findling.stages.context import pyramid
-from findling.stages.context.pyramid import Place, describe
+from findling.stages.context.pyramid import Place, hog_level
 from findling.stages.context.sampling import sample_patches, sample_windows
 from findling.stages.kernels.context.hog import MIRRORED_CHANNELS, hog
 from support import context_reference as reference
@@ -44,7 +44,7 @@ def test_mirroring_permutes_the_channels():
 
 def test_a_byte_keeps_features_well_within_the_models_variance_floor():
     features, texture = hog(noise(48, 48))
-    level = describe(Image.fromarray(noise(48, 48)))
+    level = hog_level(Image.fromarray(noise(48, 48)))
     assert np.abs(level.features - features).max() < 0.002
     np.testing.assert_allclose(level.texture, texture, rtol=0.025)
 
@@ -63,7 +63,7 @@ def test_a_patch_box_includes_the_dropped_ring():
 
 
 def test_faint_noise_is_gated_out():
-    faint, strong = (describe(Image.fromarray(100 + noise(88, 88, n))) for n in (2, 60))
+    faint, strong = (hog_level(Image.fromarray(100 + noise(88, 88, n))) for n in (2, 60))
     assert faint.features.max() > 0.1  # which is why there is a gate
     assert not faint.gate.any()
     assert strong.gate.all()
@@ -83,7 +83,7 @@ def test_sampled_patches_lie_on_texture_and_overlap_little():
 
 
 def test_sampled_windows_are_distinct_windows_or_their_mirrors():
-    level = describe(Image.fromarray(noise(96, 104)))
+    level = hog_level(Image.fromarray(noise(96, 104)))
     windows = sample_windows([level], 100, 9, np.random.default_rng(0), textured=True)
     cut = [level.codes[y : y + 9, x : x + 9] for y in range(2) for x in range(3)]
     number = {form.tobytes(): k for k, c in enumerate(cut) for form in (c, pyramid.mirror(c))}

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from findling.stages.context.pyramid import describe, pyramid
+from findling.stages.context.pyramid import hog_level, pyramid
 from findling.stages.context.retrieval import best_windows, keep_top
 from findling.stages.context.whitening import Whitening, window_moments
 from findling.stages.kernels.context.windows import HALF, fold_windows
@@ -12,7 +12,7 @@ from support import planted
 
 @pytest.fixture(scope="module")
 def training():
-    return describe(planted.clutter(np.random.default_rng(1), (168, 168)))
+    return hog_level(planted.clutter(np.random.default_rng(1), (168, 168)))
 
 
 def fit(level, metric):
@@ -57,7 +57,7 @@ def test_matches_a_search_with_the_full_symmetric_whitening(training, metric):
 
 def search(whitening, image, *, mirrors=True):
     source = planted.clutter(np.random.default_rng(3), (104, 96))
-    detectors = whitening.detectors(describe(source).patch(1, 2).codes[None])
+    detectors = whitening.detectors(hog_level(source).patch(1, 2).codes[None])
     scores, places = best_windows(
         list(pyramid(image(source))), whitening, detectors, mirrors=mirrors
     )

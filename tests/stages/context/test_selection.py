@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from findling.stages.context import masks, selection, sizes
-from findling.stages.context.masks import Footprint
+from findling.stages.context.masks import HitRegion
 from findling.stages.context.pyramid import Place
 from findling.stages.kernels.context import rings
 from support import context_reference as reference
@@ -70,7 +70,7 @@ def test_a_mirrored_members_mask_is_turned_back():
     maps[2:10, 10:20] = 5, 0.8  # right of the patch, which is at 2..10 in the mirror
     maps[2:10, 20:] = -20, 0.8
     place = Place(0, 0, 20, 2, flip=1)
-    box, _ = masks.outline(place, masks.member_mask(place, maps))
+    box, _ = masks.box_and_mask(place, masks.member_mask(place, maps))
     assert 88 <= box[0] <= 112
     assert box[2] == 248
 
@@ -78,23 +78,23 @@ def test_a_mirrored_members_mask_is_turned_back():
 def block(place, columns):
     mask = np.zeros((20, 40), np.float32)
     mask[2:12, columns] = 1
-    return Footprint(place, mask)
+    return HitRegion(place, mask)
 
 
 def test_overlap_of_boxes_and_masks():
-    box, shifted = Footprint(Place(0, 0, 3, 3), None), Footprint(Place(0, 0, 8, 3), None)
+    box, shifted = HitRegion(Place(0, 0, 3, 3), None), HitRegion(Place(0, 0, 8, 3), None)
     assert masks.overlap(box, shifted) == pytest.approx(1 / 3)
     mask = block(box.place, slice(2, 12))
     assert masks.overlap(shifted, mask) == masks.overlap(mask, shifted) == pytest.approx(0.5)
     assert masks.overlap(mask, block(box.place, slice(7, 17))) == pytest.approx(1 / 3)
     coarse = np.zeros((9, 19), np.float32)
     coarse[1:5, 1:5] = 1  # pixels 32..96, within the mask's 24..104
-    assert masks.overlap(Footprint(Place(0, 8, 0, 0), coarse), mask) == pytest.approx(0.64)
+    assert masks.overlap(HitRegion(Place(0, 8, 0, 0), coarse), mask) == pytest.approx(0.64)
 
 
 def test_a_cluster_repeats_only_one_that_was_kept():
     def cluster(images, x=0):
-        return [Footprint(Place(image, 0, x, 0), None) for image in images]
+        return [HitRegion(Place(image, 0, x, 0), None) for image in images]
 
     clusters = [
         cluster(range(6)),
@@ -102,4 +102,5 @@ def test_a_cluster_repeats_only_one_that_was_kept():
         cluster(range(6, 12)),
         cluster(range(4, 8)),
     ]
-    assert list(masks.originals([*clusters, cluster(range(6), x=9)], 0.2, 2)) == [0, 0, 2, 3, 4]
+    originals = masks.find_originals([*clusters, cluster(range(6), x=9)], 0.2, 2)
+    assert list(originals) == [0, 0, 2, 3, 4]

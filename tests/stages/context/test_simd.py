@@ -2,16 +2,16 @@ import numba
 import numpy as np
 import pytest
 
-from findling.stages.kernels import simd as lanes
+from findling.stages.kernels import simd
 
 
 def every_operation(values, out):
-    a, b = lanes.load(values, 1), lanes.load(values, 17)
-    mixed = (2.0 - a) * b / (lanes.ramp() + 1) + lanes.splat(0.5) * lanes.first(5)
+    a, b = simd.load(values, 1), simd.load(values, 17)
+    mixed = (2.0 - a) * b / (simd.ramp() + 1) + simd.splat(0.5) * simd.first(5)
     mixed += a
-    lanes.store(out, 3, mixed)
-    lanes.store(out, 19, lanes.exp(a * 40))
-    return lanes.total(mixed), mixed[7]
+    simd.store(out, 3, mixed)
+    simd.store(out, 19, simd.exp(a * 40))
+    return simd.total(mixed), mixed[7]
 
 
 def test_compiled_lanes_do_what_numpy_does():
@@ -26,4 +26,4 @@ def test_compiled_lanes_do_what_numpy_does():
 @pytest.mark.parametrize("start", [-1, 5])
 def test_uncompiled_lanes_check_bounds(start):
     with pytest.raises(IndexError):
-        lanes.load(np.zeros(20, np.float32), start)
+        simd.load(np.zeros(20, np.float32), start)

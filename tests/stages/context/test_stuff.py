@@ -6,7 +6,7 @@ from scipy.special import logsumexp, softmax
 from scipy.stats import norm
 
 from findling.stages.context import mixtures, stuff
-from findling.stages.context.pyramid import describe
+from findling.stages.context.pyramid import hog_level
 from findling.stages.kernels.context.gaussians import log_densities, merge_components
 from support import context_reference as reference
 from support import planted
@@ -20,7 +20,7 @@ def test_there_are_sixteen_distinct_half_diamonds():
 @pytest.mark.parametrize(("share_known", "own"), [(0.2, 0.0), (1.0, 0.0), (0.6, 0.7)])
 def test_masking_equals_deleting_dimensions(stuff_model, share_known, own):
     rng = np.random.default_rng(4)
-    features = describe(planted.clutter(rng, (120, 120))).features
+    features = hog_level(planted.clutter(rng, (120, 120))).features
     known = rng.random((13, 13)) < share_known
     terms = stuff.cell_terms(features.reshape(-1, 31)) * known.reshape(-1, 1)
     cells = [(x, y) for x in range(4, 9) for y in (4, 6, 8)]

@@ -5,10 +5,10 @@ import pytest
 from PIL import Image, ImageOps
 
 from findling.stages.context import masks
-from findling.stages.context.generation import imagine
-from findling.stages.context.growth import Cluster, Grower, Member, choose_predictors
+from findling.stages.context.generation import generate
+from findling.stages.context.growth import Cluster, ClusterGrower, Member, choose_predictors
 from findling.stages.context.pyramid import Level, Place
-from findling.stages.context.verification import Rules, Verification
+from findling.stages.context.verification import Verification, VerifyParams
 from findling.stages.context.whitening import Whitening
 from support import context_reference as reference
 from support import planted
@@ -30,9 +30,9 @@ def predictors(stuff_model):
 
 @pytest.fixture(scope="module")
 def verify(stuff_model, predictors):
-    def run(image, place=CENTRE, others=predictors, rules=Rules()):  # noqa: B008
+    def run(image, place=CENTRE, others=predictors, params=VerifyParams()):  # noqa: B008
         query = view(image, stuff_model, place)
-        return Verification(query, others, [None] * len(others), stuff_model, rules).run()
+        return Verification(query, others, [None] * len(others), stuff_model, params).run()
 
     return run
 
@@ -47,7 +47,7 @@ def only_the_patch(surroundings):
     return surroundings
 
 
-def compare_with_reference(stuff_model, query_place, rules):
+def compare_with_reference(stuff_model, query_place, params):
     rng = np.random.default_rng(0)
     images = scenes(drawing(0), 5, seed=3)
     images[1].paste("grey", (0, 0, 96, 256))  # a gate, and below, an edge and a mirror
@@ -58,10 +58,12 @@ def compare_with_reference(stuff_model, query_place, rules):
         view(image, stuff_model, CENTRE._replace(flip=int(k == 2)))
         for k, image in enumerate(images[1:])
     ]
-    beliefs = [rng.uniform(0.5, 1, other.level.shape).astype(np.float32) for other in others[:2]]
-    beliefs += [None, None]
-    fast = Verification(query, others, beliefs, stuff_model, rules).run()
-    plain = reference.verify(query, others, beliefs, stuff_model, rules)
+    thing_probs = [
+        rng.uniform(0.5, 1, other.level.shape).astype(np.float32) for other in others[:2]
+    ]
+    thing_probs += [None, None]
+    fast = Verification(query, others, thing_probs, stuff_model, params).run()
+    plain = reference.verify(query, others, thing_probs, stuff_model, params)
     cells = [tuple(cell) for cell in fast.alignment.coordinates(fast.alignment.cells).tolist()]
     assert cells == reference.reading_order(plain.log_ratio)
     for actual, expected, tolerance in (
@@ -77,17 +79,19 @@ def compare_with_reference(stuff_model, query_place, rules):
 
 
 def test_two_rings_match_the_reference(stuff_model):
-    compare_with_reference(stuff_model, CENTRE, Rules(max_cells=40))
+    compare_with_reference(stuff_model, CENTRE, VerifyParams(max_cells=40))
 
 
 @pytest.mark.parametrize(("sweep_depth", "cells"), [(0, 50), (3, 130)])
 def test_more_rings_match_the_reference(stuff_model, sweep_depth, cells):
-    compare_with_reference(stuff_model, CENTRE, Rules(max_cells=cells, sweep_depth=sweep_depth))
+    compare_with_reference(
+        stuff_model, CENTRE, VerifyParams(max_cells=cells, sweep_depth=sweep_depth)
+    )
 
 
 def test_unseen_cells_do_not_leak_into_a_forecast(stuff_model, predictors):
     def third_forecast(query):
-        under_way = Verification(query, predictors, [None] * 8, stuff_model, Rules())
+        under_way = Verification(query, predictors, [None] * 8, stuff_model, VerifyParams())
         assert under_way.step()
         assert under_way.step()
         return under_way, under_way.forecast(under_way.next_ring())
@@ -106,7 +110,7 @@ def test_a_planted_object_scores_high_and_its_mask_covers_it(genuine):
     assert genuine.score > 500
     mask = masks.member_mask(CENTRE, genuine.maps())
     assert mask[8:22, 8:22].mean() > 0.9
-    box, _ = masks.outline(CENTRE, mask)
+    box, _ = masks.box_and_mask(CENTRE, mask)
     # The object is at 64..192. Where it ends is predictable too, so the box is wider.
     assert all(16 <= edge <= 64 for edge in (*box[:2], *(256 - box[2:])))
     assert mask[[0, -1]].mean() < 0.3
@@ -154,8 +158,8 @@ def test_corners_and_tiny_images_give_defined_results(verify, stuff_model, side,
 
 def grower_of(images, stuff_model):
     hits = [CENTRE._replace(image=k) for k in range(len(images))]
-    return Grower(
-        Cluster(0, hits, np.zeros(len(hits))), planted.Levels(images), stuff_model, Rules()
+    return ClusterGrower(
+        Cluster(0, hits, np.zeros(len(hits))), planted.Levels(images), stuff_model, VerifyParams()
     )
 
 
@@ -191,13 +195,13 @@ def test_predictors_are_the_best_members_then_the_unverified_most_like_them():
 
 
 def test_generative_mode_draws_the_object_without_seeing_it(stuff_model, predictors):
-    imagined, alignment = imagine(predictors, stuff_model, rings=3)
+    generated, alignment = generate(predictors, stuff_model, rings=3)
     reached = alignment.as_grid(alignment.known)
     assert reached.sum() == 14 * 14 - 4 * 6
 
     def likeness(image):
         truth = view(image, stuff_model).level.features[8:22, 8:22][reached]
-        ours = imagined[reached]
+        ours = generated[reached]
         return np.corrcoef((ours - ours.mean(0)).ravel(), (truth - truth.mean(0)).ravel())[0, 1]
 
     assert likeness(scenes(drawing(0), 1, 2)[0]) > 0.5 > 0.2 > likeness(scenes(drawing(1), 1, 2)[0])

@@ -2,8 +2,13 @@ import numpy as np
 import pytest
 
 from findling.stages.kernels.lod_paper.hough import DEPTH, PAD, aspect_bands, vote
-from findling.stages.lod_paper.affinity import Reduced, Regions, exact_affinity, principal_basis
-from findling.stages.lod_paper.hough import Layout, match
+from findling.stages.lod_paper.affinity import (
+    LowRankDescriptors,
+    Regions,
+    exact_affinity,
+    principal_basis,
+)
+from findling.stages.lod_paper.hough import BoxGeometry, match
 from findling.stages.lod_paper.objects import Objects
 from support import paper_reference as reference
 
@@ -11,8 +16,8 @@ SQUARE = (20, 20, 61, 61)
 
 
 def scores(affinity, boxes, size, others, other_size, most=10**4):
-    one = Layout.of(np.array(boxes), np.array(size))
-    other = Layout.of(np.array(others), np.array(other_size))
+    one = BoxGeometry.of(np.array(boxes), np.array(size))
+    other = BoxGeometry.of(np.array(others), np.array(other_size))
     ordered = np.array(affinity, np.float32)[np.ix_(one.order, other.order)]
     rows, columns, weights = match(one, other, ordered, ordered.T.copy(), most)
     assert (weights > 0).all()
@@ -50,7 +55,7 @@ def test_scores_worked_by_hand(others, affinity, expected):
 def test_votes_land_in_the_bin_worked_by_hand_once_a_source_box(affinity, votes):
     affinity = np.array(affinity, np.float32)
     source, target = (
-        Layout.of(np.array([SQUARE] * n), np.array((100, 80))) for n in affinity.shape
+        BoxGeometry.of(np.array([SQUARE] * n), np.array((100, 80))) for n in affinity.shape
     )
     assert target.grid.tolist() == [40, 32]
     bands = aspect_bands(source.sides, target.sides)
@@ -99,7 +104,7 @@ def test_reduced_products_approach_the_exact_ones():
     both = [random_regions(random, 40, (207, 175)) for _ in range(2)]
     exact, errors = exact_affinity(*both), []
     for components in (2, 16, 48):
-        one, other = (Reduced.of(r, principal_basis(r, components)) for r in both)
+        one, other = (LowRankDescriptors.of(r, principal_basis(r, components)) for r in both)
         products, transposed = one.affinities(other)
         np.testing.assert_allclose(products, transposed.T, atol=1e-2)
         errors.append(np.linalg.norm(products - exact) / np.linalg.norm(exact))

@@ -11,7 +11,7 @@ import findling
 from findling.pipeline.registry import load_method
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.context import stored
-from findling.stages.context.growth import Cluster, Grower
+from findling.stages.context.growth import Cluster, ClusterGrower
 from findling.stages.context.pyramid import pyramid
 from findling.stages.context.steps import retrieval
 from findling.stages.context.steps.verification import Verify
@@ -86,7 +86,7 @@ def test_rounds_of_1_2_and_4_verifications_equal_7_at_once(discovered):
     settings = Verify(**snapshot.record.settings["verification"])
     fresh = Cluster(staged.seed, staged.hits, np.zeros(len(staged.hits)))
     stuff = stored.read_stuff(snapshot.table("stuff"))
-    grower = Grower(fresh, stored.Pyramids(snapshot.images), stuff, settings.rules)
+    grower = ClusterGrower(fresh, stored.Pyramids(snapshot.images), stuff, settings.params)
     whitening = stored.read_whitening(snapshot.table("whitening"))
     for _ in range(7):
         grower.verify_next(settings.predictors, whitening)
@@ -132,7 +132,7 @@ def test_purity_and_coverage_are_scored_and_drawn(discovered, scenes, tmp_path):
     assert curves.verified.purity[-1] == 100
     assert 70 <= curves.verified.area == pytest.approx(curves.verified.coverage[-1])
     assert curves.shuffled_area < curves.verified.area
-    assert (tmp_path / "plot.svg").read_text().count("<polyline") == 4
+    assert (tmp_path / "plot.svg").read_text().count('id="curve-') == 4
 
 
 def test_pictures_show_the_clusters_a_verification_and_generative_mode(discovered, tmp_path):

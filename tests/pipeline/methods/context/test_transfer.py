@@ -7,8 +7,8 @@ from PIL import Image, ImageOps
 import findling
 from findling.pipeline.methods.context.coco_keypoints import read_keypoints
 from findling.stages.context import keypoints
-from findling.stages.context.keypoints import Guess, Labels, Sighting
-from findling.stages.context.masks import Footprint
+from findling.stages.context.keypoints import Guess, HitKeypoints, KnownKeypoints
+from findling.stages.context.masks import HitRegion
 from findling.stages.context.pyramid import Place
 from support import planted
 from support.command import findling_command
@@ -70,7 +70,7 @@ def test_leave_one_out_is_scored_beside_the_baseline(own_store, scenes, tmp_path
     assert run.returncode == 0, run.stderr
     at_a_tenth = json.loads(run.stdout)["scores"][0]
     assert min(at_a_tenth[name] for name in ("area", "recall", "baseline_recall")) > 85
-    assert (tmp_path / "plot.svg").read_text().count("<polyline") == 2
+    assert (tmp_path / "plot.svg").read_text().count('id="curve-') == 2
     assert "exemplar LDA" in findling_command("transfer", *words, *options).stdout
 
 
@@ -132,10 +132,10 @@ def test_hidden_keypoints_are_left_out_and_the_rest_size_the_object(tmp_path):
 
 def test_the_baseline_scales_box_to_box_and_suppresses_within_boxes():
     points = np.array([[40.0, 80], [300, 300]])
-    known = Labels(np.array([1, 1]), np.array([0, 1]), points, np.array([1, 0]))
+    known = KnownKeypoints(np.array([1, 1]), np.array([0, 1]), points, np.array([1, 0]))
     patch = Place(0, 0, 10, 0)
     matches = [(Place(1, 8, 0, 0), 2.0), (Place(1, 8, 1, 0), 1.0), (Place(1, 8, 0, 0, 1), 3.0)]
-    assert keypoints.carry_by_boxes(patch, matches, known) == [(0, 100, 40, 2), (1, 140, 40, 3)]
+    assert keypoints.transfer_by_boxes(patch, matches, known) == [(0, 100, 40, 2), (1, 140, 40, 3)]
     strong, within, beyond = Guess(0, 100, 40, 3), Guess(0, 150, 10, 2), Guess(0, 170, 10, 1)
     other_label = Guess(1, 100, 40, 0)
     proposals = [(Place(0, 0, 15, 0), [within, beyond, other_label]), (patch, [strong])]
@@ -143,18 +143,18 @@ def test_the_baseline_scales_box_to_box_and_suppresses_within_boxes():
 
 
 def test_overlapping_sightings_merge_into_one_object():
-    def sighting(columns, *guesses):
+    def hit_keypoints(columns, *guesses):
         mask = np.zeros((10, 30), np.float32)
         mask[:, columns] = 0.5
-        return Sighting(Footprint(Place(0, 0, 0, 0), mask), list(guesses))
+        return HitKeypoints(HitRegion(Place(0, 0, 0, 0), mask), list(guesses))
 
     loud, far = Guess(0, 200, 0, 3), Guess(0, 9, 9, 1)
-    sightings = [
-        sighting(slice(1, 9), Guess(0, 10, 20, 2), Guess(1, 3, 3, 1)),
-        sighting(slice(20, 28), far),
-        sighting(slice(4, 12), Guess(0, 10, 20, 2)),
-        sighting(slice(7, 15), loud),  # outvoted; it overlaps the third, and not the first
+    per_hit = [
+        hit_keypoints(slice(1, 9), Guess(0, 10, 20, 2), Guess(1, 3, 3, 1)),
+        hit_keypoints(slice(20, 28), far),
+        hit_keypoints(slice(4, 12), Guess(0, 10, 20, 2)),
+        hit_keypoints(slice(7, 15), loud),  # outvoted; it overlaps the third, and not the first
     ]
-    first, second = keypoints.merge_sightings(sightings, (256, 96))
+    first, second = keypoints.merge_hits(per_hit, (256, 96))
     np.testing.assert_allclose(first, [(0, 10, 20, 4 * 4 / 7), (1, 3, 3, 1)])
     assert second == [far]
