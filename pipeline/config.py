@@ -39,12 +39,15 @@ class RunSettings:
 
 @dataclass(frozen=True)
 class Configuration:
+    """A method's stages, each built with its checked settings."""
+
     method: str
     stages: tuple[Stage, ...]
     run: RunSettings
 
     @property
     def limits(self) -> Catalog:
+        """The catalog stage, whose settings limit the size of the files that are read."""
         return next(stage for stage in self.stages if isinstance(stage, Catalog))
 
     def worker_bytes(self, images: int) -> float:
@@ -53,9 +56,9 @@ class Configuration:
             *(stage.worker_bytes(images) for stage in self.stages),
         )
 
-    def max_local_workers(self, otherwise: int) -> int:
+    def max_local_workers(self, at_most: int) -> int:
         limits = (stage.max_local_workers() for stage in self.stages)
-        return min(otherwise, *(limit or otherwise for limit in limits))
+        return min(at_most, *(limit or at_most for limit in limits))
 
     def settings(self) -> dict[str, dict[str, Any]]:
         """Return every value, defaults too, so that a later release resumes with the same."""
@@ -79,18 +82,21 @@ def flatten(settings: Mapping[str, object]) -> dict[str, object]:
     }
 
 
-def recorded(record: RunRecord) -> dict[str, object]:
+def recorded_settings(record: RunRecord) -> dict[str, object]:
     """Return a store's settings, less those of stages that other commands added to it."""
     added = [stage.name for stage in load_method(record.method).post_stages()]
     return flatten({name: values for name, values in record.settings.items() if name not in added})
 
 
-def gather(config: Location | None, settings: Mapping[str, object] | None) -> dict[str, object]:
+def user_settings(
+    config: Location | None, settings: Mapping[str, object] | None
+) -> dict[str, object]:
+    """Return the settings of the TOML file `config`, overridden by `settings`."""
     return _read_config(config) | flatten(settings or {})
 
 
 def preset_settings(method: str, preset: str | None) -> dict[str, object]:
-    """Return a preset's settings, with the defaults of those that only other presets change."""
+    """Return a preset's settings, and defaults that undo any other preset in the store."""
     chosen = load_method(method)
     if preset is None:
         return {}
@@ -106,9 +112,9 @@ def preset_settings(method: str, preset: str | None) -> dict[str, object]:
 def kept_settings(method: str, record: RunRecord | None, *, reset: bool) -> dict[str, object]:
     """Return those of a store's settings that hold for a run of `method`.
 
-    What the machine chose outlasts a reset, since any other choice would read every image again.
+    `reset` keeps only the machine's choices, since changing one would read every image again.
     """
-    values = recorded(record) if record else {}
+    values = recorded_settings(record) if record else {}
     if record and record.method != method:
         values = {name: v for name, v in values.items() if name.startswith(("run.", "catalog."))}
     chosen = load_method(method).machine_settings()
@@ -121,9 +127,9 @@ def machine_settings(method: str, given: Mapping[str, object]) -> dict[str, obje
     return {name: choose() for name, choose in choices.items() if name not in given}
 
 
-def _defaults(kinds: Sequence[type[Stage]]) -> dict[str, object]:
-    values = {f"{kind.name}.{one.name}": one.default for kind in kinds for one in fields(kind)}
-    return values | {f"run.{one.name}": one.default for one in fields(RunSettings)}
+def _defaults(stage_types: Sequence[type[Stage]]) -> dict[str, object]:
+    values = {f"{s.name}.{field.name}": field.default for s in stage_types for field in fields(s)}
+    return values | {f"run.{field.name}": field.default for field in fields(RunSettings)}
 
 
 def _read_config(path: Location | None) -> dict[str, object]:
@@ -147,10 +153,10 @@ def _read_config(path: Location | None) -> dict[str, object]:
 
 def configure(method: str, values: Mapping[str, object], seed: int | None = None) -> Configuration:
     """Check `values`, which are keyed "stage.key", and build the method's stages from them."""
-    kinds = load_method(method).stages()
+    stage_types = load_method(method).stages()
     if seed is not None and not 0 <= seed < 2**32:
         raise UsageError(f"The seed cannot be {seed}.", "Give a number from 0 to 4294967295.")
-    valid = _defaults(kinds)
+    valid = _defaults(stage_types)
     seeds = {name: seed for name in valid if name.endswith(".seed") and seed is not None}
     for name, value in values.items():
         if name not in valid:
@@ -163,7 +169,7 @@ def configure(method: str, values: Mapping[str, object], seed: int | None = None
         if isinstance(value, bool) and not isinstance(valid[name], bool):  # pydantic reads it as 1
             raise UsageError(f"{name} cannot be {value}.", "It is not a switch.")
     values = {**seeds, **values}
-    stages = tuple(_build(kind, kind.name, values) for kind in kinds)
+    stages = tuple(_build(kind, kind.name, values) for kind in stage_types)
     return Configuration(method, stages, _build(RunSettings, "run", values))
 
 

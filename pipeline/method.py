@@ -29,6 +29,8 @@ class Method(ABC):
     """The memory to allow for each worker."""
     label_score: ClassVar[float]
     """Objects that score at least this are exported and shown by default."""
+    ranks_clusters: ClassVar[bool] = False
+    """Whether `purity_coverage` returns curves."""
     presets: ClassVar[Mapping[str, Mapping[str, object]]] = {}
     """Sets of settings by name, beside "default"."""
     commands: ClassVar[str | None] = None
@@ -47,11 +49,11 @@ class Method(ABC):
         return ()
 
     def machine_settings(self) -> Mapping[str, Callable[[], object]]:
-        """Return how this machine chooses some settings for a new store, which then keeps them."""
+        """Return functions that choose hardware-dependent settings, once, for a new store."""
         return {}
 
     def inspection_rows(self, snapshot: Snapshot, image_id: int, picture: Image) -> Iterable[Row]:
-        """Return what `inspect --image` shows of an image."""
+        """Return the rows of pictures that `inspect --image` draws for one image."""
         return ()
 
     def report_figures(self, snapshot: Snapshot) -> Iterable[tuple[str, Image]]:
@@ -70,9 +72,9 @@ class Method(ABC):
         return None
 
     def embed(self, snapshot: Snapshot, picture: Image, box: Box | None) -> Array | None:
-        """Return (view, channel) for `search`: a box of a picture, or else its best object.
+        """Embed a `search` query: `box` (x0, y0, x1, y1 in pixels), or else the best object.
 
-        Several rows are views of one thing, and no rows means that nothing is there. None means
-        that the method cannot embed a new picture.
+        The result is (views, channels), with a row for each view of the query, and no rows if no
+        object was found. None means that the method cannot embed a new picture.
         """
         return None

@@ -12,10 +12,13 @@ log = logging.getLogger("findling")
 
 
 class Observer(Protocol):
+    """Is told of a run's progress."""
+
     def advance(self, stage: StageProgress, round_name: str, done: int, total: int) -> None:
         """Called when a round begins, and whenever more of its units are done."""
 
-    def finish(self, stage: StageProgress, *, reused: bool) -> None: ...
+    def finish(self, stage: StageProgress, *, reused: bool) -> None:
+        """Called when a stage ends. `reused` means that the store already had all its units."""
 
 
 def duration(seconds: float) -> str:

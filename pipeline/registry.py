@@ -1,6 +1,7 @@
 """The methods by name. Each is loaded by its import path, so nothing else depends on one."""
 
 import pkgutil
+from collections.abc import Iterable
 
 from findling.pipeline.method import Method
 from findling.storage_schemas.errors import unknown
@@ -18,3 +19,14 @@ def load_method(name: str) -> Method:
         raise unknown("method", name, METHODS)
     method: Method = pkgutil.resolve_name(METHODS[name])()
     return method
+
+
+def methods_with(hook: str) -> list[str]:
+    """Return the names of the methods that override this optional function of `Method`."""
+    inherited = getattr(Method, hook)
+    return [name for name in METHODS if getattr(type(load_method(name)), hook) is not inherited]
+
+
+def alternatives(names: Iterable[str]) -> str:
+    """Join names for a message, as in "a, b or c"."""
+    return " or ".join(", ".join(names).rsplit(", ", 1))

@@ -13,21 +13,23 @@ import signal
 import sys
 from types import FrameType
 
-from findling.pipeline.cli import (
-    evaluate_command,  # noqa: F401
-    result_commands,  # noqa: F401
-    run_commands,  # noqa: F401
-    search_commands,  # noqa: F401
-    store_commands,  # noqa: F401
-)
 from findling.pipeline.cli.app import app
 from findling.pipeline.cli.terminal import StderrHandler, printable
 from findling.pipeline.registry import METHODS, load_method
 from findling.storage_schemas.errors import FindlingError
 
+# Importing a module registers its commands, and `--help` lists them in that order.
+for _group in (
+    "run_commands",
+    "result_commands",
+    "store_commands",
+    "search_commands",
+    "evaluate_command",
+):
+    importlib.import_module(f"{__name__}.{_group}")
 for _name in METHODS:
-    if _commands := load_method(_name).commands:
-        importlib.import_module(_commands)
+    if _module := load_method(_name).commands:
+        importlib.import_module(_module)
 
 
 class Interrupted(BaseException):
@@ -45,8 +47,8 @@ def _hang_up(number: int, _: FrameType | None) -> None:
 
 
 def main() -> None:
-    # Looking for garbage among the libraries' objects, as they load and again at exit, would take
-    # a quarter of a short command's time.
+    # Garbage collection, while the libraries load and again at exit, would otherwise take a
+    # quarter of a short command's time.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # the terminal may not have every letter of a name

@@ -32,7 +32,7 @@ class BarObserver:
 
 
 @contextlib.contextmanager
-def watching() -> Iterator[Observer]:
+def progress_display() -> Iterator[Observer]:
     if not sys.stderr.isatty():
         yield LogObserver()
         return

@@ -8,6 +8,9 @@ from typer import Argument, Option
 import findling
 from findling.pipeline.cli.app import Json, app
 from findling.pipeline.cli.terminal import say, say_json, say_table
+from findling.pipeline.registry import alternatives, methods_with
+
+_RANKS_CLUSTERS = f"For --method {alternatives(methods_with('purity_coverage'))}"
 
 
 @app.command()
@@ -24,9 +27,9 @@ def evaluate(
     count_crowds: Annotated[
         bool, Option("--count-crowds", help="Count COCO's iscrowd annotations as objects.")
     ] = False,
-    clusters: Annotated[int, Option(help="For --method context: how many to score.")] = 50,
+    clusters: Annotated[int, Option(help=f"{_RANKS_CLUSTERS}: how many to score.")] = 50,
     plot: Annotated[
-        str | None, Option(metavar="FILE.svg", help="For --method context: purity by coverage.")
+        str | None, Option(metavar="FILE.svg", help=f"{_RANKS_CLUSTERS}: purity by coverage.")
     ] = None,
     json: Json = False,
 ) -> None:

@@ -1,4 +1,4 @@
-"""Commands that find what is alike."""
+"""Commands that find similar objects and near-duplicate images."""
 
 from dataclasses import asdict
 from typing import Annotated
@@ -25,7 +25,7 @@ def search(
     json: Json = False,
 ) -> None:
     """List the discovered objects that are most like one."""
-    edges = None if box is None else _edges(box)
+    edges = None if box is None else _parse_box(box)
     matches = findling.search(
         store, image, box=edges, count=count, min_score=min_score, names=names
     )
@@ -33,7 +33,7 @@ def search(
         say_json([asdict(match) for match in matches])
     elif matches:
         rows = [
-            (f"{m.similarity:.3f}", f"{m.score:.2f}", m.name, _written(m.box), m.key)
+            (f"{m.similarity:.3f}", f"{m.score:.2f}", m.name, _format_box(m.box), m.key)
             for m in matches
         ]
         say_table([("similarity", "score", "category", "box", "image"), *rows])
@@ -41,7 +41,7 @@ def search(
         say("There are no objects to search.")
 
 
-def _edges(box: str) -> list[float]:
+def _parse_box(box: str) -> list[float]:
     try:
         x0, y0, x1, y1 = map(float, box.strip("[]() ").replace(",", " ").split())
     except ValueError:
@@ -49,7 +49,7 @@ def _edges(box: str) -> list[float]:
     return [x0, y0, x1, y1]
 
 
-def _written(box: tuple[float, ...]) -> str:
+def _format_box(box: tuple[float, ...]) -> str:
     return ",".join(f"{edge:.0f}" for edge in box)
 
 

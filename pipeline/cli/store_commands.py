@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import findling
 from findling.pipeline.cli.app import Json, Store, app
-from findling.pipeline.cli.terminal import say, say_json, say_table, size
+from findling.pipeline.cli.terminal import format_bytes, say, say_json, say_table
 from findling.storage_schemas.errors import FindlingError
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ def inspect(
         say()
 
 
-def _figures(values: dict[str, float] | dict[str, float | str]) -> str:
+def _format_statistics(values: dict[str, float] | dict[str, float | str]) -> str:
     return ", ".join(
         f"{name} {value!r}" if isinstance(value, str) else f"{name} {value:.6g}"
         for name, value in values.items()
@@ -96,15 +96,15 @@ def _figures(values: dict[str, float] | dict[str, float | str]) -> str:
 def _show_round(stored: "RoundSummary") -> None:
     say(f"  {stored.name}: {stored.units} unit(s), the first at {stored.first_unit}")
     if stored.totals:
-        say(f"    totals: {_figures(stored.totals)}")
+        say(f"    totals: {_format_statistics(stored.totals)}")
     for array in stored.arrays:
         shape = ", ".join(f"{dim}: {n}" for dim, n in zip(array.dims, array.shape, strict=True))
-        say(f"    {array.name}  {array.dtype} ({shape})  {size(array.bytes)}")
+        say(f"    {array.name}  {array.dtype} ({shape})  {format_bytes(array.bytes)}")
         say(f"        {array.meaning}")
         if array.statistics:
             is_all = array.sampled_units == stored.units
             part = "" if is_all else f" (in {array.sampled_units} of the units)"
-            say(f"        {_figures(array.statistics)}{part}")
+            say(f"        {_format_statistics(array.statistics)}{part}")
 
 
 @app.command()
@@ -129,4 +129,4 @@ def clean(
     """Delete superseded stage outputs, and nothing else."""
     freed = findling.clean(store, dry_run=dry_run)
     verb = "Would delete" if dry_run else "Deleted"
-    say(f"{verb} {freed.units} superseded unit(s), {size(freed.bytes)}.")
+    say(f"{verb} {freed.units} superseded unit(s), {format_bytes(freed.bytes)}.")

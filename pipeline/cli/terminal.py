@@ -27,7 +27,7 @@ def say_table(rows: Sequence[Sequence[object]], indent: int = 0) -> None:
         say(" " * indent + "  ".join(padded).rstrip())
 
 
-def size(count: float) -> str:
+def format_bytes(count: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
         if count < 999.5:
             return f"{count:.3g} {unit}"

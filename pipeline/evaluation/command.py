@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from findling.pipeline.evaluation.scoring import Scores, score_predictions
 from findling.pipeline.output.curves import CLUSTERS
+from findling.pipeline.output.plot import require_matplotlib
 from findling.pipeline.registry import load_method
 from findling.pipeline.results import results
 from findling.pipeline.snapshot.objects import FoundImage
@@ -30,10 +31,15 @@ def evaluate(
     A store of `--method context` also gets the purity and coverage of its best `clusters`, which
     are drawn in the SVG file `plot`.
     """
+    if plot is not None:
+        require_matplotlib("--plot")
     where = absolute(predictions, "The predictions")
     truths = [truth] if isinstance(truth, str | os.PathLike) else truth
     is_store = is_url(where) or os.path.isdir(where)
     found = results.open(where) if is_store else None
+    method = load_method(found.snapshot.record.method) if found else None
+    if plot is not None and not (method and method.ranks_clusters):
+        raise UsageError("--plot needs a store of --method context.", "Leave --plot out.")
     paths = [local_path(path, "The truth") for path in truths]
     scores = score_predictions(
         with_failures(found) if found else where,
@@ -42,18 +48,16 @@ def evaluate(
         images=None if images is None else local_path(images, "--images"),
         count_crowds=count_crowds,
     )
-    method = load_method(found.snapshot.record.method) if found else None
-    asked = (paths, classes, clusters, count_crowds)
-    curves = method.purity_coverage(found.snapshot, *asked) if found and method else None
-    if plot is not None:
-        if curves is None:
-            raise UsageError("--plot needs a store of --method context.", "Leave --plot out.")
+    curves = None
+    if found and method:
+        curves = method.purity_coverage(found.snapshot, paths, classes, clusters, count_crowds)
+    if curves and plot is not None:
         curves.plot(plot)
     return replace(scores, purity_coverage=curves)
 
 
 def with_failures(found: results.Results) -> Iterator[FoundImage]:
-    """An image that could not be read is a miss, not an absence."""
+    """Yield every image, and an empty one for each that failed, so that it counts as a miss."""
     yield from found.images()
     for file in found.files():
         if file.status == "failed":

@@ -1,1 +1,1 @@
-"""Commands that check, clean, size or demonstrate a store."""
+"""The public functions that start runs, and that check, clean or size a store."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from findling.pipeline.registry import METHODS, load_method
 from findling.storage_schemas.errors import DiskFullError
 from findling.storage_schemas.fingerprint import is_fingerprint
 from findling.storage_schemas.io import lease
@@ -17,7 +18,7 @@ from findling.storage_schemas.units import is_unit_name, remove_unit
 
 
 @dataclass(frozen=True)
-class Cleaning:
+class CleanResult:
     units: int
     bytes: int
 
@@ -29,7 +30,7 @@ class _Deletion:
     bytes: int = 0
 
 
-def clean(store: Location, *, dry_run: bool = False) -> Cleaning:
+def clean(store: Location, *, dry_run: bool = False) -> CleanResult:
     """Delete what finished stages have superseded, and the partial files of killed runs.
 
     Whatever an unfinished stage has stored stays, since it may yet be used. So do files that
@@ -38,16 +39,16 @@ def clean(store: Location, *, dry_run: bool = False) -> Cleaning:
     opened = Store.at(store)
     record = opened.record()
     done: list[_Deletion] = []
-    singly: Iterator[_Deletion] | None = None
+    one_by_one: Iterator[_Deletion] | None = None
     with contextlib.ExitStack() as stack:
-        while (held := _hold_if_room(stack, opened.files)) is None and not dry_run:
-            # No writer is alive, and none can start without room for its lease. So delete one
-            # thing, and compete for the room that this makes.
-            if singly is None or record != opened.record():
+        while (held := _lease_if_room(stack, opened.files)) is None and not dry_run:
+            # The disk is too full for a lease, so no other writer can start either. Delete one
+            # thing, and then try for the lease again.
+            if one_by_one is None or record != opened.record():
                 record = opened.record()
-                singly = iter([each for batch in _batches(opened, record) for each in batch])
-                continue  # that took time, so ask again
-            if (deletion := next(singly, None)) is None:
+                one_by_one = iter([each for batch in _batches(opened, record) for each in batch])
+                continue  # listing took time, so try for the lease again
+            if (deletion := next(one_by_one, None)) is None:
                 return _total(done)
             deletion.run()
             done.append(deletion)
@@ -63,11 +64,11 @@ def clean(store: Location, *, dry_run: bool = False) -> Cleaning:
     return _total(done)
 
 
-def _total(done: list[_Deletion]) -> Cleaning:
-    return Cleaning(sum(each.units for each in done), sum(each.bytes for each in done))
+def _total(done: list[_Deletion]) -> CleanResult:
+    return CleanResult(sum(each.units for each in done), sum(each.bytes for each in done))
 
 
-def _hold_if_room(stack: contextlib.ExitStack, files: Files) -> lease.Lease | None:
+def _lease_if_room(stack: contextlib.ExitStack, files: Files) -> lease.Lease | None:
     try:
         return stack.enter_context(lease.hold(files, "clean"))
     except DiskFullError:
@@ -79,20 +80,20 @@ def _batches(store: Store, record: RunRecord) -> Iterator[list[_Deletion]]:
     """Yield the deletions in order. Those of one batch can run at once."""
     files = store.files
     superseded = list(_superseded(store, record))
-    doomed = {path for _, _, paths in superseded for path in paths}
+    superseded_units = {path for _, _, paths in superseded for path in paths}
     yield [
         _Deletion(partial(files.remove, key), bytes=size)
         for key, size in _partial_files(files)
-        if "/".join(key.split("/")[:3]) not in doomed
+        if "/".join(key.split("/")[:3]) not in superseded_units
     ]
 
-    def of_unit(path: str) -> _Deletion:
+    def unit_deletion(path: str) -> _Deletion:
         return _Deletion(partial(remove_unit, files, path), 1, sum(files.sizes(path).values()))
 
     for folder, is_current, paths in superseded:
-        if not is_current:  # first: it must never name a missing unit
+        if not is_current:  # the manifest goes first: it must never name a missing unit
             yield [_Deletion(partial(files.remove, f"{folder}/{GROUP_FILE}"))]
-        yield concurrently(of_unit, paths)
+        yield concurrently(unit_deletion, paths)
         if not is_current:
             yield [_Deletion(partial(_remove_if_empty, files, folder))]
 
@@ -103,14 +104,12 @@ def _remove_if_empty(files: Files, folder: str) -> None:
 
 
 def _stage_names() -> set[str]:
-    from findling.pipeline.registry import METHODS, load_method
-
     methods = map(load_method, METHODS)
     return {stage.name for each in methods for stage in (*each.stages(), *each.post_stages())}
 
 
 def _partial_files(files: Files) -> Iterator[tuple[str, int]]:
-    """Yield each with its size. A hidden one, or one in another folder, may be a live export's."""
+    """Yield (key, bytes), but not of hidden files or other folders, which an export may own."""
     if is_url(files.url):  # an upload leaves none
         return
     root = Path(files.url)

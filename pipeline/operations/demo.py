@@ -39,7 +39,7 @@ SUBJECTS = (
     "flower.jpg",
     "motorcycle_left.png",
 )
-TURNS = (-9, 7, -4, 12, 3, -14, 16)
+VIEW_ROTATIONS = (-9, 7, -4, 12, 3, -14, 16)
 """Degrees, for each view. Every other one is also mirrored."""
 
 
@@ -53,20 +53,20 @@ def copy_photographs(folder: Path) -> Path:
 
 
 def cut_views(photographs: Path) -> None:
-    """Write the views, and one near-duplicate."""
+    """Write rotated and mirrored views of the subjects, and one near-duplicate."""
     (photographs / "views").mkdir(exist_ok=True)
     with Image.open(photographs / "china.jpg") as photograph:
         photograph.reduce(2).save(photographs / "views" / "china-small.jpg")
     for name in SUBJECTS:
         with Image.open(photographs / name) as photograph:
-            for number, degrees in enumerate(TURNS, 1):
-                view = _turned(photograph, degrees)
+            for number, degrees in enumerate(VIEW_ROTATIONS, 1):
+                view = _rotate_and_crop(photograph, degrees)
                 file = photographs / "views" / f"{Path(name).stem}-{number}.jpg"
                 (ImageOps.mirror(view) if number % 2 else view).save(file, quality=90)
 
 
-def _turned(photograph: Image.Image, degrees: float) -> Image.Image:
-    """Return the largest part of the same shape that has no empty corner."""
+def _rotate_and_crop(photograph: Image.Image, degrees: float) -> Image.Image:
+    """Rotate, then crop to the largest part of the same aspect ratio with no empty corner."""
     angle, size = math.radians(abs(degrees)), photograph.size
     share = 1 / (math.cos(angle) + max(size) / min(size) * math.sin(angle))
     left, top = (math.ceil(side * (1 - share) / 2) for side in size)
@@ -84,6 +84,6 @@ def demo(folder: Location = "findling-demo", *, observer: Observer | None = None
 
 
 def prepare() -> None:
-    """Fetch the default weights, and build what a first run would: for images and offline use."""
+    """Fetch the default weights and compile the kernels, for a container or for offline use."""
     with tempfile.TemporaryDirectory(prefix="findling-") as folder:
         discover(copy_photographs(Path(folder, "images")), Path(folder, "store"), workers=0)

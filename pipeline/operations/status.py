@@ -17,7 +17,7 @@ FILES_SHOWN = 20
 class RunStatus(RunRecord):
     store: str
     holder: str | None
-    """Who is writing to the store now."""
+    """The process that holds the store's lease, and so may be writing to it."""
     files: list[FileStatus]
     """Files that failed, then some that were skipped."""
 
@@ -27,7 +27,7 @@ def status(store: Location, *, all_files: bool = False) -> RunStatus:
     snapshot = Snapshot.of(store)
     holder = live_holder(snapshot.store.files)
     if snapshot.record.state == "running" and holder is None:
-        snapshot = Snapshot.of(store)  # it may have ended between the two looks
+        snapshot = Snapshot.of(store)  # it may have ended between the two reads
     result = RunStatus(
         **snapshot.record.model_dump(),
         store=snapshot.store.url,
@@ -35,7 +35,9 @@ def status(store: Location, *, all_files: bool = False) -> RunStatus:
         files=[],
     )
     try:
-        result.files = list(islice(_not_read(snapshot), None if all_files else FILES_SHOWN))
+        result.files = list(
+            islice(_failed_and_skipped(snapshot), None if all_files else FILES_SHOWN)
+        )
     except StoreChangedError:
         pass  # a run has just replaced the list of files; the counts are still those of `record`
     except DamagedError as error:
@@ -54,7 +56,7 @@ def status(store: Location, *, all_files: bool = False) -> RunStatus:
     return result
 
 
-def _not_read(snapshot: Snapshot) -> Iterator[FileStatus]:
+def _failed_and_skipped(snapshot: Snapshot) -> Iterator[FileStatus]:
     if "catalog" not in snapshot.finished:
         return
     unread = snapshot.table("catalog", "unread")
@@ -62,7 +64,7 @@ def _not_read(snapshot: Snapshot) -> Iterator[FileStatus]:
         yield from (file for file in unread_files(unread) if file.status == "failed")
     counts = snapshot.record.images
     # The manifest of a million images takes a while to read, and is seldom needed.
-    is_troubled = counts.failed + counts.skipped > unread.total("listed")
-    if is_troubled and snapshot.record.image_stage in snapshot.finished:
+    has_unread_images = counts.failed + counts.skipped > unread.total("listed")
+    if has_unread_images and snapshot.record.image_stage in snapshot.finished:
         yield from troubled_images(snapshot.catalog, snapshot.images)
     yield from (file for file in unread_files(unread) if file.status == "skipped")

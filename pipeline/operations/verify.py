@@ -53,25 +53,27 @@ def verify(store: Location) -> VerifyResult:
 
 
 def _check(store: Store, record: RunRecord) -> VerifyResult:
-    places = {"": store, f"{BACKUP_FOLDER}/": store.backup}
+    copies = {"": store, f"{BACKUP_FOLDER}/": store.backup}
     damaged = [
         Failure.of_damage(DamagedError(f"{prefix}{GROUP_FILE} is missing or corrupt.", GROUP_FILE))
-        for prefix, place in places.items()
-        if place.own_record() is None and place.files.names()
+        for prefix, copy in copies.items()
+        if copy.own_record() is None and copy.files.names()
     ]
     units = 0
     for stage in record.stages:
-        receipts, problems = _receipts(store, stage)
-        problems += damage_among(store.files, receipts)
+        units_of_stage, problems = _units_to_check(store, stage)
+        problems += damage_among(store.files, units_of_stage)
         if stage.state == "complete":
             problems += backup.damage(store, stage)
-        log.info("%s: %d unit(s) read, %d damaged", stage.name, len(receipts), len(problems))
-        units += len(receipts)
+        log.info("%s: %d unit(s) read, %d damaged", stage.name, len(units_of_stage), len(problems))
+        units += len(units_of_stage)
         damaged += map(Failure.of_damage, problems)
     return VerifyResult(units, damaged)
 
 
-def _receipts(store: Store, stage: StageProgress) -> tuple[list[UnitMetadata], list[DamagedError]]:
+def _units_to_check(
+    store: Store, stage: StageProgress
+) -> tuple[list[UnitMetadata], list[DamagedError]]:
     folder, problems = stage_folder(stage), []
     if stage.state == "complete":
         problems += store.group_damage(stage)
@@ -79,7 +81,7 @@ def _receipts(store: Store, stage: StageProgress) -> tuple[list[UnitMetadata], l
             return store.manifest(stage).units, problems
         except DamagedError as error:
             problems.append(error)
-    # An unfinished stage may yet take up its last manifest, or any unit with a marker.
+    # An unfinished stage may reuse the units of its last manifest, and any that has a marker.
     last = store.find_manifest(stage)
     named = last.units if last and last.inputs is not None else []
     units = [*named, *StoredUnits(store.files, folder).finished()]

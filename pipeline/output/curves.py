@@ -2,23 +2,22 @@
 
 from dataclasses import dataclass
 
-from findling.pipeline.output.plot import Axis, write_plot
+from findling.pipeline.output.plot import write_curves
 from findling.storage_schemas.io.locations import Location
 
-PATCHES = 10
-"""A cluster is judged by this many of its best."""
 CLUSTERS = 50
+"""How many of the best clusters are scored by default."""
 
 
 @dataclass(frozen=True)
 class Curve:
-    """In percent. Point k is the first k clusters' mean purity, and the images they cover."""
+    """Point k is the first k clusters' mean purity and the share of images they cover, in %."""
 
     coverage: list[float]
     purity: list[float]
     area: float
     area_to_half: float
-    """Up to a coverage of 50%, so at most 50."""
+    """The area up to a coverage of 50%, so at most 50."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class PurityCoverage:
     verified: Curve
     """Each cluster's best members by verification, the purest cluster first, as in the paper."""
     in_own_order: Curve
-    """The same, in the order of the clusters' scores, which owes nothing to labels."""
+    """The same, in the order of the clusters' scores, which uses no labels."""
     retrieved: Curve
     """The same clusters, each with its best hits by retrieval score instead."""
     retrieval_only: Curve
@@ -51,4 +50,4 @@ class PurityCoverage:
             )
             for name, one in self.named_curves().items()
         }
-        write_plot(out, Axis.percent("coverage"), Axis.percent("purity"), lines)
+        write_curves(out, "coverage (%)", "purity (%)", lines)

@@ -1,103 +1,81 @@
-"""Line and scatter plots, as SVG."""
+"""Line and scatter plots, drawn by matplotlib (the extra `plot`) and written as SVG."""
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from html import escape
+import contextlib
+import importlib.util
+import io
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from findling.pipeline.output.files import open_output
 from findling.pipeline.output.text import element, xml
+from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.io.locations import Location
 
-_SIGNATURE = '<svg xmlns="http://www.w3.org/2000/svg" class="findling-plot"'
-_COLOURS = ("#0072b2", "#56b4e9", "#d55e00", "#e69f00")
-_LEFT, _TOP, _WIDTH, _HEIGHT, _LINE = 76, 20, 480, 360, 20
-_BOTTOM = _TOP + _HEIGHT
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_NAMESPACE = ' xmlns="http://www.w3.org/2000/svg"'
+_SIGNATURE = f'<svg{_NAMESPACE} class="findling-plot"'
+_STYLE = {
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#dddddd",
+    "svg.fonttype": "none",  # text stays text, and is not turned into outlines
+    "svg.hashsalt": "findling",  # the same data give the same file
+    "text.parse_math": False,  # a class's name may contain `$`
+}
 _MAX_LABELS = 30
 
-Points = tuple[Sequence[float], Sequence[float]]
+
+def require_matplotlib(purpose: str) -> None:
+    """Call this before the work whose result is to be plotted."""
+    if importlib.util.find_spec("matplotlib") is None:
+        raise UsageError(f"{purpose} needs matplotlib.", "Run `pip install 'findling[plot]'`.")
 
 
-@dataclass(frozen=True)
-class Axis:
-    """From 0 to `end`."""
-
-    title: str
-    end: float
-    step: float
-
-    @classmethod
-    def percent(cls, name: str) -> "Axis":
-        return cls(f"{name} (%)", 100, 20)
-
-    @classmethod
-    def holding(cls, title: str, values: Iterable[float]) -> "Axis":
-        greatest = max(values, default=0) or 1
-        power = 10 ** math.floor(math.log10(greatest / 6))
-        step = next(power * times for times in (1, 2, 5, 10) if greatest <= 6 * power * times)
-        return cls(title, step * math.ceil(greatest / step), step)
-
-    @property
-    def ticks(self) -> list[float]:
-        return [self.step * index for index in range(round(self.end / self.step) + 1)]
-
-
-def write_plot(out: Location, x: Axis, y: Axis, curves: Mapping[str, Points]) -> None:
-    """Draw up to four named curves."""
-    marks = []
-    for row, (name, values) in enumerate(curves.items()):
-        points = " ".join("{},{}".format(*_place(x, y, *at)) for at in zip(*values, strict=True))
-        stroke = f'fill="none" stroke="{_COLOURS[row]}" stroke-width="2" stroke-linecap="round"'
-        top = _BOTTOM + 60 + _LINE * row
-        marks += [
-            f'<polyline points="{points}" {stroke}/>',
-            f'<path d="M{_LEFT} {top}h24" {stroke}/>',
-            f'<text x="{_LEFT + 32}" y="{top + 4}">{escape(name)}</text>',
-        ]
-    _write(out, x, y, marks, len(curves))
-
-
-def write_scatter(
-    out: Location, x: Axis, y: Axis, points: Mapping[str, tuple[float, float]]
+def write_curves(
+    out: Location, x: str, y: str, curves: Mapping[str, tuple[Sequence[float], Sequence[float]]]
 ) -> None:
+    """Draw named curves of (xs, ys). `x` and `y` are the axes' titles."""
+    with _plot(out, x, y, {}) as axes:
+        for index, (name, values) in enumerate(curves.items()):
+            axes.plot(*values, label=name, gid=f"curve-{index}", clip_on=False)
+        axes.legend(loc="upper left", bbox_to_anchor=(0, -0.13), frameon=False)
+
+
+def write_scatter(out: Location, x: str, y: str, points: Mapping[str, tuple[float, float]]) -> None:
     """Draw named points. Every name is a tooltip, and those furthest right are also written."""
-    marks = []
-    for place, name in enumerate(sorted(points, key=points.__getitem__, reverse=True)):
-        left, top = _place(x, y, *points[name])
-        tip = xml(element("title", name))
-        marks.append(f'<circle cx="{left}" cy="{top}" r="4" fill="{_COLOURS[0]}">{tip}</circle>')
-        if place < _MAX_LABELS:
-            marks.append(xml(element("text", name, x=left + 6, y=top + 3, style="font-size:10px")))
-    _write(out, x, y, marks, 0)
+    rightmost_first = sorted(points, key=points.__getitem__, reverse=True)
+    names = {f"point-{index}": name for index, name in enumerate(rightmost_first)}
+    with _plot(out, x, y, names) as axes:
+        for gid, name in names.items():
+            axes.plot(*points[name], "o", color="C0", gid=gid, clip_on=False)
+        for name in rightmost_first[:_MAX_LABELS]:
+            label = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name)
+            axes.annotate(label, points[name], (5, -2), textcoords="offset points", fontsize=8)
 
 
-def _write(out: Location, x: Axis, y: Axis, marks: Sequence[str], legend_rows: int) -> None:
-    width, height = _LEFT + _WIDTH + 70, _BOTTOM + 60 + _LINE * legend_rows
-    parts = [
-        f'{_SIGNATURE} width="{width}" height="{height}" font-family="sans-serif" font-size="13">',
-        '<rect width="100%" height="100%" fill="white"/>',
-    ]
-    for tick in x.ticks:
-        left, _ = _place(x, y, tick, 0)
-        parts += [
-            f'<path d="M{left} {_TOP}V{_BOTTOM}" stroke="#ddd"/>',
-            f'<text x="{left}" y="{_BOTTOM + 17}" text-anchor="middle">{tick:,.8g}</text>',
-        ]
-    for tick in y.ticks:
-        _, top = _place(x, y, 0, tick)
-        parts += [
-            f'<path d="M{_LEFT} {top}h{_WIDTH}" stroke="#ddd"/>',
-            f'<text x="{_LEFT - 7}" y="{top + 4}" text-anchor="end">{tick:,.8g}</text>',
-        ]
-    left, top = _place(x, y, x.end / 2, y.end / 2)
-    parts += [
-        f'<text x="{left}" y="{_BOTTOM + 38}" text-anchor="middle">{escape(x.title)}</text>',
-        f'<text transform="translate(16 {top}) rotate(-90)" text-anchor="middle">'
-        f"{escape(y.title)}</text>",
-    ]
+@contextlib.contextmanager
+def _plot(out: Location, x: str, y: str, tooltips: Mapping[str, str]) -> Iterator["Axes"]:
+    """Yield axes, then write them. Each starts at 0, and one titled "... (%)" ends at 100.
+
+    `tooltips` are keyed by the `gid` of what was drawn.
+    """
+    from matplotlib import style
+    from matplotlib.figure import Figure
+
+    drawn = io.StringIO()
+    with style.context(["default", "tableau-colorblind10", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the viewer chooses the font
+        figure = Figure()
+        axes = figure.add_subplot(xlabel=x, ylabel=y)
+        yield axes
+        axes.set_xlim(0, 100 if x.endswith("(%)") else None)
+        axes.set_ylim(0, 100 if y.endswith("(%)") else None)
+        figure.savefig(drawn, format="svg", bbox_inches="tight", metadata={"Date": None})
+    svg = drawn.getvalue().partition("<svg")[2].replace(_NAMESPACE, "", 1)
+    for gid, text in tooltips.items():
+        svg = svg.replace(f'<g id="{gid}">', f'<g id="{gid}">{xml(element("title", text))}')
     with open_output(out, _SIGNATURE) as file:
-        file.write("\n".join([*parts, *marks, "</svg>\n"]))
-
-
-def _place(x: Axis, y: Axis, across: float, up: float) -> tuple[float, float]:
-    return round(_LEFT + _WIDTH * across / x.end, 1), round(_BOTTOM - _HEIGHT * up / y.end, 1)
+        file.write(_SIGNATURE + svg)

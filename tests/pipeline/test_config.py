@@ -1,14 +1,14 @@
 import pytest
 
 import findling
-from findling.pipeline.config import configure, gather
+from findling.pipeline.config import configure, user_settings
 from findling.storage_schemas.errors import UsageError
 
 
 def test_single_values_override_the_file_which_overrides_the_defaults(tmp_path):
     path = tmp_path / "settings.toml"
     path.write_bytes(b"\xef\xbb\xbf[Neighbours]\r\ncount = 9\r\n[matching]\r\nentries = 7\r\n")
-    settings = configure("lod", gather(path, {"matching.entries": "8"}), seed=5).settings()
+    settings = configure("lod", user_settings(path, {"matching.entries": "8"}), seed=5).settings()
     assert (settings["neighbours"]["count"], settings["matching"]["entries"]) == (9, 8)
     assert settings["foreground"]["seed"] == settings["categories"]["seed"] == 5
     assert settings["ranking"]["q_rounds"] == 50
@@ -46,7 +46,7 @@ def test_a_bad_file_is_named(tmp_path, data, message):
     if data:
         (tmp_path / "s.toml").write_bytes(data)
     with pytest.raises(UsageError, match=message):
-        gather(tmp_path / "s.toml", None)
+        user_settings(tmp_path / "s.toml", None)
 
 
 def test_a_preset_gives_way_to_settings_and_belongs_to_its_method():

@@ -7,11 +7,13 @@ import importlib
 import os
 from typing import TYPE_CHECKING
 
-# These libraries report to their makers, unless they find this as they are imported.
+# ONNX Runtime and huggingface_hub send telemetry unless this is set before they are imported.
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 
-_HOMES = {
-    "pipeline.operations.discover": ("Tls", "discover", "resume", "submit"),
+_NAMES_BY_MODULE = {
+    "pipeline.options": ("Tls",),
+    "pipeline.operations.discover": ("discover", "resume"),
+    "pipeline.operations.submit": ("submit",),
     "pipeline.operations.demo": ("demo", "prepare"),
     "pipeline.operations.estimate": ("estimate",),
     "pipeline.exports.command": ("export",),
@@ -72,10 +74,12 @@ if TYPE_CHECKING:
     from findling.pipeline.methods.lod_paper.table import table
     from findling.pipeline.operations.clean import clean
     from findling.pipeline.operations.demo import demo, prepare
-    from findling.pipeline.operations.discover import Tls, discover, resume, submit
+    from findling.pipeline.operations.discover import discover, resume
     from findling.pipeline.operations.estimate import estimate
     from findling.pipeline.operations.status import status
+    from findling.pipeline.operations.submit import submit
     from findling.pipeline.operations.verify import verify
+    from findling.pipeline.options import Tls
     from findling.pipeline.report.command import report
     from findling.pipeline.results.results import Results, open
     from findling.pipeline.results.searching import duplicates, search
@@ -84,9 +88,9 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        for home, names in _HOMES.items():
+        for module, names in _NAMES_BY_MODULE.items():
             if name in names:
-                return getattr(importlib.import_module(f"findling.{home}"), name)
+                return getattr(importlib.import_module(f"findling.{module}"), name)
         raise AttributeError(f"module 'findling' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

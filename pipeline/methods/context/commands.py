@@ -1,17 +1,17 @@
 """The command that carries keypoints between images."""
 
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Unpack
 
 from typer import Argument, Option
 
 import findling
-from findling.pipeline.cli.app import Json, Store, app
-from findling.pipeline.cli.run_commands import Pem, Scheduler, Workers
+from findling.pipeline.cli.app import Json, Store, command, with_progress
 from findling.pipeline.cli.terminal import say, say_json, say_table
+from findling.pipeline.options import ClusterOptions
 
 
-@app.command()
+@command
 def transfer(
     store: Store,
     out: Annotated[str, Argument(help="The COCO keypoint file or URL to write.")],
@@ -23,29 +23,19 @@ def transfer(
     plot: Annotated[
         str | None, Option(metavar="FILE.svg", help="Draw precision against recall.")
     ] = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-    tls_ca_file: Pem = None,
-    tls_cert: Pem = None,
-    tls_key: Pem = None,
     json: Json = False,
+    **options: Unpack[ClusterOptions],
 ) -> None:
     """Carry keypoints from labelled images to the others, in a store of --method context."""
-    from findling.pipeline.cli.bars import watching
-
-    with watching() as observer:
-        done = findling.transfer(
-            store,
-            keypoints,
-            out,
-            leave_one_out=leave_one_out,
-            least_score=least_score,
-            plot=plot,
-            workers=workers,
-            scheduler=scheduler,
-            tls=findling.Tls(tls_ca_file, tls_cert, tls_key),
-            observer=observer,
-        )
+    done = with_progress(findling.transfer)(
+        store,
+        keypoints,
+        out,
+        leave_one_out=leave_one_out,
+        least_score=least_score,
+        plot=plot,
+        **options,
+    )
     if json:
         say_json(asdict(done))
         return

@@ -1,11 +1,12 @@
-"""Sets the transfer stage its task, runs it, and writes and scores what it found."""
+"""Keypoint transfer: runs the transfer stage on a store, then writes and scores its output."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Unpack
 
 import numpy as np
 
-from findling.pipeline.config import configure, recorded
+from findling.pipeline.config import configure, recorded_settings
 from findling.pipeline.methods.context import coco_keypoints
 from findling.pipeline.methods.context.precision import (
     FoundKeypoint,
@@ -13,9 +14,10 @@ from findling.pipeline.methods.context.precision import (
     TrueKeypoint,
     precision_recall,
 )
-from findling.pipeline.operations.discover import Tls, place_work
-from findling.pipeline.output.plot import Axis, write_plot
-from findling.pipeline.progress import LogObserver, Observer
+from findling.pipeline.operations.discover import choose_placement
+from findling.pipeline.options import ClusterOptions, takes_options
+from findling.pipeline.output.plot import require_matplotlib, write_curves
+from findling.pipeline.progress import LogObserver
 from findling.pipeline.runner.post_stage import run_post_stage
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.annotations.pairing import pair_names
@@ -33,11 +35,11 @@ TOLERANCES = (0.1, 0.05)
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """In percent. Both areas end at the lower of the two final recalls."""
+class BaselineComparison:
+    """Precision-recall beside exemplar LDA, in percent. Both areas end at the lower recall."""
 
     tolerance: float
-    """As a share of the longer side of the object's box."""
+    """How far off a keypoint may be, as a share of the longer side of the object's box."""
     area: float
     baseline_area: float
     recall: float
@@ -47,7 +49,7 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Transferred:
+class TransferResult:
     labelled_images: int
     unused_labelled_images: int
     """Not in the store, or set aside there as copies or as blank."""
@@ -55,11 +57,12 @@ class Transferred:
     images_with_keypoints: int
     keypoints: int
     mirrors: bool
-    """Whether the file's flip pairs let keypoints cross a mirror."""
-    scores: list[Comparison]
+    """Whether the file's flip pairs let keypoints be carried to mirrored matches."""
+    scores: list[BaselineComparison]
     """One for each tolerance if labelled images were predicted from each other, else none."""
 
 
+@takes_options
 def transfer(
     store: Location,
     keypoints: Location,
@@ -68,17 +71,16 @@ def transfer(
     leave_one_out: bool = False,
     least_score: float = 0.0,
     plot: Location | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    tls: Tls | None = None,
-    observer: Observer | None = None,
-) -> Transferred:
+    **options: Unpack[ClusterOptions],
+) -> TransferResult:
     """Carry the keypoints of a COCO file to the store's other images, and write them to `out`.
 
     With `leave_one_out`, or if there are no other images, each labelled image is predicted from
     the rest instead, and scored beside the exemplar-LDA baseline; `plot` then gets the curves.
     A hit gives keypoints only if it verifies with more than `least_score`.
     """
+    if plot is not None:
+        require_matplotlib("--plot")
     snapshot = Snapshot.of(store)
     if snapshot.record.method != "context":
         raise UsageError(
@@ -92,7 +94,7 @@ def transfer(
     file = coco_keypoints.read_keypoints(local_path(keypoints, "--keypoints"))
     coco_keypoints.check_output(out)
     images = _Images(snapshot)
-    truth = images.place(file)
+    truth = images.true_keypoints(file)
     labelled = {point.key for point in truth}
     leave_one_out = leave_one_out or len(labelled) == len(images.ids)
     if plot is not None and not leave_one_out:
@@ -102,24 +104,24 @@ def transfer(
     task = images.task(truth, file.mirrored, targets)
     digest = fingerprint([values.tolist() for values in task.values()])
     seed = snapshot.record.settings["seeds"]["seed"]
-    configuration = configure("context", recorded(snapshot.record))
+    configuration = configure("context", recorded_settings(snapshot.record))
     verification = next(stage for stage in configuration.stages if isinstance(stage, Verify))
     stage = Transfer(task, digest, verification, least_score, leave_one_out, seed)
-    placement = place_work(workers, scheduler, tls, None)
-    manifest = run_post_stage(snapshot, configuration, stage, placement, observer or LogObserver())
+    placement, observer = choose_placement(options), options["observer"] or LogObserver()
+    manifest = run_post_stage(snapshot, configuration, stage, placement, observer)
 
-    found = images.found(snapshot.store.table(manifest, "guesses"))
+    found = images.predicted_keypoints(snapshot.store.table(manifest, "guesses"))
     sizes = {key: images.size(key) for key in targets}
     coco_keypoints.write_keypoints(out, file.categories, sizes, found)
     scores = []
     if leave_one_out:
-        baseline = images.found(snapshot.store.table(manifest, "baseline"))
+        baseline = images.predicted_keypoints(snapshot.store.table(manifest, "baseline"))
         scores = [_compare(found, baseline, truth, tolerance) for tolerance in TOLERANCES]
     if plot is not None:
         curves = {"context prediction": scores[0].curve, "exemplar LDA": scores[0].baseline_curve}
-        axes = (Axis.percent("recall"), Axis.percent("precision"))
-        write_plot(plot, *axes, {k: (c.recall, c.precision) for k, c in curves.items()})
-    return Transferred(
+        points = {name: (curve.recall, curve.precision) for name, curve in curves.items()}
+        write_curves(plot, "recall (%)", "precision (%)", points)
+    return TransferResult(
         labelled_images=len(labelled),
         unused_labelled_images=len({point.key for point in file.keypoints}) - len(labelled),
         target_images=len(targets),
@@ -135,11 +137,11 @@ def _compare(
     baseline: list[FoundKeypoint],
     truth: list[TrueKeypoint],
     tolerance: float,
-) -> Comparison:
+) -> BaselineComparison:
     ours, theirs = (precision_recall(points, truth, tolerance) for points in (found, baseline))
     recalls = ours.final_recall, theirs.final_recall
     areas = ours.area(min(recalls)), theirs.area(min(recalls))
-    return Comparison(tolerance, *areas, *recalls, ours, theirs)
+    return BaselineComparison(tolerance, *areas, *recalls, ours, theirs)
 
 
 class _Images:
@@ -147,16 +149,16 @@ class _Images:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._keys: list[str] = snapshot.catalog.read(KEY).tolist()
-        roster = snapshot.table("duplicates").read(arrays.ROSTER).tolist()
-        self.ids: Mapping[str, int] = {self._keys[image]: image for image in roster}
+        used = snapshot.table("duplicates").read(arrays.ROSTER).tolist()
+        self.ids: Mapping[str, int] = {self._keys[image]: image for image in used}
         self._sizes = snapshot.images.read(GEOMETRY)[:, :2]
-        self._zooms = self._sizes / np.maximum(snapshot.images.read(arrays.WORKING_SIZE), 1)
+        self._scales = self._sizes / np.maximum(snapshot.images.read(arrays.WORKING_SIZE), 1)
 
     def size(self, key: str) -> tuple[int, int]:
         width, height = self._sizes[self.ids[key]].tolist()
         return width, height
 
-    def place(self, file: coco_keypoints.KeypointFile) -> list[TrueKeypoint]:
+    def true_keypoints(self, file: coco_keypoints.KeypointFile) -> list[TrueKeypoint]:
         """Return the file's keypoints that lie in these images, under their keys."""
         names = sorted({point.key for point in file.keypoints})
         keys = {names[i]: self._keys[j] for i, j in pair_names(names, self._keys).items()}
@@ -179,19 +181,19 @@ class _Images:
         ]
 
     def task(self, truth: list[TrueKeypoint], mirrored: list[int], targets: list[str]) -> Arrays:
-        homes = np.array([self.ids[point.key] for point in truth])
+        image_ids = np.array([self.ids[point.key] for point in truth])
         values = (
-            homes,
+            image_ids,
             np.array([point.label for point in truth]),
-            np.array([(point.x, point.y) for point in truth]) / self._zooms[homes],
+            np.array([(point.x, point.y) for point in truth]) / self._scales[image_ids],
             np.array(mirrored),
             np.array([self.ids[key] for key in targets]),
         )
         return dict(zip(arrays.TRANSFER_TASK, values, strict=True))
 
-    def found(self, guesses: Table) -> list[FoundKeypoint]:
-        homes, objects, labels, points, scores = (guesses.read(spec) for spec in arrays.GUESSES)
-        rows = homes, labels, points * self._zooms[homes], scores, objects
+    def predicted_keypoints(self, table: Table) -> list[FoundKeypoint]:
+        image_ids, objects, labels, points, scores = (table.read(spec) for spec in arrays.GUESSES)
+        rows = image_ids, labels, points * self._scales[image_ids], scores, objects
         return [
             FoundKeypoint(self._keys[image], label, x, y, score, number)
             for image, label, (x, y), score, number in zip(*(r.tolist() for r in rows), strict=True)

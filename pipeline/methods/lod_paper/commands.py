@@ -1,18 +1,18 @@
 """The command that gives the LOD paper's table."""
 
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Unpack
 
 from typer import Argument, Option
 
 import findling
-from findling.pipeline.cli.app import Config, Json, Seed, Settings, Source, app, parse_settings
-from findling.pipeline.cli.run_commands import Pem, Scheduler, Workers
+from findling.pipeline.cli.app import Json, Source, command, with_progress
 from findling.pipeline.cli.terminal import say, say_json, say_table
+from findling.pipeline.options import FixedMethodOptions
 from findling.storage_schemas.errors import UsageError
 
 
-@app.command()
+@command
 def table(
     source: Source,
     folder: Annotated[
@@ -30,48 +30,32 @@ def table(
         Option(metavar="N,N", help="Smaller runs to time, or `none`; by default 1/8, 1/4 and 1/2."),
     ] = None,
     stores: Annotated[str | None, Option(help="A folder or URL to keep the stores in.")] = None,
-    config: Config = None,
-    settings: Settings = None,
-    seed: Seed = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
-    tls_ca_file: Pem = None,
-    tls_cert: Pem = None,
-    tls_key: Pem = None,
     json: Json = False,
+    **options: Unpack[FixedMethodOptions],
 ) -> None:
     """Run --method lod-paper with each ranker, and give the paper's table and plots."""
-    from findling.pipeline.cli.bars import watching
-
-    with watching() as observer:
-        made = findling.table(
-            source,
-            folder,
-            truth,
-            self_supervised=self_supervised,
-            boxes=boxes,
-            sizes=None if sizes is None else _numbers(sizes),
-            stores=stores,
-            config=config,
-            settings=parse_settings(settings),
-            seed=seed,
-            workers=workers,
-            scheduler=scheduler,
-            tls=findling.Tls(tls_ca_file, tls_cert, tls_key),
-            observer=observer,
-        )
+    result = with_progress(findling.table)(
+        source,
+        folder,
+        truth,
+        self_supervised=self_supervised,
+        boxes=boxes,
+        sizes=None if sizes is None else _parse_sizes(sizes),
+        stores=stores,
+        **options,
+    )
     if json:
-        say_json(asdict(made))
+        say_json(asdict(result))
         return
     rows = [("Ranker", "Proposals", "Features", "CorLoc", "odAP50", "odAP@[50:95]")]
-    for row in made.rows:
+    for row in result.rows:
         figures = (f"{row.corloc:6.1f}", f"{row.odap50:6.2f}", f"{row.odap:12.2f}")
         rows.append((row.ranker, row.proposals, row.features, *figures))
     say_table(rows)
-    say(f"\n{made.images} images scored. The plots are recall.svg and time.svg, in {folder}")
+    say(f"\n{result.images} images scored. The plots are recall.svg and time.svg, in {folder}")
 
 
-def _numbers(sizes: str) -> list[int]:
+def _parse_sizes(sizes: str) -> list[int]:
     try:
         return [] if sizes.lower() == "none" else [int(size) for size in sizes.split(",")]
     except ValueError:

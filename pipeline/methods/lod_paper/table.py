@@ -1,4 +1,4 @@
-"""The table and plots of LOD's paper, for any labelled collection."""
+"""Reproduces the table and plots of LOD (Vo et al., 2021) on any labelled collection."""
 
 import json
 import logging
@@ -8,17 +8,19 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 
-from findling.cluster.session import Client
-from findling.pipeline.config import Configuration, configure, gather
+from findling.pipeline.config import Configuration, configure, user_settings
 from findling.pipeline.evaluation.command import evaluate, with_failures
 from findling.pipeline.evaluation.scoring import Scores, score_predictions
-from findling.pipeline.operations.discover import Tls, place_work
+from findling.pipeline.operations.discover import choose_placement
+from findling.pipeline.options import FixedMethodOptions, takes_options
+from findling.pipeline.output.files import replacing
 from findling.pipeline.output.folders import claiming
-from findling.pipeline.output.plot import Axis, write_plot, write_scatter
-from findling.pipeline.progress import LogObserver, Observer
+from findling.pipeline.output.plot import require_matplotlib, write_curves, write_scatter
+from findling.pipeline.progress import LogObserver
 from findling.pipeline.results import results
 from findling.pipeline.runner.launch import launch
 from findling.pipeline.snapshot.objects import UNCATEGORISED, FoundImage, FoundObject
@@ -34,7 +36,8 @@ from findling.storage_schemas.store import Store
 METHOD = "lod-paper"
 RANKERS = ("none", "q", "p", "lod")
 """LOD is last, so that it is what the store is left with."""
-MARGIN = 0.15
+FIXED_BOX_MARGIN = 0.15
+"""The baseline's one box leaves this share of the image out on each side."""
 TIMED_STAGES = ("features", "matching", "ranking")
 
 log = logging.getLogger("findling")
@@ -42,7 +45,7 @@ log = logging.getLogger("findling")
 
 @dataclass(frozen=True)
 class TableRow:
-    """In percent."""
+    """The scores of one ranker on one variant, in percent."""
 
     ranker: str
     proposals: str
@@ -61,14 +64,15 @@ class ClassRecall:
 @dataclass(frozen=True)
 class PaperTable:
     images: int
-    """Scored."""
+    """How many were scored."""
     rows: list[TableRow]
     classes: dict[str, ClassRecall]
-    """Of the first variant, ranked by LOD; so are the times."""
+    """These and the times are of the first variant, ranked by LOD."""
     core_seconds: dict[int, dict[str, float]]
     """By number of images, then by stage."""
 
 
+@takes_options
 def table(
     source: Location,
     folder: Location,
@@ -78,14 +82,7 @@ def table(
     boxes: Location | None = None,
     sizes: Sequence[int] | None = None,
     stores: Location | None = None,
-    config: Location | None = None,
-    settings: Mapping[str, object] | None = None,
-    seed: int | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    tls: Tls | None = None,
-    client: Client | None = None,
-    observer: Observer | None = None,
+    **options: Unpack[FixedMethodOptions],
 ) -> PaperTable:
     """Run `--method lod-paper` with each ranker, and score it. Run again, it does what is missing.
 
@@ -93,36 +90,35 @@ def table(
     parts of the collection, of `sizes` images, are run to be timed: by default an eighth, a quarter
     and a half. `folder` gets table.json, recall.svg, time.svg and, without `stores`, the stores.
     """
-    values = gather(config, settings)
+    require_matplotlib("`findling table`")
+    values, seed = user_settings(options["config"], options["settings"]), options["seed"]
     if "ranking.ranker" in values:
         raise UsageError("The table has a row for every ranker.", "Leave ranking.ranker out.")
     if boxes is not None and values.get("proposals.file"):
         raise UsageError("--boxes would replace proposals.file.", "Give only one of them.")
-    variants = {
-        _names(configure(METHOD, variant, seed)): variant
-        for variant in _variants(values, self_supervised, boxes)
-    }
-    for variant in variants.values():
-        for stage in configure(METHOD, variant, seed).stages:
+    variants = {}
+    for variant in _variants(values, self_supervised, boxes):
+        configuration = configure(METHOD, variant, seed)
+        variants[_variant_names(configuration)] = variant
+        for stage in configuration.stages:
             stage.identity()  # so that a later variant's missing file is refused now
-    placement = place_work(workers, scheduler, tls, client)
-    where, out = absolute(source, "The source"), local_path(folder, "The table's folder")
+    placement, observer = choose_placement(options), options["observer"] or LogObserver()
+    source_url, out = absolute(source, "The source"), local_path(folder, "The table's folder")
     root = absolute(stores or out / "stores", "--stores")
-    listing = list_source(where, root)
-    parts = _parts(listing, sizes, seed or 0)
+    listing = list_source(source_url, root)
+    parts = _nested_samples(listing, sizes, seed or 0)
     truths = [truth] if isinstance(truth, str | os.PathLike) else truth
     paths = [local_path(path, "The truth") for path in truths]
-    frequencies = _frequencies(paths, listing)
+    frequencies = _class_frequencies(paths, listing)
     with claiming(out, "table"):
         pass
 
     def run(name: str, variant: Mapping[str, object], part: Listing) -> str:
         store, configuration = Store.at(f"{root}/{name}"), configure(METHOD, variant, seed)
-        how = (configuration, placement, observer or LogObserver())
-        launch(where, store, *how, command="table", listing=part)
+        launch(source_url, store, configuration, placement, observer, command="table", listing=part)
         return store.url
 
-    rows, finals = [], []
+    rows, lod_runs = [], []
     for (proposals, features), variant in variants.items():
         for ranker in RANKERS:
             log.info("Ranker %s, %s proposals, %s features.", ranker, proposals, features)
@@ -130,24 +126,24 @@ def table(
             url = run(name, {**variant, "ranking.ranker": ranker}, listing)
             scores = evaluate(url, paths)
             rows.append(_row(ranker, proposals, "-" if ranker == "none" else features, scores))
-        finals.append((url, scores))
-    url, scores = finals[0]
+        lod_runs.append((url, scores))
+    url, scores = lod_runs[0]
     fixed = _row("-", "one fixed box", "-", score_predictions(_fixed_boxes(url), paths))
 
     timed = []
     for part in parts:
         log.info("Timing %d images.", len(part.files))
-        # Another draw needs another store, since the last one's images would count as removed.
+        # Each sample has its own store, or the last sample's images would count as removed.
         name = f"part-{len(part.files)}-{fingerprint([file.key for file in part.files])}"
         timed.append(run(name, next(iter(variants.values())), part))
-    made = PaperTable(
+    result = PaperTable(
         scores.images.scored,
         list(dict.fromkeys([fixed, *rows])),
         {name: ClassRecall(frequencies[name], recall) for name, recall in scores.recall.items()},
         dict(map(_core_seconds, [*timed, url])),
     )
-    _write(made, out)
-    return made
+    _write(result, out)
+    return result
 
 
 def _variants(
@@ -162,16 +158,16 @@ def _variants(
     return variants
 
 
-def _names(configuration: Configuration) -> tuple[str, str]:
-    """Of where the proposals come from, and the features."""
+def _variant_names(configuration: Configuration) -> tuple[str, str]:
+    """Return the names of a variant's source of proposals, and of its features."""
     settings = configuration.settings()
     network, proposing = (settings["features"][key] for key in ("network", "proposal_network"))
     proposing = network if proposing == "same" else proposing
     return "supplied" if settings["proposals"]["file"] else proposing, network
 
 
-def _parts(listing: Listing, sizes: Sequence[int] | None, seed: int) -> list[Listing]:
-    """Each holds the ones before it."""
+def _nested_samples(listing: Listing, sizes: Sequence[int] | None, seed: int) -> list[Listing]:
+    """Return random samples of the images, by size. Each contains the smaller ones."""
     images = len(listing.files)
     if sizes is None:
         sizes = [images // share for share in (8, 4, 2) if images // share >= 4]
@@ -181,7 +177,7 @@ def _parts(listing: Listing, sizes: Sequence[int] | None, seed: int) -> list[Lis
     return [Listing(listing.base, sorted(shuffled[:size])) for size in sorted({*sizes} - {images})]
 
 
-def _frequencies(paths: Sequence[Path], listing: Listing) -> Counter[str]:
+def _class_frequencies(paths: Sequence[Path], listing: Listing) -> Counter[str]:
     """Count each class's objects, refusing now any truth that could not be scored later."""
     true = read_truth(paths)
     if true[0].boxes is None:
@@ -198,7 +194,7 @@ def _frequencies(paths: Sequence[Path], listing: Listing) -> Counter[str]:
 
 def _fixed_boxes(store: str) -> Iterator[FoundImage]:
     for image in with_failures(results.open(store)):
-        x, y = MARGIN * image.width, MARGIN * image.height
+        x, y = FIXED_BOX_MARGIN * image.width, FIXED_BOX_MARGIN * image.height
         box = (x, y, image.width - x, image.height - y)
         found = FoundObject(0, box, 1.0, UNCATEGORISED, np.zeros(0, np.float32), None)
         yield replace(image, objects=(found,) if image.width else ())
@@ -214,15 +210,14 @@ def _core_seconds(store: str) -> tuple[int, dict[str, float]]:
     return record.images.ok, {stage.name: round(stage.core_seconds, 1) for stage in record.stages}
 
 
-def _write(made: PaperTable, folder: Path) -> None:
-    with claiming(folder, "table"):
-        (folder / "table.json").write_text(json.dumps(asdict(made), indent=2), encoding="utf-8")
-    points = {name: (each.objects, each.recall) for name, each in made.classes.items()}
-    frequency = Axis.holding("true objects of the class", (count for count, _ in points.values()))
-    write_scatter(folder / "recall.svg", frequency, Axis.percent("recall"), points)
-    sizes = [0, *made.core_seconds]
-    runs = [dict.fromkeys(TIMED_STAGES, 0.0), *made.core_seconds.values()]
+def _write(result: PaperTable, folder: Path) -> None:
+    with replacing(str(folder.absolute() / "table.json")) as file:
+        file.write(json.dumps(asdict(result), indent=2).encode())
+    points = {name: (each.objects, each.recall) for name, each in result.classes.items()}
+    write_scatter(folder / "recall.svg", "true objects of the class", "recall (%)", points)
+    sizes = [0, *result.core_seconds]
+    runs = [dict.fromkeys(TIMED_STAGES, 0.0), *result.core_seconds.values()]
     minutes = {"all stages": [sum(run.values()) / 60 for run in runs]}
     minutes |= {stage: [run[stage] / 60 for run in runs] for stage in TIMED_STAGES}
-    axes = (Axis.holding("images", sizes), Axis.holding("core-minutes", minutes["all stages"]))
-    write_plot(folder / "time.svg", *axes, {name: (sizes, ys) for name, ys in minutes.items()})
+    curves = {name: (sizes, values) for name, values in minutes.items()}
+    write_curves(folder / "time.svg", "images", "core-minutes", curves)

@@ -190,7 +190,7 @@ def test_the_table_has_a_row_for_each_ranker_and_two_plots(dozen, paper, paper_f
     assert {name: each.objects for name, each in made.classes.items()} == {"common": 8, "<rare>": 4}
     assert len(made.core_seconds) == 2
     assert "<rare>" in ElementTree.parse(out / "recall.svg").getroot().itertext()
-    assert (out / "time.svg").read_text().count("<polyline") == 4
+    assert (out / "time.svg").read_text().count('id="curve-') == 4
 
     built = samples.files_below(out / "stores" / "supervised_supervised" / "matching")
     words = ["--truth", truth, "--sizes=6", "--workers=0", *samples.set_options(paper)]
