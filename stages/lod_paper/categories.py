@@ -1,4 +1,4 @@
-"""Stage: categories by appearance; with a given count, k-means on each image's first box."""
+"""Stage: cluster the objects by embedding, or by the paper's K-means if a count is given."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -21,7 +21,7 @@ from findling.storage_schemas.units import TaskOutput
 
 
 @dataclass(frozen=True)
-class Categories(CategoriesByEmbedding):
+class PaperCategories(CategoriesByEmbedding):
     """Group the objects; with a given count, by K-means on each image's first box."""
 
     version: ClassVar[int] = 2
