@@ -30,7 +30,7 @@ from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.common import BLOCK_IMAGES, GEOMETRY
 from findling.storage_schemas.schemas.graph import NEIGHBOURS, NODE_COUNT, PLACE
 from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
-from findling.storage_schemas.shards import ShardReader, read_rows
+from findling.storage_schemas.io.shards import ShardReader, read_rows
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput, Unit
 
