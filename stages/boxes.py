@@ -1,16 +1,20 @@
-"""Boxes are rows of x0, y0, x1, y1."""
+"""Areas and intersection over union (IoU) of (n, 4) arrays of boxes."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from findling.storage_schemas.schemas.spec import Array
+
+Boxes = NDArray[np.float64]
+"""(n, 4): x0, y0, x1, y1 in 0-based pixel edges."""
 
 
 def areas(boxes: Array) -> Array:
     return np.asarray((boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1]))
 
 
-def shared_areas(boxes: Array, others: Array) -> Array:
-    """Return the area that each box has in common with each other."""
+def pairwise_intersection(boxes: Array, others: Array) -> Array:
+    """Return the (n, m) areas of intersection of n boxes with m others."""
     a, b = boxes.T[:, :, None], others.T[:, None]
     across, down = (
         np.maximum(np.minimum(a[axis + 2], b[axis + 2]) - np.maximum(a[axis], b[axis]), 0)
@@ -20,6 +24,6 @@ def shared_areas(boxes: Array, others: Array) -> Array:
 
 
 def pairwise_iou(boxes: Array, others: Array) -> Array:
-    """Return the IoU of each box with each other; 0 for empty boxes."""
-    shared = shared_areas(boxes, others)
+    """Return the (n, m) IoU of n boxes with m others. It is 0 for empty boxes."""
+    shared = pairwise_intersection(boxes, others)
     return np.asarray(shared / np.maximum(areas(boxes)[:, None] + areas(others) - shared, 1e-9))

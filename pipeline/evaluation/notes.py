@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from findling.pipeline.evaluation.metrics import Boxes
 from findling.stages.annotations.records import PredictedImage, TrueImage
+from findling.stages.boxes import Boxes
 
-OVERHANG = 0.1
-"""Of an image's side. Tools write boxes that stick out a little."""
+MAX_OVERHANG = 0.1
+"""How far a box may stick out of its image without a note, as a share of the image's side."""
 _ORDER = "Check the order of their numbers: COCO has x, y, width, height, and YOLO cx, cy, w, h."
 
 
@@ -54,24 +54,24 @@ def on_scored(pairs: Sequence[tuple[PredictedImage, TrueImage]]) -> Iterator[str
         _ORDER,
     )
     yield from _note(
-        [p.key for p, true in pairs if _overhang(p.boxes, p.size or true.size)],
+        [p.key for p, true in pairs if _overhang(p.objects.boxes, p.size or true.size)],
         "have predicted boxes that reach far outside the picture",
         _ORDER,
     )
-    if any(true.masks for _, true in pairs) and any(any(p.masks) for p, _ in pairs):
+    if any(true.masks for _, true in pairs) and any(any(p.objects.masks) for p, _ in pairs):
         yield from _note(
             [true.key for _, true in pairs if not true.masks],
             "lack a size or the mask of some true object, and were left out of mask AP50",
         )
-    scores = np.concatenate([predicted.scores for predicted, _ in pairs])
-    if any(len(predicted.scores) > 1 for predicted, _ in pairs) and np.ptp(scores) == 0:
+    scores = np.concatenate([predicted.objects.scores for predicted, _ in pairs])
+    if any(len(predicted.objects.scores) > 1 for predicted, _ in pairs) and np.ptp(scores) == 0:
         yield "Every prediction has the same `score`, or none, so they rank in the file's order."
 
 
 def _overhang(boxes: Boxes | None, size: tuple[int, int] | None) -> bool:
     if boxes is None or size is None:
         return False
-    return bool((np.abs(boxes / (size * 2) - 0.5) > 0.5 + OVERHANG).any())
+    return bool((np.abs(boxes / (size * 2) - 0.5) > 0.5 + MAX_OVERHANG).any())
 
 
 def _note(keys: Sequence[str], what: str, remedy: str = "") -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Chooses the images to score, and gathers the measures."""
+"""Chooses the images to score, and computes every metric on them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -6,9 +6,10 @@ from pathlib import Path
 from statistics import fmean
 
 from findling.pipeline.evaluation import metrics, notes
+from findling.pipeline.evaluation.store_predictions import as_prediction
 from findling.pipeline.output.curves import PurityCoverage
 from findling.pipeline.snapshot.objects import FoundImage
-from findling.stages.annotations.masks import MAX_PIXELS, box_shape
+from findling.stages.annotations.masks import MAX_PIXELS, mask_from_box
 from findling.stages.annotations.pairing import pair_names
 from findling.stages.annotations.predictions import read_predictions
 from findling.stages.annotations.records import PredictedImage, TrueImage
@@ -18,7 +19,7 @@ from findling.storage_schemas.errors import FindlingError, UsageError
 
 
 @dataclass(frozen=True)
-class ImageCounts:
+class ScoredImageCounts:
     scored: int
     without_prediction: int
     """Scored, as misses or as uncategorised."""
@@ -27,7 +28,7 @@ class ImageCounts:
     of_another_size: int
     """Scored, although the truth was drawn on a picture of another size or orientation."""
     with_true_masks: int
-    """Scored, and behind the mask figures too."""
+    """Scored, and also used for mask AP50."""
     only_in_predictions: int
     """Not scored: there is no truth for them."""
     only_in_truth: int
@@ -38,14 +39,14 @@ class ImageCounts:
 
 @dataclass(frozen=True, kw_only=True)
 class Scores:
-    """In percent. Box truth leaves `purity` and `categories` None; class folders, the others."""
+    """In percent. Class folders give `purity` and `categories`, and boxes give the others."""
 
     corloc: float | None = None
     ap50: float | None = None
     mask_ap50: float | None = None
     """None unless both the predictions and the truth have masks."""
     ap50_where_masks: float | None = None
-    """Of boxes, on the images behind `mask_ap50`."""
+    """Box AP50, on only the images that `mask_ap50` uses."""
     odap50: float | None = None
     odap: float | None = None
     recall: dict[str, float] = field(default_factory=dict)
@@ -54,8 +55,8 @@ class Scores:
     categories: int | None = None
     """How many groups purity was measured over; the uncategorised are one."""
     purity_coverage: PurityCoverage | None = None
-    """Of a store that `--method context` made."""
-    images: ImageCounts
+    """Only for a store that `--method context` made."""
+    images: ScoredImageCounts
     crowds_left_out: int = 0
     """COCO annotations with `iscrowd` 1 in the run's images, true or predicted."""
     notes: list[str] = field(default_factory=list)
@@ -63,7 +64,7 @@ class Scores:
 
 
 @dataclass(frozen=True)
-class _Pair:
+class _ImagePair:
     predicted: PredictedImage
     true: TrueImage
     file: Path | None
@@ -86,7 +87,13 @@ def score_predictions(
     true = read_truth(truth, count_crowds=count_crowds)
     if classes:
         true = only_classes(true, classes)
-    predicted, lists_every_image = read_predictions(predictions, true, count_crowds=count_crowds)
+    if isinstance(predictions, str | Path):
+        path = Path(predictions).expanduser()
+        predicted, lists_every_image = read_predictions(path, true, count_crowds=count_crowds)
+    else:
+        with_masks = any(image.masks for image in true)
+        predicted = [as_prediction(image, with_masks) for image in predictions]
+        lists_every_image = True
     true_keys = [image.key for image in true]
     matches = pair_names(true_keys, [image.key for image in predicted])
     if not matches and (predicted or lists_every_image):
@@ -96,27 +103,27 @@ def score_predictions(
     pairs = []
     for index, image in enumerate(true):
         if index in matches:
-            pairs.append(_Pair(predicted[matches[index]], image, files.get(index)))
+            pairs.append(_ImagePair(predicted[matches[index]], image, files.get(index)))
         elif not lists_every_image and (images is None or index in files):
-            pairs.append(_Pair(PredictedImage.ranked(image.key), image, files.get(index)))
+            pairs.append(_ImagePair(PredictedImage.ranked(image.key), image, files.get(index)))
     scored = [pair for pair in pairs if pair.true.classes or not classes]
     scored.sort(key=lambda pair: pair.predicted.key)
     crowds = sum(len(pair.true.crowds) + pair.predicted.crowds for pair in pairs)
-    said = []
+    remarks = []
     if crowds:
-        said.append(
+        remarks.append(
             f"{crowds} annotation(s) with `iscrowd` 1 were left out as crowds. {COUNT_CROWDS}"
         )
     if not any(pair.true.classes for pair in scored):
-        remedy = said[0] if crowds else "Check --truth and --classes."
+        remedy = remarks[0] if crowds else "Check --truth and --classes."
         raise UsageError("No image of the run has a true object.", remedy)
-    said += notes.on_unpaired(predicted, true, matches, [pair.true for pair in pairs])
-    said += notes.on_scored([(pair.predicted, pair.true) for pair in scored])
+    remarks += notes.on_unpaired(predicted, true, matches, [pair.true for pair in pairs])
+    remarks += notes.on_scored([(pair.predicted, pair.true) for pair in scored])
 
     sizes = [(pair.predicted.size, pair.true.size) for pair in scored]
-    counts = ImageCounts(
+    counts = ScoredImageCounts(
         scored=len(scored),
-        without_prediction=sum(not len(pair.predicted.boxes) for pair in scored),
+        without_prediction=sum(not len(pair.predicted.objects) for pair in scored),
         without_true_box=sum(not pair.true.classes for pair in scored),
         of_another_size=sum(None not in both and both[0] != both[1] for both in sizes),
         with_true_masks=sum(pair.true.masks is not None for pair in scored),
@@ -125,7 +132,7 @@ def score_predictions(
         of_other_classes=len(pairs) - len(scored),
     )
     if true[0].boxes is not None:
-        return replace(_box_scores(scored, counts), crowds_left_out=crowds, notes=said)
+        return replace(_box_scores(scored, counts), crowds_left_out=crowds, notes=remarks)
     if not lists_every_image and all(pair.predicted.category is None for pair in scored):
         raise UsageError(
             "Class folders score categories, and the predictions have none.",
@@ -138,12 +145,12 @@ def score_predictions(
         categories=categories,
         images=counts,
         crowds_left_out=crowds,
-        notes=said,
+        notes=remarks,
     )
 
 
-def _box_scores(pairs: Sequence[_Pair], counts: ImageCounts) -> Scores:
-    compared = [_compare(pair) for pair in pairs]
+def _box_scores(pairs: Sequence[_ImagePair], counts: ScoredImageCounts) -> Scores:
+    compared = [_compare_boxes(pair) for pair in pairs]
     # The published CorLoc figures round COCO's corners; its AP does not.
     for_corloc = [
         image if pair.true.coco_id is None else replace(image, true_boxes=image.true_boxes.round())
@@ -153,7 +160,7 @@ def _box_scores(pairs: Sequence[_Pair], counts: ImageCounts) -> Scores:
     mask_ap50, ap50_where_masks = _mask_scores(pairs, compared)
     return Scores(
         corloc=metrics.corloc(for_corloc),
-        ap50=metrics.ap50([image.for_ap() for image in compared]),
+        ap50=metrics.ap50([image.overlaps() for image in compared]),
         mask_ap50=mask_ap50,
         ap50_where_masks=ap50_where_masks,
         odap50=odaps[0],
@@ -164,41 +171,44 @@ def _box_scores(pairs: Sequence[_Pair], counts: ImageCounts) -> Scores:
 
 
 def _mask_scores(
-    pairs: Sequence[_Pair], compared: Sequence[metrics.Comparison]
+    pairs: Sequence[_ImagePair], compared: Sequence[metrics.BoxComparison]
 ) -> tuple[float | None, float | None]:
     masked = [(pair, boxes) for pair, boxes in zip(pairs, compared, strict=True) if pair.true.masks]
-    if not any(any(pair.predicted.masks) for pair in pairs):
+    if not any(any(pair.predicted.objects.masks) for pair in pairs):
         return None, None
     of_masks = [_compare_masks(pair) for pair, _ in masked]
-    of_boxes = [boxes.for_ap() for _, boxes in masked]
-    if not all(any(i.with_objects.shape[1] for i in images) for images in (of_masks, of_boxes)):
+    of_boxes = [boxes.overlaps() for _, boxes in masked]
+    if not all(any(i.iou.shape[1] for i in images) for images in (of_masks, of_boxes)):
         return None, None
     return metrics.ap50(of_masks), metrics.ap50(of_boxes)
 
 
-def _compare_masks(pair: _Pair) -> metrics.Overlaps:
-    predicted, true = pair.predicted, pair.true.masks
+def _compare_masks(pair: _ImagePair) -> metrics.Overlaps:
+    predicted, true = pair.predicted.objects, pair.true.masks
     assert true is not None
     given = zip(predicted.masks, predicted.boxes.tolist(), strict=True)
     try:
         if min(true.size) < 1 or true.size[0] * true.size[1] > MAX_PIXELS:
             raise ValueError(f"its size is not from 1 to {MAX_PIXELS:,} pixels")
-        return true.compare([mask or box_shape(box) for mask, box in given], predicted.scores)
+        masks = [mask or mask_from_box(box) for mask, box in given]
+        return metrics.Overlaps(predicted.scores, *true.iou(masks))
     except ValueError as error:
         cause = f"Cannot draw the masks of {pair.true.key}: {error}."
         raise UsageError(cause, "Correct it, in the truth or the predictions.") from None
 
 
-def _compare(pair: _Pair) -> metrics.Comparison:
-    predicted, true, boxes = pair.predicted, pair.true, pair.true.boxes
+def _compare_boxes(pair: _ImagePair) -> metrics.BoxComparison:
+    predicted, true, boxes = pair.predicted.objects, pair.true, pair.true.boxes
     assert boxes is not None
-    if true.normalised and len(boxes) and len(predicted.boxes):  # otherwise nothing can overlap
-        width, height = predicted.size or _size_from_file(pair)
+    if true.normalised and len(boxes) and len(predicted):  # otherwise nothing can overlap
+        width, height = pair.predicted.size or _size_from_file(pair)
         boxes = boxes * (width, height, width, height)
-    return metrics.Comparison(predicted.boxes, predicted.scores, boxes, true.classes, true.crowds)
+    return metrics.BoxComparison(
+        predicted.boxes, predicted.scores, boxes, true.classes, true.crowds
+    )
 
 
-def _size_from_file(pair: _Pair) -> tuple[int, int]:
+def _size_from_file(pair: _ImagePair) -> tuple[int, int]:
     if pair.file is None:
         raise UsageError(
             f"YOLO truth needs the size of {pair.predicted.key}, which the predictions lack.",

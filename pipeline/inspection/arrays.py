@@ -25,7 +25,7 @@ class ArraySummary:
     dtype: str
     dims: list[str]
     shape: list[int]
-    """Of all the round's units end to end."""
+    """The shape of all the round's units, concatenated."""
     bytes: int
     statistics: dict[str, float | str]
     sampled_units: int

@@ -16,6 +16,8 @@ from findling.storage_schemas.schemas.spec import Array, ArraySpec, offsets
 
 @dataclass(frozen=True)
 class Subject:
+    """One image of a store, whose stored arrays and picture can be read."""
+
     snapshot: Snapshot
     id: int
 
@@ -44,7 +46,7 @@ def neighbours_row(subject: Subject, picture: Image.Image) -> Row:
 
 
 def strongest_matches(subject: Subject) -> tuple[str, list[tuple[Subject, int, int, float]]]:
-    """Return a title, and the best partners, each with our node, its node and their weight."""
+    """Return a title, and the best matches as (other image, own node, its node, edge weight)."""
     graph = subject.snapshot.table("matching")
     pairs = Pairs.read(graph[subject.id // graph.span]).of(range(subject.id, subject.id + 1))
     bounds = offsets(pairs.counts)

@@ -1,4 +1,4 @@
-"""One picture of what each finished stage made of one image."""
+"""Draws a contact sheet of what each finished stage computed for one image."""
 
 import os
 import tempfile
@@ -22,7 +22,7 @@ _SOFTWARE = "findling inspect"
 
 def inspect_image(store: Location, key: Location, out: Location | None = None) -> Path:
     """Write a PNG to `out`, or else to a temporary file, and return its path."""
-    path = None if out is None else _free_path(out)
+    path = None if out is None else _checked_output_path(out)
     snapshot = Snapshot.of(store)
     image_id = snapshot.image_id(key := os.fspath(key))
     picture = fitted(snapshot.picture(image_id, key, SIDE))
@@ -39,7 +39,7 @@ def inspect_image(store: Location, key: Location, out: Location | None = None) -
     return path
 
 
-def _free_path(out: Location) -> Path:
+def _checked_output_path(out: Location) -> Path:
     path = local_path(out, "--out")
     try:
         with Image.open(path, formats=["PNG"]) as existing:

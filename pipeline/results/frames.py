@@ -32,7 +32,7 @@ def object_frame(snapshot: Snapshot, names: Names, min_score: float) -> pd.DataF
 
 
 def category_frame(snapshot: Snapshot, names: Names, min_score: float) -> pd.DataFrame:
-    """Sums up unit by unit, since a notebook asks for this whatever the store's size."""
+    """Aggregate unit by unit, so that memory stays small for a store of any size."""
     parts = []
     for index in range(len(snapshot.table("objects"))):
         chosen = select(snapshot, index, names, min_score)

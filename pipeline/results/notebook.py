@@ -3,7 +3,7 @@
 import base64
 import contextlib
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import jinja2
@@ -12,10 +12,11 @@ from PIL import Image, ImageDraw, ImageFont
 from findling.pipeline.snapshot.drawing import category_colour, overlay
 from findling.pipeline.snapshot.names import Names
 from findling.pipeline.snapshot.objects import FoundImage, FoundObject
+from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.storage_schemas.errors import FindlingError
 
 if TYPE_CHECKING:
-    from findling.pipeline.results.results import Results
+    from pandas import DataFrame
 
 MAX_CATEGORIES = 24
 SIDE = 96
@@ -37,19 +38,20 @@ Method {{ record.method }}, on <code>{{ record.source }}</code>, in <code>{{ sto
 </div>""")
 
 
-def summary(results: "Results") -> str:
+def summary(
+    snapshot: Snapshot, categories: "DataFrame", cut_out: Callable[[int, int], Image.Image]
+) -> str:
     """Return HTML of the largest categories, with pictures if the source can be read."""
-    categories = results.categories()
     largest = categories.head(MAX_CATEGORIES)
     pictures = {}
     with contextlib.suppress(FindlingError):
         for category, best in largest["best_object"].items():
             file = io.BytesIO()
-            results.cut_out(best, SIDE).save(file, "WEBP")
+            cut_out(best, SIDE).save(file, "WEBP")
             pictures[category] = base64.b64encode(file.getvalue()).decode()
     return _SUMMARY.render(
-        record=results.snapshot.record,
-        store=results.snapshot.store.url,
+        record=snapshot.record,
+        store=snapshot.store.url,
         objects=categories["objects"].sum(),
         rows=largest.itertuples(),
         pictures=pictures,

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 def open(store: Location, *, names: Location | None = None) -> Results:
-    """Return the results in a finished store; with a names file, as that names and drops them."""
+    """Return the results in a finished store; a names file renames, merges and drops categories."""
     snapshot = Snapshot.of(store)
     snapshot.pin_results()
     return Results(snapshot, names_for(snapshot, names))
@@ -36,7 +36,7 @@ def open(store: Location, *, names: Location | None = None) -> Results:
 
 @dataclass(frozen=True)
 class Results:
-    """Reads what it is asked for, a block at a time.
+    """The objects and categories of a store, read lazily, one unit at a time.
 
     A `min_score` of None means `label_score`, and 0 gives every candidate.
     """
@@ -52,11 +52,11 @@ class Results:
     def _repr_html_(self) -> str:
         from findling.pipeline.results.notebook import summary
 
-        return summary(self)
+        return summary(self.snapshot, self.categories(), self.cut_out)
 
     @property
     def label_score(self) -> float:
-        """The least score of the objects that are exported and shown by default."""
+        """The lowest score of the objects that are exported and shown by default."""
         return self.snapshot.record.label_score
 
     def threshold(self, min_score: float | None) -> float:
@@ -82,7 +82,7 @@ class Results:
         return embeddings_of(self.snapshot, np.fromiter(wanted, np.int64))
 
     def mask(self, object_id: int) -> NDArray[np.bool_]:
-        """Return (row, column) of the upright, full-size image; the box, if it has no mask."""
+        """Return a (height, width) mask of the upright image. Without a mask, the box is filled."""
         image, found = self._object(object_id)
         return found.mask(image.width, image.height)
 
@@ -92,15 +92,15 @@ class Results:
 
         image, found = self._object(object_id)
         x0, y0, x1, y1 = found.box
-        enough = side * min(image.width, image.height) / max(x1 - x0, y1 - y0)
-        return cut_out(self.picture(image, int(enough) + 1), image, found, side)
+        needed_side = side * min(image.width, image.height) / max(x1 - x0, y1 - y0)
+        return cut_out(self.picture(image, int(needed_side) + 1), image, found, side)
 
     def draw(self, key: Location, min_score: float | None = None, side: int = 1024) -> Image.Image:
         """Return an image with its objects' masks, boxes and names, at most `side` pixels long."""
         from findling.pipeline.results.notebook import captioned
 
-        image, least = self.image(key), self.threshold(min_score)
-        shown = [found for found in image.objects if found.score >= least]
+        image, threshold = self.image(key), self.threshold(min_score)
+        shown = [found for found in image.objects if found.score >= threshold]
         return captioned(self.picture(image, side), image, shown, self.names, side)
 
     def image(self, key: Location) -> FoundImage:
@@ -131,11 +131,11 @@ class Results:
         from findling.pipeline.search.nearest import nearest
         from findling.pipeline.search.query import query_for
 
-        least = self.threshold(min_score)
+        threshold = self.threshold(min_score)
         if count < 1:
             raise UsageError(f"--count cannot be {count}.", "Give 1 or more.")
         return nearest(
-            self.snapshot, query_for(self.snapshot, image, box), self.names, count, least
+            self.snapshot, query_for(self.snapshot, image, box), self.names, count, threshold
         )
 
     def duplicate_groups(self) -> NDArray[np.int64]:

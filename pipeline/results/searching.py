@@ -1,4 +1,4 @@
-"""`search` and `duplicates`, on a store's address."""
+"""The `search` and `duplicates` functions, which open a store and ask its `Results`."""
 
 from collections.abc import Sequence
 

@@ -1,1 +1,1 @@
-"""Finding objects that are like a given one, and images that are copies."""
+"""Finds the objects that are most like a given one."""

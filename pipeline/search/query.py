@@ -1,4 +1,4 @@
-"""From what the user gave, an image and perhaps a box, to the embedding that is searched for."""
+"""Turns an image, and optionally a box in it, into the embeddings to search for."""
 
 import logging
 import os
@@ -20,10 +20,9 @@ from findling.storage_schemas.io.files import explained, filesystem
 from findling.storage_schemas.io.locations import Location, absolute
 from findling.storage_schemas.schemas.common import FILE_BYTES, HASHES
 from findling.storage_schemas.schemas.encodings import l2_normalise
-from findling.storage_schemas.schemas.spec import Array
 
-FITS = 0.7
-"""A box with this IoU stands for a discovered object, whose embedding leaves the background out."""
+MIN_QUERY_IOU = 0.7
+"""From this IoU, a box uses a discovered object's embedding, which leaves the background out."""
 
 _BOX_REMEDY = "Give x0,y0,x1,y1: the left, top, right and bottom edges, in pixels."
 _log = logging.getLogger("findling")
@@ -32,7 +31,7 @@ _log = logging.getLogger("findling")
 @dataclass(frozen=True)
 class Query:
     embeddings: NDArray[np.float32]
-    """(form, channel), of unit length. An object is as similar as it is to the closest form."""
+    """(views, channels), of unit length. An object's similarity is that to the closest view."""
     image_id: int = -1
 
 
@@ -43,39 +42,34 @@ def query_for(snapshot: Snapshot, image: Location, box: Sequence[float] | None) 
     if not is_file and snapshot.find(name) is not None:
         if os.path.isfile(name) and os.path.abspath(name) != f"{snapshot.record.base}/{name}":
             _log.warning("%s is taken as the store's image; write ./%s for the file.", name, name)
-        return _of_stored(snapshot, snapshot.image_id(name), box, None)
+        return _query_from_store(snapshot, snapshot.image_id(name), box, None)
     data = _read(snapshot, name)
-    image_id = _with_content(snapshot, data)
+    image_id = _find_by_content(snapshot, data)
     if image_id is not None:
-        return _of_stored(snapshot, image_id, box, data)
+        return _query_from_store(snapshot, image_id, box, data)
     picture = _decode(snapshot, data, name)
-    return Query(_describe(snapshot, picture, _within(box, *picture.size), name))
+    return Query(_embed(snapshot, picture, _clipped(box, *picture.size), name))
 
 
-def shared_areas(boxes: Array, box: Array) -> Array:
-    sides = np.minimum(boxes[:, 2:], box[2:]) - np.maximum(boxes[:, :2], box[:2])
-    return np.asarray(sides.clip(0).prod(axis=1))
-
-
-def _of_stored(
+def _query_from_store(
     snapshot: Snapshot, image_id: int, wanted: Sequence[float] | None, data: bytes | None
 ) -> Query:
-    """Needs neither the source nor the network, unless a box fits no discovered object."""
+    """Use a stored embedding. The image is read only if a box matches no discovered object."""
     image = next(images_in(snapshot, [image_id]))
-    box = _within(wanted, image.width, image.height)
+    box = _clipped(wanted, image.width, image.height)
     if box is None:
         if not image.objects:
             raise _no_object(image.key)
         return Query(image.objects[0].embedding[None], image_id)
     boxes = np.array([box, *(found.box for found in image.objects)])
-    fits = pairwise_iou(boxes[:1], boxes[1:])[0]
-    if fits.max(initial=0) >= FITS:
-        return Query(image.objects[fits.argmax()].embedding[None], image_id)
+    iou = pairwise_iou(boxes[:1], boxes[1:])[0]
+    if iou.max(initial=0) >= MIN_QUERY_IOU:
+        return Query(image.objects[iou.argmax()].embedding[None], image_id)
     picture = _decode(snapshot, data, image.key) if data else snapshot.picture(image_id, image.key)
-    return Query(_describe(snapshot, picture, box, image.key), image_id)
+    return Query(_embed(snapshot, picture, box, image.key), image_id)
 
 
-def _describe(
+def _embed(
     snapshot: Snapshot, picture: Image.Image, box: Box | None, name: str
 ) -> NDArray[np.float32]:
     embedded = load_method(snapshot.record.method).embed(snapshot, picture, box)
@@ -98,8 +92,8 @@ def _no_object(name: str) -> UsageError:
     return UsageError(f"No object was found in {name}.", "Say what to search for with --box.")
 
 
-def _within(box: Sequence[float] | None, width: int, height: int) -> Box | None:
-    """Return the box, cut to the image."""
+def _clipped(box: Sequence[float] | None, width: int, height: int) -> Box | None:
+    """Validate the box, and clip it to the image."""
     if box is None:
         return None
     try:
@@ -107,7 +101,7 @@ def _within(box: Sequence[float] | None, width: int, height: int) -> Box | None:
     except (TypeError, ValueError):
         raise UsageError(f"The box {box!r} is not four numbers.", _BOX_REMEDY) from None
     shown = f"{x0:g},{y0:g},{x1:g},{y1:g}"
-    if not (x1 - x0 > 1 and y1 - y0 > 1):  # also shares of the image, and NaN
+    if not (x1 - x0 > 1 and y1 - y0 > 1):  # also catches fractions of the image, and NaN
         raise UsageError(f"The box {shown} is empty, or just one pixel across.", _BOX_REMEDY)
     x0, y0, x1, y1 = max(x0, 0), max(y0, 0), min(x1, width), min(y1, height)
     if min(x1 - x0, y1 - y0) < 1:
@@ -118,11 +112,11 @@ def _within(box: Sequence[float] | None, width: int, height: int) -> Box | None:
 def _read(snapshot: Snapshot, name: str) -> bytes:
     address = absolute(name, "The image")
     opened, path = filesystem(address, patient=False)
-    most = int(snapshot.record.settings["catalog"]["max_megabytes"] * 1e6)
+    max_bytes = int(snapshot.record.settings["catalog"]["max_megabytes"] * 1e6)
     try:
         with explained("read", address):
             size = opened.size(path)
-            if size is not None and size > most:
+            if size is not None and size > max_bytes:
                 raise UsageError(
                     f"{name} has {size / 1e6:.4g} MB, over the store's catalog.max_megabytes.",
                     "Give a smaller copy.",
@@ -143,7 +137,7 @@ def _decode(snapshot: Snapshot, data: bytes, name: str) -> Image.Image:
         raise UsageError(f"Cannot search with {name}: {error.cause}.", "Give another.") from None
 
 
-def _with_content(snapshot: Snapshot, data: bytes) -> int | None:
+def _find_by_content(snapshot: Snapshot, data: bytes) -> int | None:
     """Return the first image that was read from these very bytes."""
     same_size = np.flatnonzero(snapshot.catalog.read(FILE_BYTES) == len(data))
     same = same_size[snapshot.images.at(HASHES, same_size)[:, 1] == hash64(data)]

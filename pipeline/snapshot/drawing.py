@@ -13,13 +13,13 @@ from findling.pipeline.snapshot.objects import UNCATEGORISED, FoundImage, FoundO
 _MASK_OPACITY = 0.38
 _CONTEXT_OPACITY = 0.16
 _MARGIN = 0.06
-_OUTLINE_CELLS = 96
+_MAX_OUTLINE_SIDE = 96
 OUTLINE_UNITS = 200
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
 def category_colour(category: int) -> tuple[int, int, int]:
-    """Return a colour that depends on the category alone; near numbers get far hues."""
+    """Return a colour that depends on the category alone; consecutive ids get distant hues."""
     if category == UNCATEGORISED:
         return 255, 196, 0  # not grey: in a small collection, every object is uncategorised
     hue = (0.58 + category * _GOLDEN_RATIO) % 1
@@ -41,7 +41,7 @@ def overlay(
             canvas.paste(category_colour(found.category), box, tint)
     draw, line = ImageDraw.Draw(canvas), max(1, round(max(size) / 200))
     for found, (x0, y0, x1, y1) in placed:
-        # The dark rim keeps a box visible on a ground of its own colour.
+        # The dark rim keeps a box visible on a background of its own colour.
         draw.rectangle((x0 - 1, y0 - 1, x1, y1), outline=(20, 20, 20))
         draw.rectangle(
             (x0, y0, x1 - 1, y1 - 1), outline=category_colour(found.category), width=line
@@ -63,12 +63,12 @@ def cut_out(picture: Image.Image, image: FoundImage, found: FoundObject, side: i
         right / image.width * picture.width,
         bottom / image.height * picture.height,
     )
-    piece = picture.resize(size, Image.Resampling.BICUBIC, box=region, reducing_gap=2)
+    crop = picture.resize(size, Image.Resampling.BICUBIC, box=region, reducing_gap=2)
     alpha = Image.new("L", size, round(255 * _CONTEXT_OPACITY))
     box = _place(found, (left, top, right, bottom), size)
     alpha.paste(255, box, _mask(found, box))
-    piece.putalpha(alpha.filter(ImageFilter.BoxBlur(0.5)))
-    return piece
+    crop.putalpha(alpha.filter(ImageFilter.BoxBlur(0.5)))
+    return crop
 
 
 def outline(mask: NDArray[np.bool_] | None) -> str:
@@ -77,8 +77,8 @@ def outline(mask: NDArray[np.bool_] | None) -> str:
         return ""
     from skimage.measure import approximate_polygon, find_contours
 
-    # Twice as fine as a coarse mask, to round its steps. A fine one is reduced, to keep it short.
-    size = np.clip(2 * np.array(mask.shape[::-1]), 16, _OUTLINE_CELLS)
+    # Enlarge a coarse mask to smooth its steps, and reduce a fine one to keep the path short.
+    size = np.clip(2 * np.array(mask.shape[::-1]), 16, _MAX_OUTLINE_SIDE)
     shades = Image.fromarray(mask).convert("L").resize(size.tolist(), Image.Resampling.BILINEAR)
     rings = []
     for contour in find_contours(np.pad(np.asarray(shades), 1), 127.5):

@@ -22,7 +22,7 @@ def unread_files(unread: Table) -> Iterator[FileStatus]:
 
 
 def image_statuses(catalog: Table, images: Table, *stats: str) -> Iterator[FileStatus]:
-    """Yield the status of every image; with `stats`, only in blocks that count one of those."""
+    """Yield each image's status. With `stats`, skip the blocks where those counts are all zero."""
     keys_of = lru_cache(1)(lambda index: catalog[index].read(arrays.KEY).tolist())
     for block, unit in enumerate(images):
         if stats and not any(unit.metadata.stats.get(stat) for stat in stats):

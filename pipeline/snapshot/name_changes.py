@@ -28,17 +28,20 @@ def names_for(snapshot: Snapshot, location: Location | None) -> Names:
     return names
 
 
-def changes(ledger: IdRegistry, names: Names) -> Iterator[str]:
-    """Without a revision in the file, all that has happened in the store counts."""
-    history = {_as_text(each): index for index, each in enumerate(ledger.revisions)}
+def changes(registry: IdRegistry, names: Names) -> Iterator[str]:
+    """Yield a warning for each named or dropped category that has vanished, split or merged.
+
+    Changes count from the file's revision, or from the store's first if the file gives none.
+    """
+    history = {_as_text(each): index for index, each in enumerate(registry.revisions)}
     if names.revision and names.revision not in history:
         raise UsageError(
             "The names file was saved from another store, or from one since deleted and made "
             "again. Here the same ids may be other objects.",
             'Name them in this store\'s gallery. To apply the file anyway, delete its "revision".',
         )
-    moves = ledger.moves_since(history.get(names.revision, 0))
-    live = {UNCATEGORISED, *ledger.ids.tolist()}
+    moves = registry.moves_since(history.get(names.revision, 0))
+    live = {UNCATEGORISED, *registry.ids.tolist()}
 
     def label(category: int) -> str | None:
         return None if category in names.drop else names.name(category)
@@ -53,24 +56,24 @@ def changes(ledger: IdRegistry, names: Names) -> Iterator[str]:
 
     for category in sorted({*names.names, *names.drop}):
         subject = f"In the names file, {describe(category)}"
-        heirs = _heirs(category, moves) & live
-        strays = {each for each in heirs if label(each) != label(category)}
+        successors = _successors(category, moves) & live
+        split_into = {each for each in successors if label(each) != label(category)}
         joined = (f for _, f in moves if f.target == category and f.of_target >= NOTABLE_SHARE)
-        strangers = {flow.source for flow in joined if label(flow.source) != label(category)}
-        if category >= ledger.next_id:
+        merged_from = {flow.source for flow in joined if label(flow.source) != label(category)}
+        if category >= registry.next_id:
             yield f"{subject} has never been in this store."
         elif category not in live:
-            where = f" Its objects are now in {listed(heirs)}." if heirs else ""
+            where = f" Its objects are now in {listed(successors)}." if successors else ""
             yield f"{subject} has vanished.{where}"
         else:
-            if strays:
-                yield f"{subject} has split. Some of its objects are now in {listed(strays)}."
-            if strangers:
-                yield f"{subject} has taken in many objects of {listed(strangers)}."
+            if split_into:
+                yield f"{subject} has split. Some of its objects are now in {listed(split_into)}."
+            if merged_from:
+                yield f"{subject} has taken in many objects of {listed(merged_from)}."
 
 
-def _heirs(category: int, moves: Sequence[Move]) -> set[int]:
-    """Follow a category's objects from revision to revision, until they are uncategorised."""
+def _successors(category: int, moves: Sequence[Move]) -> set[int]:
+    """Return the categories that a notable share of this one's objects have since moved to."""
     reached = {category}
     for _, together in groupby(moves, key=lambda move: move.revision):
         followed = reached - {UNCATEGORISED} | {category}

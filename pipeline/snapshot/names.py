@@ -4,7 +4,7 @@
 
 Keys are category ids, and -1 is the uncategorised. Categories with the same name become one, those
 not mentioned keep their default name, and dropping wins over naming. The gallery adds "revision",
-which says what state of which store's categories the ids belong to.
+which identifies the store, and the state of its categories, that the ids refer to.
 """
 
 import json
@@ -20,7 +20,7 @@ from findling.storage_schemas.io.files import explained, filesystem
 from findling.storage_schemas.io.locations import Location, absolute
 
 MAX_BYTES = 10_000_000
-LONGEST_NAME = 200
+MAX_NAME_LENGTH = 200
 
 _REMEDY = 'Save it from the gallery, or write {"names": {"3": "dog"}, "drop": [9]}.'
 _ID = re.compile(r"(?:category )?(-1|\+?\d{1,9})(?:\.0+)?", re.ASCII)
@@ -117,14 +117,14 @@ def _category(value: object) -> int:
 
 
 def _name(value: object) -> str:
-    """Names that look the same are the same: spaces are tidied, and accents composed."""
+    """Normalise whitespace and Unicode (NFC), so that names which look alike are equal."""
     if value is None:
         return ""
     if isinstance(value, bool) or not isinstance(value, str | int):
         raise ValueError(f"the name {str(value)[:80]} is not text in quotes")
     name = unicodedata.normalize("NFC", " ".join(str(value).split()))
-    if len(name) > LONGEST_NAME:
-        raise ValueError(f"the name {name[:40]!r}… is over {LONGEST_NAME} characters")
+    if len(name) > MAX_NAME_LENGTH:
+        raise ValueError(f"the name {name[:40]!r}… is over {MAX_NAME_LENGTH} characters")
     if any(unicodedata.category(c) in ("Cc", "Cs") or c in "\ufffe\uffff" for c in name):
         raise ValueError(f"the name {name!r} holds a control character")
     return name

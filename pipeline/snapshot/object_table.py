@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from findling.pipeline.snapshot.names import Names
-from findling.pipeline.snapshot.objects import FoundImage, FoundObject, object_id
+from findling.pipeline.snapshot.objects import FoundImage, as_found_objects
 from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.stages.instances import Instances
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import common as arrays
 from findling.storage_schemas.schemas.common import MAX_OBJECTS, Status
-from findling.storage_schemas.schemas.encodings import l2_normalise, unpack_masks
+from findling.storage_schemas.schemas.encodings import l2_normalise
 from findling.storage_schemas.schemas.spec import offsets
 
 
@@ -23,8 +24,8 @@ def images_in(snapshot: Snapshot, ids: Sequence[int], min_score: float = 0) -> I
     unit = objects[index]
     first_rows = offsets(unit.read(arrays.OBJECT_COUNT))
     first_bytes = offsets(unit.read(arrays.MASK_BYTE_COUNT))
-    specs = (arrays.BOX, arrays.SCORE, arrays.EMBEDDING, arrays.MASK_SHAPE, arrays.MASK_BITS)
-    boxes, scores, embeddings, shapes, bits = map(unit.view, specs)
+    specs = (arrays.BOX, arrays.SCORE, arrays.EMBEDDING, arrays.MASK_SHAPE)
+    columns, bits = {spec: unit.view(spec) for spec in specs}, unit.view(arrays.MASK_BITS)
     categories = snapshot.table("categories")[index].read(arrays.CATEGORY)
     keys = snapshot.catalog.at(arrays.KEY, wanted).tolist()
     statuses = snapshot.images.at(arrays.STATUS, wanted)
@@ -33,33 +34,28 @@ def images_in(snapshot: Snapshot, ids: Sequence[int], min_score: float = 0) -> I
         if status != Status.OK:
             continue
         row = image_id % objects.span
-        enough = scores[first_rows[row] : first_rows[row + 1]] >= np.float64(min_score)
-        own = slice(first_rows[row], first_rows[row] + np.count_nonzero(enough))  # best first
-        found = map(
-            FoundObject,
-            range(object_id(image_id, 0), object_id(image_id + 1, 0)),
-            map(tuple, boxes[own].tolist()),
-            scores[own].tolist(),
-            categories[own].tolist(),
-            l2_normalise(embeddings[own]),
-            unpack_masks(shapes[own], bits[first_bytes[row] : first_bytes[row + 1]]),
-        )
-        yield FoundImage(image_id, key, width, height, tuple(found))
+        scores = columns[arrays.SCORE][first_rows[row] : first_rows[row + 1]]  # best first
+        count = np.count_nonzero(scores >= np.float64(min_score))
+        kept = slice(first_rows[row], first_rows[row] + count)
+        stored = {spec: column[kept] for spec, column in columns.items()}
+        stored[arrays.MASK_BITS] = bits[first_bytes[row] : first_bytes[row + 1]]
+        found = as_found_objects(image_id, Instances.from_arrays(stored, categories[kept]))
+        yield FoundImage(image_id, key, width, height, found)
 
 
 @dataclass(frozen=True)
-class Selection:
-    """Some objects of one unit, in their order."""
+class SelectedObjects:
+    """Some objects of one unit, in stored order. Every array has one entry per object."""
 
     rows: NDArray[np.int64]
     ids: NDArray[np.int64]
     scores: NDArray[np.float64]
     categories: NDArray[np.int64]
-    """As merged by the names."""
+    """After the merges in the names file."""
 
 
-def select(snapshot: Snapshot, index: int, names: Names, min_score: float) -> Selection:
-    """Return the objects of a unit that score enough, and that the names do not drop."""
+def select(snapshot: Snapshot, index: int, names: Names, min_score: float) -> SelectedObjects:
+    """Return the objects of a unit that score at least `min_score` and are not dropped."""
     objects = snapshot.table("objects")
     counts = objects[index].read(arrays.OBJECT_COUNT)
     scores = objects[index].read(arrays.SCORE).astype(np.float64)
@@ -69,7 +65,7 @@ def select(snapshot: Snapshot, index: int, names: Names, min_score: float) -> Se
     ids = (index * objects.span + images) * MAX_OBJECTS + rows - offsets(counts)[images]
     distinct, which = np.unique(categories[rows], return_inverse=True)
     merged = np.array([names.merged(category) for category in distinct.tolist()], np.int64)
-    return Selection(rows, ids, scores[rows], merged[which])
+    return SelectedObjects(rows, ids, scores[rows], merged[which])
 
 
 def embedding_channels(snapshot: Snapshot) -> int:

@@ -7,13 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from findling.stages.instances import Instances
 from findling.storage_schemas.schemas.common import MAX_OBJECTS
+from findling.storage_schemas.schemas.encodings import Mask
 
 UNCATEGORISED = -1
 
 
 def object_id(image_id: int, rank: int) -> int:
-    """Return the id of an image's `rank`-th best object, from 0. Other images do not move it."""
+    """Return the id of an image's object of this rank (0 is best). It depends on no other image."""
     return image_id * MAX_OBJECTS + rank
 
 
@@ -27,6 +29,8 @@ def category_name(category: int) -> str:
 
 @dataclass(frozen=True, eq=False)
 class FoundObject:
+    """One row of an image's `Instances`, with its id."""
+
     id: int
     """See `object_id`."""
     box: tuple[float, float, float, float]
@@ -36,10 +40,10 @@ class FoundObject:
     """From 0, or `UNCATEGORISED`."""
     embedding: NDArray[np.float32]
     """Of unit length."""
-    box_mask: NDArray[np.bool_] | None
+    box_mask: Mask | None
     """(row, column), stretched over exactly the box. None if the method has none."""
 
-    def mask(self, width: int, height: int) -> NDArray[np.bool_]:
+    def mask(self, width: int, height: int) -> Mask:
         """Return the mask on its `width` × `height` image; without one, the filled box."""
         x0, y0, x1, y1 = (round(edge) for edge in self.box)
         full = np.zeros((height, width), dtype=bool)
@@ -48,12 +52,21 @@ class FoundObject:
             inside[:] = self.stretched_mask(inside.shape[1], inside.shape[0])
         return full
 
-    def stretched_mask(self, width: int, height: int) -> NDArray[np.bool_]:
+    def stretched_mask(self, width: int, height: int) -> Mask:
         """Return the mask over its box alone, at this size; without one, all true."""
         if self.box_mask is None:
             return np.ones((height, width), dtype=bool)
         stored = Image.fromarray(self.box_mask.astype(np.uint8) * 255)
         return np.asarray(stored.resize((width, height), Image.Resampling.BILINEAR)) > 127
+
+
+def as_found_objects(image_id: int, found: Instances[Mask]) -> tuple[FoundObject, ...]:
+    """Return a view of each row. The rows must be categorised, and begin with the image's best."""
+    assert found.categories is not None
+    ids = range(object_id(image_id, 0), object_id(image_id, len(found)))
+    boxes, scores = map(tuple, found.boxes.tolist()), found.scores.tolist()
+    categories = found.categories.tolist()
+    return tuple(map(FoundObject, ids, boxes, scores, categories, found.embeddings, found.masks))
 
 
 @dataclass(frozen=True)

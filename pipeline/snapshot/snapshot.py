@@ -1,4 +1,4 @@
-"""A store as it stands, for reading. Needs no lease, so it also works during a run."""
+"""Read-only access to a store. It needs no lease, so it also works during a run."""
 
 import os
 from dataclasses import dataclass, field
@@ -38,22 +38,24 @@ class StoreChangedError(FindlingError):
 
 @dataclass(frozen=True)
 class _FilesOfRun(Files):
-    """Tells a file that a later run has superseded, and `clean` deleted, from one that is lost."""
+    """Raises `StoreChangedError` for a file that is missing because a later run replaced it."""
 
     stages: tuple[StageProgress, ...] = ()
 
     def read(self, key: str, start: int | None = None, end: int | None = None) -> bytes | None:
         data = super().read(key, start, end)
         for stage in self.stages if data is None else ():
-            is_its = stage.state == "complete" and key.startswith(f"{stage.name}/")
-            if is_its and not any(map(stage.has_same_content, Store.at(self.url).record().stages)):
+            is_in_stage = stage.state == "complete" and key.startswith(f"{stage.name}/")
+            if is_in_stage and not any(
+                map(stage.has_same_content, Store.at(self.url).record().stages)
+            ):
                 raise StoreChangedError.at(self.url)
         return data
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Everything that it returns is of one run, or else it raises a `StoreChangedError`."""
+    """A consistent view of one run. It raises `StoreChangedError` rather than mix two runs."""
 
     store: Store
     record: RunRecord
@@ -67,7 +69,7 @@ class Snapshot:
 
     def pin_results(self) -> None:
         """Fix which units hold the results, so that they can be read while a later run goes on."""
-        if "categories" not in self.finished:  # name the stage that the run has come to
+        if "categories" not in self.finished:  # report the first unfinished stage
             stages = (stage for stage in self.record.stages if not stage.kept)
             self.require(next(stage.name for stage in stages if stage.name not in self.finished))
         for name in ("catalog", self.record.image_stage, "objects", "categories"):

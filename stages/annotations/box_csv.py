@@ -1,18 +1,17 @@
 """Reads predictions from a table with one box on each row."""
 
-import csv
 import io
 import math
 import re
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from findling.stages.annotations.records import Candidate, PredictedImage, refuse_fractions
+from findling.stages.annotations.records import PredictedImage, refuse_fractions
+from findling.stages.sources.delimited import SEPARATORS, find_column, read_rows
 from findling.storage_schemas.errors import UsageError
 
-# Headings are compared in lower case, without spaces or punctuation. The first match wins.
+# The headings that each column may have, in order of preference.
 _IMAGE = ("key", "image", "filename", "file", "path", "imagepath", "imagename", "imageid")
 _SCORE = ("score", "confidence", "conf", "probability", "prob")
 _CATEGORY = ("category", "categoryid", "cluster", "class", "label")
@@ -32,9 +31,12 @@ _HEADER_WITHIN = 50
 _FOOTER = re.compile(r"```|(grand )?(totals?|sum|average|mean):?", re.IGNORECASE)
 _THOUSANDS_OR_DECIMAL = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 
+_BoxRow = tuple[tuple[float, ...], float, str | None]
+"""A box, its score and its category."""
+
 
 @dataclass(frozen=True)
-class _Columns:
+class _BoxColumns:
     header: list[str]
     image: int
     box: list[int]
@@ -46,10 +48,7 @@ class _Columns:
 
 def parse_box_csv(text: str, path: Path) -> list[PredictedImage]:
     """Return each image that the table names; a row with no coordinates names one with no box."""
-    try:
-        columns, rows = _find_table(text, path)
-    except csv.Error as error:
-        raise UsageError(f"{path} is not a valid CSV file: {error}.", "Check its quotes.") from None
+    columns, rows = _find_table(text, path)
     numeric = [*columns.box, *([] if columns.score is None else [columns.score])]
     decimal_comma = any(
         "," in cell and not _THOUSANDS_OR_DECIMAL.fullmatch(cell)
@@ -57,23 +56,23 @@ def parse_box_csv(text: str, path: Path) -> list[PredictedImage]:
         for index, cell in enumerate(row)
         if index in numeric
     )
-    found: dict[str, list[Candidate]] = {}
+    found: dict[str, list[_BoxRow]] = {}
     for line, row in rows:
         try:
-            key, candidates = _parse_row(row, columns, decimal_comma)
+            key, boxes = _parse_row(row, columns, decimal_comma)
         except ValueError as error:
             raise UsageError(f"{path}, line {line}: {error}.", "Correct that row.") from None
-        found.setdefault(key, []).extend(candidates)
+        found.setdefault(key, []).extend(boxes)
     refuse_fractions(
-        max((max(each.box) for row in found.values() for each in row), default=0), path
+        max((max(box) for each in found.values() for box, *_ in each), default=0), path
     )
-    return [PredictedImage.ranked(key, candidates) for key, candidates in found.items()]
+    return [PredictedImage.ranked(key, *zip(*each, strict=True)) for key, each in found.items()]
 
 
-def _find_table(text: str, path: Path) -> tuple[_Columns, list[tuple[int, list[str]]]]:
+def _find_table(text: str, path: Path) -> tuple[_BoxColumns, list[tuple[int, list[str]]]]:
     """Find the header, under any title, by trying each separator; return the rows below it."""
-    for separator in ",;\t|":
-        rows = _rows(text, separator)
+    for separator in SEPARATORS:
+        rows = (row for row in read_rows(io.StringIO(text), str(path), separator) if any(row[1]))
         for _, row in islice(rows, _HEADER_WITHIN):
             if columns := _columns(row):
                 below = [(line, cells) for line, cells in rows if cells != row]
@@ -86,32 +85,20 @@ def _find_table(text: str, path: Path) -> tuple[_Columns, list[tuple[int, list[s
     )
 
 
-def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        if any(cells):
-            yield reader.line_num, cells
-
-
-def _columns(row: list[str]) -> _Columns | None:
-    headings = [re.sub(r"\(.*\)|[\W_]", "", cell.lower()) for cell in row]
-
-    def find(names: Sequence[str]) -> int | None:
-        return next((headings.index(name) for name in names if name in headings), None)
-
-    image = find(_IMAGE)
+def _columns(row: list[str]) -> _BoxColumns | None:
+    header = [re.sub(r"\(.*\)", "", cell) for cell in row]  # without units, as in "x (px)"
+    image = find_column(header, *_IMAGE)
     for names in _CORNERS + _CORNER_AND_SIZE:
-        if image is not None and set(names) <= set(headings):
-            box = [headings.index(name) for name in names]
-            has_size = names in _CORNER_AND_SIZE
-            return _Columns(row, image, box, has_size, find(_SCORE), find(_CATEGORY), find(_ANGLE))
+        box = [column for name in names if (column := find_column(header, name)) is not None]
+        if image is not None and len(box) == 4:
+            score, category, angle = (find_column(header, *n) for n in (_SCORE, _CATEGORY, _ANGLE))
+            return _BoxColumns(row, image, box, names in _CORNER_AND_SIZE, score, category, angle)
     return None
 
 
 def _parse_row(
-    row: list[str], columns: _Columns, decimal_comma: bool
-) -> tuple[str, list[Candidate]]:
+    row: list[str], columns: _BoxColumns, decimal_comma: bool
+) -> tuple[str, list[_BoxRow]]:
     if any(row[len(columns.header) :]):
         raise ValueError(f"{len(row)} cells under {len(columns.header)} headings")
 
@@ -135,7 +122,7 @@ def _parse_row(
     if x1 < x0 or y1 < y0:
         raise ValueError("the box ends before it begins")
     score = number(columns.score) if columns.score is not None and cell(columns.score) else 1.0
-    return key, [Candidate((x0, y0, x1, y1), score, cell(columns.category) or None)]
+    return key, [((x0, y0, x1, y1), score, cell(columns.category) or None)]
 
 
 def _number(cell: str, heading: str, decimal_comma: bool) -> float:

@@ -8,23 +8,22 @@ from typing import Annotated
 from pydantic import AliasPath, Field, model_validator
 
 from findling.stages.annotations.coco_records import CocoId, CocoRecord, parse_coco
-from findling.stages.annotations.masks import Shape, TrueMasks, box_shape
+from findling.stages.annotations.masks import LazyMask, TrueMasks, mask_from_box
 from findling.stages.annotations.pairing import stem
 from findling.stages.annotations.records import (
-    Candidate,
     PredictedImage,
     TrueImage,
-    around_turned,
     as_boxes,
     read_text,
     refuse_fractions,
+    rotated_bounds,
 )
 from findling.storage_schemas.errors import UsageError
 
 _Length = Annotated[float, Field(ge=0)]
 
 
-class _Image(CocoRecord):
+class _CocoImage(CocoRecord):
     id: CocoId
     file_name: str
     width: int | None = None
@@ -35,31 +34,31 @@ class _Image(CocoRecord):
         return (self.width, self.height) if self.width and self.height else None
 
 
-class _Annotation(CocoRecord):
+class _BoxAnnotation(CocoRecord):
     image_id: CocoId
     bbox: tuple[float, float, _Length, _Length]
     category_id: CocoId | None = None
     score: float | None = None
     iscrowd: bool | None = None
-    segmentation: Shape | None = None
+    segmentation: LazyMask | None = None
     rotation: float | None = Field(None, validation_alias=AliasPath("attributes", "rotation"))
-    """In degrees. CVAT writes the box as it was before it was turned."""
+    """In degrees. CVAT writes the box as it was before the rotation."""
 
     @property
     def corners(self) -> tuple[float, float, float, float]:
         x, y, width, height = self.bbox
-        return around_turned((x, y, x + width, y + height), self.rotation or 0)
+        return rotated_bounds((x, y, x + width, y + height), self.rotation or 0)
 
 
-class _Category(CocoRecord):
+class _CocoCategory(CocoRecord):
     id: CocoId
     name: str
 
 
-class _File(CocoRecord):
-    images: list[_Image] | None = None
-    annotations: list[_Annotation]
-    categories: list[_Category] = Field(default_factory=list)
+class _DetectionFile(CocoRecord):
+    images: list[_CocoImage] | None = None
+    annotations: list[_BoxAnnotation]
+    categories: list[_CocoCategory] = Field(default_factory=list)
 
     @model_validator(mode="before")
     @classmethod
@@ -90,13 +89,15 @@ def read_coco_truth(path: Path, count_crowds: bool) -> list[TrueImage]:
     return truth
 
 
-def _true_masks(image: _Image, annotations: Sequence[_Annotation]) -> TrueMasks | None:
-    """Return None unless every object has one: a right mask would count as wrong."""
+def _true_masks(image: _CocoImage, annotations: Sequence[_BoxAnnotation]) -> TrueMasks | None:
+    """Return None unless every object has a mask, or a correct prediction could count as wrong."""
     objects = [each.segmentation for each in annotations if not each.iscrowd]
-    crowds = [each.segmentation or box_shape(each.corners) for each in annotations if each.iscrowd]
+    crowds = [
+        each.segmentation or mask_from_box(each.corners) for each in annotations if each.iscrowd
+    ]
     if image.size is None or not all(objects):
         return None
-    return TrueMasks(image.size, [shape for shape in objects if shape], crowds)
+    return TrueMasks(image.size, [mask for mask in objects if mask], crowds)
 
 
 def parse_coco_predictions(
@@ -113,10 +114,10 @@ def parse_coco_predictions(
     # A results list has only ids: those of COCO truth, or else file names or numbered stems.
     keys = defaultdict(list)
     for true in truth:
-        keys[_plain(true.coco_id or stem(true.key))].append(true.key)
+        keys[_without_leading_zeros(true.coco_id or stem(true.key))].append(true.key)
     predictions = []
     for image_id, annotations in _grouped(file.annotations).items():
-        key, *others = keys.get(_plain(image_id), [image_id])
+        key, *others = keys.get(_without_leading_zeros(image_id), [image_id])
         if others:
             raise UsageError(
                 f"{path}: image_id {image_id} is ambiguous: it could be {key!r} or {others[0]!r}.",
@@ -126,27 +127,26 @@ def parse_coco_predictions(
     return predictions, False
 
 
-def _plain(image_id: str) -> str:
+def _without_leading_zeros(image_id: str) -> str:
     return image_id.lstrip("0") if image_id.isdigit() else image_id
 
 
 def _predicted(
-    key: str, annotations: Sequence[_Annotation], size: tuple[int, int] | None
+    key: str, annotations: Sequence[_BoxAnnotation], size: tuple[int, int] | None
 ) -> PredictedImage:
-    candidates = [
-        Candidate(
-            each.corners,
-            1.0 if each.score is None else each.score,
-            each.category_id,
-            each.segmentation,
-        )
-        for each in annotations
-        if not each.iscrowd
-    ]
-    return PredictedImage.ranked(key, candidates, size, len(annotations) - len(candidates))
+    objects = [each for each in annotations if not each.iscrowd]
+    return PredictedImage.ranked(
+        key,
+        [each.corners for each in objects],
+        [1.0 if each.score is None else each.score for each in objects],
+        [each.category_id for each in objects],
+        [each.segmentation for each in objects],
+        size=size,
+        crowds=len(annotations) - len(objects),
+    )
 
 
-def _grouped(annotations: Iterable[_Annotation]) -> dict[str, list[_Annotation]]:
+def _grouped(annotations: Iterable[_BoxAnnotation]) -> dict[str, list[_BoxAnnotation]]:
     groups = defaultdict(list)
     for annotation in annotations:
         groups[annotation.image_id].append(annotation)
@@ -154,8 +154,8 @@ def _grouped(annotations: Iterable[_Annotation]) -> dict[str, list[_Annotation]]
 
 
 def _by_image(
-    images: Sequence[_Image], annotations: Iterable[_Annotation], path: Path
-) -> list[tuple[_Image, list[_Annotation]]]:
+    images: Sequence[_CocoImage], annotations: Iterable[_BoxAnnotation], path: Path
+) -> list[tuple[_CocoImage, list[_BoxAnnotation]]]:
     groups, ids = _grouped(annotations), {image.id for image in images}
     if len(ids) < len(images):
         raise UsageError(f"{path}: two images have the same id.", "Number them apart.")
@@ -167,9 +167,9 @@ def _by_image(
     return [(image, groups.get(image.id, [])) for image in images]
 
 
-def _parse(text: str, path: Path, count_crowds: bool) -> _File:
+def _parse(text: str, path: Path, count_crowds: bool) -> _DetectionFile:
     remedy = "Correct that entry. A `bbox` is x, y, width and height."
-    file = parse_coco(text, path, _File, "COCO JSON", remedy)
+    file = parse_coco(text, path, _DetectionFile, "COCO JSON", remedy)
     refuse_fractions(max((max(each.bbox) for each in file.annotations), default=0), path)
     if count_crowds:
         for annotation in file.annotations:

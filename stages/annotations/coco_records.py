@@ -1,4 +1,4 @@
-"""COCO JSON as tools really write it, for the readers of boxes and of keypoints."""
+"""Tolerant parsing of COCO JSON, shared by the readers of boxes and of keypoints."""
 
 import json
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
-from findling.stages.annotations.masks import coco_shape
+from findling.stages.annotations.masks import mask_from_coco
 from findling.storage_schemas.errors import UsageError
 
 # Ids are numbers in some tools and strings in others, and 1 becomes 1.0 in a data frame.
@@ -23,7 +23,7 @@ File = TypeVar("File", bound=CocoRecord)
 
 
 def parse_coco(text: str, path: Path, model: type[File], kind: str, remedy: str) -> File:
-    """Return `text` as `model`, or say where it is not `kind`."""
+    """Parse `text` into `model`. An error gives the faulty entry, and calls the format `kind`."""
     try:
         return model.model_validate(json.loads(text, object_hook=_lower_keys))
     except RecursionError:
@@ -39,6 +39,9 @@ def parse_coco(text: str, path: Path, model: type[File], kind: str, remedy: str)
 
 def _lower_keys(record: dict[str, Any]) -> dict[str, Any]:
     lowered = {key.lower(): value for key, value in record.items()}
-    if "segmentation" in lowered:  # most of a file: as lists, it would take four times the memory
-        lowered["segmentation"] = coco_shape(lowered["segmentation"], lowered.pop("mask_rle", None))
+    # Polygons are most of a file, and would take four times the memory as lists.
+    if "segmentation" in lowered:
+        lowered["segmentation"] = mask_from_coco(
+            lowered["segmentation"], lowered.pop("mask_rle", None)
+        )
     return lowered

@@ -1,8 +1,9 @@
 """Reads `images.csv`, which says what each image is called in an export."""
 
-import csv
+from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 
+from findling.stages.sources.delimited import read_rows
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.io.locations import OUTPUT_MARKER
 
@@ -15,9 +16,10 @@ def source_keys(folder: Path) -> dict[str, str]:
         if (place / OUTPUT_MARKER).is_file() and (path := place / IMAGE_LIST).is_file():
             try:
                 with path.open(encoding="utf-8-sig", newline="") as file:
-                    rows = csv.DictReader(file, restval="")
-                    return {PurePosixPath(row["file"]).stem: row["key"] for row in rows}
-            except (OSError, ValueError, KeyError, csv.Error):
+                    rows = [row for _, row in read_rows(file, str(path), ",", padding="") if row]
+                images = (dict(zip_longest(rows[0], row, fillvalue="")) for row in rows[1:])
+                return {PurePosixPath(image["file"]).stem: image["key"] for image in images}
+            except (OSError, ValueError, KeyError, UsageError):
                 raise UsageError(
                     f"{path} is not as findling exported it.", "Restore it, or remove it."
                 ) from None

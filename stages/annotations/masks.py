@@ -1,9 +1,9 @@
-"""Masks from any source as COCO's run lengths, and how far they overlap."""
+"""Converts masks of any format to COCO's run-length encoding (RLE), and computes mask IoU."""
 
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,120 +11,110 @@ import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
-from findling.pipeline.evaluation.metrics import Overlaps
-from findling.pipeline.snapshot.objects import FoundObject
 from findling.storage_schemas.schemas.encodings import Mask
 
 MAX_PIXELS = 1 << 29
-STRAYING, STRAYING_PIXELS = 0.01, 2
-"""How far exported polygons can lie from their mask: a share of its diagonal, plus pixels."""
+TOLERANCE, TOLERANCE_PIXELS = 0.01, 2
+"""How far an exported polygon can lie from its mask: a share of its diagonal, plus pixels."""
 
-RunLengths = dict[str, Any]
-Shape = Callable[[int, int], RunLengths]
-"""Draws a mask on a picture of this width and height. Most are never needed, so they wait."""
+Rle = dict[str, Any]
+LazyMask = Callable[[int, int], Rle]
+"""Draws a mask on an image of this width and height. Most masks never need to be drawn."""
 
 
 @dataclass(frozen=True)
 class TrueMasks:
     size: tuple[int, int]
-    objects: Sequence[Shape]
-    crowds: Sequence[Shape] = ()
-    judged: Shape | None = None
-    """The pixels that count, if not all do."""
+    objects: Sequence[LazyMask]
+    crowds: Sequence[LazyMask] = ()
+    valid: LazyMask | None = None
+    """The pixels that are scored, if some are to be ignored."""
 
-    def compare(self, shapes: Sequence[Shape], scores: NDArray[np.float64]) -> Overlaps:
+    def iou(self, masks: Sequence[LazyMask]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Return the (predicted, true) IoU, and each prediction's share inside each crowd."""
         found, true, crowds = (
-            [draw(*self.size) for draw in each] for each in (shapes, self.objects, self.crowds)
+            [draw(*self.size) for draw in each] for each in (masks, self.objects, self.crowds)
         )
-        if self.judged:
-            judged = self.judged(*self.size)
-            found = [coco_mask.merge([each, judged], intersect=True) for each in found]
+        if self.valid:
+            valid = self.valid(*self.size)
+            found = [coco_mask.merge([each, valid], intersect=True) for each in found]
         is_crowd = [False] * len(true) + [True] * len(crowds)
         ratios = np.reshape(
             coco_mask.iou(found, true + crowds, is_crowd), (len(found), len(is_crowd))
         )
-        return Overlaps(scores, ratios[:, : len(true)], ratios[:, len(true) :])
+        return ratios[:, : len(true)], ratios[:, len(true) :]
 
 
-def pixel_shape(mask: Mask) -> Shape:
-    return partial(_from_runs, _encoded(mask))
+def mask_from_pixels(mask: Mask) -> LazyMask:
+    """Return a mask that is already of its image's size, and so needs no drawing."""
+    rle = encode_rle(mask)
+    return lambda _width, _height: rle
 
 
-def found_shape(found: FoundObject) -> Shape | None:
-    if found.box_mask is None:
-        return None
-    bare = replace(found, embedding=np.zeros(0, np.float32), box_mask=None)  # a store has millions
-    return partial(_from_box_mask, bare, _encoded(found.box_mask))
-
-
-def box_shape(box: Sequence[float]) -> Shape:
+def mask_from_box(box: Sequence[float]) -> LazyMask:
     x0, y0, x1, y1 = box
     return partial(_from_polygons, [np.array([[x0, y0], [x1, y0], [x1, y1], [x0, y1]], float)])
 
 
-def coco_shape(segmentation: object, exact: object = None) -> Shape | None:
-    """Return COCO's polygons or run lengths. If they are malformed, drawing is a `ValueError`.
+def mask_from_coco(segmentation: object, exact: object = None) -> LazyMask | None:
+    """Read a COCO `segmentation`, polygons or RLE. Drawing a malformed one raises a `ValueError`.
 
-    The run lengths `exact` stand in for polygons that still follow them.
+    `exact` is the RLE that an export wrote beside the polygons. It is used unless they were edited.
     """
     if not segmentation:
         return None
     if isinstance(segmentation, dict):
-        return partial(_from_runs, segmentation)
+        return partial(_from_rle, segmentation)
     try:
         parts: Any = segmentation
         parts = parts if isinstance(parts[0], list) else [parts]  # some tools leave out a level
         drawn = partial(_from_polygons, [np.array(part, float).reshape(-1, 2) for part in parts])
     except (TypeError, ValueError, OverflowError):
-        return partial(_from_runs, {})
-    return partial(_unless_corrected, exact, drawn) if isinstance(exact, dict) else drawn
+        return partial(_from_rle, {})
+    return partial(_exact_unless_edited, exact, drawn) if isinstance(exact, dict) else drawn
 
 
-def _unless_corrected(exact: RunLengths, polygons: Shape, width: int, height: int) -> RunLengths:
-    """Return the exact mask, unless the polygons differ by more than straying and lost holes."""
+def _exact_unless_edited(exact: Rle, polygons: LazyMask, width: int, height: int) -> Rle:
+    """Return the exact mask, unless the polygons differ by more than the tolerance and holes."""
     from scipy import ndimage
 
-    both = [_from_runs(exact, width, height), polygons(width, height)]
+    both = [_from_rle(exact, width, height), polygons(width, height)]
     x, y, across, down = map(int, coco_mask.toBbox(coco_mask.merge(both)))
     mask, drawn = (coco_mask.decode(each)[y : y + down, x : x + across] > 0 for each in both)
-    side = 2 * round(STRAYING_PIXELS + STRAYING * math.hypot(across, down)) + 1
+    side = 2 * round(TOLERANCE_PIXELS + TOLERANCE * math.hypot(across, down)) + 1
     near_mask, near_drawn = (ndimage.maximum_filter(each, side) for each in (mask, drawn))
     corrected = (mask > near_drawn).any() or (drawn > ndimage.binary_fill_holes(near_mask)).any()
     return both[1] if corrected else both[0]
 
 
-def _encoded(mask: Mask) -> RunLengths:
+def encode_rle(mask: Mask) -> Rle:
     return dict(coco_mask.encode(np.asfortranarray(mask, np.uint8)))
 
 
-def _from_box_mask(found: FoundObject, runs: RunLengths, width: int, height: int) -> RunLengths:
-    found = replace(found, box_mask=coco_mask.decode(runs) > 0)
-    right, bottom = max(width, round(found.box[2])), max(height, round(found.box[3]))
-    return _encoded(found.mask(right, bottom)[:height, :width])
-
-
-def _from_polygons(parts: Sequence[NDArray[np.float64]], width: int, height: int) -> RunLengths:
+def _from_polygons(parts: Sequence[NDArray[np.float64]], width: int, height: int) -> Rle:
     size = np.array([width, height])
     if not all(np.isfinite(part).all() for part in parts):
         raise ValueError("a polygon has a corner that is not a number")
-    # Drawing takes memory in step with a polygon's length.
+    # Drawing takes memory in proportion to a polygon's perimeter.
     near = [part.clip(-size, 2 * size).ravel().tolist() for part in parts if len(part) > 2]
     if not near:
-        return _encoded(np.zeros((height, width), bool))
+        return encode_rle(np.zeros((height, width), bool))
     return dict(coco_mask.merge(coco_mask.frPyObjects(near, height, width)))
 
 
-def _from_runs(runs: RunLengths, width: int, height: int) -> RunLengths:
+def _from_rle(rle: Rle, width: int, height: int) -> Rle:
     """A mask of another size is compared as it is, from the top left corner, as boxes are."""
-    mask = _decoded(runs)[:height, :width]
-    return _encoded(np.pad(mask, [(0, height - mask.shape[0]), (0, width - mask.shape[1])]))
+    mask = _decode_rle(rle)[:height, :width]
+    return encode_rle(np.pad(mask, [(0, height - mask.shape[0]), (0, width - mask.shape[1])]))
 
 
-def _decoded(runs: RunLengths) -> Mask:
-    """Not by pycocotools, which trusts that the runs fill the size."""
+def _decode_rle(rle: Rle) -> Mask:
+    """Decode an RLE, checking that its runs fill its size, which pycocotools does not do."""
     try:
-        (height, width), counts = map(int, runs["size"]), runs["counts"]
-        lengths = [int(str(n)) for n in counts] if isinstance(counts, list) else _expanded(counts)
+        (height, width), counts = map(int, rle["size"]), rle["counts"]
+        lengths = (
+            [int(str(n)) for n in counts] if isinstance(counts, list) else _parse_counts(counts)
+        )
         if min(height, width) < 1 or not sum(lengths) == height * width <= MAX_PIXELS:
             raise ValueError
         return np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(width, height).T
@@ -134,8 +124,11 @@ def _decoded(runs: RunLengths) -> Mask:
         ) from None
 
 
-def _expanded(counts: str | bytes) -> list[int]:
-    """Each number is signed, in five bits a character; from the fourth on, it is a difference."""
+def _parse_counts(counts: str | bytes) -> list[int]:
+    """Parse COCO's compressed run lengths: signed numbers, in five bits to a character.
+
+    From the fourth on, each is the difference from the length two before it.
+    """
     lengths: list[int] = []
     text = counts.encode() if isinstance(counts, str) else counts
     for digits in re.findall(rb"[P-o]{0,6}[0-O]", text):

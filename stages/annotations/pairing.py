@@ -18,7 +18,7 @@ def pair_names(left: Sequence[str], right: Sequence[str]) -> dict[int, int]:
     """
     pairs: dict[int, int] = {}
 
-    def free() -> tuple[list[int], list[int]]:
+    def unpaired() -> tuple[list[int], list[int]]:
         taken = set(pairs.values())
         return (
             [i for i in range(len(left)) if i not in pairs],
@@ -33,20 +33,20 @@ def pair_names(left: Sequence[str], right: Sequence[str]) -> dict[int, int]:
             if back.setdefault(j, i) != i:
                 raise _ambiguous(right[j], left[back[j]], left[i])
 
-    for form in (_path, _bare_path):
-        lefts, rights = free()
-        index = _index(right, rights, form)
-        accept((i, j) for i in lefts for j in index.get(form(left[i]), ()))
+    for normalise in (_path, _bare_path):
+        lefts, rights = unpaired()
+        index = _index(right, rights, normalise)
+        accept((i, j) for i in lefts for j in index.get(normalise(left[i]), ()))
 
-    lefts, rights = free()
+    lefts, rights = unpaired()
     left_index, right_index = _index(left, lefts, _bare_path), _index(right, rights, _bare_path)
     accept(
         [(i, j) for i in lefts for tail in _tails(left[i]) for j in right_index.get(tail, ())]
         + [(i, j) for j in rights for tail in _tails(right[j]) for i in left_index.get(tail, ())]
     )
 
-    # Names that are already paired count here: a stem that they share says nothing.
-    lefts, rights = free()
+    # Paired names are indexed too, because a stem that they share is not unique.
+    lefts, rights = unpaired()
     left_index, right_index = (_index(names, range(len(names)), stem) for names in (left, right))
     shared = sorted({stem(left[i]) for i in lefts} & {stem(right[j]) for j in rights})
     for name in shared:
@@ -77,11 +77,11 @@ def _tails(name: str) -> list[str]:
 
 
 def _index(
-    names: Sequence[str], chosen: Iterable[int], form: Callable[[str], str]
+    names: Sequence[str], chosen: Iterable[int], normalise: Callable[[str], str]
 ) -> dict[str, list[int]]:
     index = defaultdict(list)
     for position in chosen:
-        index[form(names[position])].append(position)
+        index[normalise(names[position])].append(position)
     return index
 
 

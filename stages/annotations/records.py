@@ -1,28 +1,29 @@
 """Predictions and truth as scoring sees them, whatever format they came in."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from findling.pipeline.evaluation.metrics import Boxes
-from findling.stages.annotations.masks import Shape, TrueMasks
+from findling.stages.annotations.masks import LazyMask, TrueMasks
+from findling.stages.boxes import Boxes
+from findling.stages.instances import Instances
 from findling.storage_schemas.errors import UsageError
 
 MAX_TEXT_BYTES = 2 << 30
-MAX_LEVELS = 30
-"""Of nesting, in YAML and XML."""
+MAX_DEPTH = 30
+"""The deepest nesting that is read in YAML and XML."""
 
 
 def as_boxes(rows: ArrayLike = ()) -> Boxes:
     return np.asarray(rows, dtype=np.float64).reshape(-1, 4)
 
 
-def around_turned(box: Sequence[float], degrees: float) -> tuple[float, float, float, float]:
-    """Return the upright box around `box` once that is turned about its centre."""
+def rotated_bounds(box: Sequence[float], degrees: float) -> tuple[float, float, float, float]:
+    """Return the axis-aligned box that encloses `box` after a rotation about its centre."""
     x0, y0, x1, y1 = box
     cos, sin = (abs(part(math.radians(degrees))) for part in (math.cos, math.sin))
     wider = ((x1 - x0) * (cos - 1) + (y1 - y0) * sin) / 2
@@ -31,50 +32,47 @@ def around_turned(box: Sequence[float], degrees: float) -> tuple[float, float, f
 
 
 def refuse_fractions(largest: float, path: Path) -> None:
-    """Refuse a file of pixel coordinates, given the largest, if they are fractions instead."""
+    """Refuse a file whose `largest` coordinate shows that it holds fractions, not pixels."""
     if 0 < largest <= 1:
         raise UsageError(f"{path}: no coordinate is above 1.", "Give pixels, not fractions.")
-
-
-@dataclass(frozen=True)
-class Candidate:
-    box: Sequence[float]
-    score: float
-    category: str | None
-    mask: Shape | None = None
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class PredictedImage:
     key: str
-    boxes: Boxes
+    objects: Instances[LazyMask]
     """Best first."""
-    scores: NDArray[np.float64]
-    category: str | None
-    """Of the best box."""
     size: tuple[int, int] | None
-    masks: Sequence[Shape | None]
-    crowds: int = 0
+    crowds: int
     """How many annotations were left out for `iscrowd`."""
 
     @classmethod
     def ranked(
         cls,
         key: str,
-        candidates: Sequence[Candidate] = (),
+        boxes: Sequence[Sequence[float]] = (),
+        scores: Sequence[float] = (),
+        categories: Sequence[Hashable] = (),
+        masks: Sequence[LazyMask | None] = (),
+        *,
         size: tuple[int, int] | None = None,
         crowds: int = 0,
     ) -> "PredictedImage":
-        """Sort the candidates by score; ties keep their order."""
-        best_first = sorted(candidates, key=lambda candidate: -candidate.score)
-        return cls(
-            key,
-            as_boxes([candidate.box for candidate in best_first]),
-            np.array([candidate.score for candidate in best_first], dtype=np.float64),
-            best_first[0].category if best_first else None,
-            size,
-            [candidate.mask for candidate in best_first],
-            crowds,
+        """Sort the objects by score. A category of None means uncategorised."""
+        objects = Instances(
+            as_boxes(boxes),
+            np.array(scores, np.float64),
+            masks or [None] * len(boxes),
+            np.empty((len(boxes), 0)),
+            np.array(categories, object),
+        )
+        return cls(key, objects.best_first(), size, crowds)
+
+    @property
+    def category(self) -> Hashable:
+        """The category of the best object, or None."""
+        return (
+            None if self.objects.categories is None else next(iter(self.objects.categories), None)
         )
 
 
@@ -91,7 +89,7 @@ class TrueImage:
     coco_id: str | None = None
     masks: TrueMasks | None = None
     is_only_masks: bool = False
-    """Its boxes are those of its masks, and give way to any that other truth has."""
+    """Its boxes were derived from its masks, so boxes from other truth replace them."""
     notes: tuple[str, ...] = ()
     """Sentences for the user, on what was assumed or left out in reading it."""
 

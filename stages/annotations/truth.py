@@ -37,6 +37,7 @@ def read_truth(paths: Sequence[str | Path], *, count_crowds: bool = False) -> li
 
 
 def _with_masks_joined(truth: Sequence[TrueImage]) -> list[TrueImage]:
+    """Where an image has both boxes and a PNG of masks, merge the two into one record."""
     boxed = [image for image in truth if not image.is_only_masks]
     masked = [image for image in truth if image.is_only_masks]
     pairs = pair_names([image.key for image in masked], [image.key for image in boxed])
@@ -46,7 +47,7 @@ def _with_masks_joined(truth: Sequence[TrueImage]) -> list[TrueImage]:
 
 
 def only_classes(truth: Sequence[TrueImage], classes: Sequence[str]) -> list[TrueImage]:
-    """Drop the objects of other classes, whatever the letter case. Images stay, in order."""
+    """Drop the objects of other classes, whatever the letter case. Every image is kept."""
     known = {name.casefold(): name for image in truth for name in image.classes}
     for name in classes:
         if name.casefold() not in known:
@@ -60,7 +61,7 @@ def only_classes(truth: Sequence[TrueImage], classes: Sequence[str]) -> list[Tru
         kept = [index for index, name in enumerate(image.classes) if name.casefold() in wanted]
         boxes = None if image.boxes is None else image.boxes[kept]
         masks = image.masks
-        if masks and masks.judged:  # a PNG's objects have no classes
+        if masks and masks.valid:  # a PNG's objects have no classes
             masks = masks if len(kept) == len(image.classes) else None
         elif masks:
             masks = replace(masks, objects=[masks.objects[index] for index in kept])

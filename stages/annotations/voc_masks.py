@@ -1,11 +1,11 @@
-"""Reads PASCAL VOC's instance masks: a PNG an image, in which each object has its own number."""
+"""Reads PASCAL VOC's instance masks: one PNG per image, in which each object has its own number."""
 
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from findling.stages.annotations.masks import TrueMasks, pixel_shape
+from findling.stages.annotations.masks import TrueMasks, mask_from_pixels
 from findling.stages.annotations.records import TrueImage, as_boxes
 from findling.storage_schemas.errors import UsageError
 
@@ -32,12 +32,12 @@ def read_voc_masks(path: Path, folder: Path) -> TrueImage:
             f"{path} holds only 0 and 255, so it does not tell objects apart.",
             "Number the objects from 1; 255 marks pixels to ignore.",
         )
-    shapes = [pixel_shape(numbers == number) for number in objects]
+    masks = [mask_from_pixels(numbers == number) for number in objects]
     return TrueImage(
         path.relative_to(folder).as_posix(),
         classes=("object",) * len(objects),
         boxes=as_boxes([(xs.start, ys.start, xs.stop, ys.stop) for ys, xs in objects.values()]),
         size=size,
-        masks=TrueMasks(size, shapes, judged=pixel_shape(numbers != IGNORED)),
+        masks=TrueMasks(size, masks, valid=mask_from_pixels(numbers != IGNORED)),
         is_only_masks=True,
     )

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import ElementTree
 
-from findling.stages.annotations.records import MAX_LEVELS, TrueImage, around_turned, as_boxes
+from findling.stages.annotations.records import MAX_DEPTH, TrueImage, as_boxes, rotated_bounds
 from findling.storage_schemas.errors import UsageError
 
 
@@ -15,7 +15,7 @@ def read_voc(path: Path, folder: Path) -> TrueImage:
     try:
         root = ElementTree.fromstring(path.read_bytes().lstrip())
         level = [root]
-        for _ in range(MAX_LEVELS):
+        for _ in range(MAX_DEPTH):
             for element in level:
                 element.tag = element.tag.rpartition("}")[2].lower()
             level = [child for element in level for child in element]
@@ -58,4 +58,4 @@ def _box(element: Element) -> tuple[float, float, float, float]:
     degrees = float(_text(element, "attributes/attribute[name='rotation']/value") or 0)  # CVAT's
     if not math.isfinite(degrees):
         raise ValueError(f"a rotation is {degrees}")
-    return around_turned(box, degrees)
+    return rotated_bounds(box, degrees)

@@ -8,7 +8,7 @@ from typing import Literal
 import yaml
 from pydantic import BaseModel, PositiveInt, ValidationError
 
-from findling.stages.annotations.records import MAX_LEVELS, read_text
+from findling.stages.annotations.records import MAX_DEPTH, read_text
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.io.locations import OUTPUT_MARKER
 
@@ -17,21 +17,21 @@ _REMEDY = "Correct or remove it."
 
 
 @dataclass(frozen=True)
-class Description:
+class YoloMetadata:
     names: Mapping[str, str]
     """By class number."""
     begin_with_boxes: bool | None
-    """Whether long rows are a box and then more, or else polygons; None if nothing says."""
+    """True if long rows are a box with keypoints, False if polygons, and None if not stated."""
     keypoint_values: int | None
 
 
-class _Data(BaseModel):
+class _DataYaml(BaseModel):
     names: list[str] | dict[str, str] = []
     kpt_shape: tuple[PositiveInt, PositiveInt] | None = None
     task: Literal["pose", "segment", "obb"] | None = None
 
 
-def describe(folder: Path) -> Description:
+def read_metadata(folder: Path) -> YoloMetadata:
     """Read the nearest of each file, in `folder` or up to two folders above."""
     places = [folder, *folder.resolve().parents[:2]]
 
@@ -40,7 +40,7 @@ def describe(folder: Path) -> Description:
         return next((path for path in paths if path.is_file()), None)
 
     path = nearest("data.yaml", "data.yml", "dataset.yaml")
-    data = _read_yaml(path) if path else _Data()
+    data = _read_yaml(path) if path else _DataYaml()
     names = data.names
     classes = nearest("classes.txt")
     if classes and (not names or nearest("classes.txt", path.name if path else "") == classes):
@@ -48,15 +48,15 @@ def describe(folder: Path) -> Description:
     boxed = None
     if data.kpt_shape or data.task or nearest(OUTPUT_MARKER):  # findling exports no keypoints
         boxed = data.task == "pose" if data.task else data.kpt_shape is not None
-    return Description(
+    return YoloMetadata(
         names if isinstance(names, dict) else {str(n): name for n, name in enumerate(names)},
         boxed,
         data.kpt_shape[0] * data.kpt_shape[1] if boxed and data.kpt_shape else None,
     )
 
 
-def _read_yaml(path: Path) -> _Data:
-    """Aliases stay references, and only flat fields are looked at, so none is ever expanded."""
+def _read_yaml(path: Path) -> _DataYaml:
+    """Read the flat fields only, so that YAML aliases are never expanded and cannot fill memory."""
     text = read_text(path)
     if len(text) > MAX_YAML_CHARACTERS:
         raise UsageError(
@@ -67,12 +67,12 @@ def _read_yaml(path: Path) -> _Data:
         for event in yaml.parse(text, yaml.BaseLoader):  # unlike loading, this does not recurse
             depth += isinstance(event, yaml.CollectionStartEvent)
             depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_LEVELS:
+            if depth > MAX_DEPTH:
                 raise UsageError(f"{path} is nested too deeply.", _REMEDY)
         content = yaml.load(text, yaml.BaseLoader)  # all as strings
         if isinstance(content, dict) and content.get("task") not in ("pose", "segment", "obb"):
             content.pop("task", None)
-        return _Data.model_validate(content)
+        return _DataYaml.model_validate(content)
     except yaml.YAMLError as error:
         cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
         raise UsageError(f"{path} is not YAML: {cause}", _REMEDY) from None

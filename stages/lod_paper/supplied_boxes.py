@@ -1,7 +1,4 @@
-"""The proposals stage of LOD as published, which can take its boxes from another tool's file.
-
-It lives here, above the other stages, because the readers of such files do.
-"""
+"""The proposals stage of LOD as published, which can take its boxes from another tool's file."""
 
 import hashlib
 import logging
@@ -29,14 +26,14 @@ from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput
 
 MAX_MEGABYTES = 250
-"""Of one file, which is parsed whole. A folder may hold any number."""
+"""The limit for one file, which is parsed whole. A folder may hold any number of files."""
 SUFFIXES = {".csv", ".tsv", ".json"}
 _BOX_BYTES = 32
 
 log = logging.getLogger("findling")
 
 
-def _anchored(file: str) -> str:
+def _absolute(file: str) -> str:
     return file and os.path.abspath(local_path(file, "proposals.file"))
 
 
@@ -49,7 +46,7 @@ class Proposals(NetworkProposals):
     file: Annotated[
         str,
         Field(description="Boxes to use instead: a box CSV or COCO JSON, or a folder of them."),
-        AfterValidator(_anchored),
+        AfterValidator(_absolute),
     ] = ""
 
     def identity(self) -> Mapping[str, object]:
@@ -59,7 +56,7 @@ class Proposals(NetworkProposals):
         if self.file:
             features = ctx.table("features")
             return ctx.put(
-                "boxes", self._pieces(ctx.table("catalog"), features), span=features.span
+                "boxes", self._supplied_blocks(ctx.table("catalog"), features), span=features.span
             )
         return super().run(ctx)
 
@@ -72,31 +69,31 @@ class Proposals(NetworkProposals):
             raise UsageError(f"{root} holds no CSV or JSON file.", "Check proposals.file.")
         return paths
 
-    def _pieces(self, catalog: Table, features: Table) -> Iterator[TaskOutput]:
-        """The boxes wait on disk, so memory holds one file's or one block's."""
+    def _supplied_blocks(self, catalog: Table, features: Table) -> Iterator[TaskOutput]:
+        """Spool the boxes to disk, so that memory holds only one file's or one block's."""
         keys = catalog.read(KEY).tolist()
         known = [TrueImage(key, ()) for key in keys]
         names, counts = [], []
-        with tempfile.TemporaryFile() as waiting:
+        with tempfile.TemporaryFile() as spool:
             for path in self._paths():
                 for image in read_predictions(path, known)[0]:
                     names.append(image.key)
-                    counts.append(len(image.boxes))
-                    waiting.write(image.boxes.tobytes())
-            places, starts = pair_names(keys, names), offsets(np.array(counts))
-            if not any(counts[place] for place in places.values()):
+                    counts.append(len(image.objects.boxes))
+                    spool.write(image.objects.boxes.tobytes())
+            matches, starts = pair_names(keys, names), offsets(np.array(counts))
+            if not any(counts[place] for place in matches.values()):
                 raise UsageError(
                     f"{self.file} has no box for any image of the source, such as {keys[0]!r}.",
                     "Images are matched by relative path, then by file name without its suffix.",
                 )
-            if (absent := features.total("ok") - len(places)) > 0:
+            if (absent := features.total("ok") - len(matches)) > 0:
                 log.warning("%d images are not in %s, so have no objects.", absent, self.file)
 
             def boxes_of(image_id: int) -> Array:
-                if image_id not in places:
+                if image_id not in matches:
                     return as_boxes()
-                waiting.seek(_BOX_BYTES * starts[places[image_id]])
-                return as_boxes(np.frombuffer(waiting.read(_BOX_BYTES * counts[places[image_id]])))
+                spool.seek(_BOX_BYTES * starts[matches[image_id]])
+                return as_boxes(np.frombuffer(spool.read(_BOX_BYTES * counts[matches[image_id]])))
 
             for block, ids in zip(features, spans(len(keys), features.span), strict=True):
                 yield supplied(self.most, block, [boxes_of(image_id) for image_id in ids])

@@ -1,10 +1,10 @@
 """A text file that lists images, one path or URL on each line."""
 
-import csv
 import re
 from itertools import islice, product
 
 from findling.stages.decoding.images import IMAGE_SUFFIXES
+from findling.stages.sources.delimited import SEPARATORS, find_column, read_rows
 from findling.storage_schemas.errors import UsageError
 
 _REMEDY = "Give a folder of images, or a UTF-8 text file with one path or URL on each line."
@@ -12,7 +12,7 @@ _REMEDY = "Give a folder of images, or a UTF-8 text file with one path or URL on
 _PADDING = " \t\u00a0\ufeff,;"
 _SUFFIXES = tuple(IMAGE_SUFFIXES)
 _NAME_THEN_COLUMN = re.compile(rf"(?:{'|'.join(map(re.escape, _SUFFIXES))})\"?[,;\t|]", re.I)
-# In lower case, without spaces or punctuation. Of several, the first is taken.
+# The headings that the column of paths may have, in order of preference.
 _HEADINGS = ["path", "filepath", "imagepath", "url", "imageurl", "uri", "file", "filename"]
 _HEADINGS += ["image", "imagename", "key"]
 _HEADER_WITHIN = 20
@@ -22,8 +22,8 @@ def parse_key_list(data: bytes, name: str) -> list[str]:
     """Return the entries of the list called `name`, each once, in file order.
 
     Blank lines, padding, surrounding quotes and a leading `./` are dropped, and Windows
-    separators become `/`. So is a heading dropped: opening lines with no `.` or `/`, where
-    every later line has one. Of a table with a header, the column of paths is taken.
+    separators become `/`. Opening lines with no `.` or `/` are dropped as a heading, if every
+    later line has one. If the file is a table with a header, its column of paths is read.
     """
     try:
         text = data.decode("utf-8-sig")
@@ -34,10 +34,7 @@ def parse_key_list(data: bytes, name: str) -> list[str]:
         raise UsageError(f"{name} is not UTF-8 text: it holds NUL bytes.", _REMEDY)
     # Not `splitlines`, which also splits at characters that a file name may hold.
     lines = [line for line in text.replace("\r", "\n").split("\n") if not line.startswith("```")]
-    try:
-        lines = _column_of_paths(lines) or lines
-    except csv.Error as error:
-        raise UsageError(f"{name} is not a valid table: {error}.", _REMEDY) from None
+    lines = _column_of_paths(lines, name) or lines
     entries = _without_heading([entry for entry in dict.fromkeys(map(_clean, lines)) if entry])
     if not entries:
         raise UsageError(f"{name} lists no files.", _REMEDY)
@@ -45,16 +42,16 @@ def parse_key_list(data: bytes, name: str) -> list[str]:
     return entries
 
 
-def _column_of_paths(lines: list[str]) -> list[str] | None:
+def _column_of_paths(lines: list[str], name: str) -> list[str] | None:
     opening = islice((pair for pair in enumerate(lines) if pair[1].strip(_PADDING)), _HEADER_WITHIN)
-    for (number, line), separator in product(opening, ",;\t|"):
-        cells = line.lower().split(separator)
-        headings = [re.sub(r"[\W_]", "", cell) for cell in cells]
-        known = [headings.index(heading) for heading in _HEADINGS if heading in headings]
-        if known and len(cells) > 1 and not any(suffix in line.lower() for suffix in _SUFFIXES):
-            rows = csv.reader(lines[number + 1 :], delimiter=separator, skipinitialspace=True)
-            paths = (row[known[0]] for row in rows if len(row) > known[0])
-            return [path for path in paths if path.lower() != cells[known[0]].strip('" ')]
+    for (number, line), separator in product(opening, SEPARATORS):
+        header = line.lower().split(separator)
+        column = find_column(header, *_HEADINGS)
+        names_an_image = any(suffix in line.lower() for suffix in _SUFFIXES)
+        if column is not None and len(header) > 1 and not names_an_image:
+            rows = read_rows(lines[number + 1 :], name, separator, padding=" ")
+            paths = (row[column] for _, row in rows if len(row) > column)
+            return [path for path in paths if path.lower() != header[column].strip('" ')]
     return None
 
 

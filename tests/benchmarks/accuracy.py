@@ -48,7 +48,7 @@ def first_draft(store, truth):
         found = np.reshape([each.box for each in image.objects], (-1, 4))
         free = pairwise_iou(found, boxes * scale)
         for row in free:
-            if row.max(initial=0) >= metrics.HIT:
+            if row.max(initial=0) >= metrics.MIN_IOU:
                 right += 1
                 free[:, row.argmax()] = 0
     return {

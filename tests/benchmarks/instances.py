@@ -14,7 +14,7 @@ from PIL import Image
 from scipy import ndimage
 
 import findling
-from findling.pipeline.evaluation.metrics import HIT
+from findling.pipeline.evaluation.metrics import MIN_IOU
 from findling.stages.boxes import pairwise_iou
 from support.measure import SHARED_DATA, print_result
 
@@ -54,7 +54,7 @@ def is_three(picture, boxes):
         results = findling.open(f"{folder}/store")
         (image,) = results.images(results.label_score)
     found = np.reshape([each.box for each in image.objects], (-1, 4))
-    return len(found) == 3 and bool((pairwise_iou(found, boxes).max(axis=0) >= HIT).all())
+    return len(found) == 3 and bool((pairwise_iou(found, boxes).max(axis=0) >= MIN_IOU).all())
 
 
 def main():

@@ -1,4 +1,4 @@
-"""Stages: the clusters' members, image by image, as the table that all methods share."""
+"""Stages that regroup the clusters' members by image, as the objects that all methods share."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -15,15 +15,20 @@ from findling.stages.protocol import Stage, StageContext
 from findling.stages.sampling import span_for
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.categories import CATEGORY_ID_ARRAYS, GROUP
-from findling.storage_schemas.schemas.common import BOX, GEOMETRY, OBJECT_ARRAYS, OBJECT_COUNT
+from findling.storage_schemas.schemas.common import (
+    BOX,
+    GEOMETRY,
+    MAX_OBJECTS,
+    OBJECT_ARRAYS,
+    OBJECT_COUNT,
+)
 from findling.storage_schemas.schemas.encodings import unpack_masks
 from findling.storage_schemas.schemas.spec import ArraySpec, pack
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput
 
-EVEN_SCORE = 200.0
+HALF_SCORE = 200.0
 """The verification score that becomes an object score of ½."""
-_MAX_OBJECTS = 100
 
 
 @dataclass(frozen=True)
@@ -38,8 +43,8 @@ class Objects(Stage):
     def run(self, ctx: StageContext) -> Table:
         hog = ctx.table("hog")
         span = span_for(hog.rows(GEOMETRY))
-        gather = partial(_objects, hog, ctx.table("whitening"), ctx.table("clusters"))
-        return ctx.map("objects", gather, spans(hog.rows(GEOMETRY), span), span=span)
+        collect = partial(_objects, hog, ctx.table("whitening"), ctx.table("clusters"))
+        return ctx.map("objects", collect, spans(hog.rows(GEOMETRY), span), span=span)
 
 
 @dataclass(frozen=True)
@@ -57,11 +62,11 @@ class Categories(CategoryStage):
         return ctx.map("groups", label, units, span=objects.span)
 
 
-def _finds_by_image(clusters: Table, images: range) -> list[NDArray[np.int64]]:
-    """Return each image's rows of the finds, best first; on ties, the better category's."""
-    homes = clusters.read(arrays.FIND_PLACE)[:, 0]
+def _members_by_image(clusters: Table, images: range) -> list[NDArray[np.int64]]:
+    """Return the rows of each image's members, best first. Ties go to the better category."""
+    image_ids = clusters.read(arrays.FIND_PLACE)[:, 0]
     order = np.argsort(-clusters.read(arrays.FIND_SCORE), kind="stable")
-    return [order[homes[order] == image][:_MAX_OBJECTS] for image in images]
+    return [order[image_ids[order] == image][:MAX_OBJECTS] for image in images]
 
 
 def _objects(hog: Table, model: Table, clusters: Table, images: range) -> TaskOutput:
@@ -70,11 +75,11 @@ def _objects(hog: Table, model: Table, clusters: Table, images: range) -> TaskOu
     masks = unpack_masks(shapes, bits)
     sizes = hog.per_image(GEOMETRY, images)
     each = []
-    for image, rows, size in zip(images, _finds_by_image(clusters, images), sizes, strict=True):
-        zoom = size[:2] / np.maximum(pyramids.working_size(image), 1)
+    for image, rows, size in zip(images, _members_by_image(clusters, images), sizes, strict=True):
+        scale = size[:2] / np.maximum(pyramids.working_size(image), 1)
         found = Instances(
-            boxes=np.rint(boxes[rows] * np.tile(zoom, 2)),
-            scores=scores[rows] / (scores[rows] + EVEN_SCORE),
+            boxes=np.rint(boxes[rows] * np.tile(scale, 2)),
+            scores=scores[rows] / (scores[rows] + HALF_SCORE),
             masks=[masks[row] for row in rows],
             embeddings=whitening.embed(patches_at(pyramids, as_places(places[rows]))),
         )
@@ -84,5 +89,5 @@ def _objects(hog: Table, model: Table, clusters: Table, images: range) -> TaskOu
 
 
 def _groups(clusters: Table, images: range) -> TaskOutput:
-    rows = np.concatenate(_finds_by_image(clusters, images))
+    rows = np.concatenate(_members_by_image(clusters, images))
     return TaskOutput({GROUP: clusters.read(arrays.FIND_CATEGORY)[rows]})

@@ -10,7 +10,9 @@ HEADER = "image,x0,y0,x1,y1\n"
 
 def parsed(text):
     images = parse_box_csv(text, Path("boxes.csv"))
-    return {image.key: (image.boxes.tolist(), image.scores.tolist()) for image in images}
+    return {
+        image.key: (image.objects.boxes.tolist(), image.objects.scores.tolist()) for image in images
+    }
 
 
 @pytest.mark.parametrize(

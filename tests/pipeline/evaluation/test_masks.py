@@ -10,7 +10,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import findling
-from findling.stages.annotations.masks import coco_shape
+from findling.stages.annotations.masks import mask_from_coco
 from support import samples
 
 SQUARE = [[2, 2, 12, 2, 12, 12, 2, 12]]
@@ -32,7 +32,7 @@ def write_coco(path, segmentation, **more):
 def test_run_lengths_are_read_as_pycocotools_writes_them(seed):
     random = np.random.default_rng(seed)
     mask = random.random((40, 50)) < random.choice([0, 0.002, 0.5, 1])
-    assert (coco_mask.decode(coco_shape(encoded(mask))(50, 40)) == mask).all()
+    assert (coco_mask.decode(mask_from_coco(encoded(mask))(50, 40)) == mask).all()
 
 
 def test_mask_ap50_agrees_with_pycocotools(shared_data, tmp_path):

@@ -17,7 +17,7 @@ A, B, MISS = (0, 0, 10, 10), (20, 0, 30, 10), (50, 50, 60, 60)
 def compare(boxes, true_boxes, classes=None):
     classes = classes or ("thing",) * len(true_boxes)
     scores = np.ones(len(boxes))
-    return metrics.Comparison(as_boxes(boxes), scores, as_boxes(true_boxes), classes, as_boxes())
+    return metrics.BoxComparison(as_boxes(boxes), scores, as_boxes(true_boxes), classes, as_boxes())
 
 
 def test_a_case_worked_by_hand():
@@ -47,7 +47,7 @@ def test_odap_looks_five_deep_or_as_deep_as_the_fullest_image():
 def test_no_boxes_and_empty_boxes_score_zero():
     for images in ([compare([], [A])], [compare([(1, 1, 1, 1)], [(1, 1, 1, 1)])]):
         assert metrics.corloc(images) == metrics.odap(images, 0.5) == 0
-        assert metrics.ap50([images[0].for_ap()]) == 0
+        assert metrics.ap50([images[0].overlaps()]) == 0
 
 
 def test_recall_counts_any_candidate():

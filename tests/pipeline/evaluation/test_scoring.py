@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from findling.pipeline.evaluation.command import evaluate
 from findling.pipeline.evaluation.scoring import score_predictions
 from findling.pipeline.snapshot.objects import UNCATEGORISED, FoundImage, FoundObject
 from findling.storage_schemas.errors import UsageError
@@ -238,3 +239,8 @@ def test_missing_paths_are_named(tmp_path):
 def test_the_published_lost_boxes(shared_data):
     scores = score_predictions(shared_data / "voc/lost_boxes.csv", [shared_data / "voc/truth"])
     assert (scores.corloc, scores.images.scored) == (63.3, 1000)
+
+
+def test_a_plot_is_refused_before_the_truth_is_read(finished, tmp_path):
+    with pytest.raises(UsageError, match="--plot needs"):
+        evaluate(finished, tmp_path / "absent.json", plot=tmp_path / "plot.svg")

@@ -1,0 +1,36 @@
+"""Turns the objects of a store into predictions that can be scored."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from pycocotools import mask as coco_mask
+
+from findling.pipeline.snapshot.objects import UNCATEGORISED, FoundImage, FoundObject
+from findling.stages.annotations.masks import LazyMask, Rle, encode_rle
+from findling.stages.annotations.records import PredictedImage
+
+
+def as_prediction(image: FoundImage, with_masks: bool) -> PredictedImage:
+    return PredictedImage.ranked(
+        image.key,
+        [found.box for found in image.objects],
+        [found.score for found in image.objects],
+        [None if found.category == UNCATEGORISED else found.category for found in image.objects],
+        [_lazy_mask(found) if with_masks else None for found in image.objects],
+        size=(image.width, image.height),
+    )
+
+
+def _lazy_mask(found: FoundObject) -> LazyMask | None:
+    if found.box_mask is None:
+        return None
+    # A store has millions of objects, so keep only the box and the compressed mask of each.
+    bare = replace(found, embedding=np.zeros(0, np.float32), box_mask=None)
+    return partial(_draw, bare, encode_rle(found.box_mask))
+
+
+def _draw(found: FoundObject, rle: Rle, width: int, height: int) -> Rle:
+    found = replace(found, box_mask=coco_mask.decode(rle) > 0)
+    right, bottom = max(width, round(found.box[2])), max(height, round(found.box[3]))
+    return encode_rle(found.mask(right, bottom)[:height, :width])
