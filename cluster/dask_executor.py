@@ -87,7 +87,7 @@ class DaskExecutor:
         def fill() -> None:
             # One task per thread: a kill loses no more, and a death points at one task.
             tick()
-            for item in islice(waiting, max(self._workers.threads - len(running), 0)):
+            for item in islice(waiting, max(len(self._workers.slots) - len(running), 0)):
                 running[self._watch(self._submit(shared, tail=(item,)))] = item
 
         try:
@@ -98,7 +98,8 @@ class DaskExecutor:
                 yield item, self._outcome(future)
                 fill()
         finally:
-            self._release(running)
+            for future in running:
+                future.release()
 
     def iterate(
         self,
@@ -113,14 +114,11 @@ class DaskExecutor:
         slots = self._workers.slots[:limit]
         placed = list(zip(self._partitions(loop, slots), slots, strict=True))
 
-        def call_all(
+        def on_all(
             method: str, *parts: Future[Any], tail: tuple[Any, ...] = ()
         ) -> list[Future[Any]]:
-            call = partial(_call_method, method)
-            return [
-                self._submit(call, partition, *parts, tail=tail, at=slot)
-                for partition, slot in placed
-            ]
+            submit = partial(self._submit, partial(_call_method, method), tail=tail)
+            return [submit(partition, *parts, at=slot) for partition, slot in placed]
 
         def watch() -> None:
             tick(done)
@@ -138,32 +136,29 @@ class DaskExecutor:
                 whole, tail = partial(iterate_in_place), (checkpoint, iterations, seconds)
                 parts = [self._submit(whole, placed[0][0], tail=tail, at=slots[0])]
                 return [self._result(parts[0], watch)]
-            parts, deadline = call_all("begin", tail=(checkpoint,)), math.inf
+            parts, deadline = on_all("begin", tail=(checkpoint,)), math.inf
             while True:
                 # Stopping early is also how a worker that has joined gets a partition.
                 is_same = self._workers.slots[:limit] == slots
                 may_continue = not done or (is_same and time.monotonic() < deadline)
-                while (
-                    may_continue
-                    and len(ahead) < ITERATIONS_AHEAD
-                    and done + len(ahead) < iterations
-                ):
-                    parts = call_all("step", *parts)
+                while may_continue and len(ahead) < min(ITERATIONS_AHEAD, iterations - done):
+                    parts = on_all("step", *parts)
                     ahead.append(parts[0])
                 if not ahead:
                     break
                 if self._next_finished([self._watch(ahead[0])], watch).status == "error":
-                    break  # the ends fail alike
+                    break  # `end` will raise the same error
                 ahead.popleft()
                 done, deadline = done + 1, min(deadline, time.monotonic() + seconds)
                 watch()
-            parts = call_all("end", *parts)
+            parts = on_all("end", *parts)
             return [self._result(end, watch) for end in parts]
         except Exception:
             self._drop_resident()
             raise
         finally:
-            self._release([*parts, *ahead])
+            for future in (*parts, *ahead):
+                future.release()
 
     def _drop_resident(self) -> None:
         """Release the loaded partitions. Dask would repeat a failed load's error to every retry."""
@@ -244,7 +239,3 @@ class DaskExecutor:
             if future.status != "error":  # not the task's error: its result could not be fetched
                 raise lost_scheduler() from error
             return error
-
-    def _release(self, futures: Iterable[Future[Any]]) -> None:
-        for future in futures:
-            future.release()

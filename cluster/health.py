@@ -73,10 +73,6 @@ class Workers:
             for _ in range(worker["nthreads"])
         ] or [WorkerSlot(None, MIN_BYTES)]
 
-    @property
-    def threads(self) -> int:
-        return len(self.slots)
-
 
 def diagnose_stall(client: Client, running: Sequence[Future[Any]], seconds: float) -> FindlingError:
     waited = f"No unit finished in {seconds:g} seconds"

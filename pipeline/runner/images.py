@@ -10,13 +10,8 @@ from findling.pipeline.runner.parts import MAX_SPLIT_BLOCKS, parts_of, read_or_j
 from findling.pipeline.runner.rounds import Rounds
 from findling.pipeline.runner.tasks import Job
 from findling.pipeline.snapshot.file_statuses import troubled_images
-from findling.stages.ingest.catalog import catalog_rows, is_same_file, warn_of_kept
-from findling.stages.ingest.reading import (
-    STRETCH_VERSION,
-    BlockReader,
-    ImageBlock,
-    may_exceed_8_bits,
-)
+from findling.stages.ingest.catalog import Catalog, catalog_rows, is_same_file, warn_of_kept
+from findling.stages.ingest.reading import STRETCH_VERSION, BlockReader, ImageBlock, may_be_deep
 from findling.stages.protocol import FeatureExtractor
 from findling.stages.sources.listing import ListedFile
 from findling.storage_schemas.errors import DamagedError, FindlingError, UsageError
@@ -26,11 +21,8 @@ from findling.storage_schemas.units import Unit
 
 
 def read_images(rounds: Rounds, catalog: Table, extractor: FeatureExtractor) -> Table:
-    run, configuration = rounds.run, rounds.run.configuration
-    limits, files_of = (
-        asdict(configuration.limits),
-        lru_cache(1)(lambda i: catalog_rows(catalog[i])),
-    )
+    run, limits = rounds.run, rounds.run.configuration.limits
+    files_of = lru_cache(1)(lambda unit: catalog_rows(catalog[unit]))
 
     @lru_cache(1)
     def last_files_of(unit: int) -> list[ListedFile]:
@@ -51,9 +43,7 @@ def read_images(rounds: Rounds, catalog: Table, extractor: FeatureExtractor) -> 
         i: Unit(rounds.files, metadata) for i, metadata in enumerate(stored) if metadata
     }
     jobs = [Job(i, stem, ImageBlock(i, (), earlier.get(i))) for i, stem in enumerate(stems)]
-    reader = BlockReader(
-        extractor, run.listing.base, configuration.limits, configuration.run.read_seconds
-    )
+    reader = BlockReader(extractor, run.listing.base, limits, run.configuration.run.read_seconds)
 
     def with_files(job: Job[ImageBlock]) -> Job[ImageBlock]:
         files = files_in(job.index)
@@ -63,9 +53,8 @@ def read_images(rounds: Rounds, catalog: Table, extractor: FeatureExtractor) -> 
         return replace(job, item=replace(job.item, files=files, unchanged=unchanged))
 
     def mark_poison(job: Job[ImageBlock]) -> Job[ImageBlock]:
-        return replace(
-            job, item=isolate_poison(run.session.executor, reader, job.item, run.journal.tick)
-        )
+        block = isolate_poison(run.session.executor, reader, job.item, run.journal.tick)
+        return replace(job, item=block)
 
     missing = [job for job, metadata in zip(jobs, stored, strict=True) if metadata is None]
     parts: dict[int, list[Unit]] = {}
@@ -82,8 +71,8 @@ def read_images(rounds: Rounds, catalog: Table, extractor: FeatureExtractor) -> 
     return images
 
 
-def _block_inputs(files: tuple[ListedFile, ...], limits: object) -> list[object]:
-    return [files, limits, *([STRETCH_VERSION] if may_exceed_8_bits(files) else [])]
+def _block_inputs(files: tuple[ListedFile, ...], limits: Catalog) -> list[object]:
+    return [files, asdict(limits), *([STRETCH_VERSION] if may_be_deep(files) else [])]
 
 
 def _read_parts(

@@ -105,13 +105,14 @@ def _open_journal(
 def _new_record(
     source: str, base: str, configuration: Configuration, stages: list[StageProgress]
 ) -> RunRecord:
+    versions = {name: importlib.metadata.version(name) for name in RECORDED_LIBRARIES}
     return RunRecord(
         source=source,
         base=base,
         method=configuration.method,
         label_score=load_method(configuration.method).label_score,
         settings=configuration.settings(),
-        versions=_versions(),
+        versions=versions | {"python": platform.python_version()},
         state="running",
         images=ImageCounts(),
         stages=stages,
@@ -141,8 +142,3 @@ def stored_record(store: Store) -> RunRecord | None:
     with contextlib.suppress(CorruptRecordError):  # this run writes it anew
         return store.find_record()
     return None
-
-
-def _versions() -> dict[str, str]:
-    versions = {name: importlib.metadata.version(name) for name in RECORDED_LIBRARIES}
-    return versions | {"python": platform.python_version()}

@@ -9,7 +9,7 @@ from findling.pipeline.runner.rounds import Rounds
 from findling.pipeline.runner.run_context import RunContext
 from findling.pipeline.runner.stage_context import RunningStage
 from findling.stages.ingest.catalog import Catalog
-from findling.stages.ingest.reading import STRETCH_VERSION, may_exceed_8_bits
+from findling.stages.ingest.reading import STRETCH_VERSION, may_be_deep
 from findling.stages.protocol import Stage
 from findling.storage_schemas import backup
 from findling.storage_schemas.errors import CredentialsError, DamagedError, FindlingError
@@ -125,7 +125,7 @@ def _input_digests(run: RunContext, stage: Stage, digests: Mapping[str, str]) ->
     inputs = {name: digests[name] for name in stage.inputs}
     if stage.stateful:
         inputs["settings"] = fingerprint([_identity(stage), run.journal.record.label_score])
-    if stage.reads_images and may_exceed_8_bits(run.listing.files):
+    if stage.reads_images and may_be_deep(run.listing.files):
         inputs["stretch"] = STRETCH_VERSION
     return inputs
 

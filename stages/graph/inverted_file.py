@@ -55,25 +55,20 @@ class _Found(Records):
     cosines: Array
 
 
-def search_lists(ctx: StageContext, embeddings: Table, count: int, probes: int) -> Table:
-    """Find `count` neighbours of each image, searching `probes` lists for each.
-
-    `embeddings` has `CLASS_TOKEN` and `HASHES`, and the result has the same span.
-    """
-    images, span = embeddings.rows(HASHES), embeddings.span
-    channels = embeddings[0].metadata.shapes[CLASS_TOKEN.name][1]
+def search_lists(ctx: StageContext, tokens: Table, count: int, probes: int) -> Table:
+    """Search `probes` lists for each image. `tokens` has `CLASS_TOKEN` and `HASHES`, by id."""
+    images, span = tokens.rows(HASHES), tokens.span
+    channels = tokens[0].metadata.shapes[CLASS_TOKEN.name][1]
     lists, ranges = list_count(images, channels), spans(images, span)
     draw = partial(_sample, SAMPLES_PER_LIST * lists / images)
-    sample = ctx.map("sample", draw, list(embeddings), scratch=True)
+    sample = ctx.map("sample", draw, list(tokens), scratch=True)
     centres = ctx.once("lists", partial(_centres, lists, sample), scratch=True)[0]
-    assigned = ctx.map(
-        "assign", partial(_assign, centres), list(embeddings), span=span, scratch=True
-    )
+    assigned = ctx.map("assign", partial(_assign, centres), list(tokens), span=span, scratch=True)
     order = ctx.once("places", partial(_places, centres, assigned), scratch=True)[0]
 
     placed = [
         (partial(_read_placed, order, unit, ids), len(ids) * (channels + 8))
-        for unit, ids in zip(embeddings, ranges, strict=True)
+        for unit, ids in zip(tokens, ranges, strict=True)
     ]
     partitions = shuffle(ctx, "byplace", _Placed, placed, ranges)
     shards = ctx.map("shelves", _store_shard, partitions, span=span, scratch=True)

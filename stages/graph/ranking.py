@@ -33,7 +33,7 @@ from findling.storage_schemas.schemas.spec import Arrays, ArraySpec, offsets
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput, Unit
 
-IterationCount = Annotated[int, Field(ge=1, le=100_000)]
+Limit = Annotated[int, Field(ge=1, le=100_000)]
 
 LINKAGE = 1e-4
 """γ: the weight of a faint, implicit edge between every two linked nodes."""
@@ -54,10 +54,8 @@ class Ranking(Stage):
         Literal["none", "q", "p", "lod"],
         Field(description="lod: PageRank started from Q. q or p: one of them alone. none: random."),
     ] = "lod"
-    q_rounds: Annotated[IterationCount, Field(description="Most iterations of Q.")] = 50
-    pagerank_rounds: Annotated[
-        IterationCount, Field(description="Most iterations of PageRank.")
-    ] = 100
+    q_rounds: Annotated[Limit, Field(description="Most iterations of Q.")] = 50
+    pagerank_rounds: Annotated[Limit, Field(description="Most iterations of PageRank.")] = 100
     start_share: Annotated[
         float, Field(gt=0, le=1, description="Share of images whose best node starts PageRank.")
     ] = 0.1

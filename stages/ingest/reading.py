@@ -44,7 +44,8 @@ STRETCH_VERSION = "2"
 _EIGHT_BIT_SUFFIXES = (".jpg", ".jpeg", ".webp", ".gif", ".bmp")
 
 
-def may_exceed_8_bits(files: Iterable[ListedFile]) -> bool:
+def may_be_deep(files: Iterable[ListedFile]) -> bool:
+    """Whether any file is in a format that can have over 8 bits a channel."""
     return not all(file.key.lower().endswith(_EIGHT_BIT_SUFFIXES) for file in files)
 
 
@@ -114,7 +115,7 @@ class BlockReader:
             if isinstance(content, bytes):
                 pending.append(self._start_image(file.key, content, earlier, totals))
             else:
-                pending.append(self._unread_image(file.key, *content))
+                pending.append(self._unread(file.key, *content))
             if len(pending) > ahead:
                 images.append(_finished(pending.popleft(), totals))
         images += [_finished(image, totals) for image in pending]
@@ -159,22 +160,18 @@ class BlockReader:
             )
         except NotAnImageError as error:
             claims_to_be = suffix(key) in IMAGE_SUFFIXES
-            return self._unread_image(
-                key, Status.FAILED if claims_to_be else Status.SKIPPED, error.cause
-            )
+            return self._unread(key, Status.FAILED if claims_to_be else Status.SKIPPED, error.cause)
         except UndecodableError as error:
             totals.counts.update(["no_decoder"] * isinstance(error, MissingDecoderError))
-            return self._unread_image(key, Status.FAILED, error.cause)
+            return self._unread(key, Status.FAILED, error.cause)
         except TooLargeError as error:
-            return self._unread_image(key, Status.SKIPPED, f"{error.cause} (catalog.max_pixels)")
+            return self._unread(key, Status.SKIPPED, f"{error.cause} (catalog.max_pixels)")
         except MemoryError:
             totals.counts["passing_failures"] += 1
-            return self._unread_image(key, Status.FAILED, "not enough memory to decode it")
+            return self._unread(key, Status.FAILED, "not enough memory to decode it")
         size = (decoded.width, decoded.height)
         if min(size) < MIN_SIDE:
-            return self._unread_image(
-                key, Status.SKIPPED, f"too small: {size[0]} × {size[1]} pixels"
-            )
+            return self._unread(key, Status.SKIPPED, f"too small: {size[0]} × {size[1]} pixels")
         if isinstance(self.extractor, AsyncExtractor):
             finish = self.extractor.begin(decoded.image, size)
         else:
@@ -188,7 +185,7 @@ class BlockReader:
         }
         return _Pending(known, finish)
 
-    def _unread_image(self, key: str, status: Status, reason: str) -> Arrays:
+    def _unread(self, key: str, status: Status, reason: str) -> Arrays:
         return {
             **self.extractor.blank(),
             **blank_thumbnail(),
