@@ -1,7 +1,7 @@
-"""The numbers of an export's classes. A trained model knows its classes by these alone.
+"""Assigns class numbers, which must stay stable because a trained model depends on them.
 
 They follow from the category ids and the names file, never from which categories have objects now.
-Where an export replaces another, the names in that one keep their numbers.
+When an export replaces an earlier one, the earlier names keep their numbers.
 """
 
 import logging
@@ -16,7 +16,7 @@ log = logging.getLogger("findling")
 
 
 def class_list(dataset: Dataset, earlier: Iterable[str]) -> dict[str, int]:
-    """Number the names from 0, with a place for every id that is not dropped, in use or not."""
+    """Number the names from 0 without gaps. Every id that is not dropped counts, even if unused."""
     names = dataset.results.names
     next_id = dataset.results.snapshot.table("categories", "ledger").total("next_id")
     last = max([*dataset.classes, *(each for each in names.names if each < next_id)])
@@ -29,7 +29,7 @@ def class_list(dataset: Dataset, earlier: Iterable[str]) -> dict[str, int]:
 
 
 def class_ids(dataset: Dataset, earlier: Mapping[str, int]) -> dict[str, int]:
-    """For a format that allows gaps: the uncategorised are 1, and category c is c + 2."""
+    """Number the names for a format that allows gaps: uncategorised is 1, category c is c + 2."""
     fresh = {name: category - UNCATEGORISED + 1 for category, name in dataset.classes.items()}
     numbers = _inherited(earlier, dataset.results.names)
     taken = set(numbers.values())
@@ -41,7 +41,7 @@ def class_ids(dataset: Dataset, earlier: Mapping[str, int]) -> dict[str, int]:
 
 
 def _inherited(earlier: Mapping[str, int], names: Names) -> dict[str, int]:
-    """A category that has been given a new name since takes the number of its default name."""
+    """Return the earlier numbers. A newly named category takes the number of its default name."""
     numbers, given = dict(earlier), set(names.names.values())
     for category in sorted(names.names.keys() - names.drop):
         name, default = names.name(category), category_name(category)

@@ -22,7 +22,7 @@ Record = dict[str, Any]
 
 
 def write(dataset: Dataset, out: str) -> None:
-    """An image's id is its id in the store plus 1, and so the same in every export."""
+    """COCO image ids are the store's image ids plus 1, so they are the same in every export."""
     with (
         open_output(out, SIGNATURE) as file,
         tempfile.TemporaryFile("w+", encoding="ascii") as images,
@@ -54,7 +54,7 @@ def _image(image: FoundImage) -> Record:
 
 
 def _earlier_ids(out: str) -> dict[str, int]:
-    """Read the categories at the top of the export that is there, which has one on each line."""
+    """Read the category ids of the export at `out`, which lists them first, one on each line."""
     opened, path = filesystem(out)
     with (
         contextlib.suppress(FileNotFoundError, ValueError, KeyError),  # none, or not as written
@@ -76,11 +76,11 @@ def _annotation(label: Label, category_id: int, shapes: Shape) -> Record:
     x0, y0, x1, y1 = label.box
     segmentation: object = []
     area = (x1 - x0) * (y1 - y0)
-    exact: Record = {}
+    extra: Record = {}
     if shapes == "polygons":
         segmentation = [polygon.ravel().tolist() for polygon in label.polygons()]
         if label.has_mask:
-            exact["mask_rle"], area = label.run_lengths()
+            extra["mask_rle"], area = label.run_lengths()
     elif shapes == "masks" and label.has_mask:
         segmentation, area = label.run_lengths()
     return {
@@ -92,5 +92,5 @@ def _annotation(label: Label, category_id: int, shapes: Shape) -> Record:
         "iscrowd": 0,
         "score": label.found.score,
         "object_id": label.found.id,
-        **exact,
+        **extra,
     }

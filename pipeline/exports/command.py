@@ -22,7 +22,7 @@ class Format:
     shapes: tuple[Shape, ...]
     """The first is the default."""
     suffixes: tuple[str, ...] = ()
-    """Of an output that needs no --format."""
+    """File suffixes that select this format when --format is not given."""
     options: tuple[str, ...] = ()
 
 
@@ -68,8 +68,8 @@ def export(
     given = {"--val-fraction": val_fraction, "--image-url": image_url, _KEEP: keep_metadata or None}
     for option, value in given.items():
         if value is not None and option not in FORMATS[chosen].options:
-            takers = " and ".join(name for name, each in FORMATS.items() if option in each.options)
-            raise UsageError(f"{option} does not apply to {chosen}.", f"It is for {takers}.")
+            formats = " and ".join(name for name, each in FORMATS.items() if option in each.options)
+            raise UsageError(f"{option} does not apply to {chosen}.", f"It is for {formats}.")
     fraction = VAL_FRACTION if val_fraction is None else val_fraction
     if not 0 <= fraction < 1:
         raise UsageError(f"--val-fraction cannot be {fraction}.", "Give a share such as 0.2.")
@@ -112,5 +112,5 @@ def _warn_about_spelling(dataset: Dataset) -> None:
     spellings = defaultdict(list)
     for name in dataset.classes.values():
         spellings[name.casefold()].append(name)
-    for alike in (" and ".join(names) for names in spellings.values() if len(names) > 1):
-        log.warning("%s differ only in letter case, and are not merged.", alike)
+    for clash in (" and ".join(names) for names in spellings.values() if len(names) > 1):
+        log.warning("%s differ only in letter case, and are not merged.", clash)

@@ -1,4 +1,4 @@
-"""A picture of each object, in a folder for each category."""
+"""A cropped image of each object, in a folder for each category."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from findling.pipeline.exports.dataset import Dataset
 from findling.pipeline.exports.file_names import class_folders
 from findling.pipeline.exports.folder import open_folder
 from findling.pipeline.exports.labels import Label
-from findling.pipeline.exports.pictures import Pictures
+from findling.pipeline.exports.pictures import ImageEncoder
 from findling.pipeline.exports.table import COLUMNS, csv_row
 from findling.pipeline.output.text import csv_rows
 from findling.pipeline.snapshot.objects import FoundImage, image_and_rank
@@ -16,15 +16,15 @@ INDEX = "crops.csv"
 
 def write(dataset: Dataset, out: str) -> None:
     with open_folder(out, "crops") as folder, folder.text(INDEX) as index:
-        pictures = Pictures(dataset)
+        encoder = ImageEncoder(dataset)
         folders = class_folders(dataset.classes, reserved=INDEX)
 
         def write_crops(image: FoundImage, labels: Sequence[Label]) -> list[Sequence[object]]:
-            crops = pictures.crops(image, labels, cut_out=dataset.shapes == "masks")
+            crops = encoder.crops(image, labels, cut_out=dataset.shapes == "masks")
             rows: list[Sequence[object]] = []
             for label, (suffix, data) in zip(labels, crops, strict=True):
                 _, rank = image_and_rank(label.found.id)
-                name = f"{folders[label.found.category]}/{pictures.stem(image)}-{rank}{suffix}"
+                name = f"{folders[label.found.category]}/{encoder.stem(image)}-{rank}{suffix}"
                 folder.write(name, data)
                 rows.append((*csv_row(label), name))
             return rows

@@ -17,7 +17,7 @@ import numpy as np
 from findling.pipeline.exports.dataset import Dataset
 from findling.pipeline.exports.image_list import IMAGE_COLUMNS, image_row
 from findling.pipeline.exports.labels import Label, Shape
-from findling.pipeline.exports.pictures import Pictures
+from findling.pipeline.exports.pictures import ImageEncoder
 from findling.pipeline.output.files import open_binary_output, open_output
 from findling.pipeline.output.text import csv_rows, element, fields, xml
 from findling.pipeline.snapshot.objects import FoundImage
@@ -35,7 +35,7 @@ _SCORE_RANGE = ("0", "1", "0.001")
 
 log = logging.getLogger("findling")
 
-Named = tuple[str, FoundImage, Sequence[Label]]
+NamedImage = tuple[str, FoundImage, Sequence[Label]]
 
 
 def write(dataset: Dataset, out: str) -> None:
@@ -44,15 +44,15 @@ def write(dataset: Dataset, out: str) -> None:
         return
     with open_output(out, SIGNATURE) as file:
         _write_xml(file, dataset, ((image.key, image, labels) for image, labels in dataset))
-    if twins := _count_twins(dataset):
+    if clashes := _count_stem_clashes(dataset):
         log.warning(
             "%d images differ from another only in their suffix, which CVAT ignores. "
             "Export to a .zip, where they are renamed.",
-            twins,
+            clashes,
         )
 
 
-def _count_twins(dataset: Dataset) -> int:
+def _count_stem_clashes(dataset: Dataset) -> int:
     snapshot = dataset.results.snapshot
     keys = (key for unit in snapshot.catalog for key in unit.read(arrays.KEY))
     hashes = np.fromiter((hash64(posixpath.splitext(key)[0].encode()) for key in keys), np.uint64)
@@ -68,16 +68,16 @@ def _write_archive(dataset: Dataset, out: str) -> None:
         tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as image_list,
     ):
         archive.comment = _MARK.encode()
-        pictures, writing = Pictures(dataset), threading.Lock()
+        encoder, writing = ImageEncoder(dataset), threading.Lock()
         write_rows = csv_rows(image_list, IMAGE_COLUMNS)
 
-        def write_image(image: FoundImage, labels: Sequence[Label]) -> Named:
-            name, data = pictures.file(image)
+        def write_image(image: FoundImage, labels: Sequence[Label]) -> NamedImage:
+            name, data = encoder.file(image)
             with writing:
                 archive.writestr(f"images/{name}", data)
             return name, image, labels
 
-        def images() -> Iterator[Named]:
+        def images() -> Iterator[NamedImage]:
             for name, image, labels in dataset.map(write_image):
                 write_rows([image_row(image, f"images/{name}")])
                 yield name, image, labels
@@ -102,7 +102,7 @@ def _is_our_archive(file: IO[bytes]) -> bool:
     return file.read() == _MARK.encode()  # a ZIP file ends with its comment
 
 
-def _write_xml(out: IO[str], dataset: Dataset, images: Iterable[Named]) -> None:
+def _write_xml(out: IO[str], dataset: Dataset, images: Iterable[NamedImage]) -> None:
     out.write(f"{SIGNATURE}<annotations>\n<version>1.1</version>\n{xml(_meta(dataset))}")
     for number, (name, image, labels) in enumerate(images):
         shapes = [
@@ -127,10 +127,10 @@ def _meta(dataset: Dataset) -> Element:
 
 
 def _shapes(label: Label, shapes: Shape, group: int) -> Iterator[Element]:
-    def shape(tag: str, **place: object) -> Element:
+    def shape(tag: str, **geometry: object) -> Element:
         score = element("attribute", f"{label.found.score:.3f}", name="score")
         return element(
-            tag, [score], label=label.name, source="auto", occluded=0, **place, z_order=0
+            tag, [score], label=label.name, source="auto", occluded=0, **geometry, z_order=0
         )
 
     if shapes == "polygons":

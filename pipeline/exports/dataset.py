@@ -22,8 +22,8 @@ from findling.storage_schemas.schemas import common as arrays
 T = TypeVar("T")
 
 VAL_FRACTION = 0.2
-NEAR = 0.25
-"""A split is near the one asked for if its smaller side is off by at most this share of itself."""
+SPLIT_TOLERANCE = 0.25
+"""Warn if the smaller side of a split misses its expected size by more than this fraction."""
 
 log = logging.getLogger("findling")
 
@@ -38,7 +38,7 @@ class Dataset:
     """Where Label Studio will find the exported images."""
     keep_metadata: bool = False
     written: int = field(default=0, init=False)
-    """How many labels have been handed out."""
+    """The number of labels yielded so far."""
 
     def __iter__(self) -> Iterator[tuple[FoundImage, Sequence[Label]]]:
         """Yield every image that was read, by id, also if it has no labels."""
@@ -75,13 +75,13 @@ class Dataset:
         key_hashes = images.read(arrays.HASHES)[:, 0]
         groups = self.results.duplicate_groups()
         held = held_out(key_hashes[groups], read, self.val_fraction)
-        _explain_split(int(held.sum()), groups[read], self.val_fraction)
+        _warn_if_uneven(int(held.sum()), groups[read], self.val_fraction)
         return held
 
 
-def _explain_split(held: int, groups: NDArray[np.int64], fraction: float) -> None:
+def _warn_if_uneven(held: int, groups: NDArray[np.int64], fraction: float) -> None:
     total = len(groups)
-    allowed = max(1, NEAR * min(fraction, 1 - fraction) * total)
+    allowed = max(1, SPLIT_TOLERANCE * min(fraction, 1 - fraction) * total)
     if abs(held - fraction * total) <= allowed:
         return
     if (largest := int(np.bincount(groups).max())) > allowed:
@@ -97,9 +97,10 @@ def _explain_split(held: int, groups: NDArray[np.int64], fraction: float) -> Non
 def held_out(
     hashes: NDArray[np.uint64], read: NDArray[np.bool_], fraction: float
 ) -> NDArray[np.bool_]:
-    """Split by a hash that near-duplicates share, so that no image's side depends on the others.
+    """Return a validation flag for each image, from a hash that near-duplicates share.
 
-    Only where that would leave a side empty does the nearest group cross over.
+    An image's side does not depend on other images, unless a side would be empty. Then the group
+    nearest to the threshold moves over.
     """
     draws = hashes / 2.0**64
     present = draws[read]

@@ -1,4 +1,4 @@
-"""Names for exported files, which any disk, URL or list of stems can hold and tell apart."""
+"""File names that are valid and distinct on any file system, in URLs and in lists of stems."""
 
 import posixpath
 import re
@@ -16,7 +16,7 @@ MAX_BYTES = 150
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
 
-def plain(text: str) -> str:
+def sanitise(text: str) -> str:
     """Keep letters, digits, and inner dots and dashes; anything else, `/` too, becomes `_`."""
     kept = "".join(
         c if c in "-." or unicodedata.category(c)[0] in "LMN" else "_"
@@ -28,19 +28,19 @@ def plain(text: str) -> str:
 
 
 def folded(name: str) -> str:
-    """Return what a disk that ignores letter case makes of a name."""
+    """Return the form in which a case-insensitive file system compares a name."""
     return unicodedata.normalize("NFD", name).upper().casefold()
 
 
 def _stem(key: str) -> str:
     stem, suffix = posixpath.splitext(key)
-    return plain(stem if suffix.lower() in IMAGE_SUFFIXES else key)
+    return sanitise(stem if suffix.lower() in IMAGE_SUFFIXES else key)
 
 
 class Stems:
-    """Of images whose stems would clash, all but the first get `~` and their id.
+    """Gives each image a unique file stem. On a clash, all but the first get `~` and their id.
 
-    `keys` are all that the store has ever known, by id, so a stem outlasts any change of source.
+    `keys` are all that the store has ever held, by image id, so stems survive changes of source.
     """
 
     def __init__(self, keys: Iterable[str]) -> None:
@@ -53,10 +53,10 @@ class Stems:
 
 
 def class_folders(classes: Mapping[int, str], reserved: str) -> dict[int, str]:
-    """Return a folder's name for each category, by the same rule."""
+    """Return a folder name for each category. On a clash, all but the first get `~` and the id."""
     taken, folders = {folded(reserved)}, {}
     for category, name in classes.items():
-        folder = plain(name)
+        folder = sanitise(name)
         folders[category] = f"{folder}~{category}" if folded(folder) in taken else folder
         taken.add(folded(folder))
     return folders

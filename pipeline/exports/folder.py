@@ -1,7 +1,8 @@
 """The folder of an export, on a disk or in object storage.
 
-Files are written to a hidden folder, and moved into place when all are there. A ledger of
-checksums says which files are findling's: only those, unchanged, are ever replaced or deleted.
+Files are written to a hidden folder, and moved into place when all are there. A list of
+checksums records the files that findling wrote. Only those are ever replaced or deleted, and only
+if they are unchanged.
 """
 
 import contextlib
@@ -25,12 +26,12 @@ from findling.storage_schemas.errors import DiskFullError, FindlingError, UsageE
 from findling.storage_schemas.io.files import Files, concurrently, explained, filesystem
 from findling.storage_schemas.io.locations import OUTPUT_MARKER, Location, absolute, is_url
 
-LEDGER = ".findling-files"
-"""As `sha256sum` writes it. While files are being moved, it has both the old and the new."""
-_ASIDE = ".findling-earlier-"
-"""Comes before the name of a file at the top while it is being replaced."""
+CHECKSUMS = ".findling-files"
+"""In the format of `sha256sum`. While files are being moved, it lists both the old and the new."""
+_BACKUP_PREFIX = ".findling-earlier-"
+"""A top-level file is kept under this prefix while it is being replaced."""
 
-_LEDGER_LINE = re.compile(r"([0-9a-f]{64})  ([^./\\][^/\\]*(?:/[^./\\][^/\\]*)*)")
+_CHECKSUM_LINE = re.compile(r"([0-9a-f]{64})  ([^./\\][^/\\]*(?:/[^./\\][^/\\]*)*)")
 # On disk, so that memory does not grow with the number of files.
 _TABLES = """
     CREATE TABLE earlier (folded, name, digest, PRIMARY KEY (folded, name, digest)) WITHOUT ROWID;
@@ -43,7 +44,7 @@ _NEW_BELOW = "SELECT 1 FROM new WHERE name > :folder || '/' AND name < :folder |
 
 @contextlib.contextmanager
 def open_folder(out: Location, format: str) -> Iterator["Folder"]:
-    """Yield a folder whose files appear at `out` if the block ends well."""
+    """Yield a folder whose files appear at `out` if the `with` body succeeds."""
     files = Files(absolute(out, "The output"))
     is_new = claim(Files(files.url, patient=False), f"{format} export")
     with contextlib.closing(sqlite3.connect("", check_same_thread=False)) as index:
@@ -66,7 +67,7 @@ def open_folder(out: Location, format: str) -> Iterator["Folder"]:
 
 
 class Folder:
-    """Threads may write at once."""
+    """Stages an export's files and then publishes them. Several threads may write at once."""
 
     def __init__(self, files: Files, index: sqlite3.Connection) -> None:
         self.url = files.url
@@ -82,8 +83,11 @@ class Folder:
     @contextlib.contextmanager
     def text(self, name: str) -> Iterator[IO[str]]:
         """Yield a UTF-8 file, for what is too long to hold in memory."""
-        with explained("write", self.url), tempfile.TemporaryDirectory(prefix="findling-") as place:
-            whole = Path(place, "text")
+        with (
+            explained("write", self.url),
+            tempfile.TemporaryDirectory(prefix="findling-") as scratch,
+        ):
+            whole = Path(scratch, "text")
             with whole.open("w", encoding="utf-8", newline="") as text:
                 yield text
             with whole.open("rb") as file:
@@ -94,8 +98,8 @@ class Folder:
                 self._opened.put_file(str(whole), staged)
 
     def earlier(self, name: str) -> bytes | None:
-        """Return a file at the top as the export before this one wrote it, if there was one."""
-        return self._files.read(name if self._own_digest(name) else _ASIDE + name)
+        """Return a top-level file as the previous export wrote it, or None."""
+        return self._files.read(name if self._own_digest(name) else _BACKUP_PREFIX + name)
 
     def begin(self) -> None:
         self._files.remove_folder(STAGING)  # of an export that was killed
@@ -107,28 +111,28 @@ class Folder:
         self._index.executescript(_TABLES)
         with (
             contextlib.suppress(FileNotFoundError),
-            explained("read", f"{self.url}/{LEDGER}"),
-            self._opened.open(f"{self._root}/{LEDGER}", "r", encoding="utf-8") as ledger,
+            explained("read", f"{self.url}/{CHECKSUMS}"),
+            self._opened.open(f"{self._root}/{CHECKSUMS}", "r", encoding="utf-8") as checksums,
         ):
-            lines = (_LEDGER_LINE.fullmatch(line.rstrip()) for line in ledger)
+            lines = (_CHECKSUM_LINE.fullmatch(line.rstrip()) for line in checksums)
             rows = ((folded(line[2]), line[2], line[1]) for line in lines if line)
             self._index.executemany("INSERT OR IGNORE INTO earlier VALUES (?, ?, ?)", rows)
 
     def publish(self) -> None:
-        """Put the files in place. If this is cut short, the next export still knows them all."""
+        """Move the files into place. If interrupted, the next export still knows them."""
         if self._files.read(f"{self._staging}/.begun") is None:
             raise FindlingError(f"Another export to {self.url} has begun.", "Run one at a time.")
         self._occupied = set(map(folded, self._files.names()))
-        self._each(f"{_STALE} UNION {_STAGED}", self._own_digest)  # they have had time to change
-        self._write_ledger("SELECT digest, name FROM new UNION SELECT digest, name FROM earlier")
-        # The files at the top describe the rest, so they are absent while the rest is mixed.
-        self._each(f"{_STAGED} AND name NOT LIKE '%/%'", self._set_aside)
+        self._each(f"{_STALE} UNION {_STAGED}", self._own_digest)  # check again for edits
+        self._write_checksums("SELECT digest, name FROM new UNION SELECT digest, name FROM earlier")
+        # Top-level files describe the rest, so they are absent while old and new files are mixed.
+        self._each(f"{_STAGED} AND name NOT LIKE '%/%'", self._back_up)
         self._each(_STALE, self._delete)
         self._each(f"{_STAGED} AND name LIKE '%/%'", self._move)
         self._each(f"{_STAGED} AND name NOT LIKE '%/%'", self._move)
-        self._write_ledger("SELECT digest, name FROM new")
+        self._write_checksums("SELECT digest, name FROM new")
         for name in self._files.names():
-            if name.startswith(_ASIDE):
+            if name.startswith(_BACKUP_PREFIX):
                 self._files.remove(name)
 
     def discard(self) -> None:
@@ -150,7 +154,7 @@ class Folder:
             return self._index.execute(query, (folded(name),)).fetchall()
 
     def _own_digest(self, name: str) -> str | None:
-        """Return the checksum of the file called `name`, if any. Stop if it is not ours."""
+        """Return the file's checksum, or None if it is absent. Raise if it is foreign or edited."""
         if folded(name.partition("/")[0]) not in self._occupied:
             return None
         try:
@@ -175,20 +179,20 @@ class Folder:
         while batch := list(islice(names, 1024)):
             concurrently(action, batch)
 
-    def _write_ledger(self, query: str) -> None:
-        with replacing(f"{self.url}/{LEDGER}") as ledger:
-            ledger.writelines(
+    def _write_checksums(self, query: str) -> None:
+        with replacing(f"{self.url}/{CHECKSUMS}") as checksums:
+            checksums.writelines(
                 "{}  {}\n".format(*row).encode() for row in self._index.execute(query)
             )
 
-    def _set_aside(self, name: str) -> None:
+    def _back_up(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
-            self._rename(name, _ASIDE + name)
+            self._rename(name, _BACKUP_PREFIX + name)
 
     def _move(self, name: str) -> None:
         staged = f"{self._staging}/{name}"
         if not is_url(self.url):
-            old = name if "/" in name else _ASIDE + name
+            old = name if "/" in name else _BACKUP_PREFIX + name
             keep_access(Path(self._root, old), Path(self._root, staged))
         self._rename(staged, name)
 
@@ -214,7 +218,7 @@ class Folder:
         """Remove a folder if it will stay empty: a loader would take it for a class."""
         with contextlib.suppress(OSError):
             while folder and not is_url(self.url):
-                with self._lock:  # made again, it would lose its mode
+                with self._lock:  # a folder that is about to be refilled must keep its permissions
                     if self._index.execute(_NEW_BELOW, {"folder": folder}).fetchone():
                         return
                 os.rmdir(f"{self._root}/{folder}")

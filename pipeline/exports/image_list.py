@@ -1,4 +1,4 @@
-"""`images.csv`, which says what each image is called in an export."""
+"""`images.csv`, which maps each image's id and key to its file in an export."""
 
 from findling.pipeline.output.text import path_cell
 from findling.pipeline.snapshot.objects import FoundImage

@@ -11,13 +11,13 @@ import numpy as np
 from findling.pipeline.exports.dataset import Dataset
 from findling.pipeline.exports.folder import open_folder
 from findling.pipeline.exports.labels import Label, Shape
-from findling.pipeline.exports.pictures import Pictures
+from findling.pipeline.exports.pictures import ImageEncoder
 from findling.pipeline.output.text import element, write_json_list, xml
 from findling.pipeline.snapshot.objects import FoundImage
 from findling.storage_schemas.io.locations import is_url
 
 LOCAL_FILES = "/data/local-files/?d=images"
-TASKS_IN_A_FILE = 50_000
+TASKS_PER_FILE = 50_000
 """Label Studio limits the size of one import."""
 
 _CONTROLS = {"boxes": "RectangleLabels", "polygons": "PolygonLabels"}
@@ -27,13 +27,13 @@ Record = dict[str, Any]
 
 def write(dataset: Dataset, out: str) -> None:
     with open_folder(out, "label-studio") as folder:
-        pictures = Pictures(dataset)
+        encoder = ImageEncoder(dataset)
         base = dataset.image_url or (f"{out}/images" if is_url(out) else LOCAL_FILES)
 
         def task(image: FoundImage, labels: Sequence[Label]) -> Record:
-            name, data = pictures.file(image)
+            name, data = encoder.file(image)
             folder.write(f"images/{name}", data)
-            # The address of an object in a bucket is its key, as it stands.
+            # Bucket URLs are not percent-encoded.
             in_bucket = is_url(base) and not base.startswith("http")
             url = f"{base.rstrip('/')}/{name if in_bucket else quote(name)}"
             prediction = {
@@ -46,7 +46,7 @@ def write(dataset: Dataset, out: str) -> None:
         tasks = dataset.map(task)
         for number, first in enumerate(tasks, start=1):
             with folder.text("tasks.json" if number == 1 else f"tasks-{number}.json") as file:
-                write_json_list(file, chain([first], islice(tasks, TASKS_IN_A_FILE - 1)))
+                write_json_list(file, chain([first], islice(tasks, TASKS_PER_FILE - 1)))
         folder.write("config.xml", xml(_config(dataset)).encode())
 
 
@@ -58,7 +58,7 @@ def _config(dataset: Dataset) -> Element:
 
 
 def _label(name: str) -> Element:
-    if "$" in name:  # in a value it would begin a variable; results carry the alias
+    if "$" in name:  # in a value it would start a variable, so results use an alias
         return element("Label", value=name.replace("$", "＄"), alias=name)
     return element("Label", value=name)
 
@@ -66,13 +66,13 @@ def _label(name: str) -> Element:
 def _result(label: Label, shapes: Shape) -> Record:
     kind = _CONTROLS[shapes].lower()
     percent = 100 / np.array([label.image.width, label.image.height])
-    place: Record
+    geometry: Record
     if shapes == "polygons":
-        place = {"points": (label.polygon() * percent).round(4).tolist(), "closed": True}
+        geometry = {"points": (label.polygon() * percent).round(4).tolist(), "closed": True}
     else:
         corner, end = (np.reshape(label.box, (2, 2)) * percent).round(4)
         (x, y), (width, height) = corner.tolist(), (end - corner).round(4).tolist()
-        place = {"x": x, "y": y, "width": width, "height": height, "rotation": 0}
+        geometry = {"x": x, "y": y, "width": width, "height": height, "rotation": 0}
     return {
         "id": f"object-{label.found.id}",
         "type": kind,
@@ -82,5 +82,5 @@ def _result(label: Label, shapes: Shape) -> Record:
         "original_height": label.image.height,
         "image_rotation": 0,
         "score": label.found.score,
-        "value": place | {kind: [label.name]},
+        "value": geometry | {kind: [label.name]},
     }

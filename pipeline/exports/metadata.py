@@ -1,6 +1,6 @@
-"""Copies a JPEG or PNG without what may tell where it was taken. The pixels are not decoded.
+"""Strips metadata, such as EXIF locations, from a JPEG or PNG without decoding its pixels.
 
-Only the parts known to be needed are kept, since every maker has places of its own for metadata.
+It keeps only segments known to be needed, because camera makers put metadata in many places.
 """
 
 import re
@@ -10,7 +10,7 @@ from collections.abc import Iterator
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd8-\xfe]")
 _START, _END, _SCAN, _COMMENT = b"\xff\xd8", b"\xff\xd9", b"\xff\xda", b"\xff\xfe"
 _JFIF = (b"\xff\xe0", b"JFIF\0")
-_ABOUT_COLOUR = {(b"\xff\xe2", b"ICC_P"), (b"\xff\xee", b"Adobe")}
+_COLOUR_SEGMENTS = {(b"\xff\xe2", b"ICC_P"), (b"\xff\xee", b"Adobe")}
 
 _PNG_CHUNKS = {b"IHDR", b"PLTE", b"IDAT", b"tRNS", b"bKGD", b"pHYs", b"sBIT"}
 _PNG_CHUNKS |= {b"gAMA", b"cHRM", b"sRGB", b"iCCP", b"cICP", b"mDCV", b"cLLI"}
@@ -41,7 +41,7 @@ def _jpeg_parts(data: bytes) -> Iterator[bytes]:
         is_metadata = marker == _COMMENT or 0xE0 <= marker[1] <= 0xEF
         if kind == _JFIF:  # it tells the colour model, and may end with a thumbnail
             yield marker + (16).to_bytes(2) + segment[2:14].ljust(14, b"\0")
-        elif kind in _ABOUT_COLOUR or not is_metadata:
+        elif kind in _COLOUR_SEGMENTS or not is_metadata:
             yield marker + segment
     yield _END
 

@@ -1,4 +1,4 @@
-"""The images of an export, in forms that every tool shows as findling saw them."""
+"""Encodes an export's images and crops so that every tool decodes them as findling did."""
 
 import io
 import os
@@ -17,19 +17,19 @@ from findling.storage_schemas.schemas import common as arrays
 
 _SUFFIXES = {"JPEG": ".jpg", "PNG": ".png"}
 _LOSSY = {"JPEG", "WEBP", "AVIF", "HEIF"}
-_LONGEST_JPEG_SIDE = 65_500
+_MAX_JPEG_SIDE = 65_500
 # Many threads wait for storage, but only a few may each hold a full-size image.
 _DECODING = threading.Semaphore(min(4, os.cpu_count() or 1))
 
 
-class Pictures:
+class ImageEncoder:
     def __init__(self, dataset: Dataset) -> None:
         self._snapshot = snapshot = dataset.results.snapshot
         self._keep_metadata = dataset.keep_metadata
         self.stem = Stems(key for unit in snapshot.catalog for key in unit.read(arrays.KEY))
 
     def file(self, image: FoundImage, *, only_jpeg: bool = False) -> tuple[str, bytes]:
-        """Return a name and an upright JPEG or PNG: the source's own pixels, where it is one."""
+        """Return a file name and an upright JPEG or PNG, re-encoded only if necessary."""
         data = self._snapshot.source_file(image.id, image.key)
         with _DECODING:
             kind = plain_format(data)
@@ -44,17 +44,18 @@ class Pictures:
     def crops(
         self, image: FoundImage, labels: Sequence[Label], *, cut_out: bool
     ) -> list[tuple[str, bytes]]:
-        """Return a suffix and a file for each label; with `cut_out`, clear outside its mask."""
+        """Return (suffix, bytes) for each label. With `cut_out`, the mask is the alpha channel."""
         if not labels:
             return []
         data, files = self._snapshot.source_file(image.id, image.key), []
+        lossy = not cut_out and formats_like(data)[0] in _LOSSY
         with _DECODING:
             picture = self._decode(image, data)
             for label in labels:
                 crop = picture.crop(label.pixel_box)
                 if cut_out:
                     crop.putalpha(Image.fromarray(label.pixels()))
-                kind = _format_for(crop, not cut_out and formats_like(data)[0] in _LOSSY)
+                kind = _format_for(crop, lossy)
                 files.append((_SUFFIXES[kind], _encode(crop, kind)))
         return files
 
@@ -64,7 +65,7 @@ class Pictures:
 
 
 def _format_for(picture: Image.Image, lossy: bool) -> str:
-    return "JPEG" if lossy and max(picture.size) <= _LONGEST_JPEG_SIDE else "PNG"
+    return "JPEG" if lossy and max(picture.size) <= _MAX_JPEG_SIDE else "PNG"
 
 
 def _encode(picture: Image.Image, kind: str) -> bytes:

@@ -32,8 +32,8 @@ _WRITER = "findling export"
 
 def _row(label: Label, key: str, name: str) -> tuple[object, ...]:
     found, image = label.found, label.image
-    place = (image.width, image.height, *label.box)
-    return found.id, image.id, key, *place, found.score, label.found.category, name
+    geometry = (image.width, image.height, *label.box)
+    return found.id, image.id, key, *geometry, found.score, found.category, name
 
 
 def csv_row(label: Label) -> tuple[object, ...]:
@@ -48,7 +48,7 @@ def write_csv(dataset: Dataset, out: str) -> None:
 
 @dataclass
 class _Sink(RawIOBase):
-    """Keeps a failed write from the Parquet writer, which would panic."""
+    """Records a failed write in `raised`, because the Parquet writer would panic on it."""
 
     file: IO[bytes]
     raised: list[BaseException]
@@ -63,7 +63,7 @@ class _Sink(RawIOBase):
 
 
 def write_parquet(dataset: Dataset, out: str) -> None:
-    """With arro3, which is a fifth of pyarrow's size."""
+    """Write with arro3, which is a fifth of pyarrow's size to install."""
     from arro3 import core, io
 
     kinds = {name: getattr(core.DataType, kind)() for name, kind in COLUMNS.items()}

@@ -9,7 +9,7 @@ from findling.pipeline.exports.dataset import Dataset
 from findling.pipeline.exports.folder import open_folder
 from findling.pipeline.exports.image_list import IMAGE_COLUMNS, image_row
 from findling.pipeline.exports.labels import Label
-from findling.pipeline.exports.pictures import Pictures
+from findling.pipeline.exports.pictures import ImageEncoder
 from findling.pipeline.output.text import csv_rows, element, fields, xml
 from findling.pipeline.snapshot.objects import FoundImage
 from findling.stages.annotations.image_list import IMAGE_LIST
@@ -25,21 +25,21 @@ def write(dataset: Dataset, out: str) -> None:
         folder.text("ImageSets/Main/train.txt") as train,
         folder.text("ImageSets/Main/val.txt") as val,
     ):
-        pictures, held_out = Pictures(dataset), dataset.validation()
+        encoder, held_out = ImageEncoder(dataset), dataset.validation()
         earlier = folder.earlier(CLASSES)
         classes = class_list(dataset, json.loads(earlier)["labels"] if earlier else ())
 
         def write_image(image: FoundImage, labels: Sequence[Label]) -> tuple[FoundImage, str]:
-            name, data = pictures.file(image, only_jpeg=True)
+            name, data = encoder.file(image, only_jpeg=True)
             annotation = xml(_annotation(image, name, labels))
             folder.write(f"JPEGImages/{name}", data)
-            folder.write(f"Annotations/{pictures.stem(image)}.xml", annotation.encode())
+            folder.write(f"Annotations/{encoder.stem(image)}.xml", annotation.encode())
             return image, name
 
         write_rows = csv_rows(image_list, IMAGE_COLUMNS)
         for image, name in dataset.map(write_image):
             write_rows([image_row(image, f"JPEGImages/{name}")])
-            (val if held_out[image.id] else train).write(f"{pictures.stem(image)}\n")
+            (val if held_out[image.id] else train).write(f"{encoder.stem(image)}\n")
         folder.write(CLASSES, json.dumps({"labels": list(classes)}, indent=2).encode())
 
 

@@ -11,7 +11,7 @@ from findling.pipeline.exports.dataset import Dataset
 from findling.pipeline.exports.folder import open_folder
 from findling.pipeline.exports.image_list import IMAGE_COLUMNS, image_row
 from findling.pipeline.exports.labels import Label, Shape
-from findling.pipeline.exports.pictures import Pictures
+from findling.pipeline.exports.pictures import ImageEncoder
 from findling.pipeline.output.text import csv_rows
 from findling.pipeline.snapshot.objects import FoundImage
 from findling.stages.annotations.image_list import IMAGE_LIST
@@ -23,16 +23,18 @@ log = logging.getLogger("findling")
 
 def write(dataset: Dataset, out: str) -> None:
     with open_folder(out, "yolo") as folder:
-        pictures, held_out = Pictures(dataset), dataset.validation()
+        encoder, held_out = ImageEncoder(dataset), dataset.validation()
         earlier = folder.earlier(DESCRIPTION)
         numbers = class_list(dataset, yaml.safe_load(earlier)["names"].values() if earlier else ())
 
         def write_image(image: FoundImage, labels: Sequence[Label]) -> Sequence[object]:
             split = "val" if held_out[image.id] else "train"
-            name, data = pictures.file(image)
-            rows = (f"{numbers[label.name]} {_place(label, dataset.shapes)}\n" for label in labels)
+            name, data = encoder.file(image)
+            rows = (
+                f"{numbers[label.name]} {_coordinates(label, dataset.shapes)}\n" for label in labels
+            )
             folder.write(f"images/{split}/{name}", data)
-            folder.write(f"labels/{split}/{pictures.stem(image)}.txt", "".join(rows).encode())
+            folder.write(f"labels/{split}/{encoder.stem(image)}.txt", "".join(rows).encode())
             return image_row(image, f"images/{split}/{name}")
 
         with folder.text(IMAGE_LIST) as file:
@@ -49,7 +51,7 @@ def write(dataset: Dataset, out: str) -> None:
         folder.write(DESCRIPTION, description.encode())
 
 
-def _place(label: Label, shapes: Shape) -> str:
+def _coordinates(label: Label, shapes: Shape) -> str:
     x0, y0, x1, y1 = label.box
     centre_and_size = np.array([((x0 + x1) / 2, (y0 + y1) / 2), (x1 - x0, y1 - y0)])
     pixels = label.polygon() if shapes == "polygons" else centre_and_size

@@ -1,1 +1,1 @@
-"""Writes the user's files and folders: whole or not at all, and never over someone else's."""
+"""Writes output files and folders atomically, and never overwrites what findling did not write."""

@@ -1,4 +1,4 @@
-"""Opens the file of an export, so that it appears whole or not at all."""
+"""Opens output files so that each appears complete or not at all."""
 
 import contextlib
 import io
@@ -16,7 +16,7 @@ from findling.storage_schemas.io.files import PARTIAL_SUFFIX, explained, filesys
 from findling.storage_schemas.io.locations import Location, absolute, is_url
 
 Signature = str | Callable[[IO[bytes]], bool]
-"""What marks a format's files as findling's: their opening, or a test of the open file."""
+"""How to recognise a file that findling wrote: its first characters, or a test of the open file."""
 
 
 @contextlib.contextmanager
@@ -30,7 +30,7 @@ def open_output(out: Location, signature: str) -> Iterator[IO[str]]:
 
 @contextlib.contextmanager
 def open_binary_output(out: Location, signature: Signature) -> Iterator[IO[bytes]]:
-    """Yield a file that becomes `out`, a path or URL, if the block ends well.
+    """Yield a file that becomes `out`, a path or URL, if the `with` body succeeds.
 
     An existing `out` is replaced only if it is empty or has the `signature`.
     """
@@ -38,7 +38,7 @@ def open_binary_output(out: Location, signature: Signature) -> Iterator[IO[bytes
     refuse_foreign(address, signature)
     with replacing(address) as file:
         yield file
-        refuse_foreign(address, signature)  # a long export gives one time to appear
+        refuse_foreign(address, signature)  # a file may have appeared meanwhile
 
 
 def refuse_foreign(address: str, signature: Signature) -> None:
@@ -66,7 +66,7 @@ def refuse_foreign(address: str, signature: Signature) -> None:
 
 @contextlib.contextmanager
 def replacing(address: str) -> Iterator[IO[bytes]]:
-    """Yield a file that takes the place of whatever is at `address`, if the block ends well."""
+    """Yield a file that atomically replaces whatever is at `address`, if the body succeeds."""
     opener = _upload if is_url(address) else _replace
     with explained("write", address), opener(address) as file:
         yield file
@@ -79,9 +79,9 @@ def _replace(address: str) -> Iterator[IO[bytes]]:
     partial = target.with_name(f"{prefix}{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        for left in target.parent.glob(f"{prefix}*{PARTIAL_SUFFIX}"):  # by one that was killed
+        for stale in target.parent.glob(f"{prefix}*{PARTIAL_SUFFIX}"):  # of a killed command
             with contextlib.suppress(OSError):
-                left.unlink()
+                stale.unlink()
         partial.touch(0o600 if target.exists() else 0o666)
     except OSError as error:
         cause = f"Cannot write {address}: {error.strerror}."
@@ -101,7 +101,7 @@ def _replace(address: str) -> Iterator[IO[bytes]]:
 
 @contextlib.contextmanager
 def _upload(address: str) -> Iterator[IO[bytes]]:
-    """Gather the file on disk: closing a remote file publishes it, even after an error."""
+    """Write to local disk first, because closing a remote file publishes it even after an error."""
     opened, path = filesystem(address)
     with tempfile.TemporaryDirectory(prefix="findling-") as folder:
         whole = Path(folder, "export")

@@ -14,7 +14,7 @@ from findling.storage_schemas.io.locations import OUTPUT_MARKER
 
 STAGING = ".findling-staging"
 DRAFT = ".findling-draft"
-"""An export and a report are made in these, which only their owner may enter."""
+"""The private working folders of an export and of a report."""
 
 
 def claim(files: Files, kind: str) -> bool:
@@ -33,8 +33,8 @@ def claim(files: Files, kind: str) -> bool:
         names = set(files.names())
         partials = {name for name in names if name.endswith(PARTIAL_SUFFIX)}
         unfinished = names & {STAGING, DRAFT}
-        left = partials | (unfinished and unfinished | {OUTPUT_MARKER})
-        if names - left - {".DS_Store"}:
+        leftovers = partials | (unfinished and unfinished | {OUTPUT_MARKER})
+        if names - leftovers - {".DS_Store"}:
             raise UsageError(
                 f"{files.url} is not empty, and is not an earlier findling {kind}.",
                 "Choose a new or an empty folder.",
@@ -54,7 +54,7 @@ def claim(files: Files, kind: str) -> bool:
 
 @contextlib.contextmanager
 def claiming(folder: Path, kind: str) -> Iterator[None]:
-    """Mark `folder` as holding a findling `kind`; the block then prepares it."""
+    """Mark `folder` as holding a findling `kind`, and explain any OSError in the `with` body."""
     claim(Files(str(folder.absolute())), kind)
     try:
         yield
@@ -71,7 +71,7 @@ def unwritable(error: OSError, cause: str, remedy: str) -> UsageError | DiskFull
 
 
 def keep_access(old: Path, new: Path) -> None:
-    """Give `new` the mode of `old`, if that exists, and the group and owner that the mode means."""
+    """Copy the permissions, group and owner of `old`, if it exists, to `new`."""
     # Only root may give a file away, and some mounts have no owners or modes to set.
     if sys.platform != "win32":
         with contextlib.suppress(OSError):

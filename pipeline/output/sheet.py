@@ -1,4 +1,4 @@
-"""Lays captioned pictures out in titled rows, as one image."""
+"""Draws a contact sheet: one image with titled rows of captioned panels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ from findling.storage_schemas.schemas.spec import Array
 
 SIDE = 260
 COLUMNS = 6
-_GAP, _TITLE, _CAPTION = 12, 34, 22
-_PAPER, _INK, _FAINT = "#fafaf8", "#1c1c1c", "#666666"
+_GAP, _TITLE, _CAPTION = 12, 34, 22  # heights in pixels
+_BACKGROUND, _BLACK, _GREY = "#fafaf8", "#1c1c1c", "#666666"
 
 
 @dataclass(frozen=True)
@@ -30,20 +30,18 @@ def fitted(picture: Image.Image) -> Image.Image:
     return ImageOps.contain(picture, (SIDE, SIDE))
 
 
-def highlight(picture: Image.Image, cells: Array) -> Image.Image:
-    """Veil the picture outside a mask, which may be a coarse grid over it."""
-    mask = Image.fromarray(cells.astype(np.uint8) * 255).resize(
-        picture.size, Image.Resampling.NEAREST
-    )
-    veiled = Image.blend(picture, Image.new("RGB", picture.size, "#5a6ea0"), 0.8)
-    return Image.composite(picture, veiled, mask)
+def highlight(picture: Image.Image, mask: Array) -> Image.Image:
+    """Dim the picture outside a boolean (row, column) mask, which is stretched over it."""
+    alpha = Image.fromarray(mask.astype(np.uint8) * 255)
+    dimmed = Image.blend(picture, Image.new("RGB", picture.size, "#5a6ea0"), 0.8)
+    return Image.composite(picture, dimmed, alpha.resize(picture.size, Image.Resampling.NEAREST))
 
 
 def tint(picture: Image.Image, colours: Array) -> Image.Image:
     """Lay a (row, column, RGB) grid, from 0 to 1, over the picture."""
     grid = Image.fromarray((colours.clip(0, 1) * 255).astype(np.uint8))
-    ground = picture.convert("L").convert("RGB")
-    return Image.blend(ground, grid.resize(picture.size, Image.Resampling.NEAREST), 0.7)
+    grey = picture.convert("L").convert("RGB")
+    return Image.blend(grey, grid.resize(picture.size, Image.Resampling.NEAREST), 0.7)
 
 
 def heat(picture: Image.Image, values: Array) -> Image.Image:
@@ -55,18 +53,18 @@ def heat(picture: Image.Image, values: Array) -> Image.Image:
 def draw_sheet(rows: Sequence[Row]) -> Image.Image:
     heights = [max((p.picture.height + _CAPTION for p in row.panels), default=0) for row in rows]
     size = (COLUMNS * (SIDE + _GAP) + _GAP, sum(heights) + len(rows) * (_TITLE + _GAP) + _GAP)
-    sheet = Image.new("RGB", size, _PAPER)
+    sheet = Image.new("RGB", size, _BACKGROUND)
     draw = ImageDraw.Draw(sheet)
     large, small = ImageFont.load_default(18), ImageFont.load_default(13)
     top = _GAP
     for row, height in zip(rows, heights, strict=True):
-        draw.text((_GAP, top + 4), " ".join(row.title.split()), _INK, large)
+        draw.text((_GAP, top + 4), " ".join(row.title.split()), _BLACK, large)
         for column, panel in enumerate(row.panels[:COLUMNS]):
             left = _GAP + column * (SIDE + _GAP)
             sheet.paste(panel.picture, (left, top + _TITLE))
             caption = " ".join(panel.caption.split())
             while draw.textlength(caption, small) > SIDE:
                 caption = "..." + caption[4:]
-            draw.text((left, top + _TITLE + panel.picture.height + 3), caption, _FAINT, small)
+            draw.text((left, top + _TITLE + panel.picture.height + 3), caption, _GREY, small)
         top += _TITLE + height + _GAP
     return sheet

@@ -1,4 +1,4 @@
-"""Writes JSON, XML and CSV a record at a time, so that users' text stays text."""
+"""Streams JSON, XML and CSV, and escapes users' text so that no reader interprets it."""
 
 import csv
 import json
@@ -35,16 +35,17 @@ def fields(**values: object) -> list[Element]:
 
 
 def xml(node: Element) -> str:
-    """XML has no way to hold a control character, so one is spelled out, as in `\\x07`."""
+    """Serialise an element. XML cannot hold control characters, so they are written as `\\x07`."""
     ElementTree.indent(node)
     text = ElementTree.tostring(node, encoding="unicode")
     return _NOT_IN_XML.sub(lambda match: ascii(match[0])[1:-1], text) + "\n"
 
 
 def csv_header(columns: Sequence[str]) -> str:
-    """The byte-order mark tells a spreadsheet that this is UTF-8.
+    """Return the header line, after a byte-order mark that tells spreadsheets it is UTF-8.
 
-    One that saves the table drops the needless quotes, and so the file is no longer findling's.
+    The needless quotes are a signature: a spreadsheet drops them on saving, so an edited table is
+    not mistaken for an earlier export.
     """
     first, *others = columns  # bare, since a reader that keeps the mark would keep the quotes too
     return ",".join([f"\ufeff{first}", *(f'"{column}"' for column in others)]) + "\r\n"
@@ -57,7 +58,7 @@ def csv_rows(out: IO[str], columns: Sequence[str]) -> Callable[[Iterable[Sequenc
 
 
 def path_cell(path: str) -> str:
-    """Put `./` before what a spreadsheet would calculate, or a reader trim. It is the same path."""
+    """Prefix `./` to a path that a spreadsheet would evaluate, or a reader would trim."""
     is_risky = _FORMULA.match(path) or _NUMBER_OR_DATE.fullmatch(path) or path[:1].isspace()
     return f"./{path}" if is_risky else path
 

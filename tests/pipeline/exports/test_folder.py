@@ -3,7 +3,7 @@ from pathlib import Path
 import fsspec
 import pytest
 
-from findling.pipeline.exports.folder import LEDGER, STAGING, Folder, open_folder
+from findling.pipeline.exports.folder import CHECKSUMS, STAGING, Folder, open_folder
 from findling.storage_schemas.errors import FindlingError, UsageError
 from findling.storage_schemas.io.locations import OUTPUT_MARKER
 
@@ -24,7 +24,9 @@ class Place:
     def contents(self):
         self.files.invalidate_cache()
         names = {path.removeprefix(f"{self.root}/") for path in self.files.find(self.root)}
-        return {n: self.files.cat_file(f"{self.root}/{n}") for n in names - {LEDGER, OUTPUT_MARKER}}
+        return {
+            n: self.files.cat_file(f"{self.root}/{n}") for n in names - {CHECKSUMS, OUTPUT_MARKER}
+        }
 
     def export(self, files, meanwhile=lambda: None, format="test"):
         with open_folder(self.url, format) as folder:
@@ -120,7 +122,7 @@ def test_the_ledger_cannot_name_a_file_outside(tmp_path):
     place = Place(str(tmp_path / "out"))
     place.export({"index": b"1"})
     (tmp_path / "index").write_bytes(b"1")
-    ledger = tmp_path / "out" / LEDGER
-    ledger.write_text(ledger.read_text() + ledger.read_text().replace("index", "../index"))
+    checksums = tmp_path / "out" / CHECKSUMS
+    checksums.write_text(checksums.read_text() + checksums.read_text().replace("index", "../index"))
     place.export(SECOND)
     assert (tmp_path / "index").exists()

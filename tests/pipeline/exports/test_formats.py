@@ -194,7 +194,7 @@ def test_a_cvat_archive_lists_the_labels_and_attributes_that_its_shapes_need(awk
 
 
 def test_label_studio(awkward, tmp_path, monkeypatch):
-    monkeypatch.setattr(label_studio, "TASKS_IN_A_FILE", 6)
+    monkeypatch.setattr(label_studio, "TASKS_PER_FILE", 6)
     awkward.export(tmp_path, format="label-studio")
     files = [json.loads(path.read_bytes()) for path in tmp_path.glob("tasks*.json")]
     assert sorted(map(len, files)) == [3, 6, 6]

@@ -8,7 +8,7 @@ from pycocotools import mask as coco_mask
 from scipy.ndimage import binary_fill_holes
 
 from findling.pipeline.exports.dataset import held_out
-from findling.pipeline.exports.file_names import Stems, class_folders, folded, plain
+from findling.pipeline.exports.file_names import Stems, class_folders, folded, sanitise
 from findling.pipeline.exports.labels import labels_of, polygon_area
 from findling.pipeline.output.text import element, name_cell, path_cell, xml
 from findling.pipeline.snapshot.names import Names
@@ -101,7 +101,7 @@ def test_stems_are_plain_and_distinct_and_outlast_growth(keys):
 
 
 def test_ordinary_names_are_kept():
-    assert [plain(name) for name in ("IMG_01.v2-b", "हिन्दी", "..", "Con")] == [
+    assert [sanitise(name) for name in ("IMG_01.v2-b", "हिन्दी", "..", "Con")] == [
         "IMG_01.v2-b",
         "हिन्दी",
         "__",
