@@ -1,4 +1,4 @@
-"""What the page is told, as JSON. It names images and objects by their place in its own lists."""
+"""Builds the page's JSON data, which refers to images and objects by index in its own lists."""
 
 import heapq
 from collections.abc import Iterable
@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.pipeline.report.counts import Census, level_of
-from findling.pipeline.report.embeddings import Embeddings, centres, lay_out, nearest
-from findling.pipeline.report.pictures import Drawn
-from findling.pipeline.report.rarity import Rare
+from findling.pipeline.report.counts import StoreCounts, level_of
+from findling.pipeline.report.embeddings import Embeddings, centroids, nearest, tsne_layout
+from findling.pipeline.report.pictures import RenderedImage
+from findling.pipeline.report.rarity import RareObjects
 from findling.pipeline.snapshot.file_statuses import image_statuses, unread_files
 from findling.pipeline.snapshot.objects import (
     UNCATEGORISED,
@@ -30,15 +30,15 @@ Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Shown:
-    """The images that were drawn, by key, and all their objects, best first."""
+class GalleryContent:
+    """The rendered images, sorted by key, and all their objects, best first."""
 
-    drawn: list[Drawn]
+    rendered: list[RenderedImage]
     start: int
 
     @cached_property
     def objects(self) -> list[FoundObject]:
-        found = (each for entry in self.drawn for each in entry.image.objects)
+        found = (each for entry in self.rendered for each in entry.image.objects)
         return sorted(found, key=lambda each: -each.score)
 
     @cached_property
@@ -46,9 +46,9 @@ class Shown:
         return level_of([found.score for found in self.objects])
 
     @cached_property
-    def homes(self) -> NDArray[np.int64]:
-        places = {entry.image.id: place for place, entry in enumerate(self.drawn)}
-        return np.array([places[image_and_rank(found.id)[0]] for found in self.objects], np.int64)
+    def image_indices(self) -> NDArray[np.int64]:
+        indices = {entry.image.id: index for index, entry in enumerate(self.rendered)}
+        return np.array([indices[image_and_rank(found.id)[0]] for found in self.objects], np.int64)
 
     @cached_property
     def embeddings(self) -> Embeddings:
@@ -57,49 +57,49 @@ class Shown:
 
     @cached_property
     def categories(self) -> tuple[NDArray[np.int64], NDArray[np.int64], Embeddings]:
-        """The ids that occur, each object's place among them, and their centres."""
+        """The category ids that occur, each object's index among them, and their centroids."""
         ids, members = np.unique_inverse(np.array([o.category for o in self.objects], np.int64))
         # By score, since weak candidates can outnumber a category's objects many times over.
         weights = np.array([found.score for found in self.objects], np.float32)
-        return ids, members, centres(self.embeddings, members, weights)
+        return ids, members, centroids(self.embeddings, members, weights)
 
 
-def image_columns(shown: Shown, groups: NDArray[np.int64]) -> Json:
-    images = [entry.image for entry in shown.drawn]
+def image_columns(shown: GalleryContent, groups: NDArray[np.int64]) -> Json:
+    images = [entry.image for entry in shown.rendered]
     own_groups = groups[[image.id for image in images]]
     return {
         "id": [image.id for image in images],
         "key": [image.key for image in images],
         "width": [image.width for image in images],
         "height": [image.height for image in images],
-        "note": [entry.note for entry in shown.drawn],
-        "problem": [entry.problem for entry in shown.drawn],
-        "twinGroup": own_groups.tolist(),
-        "twinCount": np.bincount(groups)[own_groups].tolist(),
+        "note": [entry.note for entry in shown.rendered],
+        "problem": [entry.problem for entry in shown.rendered],
+        "duplicateGroup": own_groups.tolist(),
+        "duplicateCount": np.bincount(groups)[own_groups].tolist(),
     }
 
 
-def object_columns(shown: Shown) -> Json:
+def object_columns(shown: GalleryContent) -> Json:
     _, members, means = shown.categories
-    places = lay_out(shown.embeddings, int((shown.levels >= shown.start).sum()))
+    positions = tsne_layout(shown.embeddings, int((shown.levels >= shown.start).sum()))
     return {
         "id": [found.id for found in shown.objects],
-        "home": shown.homes.tolist(),
+        "imageIndex": shown.image_indices.tolist(),
         "level": shown.levels.tolist(),
         "category": [found.category for found in shown.objects],
         "box": [[round(edge) for edge in found.box] for found in shown.objects],
-        "place": np.round(places, 4).tolist(),
+        "place": np.round(positions, 4).tolist(),
         "typicality": _percent((shown.embeddings * means[members]).sum(axis=1)),
     }
 
 
-def category_rows(shown: Shown, census: Census) -> list[Json]:
+def category_rows(shown: GalleryContent, counts: StoreCounts) -> list[Json]:
     ids, _, means = shown.categories
     near, similarity = nearest(
         means,
         means,
         SIMILAR_CATEGORIES,
-        barred=lambda rows: (ids[rows, None] == ids) | (ids == UNCATEGORISED),
+        exclude=lambda rows: (ids[rows, None] == ids) | (ids == UNCATEGORISED),
     )
     alike = {
         category: ids[near[row][np.isfinite(similarity[row])]].tolist()
@@ -108,43 +108,46 @@ def category_rows(shown: Shown, census: Census) -> list[Json]:
     return [
         {
             "id": category,
-            "levels": np.flatnonzero(counts).tolist(),
-            "counts": counts[counts > 0].tolist(),
+            "levels": np.flatnonzero(histogram).tolist(),
+            "counts": histogram[histogram > 0].tolist(),
             "alike": alike.get(category, []),
         }
-        for category, counts in census.by_category.items()
+        for category, histogram in counts.by_category.items()
     ]
 
 
-def rare_rows(shown: Shown, rare: Rare) -> list[tuple[int, int]]:
-    """Return (object, likeness in percent), rarest first."""
-    places = {found.id: place for place, found in enumerate(shown.objects)}
-    pairs = rare.likeness.items()
-    return [(places[each], round(100 * likeness)) for each, likeness in pairs if each in places]
+def rare_rows(shown: GalleryContent, rare: RareObjects) -> list[tuple[int, int]]:
+    """Return (object index, similarity in percent), rarest first."""
+    indices = {found.id: index for index, found in enumerate(shown.objects)}
+    pairs = rare.mean_similarity.items()
+    return [(indices[each], round(100 * value)) for each, value in pairs if each in indices]
 
 
-def details(shown: Shown) -> Json:
+def details(shown: GalleryContent) -> Json:
     """Return each object's outline, and its similar objects in other images."""
     outlines = {
         found.id: path
-        for entry in shown.drawn
+        for entry in shown.rendered
         for found, path in zip(entry.image.objects, entry.outlines, strict=True)
     }
     # An object is only shown while the slider is at or below its own level.
-    least = np.minimum(shown.levels, shown.start)
+    min_levels = np.minimum(shown.levels, shown.start)
     near, similarity = nearest(
         shown.embeddings,
         shown.embeddings,
         SIMILAR_OBJECTS,
-        barred=lambda rows: (
-            (shown.homes[rows, None] == shown.homes) | (shown.levels < least[rows, None])
+        exclude=lambda rows: (
+            (shown.image_indices[rows, None] == shown.image_indices)
+            | (shown.levels < min_levels[rows, None])
         ),
     )
-    are_real = np.isfinite(similarity)
+    is_valid = np.isfinite(similarity)
     return {
         "outline": [outlines[found.id] for found in shown.objects],
-        "similar": [row[real].tolist() for row, real in zip(near, are_real, strict=True)],
-        "similarity": [_percent(row[real]) for row, real in zip(similarity, are_real, strict=True)],
+        "similar": [row[valid].tolist() for row, valid in zip(near, is_valid, strict=True)],
+        "similarity": [
+            _percent(row[valid]) for row, valid in zip(similarity, is_valid, strict=True)
+        ],
     }
 
 

@@ -1,4 +1,4 @@
-"""What the gallery makes of embeddings, which are all of unit length here."""
+"""Nearest neighbours, centroids and a 2-D layout of L2-normalised (object, channel) embeddings."""
 
 from collections.abc import Callable
 
@@ -10,27 +10,27 @@ from findling.storage_schemas.schemas.encodings import l2_normalise
 Embeddings = NDArray[np.float32]
 
 MAX_ANCHORS = 1200
-_ROWS_AT_ONCE = 256
+_BATCH_ROWS = 256
 
 
 def nearest(
     queries: Embeddings,
     others: Embeddings,
     count: int,
-    barred: Callable[[slice], NDArray[np.bool_]] | None = None,
+    exclude: Callable[[slice], NDArray[np.bool_]] | None = None,
 ) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
-    """Return each query's `count` most similar others, best first, and their similarities.
+    """Exact kNN by cosine: return (query, count) indices and similarities, best first.
 
-    `barred` marks pairs to leave out, for a slice of the queries; their similarity is −∞.
+    `exclude` maps a slice of the queries to a (query, other) mask of pairs that get similarity −∞.
     """
     count = min(count, len(others))
     found = np.zeros((len(queries), count), np.int64)
     similarity = np.zeros(found.shape, np.float32)
-    for first in range(0, len(queries), _ROWS_AT_ONCE):
-        rows = slice(first, first + _ROWS_AT_ONCE)
+    for first in range(0, len(queries), _BATCH_ROWS):
+        rows = slice(first, first + _BATCH_ROWS)
         products = queries[rows] @ others.T
-        if barred:
-            products[barred(rows)] = -np.inf
+        if exclude:
+            products[exclude(rows)] = -np.inf
         best = np.argpartition(products, -count, axis=1)[:, -count:]
         order = np.argsort(-np.take_along_axis(products, best, 1), axis=1, kind="stable")
         found[rows] = np.take_along_axis(best, order, 1)
@@ -38,7 +38,7 @@ def nearest(
     return found, similarity
 
 
-def centres(
+def centroids(
     embeddings: Embeddings, members: NDArray[np.int64], weights: NDArray[np.float32]
 ) -> Embeddings:
     """Return the weighted mean direction of each group. `members` numbers the groups from 0."""
@@ -47,23 +47,27 @@ def centres(
     return l2_normalise(sums)
 
 
-def lay_out(embeddings: Embeddings, preferred: int) -> NDArray[np.float64]:
-    """Return (x, y) in 0..1 for each, so that those that look alike lie close.
+def tsne_layout(embeddings: Embeddings, preferred: int) -> NDArray[np.float64]:
+    """Return (object, 2) positions from 0 to 1, in which similar objects lie close together.
 
-    t-SNE places anchors, drawn from the first `preferred` rows if those are enough. The rest go
-    beside their nearest anchors, so the cost hardly grows with their number.
+    t-SNE (van der Maaten and Hinton, 2008) runs on a sample of anchors, taken from the first
+    `preferred` rows if those are enough. Every other object goes beside its nearest anchors.
     """
     random = np.random.default_rng(0)
     if len(embeddings) < 5:
         angles = np.linspace(0, 2 * np.pi, len(embeddings), endpoint=False)
         return np.asarray(np.stack([1 + np.cos(angles), 1 + np.sin(angles)], axis=1) / 2)
     anchors = random.permutation(min(len(embeddings), max(preferred, 200)))[:MAX_ANCHORS]
-    placed = _tsne(embeddings[anchors], random)
+    anchor_positions = _tsne(embeddings[anchors], random)
     near, _ = nearest(embeddings, embeddings[anchors], 3)
-    scatter = 0.25 * np.ptp(placed) / np.sqrt(len(anchors))
-    places = np.median(placed[near], axis=1) + random.normal(0, scatter, (len(embeddings), 2))
-    places[anchors] = placed
-    return np.asarray((places - places.min(axis=0)) / np.maximum(np.ptp(places, axis=0), 1e-9))
+    scatter = 0.25 * np.ptp(anchor_positions) / np.sqrt(len(anchors))
+    positions = np.median(anchor_positions[near], axis=1) + random.normal(
+        0, scatter, (len(embeddings), 2)
+    )
+    positions[anchors] = anchor_positions
+    return np.asarray(
+        (positions - positions.min(axis=0)) / np.maximum(np.ptp(positions, axis=0), 1e-9)
+    )
 
 
 def _tsne(embeddings: Embeddings, random: np.random.Generator) -> NDArray[np.float64]:

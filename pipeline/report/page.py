@@ -12,14 +12,14 @@ from PIL import Image
 
 from findling.pipeline.progress import log
 from findling.pipeline.report import content
-from findling.pipeline.report.counts import level_of, take_census
+from findling.pipeline.report.counts import count_store, level_of
 from findling.pipeline.report.folder import DETAILS, PAGE, PICTURES, drafting
-from findling.pipeline.report.pictures import Drawn, draw_pictures
+from findling.pipeline.report.pictures import RenderedImage, draw_pictures
 from findling.pipeline.report.rarity import find_rare
 from findling.pipeline.report.sample import choose_sample, read_sample
 from findling.pipeline.results.results import Results
 from findling.pipeline.snapshot.name_changes import revisions
-from findling.pipeline.snapshot.names import LONGEST_NAME, MAX_BYTES, Names
+from findling.pipeline.snapshot.names import MAX_BYTES, MAX_NAME_LENGTH, Names
 from findling.storage_schemas.errors import SourceFileError, UsageError
 from findling.storage_schemas.fingerprint import fingerprint
 
@@ -52,14 +52,14 @@ def write_report(
         raise UsageError(f"--max-images cannot be {max_images}.", f"Give 1 to {IMAGE_LIMIT:,}.")
     snapshot, start = results.snapshot, int(level_of(min_score))
     with drafting(folder) as draft:
-        census = take_census(snapshot, start)
+        counts = count_store(snapshot, start)
         groups = results.duplicate_groups()
-        rare = find_rare(snapshot, census, groups, start)
-        sample = choose_sample(snapshot, census, rare, groups, start, max_images)
+        rare = find_rare(snapshot, counts, groups, start)
+        sample = choose_sample(snapshot, counts, rare, groups, start, max_images)
         images = read_sample(snapshot, sample)
-        drawn = draw_pictures(results, images, len(sample.images), draft / PICTURES)
-        _check_problems(drawn, folder)
-        shown = content.Shown(sorted(drawn, key=lambda entry: entry.image.key), start)
+        rendered = draw_pictures(results, images, len(sample.images), draft / PICTURES)
+        _check_problems(rendered, folder)
+        shown = content.GalleryContent(sorted(rendered, key=lambda entry: entry.image.key), start)
         given = {"names": dict(names.names), "drop": sorted(names.drop)}
         data = {
             "source": snapshot.record.source,
@@ -69,17 +69,17 @@ def write_report(
             "start": start,
             "floor": sample.floor,
             "names": given,
-            "nameLimits": {"characters": LONGEST_NAME, "bytes": MAX_BYTES},
+            "nameLimits": {"characters": MAX_NAME_LENGTH, "bytes": MAX_BYTES},
             "revisions": revisions(snapshot),
-            # With a revision, this is what the browser keeps names in progress under.
+            # The browser stores unsaved names under this key and a revision.
             "draftKey": fingerprint([snapshot.store.url, given]),
-            "imageCount": int(census.is_read.sum()),
-            "bestLevels": census.best_levels.tolist(),
-            "twinGroupCount": int((np.bincount(groups) > 1).sum()),
-            "categories": content.category_rows(shown, census),
+            "imageCount": int(counts.is_read.sum()),
+            "bestLevels": counts.best_levels.tolist(),
+            "duplicateGroupCount": int((np.bincount(groups) > 1).sum()),
+            "categories": content.category_rows(shown, counts),
             "images": content.image_columns(shown, groups),
             "objects": content.object_columns(shown),
-            "hasMasks": any(path for entry in drawn for path in entry.outlines),
+            "hasMasks": any(path for entry in rendered for path in entry.outlines),
             "rare": content.rare_rows(shown, rare),
             "rareAmong": rare.searched,
             "files": content.file_lists(snapshot),
@@ -91,16 +91,16 @@ def write_report(
     return folder / PAGE
 
 
-def _check_problems(drawn: list[Drawn], folder: Path) -> None:
-    problems = [entry.problem for entry in drawn if entry.problem]
+def _check_problems(rendered: list[RenderedImage], folder: Path) -> None:
+    problems = [entry.problem for entry in rendered if entry.problem]
     if not problems:
         return
     remedy = "If the source has moved or changed, run `findling resume`, with --source if it moved."
-    if len(problems) == len(drawn) and (folder / PAGE).exists():
+    if len(problems) == len(rendered) and (folder / PAGE).exists():
         cause = f"No image could be read, so the earlier report is kept. {problems[0]}"
         raise SourceFileError(cause, remedy)
     log.warning(
-        "%d of %d images have no picture. %s %s", len(problems), len(drawn), problems[0], remedy
+        "%d of %d images have no picture. %s %s", len(problems), len(rendered), problems[0], remedy
     )
 
 

@@ -1,4 +1,4 @@
-"""Draws each shown image and its cut-outs, reading its source file once."""
+"""Renders each sampled image and its objects' cut-outs, reading its source file once."""
 
 import math
 import os
@@ -19,19 +19,20 @@ from findling.storage_schemas.errors import SourceFileError
 
 IMAGE_SIDE = 960
 CUT_OUT_SIDE = 176
-PATIENCE_SECONDS = 120
-"""Once reads that failed have taken this long in all, the source is taken to be down."""
+MAX_FAILED_SECONDS = 120
+"""After failed reads have taken this long in total, the source is assumed to be down."""
 _MAX_THREADS = 4
 _BATCH = 64
 
 
 @dataclass(frozen=True)
-class Drawn:
+class RenderedImage:
     """Its files are IMAGE_ID.jpg and OBJECT_ID.webp, so that no key is ever part of a URL."""
 
     image: FoundImage
     """Without its masks."""
     outlines: list[str]
+    """An SVG path for each object."""
     note: str
     problem: str
     """Why there are no files; empty if there are."""
@@ -39,50 +40,50 @@ class Drawn:
 
 def draw_pictures(
     results: Results, images: Iterable[tuple[FoundImage, str]], count: int, folder: Path
-) -> list[Drawn]:
-    artist, waiting = _Artist(results, folder), iter(images)
-    drawn: list[Drawn] = []
+) -> list[RenderedImage]:
+    renderer, waiting = _Renderer(results, folder), iter(images)
+    rendered: list[RenderedImage] = []
     logged = time.monotonic()
     pool = ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1))
     try:
         while batch := list(islice(waiting, _BATCH)):
-            drawn += pool.map(lambda pair: artist.draw(*pair), batch)
+            rendered += pool.map(lambda pair: renderer.draw(*pair), batch)
             if time.monotonic() - logged > LOG_SECONDS:
-                log.info("report: %d of %d images drawn", len(drawn), count)
+                log.info("report: %d of %d images drawn", len(rendered), count)
                 logged = time.monotonic()
     finally:
         pool.shutdown(cancel_futures=True)
-    return drawn
+    return rendered
 
 
 @dataclass
-class _Artist:
+class _Renderer:
     results: Results
     folder: Path
-    wasted_seconds: float = 0.0
+    failed_seconds: float = 0.0
 
-    def draw(self, image: FoundImage, note: str) -> Drawn:
+    def draw(self, image: FoundImage, note: str) -> RenderedImage:
         outlines = [outline(found.box_mask) for found in image.objects]
         bare = replace(image, objects=tuple(replace(o, box_mask=None) for o in image.objects))
         try:
             picture = self._load(image)
         except SourceFileError as error:
-            return Drawn(bare, outlines, note, error.cause)
+            return RenderedImage(bare, outlines, note, error.cause)
         for found in image.objects:
-            piece = cut_out(picture, image, found, CUT_OUT_SIDE)
-            piece.save(self.folder / f"{found.id}.webp", quality=75, method=0)
+            crop = cut_out(picture, image, found, CUT_OUT_SIDE)
+            crop.save(self.folder / f"{found.id}.webp", quality=75, method=0)
         picture.thumbnail((IMAGE_SIDE, IMAGE_SIDE), Image.Resampling.BICUBIC)
         picture.save(self.folder / f"{image.id}.jpg", quality=80)
-        return Drawn(bare, outlines, note, "")
+        return RenderedImage(bare, outlines, note, "")
 
     def _load(self, image: FoundImage) -> Image.Image:
-        if self.wasted_seconds > PATIENCE_SECONDS:
+        if self.failed_seconds > MAX_FAILED_SECONDS:
             raise SourceFileError("Not tried: the source had stopped answering.")
         started = time.monotonic()
         try:
             return self.results.picture(image, _side_needed(image))
         except SourceFileError:
-            self.wasted_seconds += time.monotonic() - started
+            self.failed_seconds += time.monotonic() - started
             raise
 
 

@@ -1,11 +1,11 @@
-"""Rare objects: those least like anything in the other images."""
+"""Finds rare objects by kNN outlier score: those least similar to anything in other images."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.pipeline.report.counts import Census, object_rows
+from findling.pipeline.report.counts import StoreCounts, object_rows
 from findling.pipeline.report.embeddings import nearest
 from findling.pipeline.snapshot.objects import object_id
 from findling.pipeline.snapshot.snapshot import Snapshot
@@ -17,43 +17,45 @@ MAX_SEARCHED = 20_000
 MAX_COMPARED = 5_000
 NEIGHBOURS = 3
 RARE_BELOW = 0.85
-"""As a share of the median likeness."""
+"""A rare object's mean similarity is at most this fraction of the median."""
 
 
 @dataclass(frozen=True)
-class Rare:
-    likeness: dict[int, float]
-    """By object id, rarest first: mean cosine similarity to its nearest few."""
+class RareObjects:
+    mean_similarity: dict[int, float]
+    """By object id, rarest first: mean cosine similarity to its nearest neighbours."""
     searched: int
     """How many objects they were chosen from."""
 
 
-def find_rare(snapshot: Snapshot, census: Census, groups: NDArray[np.int64], start: int) -> Rare:
-    """Return at most a fifth of the accepted objects. A near-duplicate is no second sighting."""
+def find_rare(
+    snapshot: Snapshot, counts: StoreCounts, groups: NDArray[np.int64], start: int
+) -> RareObjects:
+    """Return at most a fifth of the accepted objects. Neighbours in near-duplicates are ignored."""
     objects, random = snapshot.table("objects"), np.random.default_rng(0)
-    units = census.sampled_units
-    available = sum(int(census.accepted[i * objects.span :][: objects.span].sum()) for i in units)
+    units = counts.sampled_units
+    available = sum(int(counts.accepted[i * objects.span :][: objects.span].sum()) for i in units)
     parts = []
     for index in units:
         rows = object_rows(snapshot, index)
-        is_drawn = random.random(len(rows)) * available < MAX_SEARCHED
-        chosen = np.flatnonzero((rows["level"] >= start) & is_drawn)
+        is_sampled = random.random(len(rows)) * available < MAX_SEARCHED
+        chosen = np.flatnonzero((rows["level"] >= start) & is_sampled)
         if len(chosen):
             ranks = chosen - np.searchsorted(rows["image"], rows["image"][chosen])
             parts.append((rows["image"][chosen], ranks, objects[index].read(EMBEDDING, chosen)))
     if not parts:
-        return Rare({}, 0)
+        return RareObjects({}, 0)
     images, ranks, stored = map(np.concatenate, zip(*parts, strict=True))
-    embeddings, sightings = l2_normalise(stored), groups[images]
+    embeddings, own_groups = l2_normalise(stored), groups[images]
     compared = random.permutation(len(images))[:MAX_COMPARED]
     _, similarity = nearest(
         embeddings,
         embeddings[compared],
         NEIGHBOURS,
-        barred=lambda rows: sightings[rows, None] == sightings[compared],
+        exclude=lambda rows: own_groups[rows, None] == own_groups[compared],
     )
-    likeness = np.ma.masked_invalid(similarity).mean(axis=1).filled(0)
-    rarest = np.argsort(likeness, kind="stable")[: min(MAX_RARE, -(-len(images) // 5))]
-    rarest = rarest[likeness[rarest] <= RARE_BELOW * np.median(likeness)]
-    by_id = {object_id(int(images[row]), int(ranks[row])): float(likeness[row]) for row in rarest}
-    return Rare(by_id, len(images))
+    means = np.ma.masked_invalid(similarity).mean(axis=1).filled(0)
+    rarest = np.argsort(means, kind="stable")[: min(MAX_RARE, -(-len(images) // 5))]
+    rarest = rarest[means[rarest] <= RARE_BELOW * np.median(means)]
+    by_id = {object_id(int(images[row]), int(ranks[row])): float(means[row]) for row in rarest}
+    return RareObjects(by_id, len(images))

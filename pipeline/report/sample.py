@@ -7,8 +7,8 @@ from itertools import chain, groupby
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.pipeline.report.counts import LEVELS, Census, object_rows
-from findling.pipeline.report.rarity import Rare
+from findling.pipeline.report.counts import LEVELS, StoreCounts, object_rows
+from findling.pipeline.report.rarity import RareObjects
 from findling.pipeline.snapshot.object_table import images_in
 from findling.pipeline.snapshot.objects import FoundImage, image_and_rank
 from findling.pipeline.snapshot.snapshot import Snapshot
@@ -17,8 +17,8 @@ from findling.storage_schemas.schemas.common import REASON
 OBJECTS_PER_IMAGE = 5
 """The gallery holds about this many objects for each image that it may hold."""
 DUPLICATES_PER_GROUP = 8
-ALWAYS_AFFORDED = 1000
-"""So many objects are cheap to draw, however few of them are accepted."""
+MIN_OBJECT_BUDGET = 1000
+"""This many objects are cheap to render, so they are allowed even if few are accepted."""
 
 
 @dataclass(frozen=True)
@@ -31,36 +31,40 @@ class Sample:
 
 def choose_sample(
     snapshot: Snapshot,
-    census: Census,
-    rare: Rare,
+    counts: StoreCounts,
+    rare: RareObjects,
     groups: NDArray[np.int64],
     start: int,
     max_images: int,
 ) -> Sample:
-    most_objects = max_images * OBJECTS_PER_IMAGE
-    if census.is_read.sum() <= max_images and census.accepted.sum() <= most_objects:
-        images = np.flatnonzero(census.is_read).tolist()
+    max_objects = max_images * OBJECTS_PER_IMAGE
+    if counts.is_read.sum() <= max_images and counts.accepted.sum() <= max_objects:
+        images = np.flatnonzero(counts.is_read).tolist()
     else:
-        images = _share_out(snapshot, census, rare, groups, max_images)
+        images = _allocate_images(snapshot, counts, rare, groups, max_images)
     at_level = np.zeros(LEVELS, np.int64)
     for index, ids in _by_unit(snapshot, images):
         rows = object_rows(snapshot, index)
         at_level += np.bincount(rows["level"][np.isin(rows["image"], ids)], minlength=LEVELS)
     at_least = at_level[::-1].cumsum()[::-1]
     # Candidates below the starting score outnumber the rest, and are seldom looked at.
-    afforded = min(most_objects, max(ALWAYS_AFFORDED, 2 * at_least[start]))
-    return Sample(images, min(start, int((at_least > afforded).sum())))
+    budget = min(max_objects, max(MIN_OBJECT_BUDGET, 2 * at_least[start]))
+    return Sample(images, min(start, int((at_least > budget).sum())))
 
 
-def _share_out(
-    snapshot: Snapshot, census: Census, rare: Rare, groups: NDArray[np.int64], max_images: int
+def _allocate_images(
+    snapshot: Snapshot,
+    counts: StoreCounts,
+    rare: RareObjects,
+    groups: NDArray[np.int64],
+    max_images: int,
 ) -> list[int]:
-    """Give each view its share of the images; a crowded image counts as several."""
-    ids = np.flatnonzero(census.is_read)
-    ids = ids[np.isin(ids // snapshot.table("objects").span, census.sampled_units)]
+    """Divide `max_images` among the gallery's views. A crowded image counts as several."""
+    ids = np.flatnonzero(counts.is_read)
+    ids = ids[np.isin(ids // snapshot.table("objects").span, counts.sampled_units)]
     shares: list[tuple[float, Iterable[int]]] = [
-        (0.4, census.examples),
-        (0.1, (image_and_rank(each)[0] for each in rare.likeness)),
+        (0.4, counts.examples),
+        (0.1, (image_and_rank(each)[0] for each in rare.mean_similarity)),
         (0.1, _duplicates(groups)),
         (1.0, np.random.default_rng(0).permutation(ids).tolist()),
     ]
@@ -73,7 +77,7 @@ def _share_out(
                 break
             if image not in chosen:
                 chosen.add(image)
-                spent += max(1, int(census.accepted[image]) / OBJECTS_PER_IMAGE)
+                spent += max(1, int(counts.accepted[image]) / OBJECTS_PER_IMAGE)
     return sorted(chosen)
 
 

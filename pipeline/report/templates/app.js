@@ -1,4 +1,4 @@
-// Draws the view that the address names, anew after every change, keeping focus and scroll.
+// Draws the view that the URL names, again after every change, and keeps focus and scroll.
 
 const main = $("main");
 const scrolls = new Map();

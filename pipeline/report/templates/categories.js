@@ -2,7 +2,7 @@
 
 const EXAMPLES = 8;
 
-/** The best objects; no image gives two before each has given one. */
+/** The group's best objects, taken from each image in turn. */
 function examplesOf(group, count) {
   const [firsts, repeats, seen] = [[], [], new Set()];
   for (const object of group.objects) {

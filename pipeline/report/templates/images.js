@@ -43,40 +43,40 @@ const imagesView = {
   },
 };
 
-const twinsByGroup = new Map();
-for (const image of images.filter(({ twinCount }) => twinCount > 1)) {
-  if (!twinsByGroup.has(image.twinGroup)) twinsByGroup.set(image.twinGroup, []);
-  twinsByGroup.get(image.twinGroup).push(image);
+const duplicatesByGroup = new Map();
+for (const image of images.filter(({ duplicateCount }) => duplicateCount > 1)) {
+  if (!duplicatesByGroup.has(image.duplicateGroup)) duplicatesByGroup.set(image.duplicateGroup, []);
+  duplicatesByGroup.get(image.duplicateGroup).push(image);
 }
-const twinSets = [...twinsByGroup.values()]
-  .filter((twins) => twins.length > 1)
-  .sort((a, b) => b[0].twinCount - a[0].twinCount);
+const duplicateSets = [...duplicatesByGroup.values()]
+  .filter((duplicates) => duplicates.length > 1)
+  .sort((a, b) => b[0].duplicateCount - a[0].duplicateCount);
 
 const sizeText = (image) => `${number(image.width)} × ${number(image.height)} pixels`;
-const twinTile = (image, place) => imageTile(image, place, sizeText(image));
+const duplicateTile = (image, place) => imageTile(image, place, sizeText(image));
 
 const duplicatesView = {
   title: "Near-duplicates",
-  count: () => data.twinGroupCount,
-  items: () => twinSets.flat().map((image) => ({ image })),
+  count: () => data.duplicateGroupCount,
+  items: () => duplicateSets.flat().map((image) => ({ image })),
   draw() {
-    const set = (twins) => {
-      const [{ twinCount, twinGroup }] = twins;
-      const shown = twins.length < twinCount && `, of which ${number(twins.length)} are shown`;
+    const set = (duplicates) => {
+      const [{ duplicateCount, duplicateGroup }] = duplicates;
+      const shown = duplicates.length < duplicateCount && `, of which ${number(duplicates.length)} are shown`;
       return el(
-        "section.twins",
+        "section.duplicates",
         {},
-        el("h2", {}, counted(twinCount, "image"), shown),
-        paged(grid("images"), twins, twinTile, 12, `twins-${twinGroup}`),
+        el("h2", {}, counted(duplicateCount, "image"), shown),
+        paged(grid("images"), duplicates, duplicateTile, 12, `duplicates-${duplicateGroup}`),
       );
     };
     const lead = "Copies of one picture, largest group first. Exports keep each group on one side of a split.";
-    const sampled = `They show ${number(twinSets.length)} of the ${counted(data.twinGroupCount, "group")}.`;
+    const sampled = `They show ${number(duplicateSets.length)} of the ${counted(data.duplicateGroupCount, "group")}.`;
     return [
-      header("Near-duplicates", lead, data.twinGroupCount && layerToggles()),
-      twinSets.length < data.twinGroupCount && notice(el("strong", {}, "The pictures are a sample. "), sampled),
-      data.twinGroupCount
-        ? paged(el("div.twin-sets"), twinSets, set, 12)
+      header("Near-duplicates", lead, data.duplicateGroupCount && layerToggles()),
+      duplicateSets.length < data.duplicateGroupCount && notice(el("strong", {}, "The pictures are a sample. "), sampled),
+      data.duplicateGroupCount
+        ? paged(el("div.duplicate-sets"), duplicateSets, set, 12)
         : nothing("No near-duplicates", "No image is a copy of another."),
     ];
   },

@@ -1,11 +1,11 @@
 // Rare objects, files that were not read, and a method's own figures.
 
-const likenessOf = new Map(data.rare.map(([index, likeness]) => [objects[index], likeness]));
+const similarityOf = new Map(data.rare.map(([index, similarity]) => [objects[index], similarity]));
 
 const rareView = {
   title: "Rare objects",
   count: () => rareView.items().length,
-  items: () => [...likenessOf.keys()].filter(isShown).map(itemOf),
+  items: () => [...similarityOf.keys()].filter(isShown).map(itemOf),
   draw() {
     const items = this.items();
     const accepted = sum(
@@ -13,7 +13,7 @@ const rareView = {
     );
     const lead = `The objects least like any in another image, rarest first, of those that score at least ${hundredths(data.start)}.`;
     const sampled = `They are the rarest of ${number(data.rareAmong)} of the ${number(accepted)} objects.`;
-    const tile = ({ object }) => objectTile(object, `nearest ${likenessOf.get(object)}% alike`);
+    const tile = ({ object }) => objectTile(object, `nearest ${similarityOf.get(object)}% alike`);
     return [
       header("Rare objects", lead),
       data.rareAmong < accepted && notice(el("strong", {}, "These come from a sample. "), sampled),

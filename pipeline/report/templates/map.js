@@ -1,4 +1,4 @@
-// The map: objects that look alike lie close. Its canvas outlives the drawings of its view.
+// The map: objects that look alike lie close. Its canvas is kept when the view is redrawn.
 
 const THUMBNAIL = objects.filter(({ level }) => level >= data.start).length < 300 ? 64 : 46;
 const LABEL_HEIGHT = 19;
@@ -59,7 +59,7 @@ function zoomBy(factor, about = map.selected && projection()(map.selected)) {
   panBy(offsets.map((offset) => offset * (1 - map.zoom / before)));
 }
 
-function least(items, cost) {
+function minBy(items, cost) {
   let [best, lowest] = [undefined, Infinity];
   for (const item of items) {
     const own = cost(item);
@@ -75,7 +75,7 @@ function objectAt([x, y]) {
     const distance = Math.max(Math.abs(ownX - x), Math.abs(ownY - y));
     return distance <= reach ? distance : Infinity;
   };
-  return least(map.pictured, within(THUMBNAIL / 2)) ?? least(map.shown, within(10));
+  return minBy(map.pictured, within(THUMBNAIL / 2)) ?? minBy(map.shown, within(10));
 }
 
 function select(object) {
@@ -97,7 +97,7 @@ function select(object) {
 function stepOnMap([right, down]) {
   const [project, size] = [projection(), mapSize()];
   const [x, y] = map.selected ? project(map.selected) : size.map((length) => length / 2);
-  const next = least(map.shown, (object) => {
+  const next = minBy(map.shown, (object) => {
     const [ownX, ownY] = project(object);
     const ahead = (ownX - x) * right + (ownY - y) * down;
     const aside = Math.abs((ownX - x) * down - (ownY - y) * right);
@@ -222,11 +222,11 @@ function paintLabel(pen, { text, x, y, half }, ink, paper) {
   pen.fillText(text, x, y + 0.5);
 }
 
-/** The member that is nearest to the others, which a mean would not be for a group in two parts. */
-function middleOf(group) {
+/** The group's medoid. A mean could fall between the two parts of a split group. */
+function medoidOf(group) {
   const members = group.objects.filter(reaches).slice(0, 100);
   const apart = (a, b) => Math.sqrt(Math.hypot(a.place[0] - b.place[0], a.place[1] - b.place[1]));
-  return least(members, (object) => sum(members.map((other) => apart(object, other))));
+  return minBy(members, (object) => sum(members.map((other) => apart(object, other))));
 }
 
 let dragged = 0;
@@ -282,7 +282,7 @@ const mapView = {
     map.labels = sized
       .filter((group) => !isLeftover(group))
       .slice(0, MOST_LABELS)
-      .map((group) => ({ group, middle: middleOf(group) }))
+      .map((group) => ({ group, middle: medoidOf(group) }))
       .filter(({ middle }) => middle);
     if (!map.shown.includes(map.selected)) select(undefined);
     repaint();

@@ -15,7 +15,7 @@ const images = records(data.images);
 const objects = records(data.objects); // best first
 for (const image of images) image.objects = [];
 for (const object of objects) {
-  object.image = images[object.home];
+  object.image = images[object.imageIndex];
   object.image.objects.push(object);
 }
 const imageById = new Map(images.map((image) => [String(image.id), image]));

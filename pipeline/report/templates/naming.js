@@ -25,7 +25,7 @@ function adopt(text) {
   groups = [...byName.values()];
 }
 
-/** Ids outlive a change of the collection, so names in progress do too. */
+/** Category ids survive changes to the collection, so unsaved names do too. */
 function adoptDraft() {
   const draft = data.revisions.map((each) => kept.read(draftKey(each))).findLast(Boolean);
   edits.savedText = namesText(parseNames(draft?.savedText ?? givenText));

@@ -1,4 +1,4 @@
-// The pieces that views share: cut-outs, images with their objects, and long lists of them.
+// The components that views share: cut-outs, images with their objects, and long lists of them.
 
 const OUTLINE_UNITS = 200; // as in drawing.py
 const loadedPictures = new Map();
@@ -156,7 +156,7 @@ const layerToggles = () => [
 const isBelowFloor = () =>
   data.categories.some(({ levels }) => levels.some((at) => state.level <= at && at < data.floor));
 
-/** Says so whenever the pictures are fewer than the counts. */
+/** A notice that the gallery shows only a sample, if it does. */
 function sampleNotice() {
   const isLow = isBelowFloor();
   if (!isSample && !isLow) return null;

@@ -88,7 +88,7 @@ function drawViewer() {
     image.objects.some((object) => !reaches(object)) && "more at a lower score",
     image.objects.some((object) => reaches(object) && !isShown(object)) && "some dropped",
   ].filter(Boolean);
-  const twins = twinsByGroup.get(image.twinGroup)?.filter((other) => other !== image) ?? [];
+  const duplicates = duplicatesByGroup.get(image.duplicateGroup)?.filter((other) => other !== image) ?? [];
   const step = (label, by) =>
     button(label, label, () => stepImage(by), { "aria-disabled": String(!items[at + by]) });
   const onclick = ({ target }) => {
@@ -116,9 +116,9 @@ function drawViewer() {
         selected && similarTo(selected),
       ),
     ),
-    twins.length && [
-      el("h2", {}, counted(image.twinCount - 1, "near-duplicate")),
-      grid("images", twins.slice(0, 12).map((twin) => twinTile(twin, "twin-"))),
+    duplicates.length && [
+      el("h2", {}, counted(image.duplicateCount - 1, "near-duplicate")),
+      grid("images", duplicates.slice(0, 12).map((duplicate) => duplicateTile(duplicate, "duplicate-"))),
     ],
   ];
 }

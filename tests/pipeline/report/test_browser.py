@@ -103,7 +103,7 @@ def test_the_other_views(page):
         "title", "uncategorised, score 0.50, odd.jpg"
     )
     view(page, "Near-duplicates")
-    expect(page.locator(".twins .path")).to_have_text(["pair copy.jpg", "pair.jpg"])
+    expect(page.locator(".duplicates .path")).to_have_text(["pair copy.jpg", "pair.jpg"])
     view(page, "Files")
     rows = ["<i>broken.jpg<i>empty file", "tiny.jpgtoo small", "pair.jpgtruncated"]
     expect(page.locator("tr")).to_have_text(rows)
@@ -125,7 +125,10 @@ def test_the_map_by_keyboard_and_by_pointer(page):
     press(page, "0")
     page.get_by_label("Least score").fill("0")
     data = json.loads(page.locator("#data").text_content())
-    (x, y), key = data["objects"]["place"][0], data["images"]["key"][data["objects"]["home"][0]]
+    (x, y), key = (
+        data["objects"]["place"][0],
+        data["images"]["key"][data["objects"]["imageIndex"][0]],
+    )
     canvas = page.locator("canvas").bounding_box()
     place = {"x": 70 + x * (canvas["width"] - 140), "y": 70 + y * (canvas["height"] - 140)}
     page.locator("canvas").click(position=place)

@@ -10,7 +10,7 @@ import pytest
 import findling
 from findling.pipeline.report import pictures, sample
 from findling.pipeline.report.counts import level_of
-from findling.pipeline.report.embeddings import lay_out
+from findling.pipeline.report.embeddings import tsne_layout
 from findling.storage_schemas.errors import SourceFileError, UsageError
 from findling.storage_schemas.schemas.encodings import l2_normalise
 from support.made_store import File, Thing, crowd, write_store
@@ -41,13 +41,13 @@ def test_the_page_holds_what_the_store_does(zoo, tmp_path):
     assert list(sizes(data, 30).items()) == [(7, 10), (0, 6), (3, 4), (-1, 2)]
     images = list(findling.open(zoo).images())
     assert data["images"]["key"] == sorted(image.key for image in images)
-    columns = [data["objects"][name] for name in ("id", "home", "category", "box")]
+    columns = [data["objects"][name] for name in ("id", "imageIndex", "category", "box")]
     assert {
-        (number, data["images"]["key"][home], category, *box)
-        for number, home, category, box in zip(*columns, strict=True)
+        (number, data["images"]["key"][index_of_image], category, *box)
+        for number, index_of_image, category, box in zip(*columns, strict=True)
     } == {(o.id, image.key, o.category, *o.box) for image in images for o in image.objects}
     assert data["files"]["failed"] == {"count": 1, "first": [["<i>broken.jpg", "<i>empty file"]]}
-    rarest = data["objects"]["home"][data["rare"][0][0]]
+    rarest = data["objects"]["imageIndex"][data["rare"][0][0]]
     assert data["images"]["key"][rarest] == "odd.jpg"
 
 
@@ -67,7 +67,7 @@ def test_a_near_duplicate_does_not_make_an_object_common(tmp_path):
 
 def test_a_sample_serves_every_view_and_the_counts_stay_exact(tmp_path, monkeypatch):
     monkeypatch.setattr("findling.pipeline.report.counts.SAMPLED_UNITS", 2)
-    monkeypatch.setattr(sample, "ALWAYS_AFFORDED", 0)
+    monkeypatch.setattr(sample, "MIN_OBJECT_BUDGET", 0)
     files = [
         File(f"{n}.jpg", (Thing(n % 3, 0.8), Thing(0, 0.2), Thing(0, 0.1))) for n in range(500)
     ]
@@ -107,11 +107,11 @@ def test_the_map_keeps_like_with_like(monkeypatch):
     monkeypatch.setattr("findling.pipeline.report.embeddings.MAX_ANCHORS", 60)
     random, kinds = np.random.default_rng(0), np.arange(200) % 4
     embeddings = l2_normalise(random.normal(size=(4, 32))[kinds] + random.normal(0, 0.4, (200, 32)))
-    places = lay_out(embeddings, 200)
+    places = tsne_layout(embeddings, 200)
     distances = np.linalg.norm(places[:, None] - places, axis=2) + np.eye(200) * 9
     assert (kinds[distances.argmin(axis=1)] == kinds).all()
     assert (places.min(), places.max()) == (0, 1)
-    assert np.isfinite(lay_out(np.zeros((6, 8), np.float32), 6)).all()
+    assert np.isfinite(tsne_layout(np.zeros((6, 8), np.float32), 6)).all()
 
 
 def test_a_lost_source_file_leaves_the_rest(pair, tmp_path, caplog):
@@ -133,7 +133,7 @@ def test_a_lost_source_does_not_cost_the_earlier_report(pair, tmp_path):
 
 
 def test_a_silent_source_is_not_waited_for_again_and_again(pair, tmp_path, monkeypatch):
-    monkeypatch.setattr(pictures, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(pictures, "MAX_FAILED_SECONDS", 0)
     monkeypatch.setattr(pictures, "_MAX_THREADS", 1)
     (tmp_path / "source/a.jpg").unlink()
     problems = data_of(findling.report(pair, tmp_path / "report"))["images"]["problem"]
