@@ -1,1 +1,1 @@
-"""Near-duplicate images, for every method: thumbnails, candidate pairs, and their check."""
+"""Finds near-duplicate images from thumbnails: candidate pairs, verification and grouping."""

@@ -1,8 +1,8 @@
-"""Pairs of images that may be copies, found without comparing all pairs.
+"""Finds candidate pairs of near-duplicates by locality-sensitive hashing.
 
-Each image has a 128-bit sketch of its coarse layout, for the whole and for each of a few crops.
-The whole images are sorted by some of those bits, many times over, and each sketch is compared
-only with its neighbours in each order.
+Each image has a 128-bit hash for each of a few crops (views): the signs of random projections of
+its low DCT coefficients. Images are sorted by several selections of those bits, and each hash is
+compared only with its neighbours in each order (after Charikar, 2002).
 """
 
 import functools
@@ -10,9 +10,9 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.stages.duplicates.comparison import MAX_CHANGE, cropped
+from findling.stages.duplicates.comparison import MAX_CROP_CHANGE, cropped
 from findling.stages.duplicates.thumbnails import SIDE
-from findling.stages.kernels.copies import offer_neighbours, refine_crops
+from findling.stages.kernels.copies import refine_crops, update_candidates
 
 VIEWS = np.array(
     [
@@ -21,92 +21,85 @@ VIEWS = np.array(
         *((0.9, x, 0.9, y) for x in (-0.045, 0, 0.045) for y in (-0.045, 0, 0.045)),
     ]
 )
-"""Crops, as `kernels.copies` writes them. The first is the whole."""
+"""The crops that are hashed, as `kernels.copies` defines them. The first is the whole image."""
 WORDS = 2
 FREQUENCIES = 10
-ORDERS = 16
-REACH = 6
+PERMUTATIONS = 16
+WINDOW = 6
 MAX_DIFFERING_BITS = 22
 CANDIDATES = 3
 
 
 @functools.cache
 def _projections() -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """Return (pixel, view × wave), the views' low cosine waves, and (wave, bit), random planes."""
-    waves = np.array([(u, v) for u in range(FREQUENCIES) for v in range(FREQUENCIES - u)][1:])
+    """Return the DCT bases, (pixel, view × frequency), and hyperplanes, (frequency, bit)."""
+    frequencies = np.array([(u, v) for u in range(FREQUENCIES) for v in range(FREQUENCIES - u)][1:])
     centres = (np.arange(SIDE) + 0.5) / SIDE - 0.5
     bases = []
     for x_scale, x_shift, y_scale, y_shift in VIEWS:
         x, y = (centres - x_shift) / x_scale + 0.5, (centres - y_shift) / y_scale + 0.5
         window = np.sqrt(np.outer(*(np.sin(np.pi * p.clip(0, 1)).clip(0) for p in (y, x))))
         down, across = (
-            np.cos(np.pi * np.outer(p, k)) for p, k in zip((y, x), waves.T, strict=True)
+            np.cos(np.pi * np.outer(p, k)) for p, k in zip((y, x), frequencies.T, strict=True)
         )
         # Photographs are strongest at the lowest frequencies, where they also differ least.
-        basis = window[..., None] * down[:, None] * across * np.hypot(*waves.T)
+        basis = window[..., None] * down[:, None] * across * np.hypot(*frequencies.T)
         basis -= window[..., None] * basis.sum(axis=(0, 1)) / window.sum()
         bases.append(basis.reshape(SIDE * SIDE, -1))
-    planes = np.random.default_rng(0).normal(size=(64 * WORDS, len(waves)))
+    planes = np.random.default_rng(0).normal(size=(64 * WORDS, len(frequencies)))
     return np.hstack(bases).astype(np.float32), np.linalg.qr(planes)[0].T.astype(np.float32)
 
 
-def sketches(thumbnails: NDArray[np.uint8 | np.float32]) -> NDArray[np.uint64]:
-    """Return (image, view, word)."""
+def perceptual_hashes(thumbnails: NDArray[np.uint8 | np.float32]) -> NDArray[np.uint64]:
+    """Return (image, view, word) hashes of (image, SIDE, SIDE) thumbnails."""
     bases, planes = _projections()
-    waves = thumbnails.reshape(-1, SIDE * SIDE).astype(np.float32) @ bases
-    bits = np.packbits(waves.reshape(-1, len(planes)) @ planes > 0, axis=1)
+    coefficients = thumbnails.reshape(-1, SIDE * SIDE).astype(np.float32) @ bases
+    bits = np.packbits(coefficients.reshape(-1, len(planes)) @ planes > 0, axis=1)
     return bits.view(np.uint64).reshape(-1, len(VIEWS), WORDS)
 
 
-def closest(
-    views: NDArray[np.uint64], asking: NDArray[np.int64], groups: NDArray[np.int64]
+def nearest_candidates(
+    hashes: NDArray[np.uint64], queries: NDArray[np.int64], groups: NDArray[np.int64]
 ) -> NDArray[np.int32]:
-    """Return (image, candidate): close images of other groups, or -1."""
-    slots = np.full((len(views), CANDIDATES, 2), (MAX_DIFFERING_BITS + 1, -1), np.int32)
-    octets, random = views.view(np.uint8), np.random.default_rng(0)
-    for leading in range(ORDERS):
+    """Return (image, candidate): the closest images of other groups by Hamming distance, or -1."""
+    limit = MAX_DIFFERING_BITS + 1
+    slots = np.full((len(hashes), CANDIDATES, 2), (limit, -1), np.int32)
+    octets, random = hashes.view(np.uint8), np.random.default_rng(0)
+    for leading in range(PERMUTATIONS):
         others = random.choice(np.arange(1, 8 * WORDS), 3, replace=False)
         chosen = (leading + np.append(others, 0)) % (8 * WORDS)
         keys = octets.take(chosen, axis=2).view("<u4")[..., 0]
         order = np.argsort(keys[:, 0].astype(np.uint64) << 32 | np.arange(len(keys), dtype="u8"))
-        asked = keys if len(asking) == len(keys) else keys[asking]
-        offer_neighbours(
-            asking,
-            asked,
-            views,
-            order,
-            keys[order, 0],
-            groups,
-            REACH,
-            MAX_DIFFERING_BITS + 1,
-            slots,
+        query_keys = keys if len(queries) == len(keys) else keys[queries]
+        update_candidates(
+            queries, query_keys, hashes, order, keys[order, 0], groups, WINDOW, limit, slots
         )
     return slots[..., 1]
 
 
 def likeliest_view(first: NDArray[np.uint64], second: NDArray[np.uint64]) -> NDArray[np.int32]:
-    """Return the view of each `first` that is most like all of `second`, or `~` the reverse."""
+    """Return the view of each `first` closest to the whole `second`, or `~view` for the reverse."""
     differing = np.hstack([first ^ second[:, :1], second ^ first[:, :1]])
     view = np.bitwise_count(differing).sum(axis=2).argmin(axis=1).astype(np.int32)
     return np.asarray(np.where(view < len(VIEWS), view, ~(view - len(VIEWS))))
 
 
-def foreground_sketches(
+def foreground_hashes(
     thumbnails: NDArray[np.uint8], background: NDArray[np.uint8]
 ) -> NDArray[np.uint64]:
-    """Return (image, 1, word): where frames of one scene, cropped or not, leave its background."""
+    """Return (image, 1, word) hashes of a scene's frames, after subtracting its background."""
     both, count = np.concatenate([thumbnails, background[None]]), len(thumbnails)
-    views = sketches(both)
-    crops = VIEWS[np.bitwise_count(views[-1] ^ views[:-1, :1]).sum(axis=2).argmin(axis=1)]
+    hashes = perceptual_hashes(both)
+    crops = VIEWS[np.bitwise_count(hashes[-1] ^ hashes[:-1, :1]).sum(axis=2).argmin(axis=1)]
     pairs = np.stack([np.full(count, count), np.arange(count)], axis=1)
     refine_crops(both, pairs, crops)
-    crops[np.abs(crops - VIEWS[0]).max(axis=1) >= MAX_CHANGE] = VIEWS[0]
-    frames, behind = (
+    crops[np.abs(crops - VIEWS[0]).max(axis=1) >= MAX_CROP_CHANGE] = VIEWS[0]
+    frames, aligned = (
         each - each.mean(axis=(1, 2), keepdims=True, dtype=np.float32)
         for each in (thumbnails, cropped(both[pairs[:, 0]], crops))
     )
-    exposures = (frames * behind).sum(axis=(1, 2)) / ((behind * behind).sum(axis=(1, 2)) + 1e-3)
-    left = frames - exposures[:, None, None] * behind
-    left[:, [0, -1]] = left[:, :, [0, -1]] = 0  # the rim fills what a crop has cut off
+    exposures = (frames * aligned).sum(axis=(1, 2)) / ((aligned * aligned).sum(axis=(1, 2)) + 1e-3)
+    residual = frames - exposures[:, None, None] * aligned
+    residual[:, [0, -1]] = residual[:, :, [0, -1]] = 0  # the rim fills what a crop has cut off
     inverse = np.stack([np.ones((count, 2)), -crops[:, 1::2]], axis=2) / crops[:, 0::2, None]
-    return sketches(cropped(left, inverse.reshape(-1, 4)))[:, :1]
+    return perceptual_hashes(cropped(residual, inverse.reshape(-1, 4)))[:, :1]

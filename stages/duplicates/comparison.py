@@ -1,8 +1,8 @@
-"""Whether one thumbnail is a copy of another.
+"""Verifies that one thumbnail is an edited copy of another.
 
-Once they are aligned, their fine detail must agree all over. Every tile that has detail counts
-alike, so a shared outline, such as a page's margins or a microscope's round field, is not enough.
-Nor may any spot differ by more than editing explains, so a shared background is not enough either.
+After alignment, their band-passed detail must correlate, tile by tile. All tiles with detail weigh
+the same, so a shared outline, such as a page's margins, is not enough. No spot may differ by more
+than editing explains, so a shared background is not enough either.
 """
 
 from typing import Any
@@ -14,29 +14,29 @@ from scipy import ndimage
 from findling.stages.kernels.copies import refine_crops
 
 MAX_UNEXPLAINED = 0.15
-MAX_CHANGE = 0.3
-MIN_AGREEMENT = 0.935
+MAX_CROP_CHANGE = 0.3
+MIN_CORRELATION = 0.935
 """Catalogue photographs of two models of one motorbike reach 0.93."""
 TILES = 6
 BLUR = 0.7
 """In pixels. Finer detail is aliased, and so differs between crops."""
 NOISE = 0.3
 """Variance of detail, in grey levels squared, that rounding and compression can leave."""
-GLARE = 250
+SATURATED = 250
 MIN_TILES = 6
 MIN_TILES_IF_CROPPED = 18
-"""Of 36. Any plain shape on a plain ground is a crop of any other, so that takes more evidence."""
-MAX_HUE_CLASH = 0.25
+"""Out of 36. Any plain shape on a plain background is a crop of any other, so crops need more."""
+MAX_HUE_DISTANCE = 0.25
 LOBES = 3
 RESAVING_ERROR = 3
 """In grey levels: how far heavy compression can move one spot of a thumbnail."""
 CROPPING_ERROR = 0.9
-"""Times the local slope and the root of the share cut off, since edges alias anew in a crop."""
+"""Multiplies the local gradient and √(fraction cut off), since a crop aliases differently."""
 BRIGHTENING_ERROR = 0.65
-"""Times a spot's brightness and the share added, since highlights finer than a pixel burn out."""
+"""Multiplies the local brightness and the gain above 1, since sub-pixel highlights saturate."""
 
-Pictures = NDArray[np.float32]
-Numbers = NDArray[np.float64]
+FloatImages = NDArray[np.float32]
+Floats = NDArray[np.float64]
 _INNER = np.s_[:, 1:-1, 1:-1]
 
 
@@ -46,34 +46,34 @@ def mismatches(
     pairs: NDArray[np.int64],
     guesses: NDArray[np.float64],
 ) -> NDArray[np.float64]:
-    """Judge each (original, copy) of rows, given roughly the crop that the copy would be.
+    """Score each (original, copy) pair of row indices, given an initial guess of its crop.
 
-    The result is at most 1 for a copy, above 1 for the same scene with something changed in it, and
-    infinite for another picture.
+    The score is at most 1 for a copy, above 1 for the same scene with something changed in it, and
+    infinite for a different image.
     """
     mismatch = np.full(len(pairs), np.inf)
     crops = guesses.copy()
-    verdicts = refine_crops(thumbnails, pairs, crops) <= MAX_UNEXPLAINED
+    passed = refine_crops(thumbnails, pairs, crops) <= MAX_UNEXPLAINED
     change = np.abs(crops - (1, 0, 1, 0)).max(axis=1)
-    verdicts &= change < MAX_CHANGE
-    if not verdicts.any():
+    passed &= change < MAX_CROP_CHANGE
+    if not passed.any():
         return mismatch
-    (originals, copies), crops = pairs[verdicts].T, crops[verdicts]
+    (originals, copies), crops = pairs[passed].T, crops[passed]
     aligned, others = cropped(thumbnails[originals], crops), thumbnails[copies].astype(np.float32)
-    agreement, tiles = _agreement(aligned, others)
+    correlation, tiles = _tile_correlation(aligned, others)
     aligned_tints = np.stack([cropped(tints[originals, ..., band], crops) for band in (0, 1)], -1)
-    verdicts[verdicts] = alike = (
-        (agreement >= MIN_AGREEMENT)
-        & (tiles >= np.where(change[verdicts] < 0.01, MIN_TILES, MIN_TILES_IF_CROPPED))
-        & (_hue_clash(aligned_tints - 128, tints[copies] - np.float32(128)) <= MAX_HUE_CLASH)
+    passed[passed] = alike = (
+        (correlation >= MIN_CORRELATION)
+        & (tiles >= np.where(change[passed] < 0.01, MIN_TILES, MIN_TILES_IF_CROPPED))
+        & (_hue_distance(aligned_tints - 128, tints[copies] - np.float32(128)) <= MAX_HUE_DISTANCE)
     )
     if alike.any():
-        mismatch[verdicts] = _worst_spot(aligned[alike], others[alike], crops[alike])
+        mismatch[passed] = _max_local_error(aligned[alike], others[alike], crops[alike])
     return mismatch
 
 
-def cropped(pictures: NDArray[np.uint8 | np.float32], crops: NDArray[np.float64]) -> Pictures:
-    """Return each square picture's crop at the same size, by Lanczos's filter."""
+def cropped(pictures: NDArray[np.uint8 | np.float32], crops: NDArray[np.float64]) -> FloatImages:
+    """Resample each square image's crop to the same size, with a Lanczos filter."""
     side = pictures.shape[1]
     points = _points(crops, side).clip(0, side - 1).astype(np.float32)[..., None]
     taps = np.floor(points) + np.arange(1 - LOBES, 1 + LOBES, dtype=np.float32)
@@ -85,21 +85,21 @@ def cropped(pictures: NDArray[np.uint8 | np.float32], crops: NDArray[np.float64]
     return np.asarray(matrices[:, 1] @ padded.astype(np.float32) @ matrices[:, 0].mT)
 
 
-def _points(crops: Numbers, side: int) -> Numbers:
+def _points(crops: Floats, side: int) -> Floats:
     """Return (crop, x or y, pixel): where each column and row of a crop lies in the original."""
     centres = (np.arange(side) + 0.5) / side - 0.5
     return np.asarray((crops[:, 0::2, None] * centres + crops[:, 1::2, None] + 0.5) * side - 0.5)
 
 
-def _burnt_out_like(pictures: Pictures, others: Pictures) -> Pictures:
-    """Flatten as many of the brightest pixels as brightening has flattened in the other."""
-    last = np.maximum((others < GLARE).sum(axis=(1, 2)) - 1, 0)
+def _clip_highlights_like(pictures: FloatImages, others: FloatImages) -> FloatImages:
+    """Clip as many of the brightest pixels as are saturated in the other image."""
+    last = np.maximum((others < SATURATED).sum(axis=(1, 2)) - 1, 0)
     ceilings = np.sort(pictures.reshape(len(pictures), -1))[np.arange(len(pictures)), last]
     return np.asarray(np.minimum(pictures, ceilings[:, None, None]))
 
 
-def _detail(pictures: Pictures) -> Pictures:
-    """Return the inner pixels, blurred a little, less the mean of the 3 × 3 around each."""
+def _band_pass(pictures: FloatImages) -> FloatImages:
+    """Return the inner pixels, slightly blurred, minus their 3 × 3 local mean."""
     side = pictures.shape[1]
     pixels = np.arange(-LOBES, side + LOBES, dtype=np.float32)
     blur = np.exp(-0.5 * ((pixels[LOBES:-LOBES, None] - pixels) / BLUR) ** 2)
@@ -112,16 +112,18 @@ def _detail(pictures: Pictures) -> Pictures:
     return np.asarray(inner @ pictures @ inner.T - around @ pictures @ around.T)
 
 
-def _tile_means(values: Pictures) -> NDArray[np.float32]:
+def _tile_means(values: FloatImages) -> NDArray[np.float32]:
     side = values.shape[1] // TILES
     averaging = np.repeat(np.eye(TILES, dtype=np.float32), side, axis=0) / side
     return np.asarray((averaging.T @ values @ averaging).reshape(-1, TILES**2))
 
 
-def _agreement(originals: Pictures, copies: Pictures) -> tuple[NDArray[np.float32], ...]:
+def _tile_correlation(
+    originals: FloatImages, copies: FloatImages
+) -> tuple[NDArray[np.float32], ...]:
     """Return the mean correlation of the tiles that have detail, and about how many do."""
-    first = _detail(_burnt_out_like(originals, copies))
-    second = _detail(_burnt_out_like(copies, originals))
+    first = _band_pass(_clip_highlights_like(originals, copies))
+    second = _band_pass(_clip_highlights_like(copies, originals))
     shared, *variances = (
         _tile_means(one * other) - _tile_means(one) * _tile_means(other)
         for one, other in ((first, second), (first, first), (second, second))
@@ -133,13 +135,13 @@ def _agreement(originals: Pictures, copies: Pictures) -> tuple[NDArray[np.float3
     return (weights * correlation).sum(axis=1) / (tiles + 1e-6), tiles
 
 
-def _worst_spot(first: Pictures, second: Pictures, crops: Numbers) -> Numbers:
+def _max_local_error(first: FloatImages, second: FloatImages, crops: Floats) -> Floats:
     """Return the largest local difference, as a multiple of what editing could leave there."""
     first, second = (ndimage.gaussian_filter(each, BLUR, axes=(1, 2)) for each in (first, second))
     swap = (first - second).sum(axis=(1, 2), keepdims=True) > 0
     darker, brighter = np.where(swap, second, first), np.where(swap, first, second)
-    unburnt = (256 - brighter) ** 2
-    gain = np.divide(*((unburnt * (each + 1)).sum(axis=(1, 2)) for each in (brighter, darker)))
+    headroom = (256 - brighter) ** 2
+    gain = np.divide(*((headroom * (each + 1)).sum(axis=(1, 2)) for each in (brighter, darker)))
     down, across = np.gradient(darker, axis=(1, 2))
     slope, light = (
         ndimage.maximum_filter(each, 3, axes=(1, 2))[_INNER]
@@ -148,7 +150,7 @@ def _worst_spot(first: Pictures, second: Pictures, crops: Numbers) -> Numbers:
     # Frames of one camera differ this little in framing and exposure, and must get no allowance.
     cut = (np.abs(crops - (1, 0, 1, 0)).max(axis=1) - 0.01).clip(0)
     added = (gain - 1.02).clip(0, 0.3)
-    added *= (light.max(axis=(1, 2)) / 255) ** 4  # far from white, little has burnt out
+    added *= (light.max(axis=(1, 2)) / 255) ** 4  # far from white, little has saturated
     allowed = (
         RESAVING_ERROR
         + CROPPING_ERROR * np.sqrt(cut)[:, None, None] * slope
@@ -156,13 +158,13 @@ def _worst_spot(first: Pictures, second: Pictures, crops: Numbers) -> Numbers:
     )
     side = first.shape[1]
     columns, rows = (np.abs(_points(crops, side) - (side - 1) / 2) < side / 2 - 1).swapaxes(0, 1)
-    left = _unexplained(brighter, darker, (rows[:, :, None] & columns[:, None])[_INNER])
-    left -= ndimage.uniform_filter(left, 7, axes=(1, 2))
-    return np.asarray((np.abs(left) / allowed).max(axis=(1, 2)))
+    residual = _residual(brighter, darker, (rows[:, :, None] & columns[:, None])[_INNER])
+    residual -= ndimage.uniform_filter(residual, 7, axes=(1, 2))
+    return np.asarray((np.abs(residual) / allowed).max(axis=(1, 2)))
 
 
-def _unexplained(pictures: Pictures, others: Pictures, shared: NDArray[np.bool_]) -> Numbers:
-    """Return the `shared` inner pixels, less a fit by the others' tone, framing and sharpness."""
+def _residual(pictures: FloatImages, others: FloatImages, shared: NDArray[np.bool_]) -> Floats:
+    """Fit the `shared` inner pixels by the others' tone, framing and blur; return the residual."""
     down, across = np.gradient(others, axis=(1, 2))
     tone, place = others / 128 - 1, np.linspace(-1, 1, others.shape[1])
     terms: list[Any] = [np.ones_like(tone), tone, tone * tone, tone * tone * tone]
@@ -175,7 +177,7 @@ def _unexplained(pictures: Pictures, others: Pictures, shared: NDArray[np.bool_]
     return np.asarray((wanted - basis.mT @ weights).reshape(shared.shape), np.float64)
 
 
-def _hue_clash(first: Pictures, second: Pictures) -> NDArray[np.float32]:
+def _hue_distance(first: FloatImages, second: FloatImages) -> NDArray[np.float32]:
     """From 0, for the same hues or none, to 2, for opposite ones."""
     strength = (np.linalg.norm(first, axis=3) * np.linalg.norm(second, axis=3)).mean(axis=(1, 2))
     return np.asarray((strength - np.vecdot(first, second).mean(axis=(1, 2))) / (strength + 25))

@@ -1,4 +1,4 @@
-"""Groups of images, each made of its largest image and the copies of that one."""
+"""Groups near-duplicate images. A group is its largest image and the direct copies of that one."""
 
 import tempfile
 from dataclasses import dataclass
@@ -12,10 +12,10 @@ from findling.stages.duplicates.candidates import (
     CANDIDATES,
     VIEWS,
     WORDS,
-    closest,
-    foreground_sketches,
+    foreground_hashes,
     likeliest_view,
-    sketches,
+    nearest_candidates,
+    perceptual_hashes,
 )
 from findling.stages.duplicates.comparison import mismatches
 from findling.storage_schemas.errors import FindlingError
@@ -31,9 +31,10 @@ from findling.storage_schemas.schemas.spec import Array, ArraySpec
 from findling.storage_schemas.tables import Table
 
 BATCH = 512
-EXAMPLES = 256
-"""Frames from which a scene's background is taken."""
-PATIENT_ROUNDS = 4
+BACKGROUND_FRAMES = 256
+"""A scene's background is the median of at most this many frames."""
+EXACT_ITERATIONS = 4
+"""After these, clustering drops the weakest quarter of the links in each iteration."""
 
 Ids = NDArray[np.int64]
 Mismatches = NDArray[np.float64]
@@ -53,84 +54,85 @@ def duplicate_groups(images: Table) -> Ids:
 
 
 @dataclass(frozen=True)
-class _Pictures:
+class _Thumbnails:
     thumbnails: Array
     tints: Array
     row: Ids
-    """Where each image is in those two."""
-    views: NDArray[np.uint64]
+    """Each image's row in `thumbnails` and `tints`."""
+    hashes: NDArray[np.uint64]
 
     def compare(self, pairs: Ids) -> Mismatches:
         found = np.empty(len(pairs))
-        for some in _batches(len(pairs)):
-            view = likeliest_view(*self.views[pairs[some].T])
-            rows = self.row[np.where(view[:, None] < 0, pairs[some, ::-1], pairs[some])]
+        for batch in _batches(len(pairs)):
+            view = likeliest_view(*self.hashes[pairs[batch].T])
+            rows = self.row[np.where(view[:, None] < 0, pairs[batch, ::-1], pairs[batch])]
             guesses = VIEWS[np.maximum(view, ~view)]
-            found[some] = mismatches(self.thumbnails, self.tints, rows, guesses)
+            found[batch] = mismatches(self.thumbnails, self.tints, rows, guesses)
         return found
 
 
 def _near_groups(images: Table, ids: Ids) -> Ids:
-    everyone = np.arange(len(ids))
+    indices = np.arange(len(ids))
     if len(ids) < 2:
-        return everyone
+        return indices
     ascending, row = np.unique(ids, return_inverse=True)
-    thumbnails, tints = (_spilled(images, spec, ascending) for spec in (THUMBNAIL, TINT))
-    views = np.empty((len(ids), len(VIEWS), WORDS), np.uint64)
-    for some in _batches(len(ids)):
-        views[some] = sketches(thumbnails[row[some]])
-    pictures = _Pictures(thumbnails, tints, row, views)
-    pairs, mismatch = _alike(pictures, everyone, views, everyone)
+    thumbnails, tints = (_memory_mapped(images, spec, ascending) for spec in (THUMBNAIL, TINT))
+    hashes = np.empty((len(ids), len(VIEWS), WORDS), np.uint64)
+    for batch in _batches(len(ids)):
+        hashes[batch] = perceptual_hashes(thumbnails[row[batch]])
+    data = _Thumbnails(thumbnails, tints, row, hashes)
+    pairs, mismatch = _same_scene_pairs(data, indices, hashes, indices)
 
-    # The frames of a fixed camera have nearly one sketch, and would crowd out each other's copies.
+    # The frames of a fixed camera have nearly the same hash, and would crowd out true copies.
     chains, scenes = _components(pairs[mismatch <= 1], len(ids)), _components(pairs, len(ids))
     variety = np.bincount(scenes[np.unique(chains, return_index=True)[1]])
     frames = np.flatnonzero(variety[scenes] > CANDIDATES)
     if len(frames):
-        foregrounds = _foregrounds(thumbnails, row[frames], scenes[frames])
-        more, theirs = _alike(pictures, frames, foregrounds, chains[frames])
-        pairs, mismatch = np.vstack([pairs, more]), np.append(mismatch, theirs)
+        foregrounds = _hash_foregrounds(thumbnails, row[frames], scenes[frames])
+        more, more_mismatch = _same_scene_pairs(data, frames, foregrounds, chains[frames])
+        pairs, mismatch = np.vstack([pairs, more]), np.append(mismatch, more_mismatch)
 
     links = pairs[np.argsort(mismatch, kind="stable")[: np.count_nonzero(mismatch <= 1)]]
     pixels = images.read(GEOMETRY)[ids, :2].prod(axis=1, dtype=np.int64)
-    return _without_chains(pictures, links, pixels)
+    return _star_clusters(data, links, pixels)
 
 
-def _alike(
-    pictures: _Pictures, among: Ids, views: NDArray[np.uint64], groups: Ids
+def _same_scene_pairs(
+    data: _Thumbnails, among: Ids, hashes: NDArray[np.uint64], groups: Ids
 ) -> tuple[Ids, Mismatches]:
-    """Return pairs that show one scene, of those whose `views` are close and `groups` differ.
+    """Return verified (pair, 2) indices and their mismatches, among images of different `groups`.
 
-    An image whose candidates were all copies may have more, and asks again.
+    An image whose candidates were all copies may have more, so it is queried again.
     """
-    asking, found = np.arange(len(among)), []
-    while len(asking):
-        candidates = closest(views, asking, groups)
+    queries, found = np.arange(len(among)), []
+    while len(queries):
+        candidates = nearest_candidates(hashes, queries, groups)
         pairs = _pairs(candidates)
-        mismatch = pictures.compare(among[pairs])
+        mismatch = data.compare(among[pairs])
         found.append((among[pairs[mismatch < np.inf]], mismatch[mismatch < np.inf]))
-        groups = _components(groups[pairs[mismatch <= 1]], len(pictures.row))[groups]
-        asking = np.flatnonzero(
+        groups = _components(groups[pairs[mismatch <= 1]], len(data.row))[groups]
+        queries = np.flatnonzero(
             ((candidates >= 0) & (groups[candidates] == groups[:, None])).all(1)
         )
     return np.vstack([pairs for pairs, _ in found]), np.hstack([each for _, each in found])
 
 
-def _foregrounds(thumbnails: Array, rows: Ids, scenes: Ids) -> NDArray[np.uint64]:
-    views, order = np.empty((len(rows), 1, WORDS), np.uint64), np.argsort(scenes, kind="stable")
+def _hash_foregrounds(thumbnails: Array, rows: Ids, scenes: Ids) -> NDArray[np.uint64]:
+    hashes, order = np.empty((len(rows), 1, WORDS), np.uint64), np.argsort(scenes, kind="stable")
     for scene in np.split(order, np.flatnonzero(np.diff(scenes[order])) + 1):
-        background = np.median(thumbnails[rows[scene[:EXAMPLES]]], axis=0).astype(np.uint8)
-        for some in _batches(len(scene)):
-            views[scene[some]] = foreground_sketches(thumbnails[rows[scene[some]]], background)
-    return views
+        background = np.median(thumbnails[rows[scene[:BACKGROUND_FRAMES]]], axis=0).astype(np.uint8)
+        for batch in _batches(len(scene)):
+            hashes[scene[batch]] = foreground_hashes(thumbnails[rows[scene[batch]]], background)
+    return hashes
 
 
-def _without_chains(pictures: _Pictures, links: Ids, pixels: Ids) -> Ids:
-    """Return the image that leads each image's group, given pairs of copies, the closest first.
+def _star_clusters(data: _Thumbnails, links: Ids, pixels: Ids) -> Ids:
+    """Return each image's group leader, given (link, 2) pairs of copies, closest first.
 
-    The largest of each linked set takes its own copies, and the rest start again.
+    The largest image of each connected component takes its direct copies, and the rest are
+    clustered again. So a chain of small changes does not become one group.
     """
-    count, rounds = len(pixels), 0
+    count, iterations = len(pixels), 0
     leaders = np.arange(count)
     while len(links):
         linked = np.unique(links)
@@ -138,11 +140,11 @@ def _without_chains(pictures: _Pictures, links: Ids, pixels: Ids) -> Ids:
         sets = _components(links, count)[linked]
         _, first, which = np.unique(sets, return_index=True, return_inverse=True)
         pairs = np.stack([linked[first][which], linked], axis=1)
-        taken = (pairs[:, 0] == linked) | np.isin(_codes(pairs), _codes(links))
-        taken[~taken] = pictures.compare(pairs[~taken]) <= 1
+        taken = (pairs[:, 0] == linked) | np.isin(_pair_keys(pairs), _pair_keys(links))
+        taken[~taken] = data.compare(pairs[~taken]) <= 1
         leaders[linked[taken]] = pairs[taken, 0]
-        links, rounds = links[~np.isin(links, linked[taken]).any(axis=1)], rounds + 1
-        if rounds >= PATIENT_ROUNDS:  # a long chain, such as a video, would take a round a group
+        links, iterations = links[~np.isin(links, linked[taken]).any(axis=1)], iterations + 1
+        if iterations >= EXACT_ITERATIONS:  # or a video would take one iteration per group
             links = links[: len(links) - len(links) // 4]
     return leaders
 
@@ -152,7 +154,7 @@ def _components(links: Ids, count: int) -> Ids:
     return np.asarray(connected_components(graph, directed=False)[1], np.int64)
 
 
-def _codes(pairs: Ids) -> Ids:
+def _pair_keys(pairs: Ids) -> Ids:
     """Return a number for each pair, whichever way round it is."""
     return np.asarray(pairs.min(axis=1) << 32 | pairs.max(axis=1))
 
@@ -161,10 +163,10 @@ def _pairs(candidates: NDArray[np.int32]) -> Ids:
     """Return each candidate pair once."""
     found = candidates >= 0
     pairs = np.stack([np.nonzero(found)[0], candidates[found]], axis=1)
-    return pairs[np.unique(_codes(pairs), return_index=True)[1]]
+    return pairs[np.unique(_pair_keys(pairs), return_index=True)[1]]
 
 
-def _spilled(images: Table, spec: ArraySpec, ids: Ids) -> Array:
+def _memory_mapped(images: Table, spec: ArraySpec, ids: Ids) -> Array:
     """Return the rows of ascending ids, mapped from a file: they can be too many for memory."""
     try:
         with tempfile.TemporaryFile() as file:

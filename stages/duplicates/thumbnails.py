@@ -1,4 +1,4 @@
-"""What is kept of each image in order to find its near-duplicates."""
+"""The thumbnails stored for finding near-duplicates: 32 × 32 luma, and 8 × 8 chroma (the tint)."""
 
 import numpy as np
 from PIL import Image

@@ -1,4 +1,4 @@
-"""Near-duplicate images: close bit sketches, and the crop that turns one thumbnail into another.
+"""Kernels for near-duplicate images: Hamming search among hashes, and thumbnail alignment.
 
 A crop is (x scale, x shift, y scale, y shift): the copy's point p lies at scale × p + shift in the
 original, where both images run from -½ to ½.
@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from findling.stages.kernels.jit import kernel, leaf
 
-_STEPS = 6
-_SETTLED = 2e-3
+_MAX_ITERATIONS = 6
+_MIN_STEP = 2e-3
 
 
 @leaf
-def _ones(word: np.uint64) -> int:
+def _popcount(word: np.uint64) -> int:
     word -= (word >> np.uint64(1)) & np.uint64(0x5555555555555555)
     pairs = np.uint64(0x3333333333333333)
     word = (word & pairs) + ((word >> np.uint64(2)) & pairs)
@@ -23,8 +23,8 @@ def _ones(word: np.uint64) -> int:
 
 
 @leaf
-def _offer(slots: NDArray[np.int32], image: int, other: int, distance: int) -> None:
-    """Keep the closest other images, each once, in rows of (distance, image)."""
+def _insert_candidate(slots: NDArray[np.int32], image: int, other: int, distance: int) -> None:
+    """Keep an image's closest other images, each once, as rows of (distance, other image)."""
     worst = 0
     for slot in range(slots.shape[1]):
         if slots[image, slot, 1] == other:
@@ -38,50 +38,55 @@ def _offer(slots: NDArray[np.int32], image: int, other: int, distance: int) -> N
 
 
 @kernel
-def offer_neighbours(
-    asking: NDArray[np.int64],
-    asking_keys: NDArray[np.uint32],
-    views: NDArray[np.uint64],
+def update_candidates(
+    queries: NDArray[np.int64],
+    query_keys: NDArray[np.uint32],
+    hashes: NDArray[np.uint64],
     order: NDArray[np.int64],
     keys: NDArray[np.uint32],
     groups: NDArray[np.int64],
-    reach: int,
+    window: int,
     limit: int,
     slots: NDArray[np.int32],
 ) -> None:
-    """Compare each view of the `asking` images with the whole images whose keys sort beside its.
+    """Compare each query's hashes with the `window` images on either side in one sort order.
 
-    `views` is (image, view, 2), with the whole image first. `keys` are the sorted keys of the
-    images in `order`, and `asking_keys` is (asking image, view). A pair from two groups that
-    differs in fewer than `limit` bits is offered to both.
+    `hashes` is (image, view, 2), where view 0 is the uncropped image. `keys` are the sorted keys of
+    the images in `order`, and `query_keys` is (query, view). A pair from different groups that
+    differs in fewer than `limit` bits enters both images' `slots`: (image, slot, 2).
     """
-    wholes = np.empty((len(order), 2), np.uint64)
+    uncropped = np.empty((len(order), 2), np.uint64)
     shift = 32 - int(np.log2(len(order) + 1))
-    directory = np.zeros((1 << (32 - shift)) + 1, np.int32)  # where each prefix of a key starts
-    for place in range(len(order)):
-        wholes[place, 0], wholes[place, 1] = views[order[place], 0, 0], views[order[place], 0, 1]
-        directory[(np.int64(keys[place]) >> shift) + 1] += 1
-    for prefix in range(1, len(directory)):
-        directory[prefix] += directory[prefix - 1]
-    for row, image in enumerate(asking):
-        for view in range(views.shape[1]):
-            key = asking_keys[row, view]
+    starts = np.zeros((1 << (32 - shift)) + 1, np.int32)  # where each prefix of a key starts
+    for position in range(len(order)):
+        uncropped[position, 0], uncropped[position, 1] = (
+            hashes[order[position], 0, 0],
+            hashes[order[position], 0, 1],
+        )
+        starts[(np.int64(keys[position]) >> shift) + 1] += 1
+    for prefix in range(1, len(starts)):
+        starts[prefix] += starts[prefix - 1]
+    for row, image in enumerate(queries):
+        for view in range(hashes.shape[1]):
+            key = query_keys[row, view]
             prefix = int(np.int64(key) >> shift)
-            low, high = directory[prefix], directory[prefix + 1]
+            low, high = starts[prefix], starts[prefix + 1]
             while low < high:
                 middle = (low + high) >> 1
                 low, high = (middle + 1, high) if keys[middle] < key else (low, middle)
-            first, second = views[image, view, 0], views[image, view, 1]
-            for place in range(max(low - reach, 0), min(low + reach, len(order))):
-                distance = _ones(first ^ wholes[place, 0]) + _ones(second ^ wholes[place, 1])
-                if distance < limit and groups[order[place]] != groups[image]:
-                    _offer(slots, image, order[place], distance)
-                    _offer(slots, order[place], image, distance)
+            first, second = hashes[image, view, 0], hashes[image, view, 1]
+            for position in range(max(low - window, 0), min(low + window, len(order))):
+                distance = _popcount(first ^ uncropped[position, 0]) + _popcount(
+                    second ^ uncropped[position, 1]
+                )
+                if distance < limit and groups[order[position]] != groups[image]:
+                    _insert_candidate(slots, image, order[position], distance)
+                    _insert_candidate(slots, order[position], image, distance)
 
 
 @leaf
-def _sample(picture: NDArray[np.uint8], x: float, y: float) -> tuple[float, float, float]:
-    """Return the bilinear value at a point, and its slopes; beyond the edge, those at the edge."""
+def _bilinear(picture: NDArray[np.uint8], x: float, y: float) -> tuple[float, float, float]:
+    """Return the interpolated value and its x and y gradients. Points are clamped to the image."""
     side = len(picture)
     column = min(max((x + 0.5) * side - 0.5, 0.0), side - 1.0)
     row = min(max((y + 0.5) * side - 0.5, 0.0), side - 1.0)
@@ -111,22 +116,24 @@ def _solve(system: NDArray[np.float64]) -> None:
 def refine_crops(
     thumbnails: NDArray[np.uint8], pairs: NDArray[np.int64], crops: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    """Improve, in place, the crop of each (original, copy) by Gauss-Newton steps.
+    """Refine, in place, the crop of each (original, copy) by Lucas-Kanade (Gauss-Newton) steps.
 
-    Brightness and contrast are free. Returns the share of each copy's variance left unexplained.
+    Gain and offset are fitted too. Returns the unexplained fraction of each copy's variance.
     """
     side = thumbnails.shape[1]
     unexplained = np.ones(len(pairs))
     system, terms = np.empty((6, 7)), np.ones(7)
     for pair in range(len(pairs)):
         original, copy, crop = thumbnails[pairs[pair, 0]], thumbnails[pairs[pair, 1]], crops[pair]
-        for _ in range(_STEPS):
+        for _ in range(_MAX_ITERATIONS):
             system[:] = 0
             squares = 0.0
             for row in range(2, side - 2, 2):
                 for column in range(2 + row // 2 % 2, side - 2, 2):
                     x, y = (column + 0.5) / side - 0.5, (row + 0.5) / side - 0.5
-                    value, dx, dy = _sample(original, crop[0] * x + crop[1], crop[2] * y + crop[3])
+                    value, dx, dy = _bilinear(
+                        original, crop[0] * x + crop[1], crop[2] * y + crop[3]
+                    )
                     terms[0], terms[1], terms[2], terms[3] = dx * x, dx, dy * y, dy
                     terms[4], terms[6] = value, copy[row, column]
                     squares += terms[6] * terms[6]
@@ -148,6 +155,6 @@ def refine_crops(
             for i in range(4):
                 crop[i] += system[i, 6] / gain
                 moved = max(moved, abs(system[i, 6] / gain))
-            if moved < _SETTLED:
+            if moved < _MIN_STEP:
                 break
     return unexplained

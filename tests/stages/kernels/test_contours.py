@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,8 +11,7 @@ from findling.stages.kernels.contours import douglas_peucker, outer_contours
 
 
 def edges(contour):
-    points = list(map(tuple, contour.tolist()))
-    return sorted(zip(points[:-1], points[1:], strict=True))
+    return sorted(pairwise(map(tuple, contour.tolist())))
 
 
 @given(arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=9), fill=st.nothing()))

@@ -4,13 +4,13 @@ from scipy import ndimage, optimize
 from findling.stages.kernels import copies
 
 
-def test_neighbours_in_full_reach_are_the_closest_of_all():
+def test_neighbours_in_a_full_window_are_the_closest_of_all():
     random, count = np.random.default_rng(0), 20
     views = random.integers(0, 2**64, (count, 3, 2), np.uint64)
     keys = random.integers(0, 2**32, (count, 3), np.uint32)
     order, groups = np.argsort(keys[:, 0]), np.arange(count) // 2
     slots = np.full((count, 2, 2), (129, -1), np.int32)
-    copies.offer_neighbours(
+    copies.update_candidates(
         np.arange(count), keys, views, order, keys[order, 0], groups, count, 129, slots
     )
     distances = np.bitwise_count(views[:, None] ^ views[None, :, :1]).sum(axis=3)
@@ -20,14 +20,14 @@ def test_neighbours_in_full_reach_are_the_closest_of_all():
     assert np.array_equal(np.take_along_axis(either_way, slots[..., 1], axis=1), slots[..., 0])
 
 
-def test_a_short_reach_finds_the_image_with_the_same_key():
+def test_a_short_window_finds_the_image_with_the_same_key():
     random, count = np.random.default_rng(1), 50
     views = random.integers(0, 2**64, (count, 2, 2), np.uint64)
     keys = random.permutation(count).astype(np.uint32)[:, None].repeat(2, axis=1) << 10
     views[:, 1], keys[:, 1] = np.roll(views[:, 0], 1, axis=0), np.roll(keys[:, 0], 1)
     order, images = np.argsort(keys[:, 0]), np.arange(count)
     slots = np.full((count, 2, 2), (1, -1), np.int32)
-    copies.offer_neighbours(images, keys, views, order, keys[order, 0], images, 1, 1, slots)
+    copies.update_candidates(images, keys, views, order, keys[order, 0], images, 1, 1, slots)
     assert np.array_equal(np.sort(slots[..., 1]), np.sort((images[:, None] + (-1, 1)) % count))
 
 
