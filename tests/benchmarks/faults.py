@@ -2,9 +2,9 @@
 
 `outages` and `full_disk` describe the last two. Kills come at seeded random moments. Their trials
 alternate between disk and S3, where a share of requests fails, and between findling's own cluster
-and an existing one. A trial takes several blows, each at a random point of a random stage, and is
-resumed with 1 or 2 workers. The pictures and the network are tiny, so that the stages take similar
-times; the graph has several row blocks, so that blows land between rounds of the ranking.
+and an existing one. A trial gets several injected faults, each at a random point of a random stage,
+and is resumed with 1 or 2 workers. The images and the network are tiny, so that stages take similar
+times. The graph has several row blocks, so that faults land between iterations of the ranking.
 """
 
 import argparse
@@ -32,17 +32,17 @@ from support.processes import background, wait_for
 from support.s3 import s3_server
 
 STAGES = [stage.name for stage in load_method("lod").stages()]
-BLOWS = ("client SIGKILL", "client SIGINT", "client SIGTERM", "worker SIGKILL")
-BLOWS_PER_TRIAL = 6
+FAULTS = ("client SIGKILL", "client SIGINT", "client SIGTERM", "worker SIGKILL")
+FAULTS_PER_TRIAL = 6
 
 
 class Trial(contextlib.ExitStack):
     """One store, and whatever processes are working on it."""
 
-    def __init__(self, source, store, settings, folder, chance, *, existing_cluster):
+    def __init__(self, source, store, settings, folder, rng, *, existing_cluster):
         super().__init__()
         self.source, self.store, self.settings = source, store, settings
-        self.folder, self.chance, self.existing_cluster = folder, chance, existing_cluster
+        self.folder, self.rng, self.existing_cluster = folder, rng, existing_cluster
         self.run = self.cluster = self.log = None
         self.attempts = 0
 
@@ -50,7 +50,7 @@ class Trial(contextlib.ExitStack):
         """Make sure that a run is going: the first a `discover`, the others a `resume`."""
         if self.run is not None and self.run.poll() is None:
             return
-        workers = self.chance.choice([1, 2])
+        workers = self.rng.choice([1, 2])
         if self.existing_cluster and self.cluster is None:
             self.cluster = self.enter_context(dask_cluster(self.folder, 2))
         words = ["resume", self.store]
@@ -80,30 +80,30 @@ class Trial(contextlib.ExitStack):
                 raise SystemExit(f"The run hung:\n{self.log.read_text()}")
             time.sleep(0.02)
 
-    def strike(self, blow):
-        """Return the stage that the blow landed in, or None if there was nothing left to hit."""
+    def inject(self, fault):
+        """Return the stage that the fault landed in, or None if there was nothing left to hit."""
         left = [stage for stage in STAGES if not self.is_past(stage)]
-        victim, name = blow.split()
-        targets = self._targets(victim)
+        role, name = fault.split()
+        targets = self._targets(role)
         if not left or not targets or self.run.poll() is not None:
             return None
-        os.kill(self.chance.choice(targets), getattr(signal, name))
-        if victim == "scheduler":
+        os.kill(self.rng.choice(targets), getattr(signal, name))
+        if role == "scheduler":
             self.cluster = None
-        if victim != "worker":  # the run must outlive a worker, and must not outlive the others
+        if role != "worker":  # the run must outlive a worker, and must not outlive the others
             self.run.wait(300)
         return left[0]
 
-    def _targets(self, victim):
-        if victim == "client":
+    def _targets(self, role):
+        if role == "client":
             return [self.run.pid]
         if self.cluster:
             _, scheduler, workers = self.cluster
             alive = [worker.pid for worker in workers if worker.poll() is None]
-            return [scheduler.pid] if victim == "scheduler" else alive * (len(alive) > 1)
+            return [scheduler.pid] if role == "scheduler" else alive * (len(alive) > 1)
         with contextlib.suppress(psutil.Error):
-            family = psutil.Process(self.run.pid).children(recursive=True)
-            return [p.pid for p in family if "spawn_main" in " ".join(p.cmdline())]
+            children = psutil.Process(self.run.pid).children(recursive=True)
+            return [p.pid for p in children if "spawn_main" in " ".join(p.cmdline())]
         return []
 
     def finish(self):
@@ -113,20 +113,20 @@ class Trial(contextlib.ExitStack):
             raise SystemExit(f"The resumed run failed:\n{self.log.read_text()}")
 
 
-def batter(trial, stages, blows):
-    """Yield the stage and the kind of each blow that lands, then let the run finish."""
-    kinds = (*BLOWS, "scheduler SIGKILL") if trial.existing_cluster else BLOWS
-    # The ranking twice as often, for blows in the middle of its iterations.
+def inject_faults(trial, stages, faults):
+    """Yield the stage and the kind of each fault that lands, then let the run finish."""
+    kinds = (*FAULTS, "scheduler SIGKILL") if trial.existing_cluster else FAULTS
+    # The ranking twice as often, for faults in the middle of its iterations.
     choices = [*stages, stages[STAGES.index("ranking")]]
-    for stage in sorted(trial.chance.sample(choices, blows), key=stages.index):
+    for stage in sorted(trial.rng.sample(choices, faults), key=stages.index):
         trial.start()
-        trial.reach(stage, trial.chance.randrange(min(stage.units_total, 5) + 1))
+        trial.reach(stage, trial.rng.randrange(min(stage.units_total, 5) + 1))
         if trial.run.poll():
-            raise SystemExit(f"A run failed with no blow to excuse it:\n{trial.log.read_text()}")
-        time.sleep(trial.chance.random() * min(stage.core_seconds / stage.rounds, 0.3))
-        blow = trial.chance.choice(kinds)
-        if landed_in := trial.strike(blow):
-            yield landed_in, blow
+            raise SystemExit(f"A run failed without an injected fault:\n{trial.log.read_text()}")
+        time.sleep(trial.rng.random() * min(stage.core_seconds / stage.rounds, 0.3))
+        fault = trial.rng.choice(kinds)
+        if landed_in := trial.inject(fault):
+            yield landed_in, fault
     trial.finish()
 
 
@@ -160,8 +160,8 @@ def main():
         def trial(name, place, existing_cluster=False):
             (folder / name).mkdir()
             where = (f"{places[place]}/pictures", f"{places[place]}/{name}/store")
-            chance = random.Random(f"{options.seed} {name}")
-            return Trial(*where, settings, folder / name, chance, existing_cluster=existing_cluster)
+            rng = random.Random(f"{options.seed} {name}")
+            return Trial(*where, settings, folder / name, rng, existing_cluster=existing_cluster)
 
         with trial("unbroken", "disk") as reference:
             reference.finish()
@@ -171,36 +171,36 @@ def main():
         landed, different, trials = [], [], 0
         while len(landed) < options.kills:
             place = ("disk", "s3")[trials % 2]
-            blows = min(BLOWS_PER_TRIAL, -(-options.kills // 2), options.kills - len(landed))
-            with trial(f"trial-{trials}", place, trials % 4 in (1, 2)) as battered:
-                hits = [(place, *hit) for hit in batter(battered, stages, blows)]
-            is_same = samples.objects_by_key(battered.store) == expected
-            if not is_same or findling.verify(battered.store).damaged:
+            faults = min(FAULTS_PER_TRIAL, -(-options.kills // 2), options.kills - len(landed))
+            with trial(f"trial-{trials}", place, trials % 4 in (1, 2)) as faulty:
+                hits = [(place, *hit) for hit in inject_faults(faulty, stages, faults)]
+            is_same = samples.objects_by_key(faulty.store) == expected
+            if not is_same or findling.verify(faulty.store).damaged:
                 different.append(trials)
             print(f"trial {trials}: {'DIFFERENT' if trials in different else 'identical'}", hits)
             landed, trials = landed + hits, trials + 1
 
         os.environ.update(server.environment)  # from now on, no failures but the planned ones
-        outlasted = outages.outlast_all(
+        survived = outages.outlast_all(
             options.outages, options.outage_seconds, server, bucket, settings, expected, folder
         )
-        different += [kind for kind, outcome in outlasted.items() if not outcome["identical"]]
+        different += [kind for kind, outcome in survived.items() if not outcome["identical"]]
     filled = full_disk.measure(options.full_disks, options.seed)
     lost = file_loss.measure(options.every_lost_file)
     different += [*filled["different"], *lost["wrong"]]
 
-    by_place, by_stage, by_blow = (Counter(hit[part] for hit in landed) for part in range(3))
+    by_place, by_stage, by_fault = (Counter(hit[part] for hit in landed) for part in range(3))
     print_result(
         kills=len(landed),
         stores=trials,
         different_stores=different,
         by_place=by_place,
         by_stage={stage: by_stage[stage] for stage in STAGES},
-        by_blow=by_blow,
+        by_fault=by_fault,
         s3_server="minio" if server.is_minio else "moto",
         s3_requests=proxy.requests,
         s3_faults=proxy.faults,
-        outages=outlasted,
+        outages=survived,
         full_disks=filled,
         lost_files=lost,
     )

@@ -79,8 +79,8 @@ def test_a_mistake_gives_one_message_and_leaves_nothing(words, message, pictures
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGKILL], ids=lambda blow: blow.name)
-def test_a_stopped_run_leaves_no_process_and_resumes(blow, pictures, tmp_path, tiny, expected):
+@pytest.mark.parametrize("fault", [signal.SIGINT, signal.SIGKILL], ids=lambda fault: fault.name)
+def test_a_stopped_run_leaves_no_process_and_resumes(fault, pictures, tmp_path, tiny, expected):
     store, log = tmp_path / "store", tmp_path / "log"
     command = [*FINDLING, "discover", pictures, store, "--workers=1", *samples.set_options(tiny)]
     with background(command, log) as run:
@@ -95,9 +95,9 @@ def test_a_stopped_run_leaves_no_process_and_resumes(blow, pictures, tmp_path, t
         ]
         with pytest.raises(findling.FindlingError, match=f"process {run.pid} on"):
             findling.resume(store)
-        run.send_signal(blow)
+        run.send_signal(fault)
         run.send_signal(signal.SIGCONT)
-        assert run.wait(60) == (1 if blow == signal.SIGINT else -blow)
+        assert run.wait(60) == (1 if fault == signal.SIGINT else -fault)
     assert len(listening) >= 3
     assert set(listening) == {"127.0.0.1"}
     assert "Traceback" not in log.read_text()

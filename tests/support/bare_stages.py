@@ -26,8 +26,8 @@ def given(stage_name, arrays, span):
 
         def run(self, ctx):
             units = spans(len(next(iter(arrays.values()))), span)
-            pieces = (TaskOutput({spec: a[ids] for spec, a in arrays.items()}) for ids in units)
-            return ctx.put("given", pieces, span=span)
+            outputs = (TaskOutput({spec: a[ids] for spec, a in arrays.items()}) for ids in units)
+            return ctx.put("given", outputs, span=span)
 
     return Given()
 

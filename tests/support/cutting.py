@@ -1,4 +1,4 @@
-"""Runs that die after so many writes."""
+"""Simulates a run that is killed after a given number of writes."""
 
 import itertools
 

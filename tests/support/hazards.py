@@ -1,4 +1,4 @@
-"""A method whose reading of certain pictures goes wrong, for workers to import."""
+"""A method for which images of certain widths are poison: they kill, hang or fail a worker."""
 
 import os
 import signal

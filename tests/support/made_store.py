@@ -1,4 +1,4 @@
-"""Finished stores whose objects are dictated, not discovered, with the source files to match."""
+"""Finished stores whose objects are given by the test, with source files to match."""
 
 import io
 import time
@@ -88,7 +88,7 @@ def write_store(folder, files, *, channels=32, size=SIZE, revisions=(1,)):
         return np.array([thing.category for file in some for thing in file.things])
 
     ids = np.setdiff1d(categories(files), [-1])
-    ledger = replace(
+    registry = replace(
         IdRegistry.empty(), ids=ids, next_id=ids.max(initial=-1) + 1, revisions=revisions
     )
     span = span_for(len(files))
@@ -101,25 +101,26 @@ def write_store(folder, files, *, channels=32, size=SIZE, revisions=(1,)):
             pack([read(file) for file in some]), statuses(some)
         ),
         ("objects", "objects", span): lambda some: TaskOutput(pack([found(file) for file in some])),
-        ("categories", "ledger", len(files)): lambda _: ledger.to_output(),
+        ("categories", "ledger", len(files)): lambda _: registry.to_output(),
         ("categories", "categories", span): lambda some: TaskOutput(
             {arrays.CATEGORY: categories(some)}
         ),
     }
     store, manifests = Store.at(folder / "store"), {}
-    for (stage, name, span), piece in rounds.items():
+    for (stage, name, span), make_output in rounds.items():
         progress = StageProgress(name=stage, state="complete", fingerprint="0" * 12)
-        blank = Manifest(settings={}, inputs={}, rounds={}, progress=progress)
+        blank = Manifest(settings={}, inputs={}, rounds={}, progress=progress, result=name)
         units = [
             write_unit(
                 store.files,
                 f"{stage_folder(progress)}/{name}-{ids.start:06d}",
-                piece(files[ids.start : ids.stop]),
+                make_output(files[ids.start : ids.stop]),
                 time.perf_counter(),
             )
-            for ids in (spans(len(files), span) if piece else ())
+            for ids in (spans(len(files), span) if make_output else ())
         ]
         manifests.setdefault(stage, blank).rounds[name] = RoundRecord(span=span, units=units)
+        manifests[stage].result = name
     for manifest in manifests.values():
         store.write_manifest(manifest)
     record = RunRecord(

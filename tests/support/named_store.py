@@ -1,4 +1,4 @@
-"""A store with a history, whose ids could not be had again by starting anew."""
+"""A store that has grown and been named, so that a fresh run would give different ids."""
 
 import json
 from dataclasses import dataclass

@@ -64,10 +64,12 @@ def _pairs(count, ids):
     random = np.random.default_rng([2, ids.start])
     first = (planted[images] * REGIONS + planted[partners]).astype(np.uint32)
     strides = random.integers(0, REGIONS**2, len(images), np.uint32) | 1  # odd, so no repeats
-    cells = (first[:, None] + strides[:, None] * np.arange(ENTRIES, dtype=np.uint32)) % REGIONS**2
-    weights = random.integers(500, 1500, cells.shape, np.uint32)
+    positions = (
+        first[:, None] + strides[:, None] * np.arange(ENTRIES, dtype=np.uint32)
+    ) % REGIONS**2
+    weights = random.integers(500, 1500, positions.shape, np.uint32)
     weights[:, 0] *= 2
-    entries = np.sort(cells << 16 | weights, axis=1).ravel()
+    entries = np.sort(positions << 16 | weights, axis=1).ravel()
     rows, columns = np.divmod(entries >> 16, REGIONS)
     counts = np.full(len(images), ENTRIES)
     return TaskOutput(Pairs(images, partners, counts, rows, columns, entries & 0xFFFF).arrays())

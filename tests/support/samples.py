@@ -158,10 +158,10 @@ def files_below(folder):
     return {path: path.stat().st_mtime_ns for path in Path(folder).rglob("*") if path.is_file()}
 
 
-def _spoilt(content):
+def _corrupted(content):
     middle = len(content) // 2
     return content[:middle] + b"\xff" * 8 + content[middle + 8 :]
 
 
-HARMS = {"emptied": lambda _: b"", "cut": lambda b: b[: len(b) // 2], "spoilt": _spoilt}
-"""What may befall a file's bytes."""
+HARMS = {"emptied": lambda _: b"", "cut": lambda b: b[: len(b) // 2], "spoilt": _corrupted}
+"""Ways to corrupt a file's bytes."""

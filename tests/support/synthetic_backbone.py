@@ -52,12 +52,12 @@ def _tables():
 
 def forward(_backbone, image, rows, columns):
     by_colour, noise = _tables()
-    cells = np.asarray(image.resize((columns, rows), Image.Resampling.BOX)).reshape(-1, 3)
-    first = zlib.crc32(cells) % (_NOISE_ROWS - len(cells) - 1)
-    found = by_colour[(cells.astype(int) * _SHADES >> 8) @ [_SHADES**2, _SHADES, 1]]
+    patches = np.asarray(image.resize((columns, rows), Image.Resampling.BOX)).reshape(-1, 3)
+    first = zlib.crc32(patches) % (_NOISE_ROWS - len(patches) - 1)
+    found = by_colour[(patches.astype(int) * _SHADES >> 8) @ [_SHADES**2, _SHADES, 1]]
     middle = np.outer(np.hanning(rows), np.hanning(columns)).astype(np.float32).ravel()
-    whole = l2_normalise(middle @ found) + 0.3 * noise[zlib.adler32(cells) % _NOISE_ROWS]
-    found += noise[first : first + len(cells)]
+    whole = l2_normalise(middle @ found) + 0.3 * noise[zlib.adler32(patches) % _NOISE_ROWS]
+    found += noise[first : first + len(patches)]
     return BackboneOutput(l2_normalise(whole), found.reshape(rows, columns, -1))
 
 

@@ -53,12 +53,12 @@ def main():
         grid = GRIDS[index % len(GRIDS)]
         image, labels = scene(random, *grid)
         seen.append((backbone.forward(image, *grid).layers, labels))
-    cells = np.concatenate([layers.reshape(-1, layers.shape[2]) for layers, _ in seen[:200]])
-    standard = training.FeatureScaler(cells.mean(axis=0), cells.std(axis=0) + 1e-3)
-    examples = [training.example(standard.pack(layers), labels) for layers, labels in seen]
+    tokens = np.concatenate([layers.reshape(-1, layers.shape[2]) for layers, _ in seen[:200]])
+    scaler = training.FeatureScaler(tokens.mean(axis=0), tokens.std(axis=0) + 1e-3)
+    examples = [training.example(scaler.pack(layers), labels) for layers, labels in seen]
     # A narrower head is a small file. Every label here is right, so background counts in full.
     network.WIDTH, training.BACKGROUND_WEIGHT, training.RATE = WIDTH, 1, 0.01
-    samples.TINY_HEAD.write_bytes(training.train(examples, standard, "", EPOCHS, 0).to_bytes())
+    samples.TINY_HEAD.write_bytes(training.train(examples, scaler, "", EPOCHS, 0).to_bytes())
 
 
 if __name__ == "__main__":
