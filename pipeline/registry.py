@@ -21,12 +21,6 @@ def load_method(name: str) -> Method:
     return method
 
 
-def methods_with(hook: str) -> list[str]:
-    """Return the names of the methods that override this optional function of `Method`."""
-    inherited = getattr(Method, hook)
-    return [name for name in METHODS if getattr(type(load_method(name)), hook) is not inherited]
-
-
 def alternatives(names: Iterable[str]) -> str:
     """Join names for a message, as in "a, b or c"."""
     return " or ".join(", ".join(names).rsplit(", ", 1))

@@ -8,9 +8,9 @@ from typer import Argument, Option
 import findling
 from findling.pipeline.cli.app import Json, app
 from findling.pipeline.cli.terminal import say, say_json, say_table
-from findling.pipeline.registry import alternatives, methods_with
+from findling.pipeline.registry import METHODS, alternatives, load_method
 
-_RANKS_CLUSTERS = f"For --method {alternatives(methods_with('purity_coverage'))}"
+_RANKING_METHODS = alternatives(name for name in METHODS if load_method(name).ranks_clusters)
 
 
 @app.command()
@@ -27,9 +27,12 @@ def evaluate(
     count_crowds: Annotated[
         bool, Option("--count-crowds", help="Count COCO's iscrowd annotations as objects.")
     ] = False,
-    clusters: Annotated[int, Option(help=f"{_RANKS_CLUSTERS}: how many to score.")] = 50,
+    clusters: Annotated[
+        int, Option(help=f"For --method {_RANKING_METHODS}: how many to score.")
+    ] = 50,
     plot: Annotated[
-        str | None, Option(metavar="FILE.svg", help=f"{_RANKS_CLUSTERS}: purity by coverage.")
+        str | None,
+        Option(metavar="FILE.svg", help=f"For --method {_RANKING_METHODS}: purity by coverage."),
     ] = None,
     json: Json = False,
 ) -> None:
