@@ -26,7 +26,7 @@ class PaperRanking(ranking.Ranking):
         Literal["none", "degree", "q", "p", "lod"],
         Field(description="lod, q, p, degree, or none: at random, or as in `proposals.file`."),
     ] = "lod"  # type: ignore[assignment]
-    q_rounds: Annotated[ranking.Rounds, Field(description="Most iterations of Q.")] = 100
+    q_rounds: Annotated[ranking.Limit, Field(description="Most iterations of Q.")] = 100
 
     def worker_bytes(self, images: int) -> float:
         return super().worker_bytes(images * NODES_PER_IMAGE // DEFAULT_NODES_PER_IMAGE)

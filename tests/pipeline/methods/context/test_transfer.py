@@ -142,7 +142,7 @@ def test_the_baseline_scales_box_to_box_and_suppresses_within_boxes():
     assert keypoints.suppress_in_boxes(proposals) == [strong, beyond, other_label]
 
 
-def test_overlapping_sightings_merge_into_one_object():
+def test_overlapping_hits_merge_into_one_object():
     def hit_keypoints(columns, *guesses):
         mask = np.zeros((10, 30), np.float32)
         mask[:, columns] = 0.5
