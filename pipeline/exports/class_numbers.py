@@ -4,15 +4,13 @@ They follow from the category ids and the names file, never from which categorie
 When an export replaces an earlier one, the earlier names keep their numbers.
 """
 
-import logging
 from collections.abc import Iterable, Mapping
 from itertools import count
 
 from findling.pipeline.exports.dataset import Dataset
+from findling.pipeline.progress import log
 from findling.pipeline.snapshot.names import Names
 from findling.pipeline.snapshot.objects import UNCATEGORISED, category_name
-
-log = logging.getLogger("findling")
 
 
 def class_list(dataset: Dataset, earlier: Iterable[str]) -> dict[str, int]:

@@ -1,6 +1,5 @@
 """`findling export`: checks what was asked, and hands it to the format's writer."""
 
-import logging
 import posixpath
 from collections import defaultdict
 from collections.abc import Callable
@@ -9,11 +8,10 @@ from dataclasses import dataclass
 from findling.pipeline.exports import coco, crops, cvat, label_studio, table, voc, yolo
 from findling.pipeline.exports.dataset import VAL_FRACTION, Dataset
 from findling.pipeline.exports.labels import Shape
+from findling.pipeline.progress import log
 from findling.pipeline.results import results
 from findling.storage_schemas.errors import UsageError, unknown
 from findling.storage_schemas.io.locations import Location, absolute, refuse_secret
-
-log = logging.getLogger("findling")
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import io
 import json
-import logging
 import posixpath
 import shutil
 import tempfile
@@ -20,6 +19,7 @@ from findling.pipeline.exports.labels import Label, Shape
 from findling.pipeline.exports.pictures import ImageEncoder
 from findling.pipeline.output.files import open_binary_output, open_output
 from findling.pipeline.output.text import csv_rows, element, fields, xml
+from findling.pipeline.progress import log
 from findling.pipeline.snapshot.objects import FoundImage
 from findling.stages.annotations.image_list import IMAGE_LIST
 from findling.storage_schemas.fingerprint import hash64
@@ -33,7 +33,6 @@ LABEL_LIST = "labels.json"
 _SCORE = {"name": "score", "mutable": False, "input_type": "number", "default_value": "1"}
 _SCORE_RANGE = ("0", "1", "0.001")
 
-log = logging.getLogger("findling")
 
 NamedImage = tuple[str, FoundImage, Sequence[Label]]
 

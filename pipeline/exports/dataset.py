@@ -1,6 +1,5 @@
 """What one export holds: its images with their labels, its classes, and its split."""
 
-import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from findling.pipeline.exports.labels import Label, Shape, labels_of
-from findling.pipeline.progress import LOG_SECONDS, duration
+from findling.pipeline.progress import LOG_SECONDS, duration, log
 from findling.pipeline.results.results import Results
 from findling.pipeline.snapshot.object_table import select
 from findling.pipeline.snapshot.objects import UNCATEGORISED, FoundImage
@@ -24,8 +23,6 @@ T = TypeVar("T")
 VAL_FRACTION = 0.2
 SPLIT_TOLERANCE = 0.25
 """Warn if the smaller side of a split misses its expected size by more than this fraction."""
-
-log = logging.getLogger("findling")
 
 
 @dataclass

@@ -83,11 +83,8 @@ class Folder:
     @contextlib.contextmanager
     def text(self, name: str) -> Iterator[IO[str]]:
         """Yield a UTF-8 file, for what is too long to hold in memory."""
-        with (
-            explained("write", self.url),
-            tempfile.TemporaryDirectory(prefix="findling-") as scratch,
-        ):
-            whole = Path(scratch, "text")
+        with explained("write", self.url), tempfile.TemporaryDirectory(prefix="findling-") as temp:
+            whole = Path(temp, "text")
             with whole.open("w", encoding="utf-8", newline="") as text:
                 yield text
             with whole.open("rb") as file:

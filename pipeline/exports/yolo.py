@@ -1,6 +1,5 @@
 """A dataset in Ultralytics' layout, with boxes or segments."""
 
-import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,12 +12,11 @@ from findling.pipeline.exports.image_list import IMAGE_COLUMNS, image_row
 from findling.pipeline.exports.labels import Label, Shape
 from findling.pipeline.exports.pictures import ImageEncoder
 from findling.pipeline.output.text import csv_rows
+from findling.pipeline.progress import log
 from findling.pipeline.snapshot.objects import FoundImage
 from findling.stages.annotations.image_list import IMAGE_LIST
 
 DESCRIPTION = "data.yaml"
-
-log = logging.getLogger("findling")
 
 
 def write(dataset: Dataset, out: str) -> None:
@@ -30,9 +28,7 @@ def write(dataset: Dataset, out: str) -> None:
         def write_image(image: FoundImage, labels: Sequence[Label]) -> Sequence[object]:
             split = "val" if held_out[image.id] else "train"
             name, data = encoder.file(image)
-            rows = (
-                f"{numbers[label.name]} {_coordinates(label, dataset.shapes)}\n" for label in labels
-            )
+            rows = (f"{numbers[label.name]} {_coords(label, dataset.shapes)}\n" for label in labels)
             folder.write(f"images/{split}/{name}", data)
             folder.write(f"labels/{split}/{encoder.stem(image)}.txt", "".join(rows).encode())
             return image_row(image, f"images/{split}/{name}")
@@ -51,7 +47,7 @@ def write(dataset: Dataset, out: str) -> None:
         folder.write(DESCRIPTION, description.encode())
 
 
-def _coordinates(label: Label, shapes: Shape) -> str:
+def _coords(label: Label, shapes: Shape) -> str:
     x0, y0, x1, y1 = label.box
     centre_and_size = np.array([((x0 + x1) / 2, (y0 + y1) / 2), (x1 - x0, y1 - y0)])
     pixels = label.polygon() if shapes == "polygons" else centre_and_size

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.pipeline.report.counts import StoreCounts, level_of
+from findling.pipeline.report.counts import Ids, StoreCounts, level_of
 from findling.pipeline.report.embeddings import Embeddings, centroids, nearest, tsne_layout
 from findling.pipeline.report.pictures import RenderedImage
 from findling.pipeline.report.rarity import RareObjects
@@ -64,7 +64,7 @@ class GalleryContent:
         return ids, members, centroids(self.embeddings, members, weights)
 
 
-def image_columns(shown: GalleryContent, groups: NDArray[np.int64]) -> Json:
+def image_columns(shown: GalleryContent, groups: Ids) -> Json:
     images = [entry.image for entry in shown.rendered]
     own_groups = groups[[image.id for image in images]]
     return {
@@ -141,13 +141,11 @@ def details(shown: GalleryContent) -> Json:
             | (shown.levels < min_levels[rows, None])
         ),
     )
-    is_valid = np.isfinite(similarity)
+    finite = np.isfinite(similarity)
     return {
         "outline": [outlines[found.id] for found in shown.objects],
-        "similar": [row[valid].tolist() for row, valid in zip(near, is_valid, strict=True)],
-        "similarity": [
-            _percent(row[valid]) for row, valid in zip(similarity, is_valid, strict=True)
-        ],
+        "similar": [row[kept].tolist() for row, kept in zip(near, finite, strict=True)],
+        "similarity": [_percent(row[kept]) for row, kept in zip(similarity, finite, strict=True)],
     }
 
 

@@ -20,6 +20,7 @@ SAMPLED_UNITS = 64
 """Samples come from at most this many units, so that a huge store is not read whole."""
 EXAMPLES = 8
 
+Ids = NDArray[np.int64]
 OBJECT_ROW = np.dtype(
     [("image", "i8"), ("category", "i4"), ("score", "f4"), ("level", "i2"), ("sampled", "?")]
 )
@@ -75,9 +76,7 @@ def count_store(snapshot: Snapshot, start: int) -> StoreCounts:
         np.add.at(accepted, rows["image"][rows["level"] >= start], 1)
         examples = _best_examples(np.concatenate([examples, rows]), start)
 
-    by_size = sorted(
-        histograms, key=lambda category: (-histograms[category][start:].sum(), category)
-    )
+    by_size = sorted(histograms, key=lambda each: (-histograms[each][start:].sum(), each))
     ranks = {category: rank for rank, category in enumerate(by_size)}
     category_ranks = np.array([ranks[each] for each in examples["category"].tolist()])
     order = np.lexsort((category_ranks, _rank_in_category(examples)))

@@ -58,16 +58,12 @@ def tsne_layout(embeddings: Embeddings, preferred: int) -> NDArray[np.float64]:
         angles = np.linspace(0, 2 * np.pi, len(embeddings), endpoint=False)
         return np.asarray(np.stack([1 + np.cos(angles), 1 + np.sin(angles)], axis=1) / 2)
     anchors = random.permutation(min(len(embeddings), max(preferred, 200)))[:MAX_ANCHORS]
-    anchor_positions = _tsne(embeddings[anchors], random)
+    anchor_xy = _tsne(embeddings[anchors], random)
     near, _ = nearest(embeddings, embeddings[anchors], 3)
-    scatter = 0.25 * np.ptp(anchor_positions) / np.sqrt(len(anchors))
-    positions = np.median(anchor_positions[near], axis=1) + random.normal(
-        0, scatter, (len(embeddings), 2)
-    )
-    positions[anchors] = anchor_positions
-    return np.asarray(
-        (positions - positions.min(axis=0)) / np.maximum(np.ptp(positions, axis=0), 1e-9)
-    )
+    scatter = 0.25 * np.ptp(anchor_xy) / np.sqrt(len(anchors))
+    xy = np.median(anchor_xy[near], axis=1) + random.normal(0, scatter, (len(embeddings), 2))
+    xy[anchors] = anchor_xy
+    return np.asarray((xy - xy.min(axis=0)) / np.maximum(np.ptp(xy, axis=0), 1e-9))
 
 
 def _tsne(embeddings: Embeddings, random: np.random.Generator) -> NDArray[np.float64]:

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from findling.pipeline.report.counts import StoreCounts, object_rows
+from findling.pipeline.report.counts import Ids, StoreCounts, object_rows
 from findling.pipeline.report.embeddings import nearest
 from findling.pipeline.snapshot.objects import object_id
 from findling.pipeline.snapshot.snapshot import Snapshot
@@ -28,9 +27,7 @@ class RareObjects:
     """How many objects they were chosen from."""
 
 
-def find_rare(
-    snapshot: Snapshot, counts: StoreCounts, groups: NDArray[np.int64], start: int
-) -> RareObjects:
+def find_rare(snapshot: Snapshot, counts: StoreCounts, groups: Ids, start: int) -> RareObjects:
     """Return at most a fifth of the accepted objects. Neighbours in near-duplicates are ignored."""
     objects, random = snapshot.table("objects"), np.random.default_rng(0)
     units = counts.sampled_units

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from itertools import chain, groupby
 
 import numpy as np
-from numpy.typing import NDArray
 
-from findling.pipeline.report.counts import LEVELS, StoreCounts, object_rows
+from findling.pipeline.report.counts import LEVELS, Ids, StoreCounts, object_rows
 from findling.pipeline.report.rarity import RareObjects
 from findling.pipeline.snapshot.object_table import images_in
 from findling.pipeline.snapshot.objects import FoundImage, image_and_rank
@@ -33,7 +32,7 @@ def choose_sample(
     snapshot: Snapshot,
     counts: StoreCounts,
     rare: RareObjects,
-    groups: NDArray[np.int64],
+    groups: Ids,
     start: int,
     max_images: int,
 ) -> Sample:
@@ -53,11 +52,7 @@ def choose_sample(
 
 
 def _allocate_images(
-    snapshot: Snapshot,
-    counts: StoreCounts,
-    rare: RareObjects,
-    groups: NDArray[np.int64],
-    max_images: int,
+    snapshot: Snapshot, counts: StoreCounts, rare: RareObjects, groups: Ids, max_images: int
 ) -> list[int]:
     """Divide `max_images` among the gallery's views. A crowded image counts as several."""
     ids = np.flatnonzero(counts.is_read)
@@ -81,7 +76,7 @@ def _allocate_images(
     return sorted(chosen)
 
 
-def _duplicates(groups: NDArray[np.int64]) -> Iterator[int]:
+def _duplicates(groups: Ids) -> Iterator[int]:
     """Yield the first members of each group, largest group first."""
     sizes = np.bincount(groups)
     firsts = np.argsort(-sizes, kind="stable")[: (sizes > 1).sum()]

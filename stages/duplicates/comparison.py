@@ -35,7 +35,7 @@ CROPPING_ERROR = 0.9
 BRIGHTENING_ERROR = 0.65
 """Multiplies the local brightness and the gain above 1, since sub-pixel highlights saturate."""
 
-FloatImages = NDArray[np.float32]
+Images = NDArray[np.float32]
 Floats = NDArray[np.float64]
 _INNER = np.s_[:, 1:-1, 1:-1]
 
@@ -72,7 +72,7 @@ def mismatches(
     return mismatch
 
 
-def cropped(pictures: NDArray[np.uint8 | np.float32], crops: NDArray[np.float64]) -> FloatImages:
+def cropped(pictures: NDArray[np.uint8 | np.float32], crops: NDArray[np.float64]) -> Images:
     """Resample each square image's crop to the same size, with a Lanczos filter."""
     side = pictures.shape[1]
     points = _points(crops, side).clip(0, side - 1).astype(np.float32)[..., None]
@@ -91,14 +91,14 @@ def _points(crops: Floats, side: int) -> Floats:
     return np.asarray((crops[:, 0::2, None] * centres + crops[:, 1::2, None] + 0.5) * side - 0.5)
 
 
-def _clip_highlights_like(pictures: FloatImages, others: FloatImages) -> FloatImages:
+def _clip_highlights_like(pictures: Images, others: Images) -> Images:
     """Clip as many of the brightest pixels as are saturated in the other image."""
     last = np.maximum((others < SATURATED).sum(axis=(1, 2)) - 1, 0)
     ceilings = np.sort(pictures.reshape(len(pictures), -1))[np.arange(len(pictures)), last]
     return np.asarray(np.minimum(pictures, ceilings[:, None, None]))
 
 
-def _band_pass(pictures: FloatImages) -> FloatImages:
+def _band_pass(pictures: Images) -> Images:
     """Return the inner pixels, slightly blurred, minus their 3 × 3 local mean."""
     side = pictures.shape[1]
     pixels = np.arange(-LOBES, side + LOBES, dtype=np.float32)
@@ -112,15 +112,13 @@ def _band_pass(pictures: FloatImages) -> FloatImages:
     return np.asarray(inner @ pictures @ inner.T - around @ pictures @ around.T)
 
 
-def _tile_means(values: FloatImages) -> NDArray[np.float32]:
+def _tile_means(values: Images) -> NDArray[np.float32]:
     side = values.shape[1] // TILES
     averaging = np.repeat(np.eye(TILES, dtype=np.float32), side, axis=0) / side
     return np.asarray((averaging.T @ values @ averaging).reshape(-1, TILES**2))
 
 
-def _tile_correlation(
-    originals: FloatImages, copies: FloatImages
-) -> tuple[NDArray[np.float32], ...]:
+def _tile_correlation(originals: Images, copies: Images) -> tuple[NDArray[np.float32], ...]:
     """Return the mean correlation of the tiles that have detail, and about how many do."""
     first = _band_pass(_clip_highlights_like(originals, copies))
     second = _band_pass(_clip_highlights_like(copies, originals))
@@ -135,7 +133,7 @@ def _tile_correlation(
     return (weights * correlation).sum(axis=1) / (tiles + 1e-6), tiles
 
 
-def _max_local_error(first: FloatImages, second: FloatImages, crops: Floats) -> Floats:
+def _max_local_error(first: Images, second: Images, crops: Floats) -> Floats:
     """Return the largest local difference, as a multiple of what editing could leave there."""
     first, second = (ndimage.gaussian_filter(each, BLUR, axes=(1, 2)) for each in (first, second))
     swap = (first - second).sum(axis=(1, 2), keepdims=True) > 0
@@ -163,7 +161,7 @@ def _max_local_error(first: FloatImages, second: FloatImages, crops: Floats) -> 
     return np.asarray((np.abs(residual) / allowed).max(axis=(1, 2)))
 
 
-def _residual(pictures: FloatImages, others: FloatImages, shared: NDArray[np.bool_]) -> Floats:
+def _residual(pictures: Images, others: Images, shared: NDArray[np.bool_]) -> Floats:
     """Fit the `shared` inner pixels by the others' tone, framing and blur; return the residual."""
     down, across = np.gradient(others, axis=(1, 2))
     tone, place = others / 128 - 1, np.linspace(-1, 1, others.shape[1])
@@ -177,7 +175,7 @@ def _residual(pictures: FloatImages, others: FloatImages, shared: NDArray[np.boo
     return np.asarray((wanted - basis.mT @ weights).reshape(shared.shape), np.float64)
 
 
-def _hue_distance(first: FloatImages, second: FloatImages) -> NDArray[np.float32]:
+def _hue_distance(first: Images, second: Images) -> NDArray[np.float32]:
     """From 0, for the same hues or none, to 2, for opposite ones."""
     strength = (np.linalg.norm(first, axis=3) * np.linalg.norm(second, axis=3)).mean(axis=(1, 2))
     return np.asarray((strength - np.vecdot(first, second).mean(axis=(1, 2))) / (strength + 25))

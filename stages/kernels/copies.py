@@ -58,12 +58,10 @@ def update_candidates(
     uncropped = np.empty((len(order), 2), np.uint64)
     shift = 32 - int(np.log2(len(order) + 1))
     starts = np.zeros((1 << (32 - shift)) + 1, np.int32)  # where each prefix of a key starts
-    for position in range(len(order)):
-        uncropped[position, 0], uncropped[position, 1] = (
-            hashes[order[position], 0, 0],
-            hashes[order[position], 0, 1],
-        )
-        starts[(np.int64(keys[position]) >> shift) + 1] += 1
+    for at in range(len(order)):
+        uncropped[at, 0] = hashes[order[at], 0, 0]
+        uncropped[at, 1] = hashes[order[at], 0, 1]
+        starts[(np.int64(keys[at]) >> shift) + 1] += 1
     for prefix in range(1, len(starts)):
         starts[prefix] += starts[prefix - 1]
     for row, image in enumerate(queries):
@@ -75,17 +73,17 @@ def update_candidates(
                 middle = (low + high) >> 1
                 low, high = (middle + 1, high) if keys[middle] < key else (low, middle)
             first, second = hashes[image, view, 0], hashes[image, view, 1]
-            for position in range(max(low - window, 0), min(low + window, len(order))):
-                distance = _popcount(first ^ uncropped[position, 0]) + _popcount(
-                    second ^ uncropped[position, 1]
+            for at in range(max(low - window, 0), min(low + window, len(order))):
+                distance = _popcount(first ^ uncropped[at, 0]) + _popcount(
+                    second ^ uncropped[at, 1]
                 )
-                if distance < limit and groups[order[position]] != groups[image]:
-                    _insert_candidate(slots, image, order[position], distance)
-                    _insert_candidate(slots, order[position], image, distance)
+                if distance < limit and groups[order[at]] != groups[image]:
+                    _insert_candidate(slots, image, order[at], distance)
+                    _insert_candidate(slots, order[at], image, distance)
 
 
 @leaf
-def _bilinear(picture: NDArray[np.uint8], x: float, y: float) -> tuple[float, float, float]:
+def _sample(picture: NDArray[np.uint8], x: float, y: float) -> tuple[float, float, float]:
     """Return the interpolated value and its x and y gradients. Points are clamped to the image."""
     side = len(picture)
     column = min(max((x + 0.5) * side - 0.5, 0.0), side - 1.0)
@@ -131,9 +129,7 @@ def refine_crops(
             for row in range(2, side - 2, 2):
                 for column in range(2 + row // 2 % 2, side - 2, 2):
                     x, y = (column + 0.5) / side - 0.5, (row + 0.5) / side - 0.5
-                    value, dx, dy = _bilinear(
-                        original, crop[0] * x + crop[1], crop[2] * y + crop[3]
-                    )
+                    value, dx, dy = _sample(original, crop[0] * x + crop[1], crop[2] * y + crop[3])
                     terms[0], terms[1], terms[2], terms[3] = dx * x, dx, dy * y, dy
                     terms[4], terms[6] = value, copy[row, column]
                     squares += terms[6] * terms[6]
