@@ -131,8 +131,9 @@ def score_predictions(
         only_in_truth=len(true) - len(pairs),
         of_other_classes=len(pairs) - len(scored),
     )
+    scores = Scores(images=counts, crowds_left_out=crowds, notes=remarks)
     if true[0].boxes is not None:
-        return replace(_box_scores(scored, counts), crowds_left_out=crowds, notes=remarks)
+        return _with_box_scores(scores, scored)
     if not lists_every_image and all(pair.predicted.category is None for pair in scored):
         raise UsageError(
             "Class folders score categories, and the predictions have none.",
@@ -140,16 +141,10 @@ def score_predictions(
         )
     labels = [(pair.predicted.category, pair.true.classes[0]) for pair in scored]
     categories = len({category for category, _ in labels})
-    return Scores(
-        purity=metrics.purity(labels),
-        categories=categories,
-        images=counts,
-        crowds_left_out=crowds,
-        notes=remarks,
-    )
+    return replace(scores, purity=metrics.purity(labels), categories=categories)
 
 
-def _box_scores(pairs: Sequence[_ImagePair], counts: ScoredImageCounts) -> Scores:
+def _with_box_scores(scores: Scores, pairs: Sequence[_ImagePair]) -> Scores:
     compared = [_compare_boxes(pair) for pair in pairs]
     # The published CorLoc figures round COCO's corners; its AP does not.
     for_corloc = [
@@ -158,7 +153,8 @@ def _box_scores(pairs: Sequence[_ImagePair], counts: ScoredImageCounts) -> Score
     ]
     odaps = [metrics.odap(compared, threshold) for threshold in metrics.ODAP_THRESHOLDS]
     mask_ap50, ap50_where_masks = _mask_scores(pairs, compared)
-    return Scores(
+    return replace(
+        scores,
         corloc=metrics.corloc(for_corloc),
         ap50=metrics.ap50([image.overlaps() for image in compared]),
         mask_ap50=mask_ap50,
@@ -166,7 +162,6 @@ def _box_scores(pairs: Sequence[_ImagePair], counts: ScoredImageCounts) -> Score
         odap50=odaps[0],
         odap=fmean(odaps),
         recall=metrics.recall_by_class(compared),
-        images=counts,
     )
 
 

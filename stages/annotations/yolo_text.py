@@ -129,13 +129,10 @@ def _looks_like_keypoints(values: NDArray[np.float64], each: int) -> bool:
 def _box(row: _LabelRow, boxed: bool, keypoint_values: int | None) -> tuple[list[float], bool]:
     """Return the row's box, and whether a confidence was left out."""
     values = row.values
-    if keypoint_values is not None and len(values) - 4 not in (
-        0,
-        keypoint_values,
-        keypoint_values + 1,
-    ):
+    extra = len(values) - 4
+    if keypoint_values is not None and extra not in (0, keypoint_values, keypoint_values + 1):
         raise row.error(
-            f"has {len(values) - 4} numbers after its box; `kpt_shape` asks for {keypoint_values}",
+            f"has {extra} numbers after its box; `kpt_shape` asks for {keypoint_values}",
             "Correct the row, or data.yaml.",
         )
     values = values[:4] if boxed else values
