@@ -1,6 +1,5 @@
 """`findling export`: checks what was asked, and hands it to the format's writer."""
 
-import logging
 import posixpath
 from collections import defaultdict
 from collections.abc import Callable
@@ -9,11 +8,10 @@ from dataclasses import dataclass
 from findling.pipeline.exports import coco, crops, cvat, label_studio, table, voc, yolo
 from findling.pipeline.exports.dataset import VAL_FRACTION, Dataset
 from findling.pipeline.exports.labels import Shape
+from findling.pipeline.progress import log
 from findling.pipeline.results import results
 from findling.storage_schemas.errors import UsageError, unknown
 from findling.storage_schemas.io.locations import Location, absolute, refuse_secret
-
-log = logging.getLogger("findling")
 
 
 @dataclass(frozen=True)
@@ -22,7 +20,7 @@ class Format:
     shapes: tuple[Shape, ...]
     """The first is the default."""
     suffixes: tuple[str, ...] = ()
-    """Of an output that needs no --format."""
+    """File suffixes that select this format when --format is not given."""
     options: tuple[str, ...] = ()
 
 
@@ -68,8 +66,8 @@ def export(
     given = {"--val-fraction": val_fraction, "--image-url": image_url, _KEEP: keep_metadata or None}
     for option, value in given.items():
         if value is not None and option not in FORMATS[chosen].options:
-            takers = " and ".join(name for name, each in FORMATS.items() if option in each.options)
-            raise UsageError(f"{option} does not apply to {chosen}.", f"It is for {takers}.")
+            formats = " and ".join(name for name, each in FORMATS.items() if option in each.options)
+            raise UsageError(f"{option} does not apply to {chosen}.", f"It is for {formats}.")
     fraction = VAL_FRACTION if val_fraction is None else val_fraction
     if not 0 <= fraction < 1:
         raise UsageError(f"--val-fraction cannot be {fraction}.", "Give a share such as 0.2.")
@@ -112,5 +110,5 @@ def _warn_about_spelling(dataset: Dataset) -> None:
     spellings = defaultdict(list)
     for name in dataset.classes.values():
         spellings[name.casefold()].append(name)
-    for alike in (" and ".join(names) for names in spellings.values() if len(names) > 1):
-        log.warning("%s differ only in letter case, and are not merged.", alike)
+    for clash in (" and ".join(names) for names in spellings.values() if len(names) > 1):
+        log.warning("%s differ only in letter case, and are not merged.", clash)

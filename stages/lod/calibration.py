@@ -23,7 +23,7 @@ EXEMPLARS = 4096
 EXEMPLAR_LINKS = 20
 SUPPORT_POWER = 2.0
 TYPICALITY = 2.0
-"""A candidate's evidence falls by this, in logarithms, times its cosine distance from the typical."""
+"""The log of a candidate's evidence falls by this times its cosine distance from the typical."""
 HALF_TRUST_IMAGES = 2
 """The graph's evidence counts half in a collection of this size, which shows little recurrence."""
 THRESHOLD_SHARE = 0.4
@@ -62,7 +62,7 @@ class Scorer:
     def scores(self, nodes: Array, support: Array, affinity: Array) -> Array:
         strengths = self.strengths(nodes, support, affinity)
         ceiling = 1 - 0.5 ** (nodes["confidence"] / MIN_EXPORTED_CONFIDENCE)
-        return np.minimum(strengths / (strengths + self.threshold), ceiling)
+        return np.asarray(np.minimum(strengths / (strengths + self.threshold), ceiling))
 
     def scores_of_new(self, nodes: Array) -> Array:
         """Score the nodes of an image that is not in the graph, by linking it to the exemplars."""

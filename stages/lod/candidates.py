@@ -114,7 +114,9 @@ class CloserLook:
 
 def crop_shares(boxes: Array, size: Size) -> Array:
     sides = sides_in_patches(boxes, tile_side(size, 0))
-    return CROP_SHARE * ((LARGE_PATCHES - sides) / (LARGE_PATCHES - SMALL_PATCHES)).clip(0, 1)
+    return np.asarray(
+        CROP_SHARE * ((LARGE_PATCHES - sides) / (LARGE_PATCHES - SMALL_PATCHES)).clip(0, 1)
+    )
 
 
 def with_crops(tokens: Array, crops: Array, boxes: Array, size: Size) -> Array:
@@ -139,7 +141,9 @@ class _Task(PerImageTask):
         return SPECS
 
     def fingerprints(self, ids: range) -> Array:
-        return np.stack(self.source.images.per_image(HASHES, ids))[:, 1] ^ np.uint64(self.salt)
+        return np.asarray(
+            np.stack(self.source.images.per_image(HASHES, ids))[:, 1] ^ np.uint64(self.salt)
+        )
 
     def compute(self, ids: range, rows: Sequence[int]) -> Iterator[Arrays]:
         images = self.source.images.each_image((GEOMETRY, *stored.CANDIDATE_ARRAYS), ids)

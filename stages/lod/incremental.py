@@ -64,6 +64,6 @@ def _update(task: PerImageTask, earlier: Table | None, ids: range) -> TaskOutput
         images[row] = {MADE_FROM: np.array(fingerprints[row]), **image}
     arrays = pack([images[row] for row in range(len(ids))])
     stats |= {f"{spec.dims[0]}s": len(arrays[spec]) for spec in task.specs[:1]}
-    if unfinished := np.count_nonzero(arrays[MADE_FROM] == UNFINISHED):
+    if unfinished := int(np.count_nonzero(arrays[MADE_FROM] == UNFINISHED)):
         stats["unfinished_images"] = unfinished
     return TaskOutput(arrays, stats, provisional=bool(unfinished))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from findling.stages.boxes import shared_areas
+from findling.stages.boxes import pairwise_intersection
 from findling.stages.lod.tiles import sides_in_patches, tile_side
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.common import GEOMETRY
@@ -85,7 +85,7 @@ class LinkSearch:
         merits /= np.outer(self.nodes["length"], targets["length"])
         numbers = np.arange(first, first + len(targets), dtype=np.int32)
         if own_image:
-            touch = shared_areas(self.nodes["box"], targets["box"]) > 0
+            touch = pairwise_intersection(self.nodes["box"], targets["box"]) > 0
             self._penalties = np.where(touch, TOUCHING_PENALTY, OWN_IMAGE_PENALTY).astype("f4")
             self._own = range(first, first + len(targets))
             merits -= self._penalties

@@ -26,11 +26,11 @@ from findling.stages.lod.links import (
 )
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.io.files import concurrently
+from findling.storage_schemas.io.shards import read_rows
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.common import BLOCK_IMAGES, GEOMETRY
 from findling.storage_schemas.schemas.graph import NEIGHBOURS, NODE_COUNT, PLACE
 from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
-from findling.storage_schemas.io.shards import ShardReader, read_rows
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput, Unit
 
@@ -109,7 +109,7 @@ def _slots(images: Table, candidates: Table, ids: range) -> TaskOutput:
 
 def _directory(slots: Table, units: range) -> TaskOutput:
     """Gather the shards' indexes, so that no task has to ask each shard for its own."""
-    indexes = concurrently(lambda i: ShardReader(slots[i], stored.NODE_SLOTS).index(), units)
+    indexes = concurrently(lambda i: slots[i].shard(stored.NODE_SLOTS).index(), units)
     counts = concurrently(lambda i: slots[i].read(NODE_COUNT), units)
     arrays = {stored.SHARD_ENTRY: np.concatenate(indexes), NODE_COUNT: np.concatenate(counts)}
     return TaskOutput(arrays)
@@ -132,7 +132,7 @@ def _fetch_nodes(slots: Table, directory: Table, ids: Array) -> Iterator[Array]:
     for start in range(0, len(ids), IMAGES_AT_ONCE):
         some = slice(start, start + IMAGES_AT_ONCE)
         wanted = [
-            (ShardReader(slots[index], stored.NODE_SLOTS), entries[some][at])
+            (slots[index].shard(stored.NODE_SLOTS), entries[some][at])
             for index, at in slots.units_of(ids[some]).items()
         ]
         for row, count in zip(read_rows(wanted), counts[some], strict=True):

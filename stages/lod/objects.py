@@ -76,7 +76,9 @@ class _Task(PerImageTask):
         return common.BOX, common.SCORE, common.EMBEDDING, common.MASK_SHAPE, common.MASK_BITS
 
     def fingerprints(self, ids: range) -> Array:
-        return np.array(self.candidates.per_image(stored.MADE_FROM, ids)) ^ np.uint64(self.salt)
+        return np.asarray(
+            np.array(self.candidates.per_image(stored.MADE_FROM, ids)) ^ np.uint64(self.salt)
+        )
 
     def compute(self, ids: range, rows: Sequence[int]) -> Iterator[Arrays]:
         scorer, sizes = Scorer.read(self.scorer), self.images.per_image(GEOMETRY, ids)

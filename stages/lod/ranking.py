@@ -88,7 +88,7 @@ class PageRank(GraphIteration[tuple[RowBlock, Array]]):
         new *= DAMPING
         new += (1 - DAMPING) * confidences
         step = new - old
-        return (step @ step,)
+        return (float(step @ step),)
 
     def residual(self, totals: Vector) -> float:
         return float(totals[0] ** 0.5)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -20,7 +20,7 @@ from findling.stages.lod.pyramid import (
     probe_whole,
 )
 from findling.stages.lod.stored import unpack_candidates
-from findling.stages.lod.tiles import Window, tile_side, windows, zoom
+from findling.stages.lod.tiles import Size, Window, tile_side, windows, zoom
 from findling.stages.protocol import Growth, Stage, StageContext
 from findling.stages.sampling import generator, span_for
 from findling.storage_schemas.errors import SourceFileError
@@ -135,30 +135,32 @@ def _sample(images: Table, share: float, seed: int, ids: range) -> TaskOutput:
     )
 
 
-Probe = tuple[int, int, int, list[Window]]
-"""An image's id, width and height, and some of its tiles."""
+class Probe(NamedTuple):
+    image_id: int
+    size: Size
+    tiles: list[Window]
 
 
 def _choose_tiles(sample: Array, level: int, seed: int) -> list[list[Probe]]:
     """Return `PROBED_TILES` random tiles of the sample, as tasks."""
-    images = sample[:PROBED_TILES].tolist()
-    tiles = [(row, tile) for row, (_, *size) in enumerate(images) for tile in windows(size, level)]
+    images = [(image, (width, height)) for image, width, height in sample[:PROBED_TILES].tolist()]
+    tiles = [(row, tile) for row, (_, size) in enumerate(images) for tile in windows(size, level)]
     chosen = np.sort(np.random.default_rng([seed, level]).permutation(len(tiles))[:PROBED_TILES])
-    tasks = []
+    tasks: list[list[Probe]] = []
     for some in spans(len(chosen), TILES_A_TASK):
         by_image: dict[int, list[Window]] = {}
         for row, tile in (tiles[index] for index in chosen[some]):
             by_image.setdefault(row, []).append(tile)
-        tasks.append([(*images[row], own) for row, own in by_image.items()])
+        tasks.append([Probe(*images[row], own) for row, own in by_image.items()])
     return tasks
 
 
 def _probe(
     source: SourceImages, detector: Detector, level: int, probes: Sequence[Probe]
 ) -> TaskOutput:
-    ids, sums = np.array([probe[0] for probe in probes]), np.zeros(3)
+    ids, sums = np.array([probe.image_id for probe in probes]), np.zeros(3)
     images = source.read(ids, np.full(len(ids), detector.shorter_side * zoom(level)))
-    for image, (_, width, height, tiles) in zip(images, probes, strict=True):
+    for image, (_, size, tiles) in zip(images, probes, strict=True):
         if not isinstance(image, SourceFileError):  # the others will do
-            sums += Pyramid(detector, Picture(image, (width, height))).probe(tiles)
+            sums += Pyramid(detector, Picture(image, size)).probe(tiles)
     return TaskOutput({stored.PROBE_SUMS: sums})

@@ -46,7 +46,7 @@ def _outlined(subject: Subject, picture: Image.Image, boxes: Array, width: int =
 def _best(
     subject: Subject, picture: Image.Image, stage: str, values: Array, name: str
 ) -> list[Panel]:
-    """Return a panel of the 100 candidates with the highest values, and one for each of the best."""
+    """Return a panel of the 100 candidates of the highest values, and one each of the best."""
     order = np.argsort(-values, kind="stable")[:100]
     boxes = subject.read(stage, stored.CANDIDATE_BOX)[order]
     panels = [Panel(_outlined(subject, picture, boxes, 1), f"the best {len(boxes)}")]

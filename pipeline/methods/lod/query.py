@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from findling.pipeline.config import configure, recorded
+from findling.pipeline.config import configure, recorded_settings
 from findling.pipeline.method import Box
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.decoding.blank import is_blank
@@ -25,7 +25,7 @@ from findling.storage_schemas.schemas.spec import Array
 
 
 def lod_query(snapshot: Snapshot, image: Image.Image, box: Box | None) -> Array:
-    stages = configure("lod", recorded(snapshot.record)).stages
+    stages = configure("lod", recorded_settings(snapshot.record)).stages
     features = next(stage for stage in stages if isinstance(stage, Features))
     # For one picture, PyTorch would take longer to load than ONNX takes to answer. With the
     # store's checksum, other weights under the same name are refused.
