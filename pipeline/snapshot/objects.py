@@ -66,7 +66,7 @@ class FoundObject:
 def as_found_objects(image_id: int, found: Instances[Mask]) -> tuple[FoundObject, ...]:
     """Return a view of each row. The rows must be categorised, and begin with the image's best."""
     assert found.categories is not None
-    ids = range(object_id(image_id, 0), object_id(image_id, len(found)))
+    ids = (object_id(image_id, rank) for rank in range(len(found)))
     boxes, scores = map(tuple, found.boxes.tolist()), found.scores.tolist()
     categories = found.categories.tolist()
     return tuple(map(FoundObject, ids, boxes, scores, categories, found.embeddings, found.masks))
