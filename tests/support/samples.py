@@ -14,7 +14,7 @@ from findling.stages.lod.head.network import Head
 
 COLOURS = [(220, 40, 40), (40, 200, 60), (250, 220, 30)]
 DECOY = (20, 30, 240)
-"""The head outlines this colour too, but a collection of `picture`s takes it for ground."""
+"""The head outlines this colour too, which no `picture` has."""
 TINY_HEAD = Path(__file__).with_name("tiny_head.safetensors")
 
 
@@ -112,10 +112,10 @@ def tiny_settings(model):
     return {
         "features.model": str(model),
         "features.cells": 100,
-        "features.levels": 2,
         "features.head": str(Path(model, "head.safetensors")),
-        "foreground.prior": "none",
-        "foreground.prior_strength": 1,
+        # The tiny network's tokens are nearly alike within a colour, and opposed between colours.
+        "calibration.recurrence": 0.3,
+        "categories.most": len(COLOURS),
     }
 
 
