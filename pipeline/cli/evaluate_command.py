@@ -51,6 +51,11 @@ def evaluate(
         say_json(asdict(scores))
         return
     measures = {
+        "precision": scores.precision,
+        "recall": scores.overall_recall,
+        "F1": scores.f1,
+        "F1 with categories named": scores.named_f1,
+        "F1 at the best threshold": scores.best_f1,
         "CorLoc": scores.corloc,
         "AP50": scores.ap50,
         "mask AP50": scores.mask_ap50,
@@ -61,7 +66,7 @@ def evaluate(
     }
     say_table([(name, f"{value:5.1f}") for name, value in measures.items() if value is not None])
     if scores.recall:
-        say("\nRecall by class")
+        say("\nRecall by class, of all candidates")
         say_table([(name, f"{value:5.1f}") for name, value in scores.recall.items()], indent=2)
     if curves := scores.purity_coverage:
         say(f"\nArea under purity against coverage, {curves.clusters} clusters")

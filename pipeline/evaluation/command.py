@@ -1,5 +1,6 @@
 """The `evaluate` function."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -26,6 +27,9 @@ def evaluate(
 ) -> Scores:
     """Score a store, or a file of boxes, against one or more sources of truth.
 
+    Precision, recall and F1 are of what a store exports by default: the objects that reach its
+    label score. A file is taken to be an export already, so all of its boxes count.
+
     With `count_crowds`, COCO annotations that have `iscrowd` 1 are objects like any other.
 
     A store of `--method context` also gets the purity and coverage of its best `clusters`, which
@@ -47,6 +51,7 @@ def evaluate(
         classes=classes,
         images=None if images is None else local_path(images, "--images"),
         count_crowds=count_crowds,
+        min_score=found.label_score if found else -math.inf,
     )
     curves = None
     if found and method:

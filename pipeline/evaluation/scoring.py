@@ -1,5 +1,6 @@
 """Chooses the images to score, and computes every metric on them."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -41,6 +42,14 @@ class ScoredImageCounts:
 class Scores:
     """In percent. Class folders give `purity` and `categories`, and boxes give the others."""
 
+    precision: float | None = None
+    """Of the objects exported by default, whatever their class. So are the next two."""
+    overall_recall: float | None = None
+    f1: float | None = None
+    named_f1: float | None = None
+    """F1 with classes, once each category is named for its commonest. None without categories."""
+    best_f1: float | None = None
+    """F1 at the best threshold on the scores."""
     corloc: float | None = None
     ap50: float | None = None
     mask_ap50: float | None = None
@@ -50,7 +59,7 @@ class Scores:
     odap50: float | None = None
     odap: float | None = None
     recall: dict[str, float] = field(default_factory=dict)
-    """By class."""
+    """By class, of all candidates, whatever they score."""
     purity: float | None = None
     categories: int | None = None
     """How many groups purity was measured over; the uncategorised are one."""
@@ -77,12 +86,14 @@ def score_predictions(
     classes: Sequence[str] = (),
     images: str | Path | None = None,
     count_crowds: bool = False,
+    min_score: float = -math.inf,
 ) -> Scores:
     """Score a store's records, or a COCO JSON or box CSV file, against the `truth` paths.
 
     The images of the run that have truth are scored. A box CSV or a COCO results list does not say
     which images the run had, so it is taken to have had those in the folder `images`, or else all
-    that have truth. `images` also supplies the sizes that YOLO truth needs.
+    that have truth. `images` also supplies the sizes that YOLO truth needs. Precision, recall and
+    F1 are of the predictions that score at least `min_score`.
     """
     true = read_truth(truth, count_crowds=count_crowds)
     if classes:
@@ -133,7 +144,7 @@ def score_predictions(
     )
     scores = Scores(images=counts, crowds_left_out=crowds, notes=remarks)
     if true[0].boxes is not None:
-        return _with_box_scores(scores, scored)
+        return _with_box_scores(scores, scored, min_score)
     if not lists_every_image and all(pair.predicted.category is None for pair in scored):
         raise UsageError(
             "Class folders score categories, and the predictions have none.",
@@ -144,7 +155,7 @@ def score_predictions(
     return replace(scores, purity=metrics.purity(labels), categories=categories)
 
 
-def _with_box_scores(scores: Scores, pairs: Sequence[_ImagePair]) -> Scores:
+def _with_box_scores(scores: Scores, pairs: Sequence[_ImagePair], min_score: float) -> Scores:
     compared = [_compare_boxes(pair) for pair in pairs]
     # The published CorLoc figures round COCO's corners; its AP does not.
     for_corloc = [
@@ -153,10 +164,18 @@ def _with_box_scores(scores: Scores, pairs: Sequence[_ImagePair]) -> Scores:
     ]
     odaps = [metrics.odap(compared, threshold) for threshold in metrics.ODAP_THRESHOLDS]
     mask_ap50, ap50_where_masks = _mask_scores(pairs, compared)
+    overlaps = [image.overlaps for image in compared]
+    precision, recall, f1 = metrics.precision_recall_f1(overlaps, min_score)
+    has_categories = any(each is not None for image in compared for each in image.categories)
     return replace(
         scores,
+        precision=precision,
+        overall_recall=recall,
+        f1=f1,
+        named_f1=metrics.named_f1(compared, min_score) if has_categories else None,
+        best_f1=metrics.best_f1(overlaps),
         corloc=metrics.corloc(for_corloc),
-        ap50=metrics.ap50([image.overlaps() for image in compared]),
+        ap50=metrics.ap50(overlaps),
         mask_ap50=mask_ap50,
         ap50_where_masks=ap50_where_masks,
         odap50=odaps[0],
@@ -172,8 +191,8 @@ def _mask_scores(
     if not any(any(pair.predicted.objects.masks) for pair in pairs):
         return None, None
     of_masks = [_compare_masks(pair) for pair, _ in masked]
-    of_boxes = [boxes.overlaps() for _, boxes in masked]
-    if not all(any(i.iou.shape[1] for i in images) for images in (of_masks, of_boxes)):
+    of_boxes = [boxes.overlaps for _, boxes in masked]
+    if not all(any(i.true_count for i in images) for images in (of_masks, of_boxes)):
         return None, None
     return metrics.ap50(of_masks), metrics.ap50(of_boxes)
 
@@ -186,7 +205,7 @@ def _compare_masks(pair: _ImagePair) -> metrics.Overlaps:
         if min(true.size) < 1 or true.size[0] * true.size[1] > MAX_PIXELS:
             raise ValueError(f"its size is not from 1 to {MAX_PIXELS:,} pixels")
         masks = [mask or mask_from_box(box) for mask, box in given]
-        return metrics.Overlaps(predicted.scores, *true.iou(masks))
+        return metrics.Overlaps.of(predicted.scores, *true.iou(masks))
     except ValueError as error:
         cause = f"Cannot draw the masks of {pair.true.key}: {error}."
         raise UsageError(cause, "Correct it, in the truth or the predictions.") from None
@@ -198,8 +217,10 @@ def _compare_boxes(pair: _ImagePair) -> metrics.BoxComparison:
     if true.normalised and len(boxes) and len(predicted):  # otherwise nothing can overlap
         width, height = pair.predicted.size or _size_from_file(pair)
         boxes = boxes * (width, height, width, height)
+    assert predicted.categories is not None
+    categories = predicted.categories.tolist()
     return metrics.BoxComparison(
-        predicted.boxes, predicted.scores, boxes, true.classes, true.crowds
+        predicted.boxes, predicted.scores, boxes, true.classes, true.crowds, categories
     )
 
 

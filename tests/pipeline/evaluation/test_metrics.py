@@ -47,7 +47,7 @@ def test_odap_looks_five_deep_or_as_deep_as_the_fullest_image():
 def test_no_boxes_and_empty_boxes_score_zero():
     for images in ([compare([], [A])], [compare([(1, 1, 1, 1)], [(1, 1, 1, 1)])]):
         assert metrics.corloc(images) == metrics.odap(images, 0.5) == 0
-        assert metrics.ap50([images[0].overlaps()]) == 0
+        assert metrics.ap50([images[0].overlaps]) == 0
 
 
 def test_recall_counts_any_candidate():

@@ -98,6 +98,11 @@ def test_every_format_gives_the_same_scores(truth, tmp_path):
         "ap50": pytest.approx((34 + 67 * 3 / 5) / 1.01),
         "odap50": pytest.approx(160 / 3),
         "odap": pytest.approx(160 / 3),  # so the small box is read to the pixel
+        "precision": 60,
+        "overall_recall": 100,
+        "f1": 75,
+        "named_f1": 50,  # the one category is named "cat"
+        "best_f1": 75,
         "recall": {"cat": 100, "dog": 100},
         "purity": None,
         "categories": None,
