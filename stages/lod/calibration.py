@@ -1,13 +1,13 @@
 """Stage: turns ranks into scores that compare across images, with 0.5 as the export threshold."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, ClassVar
 
 import numpy as np
 from pydantic import Field
 
-from findling.stages.lod.links import LinkSearch, as_bytes, from_bytes, targets_of
+from findling.stages.lod.links import LINKS, LinkSearch, as_bytes, from_bytes, targets_of
 from findling.stages.lod.matching import read_nodes
 from findling.stages.protocol import Stage, StageContext
 from findling.stages.sampling import generator, key_hashes, span_for
@@ -20,7 +20,6 @@ from findling.storage_schemas.units import TaskOutput, Unit
 
 SAMPLE_NODES = 100_000
 EXEMPLARS = 4096
-EXEMPLAR_LINKS = 20
 SUPPORT_POWER = 2.0
 TYPICALITY = 2.0
 """The log of a candidate's evidence falls by this times its cosine distance from the typical."""
@@ -52,6 +51,21 @@ class Scorer:
             *unit.read(stored.CALIBRATION).tolist(),
         )
 
+    @classmethod
+    def fit(
+        cls, nodes: Array, ranks: Array, support: Array, affinity: Array, targets: int, trust: float
+    ) -> "Scorer":
+        """The first `targets` of the nodes are those that can be linked to, in a random order."""
+        weights = (nodes["confidence"] * support) ** 2 / nodes["length"]
+        typical = l2_normalise(weights[:targets] @ nodes["token"][:targets])
+        exemplars = slice(min(targets, EXEMPLARS))
+        scorer = cls(nodes[exemplars], ranks[exemplars], typical, trust, 1.0)
+        strengths = scorer.strengths(nodes, support, affinity)
+        if not strengths.any():
+            return scorer
+        clear = np.exp(np.average(np.log(strengths + 1e-30), weights=strengths))
+        return replace(scorer, threshold=float(THRESHOLD_SHARE * clear))
+
     def strengths(self, nodes: Array, support: Array, affinity: Array) -> Array:
         """Return the head's confidence, times the graph's evidence to the power of `trust`."""
         # In float64, so that a node's strength does not turn on which others come with it.
@@ -68,7 +82,7 @@ class Scorer:
         """Score the nodes of an image that is not in the graph, by linking it to the exemplars."""
         if not len(self.exemplars):
             return np.asarray(nodes["confidence"].clip(0, 1))
-        search = LinkSearch(nodes, EXEMPLAR_LINKS)
+        search = LinkSearch(nodes, LINKS)
         search.offer(self.exemplars, 0)
         links = search.links(self.exemplars["confidence"], self.exemplars["log_side"])
         support = (links.weights * self.exemplar_ranks[links.targets]).sum(axis=1)
@@ -134,19 +148,12 @@ def _fit(sample: Table, trust: float) -> TaskOutput:
     order, targets = np.argsort(draws), np.count_nonzero(draws < 1)
     nodes = from_bytes(sample.read(stored.SAMPLE_NODE))[order]
     ranks, support, affinity = sample.read(stored.SAMPLE_EVIDENCE)[order].T
-    weights = (nodes["confidence"] * support) ** 2 / nodes["length"]
-    typical = l2_normalise(weights[:targets] @ nodes["token"][:targets])
-    exemplars = slice(min(targets, EXEMPLARS))
-    scorer = Scorer(nodes[exemplars], ranks[exemplars], typical, trust, 1.0)
-    strengths = scorer.strengths(nodes, support, affinity)
-    clear = (
-        np.exp(np.average(np.log(strengths + 1e-30), weights=strengths)) if strengths.any() else 1
-    )
+    scorer = Scorer.fit(nodes, ranks, support, affinity, int(targets), trust)
     return TaskOutput(
         {
             stored.EXEMPLAR_NODE: as_bytes(scorer.exemplars),
             stored.EXEMPLAR_RANK: scorer.exemplar_ranks,
-            stored.TYPICAL_TOKEN: typical,
-            stored.CALIBRATION: np.array([trust, THRESHOLD_SHARE * clear]),
+            stored.TYPICAL_TOKEN: scorer.typical,
+            stored.CALIBRATION: np.array([trust, scorer.threshold]),
         }
     )

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -12,10 +12,11 @@ from findling.stages.ingest.rereading import SourceImages
 from findling.stages.lod.detector import Detector, Picture
 from findling.stages.lod.features import Features
 from findling.stages.lod.incremental import UNFINISHED, PerImageTask, map_incrementally
-from findling.stages.lod.pyramid import Pyramid, Scale
+from findling.stages.lod.pyramid import Pyramid, Scale, begin_whole
 from findling.stages.lod.scale import read_scale
 from findling.stages.lod.stored import TOKEN_LEVELS, Found, pack_candidates, unpack_candidates
 from findling.stages.lod.tiles import Size, sides_in_patches, tile_side, zoom
+from findling.stages.lod.tuning import tuned_head
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.errors import SourceFileError
 from findling.storage_schemas.fingerprint import hash64
@@ -46,7 +47,7 @@ class Candidates(Stage):
     name: ClassVar[str] = "candidates"
     version: ClassVar[int] = 1
     supports_inference: ClassVar[bool] = True
-    inputs: ClassVar[tuple[str, ...]] = ("catalog", "features", "scale")
+    inputs: ClassVar[tuple[str, ...]] = ("catalog", "features", "scale", "tuning")
     outputs: ClassVar[tuple[ArraySpec, ...]] = (
         stored.CANDIDATE_COUNT,
         stored.CANDIDATE_BYTE_COUNT,
@@ -65,6 +66,9 @@ class Candidates(Stage):
         )
         # The path holds the hash of the features' settings.
         models = [ctx.table("features", "backbone")[0].metadata.path, scale]
+        if tuned := tuned_head(ctx.table("tuning")):
+            detector = replace(detector, tuned_head=tuned)
+            models.append(tuned.metadata.digest)
         closer = CloserLook(detector, scale, self.max_objects)
         task = _Task(closer, SourceImages.of(ctx), hash64(repr(models).encode()))
         span = BLOCK_IMAGES
@@ -99,6 +103,8 @@ class CloserLook:
             pyramid, depth = Pyramid(self.detector, picture), self.scale.depth_of(picture.size)
             if self.scale.is_giant(picture.size):
                 depth = max(depth, pyramid.own_depth(whole))
+            if depth and self.detector.tuned_head:
+                whole = begin_whole(self.detector, picture)().candidates
             found = pyramid.find(whole, depth)
         found = found[: self.max_objects]
         crops = np.zeros_like(found.embeddings)

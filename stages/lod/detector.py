@@ -13,12 +13,15 @@ from findling.stages.backbone.output import BackboneOutput
 from findling.stages.backbone.runtime import Precision, grid_for, load_backbone
 from findling.stages.decoding.blank import is_featureless
 from findling.stages.instances import Instances
-from findling.stages.lod.head.network import Floats, Head, read_head
+from findling.stages.lod.head.layers import Floats
+from findling.stages.lod.head.model import Head, read_head
 from findling.stages.lod.stored import Found, no_candidates
 from findling.stages.lod.tiles import Size, Window
 from findling.storage_schemas.errors import FindlingError
 from findling.storage_schemas.schemas.encodings import l2_normalise
+from findling.storage_schemas.schemas.lod import TUNED_HEAD
 from findling.storage_schemas.schemas.spec import Array
+from findling.storage_schemas.units import Unit
 
 Backend = Literal["onnx", "torch"]
 
@@ -73,6 +76,8 @@ class Detector:
     """Of a second, mirrored pass over each window; 0 for none."""
     head: str
     head_checksum: str
+    tuned_head: Unit | None = None
+    """A head that the store has tuned, which then takes the other's place."""
 
     @property
     def shorter_side(self) -> int:
@@ -91,10 +96,20 @@ class Detector:
         image = _within(image, grid, FINE_PIXELS if is_whole else TILE_PIXELS)
         return lambda: self._view(image, window, [wait() for wait in passes])
 
+    def forward(self, image: Image.Image, rows: int, columns: int) -> BackboneOutput:
+        return self._begin_pass(image, rows, columns)()
+
+    def training_view(self, picture: Picture, window: Window) -> tuple[Image.Image, Floats, Found]:
+        """Return a window's pixels, its features, and its candidates in shares of its sides."""
+        grid = grid_for(window[2] - window[0], window[3] - window[1], self.patches)
+        output = self.forward(image := picture.crop(window), *grid)
+        image = _within(image, grid, TILE_PIXELS)
+        return image, output.layers, find_candidates(self._head, image, [output])
+
     def tokens(self, picture: Picture, window: Window) -> Floats:
         """Return a window's patch tokens, as (row, column, channel) of unit length."""
         grid = grid_for(window[2] - window[0], window[3] - window[1], self.patches)
-        return self._begin_pass(picture.crop(window), *grid)().tokens.reshape(*grid, -1)
+        return self.forward(picture.crop(window), *grid).tokens.reshape(*grid, -1)
 
     def embed_crops(self, picture: Picture, boxes: Array) -> Floats:
         """Return (box, channel): a centre-weighted mean token of each box, seen by itself.
@@ -121,10 +136,16 @@ class Detector:
             return load_torch_backbone(*network).request(image, rows, columns)
         return functools.partial(load_backbone(*network).forward, image, rows, columns)
 
+    @functools.cached_property
+    def _head(self) -> Head:
+        if self.tuned_head:
+            return Head.from_bytes(self.tuned_head.read(TUNED_HEAD).tobytes())
+        return load_head(self.head, self.head_checksum)
+
     def _view(self, image: Image.Image, window: Window, passes: Sequence[BackboneOutput]) -> View:
         found = no_candidates(self.channels)
         if not is_featureless(image):
-            found = find_candidates(_load_head(self.head, self.head_checksum), image, passes)
+            found = find_candidates(self._head, image, passes)
         corner, sides = np.tile(window[:2], 2), np.tile(np.subtract(window[2:], window[:2]), 2)
         boxes = (corner + found.boxes * sides).astype(np.float32)
         return View(passes[0].class_token, replace(found, boxes=boxes))
@@ -135,11 +156,11 @@ def find_candidates(head: Head, image: Image.Image, passes: Sequence[BackboneOut
 
     The first pass is of the image, and any others are of its mirror image.
     """
-    from findling.stages.kernels.lod.regions import cover_cells
-    from findling.stages.lod.head.decoding import gather, matrix_nms, wholeness
+    from findling.stages.kernels.lod.regions import cover_patches
+    from findling.stages.lod.head.decoding import decode_proposals, matrix_nms, wholeness
     from findling.stages.lod.head.refining import MaskRefiner
 
-    proposals, *others = (gather(head.predict(output.layers)) for output in passes)
+    proposals, *others = (decode_proposals(head.predict(output.layers)) for output in passes)
     proposals += [proposal.mirrored() for mirrored in others for proposal in mirrored]
     tokens, grid = passes[0].tokens, passes[0].grid
     fine = MaskRefiner(image, len(tokens))
@@ -149,12 +170,12 @@ def find_candidates(head: Head, image: Image.Image, passes: Sequence[BackboneOut
         confidence = proposal.confidence * wholeness(proposal.soft_mask)
         refiner = fine if proposal.confidence > FINE_ABOVE else coarse
         if confidence >= MIN_CONFIDENCE and (
-            refined := refiner.outline(proposal.soft_mask, proposal.box)
+            refined := refiner.refine(proposal.soft_mask, proposal.box)
         ):
             boxes.append(refined.box)
             confidences.append(confidence)
             masks.append(refined.mask)
-    covers = [cover_cells(mask, box, *grid) for mask, box in zip(masks, boxes, strict=True)]
+    covers = [cover_patches(mask, box, *grid) for mask, box in zip(masks, boxes, strict=True)]
     weights = np.array(covers, np.float32).reshape(len(masks), len(tokens)) ** 2
     return Instances(
         np.array(boxes, np.float32).reshape(-1, 4),
@@ -175,7 +196,7 @@ def _within(image: Image.Image, grid: tuple[int, int], pixels: int) -> Image.Ima
 
 
 @functools.cache
-def _load_head(setting: str, checksum: str) -> Head:
+def load_head(setting: str, checksum: str) -> Head:
     head = read_head(setting)
     if head.checksum != checksum:
         raise FindlingError(

@@ -13,18 +13,17 @@ from findling.stages.backbone.devices import gpu_workers, has_torch
 from findling.stages.backbone.runtime import GRAPH_VERSION, Precision, check_supported
 from findling.stages.backbone.weights import DEFAULT_MODEL, Weights, anchored, find_weights
 from findling.stages.decoding.blank import is_blank
-from findling.stages.instances import Instances
 from findling.stages.lod.detector import Backend, Detector, Picture, View
-from findling.stages.lod.head.network import Head, anchored_head, read_head
-from findling.stages.lod.merging import merge, without_cut
+from findling.stages.lod.head.model import Head, anchored_head, read_head
+from findling.stages.lod.pyramid import begin_whole
 from findling.stages.lod.stored import no_candidates, pack_candidates
-from findling.stages.lod.tiles import Size, windows
+from findling.stages.lod.tiles import Size
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.backbone import BACKBONE, CLASS_TOKEN
 from findling.storage_schemas.schemas.common import IMAGE_ARRAYS
-from findling.storage_schemas.schemas.encodings import l2_normalise, quantise
+from findling.storage_schemas.schemas.encodings import quantise
 from findling.storage_schemas.schemas.spec import Arrays, ArraySpec
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput
@@ -155,17 +154,9 @@ class WholeImageExtractor:
     def begin(self, image: Image.Image, full_size: Size) -> Callable[[], Arrays]:
         if is_blank(image):
             return self.blank
-        picture = Picture(image, full_size)
-        views = [self.detector.begin_view(picture, window) for window in windows(full_size, 0)]
-        return lambda: _whole_image([wait() for wait in views], full_size)
+        wait = begin_whole(self.detector, Picture(image, full_size))
+        return lambda: _arrays(wait())
 
 
-def _whole_image(views: Sequence[View], size: Size) -> Arrays:
-    """There are several views only for a strip, which is seen in panes."""
-    found = views[0].candidates
-    if len(views) > 1:
-        panes = zip(views, windows(size, 0), strict=True)
-        uncut = [without_cut(view.candidates, window, size, 0) for view, window in panes]
-        found = merge([Instances.concatenate(uncut)], size)
-    class_token = l2_normalise(np.sum([view.class_token for view in views], axis=0))
-    return {CLASS_TOKEN: quantise(class_token, levels=16), **pack_candidates(found)}
+def _arrays(view: View) -> Arrays:
+    return {CLASS_TOKEN: quantise(view.class_token, levels=16), **pack_candidates(view.candidates)}

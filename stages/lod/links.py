@@ -10,6 +10,7 @@ from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.common import GEOMETRY
 from findling.storage_schemas.schemas.spec import Array, Arrays
 
+LINKS = 20
 MAX_TARGETS, TARGET_CONFIDENCE = 64, 0.02
 """Only an image's best candidates can be linked to."""
 OWN_IMAGE_PENALTY, TOUCHING_PENALTY = 0.3, 0.5

@@ -15,6 +15,7 @@ from pydantic import Field
 from findling.stages.graph.row_blocks import WIDE_GRAPH_ARRAYS, Pairs, build_graph
 from findling.stages.graph.shuffle import Records, ShufflePartition, shuffle
 from findling.stages.lod.links import (
+    LINKS,
     MAX_TARGETS,
     NODE_SPECS,
     Links,
@@ -57,7 +58,7 @@ class Matching(Stage):
         stored.MADE_FROM,
     )
 
-    entries: Annotated[int, Field(ge=1, le=64, description="Links of each candidate.")] = 20
+    entries: Annotated[int, Field(ge=1, le=64, description="Links of each candidate.")] = LINKS
     block_images: Annotated[int, Field(ge=1, description="Images per row block.")] = 8192
 
     def run(self, ctx: StageContext) -> Table:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from findling.stages.instances import Instances
-from findling.stages.lod.detector import Detector, Picture
+from findling.stages.lod.detector import Detector, Picture, View
 from findling.stages.lod.merging import merge, without_cut
 from findling.stages.lod.stored import Found
 from findling.stages.lod.tiles import (
@@ -20,6 +20,7 @@ from findling.stages.lod.tiles import (
     window_side,
     windows,
 )
+from findling.storage_schemas.schemas.encodings import l2_normalise
 from findling.storage_schemas.schemas.spec import Array
 
 MAX_DEPTH = 5
@@ -56,6 +57,20 @@ class Scale(NamedTuple):
 
 def can_deepen(size: Size, level: int) -> bool:
     return level < MAX_DEPTH and tile_side(size, level + 1) >= MIN_TILE_SIDES[min(level, 2)]
+
+
+def begin_whole(detector: Detector, picture: Picture) -> Callable[[], View]:
+    """Start level 0: one view, or for a strip the views of its panes, merged."""
+    panes = windows(picture.size, 0)
+    begun = [detector.begin_view(picture, pane) for pane in panes]
+
+    def merged() -> View:
+        class_tokens, found = zip(*(wait() for wait in begun), strict=True)
+        uncut = [without_cut(*view, picture.size, 0) for view in zip(found, panes, strict=True)]
+        class_token = l2_normalise(np.sum(class_tokens, axis=0))
+        return View(class_token, merge([Instances.concatenate(uncut)], picture.size))
+
+    return begun[0] if len(panes) == 1 else merged
 
 
 def probe(found: Found, window: Window, size: Size) -> Array:

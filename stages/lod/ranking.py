@@ -24,6 +24,7 @@ from findling.storage_schemas.tables import Table
 
 DAMPING = 0.8
 """d: the share of a rank that comes from the links."""
+ITERATIONS = 20
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Ranking(Stage):
     ] = "lod"
     pagerank_rounds: Annotated[
         int, Field(ge=1, le=100_000, description="Most iterations of PageRank.")
-    ] = 20
+    ] = ITERATIONS
     tolerance: Annotated[float, Field(ge=0, description="Stop once a step is shorter.")] = 1e-6
     seed: Annotated[int, Field(ge=0, description="Follows --seed; for the ranker none.")] = 0
 

@@ -33,7 +33,7 @@ from findling.storage_schemas.units import TaskOutput, Unit
 
 SAMPLE_IMAGES = 512
 """About this many decide, or all if there are fewer."""
-TILES_A_TASK = 16
+PROBE_TASKS = 8
 
 
 @dataclass(frozen=True)
@@ -79,17 +79,17 @@ class ChooseScale(Stage):
         return ctx.put("scale", [TaskOutput({stored.SCALE: np.array(scale)}, stats)])
 
     def _choose(self, ctx: StageContext) -> Scale:
-        images, ids = ctx.images, ctx.images.rows(STATUS)
-        draw = partial(_sample, images, SAMPLE_IMAGES / images.total("ok"), self.seed)
-        drawn = ctx.map("sample", draw, spans(ids, span_for(ids)), scratch=True)
-        sample = drawn.read(stored.SAMPLE_IMAGE)[np.argsort(drawn.read(stored.SAMPLE_DRAW))]
+        drawn, sample = sample_images(ctx, self.seed)
         sizes = [(width, height) for _, width, height in sample.tolist()]
         source, detector = SourceImages.of(ctx), Features(**ctx.settings("features")).detector()
 
         def probe_level(level: int) -> Array:
             probed = drawn
             if level:
-                tasks = _choose_tiles(sample, level, self.seed)
+                probes = choose_tiles(sample, [level], PROBED_TILES, self.seed)
+                tasks = [
+                    probes[first::PROBE_TASKS] for first in range(min(len(probes), PROBE_TASKS))
+                ]
                 probe = partial(_probe, source, detector, level)
                 probed = ctx.map(f"probe{level}", probe, tasks, scratch=True)
             return np.asarray(probed.read(stored.PROBE_SUMS).reshape(-1, 3).sum(axis=0))
@@ -100,6 +100,14 @@ class ChooseScale(Stage):
 
 def read_scale(table: Table) -> Scale:
     return Scale(*table[0].read(stored.SCALE).tolist())
+
+
+def sample_images(ctx: StageContext, seed: int) -> tuple[Table, Array]:
+    """Run the round "sample". Return it, and its `SAMPLE_IMAGE` rows in a random order."""
+    images, ids = ctx.images, ctx.images.rows(STATUS)
+    draw = partial(_sample, images, SAMPLE_IMAGES / images.total("ok"), seed)
+    drawn = ctx.map("sample", draw, spans(ids, span_for(ids)), scratch=True)
+    return drawn, drawn.read(stored.SAMPLE_IMAGE)[np.argsort(drawn.read(stored.SAMPLE_DRAW))]
 
 
 def _still_holds(earlier: Table, images: Table, network: int) -> bool:
@@ -141,18 +149,14 @@ class Probe(NamedTuple):
     tiles: list[Window]
 
 
-def _choose_tiles(sample: Array, level: int, seed: int) -> list[list[Probe]]:
-    """Return `PROBED_TILES` random tiles of the sample, as tasks."""
-    images = [(image, (width, height)) for image, width, height in sample[:PROBED_TILES].tolist()]
-    tiles = [(row, tile) for row, (_, size) in enumerate(images) for tile in windows(size, level)]
-    chosen = np.sort(np.random.default_rng([seed, level]).permutation(len(tiles))[:PROBED_TILES])
-    tasks: list[list[Probe]] = []
-    for some in spans(len(chosen), TILES_A_TASK):
-        by_image: dict[int, list[Window]] = {}
-        for row, tile in (tiles[index] for index in chosen[some]):
-            by_image.setdefault(row, []).append(tile)
-        tasks.append([Probe(*images[row], own) for row, own in by_image.items()])
-    return tasks
+def choose_tiles(sample: Array, levels: Sequence[int], count: int, seed: int) -> list[Probe]:
+    """Return `count` random tiles of these levels, spread evenly over the sample's first images."""
+    random, probes = np.random.default_rng([seed, *levels]), []
+    for row, (image_id, width, height) in enumerate(sample[:count].tolist()):
+        tiles = [tile for level in levels for tile in windows((width, height), level)]
+        chosen = random.permutation(len(tiles))[: len(range(row, count, len(sample)))]
+        probes.append(Probe(image_id, (width, height), [tiles[index] for index in chosen]))
+    return probes
 
 
 def _probe(

@@ -63,6 +63,9 @@ SCALE = ArraySpec(
     ("depth_pixels",),
     "The levels of tiles that the collection needs, and the pixels of its median image.",
 )
+TUNED_HEAD = ArraySpec(
+    "tuned_head", "uint8", ("byte",), "A safetensors file; empty if the head was left as it is."
+)
 
 IMAGE_DEPTH = ArraySpec("image_depth", "uint8", ("image",), "The deepest level of its tiles.")
 CANDIDATE_CROP = ArraySpec(

@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 
 import findling
 from findling.stages.backbone.weights import find_weights
-from findling.stages.lod.head.network import Head
+from findling.stages.lod.head.model import Head
 
 COLOURS = [(220, 40, 40), (40, 200, 60), (250, 220, 30)]
 DECOY = (20, 30, 240)
@@ -38,6 +38,25 @@ def write_pictures(folder, numbers):
     folder.mkdir(parents=True, exist_ok=True)
     for number in numbers:
         picture(number)[0].save(folder / f"{number:04d}.jpg", quality=90)
+    return folder
+
+
+def crowd(number, across=6, side=500, share=0.08):
+    """Return a square of `across`² ellipses, each `share` of its side wide, and their boxes."""
+    random = np.random.default_rng(number)
+    image, step, width = ground(random, side, side), side / across, round(share * side)
+    places = np.mgrid[:across, :across].reshape(2, -1).T * step
+    corners = np.rint(places + random.uniform(0.2, 0.8, places.shape) * (step - width))
+    boxes = np.hstack([corners, corners + width])
+    for index, box in enumerate(boxes.tolist(), number):
+        ImageDraw.Draw(image).ellipse(box, COLOURS[index % len(COLOURS)])
+    return image, boxes
+
+
+def write_crowds(folder, numbers, **shape):
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in numbers:
+        crowd(number, **shape)[0].save(folder / f"{number:04d}.jpg", quality=90)
     return folder
 
 

@@ -1,6 +1,6 @@
 """Trains the tiny network's instance head on made-up ellipses, in about a minute.
 
-Run `python -m support.tiny_head` in tests/, with the `gpu` extra, after a change to the head's
+Run `python -m support.tiny_head` in tests/ after a change to the head's
 design or to the tiny network.
 """
 
@@ -8,13 +8,13 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import torch
 from PIL import Image, ImageDraw
 
 from findling.stages.backbone.runtime import load_backbone
 from findling.stages.backbone.weights import find_weights
-from findling.stages.lod.training import network, training
-from findling.stages.lod.training.photos import CELL
+from findling.stages.lod.head import network
+from findling.stages.lod.training.examples import PATCH, Example, FeatureScaler, Targets
+from findling.stages.lod.training.training import TrainingSettings, train, untrained_head
 from support import samples
 
 WIDTH, SCENES, EPOCHS = 32, 3000, 5
@@ -24,7 +24,7 @@ COLOURS = [*samples.COLOURS, samples.DECOY]
 
 def scene(random, rows, columns):
     """Return up to three ellipses, which often touch, and the map of their labels."""
-    size = np.array([columns, rows]) * CELL
+    size = np.array([columns, rows]) * PATCH
     image = samples.ground(random, *size.tolist())
     labels = Image.new("L", image.size)
     colour = None
@@ -44,7 +44,6 @@ def scene(random, rows, columns):
 
 
 def main():
-    torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder:
         model = str(samples.write_tiny_network(Path(folder)))
         backbone = load_backbone(model, find_weights(model).checksum, "int8")
@@ -53,12 +52,13 @@ def main():
         grid = GRIDS[index % len(GRIDS)]
         image, labels = scene(random, *grid)
         seen.append((backbone.forward(image, *grid).layers, labels))
-    tokens = np.concatenate([layers.reshape(-1, layers.shape[2]) for layers, _ in seen[:200]])
-    scaler = training.FeatureScaler(tokens.mean(axis=0), tokens.std(axis=0) + 1e-3)
-    examples = [training.example(scaler.pack(layers), labels) for layers, labels in seen]
+    scaler = FeatureScaler.fit(layers for layers, _ in seen[:200])
+    examples = [Example(scaler.pack(layers), Targets.of(labels)) for layers, labels in seen]
     # A narrower head is a small file. Every label here is right, so background counts in full.
-    network.WIDTH, training.BACKGROUND_WEIGHT, training.RATE = WIDTH, 1, 0.01
-    samples.TINY_HEAD.write_bytes(training.train(examples, scaler, "", EPOCHS, 0).to_bytes())
+    network.WIDTH = WIDTH
+    settings = TrainingSettings(EPOCHS, learning_rate=0.01, background_weight=1)
+    head = train(untrained_head("", scaler, 0), examples, scaler, settings, 0)
+    samples.TINY_HEAD.write_bytes(head.to_bytes())
 
 
 if __name__ == "__main__":

@@ -1,11 +1,12 @@
 """Makes an instance head from any collection of photographs, with no labels."""
 
+import hashlib
 import heapq
-import importlib.util
+import importlib.metadata
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict, replace
 from typing import IO
 
-import numpy as np
 from PIL import Image
 
 from findling.pipeline.config import Configuration, configure, flatten
@@ -14,8 +15,6 @@ from findling.stages.backbone.runtime import load_backbone
 from findling.stages.decoding.blank import is_blank
 from findling.stages.decoding.images import NotAnImageError, TooLargeError, UndecodableError, decode
 from findling.stages.lod.features import Features
-from findling.stages.lod.foreground import Foreground
-from findling.stages.lod.prior import read_prior
 from findling.stages.sources.fetching import fetch
 from findling.stages.sources.listing import list_source, locate
 from findling.storage_schemas.errors import FindlingError, UsageError
@@ -35,39 +34,44 @@ def learn_head(
     seed: int = 0,
     settings: Mapping[str, object] | None = None,
 ) -> None:
-    """Write a file for the setting `features.head`. It needs PyTorch, and runs in this process.
+    """Write a file for the setting `features.head`. It runs in this process, on one core.
 
     It learns from up to 1,000 photographs, and holds about 1 MB for each, and for each scene.
     """
     configuration = configure("lod", flatten(settings or {}), seed)
     if not 10 <= scenes <= MAX_SCENES:
         raise UsageError(f"There cannot be {scenes} scenes.", f"Give 10 to {MAX_SCENES:,}.")
-    if not importlib.util.find_spec("torch"):
-        raise UsageError("Learning a head needs PyTorch.", "Install findling's `gpu` extra.")
     features = next(stage for stage in configuration.stages if isinstance(stage, Features))
-    prior = read_prior(next(s.prior for s in configuration.stages if isinstance(s, Foreground)))
     checksum = features.weights.checksum
-    if prior is None or not prior.fits(features.weights):
-        raise UsageError(
-            "There is no foreground prior for these weights.",
-            "Run `findling learn-prior`, and give its file as --set foreground.prior=FILE.",
-        )
     with open_binary_output(out, _is_head) as file:
-        pictures = list(_pictures(absolute(source, "The source"), configuration))
-        if not pictures:
+        found = list(_pictures(absolute(source, "The source"), configuration))
+        if not found:
             raise UsageError(f"No picture in {source} could be read.")
-        from findling.stages.lod.training.rounds import learn
+        from findling.stages.lod.training import rounds
 
+        digests, pictures = zip(*found, strict=True)
         backbone = load_backbone(features.model, checksum, "int8")
-        head = learn(pictures, backbone, checksum, np.array(prior.coefficients), scenes, seed)
-        file.write(head.to_bytes())
+        head = rounds.learn(pictures, backbone, checksum, scenes, seed)
+        provenance = {
+            "method": "learn-head",
+            "version": importlib.metadata.version("findling"),
+            "images": len(pictures),
+            "images_sha256": hashlib.sha256(b"".join(sorted(digests))).hexdigest(),
+            "seed": seed,
+            "scenes": scenes,
+            "rounds": [
+                {"scenes": count, **asdict(each)} for count, each in rounds.schedule(scenes)
+            ],
+        }
+        file.write(replace(head, provenance=provenance).to_bytes())
 
 
 def _is_head(file: IO[bytes]) -> bool:
     return file.read(64)[8:].startswith(b'{"__metadata__":{"backbone":')
 
 
-def _pictures(source: str, configuration: Configuration) -> Iterator[Image.Image]:
+def _pictures(source: str, configuration: Configuration) -> Iterator[tuple[bytes, Image.Image]]:
+    """Yield the SHA-256 of each usable file, and its picture."""
     listing, limits = list_source(source), configuration.limits
     fitting = (file for file in listing.files if file.size <= limits.max_megabytes * 1e6)
     files = heapq.nsmallest(MAX_PHOTOGRAPHS, fitting, key=lambda file: hash64(file.key.encode()))
@@ -81,4 +85,4 @@ def _pictures(source: str, configuration: Configuration) -> Iterator[Image.Image
             continue
         image.thumbnail((LONGER_SIDE, LONGER_SIDE))
         if not is_blank(image):
-            yield image
+            yield hashlib.sha256(content).digest(), image

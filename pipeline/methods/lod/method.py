@@ -40,11 +40,13 @@ class Lod(Method):
         from findling.stages.lod.objects import Objects
         from findling.stages.lod.ranking import Ranking
         from findling.stages.lod.scale import ChooseScale
+        from findling.stages.lod.tuning import Tuning
 
         return (
             Catalog,
             Features,
             ChooseScale,
+            Tuning,
             Candidates,
             Neighbours,
             Matching,

@@ -19,6 +19,7 @@ from findling.stages.lod.pyramid import Scale
 from findling.stages.lod.scale import read_scale
 from findling.stages.lod.stored import unpack_candidates
 from findling.stages.lod.tiles import Size, Window, windows
+from findling.stages.lod.tuning import tuned_head
 from findling.storage_schemas.schemas.backbone import BACKBONE
 from findling.storage_schemas.schemas.common import GEOMETRY
 from findling.storage_schemas.schemas.spec import Array
@@ -41,6 +42,7 @@ def lod_query(snapshot: Snapshot, image: Image.Image, box: Box | None) -> Array:
     whole = unpack_candidates(WholeImageExtractor(detector).extract(image, image.size))
     if scale is None:
         return whole.embeddings[:1]
+    detector = replace(detector, tuned_head=tuned_head(snapshot.table("tuning")))
     found = CloserLook(detector, scale, Candidates().max_objects).look(whole, picture)
     found = {**found, GEOMETRY: np.array([*image.size, 1])}
     scores = Scorer.read(snapshot.table("calibration")[0]).scores_of_new(nodes_of(found))

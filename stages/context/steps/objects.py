@@ -18,7 +18,6 @@ from findling.storage_schemas.schemas.categories import CATEGORY_ID_ARRAYS, GROU
 from findling.storage_schemas.schemas.common import (
     BOX,
     GEOMETRY,
-    MAX_OBJECTS,
     OBJECT_ARRAYS,
     OBJECT_COUNT,
 )
@@ -29,6 +28,8 @@ from findling.storage_schemas.units import TaskOutput
 
 HALF_SCORE = 200.0
 """The verification score that becomes an object score of ½."""
+
+MAX_OBJECTS = 100
 
 
 @dataclass(frozen=True)

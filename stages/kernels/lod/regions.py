@@ -51,12 +51,12 @@ def containment(boxes: NDArray[np.float32], scores: NDArray[np.float32]) -> NDAr
 
 
 @kernel
-def cover_cells(
+def cover_patches(
     mask: NDArray[np.bool_], box: NDArray[np.float32], rows: int, columns: int
 ) -> NDArray[np.float32]:
-    """Return how much of each cell a mask covers, when stretched over a box within 0..1.
+    """Return how much of each patch a mask covers, when stretched over a box within 0..1.
 
-    Each of the mask's pixels counts wholly for the cell that holds its centre.
+    Each of the mask's pixels counts wholly for the patch that holds its centre.
     """
     cover = np.zeros((rows, columns), np.float32)
     down = (box[3] - box[1]) * rows / mask.shape[0]

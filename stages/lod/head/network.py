@@ -1,165 +1,188 @@
-"""The instance head: a small network that tells, for each cell, the object that it belongs to."""
+"""The instance head's network, for both prediction and training.
 
-import functools
-import hashlib
-from dataclasses import dataclass
-from pathlib import Path
+Backbone features are projected to `WIDTH` channels, and pass through four residual blocks that mix
+nearby patches and one layer of global attention. See `layers` for how gradients are returned.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
-import safetensors
-import safetensors.numpy
-from numpy.typing import NDArray
 
-from findling.storage_schemas.errors import UsageError
+from findling.stages.lod.head.layers import (
+    Backward,
+    Floats,
+    Parameters,
+    attention,
+    layer_norm,
+    linear,
+    spatial_shift,
+)
 
-Floats = NDArray[np.float32]
-
-BUILT_IN = Path(__file__).with_name("head.safetensors")
-MAX_BYTES = 50_000_000
 WIDTH = 128
 STRIDES = (1, 2, 4, 1)
-"""Each block looks at the eight cells this far away, each through an eighth of the channels."""
-DIRECTIONS = tuple((y, x) for y in (-1, 0, 1) for x in (-1, 0, 1) if y or x)
-ATTENDING = 2
-"""Before this block, each cell attends to the whole picture."""
+"""How many patches away each block looks."""
+ATTENTION_BEFORE = 2
+"""The block that follows the attention layer."""
 HEADS, KEY, VALUE = 2, 29, 28
-"""With places added, queries, keys and values are 32 wide."""
+"""With positions appended, queries, keys and values are 32 wide."""
 CODE = 24
-OUTPUTS = (CODE, 4 * CODE, 4, 1, 1, 1)
-"""Widths of the fields of `Prediction`, after its grid."""
+"""The width of the queries and keys from which masks are made."""
+OUTPUT_BIASES = (1, 1, 1, 1, 0, 2, -1)
+"""Initial values of the last outputs, from `log_distances` on."""
 
 
-@dataclass(frozen=True)
-class Prediction:
-    """By cell. A cell's object holds those quarter-cells whose keys agree with its query, whose
-    own boxes agree with its box, and which are not far outside it.
-    """
+class Outputs(NamedTuple):
+    """Views of the columns of the network's output, or of its gradient. Each has a row a patch."""
 
-    grid: tuple[int, int]
     queries: Floats
     keys: Floats
-    """(cell, quarter, code), the quarters row by row."""
-    boxes: Floats
-    """Of the whole object, in cells."""
+    """(patch, 4 * CODE): one key for each quarter of the patch, row by row."""
+    log_distances: Floats
+    """(patch, 4): from the patch's centre to the sides of its object's box."""
     bias: Floats
     box_weight: Floats
-    confidence: Floats
-    """That the cell is on an object, and has its box right."""
+    confidence_logits: Floats
+
+    @classmethod
+    def of(cls, output: Floats) -> "Outputs":
+        queries, keys, distances, rest = np.split(output, np.cumsum([CODE, 4 * CODE, 4]), axis=1)
+        bias, box_weight, confidence = rest.T
+        return cls(queries, keys, distances, bias, box_weight, confidence)
 
 
 def centres(rows: int, columns: int) -> Floats:
-    """Return (cell, 2): x and y, in cells."""
+    """Return (patch, 2): the x and y of each patch's centre, in patches."""
     return np.asarray(np.mgrid[:rows, :columns][::-1].reshape(2, -1).T + 0.5, np.float32)
 
 
-def centred(rows: int, columns: int) -> Floats:
-    """The same, from the middle of the picture."""
-    return centres(rows, columns) - np.array([columns / 2, rows / 2], np.float32)
+def initial_tensors(channels: int, random: np.random.Generator) -> dict[str, Floats]:
+    """Return an untrained network for standardised features with this many channels."""
+    blocks = [f"blocks.{index}" for index in range(len(STRIDES))]
+    shapes = {
+        "layers": (WIDTH, channels),
+        "margins": (WIDTH, 4),
+        **{f"{block}.mix": (WIDTH, 2 * WIDTH) for block in blocks},
+        **{f"{block}.add": (WIDTH, WIDTH) for block in blocks},
+        "attention.parts": (HEADS * (2 * KEY + VALUE + 1), WIDTH),
+        "attention.add": (WIDTH, HEADS * (VALUE + 4)),
+        "output": (5 * CODE + len(OUTPUT_BIASES), WIDTH),
+    }
+    tensors = {}
+    for name, (outputs, inputs) in shapes.items():
+        tensors[f"{name}.weight"] = random.uniform(-1, 1, (outputs, inputs)) / inputs**0.5
+        tensors[f"{name}.bias"] = random.uniform(-1, 1, outputs) / inputs**0.5
+    for name in ("norm", "attention.norm", *(f"{block}.norm" for block in blocks)):
+        tensors |= {f"{name}.weight": np.ones(WIDTH), f"{name}.bias": np.zeros(WIDTH)}
+    tensors["layers.weight"] *= 0.5
+    tensors["output.bias"][-len(OUTPUT_BIASES) :] = OUTPUT_BIASES
+    return {name: values.astype(np.float32) for name, values in tensors.items()}
 
 
-def margins(rows: int, columns: int) -> Floats:
-    """Return (cell, 4): the logarithm of the distance to each border, about 0 on average."""
-    places = centres(rows, columns)
-    return np.asarray(np.log(np.hstack([places, [columns, rows] - places])) - 2, np.float32)
+def forward(parameters: Parameters, features: Floats) -> tuple[Floats, Backward]:
+    """Map one picture's features (row, column, channel) to (patch, output); see `Outputs`."""
+    rows, columns, channels = features.shape
+    positions = centres(rows, columns)
+    margins = (np.log(np.hstack([positions, [columns, rows] - positions])) - 2).astype(np.float32)
+    positions -= np.array([columns / 2, rows / 2], np.float32)
+
+    flat = features.reshape(-1, channels)
+    hidden, back_features = linear(parameters, "layers", flat, is_input=True)
+    embedding, back_margins = linear(parameters, "margins", margins, is_input=True)
+    hidden += embedding
+    branches: list[Backward] = []
+
+    def add(update: Floats, back_branch: Backward) -> None:
+        np.add(hidden, update, out=hidden)
+        if parameters.is_training:  # keeping the activations makes prediction a quarter slower
+            branches.append(back_branch)
+
+    for index, stride in enumerate(STRIDES):
+        if index == ATTENTION_BEFORE:
+            add(*_attention_layer(parameters, hidden, positions))
+        add(*_block(parameters, f"blocks.{index}", hidden, (rows, columns), stride))
+    normal, back_norm = layer_norm(parameters, "norm", hidden)
+    output, back_output = linear(parameters, "output", normal)
+
+    def backward(gradient: Floats) -> Floats:
+        gradient = back_norm(back_output(gradient))
+        for branch in reversed(branches):
+            gradient += branch(gradient)
+        back_margins(gradient)
+        return back_features(gradient)
+
+    return output, backward
 
 
-def sigmoid(logits: NDArray[np.floating]) -> Floats:
-    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * logits), np.float32)
+def decode_boxes(log_distances: Floats, grid: tuple[int, int]) -> tuple[Floats, Backward]:
+    """Return (patch, 4): each patch's box, in patches, clipped to the picture."""
+    limited = log_distances.clip(-3, 4)
+    offsets = [-1, -1, 1, 1] * np.exp(limited)
+    corners = np.tile(centres(*grid), 2) + offsets
+    boxes = corners.clip(0, grid[::-1] * 2)
+
+    def backward(gradient: Floats) -> Floats:
+        unclipped = (boxes == corners) & (limited == log_distances)
+        return np.asarray(gradient * offsets * unclipped, log_distances.dtype)
+
+    return boxes.astype(log_distances.dtype), backward
 
 
-@dataclass(frozen=True)
-class Head:
-    backbone: str
-    """Checksum of the weights whose layers it reads; it means nothing for others."""
-    tensors: dict[str, Floats]
+def _block(
+    parameters: Parameters, name: str, x: Floats, grid: tuple[int, int], stride: int
+) -> tuple[Floats, Backward]:
+    """A two-layer perceptron on each patch's channels and some of its neighbours'."""
+    own, back_norm = layer_norm(parameters, f"{name}.norm", x)
+    around, back_shift = spatial_shift(own, grid, stride)
+    mixed, back_mix = linear(parameters, f"{name}.mix", np.hstack([own, around]))
+    update, back_add = linear(parameters, f"{name}.add", np.maximum(mixed, 0, out=mixed))
 
-    @functools.cached_property
-    def checksum(self) -> str:
-        return hashlib.sha256(self.to_bytes()).hexdigest()[:16]
+    def backward(gradient: Floats) -> Floats:
+        of_both = back_mix(back_add(gradient) * (mixed > 0))
+        return back_norm(of_both[:, :WIDTH] + back_shift(of_both[:, WIDTH:]))
 
-    def to_bytes(self) -> bytes:
-        halves = {name: values.astype(np.float16) for name, values in self.tensors.items()}
-        return safetensors.numpy.save(halves, {"backbone": self.backbone})
-
-    def predict(self, layers: Floats) -> Prediction:
-        """`layers` is a `BackboneOutput`'s."""
-        rows, columns, _ = layers.shape
-        hidden = self._dense("layers", layers.reshape(rows * columns, -1))
-        hidden += self._dense("margins", margins(rows, columns))
-        for index, stride in enumerate(STRIDES):
-            if index == ATTENDING:
-                hidden += self._attend(hidden, centred(rows, columns))
-            own = self._normalise(f"blocks.{index}.norm", hidden)
-            around = _shifted(own.reshape(rows, columns, -1), stride).reshape(own.shape)
-            mixed = self._dense(f"blocks.{index}.mix", np.hstack([own, around]))
-            hidden += self._dense(f"blocks.{index}.add", np.maximum(mixed, 0))
-        output = self._dense("output", self._normalise("norm", hidden))
-        queries, keys, reach, *single = np.split(output, np.cumsum(OUTPUTS)[:-1], axis=1)
-        bias, box_weight, confidence = (column[:, 0] for column in single)
-        corners = np.tile(centres(rows, columns), 2) + [-1, -1, 1, 1] * np.exp(reach.clip(-3, 4))
-        boxes = corners.clip(0, [columns, rows] * 2).astype(np.float32)
-        keys = keys.reshape(-1, 4, CODE)
-        grid = (rows, columns)
-        return Prediction(grid, queries, keys, boxes, bias, box_weight, sigmoid(confidence))
-
-    def _attend(self, hidden: Floats, places: Floats) -> Floats:
-        """Each cell chooses how fast its attention falls with distance. It learns what the cells
-        that it attends to hold, and also where they lie and how widely, which is nearly a box.
-        """
-        parts = self._dense("attention.parts", self._normalise("attention.norm", hidden))
-        lengths, found = (places**2).sum(axis=1, keepdims=True), []
-        for part in np.split(parts, HEADS, axis=1):
-            queries, keys, values, falloff = np.split(part, np.cumsum([KEY, KEY, VALUE]), axis=1)
-            falloff = np.exp(np.minimum(falloff - 3, 0))
-            asked = np.hstack([queries / KEY**0.5, 2 * falloff * places, -falloff])
-            weights = asked @ np.hstack([keys, places, lengths]).T
-            weights -= weights.max(axis=1, keepdims=True)
-            np.exp(np.maximum(weights, -60, out=weights), out=weights)  # denormals are slow
-            means = weights @ np.hstack([values, places, places**2]) / weights.sum(axis=1)[:, None]
-            held, middle, squares = np.split(means, [VALUE, VALUE + 2], axis=1)
-            spread = np.log(np.maximum(squares - middle**2, 0) + 0.1)
-            found += [held, (middle - places) / 2, spread / 2]
-        return self._dense("attention.add", np.hstack(found))
-
-    def _dense(self, name: str, x: Floats) -> Floats:
-        return x @ self.tensors[f"{name}.weight"].T + self.tensors[f"{name}.bias"]
-
-    def _normalise(self, name: str, x: Floats) -> Floats:
-        x = x - x.mean(axis=1, keepdims=True)
-        x /= np.sqrt(np.einsum("ij,ij->i", x, x) / x.shape[1] + 1e-5)[:, None]
-        return np.asarray(x * self.tensors[f"{name}.weight"] + self.tensors[f"{name}.bias"])
+    return update, backward
 
 
-def _shifted(x: Floats, stride: int) -> Floats:
-    rows, columns, _ = x.shape
-    padded = np.pad(x, [(stride, stride), (stride, stride), (0, 0)])
-    parts = [
-        part[(1 + y) * stride :, (1 + x) * stride :][:rows, :columns]
-        for part, (y, x) in zip(np.split(padded, 8, axis=2), DIRECTIONS, strict=True)
-    ]
-    return np.concatenate(parts, axis=2)
+def _attention_layer(
+    parameters: Parameters, x: Floats, positions: Floats
+) -> tuple[Floats, Backward]:
+    normal, back_norm = layer_norm(parameters, "attention.norm", x)
+    parts, back_parts = linear(parameters, "attention.parts", normal)
+    heads = [_attention_head(part, positions) for part in np.split(parts, HEADS, axis=1)]
+    update, back_add = linear(parameters, "attention.add", np.hstack([out for out, _ in heads]))
+
+    def backward(gradient: Floats) -> Floats:
+        by_head = zip(heads, np.split(back_add(gradient), HEADS, axis=1), strict=True)
+        return back_norm(back_parts(np.hstack([back(each) for (_, back), each in by_head])))
+
+    return update, backward
 
 
-def anchored_head(setting: str) -> str:
-    """Return a head's path in full, since workers and later runs start elsewhere."""
-    if setting == "none":
-        raise ValueError("a head is needed: give built-in, or a file from `findling learn-head`")
-    return setting if setting == "built-in" else str(Path(setting).expanduser().absolute())
+def _attention_head(part: Floats, positions: Floats) -> tuple[Floats, Backward]:
+    """Attention whose logits fall with squared distance, at a rate that each patch chooses.
 
+    Beside the mean value it returns the mean offset and the log variance of the attended
+    positions, which is nearly a box.
+    """
+    queries, keys, values, log_rate = np.split(part, np.cumsum([KEY, KEY, VALUE]), axis=1)
+    rate = np.exp(np.minimum(log_rate - 3, 0))
+    means, back_attention = attention(
+        np.hstack([queries / KEY**0.5, 2 * rate * positions, -rate]),
+        np.hstack([keys, positions, (positions**2).sum(axis=1, keepdims=True)]),
+        np.hstack([values, positions, positions**2]),
+    )
+    value, middle, squares = np.split(means, [VALUE, VALUE + 2], axis=1)
+    variance = np.maximum(squares - middle**2, 0)
 
-def read_head(setting: str) -> Head:
-    """`setting` is "built-in" or the path of a file."""
-    path = BUILT_IN if setting == "built-in" else Path(setting)
-    remedy = "Set features.head to built-in, or a file from `findling learn-head`."
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise UsageError(f"{path} is over the 50 MB limit for an instance head.", remedy)
-        with safetensors.safe_open(path, "np") as file:
-            tensors = {name: file.get_tensor(name).astype(np.float32) for name in file.keys()}  # noqa: SIM118
-            head = Head((file.metadata() or {})["backbone"], tensors)
-        head.predict(np.zeros((1, 1, tensors["layers.weight"].shape[1]), np.float32))
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror or error}.", remedy) from None
-    except (safetensors.SafetensorError, KeyError, ValueError, TypeError):
-        raise UsageError(f"{path} is damaged, or is not an instance head.", remedy) from None
-    return head
+    def backward(gradient: Floats) -> Floats:
+        of_value, of_offset, of_spread = np.split(gradient, [VALUE, VALUE + 2], axis=1)
+        of_variance = of_spread * (variance > 0) / (2 * (variance + 0.1))
+        of_means = np.hstack([of_value, of_offset / 2 - 2 * middle * of_variance, of_variance])
+        of_queries, of_keys, of_values = np.split(back_attention(of_means), 3, axis=1)
+        of_rate = 2 * (of_queries[:, KEY:-1] * positions).sum(axis=1) - of_queries[:, -1]
+        of_log_rate = of_rate[:, None] * rate * (log_rate < 3)
+        return np.hstack(
+            [of_queries[:, :KEY] / KEY**0.5, of_keys[:, :KEY], of_values[:, :VALUE], of_log_rate]
+        )
+
+    return np.hstack([value, (middle - positions) / 2, np.log(variance + 0.1) / 2]), backward

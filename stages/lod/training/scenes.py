@@ -1,4 +1,4 @@
-"""Made-up scenes in which every object is known, though alike objects touch and hide each other."""
+"""Copy-paste scenes, in which every object is known though objects touch and hide each other."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,8 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
-from findling.stages.lod.training.photos import IGNORE_LABEL, MAX_LABELS
+from findling.stages.lod.training.examples import IGNORE_LABEL
+from findling.stages.lod.training.pseudo_labels import MAX_LABELS, LabelledImage
 
 Size = tuple[int, int]
 
@@ -42,7 +43,7 @@ class Scene:
             for _ in range(8):
                 centre = 0.3 * size + random.random(2) * (frame - 0.6 * size)
                 if placed and random.random() < huddle:
-                    beside, other = placed[random.integers(len(placed))]
+                    beside, other = placed[int(random.integers(len(placed)))]
                     sideways = random.choice([0, np.pi]) + random.normal(0, 0.2)
                     angle = random.choice([sideways, random.uniform(0, 2 * np.pi)])
                     apart = random.uniform(0.55, 1.1) * (size + other) / 2
@@ -98,7 +99,7 @@ class Scene:
         x: int,
         y: int,
         feather: ImageFilter.Filter,
-        most_hidden: float = MAX_HIDDEN,
+        max_hidden: float = MAX_HIDDEN,
     ) -> bool:
         """Paste, unless half would be out of the frame or too much of another object hidden."""
         window = (
@@ -108,7 +109,7 @@ class Scene:
             min(y + cut.height + 3, self.image.height),
         )
         x0, y0, x1, y1 = window
-        if x1 <= x0 or y1 <= y0:
+        if x1 <= x0 or y1 <= y0 or self.last_label + 1 == IGNORE_LABEL:
             return False
         seen = cut.crop((x0 - x, y0 - y, x1 - x, y1 - y))
         alpha = seen.getchannel("A")
@@ -116,7 +117,7 @@ class Scene:
         if 2 * mask.sum() <= np.count_nonzero(np.asarray(cut.getchannel("A")) > 127):
             return False
         areas = 9 * np.bincount(self.labels[::3, ::3].ravel(), minlength=256)
-        if (np.bincount(labels[mask], minlength=256) > most_hidden * areas)[1:IGNORE_LABEL].any():
+        if (np.bincount(labels[mask], minlength=256) > max_hidden * areas)[1:IGNORE_LABEL].any():
             return False
         layer = self.image.crop(window)
         layer.paste(seen, mask=alpha)
@@ -125,7 +126,7 @@ class Scene:
         labels[mask] = self.last_label
         return True
 
-    def augment_photometry(self, random: Generator) -> None:
+    def augment_colours(self, random: Generator) -> None:
         """Add haze, noise and blur, as water and microscopes do."""
         pixels = np.asarray(self.image, np.float64)
         if random.random() < 0.25:
@@ -135,6 +136,37 @@ class Scene:
         self.image = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
         if random.random() < 0.4:
             self.image = self.image.filter(ImageFilter.GaussianBlur(random.uniform(0.3, 1.2)))
+
+
+def random_crop(random: Generator, photo: LabelledImage, size: Size, least: float) -> Scene:
+    """Take a window of this shape, at least `least` as wide as the largest that fits."""
+    frame = np.array(photo.image.size)
+    sides = np.multiply(size, min(frame / size) * random.uniform(least, 0.999))
+    x0, y0 = random.uniform(0, frame - sides)
+    box = (x0, y0, x0 + sides[0], y0 + sides[1])
+    labels = photo.labels.resize(size, Image.Resampling.NEAREST, box)
+    return Scene(photo.image.resize(size, BICUBIC, box), np.array(labels))
+
+
+def mosaic(
+    random: Generator, photos: Sequence[LabelledImage], size: Size, across: int, least: float
+) -> Scene:
+    """A square grid of shrunken `random_crop`s: small objects in their own surroundings."""
+    width, height = (-(-side // across) for side in size)
+    image, labels, count = Image.new("RGB", size), Image.new("L", size), 0
+    for index in range(across**2):
+        part = random_crop(
+            random, photos[int(random.integers(len(photos)))], (width, height), least
+        )
+        on_object = (part.labels > 0) & (part.labels < IGNORE_LABEL)
+        present, numbers = np.unique(part.labels[on_object], return_inverse=True)
+        numbers += count + 1
+        part.labels[on_object] = np.where(numbers > MAX_LABELS, IGNORE_LABEL, numbers)
+        count += len(present)
+        corner = (index % across * width, index // across * height)
+        image.paste(part.image, corner)
+        labels.paste(Image.fromarray(part.labels), corner)
+    return Scene(image, np.array(labels))
 
 
 def _scaled(cut: Image.Image, scale: float) -> Image.Image:

@@ -12,8 +12,7 @@ import findling
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.backbone import weights
 from findling.stages.backbone.weights import DEFAULT_MODEL, find_weights
-from findling.stages.lod.head.network import Head, read_head
-from findling.stages.lod.prior import read_prior
+from findling.stages.lod.head.model import Head, read_head
 from findling.storage_schemas.schemas.backbone import BACKBONE
 from support import samples
 
@@ -62,20 +61,18 @@ def test_one_changed_value_makes_other_weights(model):
     assert checksum(model) != before
 
 
-@pytest.mark.parametrize("name", ["features.head", "foreground.prior"])
-def test_other_weights_never_lose_the_head_or_prior_unasked(name, tiny, few, tmp_path):
-    settings = {key: value for key, value in tiny.items() if key != name}
-    with pytest.raises(findling.UsageError, match=f"{name}=none"):
+def test_other_weights_need_a_head_of_their_own(tiny, few, tmp_path):
+    settings = {key: value for key, value in tiny.items() if key != "features.head"}
+    with pytest.raises(findling.UsageError, match="make a head with `findling learn-head`"):
         findling.discover(few, tmp_path / "store", settings=settings, workers=0)
     assert not (tmp_path / "store").exists()
 
 
-def test_a_head_and_prior_that_name_both_whole_files_still_fit(model, few, tmp_path):
+def test_a_head_that_names_both_whole_files_still_fits(model, few, tmp_path):
     files = b"".join((model / name).read_bytes() for name in ("model.safetensors", "config.json"))
-    name, head, prior = hashlib.sha256(files).hexdigest()[:16], tmp_path / "h", tmp_path / "p"
+    name, head = hashlib.sha256(files).hexdigest()[:16], tmp_path / "head"
     head.write_bytes(Head(name, load_file(samples.TINY_HEAD)).to_bytes())
-    prior.write_text(json.dumps({"backbone": name, "images": 1, "coefficients": [0] * 33}))
-    settings = samples.tiny_settings(model) | {"features.head": head, "foreground.prior": prior}
+    settings = samples.tiny_settings(model) | {"features.head": head}
     findling.discover(few, tmp_path / "store", settings=settings, workers=0)
     assert Snapshot.of(tmp_path / "store").table("features", "backbone").read(BACKBONE) == [name]
 
@@ -85,7 +82,7 @@ def test_a_head_and_prior_that_name_both_whole_files_still_fit(model, few, tmp_p
 )
 def test_a_design_that_is_not_implemented_is_refused(model, few, tmp_path, field):
     edit_config(model, **field)
-    settings = samples.tiny_settings(model) | {"features.head": "none"}
+    settings = samples.tiny_settings(model)
     with pytest.raises(findling.UsageError, match="not a small, base or large DINOv2"):
         findling.discover(few, tmp_path / "store", settings=settings, workers=0)
 
@@ -97,8 +94,6 @@ def test_deep_nesting_is_refused(model, text):
     (model / "config.json").write_text(text)
     with pytest.raises(findling.UsageError, match="not a model's configuration"):
         _ = find_weights(str(model)).config
-    with pytest.raises(findling.UsageError, match="not a prior"):
-        read_prior(str(model / "config.json"))
 
 
 @pytest.fixture

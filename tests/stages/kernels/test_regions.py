@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pycocotools.mask import iou
 
-from findling.stages.kernels.lod.regions import cover_cells, group_boxes
+from findling.stages.kernels.lod.regions import cover_patches, group_boxes
 
 seeds = st.integers(0, 10_000)
 
@@ -29,4 +29,4 @@ def test_cover_matches_a_histogram(seed):
     ys, xs = np.nonzero(mask)
     centres = (y0 + (ys + 0.5) * down, x0 + (xs + 0.5) * across)
     plain = np.histogram2d(*centres, (5, 7), [(0, 1), (0, 1)])[0] * down * across * 35
-    np.testing.assert_allclose(cover_cells(mask, box, 5, 7), plain, atol=1e-5)
+    np.testing.assert_allclose(cover_patches(mask, box, 5, 7), plain, atol=1e-5)

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFilter
 
-from findling.stages.lod.head.decoding import Candidate, gather, matrix_nms
-from findling.stages.lod.head.network import CODE, Prediction, centres
+from findling.stages.lod.head.decoding import Proposal, decode_proposals, matrix_nms
+from findling.stages.lod.head.model import Prediction
+from findling.stages.lod.head.network import CODE, centres
 from findling.stages.lod.head.refining import MaskRefiner
 
 
@@ -21,19 +22,19 @@ def prediction(boxes, grid=(8, 12)):
 def candidate(box, confidence):
     soft_mask = np.zeros((20, 20), np.float32)
     soft_mask[box[1] : box[3], box[0] : box[2]] = 1
-    return Candidate(np.float32(box) / 20, soft_mask, confidence)
+    return Proposal(np.float32(box) / 20, soft_mask, confidence)
 
 
 def test_touching_objects_come_apart():
     boxes = [(1, 1, 5, 6), (5, 1, 9, 6)]
-    for found, (x0, y0, x1, y1) in zip(gather(prediction(boxes)), boxes, strict=True):
+    for found, (x0, y0, x1, y1) in zip(decode_proposals(prediction(boxes)), boxes, strict=True):
         np.testing.assert_allclose(found.box * [12, 8, 12, 8], (x0, y0, x1, y1), atol=1e-4)
         mask = found.soft_mask > 0.5
         assert mask[2 * y0 : 2 * y1, 2 * x0 : 2 * x1].sum() == mask.sum() == 80
 
 
 def test_unsure_cells_give_nothing():
-    assert gather(prediction([])) == []
+    assert decode_proposals(prediction([])) == []
 
 
 def test_parts_and_repeats_are_doubted_and_neighbours_are_not():
@@ -48,7 +49,7 @@ def test_a_misplaced_outline_moves_to_the_edge():
     ImageDraw.Draw(disc).ellipse((40, 40, 119, 119), 255)
     shifted = disc.rotate(0, translate=(4, 3)).filter(ImageFilter.GaussianBlur(6)).reduce(8)
     picture = Image.merge("RGB", (disc, disc.point(lambda _: 90), disc.point(lambda _: 40)))
-    outline = MaskRefiner(picture, 100).outline(np.asarray(shifted, np.float32) / 255)
+    outline = MaskRefiner(picture, 100).refine(np.asarray(shifted, np.float32) / 255)
     np.testing.assert_allclose(outline.box * 160, (40, 40, 120, 120), atol=1.01)
     assert outline.mask.mean() == pytest.approx(np.pi / 4, abs=0.04)
 
@@ -58,7 +59,7 @@ def test_a_second_guess_widens_the_box_and_never_cuts_the_mask(guess, box):
     picture, soft_mask = Image.new("RGB", (200, 200)), np.zeros((20, 20), np.float32)
     picture.paste("red", (40, 40, 120, 120))
     soft_mask[4:12, 4:12] = 1
-    outline = MaskRefiner(picture, 400).outline(soft_mask, guess and np.float32(guess) / 200)
+    outline = MaskRefiner(picture, 400).refine(soft_mask, guess and np.float32(guess) / 200)
     x0, y0, x1, y1 = box or (40, 40, 120, 120)
     np.testing.assert_allclose(outline.box * 200, (x0, y0, x1, y1), atol=1e-3)
     assert (outline.mask == (np.asarray(picture)[y0:y1, x0:x1, 0] > 0)).mean() > 0.995
@@ -69,4 +70,4 @@ def test_a_patch_of_the_background_colour_makes_no_hole():
     picture.paste("red", (60, 60, 140, 140))
     picture.paste("black", (90, 90, 110, 110))
     soft_mask[6:14, 6:14], soft_mask[9:11, 9:11] = 0.95, 0.55
-    assert MaskRefiner(picture, 100).outline(soft_mask).mask[10:-10, 10:-10].all()
+    assert MaskRefiner(picture, 100).refine(soft_mask).mask[10:-10, 10:-10].all()

@@ -1,12 +1,7 @@
 import pytest
 
 import findling
-from findling.stages.lod.head.network import BUILT_IN, read_head
-from findling.stages.lod.prior import read_prior
-
-
-def test_the_built_in_head_and_prior_are_for_the_same_weights():
-    assert read_head("built-in").backbone == read_prior("built-in").backbone
+from findling.stages.lod.head.model import BUILT_IN, read_head
 
 
 @pytest.mark.parametrize("length", [0, 100, 100_000])

@@ -1,48 +1,24 @@
-import json
-
-import numpy as np
 import pytest
 
 import findling
-from findling.stages.lod.head.network import read_head
+from findling.stages.lod.head.model import read_head
+from findling.stages.lod.training.rounds import schedule
 from support import samples
 
-pytestmark = pytest.mark.slow
+
+def test_rounds_that_would_be_too_small_are_left_out():
+    assert [count for count, _ in schedule(3600)] == [720, 1260, 1800, 2520, 3600]
+    assert [count for count, _ in schedule(400)] == [280, 400]
+    assert [count for count, _ in schedule(10)] == [10]
 
 
-@pytest.fixture(autouse=True)
-def torch():
-    return pytest.importorskip("torch", reason="needs the `gpu` extra")
+@pytest.mark.slow
+def test_a_learnt_head_says_how_it_was_made_and_is_repeatable(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr("findling.stages.lod.training.rounds.MIN_SCENES", 7)
+    source, path = samples.write_pictures(tmp_path / "few", range(10)), tmp_path / "head"
+    findling.learn_head(source, path, scenes=10, seed=3, settings=tiny)
+    content, provenance = path.read_bytes(), read_head(str(path)).provenance
+    assert (provenance["images"], provenance["seed"], len(provenance["rounds"])) == (10, 3, 2)
 
-
-def test_the_head_computes_what_was_trained(torch):
-    from findling.stages.lod.training.network import Network
-    from findling.stages.lod.training.training import FeatureScaler, as_head
-
-    random, network = np.random.default_rng(0), Network(16)
-    standard = FeatureScaler(*random.uniform(0.5, 2, (2, 16)).astype(np.float32))
-    layers = random.normal(size=(6, 9, 16)).astype(np.float32)
-    ours = as_head(network, standard, "any").predict(layers)
-    with torch.no_grad():
-        theirs = network(torch.from_numpy((layers - standard.mean) / standard.spread)[None])
-    theirs = theirs._replace(confidence=theirs.confidence.sigmoid())
-    for name, values in theirs._asdict().items():
-        np.testing.assert_allclose(getattr(ours, name).ravel(), values.ravel(), atol=1e-3)
-
-
-def test_a_learnt_head_is_used_and_is_tied_to_its_weights(pictures, tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr("findling.stages.lod.training.rounds.ROUNDS", ((0.5, 40), (1, 20)))
-    monkeypatch.setattr("findling.stages.lod.training.rounds.SURE", 0.02)  # so few scenes
-    prior, head, store = tmp_path / "prior.json", tmp_path / "head.safetensors", tmp_path / "store"
-    findling.learn_prior(pictures, prior, settings=tiny, workers=0)
-    source = samples.write_pictures(tmp_path / "few", range(10))
-    settings = tiny | {"foreground.prior": prior}
-    findling.learn_head(source, head, scenes=24, settings=settings)
-    assert read_head(str(head)).backbone == json.loads(prior.read_text())["backbone"]
-
-    findling.discover(source, store, settings=settings | {"features.head": head}, workers=0)
-    (array,) = findling.inspect(store, "features/candidate_confidence")[0].rounds[0].arrays
-    assert array.shape[0] >= 3
-    other = samples.tiny_settings(samples.write_tiny_model(tmp_path / "other", seed=1))
-    with pytest.raises(findling.UsageError, match="learnt with other weights"):
-        findling.discover(source, store, settings=other | {"features.head": head}, workers=0)
+    findling.learn_head(source, path, scenes=10, seed=3, settings=tiny)
+    assert path.read_bytes() == content

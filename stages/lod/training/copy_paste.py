@@ -1,4 +1,4 @@
-"""Chooses what goes into each scene."""
+"""Chooses what goes into each copy-paste scene, for a head that is learnt from scratch."""
 
 from collections.abc import Sequence
 
@@ -6,11 +6,12 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image
 
-from findling.stages.lod.training.photos import CELL, IGNORE_LABEL, MAX_LABELS, Photo
-from findling.stages.lod.training.scenes import BICUBIC, Scene, Size
+from findling.stages.lod.training.examples import IGNORE_LABEL, PATCH
+from findling.stages.lod.training.pseudo_labels import LabelledImage
+from findling.stages.lod.training.scenes import BICUBIC, Scene, Size, mosaic, random_crop
 from findling.stages.lod.training.shapes import log_uniform, shape
 
-LANDSCAPE, PORTRAIT = (25 * CELL, 19 * CELL), (19 * CELL, 25 * CELL)
+LANDSCAPE, PORTRAIT = (25 * PATCH, 19 * PATCH), (19 * PATCH, 25 * PATCH)
 KINDS = {
     **{"visited": 0.16, "mosaic": 0.08, "crowd": 0.29, "shapes": 0.1},
     **{"group": 0.21, "shelf": 0.15, "empty": 0.01},
@@ -22,7 +23,7 @@ ALIKE = 8
 class CopyPasteSampler:
     """Makes scenes from labelled photographs, of which at least one has a cut-out."""
 
-    def __init__(self, photos: Sequence[Photo]) -> None:
+    def __init__(self, photos: Sequence[LabelledImage]) -> None:
         self._photos = photos
         self._homes = [photo for photo in photos for _ in photo.cut_outs]
         self._cut_outs = [cut.image for photo in photos for cut in photo.cut_outs]
@@ -35,7 +36,7 @@ class CopyPasteSampler:
         if kind == "visited":
             scene = self._visited(random, size)
         elif kind == "mosaic":
-            scene = self._mosaic(random, size)
+            scene = mosaic(random, self._homes, size, int(random.choice([2, 2, 3])), 0.9)
         elif kind == "group":
             scene = self._group(random, size)
         elif kind == "shelf":
@@ -46,7 +47,7 @@ class CopyPasteSampler:
             scene = self._floor(random, size)
             for _ in range(random.choice([1, 1, 2, 3])):
                 self._add_crowd(random, scene, of_shapes=kind == "shapes")
-        scene.augment_photometry(random)
+        scene.augment_colours(random)
         return scene
 
     def _group(self, random: Generator, size: Size) -> Scene:
@@ -80,26 +81,12 @@ class CopyPasteSampler:
     def _visited(self, random: Generator, size: Size) -> Scene:
         """A photograph, whose own object is joined by a few others."""
         host = random.integers(len(self._homes))
-        scene = _crop(random, self._homes[host], size, 0.85)
+        scene = random_crop(random, self._homes[host], size, 0.85)
         strangers = random.integers(len(self._cut_outs), size=5)
         guests = self._alike[host] if random.random() < 0.6 else strangers
         objects = [self._cut_outs[guest] for guest in guests]
         scene.add_crowd(random, objects, int(random.integers(1, 5)), log_uniform(random, 30, 170))
         return scene
-
-    def _mosaic(self, random: Generator, size: Size) -> Scene:
-        """Shrunken photographs: small objects in their own surroundings."""
-        across = int(random.choice([2, 2, 3]))
-        width, height = (-(-side // across) for side in size)
-        image, labels = Image.new("RGB", size), Image.new("L", size)
-        for index in range(across**2):
-            home = self._homes[random.integers(len(self._homes))]
-            tile = _crop(random, home, (width, height), 0.9)
-            tile.labels[(tile.labels > 0) & (tile.labels < IGNORE_LABEL)] += index * MAX_LABELS
-            corner = (index % across * width, index // across * height)
-            image.paste(tile.image, corner)
-            labels.paste(Image.fromarray(tile.labels), corner)
-        return Scene(image, np.array(labels))
 
     def _floor(self, random: Generator, size: Size) -> Scene:
         if random.random() < 0.3:
@@ -110,17 +97,9 @@ class CopyPasteSampler:
         return scene
 
     def _any_crop(self, random: Generator, size: Size, least: float) -> Scene:
-        return _crop(random, self._photos[int(random.integers(len(self._photos)))], size, least)
-
-
-def _crop(random: Generator, photo: Photo, size: Size, least: float) -> Scene:
-    """Take a window of this shape, at least `least` as wide as the largest that fits."""
-    frame = np.array(photo.image.size)
-    sides = np.multiply(size, min(frame / size) * random.uniform(least, 0.999))
-    x0, y0 = random.uniform(0, frame - sides)
-    box = (x0, y0, x0 + sides[0], y0 + sides[1])
-    labels = photo.labels.resize(size, Image.Resampling.NEAREST, box)
-    return Scene(photo.image.resize(size, BICUBIC, box), np.array(labels))
+        return random_crop(
+            random, self._photos[int(random.integers(len(self._photos)))], size, least
+        )
 
 
 def _plain_floor(random: Generator, size: Size) -> Scene:

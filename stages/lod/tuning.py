@@ -1,0 +1,138 @@
+"""Stage: self-training, which fine-tunes the instance head on the collection's own best objects."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from findling.stages.ingest.rereading import SourceImages
+from findling.stages.lod.calibration import Scorer
+from findling.stages.lod.detector import Detector, Picture, load_head
+from findling.stages.lod.features import Features
+from findling.stages.lod.links import LINKS, LinkSearch, nodes_of, targets_of
+from findling.stages.lod.ranking import DAMPING, ITERATIONS
+from findling.stages.lod.scale import Probe, choose_tiles, read_scale, sample_images
+from findling.stages.lod.stored import Found, pack_candidates
+from findling.stages.lod.tiles import zoom
+from findling.stages.protocol import Growth, Stage, StageContext
+from findling.storage_schemas.errors import SourceFileError
+from findling.storage_schemas.fingerprint import fingerprint
+from findling.storage_schemas.schemas import lod as stored
+from findling.storage_schemas.schemas.common import GEOMETRY
+from findling.storage_schemas.schemas.spec import Array, ArraySpec
+from findling.storage_schemas.tables import Table
+from findling.storage_schemas.units import TaskOutput, Unit
+
+
+@dataclass(frozen=True)
+class Tuning(Stage):
+    """Fine-tune the head on a sample of tiles, and keep it only if it has not drifted.
+
+    A collection that needs no tiles is like the photographs that the built-in head knows, and is
+    left alone. A tuned head stands for as long as the choice of scale does.
+    """
+
+    name: ClassVar[str] = "tuning"
+    version: ClassVar[int] = 1
+    inputs: ClassVar[tuple[str, ...]] = ("catalog", "features", "scale")
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (stored.TUNED_HEAD,)
+
+    tiles: Annotated[
+        int, Field(ge=0, le=256, description="Tiles to learn from; 0 leaves the head as it is.")
+    ] = 64
+    seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
+
+    @property
+    def backed_up(self) -> tuple[str, ...]:
+        return ("head",)
+
+    def growth(self, stages: Sequence[Stage], sample: int, images: int) -> Growth:
+        return Growth(1.0, sample / images)
+
+    def summary(self, result: Table) -> str:
+        return "the head is tuned to this collection" if tuned_head(result) else ""
+
+    def run(self, ctx: StageContext) -> Table:
+        scale = ctx.table("scale")
+        choice = int(fingerprint([scale.record.digest, scale[0].metadata.stats]), 16)
+        if (earlier := ctx.previous("head")) and earlier.total("choice") == choice:
+            return ctx.put("head", [_stored(earlier[0].read(stored.TUNED_HEAD).tobytes(), choice)])
+        if not (self.tiles and (depth := read_scale(scale).depth)):
+            return ctx.put("head", [_stored(b"", choice)])
+        tiles = choose_tiles(
+            sample_images(ctx, self.seed)[1], range(depth + 1), self.tiles, self.seed
+        )
+        detector = Features(**ctx.settings("features")).detector()
+        tune = partial(_tune, SourceImages.of(ctx), detector, tiles, depth, self.seed, choice)
+        return ctx.once("head", tune)
+
+
+def tuned_head(result: Table) -> Unit | None:
+    return result[0] if result.rows(stored.TUNED_HEAD) else None
+
+
+def _stored(head: bytes, choice: int) -> TaskOutput:
+    return TaskOutput({stored.TUNED_HEAD: np.frombuffer(head, np.uint8)}, {"choice": choice})
+
+
+def _tune(
+    source: SourceImages,
+    detector: Detector,
+    probes: Sequence[Probe],
+    depth: int,
+    seed: int,
+    choice: int,
+) -> TaskOutput:
+    from findling.stages.lod.head.refining import InstanceMask
+    from findling.stages.lod.training.guard import has_enough_objects
+    from findling.stages.lod.training.sample import ScoredTile
+    from findling.stages.lod.training.self_training import self_train
+
+    ids, seen, homes = np.array([probe.image_id for probe in probes]), [], []
+    images = source.read(ids, np.full(len(ids), detector.shorter_side * zoom(depth)))
+    for image, (image_id, size, tiles) in zip(images, probes, strict=True):
+        if not isinstance(image, SourceFileError):  # the others will do
+            seen += [detector.training_view(Picture(image, size), tile) for tile in tiles]
+            homes += [image_id] * len(tiles)
+    strengths = _rank_sample([found for _, _, found in seen], homes)
+    sample = [
+        ScoredTile(image, features, list(map(InstanceMask, found.boxes, found.masks)), scores)  # type: ignore[arg-type]
+        for (image, features, found), scores in zip(seen, strengths, strict=True)
+    ]
+    start = load_head(detector.head, detector.head_checksum)
+    tuned = (
+        self_train(start, sample, detector.forward, seed) if has_enough_objects(sample) else start
+    )
+    return _stored(b"" if tuned is start else tuned.to_bytes(), choice)
+
+
+def _rank_sample(tiles: Sequence[Found], homes: Sequence[int]) -> Iterator[Array]:
+    """Yield the strengths of each tile's candidates, ranked in memory as a run would rank them.
+
+    `homes` are the tiles' image ids. Two tiles of one image may show the same object, so they are
+    not linked. Boxes are in shares of their tile.
+    """
+    unit_tile = {GEOMETRY: np.array([1, 1, 1]), stored.IMAGE_DEPTH: np.array(0)}
+    nodes = [nodes_of({**pack_candidates(found), **unit_tile}) for found in tiles]
+    starts = np.cumsum([0, *map(len, nodes)])
+    if not starts[-1]:
+        yield from (np.zeros(0, np.float32) for _ in tiles)
+        return
+    every, links = np.concatenate(nodes), []
+    for own, home in enumerate(homes):
+        search = LinkSearch(nodes[own], LINKS)
+        for other, first in enumerate(starts[:-1].tolist()):
+            if other == own or homes[other] != home:
+                search.offer(targets_of(nodes[other]), first, own_image=other == own)
+        links.append(search.links(every["confidence"], every["log_side"]))
+    targets, weights, affinity = map(np.concatenate, zip(*links, strict=True))
+    ranks = support = every["confidence"]
+    for _ in range(ITERATIONS):
+        support = (weights * ranks[targets]).sum(axis=1)
+        ranks = (1 - DAMPING) * every["confidence"] + DAMPING * support
+    scorer = Scorer.fit(every, ranks, support, affinity, len(every), trust=1)
+    strengths = scorer.strengths(every, support, affinity) / scorer.threshold
+    yield from np.split(strengths.astype(np.float32), starts[1:-1])

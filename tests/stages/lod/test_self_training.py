@@ -1,0 +1,65 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from findling.stages.backbone.output import BackboneOutput
+from findling.stages.lod.head.refining import InstanceMask
+from findling.stages.lod.training import guard, self_training
+from findling.stages.lod.training.examples import PATCH, FeatureScaler
+from findling.stages.lod.training.sample import ScoredTile
+from findling.stages.lod.training.training import TrainingSettings, untrained_head
+
+SIDE = 8
+START = untrained_head("any", FeatureScaler(np.zeros(12, np.float32), np.ones(12, np.float32)), 0)
+
+
+class Colours:
+    """Stands in for the backbone: a patch's features are its mean colour."""
+
+    def see(self, image, rows, columns):
+        colours = np.asarray(image.resize((columns, rows), Image.Resampling.BOX), np.float32)
+        return BackboneOutput(np.zeros(3, np.float32), np.tile(colours / 255, 4))
+
+
+def tile(seed, colour="white"):
+    x, y = np.random.default_rng(seed).integers(1, SIDE - 3, 2)
+    box = np.array([x, y, x + 3, y + 3])
+    image = Image.new("RGB", (SIDE * PATCH,) * 2)
+    image.paste(colour, (box * PATCH).tolist())
+    outline = InstanceMask((box / SIDE).astype(np.float32), np.ones((5, 5), bool))
+    return ScoredTile(image, Colours().forward(image, SIDE, SIDE).layers, [outline], np.ones(1))
+
+
+@pytest.fixture(autouse=True)
+def brief(monkeypatch):
+    monkeypatch.setattr(self_training, "SCENES", 6)
+    monkeypatch.setattr(self_training, "TRAINING", TrainingSettings(6, batch_size=4, dropout=0))
+
+
+def test_a_head_that_comes_to_agree_with_the_sample_is_kept():
+    tiles = [tile(seed) for seed in range(24)]
+    head = self_training.self_train(START, tiles, Colours(), 0)
+    assert guard.agreement(head, tiles) >= guard.MIN_AGREEMENT > guard.agreement(START, tiles)
+    assert head.provenance["start"] == START.checksum
+
+
+def test_a_head_is_refused_if_the_pseudo_labels_are_not_in_the_pictures():
+    tiles = [tile(seed, "black") for seed in range(24)]
+    assert self_training.self_train(START, tiles, Colours(), 0) is START
+
+
+@pytest.mark.parametrize("count", [0, 3])
+def test_a_sample_with_no_objects_changes_nothing(count):
+    tiles = [replace(tile(0), objects=[], scores=np.zeros(0))] * count
+    assert not guard.is_worth_trying(tiles, is_tiled=True)
+    assert self_training.self_train(START, tiles, Colours(), 0) is START
+
+
+def test_whole_pictures_are_tried_only_if_their_objects_are_alike():
+    alike = [tile(seed) for seed in range(42)]
+    varied = [tile(seed, ("red", "lime", "blue")[seed % 3]) for seed in range(42)]
+    assert guard.is_worth_trying(alike, is_tiled=False)
+    assert not guard.is_worth_trying(varied, is_tiled=False)
+    assert guard.is_worth_trying(varied, is_tiled=True)
