@@ -135,6 +135,7 @@ def tiny_settings(model):
         # The tiny network's tokens are nearly alike within a colour, and opposed between colours.
         "calibration.recurrence": 0.3,
         "categories.most": len(COLOURS),
+        "tuning.tiles": 0,
     }
 
 
