@@ -1,7 +1,7 @@
 """The graph of matches, as a sparse matrix stored in row blocks.
 
 A row block holds the rows of some consecutive images. Its entries are grouped by pair of images,
-so that their row and column indices count within an image, and need only one or two bytes.
+so that their row and column indices count within an image, and need only two bytes.
 """
 
 from collections.abc import Sequence
@@ -17,36 +17,26 @@ from findling.stages.graph.shuffle import Records, ShufflePartition, shuffle
 from findling.stages.kernels.sparse import Vector, add_pair_products, row_sums, take_runs
 from findling.stages.protocol import StageContext
 from findling.storage_schemas.schemas import graph as stored
-from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, offsets
+from findling.storage_schemas.schemas.spec import Array, Arrays, offsets
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput, Unit
 
-_BY_PAIR = (stored.PAIR_IMAGE, stored.PAIR_PARTNER, stored.ENTRY_COUNT)
-_NARROW = (stored.ENTRY_ROW, stored.ENTRY_COLUMN, stored.ENTRY_WEIGHT)
-_WIDE = (stored.WIDE_ENTRY_ROW, stored.WIDE_ENTRY_COLUMN, stored.WIDE_ENTRY_WEIGHT)
-_BY_BLOCK = (stored.NODE_COUNT, stored.DEGREE)
-GRAPH_ARRAYS = (*_BY_PAIR, *_NARROW, *_BY_BLOCK)
-"""For whole-number weights, and up to 256 nodes an image."""
-WIDE_GRAPH_ARRAYS = (*_BY_PAIR, *_WIDE, *_BY_BLOCK)
-"""For float weights, and up to 65,535 nodes an image."""
-
-
-def _pair_arrays(unit: Unit) -> tuple[ArraySpec, ...]:
-    return (*_BY_PAIR, *(_WIDE if _WIDE[0].name in unit.metadata.shapes else _NARROW))
+_PAIR_ARRAYS = (
+    *(stored.PAIR_IMAGE, stored.PAIR_PARTNER, stored.ENTRY_COUNT),
+    *(stored.WIDE_ENTRY_ROW, stored.WIDE_ENTRY_COLUMN, stored.WIDE_ENTRY_WEIGHT),
+)
+WIDE_GRAPH_ARRAYS = (*_PAIR_ARRAYS, stored.NODE_COUNT, stored.DEGREE)
 
 
 def pair_bytes(unit: Unit) -> int:
     """Return the memory that a unit's pairs take."""
     shapes = unit.metadata.shapes
-    return sum(shapes[spec.name][0] * np.dtype(spec.dtype).itemsize for spec in _pair_arrays(unit))
+    return sum(shapes[spec.name][0] * np.dtype(spec.dtype).itemsize for spec in _PAIR_ARRAYS)
 
 
 @dataclass(frozen=True)
 class Pairs(Records):
-    """Matched pairs of images. The first three arrays go by pair, the others by entry.
-
-    They are stored in the wide arrays if the weights are floats, and otherwise in the narrow ones.
-    """
+    """Matched pairs of images. The first three arrays go by pair, the others by entry."""
 
     images: Array
     partners: Array
@@ -57,16 +47,15 @@ class Pairs(Records):
 
     @classmethod
     def read(cls, unit: Unit) -> Self:
-        return cls(*map(unit.view, _pair_arrays(unit)))
+        return cls(*map(unit.view, _PAIR_ARRAYS))
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
-        nothing = cls(*(np.zeros(0, spec.dtype) for spec in (*_BY_PAIR, *_NARROW)))
+        nothing = cls(*(np.zeros(0, spec.dtype) for spec in _PAIR_ARRAYS))
         return super().join([nothing, *parts])
 
     def arrays(self) -> Arrays:
-        specs = (*_BY_PAIR, *(_WIDE if self.weights.dtype.kind == "f" else _NARROW))
-        return dict(zip(specs, self.arrays_by_field.values(), strict=True))
+        return dict(zip(_PAIR_ARRAYS, self.arrays_by_field.values(), strict=True))
 
     def mirrored(self) -> "Pairs":
         return Pairs(self.partners, self.images, self.counts, self.columns, self.rows, self.weights)

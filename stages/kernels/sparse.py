@@ -43,9 +43,9 @@ def add_pair_products(
     images: NDArray[np.int32],
     partners: NDArray[np.int32],
     counts: NDArray[np.uint16],
-    rows: NDArray[np.uint8 | np.uint16],
-    columns: NDArray[np.uint8 | np.uint16],
-    weights: NDArray[np.uint16 | np.float32],
+    rows: NDArray[np.uint16],
+    columns: NDArray[np.uint16],
+    weights: NDArray[np.float32],
     starts: NDArray[np.int64],
     vector: Vector,
     vector_start: int,
@@ -82,8 +82,8 @@ def add_pair_products(
 def row_sums(
     first_rows: NDArray[np.int64],
     counts: NDArray[np.uint16],
-    rows: NDArray[np.uint8 | np.uint16],
-    weights: NDArray[np.uint16 | np.float32],
+    rows: NDArray[np.uint16],
+    weights: NDArray[np.float32],
     nodes: int,
 ) -> Vector:
     sums, entry = np.zeros(nodes), 0

@@ -36,38 +36,3 @@ def merge_best(
                     kept_ties[place + 1] = kept_ties[place]
             if place <= last:
                 kept[place], kept_ids[place], kept_ties[place] = score, ids[candidate], tie
-
-
-@kernel
-def strongest_entries(
-    products: NDArray[np.float32], starts: NDArray[np.int64], limit: int
-) -> tuple[NDArray[np.uint16], NDArray[np.uint8], NDArray[np.uint8], NDArray[np.uint16]]:
-    """Keep the `limit` largest positive entries of each block of rows, given by `starts`.
-
-    Entries that tie with the first one left out are left out too, so a block and its transpose
-    agree. Returns each block's count, then every entry's row in its block, column and weight.
-    """
-    blocks = len(starts) - 1
-    counts = np.zeros(blocks, np.uint16)
-    rows, columns = np.empty(blocks * limit, np.uint8), np.empty(blocks * limit, np.uint8)
-    weights = np.empty(blocks * limit, np.uint16)
-    largest = np.empty(limit + 1, np.float32)
-    total = 0
-    for block in range(blocks):
-        entries = products[starts[block] : starts[block + 1]]
-        largest[:] = 0
-        for value in entries.ravel():
-            if value > largest[limit]:
-                place = limit
-                while place and value > largest[place - 1]:
-                    largest[place] = largest[place - 1]
-                    place -= 1
-                largest[place] = value
-        for row in range(len(entries)):
-            for column in range(entries.shape[1]):
-                if entries[row, column] > largest[limit]:
-                    rows[total], columns[total] = row, column
-                    weights[total] = min(entries[row, column], 65535)
-                    counts[block] += 1
-                    total += 1
-    return counts, rows[:total], columns[:total], weights[:total]

@@ -28,11 +28,6 @@ PAIR_PARTNER = ArraySpec(
     "pair_partner", "int32", ("pair",), "Id of the image it is matched with; ascending."
 )
 ENTRY_COUNT = ArraySpec("entry_count", "uint16", ("pair",), "Entries per pair, which follow on.")
-ENTRY_ROW = ArraySpec("entry_row", "uint8", ("entry",), "Node within the pair's image.")
-ENTRY_COLUMN = ArraySpec("entry_column", "uint8", ("entry",), "Node within the partner.")
-ENTRY_WEIGHT = ArraySpec(
-    "entry_weight", "uint16", ("entry",), "The descriptors' dot product.", zstd_level=QUICK
-)
 WIDE_ENTRY_ROW = ArraySpec("wide_entry_row", "uint16", ("entry",), "Node within the pair's image.")
 WIDE_ENTRY_COLUMN = ArraySpec("wide_entry_column", "uint16", ("entry",), "Node within the partner.")
 WIDE_ENTRY_WEIGHT = ArraySpec(

@@ -16,8 +16,8 @@ def test_the_product_and_the_sums_match_dense_ones(seed, pairs):
     images, partners = random.integers([[2], [4]], [[5], [9]], (2, pairs), np.int32)
     counts = random.integers(0, 6, pairs).astype(np.uint16)
     owners = np.repeat([images, partners], counts, axis=1)
-    rows, columns = random.integers(0, nodes[owners]).astype(np.uint8)
-    weights = random.integers(0, 65536, len(rows)).astype(np.uint16)
+    rows, columns = random.integers(0, nodes[owners]).astype(np.uint16)
+    weights = random.integers(0, 65536, len(rows)).astype(np.float32)
     vector, dense = random.random(starts[-1]), np.zeros((starts[-1],) * 2)
     np.add.at(dense, tuple(starts[owners] + [rows, columns]), weights)
 

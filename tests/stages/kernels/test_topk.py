@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from findling.stages.kernels.topk import merge_best, strongest_entries
+from findling.stages.kernels.topk import merge_best
 
 seeds = st.integers(0, 10_000)
 
@@ -20,22 +20,3 @@ def test_merging_blocks_equals_one_sort(seed, count, block):
     for row, found in zip(scores, ids, strict=True):
         plain = [i for i in np.lexsort((ties, -row)) if row[i] > -np.inf][:count]
         assert found.tolist() == plain + [-1] * (count - len(plain))
-
-
-def entries(products, starts, most):
-    counts, *rest = strongest_entries(products, np.array(starts), most)
-    blocks = np.repeat(np.arange(len(counts)), counts)
-    return set(zip(*(values.tolist() for values in (blocks, *rest)), strict=True))
-
-
-@given(seeds, st.integers(1, 30))
-def test_strongest_entries_match_a_sort_and_are_symmetric(seed, most):
-    products = np.random.default_rng(seed).integers(-20, 40, (9, 5)).astype(np.float32)
-    starts, plain = [0, 4, 4, 9], set()
-    for block in range(3):
-        part = products[starts[block] : starts[block + 1]]
-        left_out = max([0, *np.sort(part.ravel())[::-1][most:]])
-        plain |= {(block, i, j, part[i, j]) for i, j in np.argwhere(part > left_out)}
-    assert entries(products, starts, most) == plain
-    mirrored = {(0, j, i, w) for _, i, j, w in entries(products[:4].T.copy(), [0, 5], most)}
-    assert mirrored == {entry for entry in plain if entry[0] == 0}
