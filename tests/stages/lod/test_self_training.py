@@ -15,12 +15,10 @@ SIDE = 8
 START = untrained_head("any", FeatureScaler(np.zeros(12, np.float32), np.ones(12, np.float32)), 0)
 
 
-class Colours:
-    """Stands in for the backbone: a patch's features are its mean colour."""
-
-    def see(self, image, rows, columns):
-        colours = np.asarray(image.resize((columns, rows), Image.Resampling.BOX), np.float32)
-        return BackboneOutput(np.zeros(3, np.float32), np.tile(colours / 255, 4))
+def forward(image, rows, columns):
+    """Stand in for the backbone: a patch's features are its mean colour."""
+    colours = np.asarray(image.resize((columns, rows), Image.Resampling.BOX), np.float32)
+    return BackboneOutput(np.zeros(3, np.float32), np.tile(colours / 255, 4))
 
 
 def tile(seed, colour="white"):
@@ -29,7 +27,7 @@ def tile(seed, colour="white"):
     image = Image.new("RGB", (SIDE * PATCH,) * 2)
     image.paste(colour, (box * PATCH).tolist())
     outline = InstanceMask((box / SIDE).astype(np.float32), np.ones((5, 5), bool))
-    return ScoredTile(image, Colours().forward(image, SIDE, SIDE).layers, [outline], np.ones(1))
+    return ScoredTile(image, forward(image, SIDE, SIDE).layers, [outline], np.ones(1))
 
 
 @pytest.fixture(autouse=True)
@@ -40,26 +38,24 @@ def brief(monkeypatch):
 
 def test_a_head_that_comes_to_agree_with_the_sample_is_kept():
     tiles = [tile(seed) for seed in range(24)]
-    head = self_training.self_train(START, tiles, Colours(), 0)
+    head = self_training.self_train(START, tiles, forward, 0)
     assert guard.agreement(head, tiles) >= guard.MIN_AGREEMENT > guard.agreement(START, tiles)
     assert head.provenance["start"] == START.checksum
 
 
 def test_a_head_is_refused_if_the_pseudo_labels_are_not_in_the_pictures():
     tiles = [tile(seed, "black") for seed in range(24)]
-    assert self_training.self_train(START, tiles, Colours(), 0) is START
+    assert self_training.self_train(START, tiles, forward, 0) is START
 
 
 @pytest.mark.parametrize("count", [0, 3])
 def test_a_sample_with_no_objects_changes_nothing(count):
     tiles = [replace(tile(0), objects=[], scores=np.zeros(0))] * count
-    assert not guard.is_worth_trying(tiles, is_tiled=True)
-    assert self_training.self_train(START, tiles, Colours(), 0) is START
+    assert not guard.has_enough_objects(tiles)
+    assert self_training.self_train(START, tiles, forward, 0) is START
 
 
-def test_whole_pictures_are_tried_only_if_their_objects_are_alike():
-    alike = [tile(seed) for seed in range(42)]
-    varied = [tile(seed, ("red", "lime", "blue")[seed % 3]) for seed in range(42)]
-    assert guard.is_worth_trying(alike, is_tiled=False)
-    assert not guard.is_worth_trying(varied, is_tiled=False)
-    assert guard.is_worth_trying(varied, is_tiled=True)
+def test_a_sample_needs_some_tens_of_objects():
+    tiles = [tile(seed) for seed in range(guard.MIN_OBJECTS)]
+    assert guard.has_enough_objects(tiles)
+    assert not guard.has_enough_objects(tiles[1:])
