@@ -59,7 +59,7 @@ def export(
         Option("--keep-metadata", help="Copy images with their metadata, locations included."),
     ] = False,
 ) -> None:
-    """Write the objects as labels; see docs/labelling.md."""
+    """Write the objects as labels; see docs/export-labels.md."""
     count = findling.export(
         store,
         out,

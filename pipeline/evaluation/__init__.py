@@ -1,1 +1,1 @@
-"""Scores any tool's boxes against ground truth. `docs/evaluation.md` states the rules."""
+"""Scores any tool's boxes against ground truth. `docs/evaluate.md` states the rules."""

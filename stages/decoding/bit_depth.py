@@ -1,7 +1,7 @@
 """Contrast stretching: maps integer or float images of more than 8 bits to 8 bits.
 
 Outliers are recognised by their shape (specks under 3 × 3 pixels, or fill values). A percentile
-would also clip a few bright objects on a dark background. docs/photos.md states the rule.
+would also clip a few bright objects on a dark background. docs/read-images.md has the rule.
 """
 
 from dataclasses import dataclass

@@ -73,7 +73,8 @@ def test_the_manuals_commands_work(shell, folder):
     (folder / "saved.json").write_text('{"names": {"0": "cat"}}')
     stand_ins = {"~/photos": "own", "~/Downloads/names.json": "saved.json"}
     stand_ins |= {"STORE": "findling-demo/store", "KEY": "chelsea.png"}
-    for page in ("README", "photos", "gallery", "labelling", "python", "operations", "growing"):
+    tasks = ("browse-and-name", "export-labels", "search", "run-in-production", "add-images")
+    for page in ("README", "read-images", "tutorial", *tasks):
         lines = [line for line in manual.commands(page) if not NEEDS_MORE.search(line)]
         assert lines, page
         for line in lines:

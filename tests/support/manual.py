@@ -1,12 +1,21 @@
-"""The shell commands that the README and the docs give."""
+"""The pages of the manual, and the code and shell commands that they give."""
 
 import re
 
 from support.reference_pages import DOCS
 
-PAGES = {path.stem: path for path in (DOCS.parent / "README.md", *sorted(DOCS.glob("*.md")))}
+_PATHS = (DOCS.parent / "README.md", DOCS.parent / "CHANGELOG.md", *sorted(DOCS.glob("*.md")))
+PAGES = {path.stem: path for path in _PATHS}
+
+
+def text(page):
+    return PAGES[page].read_text()
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", text(page), re.DOTALL)
 
 
 def commands(page):
-    blocks = re.findall(r"```sh\n(.*?)```", PAGES[page].read_text(), re.DOTALL)
-    return [line for block in blocks for line in block.replace("\\\n", "").splitlines() if line]
+    joined = (block.replace("\\\n", "") for block in blocks(page, "sh"))
+    return [line for block in joined for line in block.splitlines() if line]
