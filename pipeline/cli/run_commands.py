@@ -8,8 +8,9 @@ from typer import Option
 
 import findling
 from findling.pipeline.cli.app import Json, Source, Store, app, command, with_progress
-from findling.pipeline.cli.terminal import format_bytes, say, say_json, say_table
+from findling.pipeline.cli.terminal import format_bytes, say, say_choices, say_json, say_table
 from findling.pipeline.options import DiscoverOptions, EstimateOptions, ResumeOptions, SubmitOptions
+from findling.storage_schemas.errors import FindlingError
 
 if TYPE_CHECKING:
     from findling.pipeline.operations.status import RunStatus
@@ -42,10 +43,31 @@ def _summarise(outcome: "RunStatus", store: str) -> None:
         say(f"  {file.key}: {file.reason}")
     if images.skipped or images.failed > len(failed):
         say(f"For each file's reason: findling status {quoted} --all-files")
-    if outcome.state == "complete":
-        say(f"To see the objects: findling report {quoted} FOLDER")
-    else:
+    say_choices({stage.name: stage.summary for stage in outcome.stages})
+    if outcome.state != "complete":
         say(f"Stopped as asked. To carry on: findling resume {quoted}")
+        return
+    try:
+        _say_totals(store)
+    except FindlingError as error:  # the run itself has succeeded
+        say(f"Cannot count the objects. {error.cause} To check the store: findling verify {quoted}")
+    say(f"To see the objects: findling report {quoted} FOLDER")
+
+
+def _say_totals(store: str) -> None:
+    from findling.pipeline.results.totals import totals
+    from findling.pipeline.snapshot.snapshot import Snapshot
+
+    found = totals(Snapshot.of(store))
+    about, at_least = ("", "") if found.is_exact else ("about ", "at least ")
+    rest = f" ({found.uncategorised:,} uncategorised)" if found.uncategorised else ""
+    say(f"Exported by default{'' if found.is_exact else ', estimated from a sample'}:")
+    rows = [
+        ("objects", f"{about}{found.objects:,}{rest}"),
+        ("categories", f"{at_least}{found.categories:,}"),
+        ("images with none", f"{about}{found.empty_images:,}"),
+    ]
+    say_table(rows, indent=2)
 
 
 @command
@@ -78,6 +100,7 @@ def estimate(source: Source, json: Json = False, **options: Unpack[EstimateOptio
             ("time", f"{duration(cost.wall_seconds)} on {cost.workers} worker(s)"),
             ("memory per worker", f"{cost.memory_per_worker_gb:.1f} GB ({peak})"),
             ("store size", format_bytes(cost.store_gb * 1e9)),
+            *cost.summaries.items(),
         ]
     )
 

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import findling
 from findling.pipeline.cli.app import Json, Store, app
-from findling.pipeline.cli.terminal import format_bytes, say, say_json, say_table
+from findling.pipeline.cli.terminal import format_bytes, say, say_choices, say_json, say_table
 from findling.storage_schemas.errors import FindlingError
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ def status(
         for s in run.stages
     ]
     say_table([("stage", "state", "rounds", "units", "core time"), *stages])
+    say_choices({stage.name: stage.summary for stage in run.stages})
     for failure in run.failures:
         say(f"\nFailed: {failure.stage}, unit {failure.unit}")
         say_table([("cause", failure.cause), ("remedy", failure.remedy)], indent=2)
@@ -81,6 +82,8 @@ def inspect(
     for stage in stages:
         settings = "".join(f", {name}={value}" for name, value in stage.settings.items())
         say(f"{stage.name}: {stage.state}{settings}")
+        if stage.summary:
+            say(f"  {stage.summary}")
         for stored in stage.rounds:
             _show_round(stored)
         say()

@@ -4,7 +4,7 @@ import json
 import logging
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 
 def printable(text: str) -> str:
@@ -25,6 +25,13 @@ def say_table(rows: Sequence[Sequence[object]], indent: int = 0) -> None:
     for row in cells:
         padded = (cell.ljust(width) for cell, width in zip(row, widths, strict=True))
         say(" " * indent + "  ".join(padded).rstrip())
+
+
+def say_choices(summaries: Mapping[str, str]) -> None:
+    """Say what each stage chose, if anything."""
+    for stage, summary in summaries.items():
+        if summary:
+            say(f"{stage.capitalize()}: {summary}.")
 
 
 def format_bytes(count: float) -> str:

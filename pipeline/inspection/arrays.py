@@ -48,6 +48,8 @@ class StageSummary:
     settings: dict[str, object]
     rounds: list[RoundSummary]
     """For an unfinished stage, whatever it has stored so far."""
+    summary: str
+    """What the stage chose, if anything."""
 
 
 def inspect(store: Location, target: str | None = None) -> list[StageSummary]:
@@ -71,7 +73,7 @@ def inspect(store: Location, target: str | None = None) -> list[StageSummary]:
             if not array_name or array_name in units[0].shapes
         ]
         settings = snapshot.record.settings[stage.name]
-        summaries.append(StageSummary(stage.name, stage.state, settings, described))
+        summaries.append(StageSummary(stage.name, stage.state, settings, described, stage.summary))
     return summaries
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from PIL import Image, ImageOps
 
+from findling.pipeline.exports.command import export
 from findling.pipeline.operations.discover import discover
 from findling.pipeline.output.folders import claiming
 from findling.pipeline.progress import Observer
@@ -86,4 +87,8 @@ def demo(folder: Location = "findling-demo", *, observer: Observer | None = None
 def prepare() -> None:
     """Fetch the default weights and compile the kernels, for a container or for offline use."""
     with tempfile.TemporaryDirectory(prefix="findling-") as folder:
-        discover(copy_photographs(Path(folder, "images")), Path(folder, "store"), workers=0)
+        images, store = copy_photographs(Path(folder, "images")), Path(folder, "store")
+        # These photographs need no tiles, but other collections do.
+        discover(images, store, settings={"scale.depth": 1, "tuning.tiles": 0}, workers=0)
+        export(store, Path(folder, "objects.json"), shapes="polygons", min_score=0)
+        report(store, Path(folder, "report"), max_images=1)

@@ -17,13 +17,18 @@ from findling.pipeline.progress import SilentObserver
 from findling.pipeline.registry import DEFAULT_METHOD
 from findling.pipeline.runner.launch import launch
 from findling.pipeline.snapshot.snapshot import Snapshot
-from findling.stages.sources.listing import ListedFile, Listing, list_source
+from findling.stages.sources.listing import Listing, list_source
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.io.locations import Location, absolute
+from findling.storage_schemas.records import Manifest
 from findling.storage_schemas.schemas.common import BLOCK_IMAGES
 from findling.storage_schemas.store import Store
 
 WARM_UP_IMAGES = 12
+TIMED_TILES = 128
+"""Where images are cut into tiles, only as many are timed as have about this many."""
+TILED_TASKS = 16
+"""A small collection that needs tiles is still cut into this many tasks."""
 
 log = logging.getLogger("findling")
 
@@ -40,16 +45,22 @@ class Estimate:
     """The method's usual allowance, or more if the sample needed it."""
     sample_peak_gb: float
     store_gb: float
+    summaries: dict[str, str]
+    """What stages chose for the sample, such as the scale. The whole run may choose otherwise."""
 
 
 @takes_options
 def estimate(source: Location, **options: Unpack[EstimateOptions]) -> Estimate:
-    """Run a block of random images on one worker, in a temporary store, and scale the result."""
+    """Run a block of random images on one worker, in a temporary store, and scale the result.
+
+    The whole block chooses the scale. If that calls for tiles, fewer images go on from there.
+    """
     method = options["method"] or DEFAULT_METHOD
     seed, until, workers = options["seed"], options["until"], options["workers"]
     values = preset_settings(method, options["preset"])
     values |= user_settings(options["config"], options["settings"])
-    configuration = configure(method, machine_settings(method, values) | values, seed)
+    values = machine_settings(method, values) | values
+    configuration = configure(method, values, seed)
     configuration.check_stage(until)
     if workers is not None and workers < 1:
         raise UsageError(f"There cannot be {workers} workers.", "Give 1 or more.")
@@ -59,6 +70,9 @@ def estimate(source: Location, **options: Unpack[EstimateOptions]) -> Estimate:
     images = len(listing.files)
     sample = random.Random(seed or 0).sample(listing.files, min(images, BLOCK_IMAGES))
     log.info("Timing %d of %d images.", len(sample), images)
+    stages = configuration.stages
+    names = [stage.name for stage in stages]
+    has_scale = "scale" in names[: names.index(until) + 1 if until else None]
 
     with (
         local_client(1) as client,
@@ -66,36 +80,53 @@ def estimate(source: Location, **options: Unpack[EstimateOptions]) -> Estimate:
         tempfile.TemporaryDirectory(prefix="findling-") as folder,
     ):
 
-        def run(name: str, files: list[ListedFile]) -> Snapshot:
-            store, part = Store.at(f"{folder}/{name}"), Listing(listing.base, sorted(files))
-            arguments = (source_url, store, configuration, Placement(client=client, is_own=True))
-            launch(*arguments, SilentObserver(), command="estimate", until=until, listing=part)
-            return Snapshot(store, store.record())
+        def run(
+            name: str, count: int, last: str | None, depth: int | None = None
+        ) -> list[tuple[Manifest, int]]:
+            """Return each finished stage's manifest, with the `count` of images that it had."""
+            store, part = Store.at(f"{folder}/{name}"), sorted(sample[:count])
+            fixed = configure(
+                method, values | ({} if depth is None else {"scale.depth": depth}), seed
+            )
+            arguments = (source_url, store, fixed, Placement(client=client, is_own=True))
+            listed = Listing(listing.base, part)
+            launch(*arguments, SilentObserver(), command="estimate", until=last, listing=listed)
+            done = Snapshot(store, store.record())
+            return [(done.manifest(stage), len(part)) for stage in done.finished]
 
-        run("warm-up", sample[:WARM_UP_IMAGES])  # loads libraries, kernels and the model
+        # This loads libraries, kernels and the model.
+        run("warm-up", WARM_UP_IMAGES, until, 0 if has_scale else None)
         start_up = time.monotonic() - started
-        timed = run("timed", sample)
-        manifests = [timed.manifest(name) for name in timed.finished]
+        timed = run("timed", len(sample), "scale" if has_scale else until)
+        depth = int(timed[-1][0].rounds["scale"].units[0].stats["depth"]) if has_scale else 0
+        if depth:
+            count = max(2, TIMED_TILES // sum(4**level for level in range(depth + 1)))
+            timed += run("tiled", count, until, depth)[len(timed) :]
+        elif has_scale:
+            timed = run("timed", len(sample), until)
 
-    stages, seconds, stored_bytes = configuration.stages, 0.0, 0.0
-    for stage, manifest in zip(stages, manifests, strict=False):
-        growth = stage.growth(stages, len(sample), images)
+    seconds = serial_seconds = stored_bytes = 0.0
+    for stage, (manifest, count) in zip(stages, timed, strict=False):
+        growth = stage.growth(stages, count, images)
         seconds += growth.seconds * manifest.progress.core_seconds
         seconds += stage.superlinear_seconds(images)
-        stored_bytes += growth.bytes_per_image * sum(
-            sum(unit.sizes.values()) for unit in manifest.units
-        )
+        if growth.seconds == manifest.progress.units_total == 1:
+            serial_seconds += manifest.progress.core_seconds
+        sizes = (sum(unit.sizes.values()) for unit in manifest.units)
+        stored_bytes += growth.bytes_per_image * sum(sizes) * images / count
     workers = workers or configuration.max_local_workers(
         fitting_workers(configuration.worker_bytes(images))
     )
-    blocks = math.ceil(images / BLOCK_IMAGES)
+    tasks = max(math.ceil(images / BLOCK_IMAGES), min(images, TILED_TASKS) if depth else 1)
+    shared_seconds = (seconds - serial_seconds) / tasks * math.ceil(tasks / workers)
     return Estimate(
         images=images,
-        sampled=len(sample),
+        sampled=timed[-1][1],
         core_hours=seconds / 3600,
         workers=workers,
-        wall_seconds=start_up + seconds / blocks * math.ceil(blocks / workers),
+        wall_seconds=start_up + serial_seconds + shared_seconds,
         memory_per_worker_gb=max(configuration.worker_bytes(images), 1.2 * peak.bytes) / 1e9,
         sample_peak_gb=peak.bytes / 1e9,
-        store_gb=images / len(sample) * stored_bytes / 1e9,
+        store_gb=stored_bytes / 1e9,
+        summaries={m.progress.name: m.progress.summary for m, _ in timed if m.progress.summary},
     )

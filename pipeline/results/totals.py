@@ -1,0 +1,46 @@
+"""What a finished store exports by default, counted in bounded time and memory."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+
+from findling.pipeline.snapshot.names import Names
+from findling.pipeline.snapshot.object_table import select
+from findling.pipeline.snapshot.objects import UNCATEGORISED, image_and_rank
+from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.storage_schemas.schemas.common import OBJECT_COUNT, SCORE
+
+MAX_UNITS, MAX_CANDIDATES = 32, 2_000_000
+"""A store with more of either is estimated from evenly spread units."""
+
+
+@dataclass(frozen=True)
+class Totals:
+    objects: int
+    uncategorised: int
+    categories: int
+    """From a sample, a lower bound."""
+    empty_images: int
+    is_exact: bool
+
+
+def totals(snapshot: Snapshot) -> Totals:
+    table = snapshot.table("objects")
+    snapshot.manifest("categories")  # read once, and not by each thread
+    step = math.ceil(max(len(table) / MAX_UNITS, table.rows(SCORE) / MAX_CANDIDATES))
+    units, least = range(min(step, len(table)) // 2, len(table), step), snapshot.record.label_score
+    with ThreadPoolExecutor(8) as pool:  # a bucket answers slowly
+        parts = list(pool.map(lambda index: select(snapshot, index, Names(), least), units))
+    categories = np.concatenate([part.categories for part in parts])
+    with_objects = sum(len(np.unique(image_and_rank(part.ids)[0])) for part in parts)
+    sampled = sum(table[index].metadata.shapes[OBJECT_COUNT.name][0] for index in units)
+    factor = table.rows(OBJECT_COUNT) / sampled
+    return Totals(
+        objects=round(factor * len(categories)),
+        uncategorised=round(factor * int((categories == UNCATEGORISED).sum())),
+        categories=len(np.setdiff1d(categories, UNCATEGORISED)),
+        empty_images=max(snapshot.record.images.ok - round(factor * with_objects), 0),
+        is_exact=len(units) == len(table),
+    )
