@@ -6,6 +6,8 @@ from functools import partial
 import numpy as np
 from pycocotools import mask as coco_mask
 
+from findling.pipeline.exports.labels import labels_of
+from findling.pipeline.snapshot.names import Names
 from findling.pipeline.snapshot.objects import UNCATEGORISED, FoundImage, FoundObject
 from findling.stages.annotations.masks import LazyMask, Rle, encode_rle
 from findling.stages.annotations.records import PredictedImage
@@ -32,5 +34,7 @@ def _lazy_mask(found: FoundObject) -> LazyMask | None:
 
 def _draw(found: FoundObject, rle: Rle, width: int, height: int) -> Rle:
     found = replace(found, box_mask=coco_mask.decode(rle) > 0)
-    right, bottom = max(width, round(found.box[2])), max(height, round(found.box[3]))
-    return encode_rle(found.mask(right, bottom)[:height, :width])
+    # As exports do, draw only the box: a large image may have thousands of objects.
+    for label in labels_of(FoundImage(0, "", width, height, (found,)), Names()):
+        return label.run_lengths()[0]
+    return encode_rle(np.zeros((height, width), bool))

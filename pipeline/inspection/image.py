@@ -10,14 +10,16 @@ from PIL.PngImagePlugin import PngInfo
 from findling.pipeline.output.files import replacing
 from findling.pipeline.output.sheet import COLUMNS, SIDE, Panel, Row, draw_sheet, fitted
 from findling.pipeline.registry import load_method
-from findling.pipeline.snapshot.drawing import overlay
+from findling.pipeline.snapshot.drawing import cut_out, overlay
 from findling.pipeline.snapshot.object_table import images_in
-from findling.pipeline.snapshot.objects import category_name
+from findling.pipeline.snapshot.objects import FoundObject, category_name
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.io.locations import Location, local_path
 
 _SOFTWARE = "findling inspect"
+_SMALL_SHARE = 0.1
+"""An object under this share of the image's longer side is lost in a panel of the whole."""
 
 
 def inspect_image(store: Location, key: Location, out: Location | None = None) -> Path:
@@ -29,7 +31,7 @@ def inspect_image(store: Location, key: Location, out: Location | None = None) -
     method = load_method(snapshot.record.method)
     rows = [Row(key, []), *method.inspection_rows(snapshot, image_id, picture)]
     if "categories" in snapshot.finished:
-        rows.append(_objects(snapshot, image_id, picture))
+        rows.extend(_objects(snapshot, image_id, picture))
     signature = PngInfo()
     signature.add_text("Software", _SOFTWARE)
     # Not the current folder by default, which may be the source.
@@ -52,11 +54,27 @@ def _checked_output_path(out: Location) -> Path:
     raise UsageError(f"{path} exists, and `inspect` did not write it.", "Give another --out.")
 
 
-def _objects(snapshot: Snapshot, image_id: int, picture: Image.Image) -> Row:
+def _objects(snapshot: Snapshot, image_id: int, picture: Image.Image) -> list[Row]:
     image = next(images_in(snapshot, range(image_id, image_id + 1)))
     accepted = [found for found in image.objects if found.score >= snapshot.record.label_score]
+    best, large = image.objects[: COLUMNS - 1], 4 * SIDE
+
+    def is_small(found: FoundObject) -> bool:
+        x0, y0, x1, y1 = found.box
+        return max(x1 - x0, y1 - y0) < _SMALL_SHARE * max(image.width, image.height)
+
+    if any(map(is_small, [*best, *accepted])):
+        picture = snapshot.picture(image_id, image.key, 2 * large)
     panels = [Panel(fitted(overlay(picture, image, accepted, SIDE)), "exported by default")]
-    for found in image.objects[: COLUMNS - 1]:
-        caption = f"score {found.score:.2f}, {category_name(found.category)}"
-        panels.append(Panel(fitted(overlay(picture, image, [found], SIDE)), caption))
-    return Row(f"objects: {len(accepted)} accepted of {len(image.objects)} candidates", panels)
+    for found in best:
+        if is_small(found):
+            piece = cut_out(picture, image, found, SIDE // 2)
+            drawn = Image.alpha_composite(Image.new("RGBA", piece.size, "white"), piece)
+        else:
+            drawn = fitted(overlay(picture, image, [found], SIDE))
+        panels.append(Panel(drawn, f"score {found.score:.2f}, {category_name(found.category)}"))
+    rows = [Row(f"objects: {len(accepted)} accepted of {len(image.objects)} candidates", panels)]
+    if any(map(is_small, accepted)):
+        enlarged = Panel(overlay(picture, image, accepted, large), "exported by default")
+        rows.append(Row("the same, larger", [enlarged]))
+    return rows

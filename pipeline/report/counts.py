@@ -33,7 +33,7 @@ class StoreCounts:
     best_levels: NDArray[np.int64]
     """The number of images whose best object is at each level."""
     is_read: NDArray[np.bool_]
-    accepted: NDArray[np.uint8]
+    accepted: NDArray[np.uint32]
     """By image id, like `is_read`: the number of accepted objects."""
     sampled_units: list[int]
     examples: list[int]
@@ -63,7 +63,7 @@ def count_store(snapshot: Snapshot, start: int) -> StoreCounts:
     sampled = spread.round().astype(int).tolist()
     histograms: dict[int, NDArray[np.int64]] = defaultdict(lambda: np.zeros(LEVELS, np.int64))
     best_levels = np.zeros(LEVELS, np.int64)
-    accepted = np.zeros(objects.rows(OBJECT_COUNT), np.uint8)
+    accepted = np.zeros(objects.rows(OBJECT_COUNT), np.uint32)
     examples = np.zeros(0, OBJECT_ROW)
     for index in range(len(objects)):
         rows = object_rows(snapshot, index)

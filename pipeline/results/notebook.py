@@ -7,12 +7,14 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import jinja2
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from findling.pipeline.snapshot.drawing import category_colour, overlay
 from findling.pipeline.snapshot.names import Names
 from findling.pipeline.snapshot.objects import FoundImage, FoundObject
 from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.stages.boxes import areas, pairwise_intersection
 from findling.storage_schemas.errors import FindlingError
 
 if TYPE_CHECKING:
@@ -63,14 +65,23 @@ def summary(
 def captioned(
     picture: Image.Image, image: FoundImage, objects: Sequence[FoundObject], names: Names, side: int
 ) -> Image.Image:
-    """Return the gallery's overlay, with each object's name and score on its box."""
+    """Return the overlay, with names and scores on the boxes where they hide no small object."""
     canvas = overlay(picture, image, objects, side)
-    draw, font = ImageDraw.Draw(canvas), ImageFont.load_default(max(10, max(canvas.size) // 50))
-    for found in reversed(objects):
+    size = max(10, max(canvas.size) // 70)
+    draw, font = ImageDraw.Draw(canvas), ImageFont.load_default(size)
+    boxes = np.reshape([found.box for found in objects], (-1, 4)) * canvas.width / image.width
+    sides = np.sqrt(areas(boxes))
+    taken = boxes[sides < 6 * size]  # a caption would cover much of these
+    for row in np.flatnonzero(sides >= 3 * size):
+        found, (x, y, _, _) = objects[row], boxes[row].tolist()
         text = f"{names.name(found.category)} {found.score:.2f}"
-        *_, width, height = draw.textbbox((3, 2), text, font)
-        x, y = (edge * canvas.width / image.width for edge in found.box[:2])
-        x = max(min(x, canvas.width - width - 2), 0)
-        draw.rectangle((x, y, x + width + 2, y + height + 1), category_colour(found.category))
-        draw.text((x + 3, y + 1), text, "black", font)
+        *_, width, height = draw.textbbox((5, 3), text, font)
+        x = max(min(x, canvas.width - width), 0)
+        for top in (y - height - 1, y):  # above the box, or else inside it
+            place = np.array([(x, top, x + width, top + height)])
+            if top >= 0 and not pairwise_intersection(place, taken).any():
+                draw.rectangle(place[0].tolist(), category_colour(found.category))
+                draw.text((x + 3, top + 1), text, "black", font)
+                taken = np.concatenate([taken, place])
+                break
     return canvas

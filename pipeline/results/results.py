@@ -43,6 +43,8 @@ class Results:
 
     snapshot: Snapshot
     names: Names = field(default_factory=Names)
+    _last: list[FoundImage] = field(default_factory=list, init=False, compare=False)
+    """The image of the object last asked for, so that a loop over its objects reads it once."""
 
     def __repr__(self) -> str:
         objects = self.snapshot.table("objects").rows(arrays.BOX)
@@ -78,8 +80,10 @@ class Results:
 
     def embeddings(self, ids: Iterable[int] | None = None) -> NDArray[np.float32]:
         """Return a unit vector for each object id; by default, for each row of `objects()`."""
-        wanted = self.objects().index if ids is None else ids
-        return embeddings_of(self.snapshot, np.fromiter(wanted, np.int64))
+        wanted = np.fromiter(self.objects().index if ids is None else ids, np.int64)
+        for absent in wanted[wanted < 0]:
+            raise no_such_object(absent)
+        return embeddings_of(self.snapshot, wanted)
 
     def mask(self, object_id: int) -> NDArray[np.bool_]:
         """Return a (height, width) mask of the upright image. Without a mask, the box is filled."""
@@ -164,8 +168,10 @@ class Results:
 
     def _object(self, object_id: int) -> tuple[FoundImage, FoundObject]:
         image_id, rank = image_and_rank(int(object_id))
-        if 0 <= image_id < self.snapshot.catalog.rows(arrays.KEY):
-            for image in images_in(self.snapshot, [image_id]):
+        if object_id >= 0 and image_id < self.snapshot.catalog.rows(arrays.KEY):
+            known = [image for image in self._last if image.id == image_id]
+            for image in known or images_in(self.snapshot, [image_id]):
+                self._last[:] = [image]
                 if rank < len(image.objects):
                     return image, image.objects[rank]
         raise no_such_object(object_id)

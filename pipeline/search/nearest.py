@@ -39,7 +39,7 @@ class Match:
 def nearest(
     snapshot: Snapshot, query: Query, names: Names, count: int, min_score: float
 ) -> list[Match]:
-    """Return the best `count`. Ties go to the query's own image, and then to the lower id."""
+    """Return the best `count`. Ties go to the query's own image, and then to stored order."""
 
     def compare(unit: Unit) -> NDArray[np.float64]:
         stored = unit.view(EMBEDDING)
@@ -49,8 +49,9 @@ def nearest(
             cosines[rows] = (l2_normalise(stored[rows]) @ query.embeddings.T).max(axis=1)
         return np.asarray(cosines.round(4))
 
-    def sort_key(found: Match) -> tuple[float, bool, int]:
-        return -found.similarity, image_and_rank(found.id)[0] != query.image_id, found.id
+    def sort_key(found: Match) -> tuple[float, bool, int, int]:
+        image, rank = image_and_rank(found.id)
+        return -found.similarity, image != query.image_id, image, rank
 
     best: list[Match] = []
     for index, similarities in enumerate(snapshot.table("objects").stream(compare)):

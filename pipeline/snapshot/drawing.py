@@ -11,6 +11,8 @@ from PIL import Image, ImageDraw, ImageFilter
 from findling.pipeline.snapshot.objects import UNCATEGORISED, FoundImage, FoundObject
 
 _MASK_OPACITY = 0.38
+_SMALL_SIDE = 24
+"""An object of fewer pixels across is only framed, from outside, so that it stays visible."""
 _CONTEXT_OPACITY = 0.16
 _MARGIN = 0.06
 _MAX_OUTLINE_SIDE = 96
@@ -36,16 +38,19 @@ def overlay(
     whole = (0, 0, image.width, image.height)
     placed = [(found, _place(found, whole, size)) for found in reversed(objects)]  # best on top
     for found, box in placed:
-        if found.box_mask is not None:
+        if found.box_mask is not None and _side(box) >= _SMALL_SIDE:
             tint = _mask(found, box).point(lambda level: round(level * _MASK_OPACITY))
             canvas.paste(category_colour(found.category), box, tint)
     draw, line = ImageDraw.Draw(canvas), max(1, round(max(size) / 200))
     for found, (x0, y0, x1, y1) in placed:
+        colour, across = category_colour(found.category), _side((x0, y0, x1, y1))
+        if across < _SMALL_SIDE:
+            draw.rectangle((x0 - 1, y0 - 1, x1, y1), outline=colour)
+            continue
         # The dark rim keeps a box visible on a background of its own colour.
         draw.rectangle((x0 - 1, y0 - 1, x1, y1), outline=(20, 20, 20))
-        draw.rectangle(
-            (x0, y0, x1 - 1, y1 - 1), outline=category_colour(found.category), width=line
-        )
+        width = min(line, int(across / _SMALL_SIDE))
+        draw.rectangle((x0, y0, x1 - 1, y1 - 1), outline=colour, width=width)
     return canvas
 
 
@@ -75,14 +80,16 @@ def outline(mask: NDArray[np.bool_] | None) -> str:
     """Return a mask as an even-odd SVG path, on a box that is `OUTLINE_UNITS` wide and high."""
     if mask is None:
         return ""
-    from skimage.measure import approximate_polygon, find_contours
+    from skimage.measure import find_contours
+
+    from findling.stages.kernels.contours import douglas_peucker
 
     # Enlarge a coarse mask to smooth its steps, and reduce a fine one to keep the path short.
     size = np.clip(2 * np.array(mask.shape[::-1]), 16, _MAX_OUTLINE_SIDE)
     shades = Image.fromarray(mask).convert("L").resize(size.tolist(), Image.Resampling.BILINEAR)
     rings = []
     for contour in find_contours(np.pad(np.asarray(shades), 1), 127.5):
-        corners = (approximate_polygon(contour, 0.4)[:-1, ::-1] - 0.5) / size
+        corners = (contour[douglas_peucker(contour, 0.4)][:-1, ::-1] - 0.5) / size
         points = np.rint(corners.clip(0, 1) * OUTLINE_UNITS).astype(int)
         if len(points) >= 3:
             steps = np.diff(points, axis=0).ravel().tolist()
@@ -92,6 +99,10 @@ def outline(mask: NDArray[np.bool_] | None) -> str:
 
 def _scaled(width: float, height: float, scale: float) -> tuple[int, int]:
     return max(1, round(width * scale)), max(1, round(height * scale))
+
+
+def _side(box: tuple[int, int, int, int]) -> float:
+    return math.sqrt((box[2] - box[0]) * (box[3] - box[1]))
 
 
 def _place(

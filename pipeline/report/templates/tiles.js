@@ -1,6 +1,8 @@
 // The components that views share: cut-outs, images with their objects, and long lists of them.
 
 const OUTLINE_UNITS = 200; // as in drawing.py
+const SMALL_SHARE = 0.08; // of the image's longer side: thick lines would hide such an object
+const MAX_TAGS = 6;
 const loadedPictures = new Map();
 
 /** Pictures are reused from one drawing of a view to the next, so that none blinks. */
@@ -41,9 +43,11 @@ function shape(object, className) {
   const d = state.masks && details()?.outline[object.index];
   const scale = `scale(${width / OUTLINE_UNITS} ${height / OUTLINE_UNITS})`;
   const box = { x: x0, y: y0, width, height };
+  const isSmall = Math.sqrt(width * height) < SMALL_SHARE * Math.max(object.image.width, object.image.height);
+  const classes = [className, isSmall && "small"].filter(Boolean).join(" ");
   return el(
     "g",
-    { style: `--colour: ${groupOf(object).colour}`, class: className, "data-object": object.id },
+    { style: `--colour: ${groupOf(object).colour}`, class: classes, "data-object": object.id },
     d && el("path", { d, transform: `translate(${x0} ${y0}) ${scale}` }),
     state.boxes && [el("rect.rim", box), el("rect", box)],
   );
@@ -71,9 +75,10 @@ function imageTile(image, place = "", caption) {
   for (const group of image.objects.filter(isShown).map(groupOf)) {
     counts.set(group, (counts.get(group) ?? 0) + 1);
   }
-  const tags = [...counts].map(([group, count]) =>
+  const tags = [...counts].slice(0, MAX_TAGS).map(([group, count]) =>
     el("span", {}, dot(group), nameText(group), count > 1 && ` × ${count}`),
   );
+  if (counts.size > MAX_TAGS) tags.push(el("span", {}, `and ${counts.size - MAX_TAGS} more`));
   return el(
     "a.image-tile",
     { href: linkTo({ image }), "data-focus": place + itemKey({ image }) },

@@ -1,6 +1,7 @@
 // One image, with its objects, its source and what resembles it.
 
 const SIMILAR = 12;
+const ROWS = 100;
 
 function viewed() {
   const image = imageById.get(state.route.get("image"));
@@ -48,6 +49,15 @@ function objectRow(object, isSelected) {
     el("span", {}, dot(group), nameText(group), el("small", {}, `${x1 - x0} × ${y1 - y0} at ${x0}, ${y0}`)),
     el("strong", {}, hundredths(object.level)),
   );
+}
+
+/** An image may have thousands of objects, so only the page of rows with the selected one is drawn. */
+function objectRows(shown, selected) {
+  const first = ROWS * Math.floor(shown.indexOf(selected) / ROWS);
+  const rows = shown.slice(first, first + ROWS).map((object) => objectRow(object, object === selected));
+  const next = button("Next rows", "next-rows", () => point(shown[first + ROWS] ?? shown[0]), { class: "link" });
+  const range = el("span.quiet", {}, `${number(first + 1)} to ${number(first + rows.length)}`);
+  return [grid("object-rows", rows), shown.length > ROWS && el("div.row", {}, range, next)];
 }
 
 function similarTo(object) {
@@ -111,7 +121,7 @@ function drawViewer() {
         {},
         el("div.row", {}, el("h2", {}, counted(shown.length, "object")), el("span.quiet", {}, hidden.join("; "))),
         shown.length
-          ? grid("object-rows", shown.map((object) => objectRow(object, object === selected)))
+          ? objectRows(shown, selected)
           : el("p.quiet", {}, `None is kept at a score of ${hundredths(state.level)}.`),
         selected && similarTo(selected),
       ),

@@ -59,9 +59,9 @@ def test_every_box_of_a_crowded_image_counts_and_only_hits_are_kept():
 
 
 def test_a_store_scores_as_its_default_export_does(finished, tmp_path):
-    for name, min_score in (("default", None), ("all", 0)):
-        findling.export(finished, tmp_path / name, format="coco", min_score=min_score)
-    exported, truth = (next((tmp_path / name).rglob("*.json")) for name in ("default", "all"))
+    exported, truth = tmp_path / "default.json", tmp_path / "all.json"
+    findling.export(finished, exported, shapes="boxes")
+    findling.export(finished, truth, shapes="boxes", min_score=0)
     store, file = findling.evaluate(finished, truth), findling.evaluate(exported, truth)
     assert 0 < store.overall_recall < store.best_f1 == 100
     assert (store.precision, store.overall_recall, store.f1) == (
