@@ -19,6 +19,9 @@ from findling.stages.protocol import StageContext
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput
 
+_STATS = {"signature": 1}
+"""Tells another method that it cannot build on these centres."""
+
 
 @dataclass(frozen=True)
 class PaperCategories(CategoriesByEmbedding):
@@ -40,8 +43,8 @@ class PaperCategories(CategoriesByEmbedding):
         embeddings, images = read_sample(sample, self.sample_objects)
         if self.count:  # as in the paper, every object gets a group
             centres = find_so_many(embeddings, self.count, fit=self.fit).centres
-            return store_groups(Groups(centres, np.full(len(centres), -1, "f4")), images, {})
+            return store_groups(Groups(centres, np.full(len(centres), -1, "f4")), images, _STATS)
         groups = find_groups(
             embeddings, smallest=self.smallest, merge_above=self.merge_above, fit=self.fit
         )
-        return store_groups(groups, images, {})
+        return store_groups(groups, images, _STATS)

@@ -80,14 +80,17 @@ def learn(
     contrast = border_contrast(output_tokens(scaler.unpack(each)) for each in packed)
 
     head, untrained, rounds = None, untrained_head(checksum, scaler, seed), schedule(scenes)
+    photos: list[LabelledImage] = []
     for number, (count, settings) in enumerate(rounds):
         proposals = [_propose(scaler.unpack(each), contrast, head) for each in packed]
         scores = sorted((score for each in proposals for score in each.scores), reverse=True)
         threshold = min(scores[: round(LABELS_PER_PHOTO * len(images))], default=0)
-        photos = [
+        labelled = [
             _label(image, scaler.unpack(features), found, threshold)
             for image, features, found in zip(images, packed, proposals, strict=True)
         ]
+        if any(photo.cut_outs for photo in labelled):  # a head that finds nothing teaches nothing
+            photos = labelled
         cut_outs = sum(len(photo.cut_outs) for photo in photos)
         if not cut_outs:
             raise UsageError(
