@@ -72,7 +72,7 @@ class Candidates(Stage):
         closer = CloserLook(detector, scale, self.max_objects)
         task = _Task(closer, SourceImages.of(ctx), hash64(repr(models).encode()))
         span = BLOCK_IMAGES
-        while scale.depth and span > 1 and span * MIN_UNITS > ctx.images.rows(HASHES):
+        while (scale.depth or tuned) and span > 1 and span * MIN_UNITS > ctx.images.rows(HASHES):
             span //= 2
         found = map_incrementally(ctx, "candidates", task, ctx.images, models, span)
         if unfinished := int(found.total("unfinished_images")):
@@ -93,7 +93,7 @@ class CloserLook:
         if self.scale.is_giant(size):
             return min(size)
         depth = self.scale.depth_of(size)
-        is_wanted = depth or _wants_crop(whole, size).any()
+        is_wanted = depth or self.detector.tuned_head or _wants_crop(whole, size).any()
         return round(self.detector.shorter_side * max(zoom(depth), 1.5)) if is_wanted else 0
 
     def look(self, whole: Found, picture: Picture | None) -> Arrays:
@@ -103,7 +103,7 @@ class CloserLook:
             pyramid, depth = Pyramid(self.detector, picture), self.scale.depth_of(picture.size)
             if self.scale.is_giant(picture.size):
                 depth = max(depth, pyramid.own_depth(whole))
-            if depth and self.detector.tuned_head:
+            if self.detector.tuned_head:
                 whole = begin_whole(self.detector, picture)().candidates
             found = pyramid.find(whole, depth)
         found = found[: self.max_objects]

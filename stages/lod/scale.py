@@ -126,6 +126,7 @@ def _copy(unit: Unit) -> TaskOutput:
 def _sample(images: Table, share: float, seed: int, ids: range) -> TaskOutput:
     """Draw images by their keys, and probe level 0 with the candidates that they already have."""
     rows, draws, sums = [], [], np.zeros(3)
+    token_sum = np.zeros(images[0].metadata.shapes[stored.CANDIDATE_TOKEN.name][1])
     specs = (STATUS, HASHES, GEOMETRY, *stored.CANDIDATE_ARRAYS)
     for image_id, image in zip(ids, images.each_image(specs, ids), strict=True):
         draw = generator(image[HASHES][0], seed).random()
@@ -133,12 +134,15 @@ def _sample(images: Table, share: float, seed: int, ids: range) -> TaskOutput:
             width, height, _ = image[GEOMETRY].tolist()
             rows.append((image_id, width, height))
             draws.append(draw)
-            sums += probe_whole(unpack_candidates(image), (width, height))
+            found = unpack_candidates(image)
+            sums += probe_whole(found, (width, height))
+            token_sum += found.scores**2 @ found.embeddings
     return TaskOutput(
         {
             stored.SAMPLE_IMAGE: np.reshape(rows, (-1, 3)),
             stored.SAMPLE_DRAW: np.array(draws),
             stored.PROBE_SUMS: sums,
+            stored.TOKEN_SUM: token_sum,
         }
     )
 

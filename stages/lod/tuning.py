@@ -26,13 +26,18 @@ from findling.storage_schemas.schemas.spec import Array, ArraySpec
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput, Unit
 
+MIN_LIKENESS = 0.5
+"""The length of the candidates' mean token. Mixed photographs have about 0.35."""
+MIN_MASS = 20
+"""The sum of their squared confidences: that of some forty photographs."""
+
 
 @dataclass(frozen=True)
 class Tuning(Stage):
     """Fine-tune the head on a sample of tiles, and keep it only if it has not drifted.
 
-    A collection that needs no tiles is like the photographs that the built-in head knows, and is
-    left alone. A tuned head stands for as long as the choice of scale does.
+    Mixed photographs that need no tiles are what the built-in head knows, and are left alone. A
+    tuned head stands for as long as the choice of scale does.
     """
 
     name: ClassVar[str] = "tuning"
@@ -60,11 +65,12 @@ class Tuning(Stage):
         choice = int(fingerprint([scale.record.digest, scale[0].metadata.stats]), 16)
         if (earlier := ctx.previous("head")) and earlier.total("choice") == choice:
             return ctx.put("head", [_stored(earlier[0].read(stored.TUNED_HEAD).tobytes(), choice)])
-        if not (self.tiles and (depth := read_scale(scale).depth)):
+        if not self.tiles:
             return ctx.put("head", [_stored(b"", choice)])
-        tiles = choose_tiles(
-            sample_images(ctx, self.seed)[1], range(depth + 1), self.tiles, self.seed
-        )
+        depth, (drawn, sample) = read_scale(scale).depth, sample_images(ctx, self.seed)
+        if not depth and not _is_narrow(drawn):
+            return ctx.put("head", [_stored(b"", choice)])
+        tiles = choose_tiles(sample, range(depth + 1), self.tiles, self.seed)
         detector = Features(**ctx.settings("features")).detector()
         tune = partial(_tune, SourceImages.of(ctx), detector, tiles, depth, self.seed, choice)
         return ctx.once("head", tune)
@@ -72,6 +78,13 @@ class Tuning(Stage):
 
 def tuned_head(result: Table) -> Unit | None:
     return result[0] if result.rows(stored.TUNED_HEAD) else None
+
+
+def _is_narrow(drawn: Table) -> bool:
+    """Tell whether a sample's confident candidates are many, and much alike."""
+    mass = drawn.read(stored.PROBE_SUMS).reshape(-1, 3)[:, 1].sum()
+    token_sum = drawn.read(stored.TOKEN_SUM).reshape(len(drawn), -1).sum(axis=0)
+    return bool(mass >= MIN_MASS and np.linalg.norm(token_sum) >= MIN_LIKENESS * mass)
 
 
 def _stored(head: bytes, choice: int) -> TaskOutput:

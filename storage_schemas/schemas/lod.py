@@ -56,6 +56,9 @@ PROBE_SUMS = ArraySpec(
 SAMPLE_IMAGE = ArraySpec(
     "sample_image", "int64", ("sample", "id_width_height"), "An image that may be probed."
 )
+TOKEN_SUM = ArraySpec(
+    "token_sum", "float64", ("channel",), "Of the candidates' tokens, times confidence squared."
+)
 SAMPLE_DRAW = ArraySpec("sample_draw", "float64", ("sample",), "A draw that follows the key.")
 SCALE = ArraySpec(
     "scale",

@@ -17,7 +17,7 @@ MIN_OBJECTS = 40
 """Pseudo-labels in the sample."""
 STEPS = (1, 0.5)
 """Shares of the way from the first head's weights to the tuned ones, tried in this order."""
-MIN_AGREEMENT = 0.8
+MIN_AGREEMENT = 0.775
 MIN_CONFIDENCE, SAME_BOX = 0.01, 0.5
 
 
