@@ -1,4 +1,4 @@
-"""Ranks a made-up graph of any size with the product's own stage, on a local Dask cluster.
+"""Ranks a made-up graph of any size with the default method's stage, on a local Dask cluster.
 
 Prints JSON last. `seconds_per_iteration` is the whole stage's time over its iterations, so it
 includes loading, checkpoints and storing the ranks.
@@ -25,8 +25,8 @@ from findling.cluster.local import local_client
 from findling.cluster.session import Placement
 from findling.pipeline.progress import LogObserver
 from findling.pipeline.snapshot.snapshot import Snapshot
-from findling.stages.graph.ranking import Ranking
 from findling.stages.graph.row_blocks import RowBlock, node_starts
+from findling.stages.lod.ranking import Ranking
 from findling.storage_schemas.schemas.graph import RANK
 from findling.storage_schemas.store import Store
 from support import planted_graph
@@ -42,14 +42,14 @@ def run(store, options, until, ranking):
     how = {"observer": LogObserver(), "resident_share": 0.8 if options.resident else 0}
     with local_client(options.workers) as client:
         client.wait_for_workers(options.workers)
-        client.run(exec, "import zarr, findling.stages.graph.ranking, support.planted_graph", {})
+        client.run(exec, "import zarr, findling.stages.lod.ranking, support.planted_graph", {})
         with Watch() as watch:
             run_bare(store.url, stages, Placement(client=client, is_own=True), until=until, **how)
             return watch.lap()
 
 
 def planted_first(ranks, images):
-    best = [unit.read(RANK).reshape(-1, planted_graph.REGIONS).argmax(axis=1) for unit in ranks]
+    best = [unit.read(RANK).reshape(-1, planted_graph.NODES).argmax(axis=1) for unit in ranks]
     return float((np.concatenate(best) == planted_graph.layout(images)[0]).mean())
 
 
@@ -95,9 +95,10 @@ def figures(store, options):
     lap = run(store, options, "ranking", ranking)
     snapshot = Snapshot(store, store.record())
     graph = snapshot.table("matching")
-    iterations = int(sum(snapshot.table("ranking", r).total("rounds") for r in ("q", "pagerank")))
+    iterations = int(snapshot.table("ranking").total("rounds"))
     result = {
         "images": options.images,
+        "nodes": options.images * planted_graph.NODES,
         "entries": int(graph.total("entries")),
         "iterations": iterations,
         "seconds_per_iteration": round(lap.seconds / iterations, 4),
@@ -123,7 +124,7 @@ def main():
     where.add_argument("--store", help="a folder or URL, below which the data is made and removed")
     where.add_argument("--minio", action="store_true", help="start an S3 server, and use that")
     options = parser.parse_args()
-    if options.images <= 2 * planted_graph.LISTED:
+    if options.images <= planted_graph.LINKS:
         parser.error("each image needs 20 others")
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("findling").setLevel(logging.INFO)

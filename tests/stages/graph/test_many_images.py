@@ -6,13 +6,14 @@ import pytest
 from findling.stages.graph import neighbours, shuffle
 from findling.stages.graph.neighbours import Neighbours
 from findling.stages.lod import matching
+from findling.stages.lod.links import as_bytes, nodes_of
 from findling.storage_schemas.io.files import Files
 from findling.storage_schemas.records import RoundRecord
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
-from findling.storage_schemas.schemas.common import HASHES
+from findling.storage_schemas.schemas.common import GEOMETRY, HASHES
 from findling.storage_schemas.schemas.encodings import l2_normalise, quantise
-from findling.storage_schemas.schemas.graph import NODE_COUNT, PAIR_IMAGE
+from findling.storage_schemas.schemas.graph import ENTRY_COUNT, NODE_COUNT, PAIR_PARTNER
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import write_unit
 from support.bare_stages import given, run_bare
@@ -61,12 +62,18 @@ def test_the_index_takes_a_collection_that_is_all_blank(collection, tmp_path):
 
 
 def test_matching_reads_little_even_if_no_two_images_share_a_neighbour(tmp_path, monkeypatch):
-    """The worst case, which a collection nears as it grows. Descriptors have their real size."""
+    """The worst case, which a collection nears as it grows. Nodes have their real size."""
     random, images, own = np.random.default_rng(0), 1300, np.arange(4, dtype=np.int32)
-    steps = np.rint(random.normal(0, 1.2, (9, 57, 384))).astype(np.int8)
-    arrays = {NODE_COUNT: np.full(images, 57)}
-    arrays[stored.DESCRIPTORS] = np.resize(steps, (images, 57, 384))
-    nodes = run_bare(tmp_path, [given("descriptors", arrays, 32)]).table("descriptors")
+    tokens = np.rint(random.normal(0, 6, (9, 57, 384))).astype(np.int8)
+    image = {
+        stored.CANDIDATE_BOX: np.tile(np.float32([0, 0, 50, 50]), (57, 1)),
+        stored.CANDIDATE_CONFIDENCE: np.full(57, 0.5),
+        stored.IMAGE_DEPTH: 0,
+        GEOMETRY: np.array([200, 100, 1]),
+    }
+    slots = np.stack([as_bytes(nodes_of(image | {stored.CANDIDATE_TOKEN: t})) for t in tokens])
+    arrays = {NODE_COUNT: np.full(images, 57), stored.NODE_SLOTS: slots[np.arange(images) % 9]}
+    nodes = run_bare(tmp_path, [given("slots", arrays, 32)]).table("slots")
     directory = write_unit(nodes.files, "d/d/d", matching._directory(nodes, range(len(nodes))), 0)
     directory = Table(nodes.files, RoundRecord(span=images, units=[directory]))
     real_read, reads = Files.read, []
@@ -77,6 +84,9 @@ def test_matching_reads_little_even_if_no_two_images_share_a_neighbour(tmp_path,
         reads.clear()
         lists = matching._Lists(own, own, step * (1 + np.arange(160).reshape(4, 40)))
         delivery = shuffle.ShufflePartition(range(4), matching._Lists, [lambda lists=lists: lists])
-        assert len(matching._match(20, nodes, directory, delivery).arrays[PAIR_IMAGE]) == 160
+        linked = matching._link(20, nodes, directory, delivery).arrays
+        assert linked[ENTRY_COUNT].sum() == 4 * 57 * 20
+        assert len(own) < len(set(linked[PAIR_PARTNER]))
+        assert set(linked[PAIR_PARTNER]) <= {*own, *lists.neighbours.ravel()}
         assert least_requests <= len(reads) / len(own) <= 45
         assert sum(map(len, reads)) / len(own) <= 4e6

@@ -1,141 +1,107 @@
-"""The stored graph and its ranks, against dense matrices and the paper's formulas."""
+"""Row blocks and power iteration on a planted graph, against dense matrices."""
 
 from functools import partial
 
 import numpy as np
 import pytest
 
-import findling
 from findling.pipeline.runner.partitions import IterationPlan
-from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.graph import shuffle
-from findling.stages.graph.ranking import PageRank, Quadratic
-from findling.stages.graph.row_blocks import RowBlock, node_starts
-from findling.storage_schemas.schemas import lod as stored
-from findling.storage_schemas.schemas.graph import DEGREE, EIGENVECTOR, NEIGHBOURS, NODE_COUNT, RANK
-from findling.storage_schemas.schemas.spec import offsets
-from support import samples
+from findling.stages.graph.row_blocks import Pairs, RowBlock, node_starts
+from findling.stages.lod import ranking
+from findling.stages.lod.ranking import DAMPING, Ranking
+from findling.stages.lod_paper.rankers import PageRank, Quadratic
+from findling.storage_schemas.schemas.graph import DEGREE, RANK
+from findling.storage_schemas.schemas.lod import CONFIDENCE, SUPPORT
+from support import planted_graph
+from support.bare_stages import run_bare
+from support.planted_graph import NODES
 
-BETA = GAMMA = 1e-4
+IMAGES = 21
+
+
+def ranked(store, block_images=3, **settings):
+    stages = planted_graph.Images(IMAGES), planted_graph.Graph(block_images), Ranking(**settings)
+    return run_bare(store, stages)
 
 
 @pytest.fixture(scope="module")
-def few(tmp_path_factory):
-    return samples.write_pictures(tmp_path_factory.mktemp("few"), range(20))
+def snapshot(tmp_path_factory):
+    return ranked(tmp_path_factory.mktemp("planted"), tolerance=0)
 
 
-def ranked(source, store, tiny, **changes):
-    settings = tiny | {"proposals.merges": 12, "neighbours.count": 3, "matching.block_images": 7}
-    settings |= {name.replace("__", "."): value for name, value in changes.items()}
-    findling.discover(source, store, settings=settings, until="ranking", workers=0)
-    return Snapshot.of(store)
+@pytest.fixture(scope="module")
+def dense():
+    arrays = planted_graph._pairs(IMAGES, range(IMAGES)).arrays
+    pairs, matrix = Pairs(*arrays.values()), np.zeros((IMAGES * NODES,) * 2)
+    rows = np.repeat(pairs.images * NODES, pairs.counts) + pairs.rows
+    matrix[rows, np.repeat(pairs.partners * NODES, pairs.counts) + pairs.columns] = pairs.weights
+    return matrix
 
 
-def dense_graph(snapshot):
+def test_the_row_blocks_hold_the_pairs_unmirrored(snapshot, dense):
     graph = snapshot.table("matching")
     blocks = [RowBlock.read(graph, index, node_starts(graph)) for index in range(len(graph))]
-    identity = np.eye(graph.rows(DEGREE))
-    return np.array([np.concatenate([b.times(column) for b in blocks]) for column in identity]).T
+    columns = [np.concatenate([b.times(column) for b in blocks]) for column in np.eye(len(dense))]
+    assert (dense != dense.T).any()
+    np.testing.assert_array_equal(np.transpose(columns), dense)
+    np.testing.assert_allclose(graph.read(DEGREE), dense.sum(axis=1))
 
 
-def iterate(step, vector, rounds):
-    for _ in range(rounds):
-        vector, before = step(vector), vector
-        if np.linalg.norm(vector - before) < 1e-6:
-            break
-    return vector
-
-
-def test_the_graph_holds_the_strongest_products_of_listed_pairs(few, tmp_path, tiny):
-    snapshot = ranked(few, tmp_path, tiny)
-    counts = snapshot.table("descriptors").read(NODE_COUNT)
-    padded = snapshot.table("descriptors").read(stored.DESCRIPTORS).astype(int)
-    starts, plain = offsets(counts), np.zeros((counts.sum(),) * 2)
-    for a, listed in enumerate(snapshot.table("neighbours").read(NEIGHBOURS)):
-        for b in listed:
-            products = padded[a, : counts[a]] @ padded[b, : counts[b]].T
-            products[products <= max([0, *np.sort(products.ravel())[::-1][20:]])] = 0
-            plain[starts[a] : starts[a + 1], starts[b] : starts[b + 1]] = products
-            plain[starts[b] : starts[b + 1], starts[a] : starts[a + 1]] = products.T
-    assert plain.any()
-    np.testing.assert_array_equal(dense_graph(snapshot), plain)
-    np.testing.assert_array_equal(snapshot.table("matching").read(DEGREE), plain.sum(axis=1))
-
-
-def test_ranks_follow_the_formulas_whatever_the_blocks(few, tmp_path, tiny):
-    snapshot = ranked(few, tmp_path, tiny)
-    graph = dense_graph(snapshot)
-    degrees = graph.sum(axis=1)
-    linked = (degrees > 0) / np.count_nonzero(degrees)
-    assert not linked.all()
-
-    def q_step(v):
-        v = (1 - GAMMA) * graph @ v + GAMMA * v.sum() * linked
-        return v / np.linalg.norm(v)
-
-    q = iterate(q_step, linked / np.linalg.norm(linked), 50)
-    bounds = offsets(snapshot.table("matching").read(NODE_COUNT))
-    best = [bounds[i] + q[bounds[i] : bounds[i + 1]].argmax() for i in range(20)]
-    start = np.zeros(len(q))
-    start[sorted(best, key=lambda node: -q[node])[:2]] = 1 / 2
-    walk = graph / np.maximum(degrees, 1)
-    pagerank = iterate(
-        lambda v: (1 - BETA) * ((1 - GAMMA) * walk @ v + GAMMA * linked) + BETA * start, start, 100
-    )
-
-    np.testing.assert_allclose(snapshot.table("ranking", "q").read(EIGENVECTOR), q, atol=1e-12)
+def test_ranks_follow_the_formula_whatever_the_blocks(snapshot, dense, tmp_path):
+    plain = confidences = snapshot.table("matching", "nodes").read(CONFIDENCE)
+    for _ in range(Ranking.pagerank_rounds):
+        support = dense @ plain
+        plain = (1 - DAMPING) * confidences + DAMPING * support
     ranks = snapshot.table("ranking").read(RANK)
-    np.testing.assert_allclose(ranks, pagerank, rtol=1e-6)
-    assert ranks.sum() == pytest.approx(1)
-    assert not ranks[degrees == 0].any()
-    whole = ranked(few, tmp_path, tiny, matching__block_images=1000)
+    np.testing.assert_allclose(ranks, plain, rtol=1e-6)
+    np.testing.assert_allclose(snapshot.table("ranking").read(SUPPORT), support, rtol=1e-5)
+    whole = ranked(tmp_path, block_images=1000, tolerance=0)
     np.testing.assert_array_equal(whole.table("ranking").read(RANK), ranks)
 
 
-def test_q_converges_to_the_leading_eigenvector(few, tmp_path, tiny):
-    snapshot = ranked(few, tmp_path, tiny, ranking__q_rounds=5000, ranking__tolerance=1e-11)
-    graph = dense_graph(snapshot)
-    linked = graph.any(axis=1)
-    matrix = (1 - GAMMA) * graph + GAMMA * np.outer(linked, linked) / linked.sum()
-    q = snapshot.table("ranking", "q")
-    assert q.total("rounds") < 5000
-    leading = np.abs(np.linalg.eigh(matrix)[1][:, -1])
-    np.testing.assert_allclose(q.read(EIGENVECTOR), leading, atol=1e-6)
+def test_the_iteration_stops_at_the_solution_of_its_linear_system(dense, tmp_path):
+    snapshot = ranked(tmp_path, pagerank_rounds=5000, tolerance=1e-9)
+    confidences = snapshot.table("matching", "nodes").read(CONFIDENCE)
+    solved = np.linalg.solve(np.eye(len(dense)) - DAMPING * dense, (1 - DAMPING) * confidences)
+    assert snapshot.table("ranking").total("rounds") < 5000
+    np.testing.assert_allclose(snapshot.table("ranking").read(RANK), solved, rtol=1e-6)
 
 
-def test_the_other_rankers_follow_their_formulas_and_reuse_the_graph(few, tmp_path, tiny):
-    snapshot = ranked(few, tmp_path, tiny)
-    graph, stored_graph = dense_graph(snapshot), samples.files_below(tmp_path / "matching")
-    linked = graph.any(axis=1) / graph.any(axis=1).sum()
-    walk = graph / np.maximum(graph.sum(axis=1), 1)
+def test_what_recurs_outranks_a_more_confident_decoy(snapshot, tmp_path):
+    def is_first(table, spec):
+        return table.read(spec).reshape(IMAGES, -1).argmax(axis=1) == planted
 
-    def ranks(ranker, **changes):
-        changed = ranked(few, tmp_path, tiny, ranking__ranker=ranker, **changes)
-        return changed.table("ranking").read(RANK)
-
-    q = snapshot.table("ranking", "q").read(EIGENVECTOR)
-    np.testing.assert_allclose(ranks("q"), q, rtol=1e-6)
-    p = iterate(lambda v: (1 - BETA) * walk @ v + BETA * linked, linked, 100)
-    np.testing.assert_allclose(ranks("p"), p, rtol=1e-6)
-    assert abs(np.corrcoef(ranks("none"), p)[0, 1]) < 0.25
-    assert (ranks("none") != ranks("none", ranking__seed=1)).all()
-    assert samples.files_below(tmp_path / "matching") == stored_graph
+    planted = planted_graph.layout(IMAGES)[0]
+    assert not is_first(snapshot.table("matching", "nodes"), CONFIDENCE).any()
+    assert is_first(snapshot.table("ranking"), RANK).all()
+    assert is_first(ranked(tmp_path, ranker="none").table("ranking"), RANK).mean() < 0.5
 
 
-def test_shuffling_in_several_passes_gives_the_same_graph(few, tmp_path, tiny, monkeypatch):
-    direct = ranked(few, tmp_path / "direct", tiny, matching__block_images=3)
-    monkeypatch.setattr(shuffle, "GROUP_BYTES", 3000)
+def test_shuffling_in_several_passes_gives_the_same_graph(tmp_path, monkeypatch):
+    monkeypatch.setattr(planted_graph, "SPAN", 4)
+    direct = ranked(tmp_path / "direct").manifest("matching")
+    monkeypatch.setattr(shuffle, "GROUP_BYTES", 20_000)
     monkeypatch.setattr(shuffle, "MAX_FAN_OUT", 2)
-    shuffled = ranked(few, tmp_path / "shuffled", tiny, matching__block_images=3)
-    assert shuffled.manifest("matching").progress.rounds >= 3 + 2
-    assert shuffled.manifest("matching").digest == direct.manifest("matching").digest
+    shuffled = ranked(tmp_path / "shuffled").manifest("matching")
+    assert shuffled.progress.rounds >= direct.progress.rounds + 2
+    assert shuffled.digest == direct.digest
     assert not list((tmp_path / "shuffled").glob("matching/*/mirror*"))
 
 
-@pytest.mark.parametrize("kind", [Quadratic, partial(PageRank, starts=None)])
-def test_no_bit_depends_on_the_partitions_or_on_which_blocks_are_held(few, tmp_path, tiny, kind):
-    graph = ranked(few, tmp_path, tiny, matching__block_images=3).table("matching")
-    iteration = kind(graph, max_iterations=5, tolerance=0)
+ITERATIONS = {
+    "lod": lambda graph, nodes: ranking.PageRank(
+        graph, 5, 0, nodes, partial(ranking._confidences, nodes)
+    ),
+    "q": lambda graph, _: Quadratic(graph, 5, 0),
+    "p": lambda graph, _: PageRank(graph, 5, 0, starts=None),
+}
+
+
+@pytest.mark.parametrize("kind", ITERATIONS)
+def test_no_bit_depends_on_the_partitions_or_on_which_blocks_are_held(snapshot, kind):
+    graph = snapshot.table("matching")
+    iteration = ITERATIONS[kind](graph, snapshot.table("matching", "nodes"))
     just_the_vector = 16 * sum(iteration.lengths)
 
     def digests(count, memory):

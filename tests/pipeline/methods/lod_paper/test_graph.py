@@ -5,6 +5,7 @@ import pytest
 
 import findling
 from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.stages.graph import shuffle
 from findling.stages.graph.row_blocks import Pairs
 from findling.stages.lod_paper import matching
 from findling.storage_schemas.schemas import lod_paper as paper_arrays
@@ -143,6 +144,31 @@ def test_on_a_long_path_the_start_and_the_cap_decide(paper_store, monkeypatch):
     assert not ranks[linked == 0].any()
     assert np.array_equal(ranked(paper_store, matching__block_images=100)[1], ranks)
     assert ranked(paper_store, ranking__ranker="p")[1].sum() == pytest.approx(1)
+
+
+def test_the_other_rankers_follow_their_formulas_and_reuse_the_graph(paper_store):
+    snapshot, built = Snapshot.of(paper_store), samples.files_below(paper_store / "matching")
+    walk, linked, _ = walk_and_prior(snapshot)
+    q = snapshot.table("ranking", "q").read(EIGENVECTOR)
+    np.testing.assert_allclose(ranked(paper_store, ranking__ranker="q")[1], q, rtol=1e-6)
+    p = iterate(lambda v: (1 - BETA) * walk @ v + BETA * linked, linked)
+    np.testing.assert_allclose(ranked(paper_store, ranking__ranker="p")[1], p, rtol=1e-6)
+    at_random = ranked(paper_store, ranking__ranker="none")[1]
+    assert abs(np.corrcoef(at_random, p)[0, 1]) < 0.25
+    assert (at_random != ranked(paper_store, ranking__seed=1)[1]).all()
+    assert samples.files_below(paper_store / "matching") == built
+
+
+def test_mirroring_in_several_passes_gives_the_same_graph(paper_store, dozen, paper, monkeypatch):
+    monkeypatch.setattr(shuffle, "GROUP_BYTES", 3000)
+    monkeypatch.setattr(shuffle, "MAX_FAN_OUT", 2)
+    monkeypatch.setattr(matching, "SPAN", 4)
+    other, how = paper_store.with_name("other"), {"until": "matching", "workers": 0}
+    findling.discover(dozen, other, method="lod-paper", settings=paper, **how)
+    direct, shuffled = Snapshot.of(paper_store), Snapshot.of(other)
+    rounds = [each.manifest("matching").progress.rounds for each in (direct, shuffled)]
+    assert rounds[1] >= rounds[0] + 2
+    np.testing.assert_array_equal(dense_graph(shuffled), dense_graph(direct))
 
 
 def test_a_graph_with_no_edge_is_a_clear_error(paper, tmp_path):
