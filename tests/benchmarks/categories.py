@@ -58,12 +58,13 @@ def main():
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     parser.add_argument("--data", type=Path, default=SHARED_DATA)
     parser.add_argument("--stores", type=Path, help="keep the stores here, for the next time")
+    parser.add_argument("--workers", type=int)
     options, figures = parser.parse_args(), {}
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.sets:
-            images, truth = (options.data / part for part in SETS[name])
+            images, truth, *_ = (options.data / part for part in SETS[name])
             store = (options.stores or Path(scratch)) / name
-            findling.discover(images, store)
+            findling.discover(images, store, workers=options.workers)
             figures[name] = score(store, truth)
     print_result(**figures)
 

@@ -1,6 +1,7 @@
 """Compares the index of neighbours with exact search: time, recall, and rows that matching needs.
 
-The vectors come from a finished store of photographs. `tokens` are its cells' real tokens.
+The vectors come from a finished store of photographs. `tokens` are its candidates' real tokens,
+and blends of two if it has too few.
 `gaussian` has the spread of its class tokens but no clusters: the hardest case for an index.
 """
 
@@ -17,21 +18,30 @@ from findling.stages.lod import matching
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
 from findling.storage_schemas.schemas.common import HASHES
-from findling.storage_schemas.schemas.encodings import l2_normalise, quantise, unpack_tokens
+from findling.storage_schemas.schemas.encodings import l2_normalise, quantise
 from findling.storage_schemas.schemas.graph import NEIGHBOUR_COSINE, NEIGHBOURS, PLACE
 from support.bare_stages import given, run_bare
 from support.measure import machine, print_result
 
 
+def blended(tokens, count, random):
+    """Fill up to `count` with blends of two tokens, since plain repeats would be easy to find."""
+    first, second = random.integers(len(tokens), size=(2, count - len(tokens)))
+    shares = random.uniform(0.5, 1, (len(first), 1)).astype(np.float32)
+    blends = l2_normalise(shares * tokens[first] + (1 - shares) * tokens[second])
+    return random.permutation(np.vstack([tokens, blends]))
+
+
 def vectors_like(features, kind, count, random):
     if kind == "tokens":
-        return unpack_tokens(random.choice(features.read(stored.TOKENS), count, replace=False))
+        tokens = l2_normalise(random.permutation(features.read(stored.CANDIDATE_TOKEN))[:count])
+        return blended(tokens, count, random)
     real = l2_normalise(features.read(CLASS_TOKEN))
     return l2_normalise(random.multivariate_normal(real.mean(axis=0), np.cov(real.T), count))
 
 
 def rows_an_image(found, order):
-    """Return how many images' descriptors a task of matching reads, for each of its own."""
+    """Return how many images' nodes a task of matching reads, for each of its own."""
     tasks = np.array_split(order, -(-len(order) // matching.MAX_SPAN))
     return round(sum(len(np.union1d(ids, found[ids])) for ids in tasks) / len(order), 1)
 
@@ -61,6 +71,7 @@ def main():
     truth = exact[NEIGHBOURS]
     print_result(
         **vars(options),
+        real_tokens=features.rows(stored.CANDIDATE_TOKEN),
         recall=round((found[: len(truth), :, None] == truth[:, None]).any(axis=1).mean(), 3),
         mean_cosine=round(cosines[: len(truth)].mean(dtype=float), 4),
         exact_mean_cosine=round(exact[NEIGHBOUR_COSINE].mean(dtype=float), 4),

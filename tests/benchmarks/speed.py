@@ -1,7 +1,7 @@
 """A whole `findling discover`, start-up included, against the float32 PyTorch backbone alone.
 
-The baseline only decodes the same images and runs the same network at the same size, in one
-single-threaded process per core. Its own start-up is not counted.
+The baseline only decodes the same images and runs the same network once on each, whole and at
+the same size, in one single-threaded process per core. Its own start-up is not counted.
 """
 
 import argparse
@@ -13,6 +13,7 @@ from pathlib import Path
 from PIL import Image
 
 import findling
+from benchmarks.accuracy import costs
 from findling.stages.backbone.runtime import grid_for
 from findling.stages.lod.features import Features
 from support.measure import CORES, SHARED_DATA, machine, measured_findling, print_result
@@ -34,39 +35,56 @@ def time_reference(paths, ready):
     return time.monotonic() - started
 
 
+def baseline_seconds(paths, cores):
+    context = multiprocessing.get_context("spawn")
+    with context.Manager() as manager, context.Pool(cores) as pool:
+        ready = manager.Barrier(cores)
+        shares = [(paths[core::cores], ready) for core in range(cores)]
+        return max(pool.starmap(time_reference, shares, chunksize=1))
+
+
+def time_findling(source, cores):
+    findling.prepare()
+    with tempfile.TemporaryDirectory() as store:
+        run = measured_findling("discover", source, store, f"--workers={cores}")
+        stages = {stage.name: stage.core_seconds for stage in findling.status(store).stages}
+        return {
+            "findling": run,
+            "core_seconds": {name: round(seconds, 1) for name, seconds in stages.items()},
+            "share_outside_features": round(1 - stages["features"] / sum(stages.values()), 3),
+            **costs(store),
+            "finished_resume_seconds": measured_findling("resume", store).seconds,
+        }
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=Path, default=SHARED_DATA / "voc/images")
-    source = parser.parse_args().images
-    paths = sorted(source.iterdir())
-    findling.prepare()
+    parser.add_argument("--workers", type=int, default=CORES, help="and the baseline's processes")
+    parser.add_argument("--baseline-images", type=int, help="time it on so many, and scale that up")
+    parser.add_argument("--baseline-only", action="store_true")
+    options = parser.parse_args()
+    paths, cores = sorted(options.images.iterdir()), options.workers
+    count = min(options.baseline_images or len(paths), len(paths))
+    if not 1 <= cores <= count:
+        parser.error("there must be a worker, and an image for each")
+    sample = [paths[number * len(paths) // count] for number in range(count)]
     for path in paths:
         path.read_bytes()
 
-    with tempfile.TemporaryDirectory() as store:
-        run = measured_findling("discover", source, store)
-        stages = {stage.name: stage.core_seconds for stage in findling.status(store).stages}
-        backbone = findling.inspect(store, "features/grid")[0].rounds[0].totals["describe_seconds"]
-        size = sum(path.stat().st_size for path in Path(store).rglob("*") if path.is_file())
-        idle = measured_findling("resume", store)
-
-    context = multiprocessing.get_context("spawn")
-    with context.Manager() as manager, context.Pool(CORES) as pool:
-        ready = manager.Barrier(CORES)
-        shares = [(paths[core::CORES], ready) for core in range(CORES)]
-        baseline = max(pool.starmap(time_reference, shares, chunksize=1))
-
+    figures = {} if options.baseline_only else time_findling(options.images, cores)
+    an_image = baseline_seconds(sample, cores) / count
+    if figures:
+        figures["times_the_baseline"] = round(
+            figures["findling"].seconds / an_image / len(paths), 2
+        )
     print_result(
         machine=machine(),
         images=len(paths),
-        findling=run,
-        pytorch_seconds=round(baseline, 1),
-        times_faster=round(baseline / run.seconds, 2),
-        core_seconds={name: round(seconds, 1) for name, seconds in stages.items()},
-        backbone_core_seconds=round(backbone, 1),
-        other_stages_share=round(sum(stages.values()) / backbone - 1, 3),
-        kilobytes_per_image=round(size / len(paths) / 1000, 1),
-        finished_resume_seconds=idle.seconds,
+        pytorch_images=count,
+        pytorch_seconds=round(an_image * len(paths), 1),
+        pytorch_core_seconds_an_image=round(an_image * cores, 3),
+        **figures,
     )
 
 

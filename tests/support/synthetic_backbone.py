@@ -1,41 +1,62 @@
-"""Made-up pictures, and a stand-in for the network that costs under a millisecond.
+"""Made-up pictures of some 20 candidates each, and a stand-in for the network that is nearly free.
 
-Only `Backbone.forward` is replaced, so, as for any other weights, there is no instance head.
-The tokens have the real shapes and about the real entropy, so every later stage does its real work.
+The tiny network and its head find the ellipses, through the product's own prediction, decoding and
+mask refinement. Made-up tokens of the real width are joined to the tiny network's, so every later
+stage does its real work. The pictures have 64 patches and not 480, so their masks are small.
 Dask loads this module in each worker, where it also counts what is read from the store.
 """
 
 import os
 import threading
 import zlib
+from dataclasses import replace
 from functools import cache
+from itertools import count, product
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from findling.stages.backbone.output import BackboneOutput
-from findling.stages.backbone.runtime import Backbone
+from findling.stages.backbone.runtime import load_backbone
+from findling.stages.backbone.weights import find_weights
+from findling.stages.lod import detector
+from findling.stages.lod.head.model import read_head
 from findling.storage_schemas.io.files import Files
 from findling.storage_schemas.schemas.encodings import l2_normalise
+from support import samples
 
-CHANNELS = 384
-SIZE = (128, 96)
+CHANNELS, CELLS = 384, 64
+SIDE = 56
 COUNTERS_VARIABLE = "FINDLING_BENCHMARK_COUNTERS"
-_SHADES, _NOISE_ROWS = 12, 4096
-_KINDS = np.random.default_rng(0).integers(0, 256, (40, 3))
+MODELS_VARIABLE = "FINDLING_BENCHMARK_MODELS"
+HEAD_EVERY_VARIABLE = "FINDLING_BENCHMARK_HEAD_EVERY"
+_SHADES, _NOISE_ROWS, _THEMES = 12, 4096, 10
+_COLOURS = [*samples.COLOURS, samples.DECOY]
+
+
+def write_model(folder):
+    """Write weights of the real width, which are never run, and return the settings for them."""
+    tiny = samples.write_tiny_model(folder / "tiny")
+    wide = samples.write_tiny_network(folder / "wide", channels=CHANNELS)
+    head = read_head(str(tiny / "head.safetensors"))
+    weight = head.tensors["layers.weight"]
+    padded = {"layers.weight": np.pad(weight, [(0, 0), (0, 2 * CHANNELS - weight.shape[1])])}
+    head = replace(head, backbone=find_weights(str(wide)).checksum, tensors=head.tensors | padded)
+    (wide / "head.safetensors").write_bytes(head.to_bytes())
+    settings = samples.tiny_settings(wide) | {"features.cells": CELLS}
+    return {k: v for k, v in settings.items() if not k.startswith(("calibration.", "categories."))}
 
 
 def picture(number):
-    """Return an ellipse of one of 40 kinds, and up to two more, on a blotchy ground."""
+    """Return a grid of ellipses. In one picture of five, some are small enough to get a crop."""
     random = np.random.default_rng(number)
-    ground = random.integers(0, 90, (4, 5, 3), np.uint8)
-    ground[1:-1, 1:-1] += 130  # so that about half the regions face inwards, as in photographs
-    image = Image.fromarray(ground).resize(SIZE, Image.Resampling.BILINEAR)
-    for size in (0.5, 0.25, 0.2)[: random.integers(1, 4)]:
-        corner = random.uniform(0.05, 0.95 - size, 2) * SIZE
-        colour = _KINDS[random.integers(len(_KINDS))] + random.integers(-8, 9, 3)
-        box = (*corner, *(corner + size * np.array(SIZE)))
-        ImageDraw.Draw(image).ellipse(box, tuple(colour.clip(0, 255).tolist()))
+    across = 5 if random.random() < 0.2 else 4
+    image, step = samples.ground(random, SIDE, SIDE), SIDE // across
+    draw, colours = ImageDraw.Draw(image), random.permutation(_COLOURS).tolist()
+    for row, column in product(range(across), repeat=2):
+        x, y = column * step, row * step
+        draw.ellipse((x, y, x + step - 2, y + step - 2), tuple(colours[(column + 2 * row) % 4]))
     return image
 
 
@@ -50,15 +71,46 @@ def _tables():
     )
 
 
-def forward(_backbone, image, rows, columns):
+@cache
+def _tiny_network():
+    model = str(Path(os.environ[MODELS_VARIABLE], "tiny"))
+    return load_backbone(model, find_weights(model).checksum, "int8")
+
+
+def begin_pass(_detector, image, rows, columns):
+    """The last channels are both the tokens and the crops' tap. The first are the head's."""
     by_colour, noise = _tables()
     patches = np.asarray(image.resize((columns, rows), Image.Resampling.BOX)).reshape(-1, 3)
-    first = zlib.crc32(patches) % (_NOISE_ROWS - len(patches) - 1)
+    draw = zlib.crc32(patches)
     found = by_colour[(patches.astype(int) * _SHADES >> 8) @ [_SHADES**2, _SHADES, 1]]
-    middle = np.outer(np.hanning(rows), np.hanning(columns)).astype(np.float32).ravel()
-    whole = l2_normalise(middle @ found) + 0.3 * noise[zlib.adler32(patches) % _NOISE_ROWS]
-    found += noise[first : first + len(patches)]
-    return BackboneOutput(l2_normalise(whole), found.reshape(rows, columns, -1))
+    found = np.roll(found, draw % _THEMES, axis=1)  # so that four colours make forty kinds
+    whole = l2_normalise(found.mean(axis=0)) + 0.3 * noise[zlib.adler32(patches) % _NOISE_ROWS]
+    found += noise[draw % (_NOISE_ROWS - len(patches)) :][: len(patches)]
+    layers = np.zeros((rows, columns, 2 * CHANNELS), np.float32)
+    layers[..., CHANNELS:] = found.reshape(rows, columns, -1)
+    return lambda: BackboneOutput(l2_normalise(whole), layers)
+
+
+def find_in_every(nth):
+    """Run the head on every nth view. The others borrow its outlines, and pool their own tokens."""
+    from findling.stages.kernels.lod.regions import cover_patches
+
+    real_find, calls, last = detector.find_candidates, count(), {}
+
+    def find(head, image, passes):
+        grid = passes[0].grid
+        if next(calls) % nth and grid in last:
+            found, weights = last[grid]
+            return replace(found, embeddings=l2_normalise(weights @ passes[0].tokens))
+        tiny = _tiny_network().forward(image, *grid).layers
+        passes[0].layers[..., : tiny.shape[2]] = tiny
+        found = real_find(head, image, passes)
+        if nth > 1:
+            covers = [cover_patches(*o, *grid) for o in zip(found.masks, found.boxes, strict=True)]
+            last[grid] = found, np.array(covers, np.float32).reshape(-1, np.prod(grid)) ** 2
+        return found
+
+    return find
 
 
 def count_reads(folder):
@@ -76,5 +128,6 @@ def count_reads(folder):
 
 
 def dask_setup(_worker):
-    Backbone.forward = forward
+    detector.Detector._begin_pass = begin_pass
+    detector.find_candidates = find_in_every(int(os.environ[HEAD_EVERY_VARIABLE]))
     count_reads(os.environ[COUNTERS_VARIABLE])
