@@ -6,6 +6,7 @@ import random
 import tempfile
 import time
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Unpack
 
 from findling.cluster.local import fitting_workers, local_client
@@ -99,21 +100,24 @@ def estimate(source: Location, **options: Unpack[EstimateOptions]) -> Estimate:
         start_up = time.monotonic() - started
         timed = run("timed", len(sample), "scale" if has_scale else until)
         depth = int(timed[-1][0].rounds["scale"].units[0].stats["depth"]) if has_scale else 0
+        if has_scale and not depth:
+            timed = run("timed", len(sample), until)
+        # Metadata and second copies count in a small store, and hardly grow with it.
+        files = (path for path in Path(folder, "timed").rglob("*") if path.is_file())
+        stored_bytes: float = sum(path.stat().st_size for path in files)
+        stored_bytes -= sum(_array_bytes(manifest) for manifest, _ in timed)
         if depth:
             count = max(2, TIMED_TILES // sum(4**level for level in range(depth + 1)))
             timed += run("tiled", count, until, depth)[len(timed) :]
-        elif has_scale:
-            timed = run("timed", len(sample), until)
 
-    seconds = serial_seconds = stored_bytes = 0.0
+    seconds = serial_seconds = 0.0
     for stage, (manifest, count) in zip(stages, timed, strict=False):
         growth = stage.growth(stages, count, images)
         seconds += growth.seconds * manifest.progress.core_seconds
         seconds += stage.superlinear_seconds(images)
         if growth.seconds == manifest.progress.units_total == 1:
             serial_seconds += manifest.progress.core_seconds
-        sizes = (sum(unit.sizes.values()) for unit in manifest.units)
-        stored_bytes += growth.bytes_per_image * sum(sizes) * images / count
+        stored_bytes += growth.bytes_per_image * _array_bytes(manifest) * images / count
     workers = workers or configuration.max_local_workers(
         fitting_workers(configuration.worker_bytes(images))
     )
@@ -130,3 +134,7 @@ def estimate(source: Location, **options: Unpack[EstimateOptions]) -> Estimate:
         store_gb=stored_bytes / 1e9,
         summaries={m.progress.name: m.progress.summary for m, _ in timed if m.progress.summary},
     )
+
+
+def _array_bytes(manifest: Manifest) -> int:
+    return sum(sum(unit.sizes.values()) for unit in manifest.units)

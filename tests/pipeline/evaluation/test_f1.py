@@ -6,6 +6,7 @@ import pytest
 import findling
 from findling.pipeline.evaluation import metrics
 from findling.stages.annotations.records import as_boxes
+from support.made_store import File, Thing, write_store
 
 A, B, C, D, MISS = ((x, 0, x + 10, 10) for x in range(0, 100, 20))
 
@@ -58,12 +59,14 @@ def test_every_box_of_a_crowded_image_counts_and_only_hits_are_kept():
     assert len(pickle.dumps(image)) < 200 * len(boxes)
 
 
-def test_a_store_scores_as_its_default_export_does(finished, tmp_path):
+def test_a_store_scores_as_its_default_export_does(tmp_path):
+    things = (Thing(0, 0.9), Thing(1, 0.2, box=(110, 10, 150, 50)))
+    made = write_store(tmp_path, [File("a.jpg", things)])
     exported, truth = tmp_path / "default.json", tmp_path / "all.json"
-    findling.export(finished, exported, shapes="boxes")
-    findling.export(finished, truth, shapes="boxes", min_score=0)
-    store, file = findling.evaluate(finished, truth), findling.evaluate(exported, truth)
-    assert 0 < store.overall_recall < store.best_f1 == 100
+    findling.export(made, exported, shapes="boxes")
+    findling.export(made, truth, shapes="boxes", min_score=0)
+    store, file = findling.evaluate(made, truth), findling.evaluate(exported, truth)
+    assert (store.overall_recall, store.best_f1) == (50, 100)
     assert (store.precision, store.overall_recall, store.f1) == (
         file.precision,
         file.overall_recall,
