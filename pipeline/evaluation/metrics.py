@@ -38,7 +38,8 @@ class Overlaps:
         """Take (predicted, true) IoU, and the (predicted, crowd) shares of area inside crowds."""
         rows, columns = np.nonzero(iou >= MIN_IOU)
         order = np.lexsort((-columns, -iou[rows, columns], rows))  # last of equals, as in COCO
-        hits, in_crowd = np.column_stack([rows, columns])[order], (inside >= MIN_IOU).any(axis=1)
+        hits = np.column_stack([rows, columns])[order]
+        in_crowd = np.asarray((inside >= MIN_IOU).any(axis=1))
         return cls(scores, iou.shape[1], hits, iou[rows, columns][order], in_crowd)
 
     def match(self, allowed: NDArray[np.bool_] | None = None) -> NDArray[np.intp]:
@@ -132,7 +133,7 @@ def named_f1(images: Sequence[BoxComparison], min_score: float) -> float:
     votes: defaultdict[Hashable, Counter[str | None]] = defaultdict(Counter)
     for image in images:
         matches = image.overlaps.match()
-        for row in np.flatnonzero((image.scores >= min_score) & (matches != IGNORED)):
+        for row in np.flatnonzero((image.scores >= min_score) & (matches != IGNORED)).tolist():
             true = image.classes[matches[row]] if matches[row] >= 0 else None
             votes[image.categories[row]][true] += 1
     votes.pop(None, None)

@@ -72,7 +72,7 @@ def captioned(
     boxes = np.reshape([found.box for found in objects], (-1, 4)) * canvas.width / image.width
     sides = np.sqrt(areas(boxes))
     taken = boxes[sides < 6 * size]  # a caption would cover much of these
-    for row in np.flatnonzero(sides >= 3 * size):
+    for row in np.flatnonzero(sides >= 3 * size).tolist():
         found, (x, y, _, _) = objects[row], boxes[row].tolist()
         text = f"{names.name(found.category)} {found.score:.2f}"
         *_, width, height = draw.textbbox((5, 3), text, font)
