@@ -63,7 +63,7 @@ def evaluated(store, truth, measures):
 
 
 def costs(store):
-    """Core time is as the store records it, so a store that is reused gives that of its making."""
+    """Core time is the tasks' elapsed time as the store records it, so a busy machine raises it."""
     status = findling.status(store)
     core_seconds = sum(stage.core_seconds for stage in status.stages)
     return {

@@ -26,7 +26,6 @@ from support.command import TESTS
 from support.measure import machine, print_result
 from support.watch import Watch
 
-
 SUFFIXES = {"coco": "json", "csv": "csv"}
 
 

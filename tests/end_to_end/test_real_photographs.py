@@ -1,29 +1,46 @@
+import shutil
+
 import numpy as np
 import pytest
 from PIL import Image
 
 import findling
 from findling.pipeline.operations.demo import copy_photographs
+from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.stages.lod.scale import read_scale
 
 pytestmark = pytest.mark.slow
 
 
-# They score 85 and 47.7, and 100 and 53.8.
-@pytest.mark.parametrize(
-    ("images", "truth", "count", "corloc", "ap50"),
-    [
-        ("voc/more_images", "voc/more_truth", 40, 82.5, 45),
-        ("aquarium/images", "aquarium/truth", 16, 97, 51),
-    ],
-)
-def test_objects_are_found(shared_data, tmp_path, images, truth, count, corloc, ap50):
-    paths = sorted((shared_data / images).iterdir())[:count]
-    (tmp_path / "keys.txt").write_text("\n".join(map(str, paths)))
-    findling.discover(tmp_path / "keys.txt", tmp_path / "store", workers=0)
-    scores = findling.evaluate(tmp_path / "store", shared_data / truth)
+# Floors of CorLoc, AP50 and F1, each within 3 points of the figures in its comment.
+SUBSETS = {
+    "voc": ("voc/more_images", "voc/more_truth", 40, (85, 50.5, 58)),  # 87.5, 53.0, 60.9
+    "aquarium": ("aquarium/images", "aquarium/truth", 16, (97, 51, 49)),  # 100, 52.2, 51.9
+    **{
+        name: (f"domains/{name}/images", f"domains/{name}/truth.json", count, floors)
+        for name, count, floors in [
+            ("nuclei", 4, (97, 90, 87)),  # 100, 92.6, 89.6
+            ("aerial_cars", 2, (97, 75.5, 63.5)),  # 100, 78.3, 66.3
+        ]
+    },
+}
+UNTUNED = {"aerial_cars": {"tuning.tiles": 0}}
+"""Tuning the head takes most of a minute, so of the two dense sets only one has it."""
+
+
+@pytest.mark.parametrize("name", SUBSETS)
+def test_objects_are_found(shared_data, tmp_path, name):
+    images, truth, count, floors = SUBSETS[name]
+    source, store = tmp_path / "source", tmp_path / "store"
+    source.mkdir()
+    for path in sorted((shared_data / images).iterdir())[:count]:
+        shutil.copy(path, source)  # samples are drawn by key, which must not hold a machine's path
+    findling.discover(source, store, settings=UNTUNED.get(name), workers=0)
+    scores = findling.evaluate(store, shared_data / truth)
     assert scores.images.scored == count
-    assert scores.corloc >= corloc
-    assert scores.ap50 >= ap50
+    assert (read_scale(Snapshot.of(store).table("scale")).depth > 0) == images.startswith("domains")
+    for measure, floor in zip(("corloc", "ap50", "f1"), floors, strict=True):
+        assert getattr(scores, measure) >= floor, measure
 
 
 def test_featureless_pictures_have_no_labels(tmp_path):
