@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from findling.stages.decoding.images import decode
+from findling.stages.decoding.images import TooLargeError, decode
 from findling.stages.ingest.catalog import Catalog
 from findling.stages.protocol import StageContext
 from findling.stages.sources.fetching import fetch
@@ -37,7 +37,9 @@ class SourceImages:
         return cls(ctx.listing.base, ctx.table(Catalog.name), ctx.images, limit, seconds)
 
     def read(self, ids: Array, shorter_sides: Array) -> Iterator[Image.Image | SourceFileError]:
-        """Yield each upright image, reduced at most to its shorter side, or why it is not there."""
+        """Yield each upright image, reduced at most to its shorter side if memory allows, or why it
+        is not there.
+        """
         keys, contents = self.catalog.at(KEY, ids).tolist(), self.images.at(HASHES, ids)[:, 1]
         locations = [locate(self.base, key) for key in keys]
         files = fetch(locations, self.catalog.at(FILE_BYTES, ids).tolist(), self.read_seconds)
@@ -49,4 +51,12 @@ class SourceImages:
                     f"{key} has changed since it was read.", "Run `findling resume`."
                 )
             else:
-                yield decode(data, at_least=int(side), max_pixels=self.max_pixels).image
+                yield self._decode(data, int(side))
+
+    def _decode(self, data: bytes, side: int) -> Image.Image:
+        try:
+            return decode(data, at_least=side, max_pixels=self.max_pixels).image
+        except (TooLargeError, MemoryError):
+            if side < 2:
+                raise
+        return self._decode(data, side // 2)  # it did fit at the size of its first reading

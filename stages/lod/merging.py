@@ -12,7 +12,7 @@ import numpy as np
 from findling.stages.instances import Instances
 from findling.stages.lod.detector import MIN_CONFIDENCE
 from findling.stages.lod.stored import Found
-from findling.stages.lod.tiles import Size, Window, is_cut
+from findling.stages.lod.tiles import PANE_OVERLAP, Size, Window, is_cut
 from findling.storage_schemas.schemas.encodings import l2_normalise
 
 SAME_OBJECT_IOU = 0.45
@@ -25,7 +25,11 @@ the level above sees the whole object."""
 
 
 def without_cut(found: Found, window: Window, size: Size, level: int) -> Found:
-    share = np.where(is_cut(found.boxes, window, size), 0 if level else CUT_PANE_SHARE, 1)
+    # The next pane sees more of a piece that is shorter than the two panes' overlap.
+    along = int(size[1] > size[0])
+    lengths = found.boxes[:, along + 2] - found.boxes[:, along]
+    is_long = lengths > 0.9 * PANE_OVERLAP * (window[along + 2] - window[along])
+    share = np.where(is_cut(found.boxes, window, size), 0 if level else CUT_PANE_SHARE * is_long, 1)
     return _confident(replace(found, scores=(found.scores * share).astype(np.float32)))
 
 

@@ -80,26 +80,45 @@ class ChooseScale(Stage):
 
     def _choose(self, ctx: StageContext) -> Scale:
         drawn, sample = sample_images(ctx, self.seed)
+        pixels = [tile_side((width, height), 0) ** 2 for _, width, height in sample.tolist()]
+        usual = Scale(0, round(np.median(pixels)))
+
+        def is_usual(rows: Array) -> list[bool]:
+            """A giant chooses for itself, and its many objects would outvote all the others."""
+            return [not usual.is_giant((width, height)) for _, width, height in rows.tolist()]
+
+        sample = sample[is_usual(sample)]
         sizes = [(width, height) for _, width, height in sample.tolist()]
         source, detector = SourceImages.of(ctx), Features(**ctx.settings("features")).detector()
 
         def probe_level(level: int) -> Array:
-            probed = drawn
             if level:
                 probes = choose_tiles(sample, [level], PROBED_TILES, self.seed)
                 tasks = [
                     probes[first::PROBE_TASKS] for first in range(min(len(probes), PROBE_TASKS))
                 ]
                 probe = partial(_probe, source, detector, level)
-                probed = ctx.map(f"probe{level}", probe, tasks, scratch=True)
-            return np.asarray(probed.read(stored.PROBE_SUMS).reshape(-1, 3).sum(axis=0))
+                sums = ctx.map(f"probe{level}", probe, tasks, scratch=True).read(stored.PROBE_SUMS)
+            else:
+                by_image = drawn.read(stored.PROBE_SUMS).reshape(-1, 3)
+                sums = by_image[is_usual(drawn.read(stored.SAMPLE_IMAGE))]
+            if not sums.any():
+                raise unreadable_sample()
+            return np.asarray(sums.reshape(-1, 3).sum(axis=0))
 
-        usual = np.median([tile_side(size, 0) ** 2 for size in sizes] or 0)
-        return Scale(choose_depth(sizes, probe_level), round(usual))
+        return Scale(choose_depth(sizes, probe_level), usual.usual_pixels)
 
 
 def read_scale(table: Table) -> Scale:
     return Scale(*table[0].read(stored.SCALE).tolist())
+
+
+def unreadable_sample() -> SourceFileError:
+    """A choice that was made from nothing would stand for good."""
+    return SourceFileError(
+        "None of the sampled images could be read a second time.",
+        "When the source is back, run `findling resume`.",
+    )
 
 
 def sample_images(ctx: StageContext, seed: int) -> tuple[Table, Array]:
@@ -112,9 +131,10 @@ def sample_images(ctx: StageContext, seed: int) -> tuple[Table, Array]:
 
 def _still_holds(earlier: Table, images: Table, network: int) -> bool:
     """Tell whether half the images, then and now, are the same ones."""
-    blocks = -(-int(earlier.total("ids")) // images.span)
-    in_old_blocks = sum(unit.stats.get("ok", 0) for unit in images.record.units[:blocks])
-    kept = min(in_old_blocks, earlier.total("images"))
+    blocks, rest = divmod(int(earlier.total("ids")), images.span)
+    kept = sum(unit.stats.get("ok", 0) for unit in images.record.units[:blocks])
+    if rest and blocks < len(images):
+        kept += int(np.count_nonzero(images[blocks].read(STATUS)[:rest] == Status.OK))
     is_same = earlier.total("network") == network
     return is_same and 2 * kept >= max(images.total("ok"), earlier.total("images"))
 
@@ -125,7 +145,7 @@ def _copy(unit: Unit) -> TaskOutput:
 
 def _sample(images: Table, share: float, seed: int, ids: range) -> TaskOutput:
     """Draw images by their keys, and probe level 0 with the candidates that they already have."""
-    rows, draws, sums = [], [], np.zeros(3)
+    rows, draws, sums = [], [], []
     token_sum = np.zeros(images[0].metadata.shapes[stored.CANDIDATE_TOKEN.name][1])
     specs = (STATUS, HASHES, GEOMETRY, *stored.CANDIDATE_ARRAYS)
     for image_id, image in zip(ids, images.each_image(specs, ids), strict=True):
@@ -135,13 +155,13 @@ def _sample(images: Table, share: float, seed: int, ids: range) -> TaskOutput:
             rows.append((image_id, width, height))
             draws.append(draw)
             found = unpack_candidates(image)
-            sums += probe_whole(found, (width, height))
+            sums.append(probe_whole(found, (width, height)))
             token_sum += found.scores**2 @ found.embeddings
     return TaskOutput(
         {
             stored.SAMPLE_IMAGE: np.reshape(rows, (-1, 3)),
             stored.SAMPLE_DRAW: np.array(draws),
-            stored.PROBE_SUMS: sums,
+            stored.PROBE_SUMS: np.ravel(sums),
             stored.TOKEN_SUM: token_sum,
         }
     )
@@ -171,4 +191,4 @@ def _probe(
     for image, (_, size, tiles) in zip(images, probes, strict=True):
         if not isinstance(image, SourceFileError):  # the others will do
             sums += Pyramid(detector, Picture(image, size)).probe(tiles)
-    return TaskOutput({stored.PROBE_SUMS: sums})
+    return TaskOutput({stored.PROBE_SUMS: sums}, provisional=not sums[0])

@@ -14,7 +14,13 @@ from findling.stages.lod.detector import Detector, Picture, load_head
 from findling.stages.lod.features import Features
 from findling.stages.lod.links import LINKS, LinkSearch, nodes_of, targets_of
 from findling.stages.lod.ranking import DAMPING, ITERATIONS
-from findling.stages.lod.scale import Probe, choose_tiles, read_scale, sample_images
+from findling.stages.lod.scale import (
+    Probe,
+    choose_tiles,
+    read_scale,
+    sample_images,
+    unreadable_sample,
+)
 from findling.stages.lod.stored import Found, pack_candidates
 from findling.stages.lod.tiles import zoom
 from findling.stages.protocol import Growth, Stage, StageContext
@@ -110,6 +116,8 @@ def _tune(
         if not isinstance(image, SourceFileError):  # the others will do
             seen += [detector.training_view(Picture(image, size), tile) for tile in tiles]
             homes += [image_id] * len(tiles)
+    if not seen:
+        raise unreadable_sample()
     strengths = _rank_sample([found for _, _, found in seen], homes)
     sample = [
         ScoredTile(image, features, list(map(InstanceMask, found.boxes, found.masks)), scores)  # type: ignore[arg-type]
