@@ -118,7 +118,7 @@ def test_a_script_needs_no_main_guard(pictures, tmp_path, tiny):
 
 def test_a_terminal_gets_bars(store):
     ours, theirs = pty.openpty()
-    command = [*FINDLING, "resume", store, "--workers=0", "--set=objects.recurrence=0.6"]
+    command = [*FINDLING, "resume", store, "--workers=0", "--set=calibration.recurrence=0.6"]
     with subprocess.Popen(command, stderr=theirs, env=os.environ | {"TERM": "xterm"}) as run:
         os.close(theirs)
         shown = b""

@@ -10,8 +10,8 @@ def test_single_values_override_the_file_which_overrides_the_defaults(tmp_path):
     path.write_bytes(b"\xef\xbb\xbf[Neighbours]\r\ncount = 9\r\n[matching]\r\nentries = 7\r\n")
     settings = configure("lod", user_settings(path, {"matching.entries": "8"}), seed=5).settings()
     assert (settings["neighbours"]["count"], settings["matching"]["entries"]) == (9, 8)
-    assert settings["foreground"]["seed"] == settings["categories"]["seed"] == 5
-    assert settings["ranking"]["q_rounds"] == 50
+    assert settings["scale"]["seed"] == settings["categories"]["seed"] == 5
+    assert settings["ranking"]["pagerank_rounds"] == 20
 
 
 @pytest.mark.parametrize(
@@ -22,7 +22,7 @@ def test_single_values_override_the_file_which_overrides_the_defaults(tmp_path):
         ("lod", {"neighbours.count": "many"}, "neighbours.count cannot be 'many'"),
         ("lod", {"neighbours.count": 0}, "greater than or equal to 1"),
         ("lod", {"neighbours.count": True}, "cannot be True"),
-        ("lod", {"objects.recurrence": "nan"}, "objects.recurrence cannot be"),
+        ("lod", {"calibration.recurrence": "nan"}, "calibration.recurrence cannot be"),
         ("lod", {"ranking.tolerance": "inf"}, "ranking.tolerance cannot be"),
         ("lod", {"features.precision": "int4"}, "'int8' or 'float32'"),
         ("lod", {"features.cells": ""}, "cannot be empty"),

@@ -21,14 +21,14 @@ def test_a_running_stage_can_be_seen(pictures, tmp_path, tiny):
 
     class Onlooker(SilentObserver):
         def advance(self, stage, round_name, done, total):
-            if (stage.name, done) == ("proposals", 1):
+            if (stage.name, done) == ("candidates", 1):
                 seen["status"] = findling.status(tmp_path / "store")
-                seen["stage"] = findling.inspect(tmp_path / "store", "proposals")[0]
+                seen["stage"] = findling.inspect(tmp_path / "store", "candidates")[0]
                 seen["picture"] = findling.inspect_image(
                     tmp_path / "store", "0001.jpg", tmp_path / "a"
                 )
 
-    options = {"until": "proposals", "workers": 0, "observer": Onlooker()}
+    options = {"until": "candidates", "workers": 0, "observer": Onlooker()}
     findling.discover(pictures, tmp_path / "store", settings=tiny, **options)
     assert seen["status"].state == seen["stage"].state == "running"
     assert "findling discover" in seen["status"].holder

@@ -21,7 +21,11 @@ def flip(path):
 
 def test_verify_names_damage_in_every_stage_and_resume_repairs_it(store, expected):
     assert findling.verify(store).damaged == []
-    victims = [chunks(store / stage)[-1] for stage in STAGES]
+    # An untuned head is an empty array, which has no chunk.
+    victims = [
+        (chunks(store / stage) or list(store.glob(f"{stage}/*/*/*/zarr.json")))[-1]
+        for stage in STAGES
+    ]
     for number, victim in enumerate(victims):
         victim.unlink() if number % 2 else flip(victim)
     units = {"/".join(victim.relative_to(store).parts[:3]) for victim in victims}
@@ -49,21 +53,21 @@ def test_damage_stops_a_reader_and_a_run_and_the_next_run_mends_it(store, tmp_pa
         findling.export(store, tmp_path / "out.json")
     assert not (tmp_path / "out.json").exists()
 
-    flip(chunks(next(store.glob("features/*/images-000001*/tokens")))[0])
-    with pytest.raises(findling.DamagedError, match="tokens is corrupt"):
-        findling.resume(store, settings={"objects.recurrence": 0.6}, workers=0)
+    flip(chunks(next(store.glob("candidates/*/candidates-000001*/candidate_token")))[0])
+    with pytest.raises(findling.DamagedError, match="candidate_token is corrupt"):
+        findling.resume(store, settings={"calibration.recurrence": 0.6}, workers=0)
     assert findling.resume(store, workers=0).state == "complete"
 
 
 def test_verify_checks_what_an_unfinished_stage_may_take_up(store):
-    findling.resume(store, settings={"proposals.merges": 5}, until="features")
+    findling.resume(store, settings={"candidates.max_objects": 5}, until="features")
     shutil.rmtree(next(store.glob("objects/*/objects-*")))
     assert [failure.stage for failure in findling.verify(store).damaged] == ["objects"]
 
 
 def test_clean_deletes_only_what_is_superseded(store, source):
     samples.write_pictures(source, [100])
-    findling.resume(store, settings={"objects.recurrence": 0.6}, workers=0)
+    findling.resume(store, settings={"calibration.recurrence": 0.6}, workers=0)
     mine = [folder / "notes.txt" for folder in (store, *store.glob("objects/*/"))]
     for path in mine:
         path.write_text("mine")

@@ -80,6 +80,12 @@ def test_its_yolo_export_hands_on_its_class_numbers(folder, tmp_path):
     assert _yolo_boxes(now) == _yolo_boxes(then)
 
 
+@pytest.mark.parametrize(
+    "folder",
+    # The other methods' pictures need kernels that take long to compile.
+    [pytest.param(m, marks=[] if m == "lod" else pytest.mark.slow) for m in release.METHODS],
+    indirect=True,
+)
 def test_its_gallery_and_its_pictures_are_drawn(folder, tmp_path):
     store, names = folder / "store", release.names_file(folder)
     page = findling.report(store, tmp_path / "gallery", names=names)
@@ -89,13 +95,51 @@ def test_its_gallery_and_its_pictures_are_drawn(folder, tmp_path):
     assert findling.inspect_image(store, key, tmp_path / "sheet.png").stat().st_size > 10_000
 
 
+@pytest.fixture
+def old(tmp_path):
+    """The default method's folder from release 0.1.0, for a test to change."""
+    return release.unpack(release.ARCHIVES[0], tmp_path) / "lod"
+
+
 @pytest.mark.slow
-def test_the_frozen_store_still_grows_frozen(tmp_path):
-    folder = release.unpack(release.ARCHIVES[0], tmp_path) / "lod"
-    store, names = folder / "store", release.names_file(folder)
-    before = findling.open(store, names=names).objects(0)
-    release.write_shapes(folder / "images", [18])  # one more ball
-    assert findling.discover(folder / "images", store, frozen=True, workers=0).frozen
-    after = findling.open(store, names=names).objects(0)
-    assert after[after.key != "18.jpg"].equals(before)
-    assert after[after.key == "18.jpg"].name.iloc[0] == "=knight"
+def test_the_old_store_is_searched_by_an_outside_file_and_by_a_box(old):
+    release.shapes_picture(18).save(old / "ball.png")
+    x0, y0, x1, y1 = findling.open(old / "store").image("04.jpg").objects[0].box
+    inner = (x0 + 9, y0 + 9, x1 - 9, y1 - 9)
+    for kind, (query, box) in enumerate([(old / "ball.png", None), ("04.jpg", inner)]):
+        matches = findling.search(old / "store", query, box=box, count=3)
+        assert [int(match.key[:2]) % 3 for match in matches] == [kind] * 3
+        assert matches[0].similarity < 1
+
+
+@pytest.mark.slow
+def test_the_old_store_is_brought_up_to_date_with_its_ids_and_names(old):
+    source, store = old / "images", old / "store"
+
+    def identities():
+        results = findling.open(store, names=release.names_file(old))
+        best = results.objects(0).groupby("key").first()
+        return {key: (row.image_id, row.category, row["name"]) for key, row in best.iterrows()}
+
+    before, files = identities(), samples.files_below(store)
+    assert {"étoile", "=knight"} <= {name for _, _, name in before.values()}
+    release.write_shapes(source, [18])  # one more ball
+    with pytest.raises(findling.UsageError, match="another release") as refusal:
+        findling.discover(source, store, frozen=True, workers=0)
+    assert "findling resume --no-frozen" in refusal.value.remedy
+    assert samples.files_below(store) == files
+
+    outcome = findling.discover(source, store, workers=0)
+    assert (outcome.state, outcome.settings["features"]["cells"]) == ("complete", 240)
+    after = identities()
+    assert after.pop("18.jpg")[2] == "=knight"
+    assert before.items() <= after.items()
+    # The others are the tents, which were uncategorised, and so dropped.
+    assert {int(key[:2]) % 3 for key in after.keys() - before} <= {2}
+
+    retired = ("proposals", "orientation", "descriptors", "foreground")
+    assert all(list(store.glob(f"{stage}/*/*")) for stage in retired)
+    objects = samples.objects_by_key(store)
+    findling.clean(store)
+    assert [path for stage in retired for path in store.glob(f"**/{stage}/*/*")] == []
+    assert (findling.verify(store).damaged, samples.objects_by_key(store)) == ([], objects)

@@ -4,14 +4,10 @@ import shutil
 import pytest
 
 import findling
-from findling.pipeline.runner.each_image import compute_each
 from findling.pipeline.snapshot.name_changes import revisions
 from findling.pipeline.snapshot.snapshot import Snapshot
-from findling.stages.lod.extractor import TokenExtractor
+from findling.stages.lod.features import WholeImageExtractor
 from findling.storage_schemas.io.files import Files
-from findling.storage_schemas.schemas.common import HASHES, SCORE
-from findling.storage_schemas.schemas.spec import pack
-from findling.storage_schemas.units import TaskOutput
 from support import samples
 from support.cutting import Killed, dying_write
 
@@ -42,11 +38,15 @@ def renumber(store, source):
 
 def test_frozen_then_unfrozen_growth(store, source, expected, tiny, tmp_path, monkeypatch):
     touched, before, described = change(source), best_categories(store), []
-    describe = TokenExtractor.extract
-    monkeypatch.setattr(TokenExtractor, "extract", lambda *a: described.append(1) or describe(*a))
+    describe = WholeImageExtractor.begin
+    monkeypatch.setattr(
+        WholeImageExtractor, "begin", lambda *a: described.append(1) or describe(*a)
+    )
     outcome = findling.discover(source, store, frozen=True, workers=0)
     assert (outcome.state, outcome.frozen, outcome.images.ok) == ("complete", True, 72)
-    assert {"ranking", "foreground"} <= {stage.name for stage in outcome.stages if stage.kept}
+    assert {"scale", "ranking", "calibration"} <= {
+        stage.name for stage in outcome.stages if stage.kept
+    }
     frozen = samples.objects_by_key(store)
     assert without(frozen, touched) == without(expected, touched)
     assert "0005.jpg" not in frozen
@@ -78,27 +78,6 @@ def test_blocks_read_in_parts_are_those_read_whole(store, source, tiny, tmp_path
     ours, theirs = (Snapshot.of(each).images for each in (store, tmp_path / "new"))
     assert ours.record.digest == theirs.record.digest
     assert not list(store.glob("features/*/parts-*"))
-
-
-def test_a_frozen_round_copies_old_rows_and_computes_only_new_blocks(finished):
-    """The stand-in computes other scores than the stored ones, as another machine might."""
-    snapshot, asked = Snapshot.of(finished), []
-    stored = snapshot.table("objects").per_image(SCORE, range(70))
-
-    class Images:
-        def per_image(self, spec, ids):
-            hashes = snapshot.images.per_image(HASHES, ids)
-            hashes[66] = hashes[0]
-            return hashes
-
-    def compute(ids):
-        asked.append(ids)
-        return TaskOutput(pack([{SCORE: stored[0][:1] * 0} for _ in ids]))
-
-    piece = compute_each(compute, Images(), snapshot.table("objects"), range(70))
-    assert asked == [range(64, 70)]
-    wanted = [*stored[:66], [0], *stored[67:]]
-    assert piece.arrays[SCORE].tolist() == [score for scores in wanted for score in scores]
 
 
 def test_ids_outlive_settings_and_clean_and_are_never_reused(store, source):
@@ -150,12 +129,12 @@ def test_what_cannot_be_frozen_is_refused_before_any_work(store, pictures, tmp_p
     refused("needs a finished store", tmp_path / "new")
     refused("context cannot be frozen", method="context")
     refused("other settings of categories", settings={"categories.count": 2})
-    refused("other settings of .*foreground", seed=3)
-    for copy in list(store.glob("**/foreground/*/*/foreground_model/c/0")):
+    refused("other settings of .*calibration", seed=3)
+    for copy in list(store.glob("**/calibration/*/scorer-*/calibration/c/0")):
         copy.unlink()
     findling.verify(store)
-    refused("foreground stage learnt is damaged")
-    findling.resume(store, until="foreground", settings={"foreground.rounds": 1}, workers=0)
+    refused("calibration stage learnt is damaged")
+    findling.resume(store, until="calibration", settings={"calibration.seed": 1}, workers=0)
     refused("has not finished learning")
 
 

@@ -50,8 +50,10 @@ def without_copies(store):
         "catalog/*/files-*/key/c/0",
         "matching/*/zarr.json",
         "ranking/*/*/rank/c/0",
-        "foreground/zarr.json",
-        "foreground/*/fit3-*/foreground_model/c/0",
+        "scale/*/scale-*/scale/c/0",
+        "candidates/*/*/candidate_box/c/0/0",
+        "calibration/zarr.json",
+        "calibration/*/scorer-*/calibration/c/0",
         "categories/*/centres-*/zarr.json",
         "categories/*/ledger-*/group_category/c/0",
         "findling-backup/catalog/*/files-*/key/c/0",
@@ -73,7 +75,7 @@ def test_a_stage_that_was_dropped_while_frozen_is_learnt_again_later(named):
     assert {(stage.state, stage.kept) for stage in outcome.stages} == {("complete", False)}
 
 
-@pytest.mark.parametrize("folder", ["catalog", "categories", "foreground"])
+@pytest.mark.parametrize("folder", ["catalog", "scale", "calibration", "categories"])
 def test_a_lost_folder_is_restored_unasked(named, identities, folder):
     shutil.rmtree(named.store / folder)
     findling.resume(named.store, workers=0)

@@ -8,7 +8,8 @@ import findling
 from findling.cluster.executor import InlineExecutor
 from findling.cluster.session import Session
 from findling.pipeline.runner import iterating
-from findling.stages.graph.ranking import PageRank
+from findling.stages.lod.detector import Detector
+from findling.stages.lod.ranking import PageRank
 from findling.storage_schemas.errors import UnreachableError
 from findling.storage_schemas.io.files import Files
 from support import samples
@@ -25,13 +26,14 @@ def ids(store):
     return {image.key: image.id for image in findling.open(store).images()}
 
 
+@pytest.mark.slow
 def test_a_run_cut_short_again_and_again_ends_the_same(
     pictures, tmp_path, tiny, expected, monkeypatch
 ):
     """Every run dies after a few more files, so that each stage is cut in several places."""
     cut_in = set()
     monkeypatch.setattr(iterating, "CHECKPOINT_SECONDS", 1e-9)
-    settings = tiny | {"ranking.q_rounds": 6, "ranking.pagerank_rounds": 6}
+    settings = tiny | {"ranking.pagerank_rounds": 6}
     for allowance in [7, 26, 10, 13] * 25:
         write = dying_write(allowance, cut_in)
         with monkeypatch.context() as patched:
@@ -55,6 +57,7 @@ def test_a_run_cut_short_again_and_again_ends_the_same(
 def test_an_iteration_resumes_from_its_last_whole_checkpoint(store, monkeypatch, whole):
     real_apply, real_iterate = PageRank.apply, InlineExecutor.iterate
     blocks, applied = 3, itertools.count(1)
+    settings = {"ranking.tolerance": 0, "ranking.pagerank_rounds": 100, "matching.block_images": 30}
 
     def ten_iterations(executor, loop, checkpoint, rounds, *others):
         return real_iterate(executor, loop, checkpoint, min(rounds, 10), *others)
@@ -67,9 +70,7 @@ def test_an_iteration_resumes_from_its_last_whole_checkpoint(store, monkeypatch,
     monkeypatch.setattr(InlineExecutor, "iterate", ten_iterations)
     monkeypatch.setattr(PageRank, "apply", apply)
     with pytest.raises(Killed):
-        findling.resume(
-            store, settings={"ranking.tolerance": 0, "matching.block_images": 30}, workers=0
-        )
+        findling.resume(store, settings=settings, workers=0)
     if not whole:
         next(store.glob("ranking/*/pagerank_20-000001-*/zarr.json")).unlink()
     findling.resume(store, workers=0, until="ranking")
@@ -84,13 +85,13 @@ def test_a_finished_store_is_left_alone_and_needs_no_cluster(store, monkeypatch)
     assert samples.files_below(store) == before
 
 
-def test_a_changed_setting_redoes_only_what_follows_from_it(store, expected):
+def test_a_changed_setting_redoes_only_what_follows_from_it(store, tiny, expected):
     before = samples.files_below(store)
-    findling.resume(store, settings={"objects.recurrence": 0.4}, workers=0)
-    assert rewritten(store, before) == {"objects", "categories"}
+    findling.resume(store, settings={"calibration.recurrence": 0.4}, workers=0)
+    assert rewritten(store, before) == {"calibration", "objects", "categories"}
     assert samples.objects_by_key(store) != expected
-    assert findling.status(store).settings["objects"]["recurrence"] == 0.4
-    findling.resume(store, settings={"objects.recurrence": 0.7}, workers=0)
+    assert findling.status(store).settings["calibration"]["recurrence"] == 0.4
+    findling.resume(store, settings=tiny, workers=0)
     assert samples.renumbered(samples.objects_by_key(store)) == samples.renumbered(expected)
 
 
@@ -98,12 +99,12 @@ def test_other_weights_redo_the_features(store, tmp_path):
     before, other = samples.files_below(store), samples.write_tiny_model(tmp_path / "other", seed=1)
     findling.resume(store, settings=samples.tiny_settings(other), until="features", workers=0)
     assert rewritten(store, before) == {"features"}
-    with pytest.raises(findling.FindlingError, match="has not finished its proposals"):
+    with pytest.raises(findling.FindlingError, match="has not finished its scale"):
         findling.open(store)
 
 
 def test_until_stops_and_resume_carries_on(pictures, tmp_path, tiny, expected):
-    outcome = findling.discover(pictures, tmp_path, settings=tiny, until="proposals", workers=0)
+    outcome = findling.discover(pictures, tmp_path, settings=tiny, until="scale", workers=0)
     assert [stage.state for stage in outcome.stages[2:4]] == ["complete", "pending"]
     assert findling.resume(tmp_path, workers=0).state == "complete"
     assert findling.resume(tmp_path, until="catalog").state == "complete"
@@ -114,7 +115,7 @@ def test_a_new_file_that_sorts_first_redoes_one_block(store, source, tmp_path, t
     before, old_ids = samples.files_below(store), ids(store)
     samples.picture(900)[0].save(source / "!first.jpg")
     findling.resume(store, workers=0)
-    for stage in ("features", "proposals"):
+    for stage in ("features", "candidates"):
         new = set(samples.files_below(store / stage)) - set(before)
         assert len({path.relative_to(store).parts[2] for path in new}) == 1
     assert ids(store) == old_ids | {"!first.jpg": 70}
@@ -138,11 +139,12 @@ def test_changed_and_removed_files_keep_their_ids(store, source, expected):
     assert ids(store) == old_ids
 
 
-def test_a_moved_source_is_not_described_again(store, pictures, tmp_path, expected):
+def test_a_moved_source_is_not_described_again(store, pictures, tmp_path, expected, monkeypatch):
+    monkeypatch.setattr(Detector, "begin_view", lambda *_: pytest.fail("a view"))
     before = samples.files_below(store)
     findling.resume(store, source=shutil.copytree(pictures, tmp_path / "moved"), workers=0)
-    assert rewritten(store, before) == {"catalog", "features"}
-    assert findling.inspect(store, "features/grid")[0].rounds[0].totals["reused"] == 70
+    assert rewritten(store, before) == {"catalog", "features", "scale", "tuning", "candidates"}
+    assert findling.inspect(store, "features/class_token")[0].rounds[0].totals["reused"] == 70
     assert samples.objects_by_key(store) == expected
 
 
@@ -193,7 +195,7 @@ def test_a_unit_is_retried_while_storage_is_away(store, monkeypatch, outages, st
 
     monkeypatch.setattr(Files, "write", write)
     try:
-        findling.resume(store, settings={"objects.recurrence": 0.6}, workers=0)
+        findling.resume(store, settings={"calibration.recurrence": 0.6}, workers=0)
     except UnreachableError:
         (failure,) = findling.status(store).failures
         assert (failure.stage, failure.unit, failure.remedy) == (

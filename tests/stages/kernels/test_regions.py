@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pycocotools.mask import iou
 
-from findling.stages.kernels.lod.regions import cover_patches, group_boxes
+from findling.stages.kernels.lod.regions import containment, cover_patches, group_boxes
 
 seeds = st.integers(0, 10_000)
 
@@ -30,3 +30,16 @@ def test_cover_matches_a_histogram(seed):
     centres = (y0 + (ys + 0.5) * down, x0 + (xs + 0.5) * across)
     plain = np.histogram2d(*centres, (5, 7), [(0, 1), (0, 1)])[0] * down * across * 35
     np.testing.assert_allclose(cover_patches(mask, box, 5, 7), plain, atol=1e-5)
+
+
+@given(seeds, st.integers(1, 20))
+def test_containment_matches_a_table_of_overlaps(seed, count):
+    random = np.random.default_rng(seed)
+    sized, scores = random.uniform(1, 10, (count, 4)), random.integers(0, 5, count)
+    inside = iou(sized, sized, [1] * count)  # of the row's area, as against a crowd
+    areas = sized[:, 2:].prod(axis=1)
+    is_better, is_larger = scores > scores[:, None], areas > areas[:, None]
+    plain = [inside * (is_better & is_larger), inside.T * (is_better & ~is_larger)]
+    corners = np.hstack([sized[:, :2], sized[:, :2] + sized[:, 2:]]).astype(np.float32)
+    found = containment(corners, scores.astype(np.float32))
+    np.testing.assert_allclose(found, np.max(plain, axis=2), atol=1e-5)

@@ -54,7 +54,7 @@ def test_each_ellipse_is_outlined_and_is_its_image_s_only_label(finished):
     for image in results.images():
         (label,) = [found for found in image.objects if found.score >= results.label_score]
         assert agreement(image, label, samples.picture(int(image.key[:4]))[1]) > 0.85
-        assert 0.8 < label.score < 0.93
+        assert 0.64 < label.score < 0.77
 
 
 @pytest.mark.parametrize(("left", "right"), PAIRS)
@@ -64,7 +64,7 @@ def test_touching_ellipses_come_apart(scenes, left, right):
     assert sum(found.score >= scenes.label_score for found in image.objects) == 2
 
 
-def test_a_clear_shape_that_the_collection_takes_for_ground_is_no_label(scenes):
+def test_a_clear_shape_unlike_the_collection_s_is_no_label(scenes):
     image = scenes.image("decoy.png")
     assert on(image, RIGHT).score < scenes.label_score < on(image, LEFT).score
 

@@ -1,16 +1,11 @@
-import json
-
 import numpy as np
 import pytest
 from PIL import Image
-from sklearn.linear_model import LogisticRegression
 
 import findling
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.graph import neighbours
-from findling.stages.lod import descriptors, matching
-from findling.stages.lod.foreground import fit_logistic, probability
-from findling.stages.lod.trees import read_trees
+from findling.stages.lod import calibration, matching, objects
 from findling.storage_schemas.io import shards
 from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
 from findling.storage_schemas.schemas.encodings import l2_normalise
@@ -35,28 +30,18 @@ def test_planted_objects_are_found_and_grouped(finished):
         assert 0 < best.score <= 1
         colours.setdefault(best.category, set()).add(number % len(samples.COLOURS))
     assert {tuple(group) for group in colours.values()} == {(0,), (1,), (2,)}
-    assert len(colours) <= 5
-
-
-def test_descriptors_follow_their_formula(finished):
-    snapshot = Snapshot.of(finished)
-    tree = next(read_trees(snapshot.table("features"), snapshot.table("proposals"), range(1)))
-    plain = [
-        (tree.tokens[mask].mean(axis=0) - tree.tokens[~mask].mean(axis=0))
-        * (mask.mean() * (1 - mask.mean())) ** 0.25
-        for mask in tree.masks
-    ]
-    np.testing.assert_allclose(descriptors.Descriptors().describe(tree), plain, atol=1e-4)
+    assert len(colours) == 3
 
 
 def test_small_units_and_reads_by_row_change_nothing(
     pictures, tmp_path, tiny, expected, monkeypatch
 ):
     monkeypatch.setattr(neighbours, "SPAN", 16)
-    monkeypatch.setattr(descriptors, "span_for", lambda _: 64)
+    for stage in (calibration, objects):
+        monkeypatch.setattr(stage, "span_for", lambda _: 64)
     monkeypatch.setattr(matching, "MIN_SPAN", 64)
     monkeypatch.setattr(matching, "UNITS_PER_DIRECTORY", 1)
-    monkeypatch.setattr(matching, "ROWS_AT_ONCE", 5)
+    monkeypatch.setattr(matching, "IMAGES_AT_ONCE", 5)
     monkeypatch.setattr(shards, "GAP_BYTES", 0)
     findling.discover(pictures, tmp_path, settings=tiny, workers=0)
     assert samples.objects_by_key(tmp_path) == expected
@@ -70,39 +55,40 @@ def test_neighbours_are_the_most_similar(finished):
     np.testing.assert_allclose(found, -np.sort(-cosines)[:, :40], atol=1e-5)
 
 
-def regression(rows):
-    random = np.random.default_rng(0)
-    tokens = l2_normalise(random.standard_normal((rows, 8)))
-    return tokens, tokens[:, 0] + random.normal(0, 0.2, rows) > 0.1
-
-
-def test_the_fit_agrees_with_scikit_learn():
-    tokens, labels = regression(2000)
-    design = np.column_stack([tokens, np.ones(2000)])
-    plain = LogisticRegression(C=1 / 5, fit_intercept=False, tol=1e-9).fit(design, labels)
-    model = fit_logistic(tokens, labels, np.zeros(9), 5, np.zeros(9))
-    np.testing.assert_allclose(model, plain.coef_[0], atol=0.01)
-
-
-@pytest.mark.parametrize(("rows", "prior_wins"), [(0, True), (100, True), (20_000, False)])
-def test_the_prior_carries_a_few_images_and_many_overrule_it(rows, prior_wins):
-    prior = -6 * np.eye(9)[0]
-    model = fit_logistic(*regression(rows), prior, 15, prior)
-    assert (probability(np.eye(8, dtype=np.float32)[:1], model)[0] < 0.5) == prior_wins
-
-
-def test_a_learnt_prior_finds_the_object_in_a_single_image(pictures, tmp_path, tiny):
-    prior = tmp_path / "prior.json"
-    findling.learn_prior(pictures, prior, settings=tiny, workers=0)
-    source, settings = samples.write_pictures(tmp_path / "one", [500]), {"foreground.prior": prior}
-    findling.discover(source, tmp_path / "store", settings=tiny | settings, workers=0)
-    (image,) = findling.open(tmp_path / "store").images()
-    assert overlap(image.objects[0].box, samples.picture(500)[1]) > 0.5
+def test_a_single_image_has_its_object(tmp_path, tiny):
+    source = samples.write_pictures(tmp_path / "one", [500])
+    findling.discover(source, tmp_path / "store", settings=tiny, workers=0)
+    results = findling.open(tmp_path / "store")
+    (image,) = results.images()
+    assert overlap(image.objects[0].box, samples.picture(500)[1]) > 0.8
+    assert image.objects[0].score > results.label_score
     assert image.objects[0].category == -1
 
-    prior.write_text(json.dumps(json.loads(prior.read_text()) | {"backbone": "other"}))
-    with pytest.raises(findling.UsageError, match="other weights"):
-        findling.resume(tmp_path / "store", workers=0)
+
+@pytest.mark.parametrize("depth", [0, 1])
+def test_a_collection_without_candidates_still_labels_a_new_image(tmp_path, tiny, depth):
+    source, store = tmp_path / "source", tmp_path / "store"
+    source.mkdir()
+    for side in (130, 150):  # slopes, which are not blank
+        Image.linear_gradient("L").resize((side, side)).save(source / f"{side}.png")
+    findling.discover(source, store, settings=tiny | {"scale.depth": depth}, workers=0)
+    assert samples.objects_by_key(store) == {"130.png": [], "150.png": []}
+    findling.resume(store, source=samples.write_pictures(source, [1]), frozen=True, workers=0)
+    best = findling.open(store).image("0001.jpg").objects[0]
+    assert overlap(best.box, samples.picture(1)[1]) > 0.8
+
+
+def test_random_ranks_give_the_same_boxes_other_scores(store, expected):
+    def scores(**settings):
+        named = {f"ranking.{name}": value for name, value in settings.items()}
+        findling.resume(store, settings=named, workers=0)
+        found = samples.objects_by_key(store)
+        assert all(found[key][0][0] == expected[key][0][0] for key in expected)
+        return np.array([found[key][0][1] for key in expected])
+
+    by_lod = np.array([found[0][1] for found in expected.values()])
+    first, second = scores(ranker="none"), scores(seed=1)
+    assert np.abs(first - by_lod).max() > 0.01 < np.abs(first - second).max()
 
 
 def test_blank_images_have_no_objects(tmp_path, tiny):
