@@ -105,7 +105,7 @@ def test_passing_failures_are_tried_again(pictures, tmp_path, tiny, expected, fa
 
     faults.clear()
     assert findling.resume(tmp_path, workers=0).images.failed == 0
-    assert findling.inspect(tmp_path, "features/grid")[0].rounds[0].totals["described"] == 2
+    assert findling.inspect(tmp_path, "features/class_token")[0].rounds[0].totals["described"] == 2
     assert samples.renumbered(samples.objects_by_key(tmp_path)) == samples.renumbered(expected)
 
 
