@@ -23,7 +23,7 @@ from findling.storage_schemas.units import TaskOutput, Unit
 
 
 @dataclass(frozen=True)
-class Objects(Stage):
+class PaperObjects(Stage):
     """Walk the proposals by rank, keeping those that overlap little and start a new group."""
 
     name: ClassVar[str] = "objects"
@@ -68,7 +68,7 @@ def _top_ranks(block: Unit) -> TaskOutput:
 
 
 def _find(
-    stage: Objects,
+    stage: PaperObjects,
     network: FeatureNetwork,
     mean_top_rank: float,
     features: Table,

@@ -38,7 +38,7 @@ def _absolute(file: str) -> str:
 
 
 @dataclass(frozen=True)
-class Proposals(NetworkProposals):
+class PaperProposals(NetworkProposals):
     """Cap each image's proposals, or take them from a file."""
 
     inputs: ClassVar[tuple[str, ...]] = ("catalog", "features")

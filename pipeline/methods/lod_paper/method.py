@@ -28,19 +28,19 @@ class LodPaper(Method):
         from findling.stages.lod_paper.features import PaperFeatures
         from findling.stages.lod_paper.matching import PaperMatching
         from findling.stages.lod_paper.neighbours import PaperNeighbours
-        from findling.stages.lod_paper.objects import Objects
+        from findling.stages.lod_paper.objects import PaperObjects
         from findling.stages.lod_paper.ranking import PaperRanking
-        from findling.stages.lod_paper.supplied_boxes import Proposals
+        from findling.stages.lod_paper.supplied_boxes import PaperProposals
 
         return (
             Catalog,
             PaperFeatures,
-            Proposals,
+            PaperProposals,
             PaperDescriptors,
             PaperNeighbours,
             PaperMatching,
             PaperRanking,
-            Objects,
+            PaperObjects,
             PaperCategories,
         )
 

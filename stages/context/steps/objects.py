@@ -32,7 +32,7 @@ HALF_SCORE = 200.0
 
 
 @dataclass(frozen=True)
-class Objects(Stage):
+class ContextObjects(Stage):
     """Give each image the members that were verified in it, best first."""
 
     name: ClassVar[str] = "objects"
@@ -48,7 +48,7 @@ class Objects(Stage):
 
 
 @dataclass(frozen=True)
-class Categories(CategoryStage):
+class ContextCategories(CategoryStage):
     """Give each object the category of its cluster."""
 
     version: ClassVar[int] = 2

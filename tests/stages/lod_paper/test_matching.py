@@ -9,7 +9,7 @@ from findling.stages.lod_paper.affinity import (
     principal_basis,
 )
 from findling.stages.lod_paper.hough import BoxGeometry, match
-from findling.stages.lod_paper.objects import Objects
+from findling.stages.lod_paper.objects import PaperObjects
 from support import paper_reference as reference
 
 SQUARE = (20, 20, 61, 61)
@@ -114,5 +114,5 @@ def test_reduced_products_approach_the_exact_ones():
 def test_selection_allows_the_limit_and_uses_a_group_once():
     boxes = np.array([(0, 0, 10, 10), (0, 0, 10, 4), (0, 0, 10, 3), (50, 0, 60, 9), (70, 0, 80, 9)])
     groups, ranks = np.array([0, 1, 2, 0, 1]), np.array([5.0, 4, 3, 2, 1])
-    assert Objects().select(boxes, groups, ranks).tolist() == [0, 2, 4]
-    assert Objects(most=2).select(boxes, groups, ranks).tolist() == [0, 2]
+    assert PaperObjects().select(boxes, groups, ranks).tolist() == [0, 2, 4]
+    assert PaperObjects(most=2).select(boxes, groups, ranks).tolist() == [0, 2]
