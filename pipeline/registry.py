@@ -24,3 +24,8 @@ def load_method(name: str) -> Method:
 def alternatives(names: Iterable[str]) -> str:
     """Join names for a message, as in "a, b or c"."""
     return " or ".join(", ".join(names).rsplit(", ", 1))
+
+
+def ranking_methods() -> str:
+    """Name, for a message, the methods that rank their clusters."""
+    return alternatives(name for name in METHODS if load_method(name).ranks_clusters)

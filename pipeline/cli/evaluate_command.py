@@ -8,9 +8,7 @@ from typer import Argument, Option
 import findling
 from findling.pipeline.cli.app import Json, app
 from findling.pipeline.cli.terminal import say, say_json, say_table
-from findling.pipeline.registry import METHODS, alternatives, load_method
-
-_RANKING_METHODS = alternatives(name for name in METHODS if load_method(name).ranks_clusters)
+from findling.pipeline.registry import ranking_methods
 
 
 @app.command()
@@ -28,11 +26,11 @@ def evaluate(
         bool, Option("--count-crowds", help="Count COCO's iscrowd annotations as objects.")
     ] = False,
     clusters: Annotated[
-        int, Option(help=f"For --method {_RANKING_METHODS}: how many to score.")
+        int, Option(help=f"For --method {ranking_methods()}: how many to score.")
     ] = 50,
     plot: Annotated[
         str | None,
-        Option(metavar="FILE.svg", help=f"For --method {_RANKING_METHODS}: purity by coverage."),
+        Option(metavar="FILE.svg", help=f"For --method {ranking_methods()}: purity by coverage."),
     ] = None,
     json: Json = False,
 ) -> None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from findling.pipeline.evaluation.scoring import Scores, score_predictions
 from findling.pipeline.output.curves import CLUSTERS
 from findling.pipeline.output.plot import require_matplotlib
-from findling.pipeline.registry import load_method
+from findling.pipeline.registry import load_method, ranking_methods
 from findling.pipeline.results import results
 from findling.pipeline.snapshot.objects import FoundImage
 from findling.storage_schemas.errors import UsageError
@@ -39,7 +39,9 @@ def evaluate(
     found = results.open(where) if is_store else None
     method = load_method(found.snapshot.record.method) if found else None
     if plot is not None and not (method and method.ranks_clusters):
-        raise UsageError("--plot needs a store of --method context.", "Leave --plot out.")
+        raise UsageError(
+            f"--plot needs a store of --method {ranking_methods()}.", "Leave --plot out."
+        )
     paths = [local_path(path, "The truth") for path in truths]
     scores = score_predictions(
         with_failures(found) if found else where,
