@@ -302,7 +302,7 @@ def test_nothing_but_heic_reaches_its_decoder(tmp_path):
     ]
     program = f"""
 import contextlib, sys
-from findling.stages.decoding import NotAnImageError, UndecodableError, decode
+from findling.stages.decoding.images import NotAnImageError, UndecodableError, decode
 for data in {others}:
     with contextlib.suppress(NotAnImageError, UndecodableError):
         decode(data)

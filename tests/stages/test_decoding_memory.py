@@ -14,7 +14,7 @@ from findling.stages.decoding.images import TooLargeError, decode
 WIDTH, HEIGHT = 11_900, 10_000
 PROGRAM = """
 import json, pathlib, re, sys
-from findling.stages.decoding import TooLargeError, decode
+from findling.stages.decoding.images import TooLargeError, decode
 from findling.stages.duplicates.thumbnails import thumbnail
 
 def peak():
