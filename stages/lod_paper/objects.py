@@ -25,7 +25,7 @@ MAX_OBJECTS = 100
 
 
 @dataclass(frozen=True)
-class Objects(Stage):
+class PaperObjects(Stage):
     """Walk the proposals by rank, keeping those that overlap little and start a new group."""
 
     name: ClassVar[str] = "objects"
@@ -70,7 +70,7 @@ def _top_ranks(block: Unit) -> TaskOutput:
 
 
 def _find(
-    stage: Objects,
+    stage: PaperObjects,
     network: FeatureNetwork,
     mean_top_rank: float,
     features: Table,
