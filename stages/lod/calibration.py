@@ -1,6 +1,6 @@
 """Stage: turns ranks into scores that compare across images, with 0.5 as the export threshold."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, ClassVar
 
@@ -25,8 +25,10 @@ TYPICALITY = 2.0
 """The log of a candidate's evidence falls by this times its cosine distance from the typical."""
 HALF_TRUST_IMAGES = 2
 """The graph's evidence counts half in a collection of this size, which shows little recurrence."""
-THRESHOLD_SHARE = 0.4
-"""Of the geometric mean of all the candidates' strengths, each weighted by itself."""
+THRESHOLD_SHARE = 0.37
+"""Of the usual strength of the images' most confident candidates."""
+SURE_CONFIDENCE = 0.5
+"""Exported whatever the graph says, so that a kind that recurs strongly cannot hide the others."""
 MIN_EXPORTED_CONFIDENCE = 0.04
 """The threshold is relative, so without this a collection with no objects would export clutter."""
 
@@ -40,7 +42,7 @@ class Scorer:
     exemplar_ranks: Array
     typical: Array
     trust: float
-    threshold: float
+    threshold: float = 1.0
 
     @classmethod
     def read(cls, unit: Unit) -> "Scorer":
@@ -59,12 +61,7 @@ class Scorer:
         weights = (nodes["confidence"] * support) ** 2 / nodes["length"]
         typical = l2_normalise(weights[:targets] @ nodes["token"][:targets])
         exemplars = slice(min(targets, EXEMPLARS))
-        scorer = cls(nodes[exemplars], ranks[exemplars], typical, trust, 1.0)
-        strengths = scorer.strengths(nodes, support, affinity)
-        if not strengths.any():
-            return scorer
-        clear = np.exp(np.average(np.log(strengths + 1e-30), weights=strengths))
-        return replace(scorer, threshold=float(THRESHOLD_SHARE * clear))
+        return cls(nodes[exemplars], ranks[exemplars], typical, trust)
 
     def strengths(self, nodes: Array, support: Array, affinity: Array) -> Array:
         """Return the head's confidence, times the graph's evidence to the power of `trust`."""
@@ -74,9 +71,10 @@ class Scorer:
         return np.asarray(nodes["confidence"] * evidence**self.trust)
 
     def scores(self, nodes: Array, support: Array, affinity: Array) -> Array:
-        strengths = self.strengths(nodes, support, affinity)
+        odds = self.strengths(nodes, support, affinity) / self.threshold
+        odds = np.maximum(odds, (nodes["confidence"] / SURE_CONFIDENCE) ** 2)
         ceiling = 1 - 0.5 ** (nodes["confidence"] / MIN_EXPORTED_CONFIDENCE)
-        return np.asarray(np.minimum(strengths / (strengths + self.threshold), ceiling))
+        return np.asarray(np.minimum(odds / (odds + 1), ceiling))
 
     def scores_of_new(self, nodes: Array) -> Array:
         """Score the nodes of an image that is not in the graph, by linking it to the exemplars."""
@@ -89,12 +87,25 @@ class Scorer:
         return self.scores(nodes, support, links.affinity)
 
 
+def usual_strength(strengths: Array, weights: Array) -> float:
+    """Return the weighted geometric mean; 1 if nothing has weight."""
+    if not weights.any():
+        return 1.0
+    return float(np.exp(np.average(np.log(strengths + 1e-30), weights=weights)))
+
+
+def say_in_threshold(confidences: Array) -> Array:
+    """Weigh an image's candidates. A crowded image counts as a sparse one, an empty one hardly."""
+    cubes = confidences.astype(np.float64) ** 3
+    return np.asarray(cubes / (cubes.sum() or 1) * confidences.max(initial=0) ** 2)
+
+
 @dataclass(frozen=True)
 class Calibration(Stage):
     """Find the collection's export threshold, and keep exemplars by which to score new images."""
 
     name: ClassVar[str] = "calibration"
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     inputs: ClassVar[tuple[str, ...]] = ("features", "candidates", "ranking")
     outputs: ClassVar[tuple[ArraySpec, ...]] = (
         stored.EXEMPLAR_NODE,
@@ -133,7 +144,9 @@ def _sample(
         is_drawn.append(draw < share)
         draws.append(draw + (np.arange(len(nodes)) >= len(targets_of(nodes))))
     rows, specs = np.concatenate(is_drawn), (RANK, stored.SUPPORT, stored.AFFINITY)
-    evidence = np.column_stack([np.concatenate(ranking.per_image(spec, ids)) for spec in specs])
+    columns = [ranking.per_image(spec, ids) for spec in specs]
+    columns.append([say_in_threshold(nodes["confidence"]) for nodes in all_nodes])
+    evidence = np.column_stack([np.concatenate(column) for column in columns])
     return TaskOutput(
         {
             stored.SAMPLE_NODE: as_bytes(np.concatenate(all_nodes)[rows]),
@@ -147,13 +160,14 @@ def _fit(sample: Table, trust: float) -> TaskOutput:
     draws = sample.read(stored.SAMPLE_DRAW)
     order, targets = np.argsort(draws), np.count_nonzero(draws < 1)
     nodes = from_bytes(sample.read(stored.SAMPLE_NODE))[order]
-    ranks, support, affinity = sample.read(stored.SAMPLE_EVIDENCE)[order].T
+    ranks, support, affinity, say = sample.read(stored.SAMPLE_EVIDENCE)[order].T
     scorer = Scorer.fit(nodes, ranks, support, affinity, int(targets), trust)
+    threshold = THRESHOLD_SHARE * usual_strength(scorer.strengths(nodes, support, affinity), say)
     return TaskOutput(
         {
             stored.EXEMPLAR_NODE: as_bytes(scorer.exemplars),
             stored.EXEMPLAR_RANK: scorer.exemplar_ranks,
             stored.TYPICAL_TOKEN: scorer.typical,
-            stored.CALIBRATION: np.array([trust, scorer.threshold]),
+            stored.CALIBRATION: np.array([trust, threshold]),
         }
     )

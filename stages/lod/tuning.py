@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from findling.stages.ingest.rereading import SourceImages
-from findling.stages.lod.calibration import Scorer
+from findling.stages.lod.calibration import Scorer, usual_strength
 from findling.stages.lod.detector import Detector, Picture, load_head
 from findling.stages.lod.features import Features
 from findling.stages.lod.links import LINKS, LinkSearch, nodes_of, targets_of
@@ -36,6 +36,8 @@ MIN_LIKENESS = 0.5
 """The length of the candidates' mean token. Mixed photographs have about 0.35."""
 MIN_MASS = 20
 """The sum of their squared confidences: that of some forty photographs."""
+LABEL_SHARE = 0.4
+"""Of the sample's usual strength. Self-training counts strengths in this unit."""
 
 
 @dataclass(frozen=True)
@@ -155,5 +157,7 @@ def _rank_sample(tiles: Sequence[Found], homes: Sequence[int]) -> Iterator[Array
         support = (weights * ranks[targets]).sum(axis=1)
         ranks = (1 - DAMPING) * every["confidence"] + DAMPING * support
     scorer = Scorer.fit(every, ranks, support, affinity, len(every), trust=1)
-    strengths = scorer.strengths(every, support, affinity) / scorer.threshold
+    strengths = scorer.strengths(every, support, affinity)
+    # Weighted by themselves, since only the clearest are fit to learn from.
+    strengths /= LABEL_SHARE * usual_strength(strengths, strengths)
     yield from np.split(strengths.astype(np.float32), starts[1:-1])

@@ -109,7 +109,7 @@ SUPPORT = ArraySpec(
 
 SAMPLE_NODE = ArraySpec("sample_node", "uint8", ("sample", "node_byte"), "A node, as a record.")
 SAMPLE_EVIDENCE = ArraySpec(
-    "sample_evidence", "float32", ("sample", "rank_support_affinity"), "From the ranking."
+    "sample_evidence", "float32", ("sample", "rank_support_affinity_weight"), "For the threshold."
 )
 EXEMPLAR_NODE = ArraySpec(
     "exemplar_node",
