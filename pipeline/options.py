@@ -57,7 +57,7 @@ class SetOption(TypedDict, total=False):
 class MethodOptions(TypedDict, total=False):
     method: Annotated[str | None, Flag(_METHOD_HELP)]
     preset: Annotated[
-        str | None, Flag("default, or thorough: more small objects, in about three times as long.")
+        str | None, Flag("default, or thorough: more small objects, for more time.")
     ]
 
 

@@ -3,6 +3,7 @@ along both sides.
 """
 
 import math
+from functools import lru_cache
 
 import numpy as np
 
@@ -49,6 +50,7 @@ def window_side(window: Window) -> float:
     return math.sqrt((window[2] - window[0]) * (window[3] - window[1]))
 
 
+@lru_cache(maxsize=256)
 def tile_side(size: Size, level: int) -> float:
     return window_side(windows(size, level)[0])
 

@@ -38,7 +38,9 @@ def _outlined(subject: Subject, picture: Image.Image, boxes: Array, width: int =
     drawn = picture.copy()
     scale = np.tile(picture.size / subject.read("features", GEOMETRY)[:2], 2)
     for x0, y0, x1, y1 in (boxes * scale).tolist():
-        corners = (x0, y0, max(x1 - 1, x0), max(y1 - 1, y0))
+        # Outside the box, so that a small object still shows.
+        corners = (x0 - width, y0 - width, x1 + width - 1, y1 + width - 1)
+        corners = tuple(np.clip(corners, 0, np.tile(picture.size, 2) - 1).tolist())
         ImageDraw.Draw(drawn).rectangle(corners, outline="#ffd500", width=width)
     return drawn
 
