@@ -1,9 +1,9 @@
 """Checks every file of a store."""
 
 import contextlib
-import logging
 from dataclasses import dataclass
 
+from findling.pipeline.progress import log
 from findling.pipeline.runner.stored_units import StoredUnits
 from findling.storage_schemas import backup
 from findling.storage_schemas.errors import DamagedError, DiskFullError, ReadOnlyError
@@ -18,8 +18,6 @@ from findling.storage_schemas.records import (
 )
 from findling.storage_schemas.store import BACKUP_FOLDER, Store, stage_folder
 from findling.storage_schemas.units import damage_among
-
-log = logging.getLogger("findling")
 
 
 @dataclass(frozen=True)

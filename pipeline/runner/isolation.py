@@ -1,18 +1,16 @@
 """Finds the poison images of a block: those that kill the worker that reads them."""
 
-import logging
 from dataclasses import replace
 from functools import partial
 
 from findling.cluster.executor import Executor, Tick, WorkerDiedError
+from findling.pipeline.progress import log
 from findling.pipeline.runner.tasks import compute_and_discard
 from findling.stages.ingest.reading import BlockReader, ImageBlock
 from findling.storage_schemas.errors import FindlingError
 
 MAX_POISON_IMAGES = 4
 """With more than this in one block, the fault is taken to lie with the workers."""
-
-log = logging.getLogger("findling")
 
 
 def isolate_poison(

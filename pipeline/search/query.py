@@ -1,6 +1,5 @@
 """Turns an image, and optionally a box in it, into the embeddings to search for."""
 
-import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from findling.pipeline.method import Box
+from findling.pipeline.progress import log
 from findling.pipeline.registry import load_method
 from findling.pipeline.snapshot.object_table import images_in
 from findling.pipeline.snapshot.snapshot import Snapshot
@@ -25,7 +25,6 @@ MIN_QUERY_IOU = 0.7
 """From this IoU, a box uses a discovered object's embedding, which leaves the background out."""
 
 _BOX_REMEDY = "Give x0,y0,x1,y1: the left, top, right and bottom edges, in pixels."
-_log = logging.getLogger("findling")
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ def query_for(snapshot: Snapshot, image: Location, box: Sequence[float] | None) 
     is_file = not isinstance(image, str) and os.path.isfile(os.path.expanduser(name))
     if not is_file and snapshot.find(name) is not None:
         if os.path.isfile(name) and os.path.abspath(name) != f"{snapshot.record.base}/{name}":
-            _log.warning("%s is taken as the store's image; write ./%s for the file.", name, name)
+            log.warning("%s is taken as the store's image; write ./%s for the file.", name, name)
         return _query_from_store(snapshot, snapshot.image_id(name), box, None)
     data = _read(snapshot, name)
     image_id = _find_by_content(snapshot, data)

@@ -1,17 +1,15 @@
 """What has become of the categories in a names file since it was saved."""
 
-import logging
 from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 
+from findling.pipeline.progress import log
 from findling.pipeline.snapshot.names import Names, read_names
 from findling.pipeline.snapshot.objects import UNCATEGORISED
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.categories.id_registry import NOTABLE_SHARE, IdRegistry, Move
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.io.locations import Location
-
-log = logging.getLogger("findling")
 
 
 def revisions(snapshot: Snapshot) -> list[str]:

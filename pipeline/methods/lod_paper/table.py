@@ -1,7 +1,6 @@
 """Reproduces the table and plots of LOD (Vo et al., 2021) on any labelled collection."""
 
 import json
-import logging
 import os
 import random
 from collections import Counter
@@ -20,7 +19,7 @@ from findling.pipeline.options import FixedMethodOptions, takes_options
 from findling.pipeline.output.files import replacing
 from findling.pipeline.output.folders import claiming
 from findling.pipeline.output.plot import require_matplotlib, write_curves, write_scatter
-from findling.pipeline.progress import LogObserver
+from findling.pipeline.progress import LogObserver, log
 from findling.pipeline.results import results
 from findling.pipeline.runner.launch import launch
 from findling.pipeline.snapshot.objects import UNCATEGORISED, FoundImage, FoundObject
@@ -39,8 +38,6 @@ RANKERS = ("none", "q", "p", "lod")
 FIXED_BOX_MARGIN = 0.15
 """The baseline's one box leaves this share of the image out on each side."""
 TIMED_STAGES = ("features", "matching", "ranking")
-
-log = logging.getLogger("findling")
 
 
 @dataclass(frozen=True)
