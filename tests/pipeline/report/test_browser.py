@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 import findling
-from findling.pipeline.report.page import MAX_IMAGES
+from findling.pipeline.report.command import MAX_IMAGES
 from findling.pipeline.snapshot.names import read_names
 from findling.storage_schemas.errors import UsageError
 from support.browser import chromium, visiting
