@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from functools import lru_cache, partial
 
 from findling.pipeline.runner.isolation import isolate_poison
-from findling.pipeline.runner.parts import MAX_SPLIT_BLOCKS, parts_of, read_or_join
+from findling.pipeline.runner.parts import MAX_SPLIT_BLOCKS, PART_IMAGES, read_or_join
 from findling.pipeline.runner.rounds import Rounds
 from findling.pipeline.runner.tasks import Job
 from findling.pipeline.snapshot.file_statuses import troubled_images
@@ -16,7 +16,7 @@ from findling.stages.protocol import FeatureExtractor
 from findling.stages.sources.listing import ListedFile
 from findling.storage_schemas.errors import DamagedError, FindlingError, UsageError
 from findling.storage_schemas.schemas.common import BLOCK_IMAGES, KEY
-from findling.storage_schemas.tables import Table
+from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import Unit
 
 
@@ -84,8 +84,10 @@ def _read_parts(
     """Read a few blocks in smaller tasks, and return those tasks' units by block."""
     jobs: list[Job[ImageBlock]] = []
     for block in blocks:
-        for first, part in parts_of(block.item).items():
-            jobs.append(Job(len(jobs), rounds.stem("parts", first, block.stem), part))
+        for rows in spans(len(block.item.files), PART_IMAGES):
+            stem = rounds.stem("parts", block.index * BLOCK_IMAGES + rows.start, block.stem)
+            part = replace(block.item, files=block.item.files[rows.start : rows.stop])
+            jobs.append(Job(len(jobs), stem, part))
     record, stems = rounds.run.journal.record, [job.stem for job in jobs]
     counts, stored = record.images.model_copy(), rounds.stored.find_all(stems)
     units = rounds.complete("parts", reader, jobs, stored, after_death=after_death)

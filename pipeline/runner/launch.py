@@ -66,7 +66,12 @@ def launch(
         listing, last = _reconcile(listing, store, saved, progress[0], allow_removals)
         record = _new_record(source, listing.base, configuration, progress)
         record.frozen = frozen
-        journal = _open_journal(last, record, held, observer)
+        if saved:  # discard what the last run found damaged, and carry its lasting fields over
+            discard_damaged(store, saved.failures)
+            record.learnt_with = saved.learnt_with
+            record.next_category_id = saved.next_category_id
+        is_intact = saved == store.own_record() == store.backup.own_record()
+        journal = Journal(store, held, observer, record, saved if is_intact else None)
         run = RunContext(journal, session, configuration, listing, last, retry_failed)
         run_stages(run, configuration.stages, until)
 
@@ -87,19 +92,6 @@ def _reconcile(
         refuse_suspect_removals(catalog, saved.images.ok if saved else 0, listing)
     last = LastRun(store, saved, store.table(manifest) if manifest else None)
     return with_unreachable_files(listing, catalog), last
-
-
-def _open_journal(
-    last: LastRun, record: RunRecord, held: lease.Lease, observer: Observer
-) -> Journal:
-    """Discard the units that the last run found damaged, and carry its lasting fields over."""
-    store, saved = last.store, last.record
-    if saved:
-        discard_damaged(store, saved.failures)
-        record.learnt_with = saved.learnt_with
-        record.next_category_id = saved.next_category_id
-    is_intact = saved == store.own_record() == store.backup.own_record()
-    return Journal(store, held, observer, record, saved if is_intact else None)
 
 
 def _new_record(

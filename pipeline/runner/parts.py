@@ -2,28 +2,15 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from findling.stages.ingest.reading import BlockReader, ImageBlock
-from findling.storage_schemas.schemas.common import BLOCK_IMAGES
-from findling.storage_schemas.tables import spans
 from findling.storage_schemas.units import TaskOutput, Unit
 
 PART_IMAGES = 8
 MAX_SPLIT_BLOCKS = 8
 """With more blocks than this to read, whole ones spread well enough."""
-
-
-def parts_of(block: ImageBlock) -> dict[int, ImageBlock]:
-    """Return the parts by their first image id."""
-    return {
-        block.index * BLOCK_IMAGES + rows.start: replace(
-            block, files=block.files[rows.start : rows.stop]
-        )
-        for rows in spans(len(block.files), PART_IMAGES)
-    }
 
 
 def read_or_join(

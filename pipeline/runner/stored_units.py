@@ -19,10 +19,8 @@ class StoredUnits:
             if is_unit_name(name):
                 self._paths[f"{folder}/{name.rpartition('-')[0]}"].append(f"{folder}/{name}")
         # A manifest spares reading the markers, unless it is known to name a damaged unit.
-        is_intact = previous is not None and previous.inputs is not None
-        self._in_manifest = (
-            {unit.path: unit for unit in previous.units} if previous and is_intact else {}
-        )
+        intact = previous.units if previous and previous.inputs is not None else []
+        self._in_manifest = {unit.path: unit for unit in intact}
 
     @property
     def stems(self) -> list[str]:
