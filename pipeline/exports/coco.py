@@ -28,6 +28,7 @@ def write(dataset: Dataset, out: str) -> None:
         tempfile.TemporaryFile("w+", encoding="ascii") as images,
     ):
         ids = class_ids(dataset, _earlier_ids(out))
+        categories = [{"id": n, "name": name, "supercategory": ""} for name, n in ids.items()]
 
         def annotations() -> Iterator[Record]:
             for number, (image, labels) in enumerate(dataset):
@@ -35,7 +36,7 @@ def write(dataset: Dataset, out: str) -> None:
                 yield from (_annotation(label, ids[label.name], dataset.shapes) for label in labels)
 
         file.write(SIGNATURE + '},\n"licenses": [],\n"categories": ')
-        write_json_list(file, (_category(*each) for each in ids.items()))
+        write_json_list(file, categories)
         file.write(',\n"annotations": ')
         write_json_list(file, ({"id": n} | each for n, each in enumerate(annotations(), start=1)))
         file.write(',\n"images": [')
@@ -66,10 +67,6 @@ def _earlier_ids(out: str) -> dict[str, int]:
         records = (json.loads(row.rstrip(b",\r\n")) for row in rows)
         return {each["name"]: int(each["id"]) for each in records}
     return {}
-
-
-def _category(name: str, number: int) -> Record:
-    return {"id": number, "name": name, "supercategory": ""}
 
 
 def _annotation(label: Label, category_id: int, shapes: Shape) -> Record:

@@ -208,11 +208,9 @@ class Folder:
             Path(path).parent.mkdir(parents=True, exist_ok=True)
 
     def _delete(self, name: str) -> None:
+        """Remove a file, and its folders if they will stay empty: a loader sees one as a class."""
         self._files.remove(name)
-        self._prune(posixpath.dirname(name))
-
-    def _prune(self, folder: str) -> None:
-        """Remove a folder if it will stay empty: a loader would take it for a class."""
+        folder = posixpath.dirname(name)
         with contextlib.suppress(OSError):
             while folder and not is_url(self.url):
                 with self._lock:  # a folder that is about to be refilled must keep its permissions

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, Literal
 
 import numpy as np
@@ -74,10 +75,7 @@ class Label:
 
     def polygon(self) -> Polygon:
         """Return a single polygon, in which lines of zero width join the parts."""
-        whole, *others = self.polygons()
-        for part in others:
-            whole = _joined(whole, part)
-        return whole
+        return reduce(_joined, self.polygons())
 
     def _outlines(self) -> Iterator[Polygon]:
         from findling.stages.kernels.contours import douglas_peucker, outer_contours

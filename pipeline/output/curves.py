@@ -43,11 +43,8 @@ class PurityCoverage:
         }
 
     def plot(self, out: Location) -> None:
-        lines = {
-            f"{name}: area {one.area:.1f} ({one.area_to_half:.1f} to half)": (
-                one.coverage,
-                one.purity,
-            )
-            for name, one in self.named_curves().items()
-        }
+        lines = {}
+        for name, one in self.named_curves().items():
+            label = f"{name}: area {one.area:.1f} ({one.area_to_half:.1f} to half)"
+            lines[label] = one.coverage, one.purity
         write_curves(out, "coverage (%)", "purity (%)", lines)
