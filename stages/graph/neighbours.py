@@ -33,6 +33,8 @@ class Neighbours(Stage):
     version: ClassVar[int] = 2
     inputs: ClassVar[tuple[str, ...]] = ("features",)
     outputs: ClassVar[tuple[ArraySpec, ...]] = (NEIGHBOURS, NEIGHBOUR_COSINE, PLACE)
+    vector: ClassVar[ArraySpec] = CLASS_TOKEN
+    """The int8 feature that is compared. An image whose vector is zero is left out of the graph."""
 
     count: Annotated[int, Field(ge=1, le=500, description="Neighbours per image.")] = 40
     exact_up_to: Annotated[
@@ -43,9 +45,14 @@ class Neighbours(Stage):
     ] = 64
 
     def run(self, ctx: StageContext) -> Table:
-        return find_neighbours(
-            ctx, ctx.table("features"), CLASS_TOKEN, self.count, self.exact_up_to, self.probes
-        )
+        features = ctx.table("features")
+        images = features.rows(self.vector)
+        gather = partial(_read_embeddings, features, self.vector)
+        embeddings = ctx.map("gather", gather, spans(images, SPAN), span=SPAN, scratch=True)
+        if images > self.exact_up_to:
+            return search_lists(ctx, embeddings, self.count, self.probes)
+        search = partial(_search, self.count, embeddings)
+        return ctx.map("search", search, range(len(embeddings)), span=SPAN)
 
     def superlinear_seconds(self, images: int) -> float:
         side = 1024
@@ -57,22 +64,6 @@ class Neighbours(Stage):
         if images <= self.exact_up_to:
             return each * images**2
         return each * PROBED_OVER_EXACT * images**2 * min(self.probes / list_count(images, 384), 1)
-
-
-def find_neighbours(
-    ctx: StageContext, images: Table, vector: ArraySpec, count: int, exact_up_to: int, probes: int
-) -> Table:
-    """Return the stage's outputs, by the cosine of any per-image int8 `vector`.
-
-    `images` also has `HASHES`. An image whose vector is zero is left out of the graph.
-    """
-    units = spans(images.rows(vector), SPAN)
-    embeddings = ctx.map(
-        "gather", partial(_read_embeddings, images, vector), units, span=SPAN, scratch=True
-    )
-    if images.rows(vector) > exact_up_to:
-        return search_lists(ctx, embeddings, count, probes)
-    return ctx.map("search", partial(_search, count, embeddings), range(len(units)), span=SPAN)
 
 
 def _read_embeddings(images: Table, vector: ArraySpec, ids: range) -> TaskOutput:

@@ -1,7 +1,7 @@
 """The supervised (VGG16) and self-supervised (DINOv2) networks, behind one interface."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import ClassVar
 
 import numpy as np
 from PIL import Image
@@ -13,30 +13,6 @@ from findling.stages.lod_paper.affinity import STRIDE
 from findling.stages.lod_paper.regions import Layer
 
 
-class FeatureNetwork(Protocol):
-    @property
-    def model(self) -> str: ...
-
-    @property
-    def checksum(self) -> str: ...
-
-    @property
-    def channels(self) -> int:
-        """The number of channels in the last feature map."""
-
-    @property
-    def summary_channels(self) -> int:
-        """The length of an image's global descriptor (its summary), and of a region's embedding."""
-
-    def layers(self, image: Image.Image) -> list[Layer]:
-        """Return the feature maps to propose boxes from. The last has a stride of 16 pixels."""
-
-    def summary(self, image: Image.Image) -> Floats: ...
-
-    def embed(self, descriptors: Floats) -> Floats:
-        """Turn (region, 7, 7, channel) pooled features into (region, summary channel)."""
-
-
 @dataclass(frozen=True)
 class Supervised:
     """VGG16, trained on ImageNet's labels."""
@@ -45,11 +21,14 @@ class Supervised:
     checksum: str
     precision: Precision
     channels: int
+    """The number of channels in the last feature map."""
     summary_channels: int
+    """The length of an image's global descriptor (its summary), and of a region's embedding."""
 
     min_peak: ClassVar[float] = 0.3
 
     def layers(self, image: Image.Image) -> list[Layer]:
+        """Return the feature maps to propose boxes from. The last has a stride of 16 pixels."""
         layers = load_vgg(self.model, self.checksum, self.precision).layers(image)
         return [Layer(cells, cells.sum(axis=2), self.min_peak) for cells in layers]
 
@@ -57,6 +36,7 @@ class Supervised:
         return load_vgg(self.model, self.checksum, self.precision).summary(image)
 
     def embed(self, descriptors: Floats) -> Floats:
+        """Turn (region, 7, 7, channel) pooled features into (region, summary channel)."""
         return load_vgg(self.model, self.checksum, self.precision).fc6(descriptors)
 
 
@@ -92,3 +72,6 @@ class SelfSupervised:
 
     def embed(self, descriptors: Floats) -> Floats:
         return np.asarray(descriptors.mean(axis=(1, 2)))
+
+
+FeatureNetwork = Supervised | SelfSupervised

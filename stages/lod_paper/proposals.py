@@ -1,44 +1,14 @@
-"""Stage: choose the region proposals that become the nodes of the graph."""
+"""Chooses the region proposals that become the nodes of the graph."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Annotated, ClassVar
 
 import numpy as np
-from pydantic import Field
 
-from findling.stages.protocol import Stage, StageContext
 from findling.stages.sampling import generator
 from findling.storage_schemas.schemas import lod_paper as stored
 from findling.storage_schemas.schemas.common import GEOMETRY, HASHES
-from findling.storage_schemas.schemas.graph import NODE_COUNT
-from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, pack, split
-from findling.storage_schemas.tables import Table
+from findling.storage_schemas.schemas.spec import Array, Arrays, pack, split
 from findling.storage_schemas.units import TaskOutput, Unit
-
-
-@dataclass(frozen=True)
-class NetworkProposals(Stage):
-    """Cap the boxes that the network proposed for each image."""
-
-    name: ClassVar[str] = "proposals"
-    version: ClassVar[int] = 1
-    inputs: ClassVar[tuple[str, ...]] = ("features",)
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (NODE_COUNT, stored.NODE_BOX, stored.NODE_GROUP)
-
-    most: Annotated[int, Field(ge=1, le=5000, description="Proposals an image.")] = 2000
-    seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
-
-    def run(self, ctx: StageContext) -> Table:
-        features = ctx.table("features")
-        return ctx.map(
-            "boxes",
-            partial(_sample_boxes, self.most, self.seed),
-            list(features),
-            span=features.span,
-            depends_on=lambda block: block.metadata.digest,
-        )
 
 
 def seen_boxes(boxes: Array, full_size: Array, seen_size: Array) -> Array:
@@ -47,7 +17,7 @@ def seen_boxes(boxes: Array, full_size: Array, seen_size: Array) -> Array:
     return np.asarray(np.floor(boxes * scale + 0.5), np.int64)
 
 
-def _sample_boxes(most: int, seed: int, block: Unit) -> TaskOutput:
+def sampled(most: int, seed: int, block: Unit) -> TaskOutput:
     """Keep at most `most` boxes per image: the whole-image box and a uniform sample of the rest."""
     counts = block.read(stored.FOUND_COUNT)
     images = []

@@ -6,6 +6,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, ClassVar
 
@@ -16,12 +17,14 @@ from findling.stages.annotations.pairing import pair_names
 from findling.stages.annotations.predictions import read_predictions
 from findling.stages.annotations.records import TrueImage, as_boxes
 from findling.stages.annotations.truth import files_under
-from findling.stages.lod_paper.proposals import NetworkProposals, supplied
-from findling.stages.protocol import StageContext
+from findling.stages.lod_paper.proposals import sampled, supplied
+from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.io.locations import local_path
 from findling.storage_schemas.schemas.common import KEY
-from findling.storage_schemas.schemas.spec import Array, offsets
+from findling.storage_schemas.schemas.graph import NODE_COUNT
+from findling.storage_schemas.schemas.lod_paper import NODE_BOX, NODE_GROUP
+from findling.storage_schemas.schemas.spec import Array, ArraySpec, offsets
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput
 
@@ -38,11 +41,16 @@ def _absolute(file: str) -> str:
 
 
 @dataclass(frozen=True)
-class PaperProposals(NetworkProposals):
+class PaperProposals(Stage):
     """Cap each image's proposals, or take them from a file."""
 
+    name: ClassVar[str] = "proposals"
+    version: ClassVar[int] = 1
     inputs: ClassVar[tuple[str, ...]] = ("catalog", "features")
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (NODE_COUNT, NODE_BOX, NODE_GROUP)
 
+    most: Annotated[int, Field(ge=1, le=5000, description="Proposals an image.")] = 2000
+    seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
     file: Annotated[
         str,
         Field(description="Boxes to use instead: a box CSV or COCO JSON, or a folder of them."),
@@ -53,12 +61,17 @@ class PaperProposals(NetworkProposals):
         return asdict(self) | {"file": [_digest(path) for path in self._paths()]}
 
     def run(self, ctx: StageContext) -> Table:
+        features = ctx.table("features")
         if self.file:
-            features = ctx.table("features")
-            return ctx.put(
-                "boxes", self._supplied_blocks(ctx.table("catalog"), features), span=features.span
-            )
-        return super().run(ctx)
+            blocks = self._supplied_blocks(ctx.table("catalog"), features)
+            return ctx.put("boxes", blocks, span=features.span)
+        return ctx.map(
+            "boxes",
+            partial(sampled, self.most, self.seed),
+            list(features),
+            span=features.span,
+            depends_on=lambda block: block.metadata.digest,
+        )
 
     def _paths(self) -> list[Path]:
         if not self.file:
