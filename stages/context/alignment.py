@@ -119,8 +119,8 @@ class Alignment:
     def next_ring(self, promising: NDArray[np.bool_]) -> NDArray[np.int64]:
         return rings.next_ring(self.known, self.unseen, promising, self.stride)
 
-    def align(self, confidence: NDArray[np.float64], ring_size: int, params: WarpParams) -> int:
-        """Optimise every warp, and return the number of cell updates that were made.
+    def align(self, confidence: NDArray[np.float64], ring_size: int, params: WarpParams) -> None:
+        """Optimise every warp.
 
         `confidence` weighs the data term of each known cell. Cells near the frontier weigh more.
         """
@@ -134,9 +134,8 @@ class Alignment:
         schedule = warp.Schedule(
             float(params.rigidity), float(params.affine_rigidity), budget, _PATIENCE, 0.0
         )
-        return sum(
-            warp.optimise(self.query, one, self.cells, swept, schedule) for one in self._warps
-        )
+        for one in self._warps:
+            warp.optimise(self.query, one, self.cells, swept, schedule)
 
     def extrapolate(self, ring: NDArray[np.int64]) -> None:
         rings.extrapolate(self.fields, self.known, self.stride, ring)

@@ -1,6 +1,7 @@
 """Keypoint transfer along warps (Doersch et al., section 4.3), and its baseline (appendix D)."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -158,21 +159,15 @@ def consensus(votes: Sequence[Guess], cell: float) -> Iterator[tuple[Guess, floa
         yield Guess(label, x, y, support.sum()), support.sum() / weights.sum()
 
 
-def best_per_label(guesses: Iterable[Guess]) -> list[Guess]:
-    """Return each label's highest-scoring guess, sorted by label. Ties go to the first."""
-    best: dict[int, Guess] = {}
-    for guess in guesses:
-        if guess.label not in best or guess.score > best[guess.label].score:
-            best[guess.label] = guess
-    return sorted(best.values())
-
-
 def transfer_by_boxes(
     patch: Place, matches: Iterable[tuple[Place, float]], known: KnownKeypoints
 ) -> list[Guess]:
-    """The baseline: scale the keypoints inside each match's box into the patch's box."""
+    """The baseline: scale the keypoints inside each match's box into the patch's box.
+
+    Returns each label's highest-scoring guess, sorted by label. Ties go to the first.
+    """
     target = patch_box(patch)
-    guesses = []
+    guesses = defaultdict(list)
     for match, score in matches:
         source = patch_box(match)
         labels, points = known.for_transfer(match, patch)
@@ -182,8 +177,8 @@ def transfer_by_boxes(
         for label, share in zip(labels, within, strict=True):
             if ((share >= 0) & (share <= 1)).all():
                 x, y = target[:2] + share * (target[2:] - target[:2])
-                guesses.append(Guess(label, x, y, score))
-    return best_per_label(guesses)
+                guesses[label].append(Guess(label, x, y, score))
+    return [max(guesses[label], key=lambda guess: guess.score) for label in sorted(guesses)]
 
 
 def suppress_in_boxes(proposals: Iterable[tuple[Place, Sequence[Guess]]]) -> list[Guess]:

@@ -24,7 +24,6 @@ class Sums(NamedTuple):
     """(component,): the sum of each component's responsibilities."""
     powers: NDArray[np.float32]
     """(component, 2 × dimension): weighted sums of x, then of x²."""
-    log_likelihood: float
 
 
 def with_squares(samples: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -34,35 +33,32 @@ def with_squares(samples: NDArray[np.float32]) -> NDArray[np.float32]:
 
 def responsibilities(
     powers: NDArray[np.float32], mixture: Mixture, floor: float
-) -> tuple[sparse.csr_array, float]:
+) -> sparse.csr_array:
     """Soft-assign `with_squares` samples to components, dropping shares of at most `floor`.
 
-    Returns the sparse (component, sample) responsibilities and the summed log likelihood.
+    Returns the sparse (component, sample) responsibilities.
     """
     means, variances = mixture
     weights = np.concatenate([means / variances, -0.5 / variances], axis=1)
     logs = powers @ weights.T
     logs -= 0.5 * (means**2 / variances + np.log(2 * np.pi * variances)).sum(axis=1)
-    peaks = logs.max(axis=1)
-    logs -= peaks[:, None]
+    logs -= logs.max(axis=1, keepdims=True)
     # In hundreds of dimensions a sample has a few near components, and the rest are far behind.
     samples, components = np.nonzero(logs > np.log(floor) - 5)
     shares = np.exp(logs[samples, components])
-    totals = np.bincount(samples, shares, len(powers))
-    shares /= totals[samples]
+    shares /= np.bincount(samples, shares, len(powers))[samples]
     kept = shares > floor
-    assigned = sparse.csr_array((shares[kept], (components[kept], samples[kept])), logs.shape[::-1])
-    return assigned, float((peaks + np.log(totals / len(means))).sum())
+    return sparse.csr_array((shares[kept], (components[kept], samples[kept])), logs.shape[::-1])
 
 
 def expect(samples: NDArray[np.float32], mixture: Mixture) -> Sums:
     powers = with_squares(samples)
-    assigned, log_likelihood = responsibilities(powers, mixture, _NEGLIGIBLE)
-    return Sums(assigned.sum(axis=1, dtype=np.float64), assigned @ powers, log_likelihood)
+    assigned = responsibilities(powers, mixture, _NEGLIGIBLE)
+    return Sums(assigned.sum(axis=1, dtype=np.float64), assigned @ powers)
 
 
 def add(a: Sums, b: Sums) -> Sums:
-    return Sums(a.mass + b.mass, a.powers + b.powers, a.log_likelihood + b.log_likelihood)
+    return Sums(a.mass + b.mass, a.powers + b.powers)
 
 
 def maximise(sums: Sums, previous: Mixture) -> Mixture:

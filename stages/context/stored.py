@@ -12,7 +12,6 @@ from findling.stages.context.growth import Cluster, Member
 from findling.stages.context.pyramid import CODES, Level, Place, level_shapes
 from findling.stages.context.stuff import StuffModel
 from findling.stages.context.whitening import Whitening
-from findling.storage_schemas.io.shards import ShardReader
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.context import PAGE_CELLS
 from findling.storage_schemas.schemas.spec import Array, Arrays, offsets, split
@@ -33,7 +32,6 @@ class Pyramids:
     def __init__(self, table: Table) -> None:
         self._table = table
         self._layouts: dict[int, tuple[Array, Array]] = {}
-        self._shards: dict[int, ShardReader] = {}
         self._pages: dict[tuple[int, int], NDArray[np.uint8]] = {}
 
     def working_size(self, image: int) -> tuple[int, int]:
@@ -55,9 +53,8 @@ class Pyramids:
             missing[block].update(page for page in pages if (block, page) not in self._pages)
         for block, wanted in missing.items():
             if rows := sorted(wanted):
-                if block not in self._shards:
-                    self._shards[block] = self._table[block].shard(arrays.PAGES)
-                for row, page in zip(rows, self._shards[block].rows(rows), strict=True):
+                shard = self._table[block].shard(arrays.PAGES)
+                for row, page in zip(rows, shard.rows(rows), strict=True):
                     self._pages[block, row] = page
         levels = []
         for block, pages, skip, (rows_of_cells, columns) in extents:

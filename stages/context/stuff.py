@@ -77,7 +77,7 @@ def cell_moments(samples: NDArray[np.uint8]) -> NDArray[np.float64]:
 def centre_moments(samples: NDArray[np.uint8], shape: int, mixture: Mixture) -> NDArray[np.float32]:
     """Return (component, 32, 32): `cell_moments` weighted by each component's responsibilities."""
     powers = with_squares(shape_features(samples, shape))
-    assigned, _ = responsibilities(powers, mixture, _MIN_TRAINING_RESPONSIBILITY)
+    assigned = responsibilities(powers, mixture, _MIN_TRAINING_RESPONSIBILITY)
     centres = _centres(samples)
     products = np.einsum("si,sj->sij", centres, centres).reshape(len(samples), -1)
     return np.asarray(assigned @ products).reshape(-1, CHANNELS + 1, CHANNELS + 1)

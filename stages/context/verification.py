@@ -88,7 +88,7 @@ class Verification:
         self.trust = np.zeros(size)
         """Support × confidence (β c), and 1 on the patch."""
         self.trust[patch] = 1
-        self.rings = self.updates = 0
+        self.rings = 0
         self._terms = np.zeros((size, TERMS), dtype=np.float32)
         # Blurred sums over known cells of: 1, ℓ, own texture's gain, and each expert's log share.
         self._evidence = np.zeros((size, _SHARES + len(predictors)))
@@ -119,7 +119,7 @@ class Verification:
         alignment = self.alignment
         known = alignment.cells
         confidence = np.maximum(_MIN_CONFIDENCE, self.confidence(known)) * self._gate[known]
-        self.updates += alignment.align(confidence, len(ring), self._params)
+        alignment.align(confidence, len(ring), self._params)
         alignment.extrapolate(ring)
         thing = alignment.predict(ring, self.expert_weights(ring))
         support = thing.thing_probs[:, self._verified].mean(axis=1) if self._verified.any() else 0.5

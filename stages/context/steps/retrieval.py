@@ -6,7 +6,6 @@ from functools import partial
 from typing import Annotated, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 
 from findling.stages.context import sizes
@@ -73,25 +72,19 @@ class Retrieval(Stage):
         return TaskOutput({arrays.FOUND_SCORE: scores, arrays.FOUND_PLACE: places})
 
 
-def _best_of(
-    found: Table, count: int, units: range
-) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
+def _merge(found: Table, count: int, units: range) -> TaskOutput:
     seeds = found[0].metadata.shapes[arrays.FOUND_SCORE.name][0]
     scores, places = np.empty((seeds, 0), np.float32), np.empty((seeds, 0, 5), np.int32)
     for unit in units:
         scores = np.concatenate([scores, found[unit].read(arrays.FOUND_SCORE)], axis=1)
         places = np.concatenate([places, found[unit].read(arrays.FOUND_PLACE)], axis=1)
         scores, places = keep_top(scores, places, count)
-    return scores, places
-
-
-def _merge(found: Table, count: int, units: range) -> TaskOutput:
-    scores, places = _best_of(found, count, units)
     return TaskOutput({arrays.FOUND_SCORE: scores, arrays.FOUND_PLACE: places})
 
 
 def _finish(found: Table, count: int, seeds: Table, whitening: Table) -> TaskOutput:
-    scores, places = _best_of(found, count, range(len(found)))
+    best = _merge(found, count, range(len(found))).arrays
+    scores, places = best[arrays.FOUND_SCORE], best[arrays.FOUND_PLACE]
     embedded = read_whitening(whitening).embed(seeds.read(arrays.SEED_PATCH))
     return TaskOutput(
         {

@@ -147,6 +147,7 @@ def _measure_centres(trained: Sequence[Table], samples: Table, shape: int) -> Ta
 
 
 def _assemble(trained: Sequence[Table], centres: Table, samples: Table) -> TaskOutput:
+    mixtures = (arrays.STUFF_MEANS, arrays.STUFF_VARIANCES)
     cells = np.sum([stuff.cell_moments(unit.read(DIAMONDS)) for unit in samples], axis=0)
     fitted = [
         stuff.gaussians(stuff.shrunk(unit.read(arrays.CENTRE_MOMENTS), cells)) for unit in centres
@@ -154,10 +155,7 @@ def _assemble(trained: Sequence[Table], centres: Table, samples: Table) -> TaskO
     cell_mean, cell_covariance = stuff.gaussians(cells)
     return TaskOutput(
         {
-            arrays.STUFF_MEANS: np.concatenate([t.read(arrays.STUFF_MEANS) for t in trained]),
-            arrays.STUFF_VARIANCES: np.concatenate(
-                [t.read(arrays.STUFF_VARIANCES) for t in trained]
-            ),
+            **{spec: np.concatenate([part.read(spec) for part in trained]) for spec in mixtures},
             arrays.CENTRE_MEANS: np.array([mean for mean, _ in fitted], dtype=np.float32),
             arrays.CENTRE_COVARIANCES: np.array([spread for _, spread in fitted], dtype=np.float32),
             arrays.CELL_MEAN: cell_mean,

@@ -71,9 +71,6 @@ def test_a_round_of_em_in_two_blocks_matches_the_formulas():
     means = shares.T @ samples / shares.sum(axis=0)[:, None]
     variances = [np.average((samples - m) ** 2, 0, s) for m, s in zip(means, shares.T, strict=True)]
     sums = mixtures.add(*(mixtures.expect(block, mixture) for block in np.split(samples, 2)))
-    assert sums.log_likelihood == pytest.approx(
-        (logsumexp(logs, axis=1) - np.log(4)).sum(), rel=1e-4
-    )
     np.testing.assert_allclose(mixtures.maximise(sums, mixture), [means, variances], atol=1e-5)
 
 
@@ -81,9 +78,9 @@ def test_without_restarts_em_never_lowers_the_likelihood():
     samples, mixture = blobs()
     likelihoods = []
     for _ in range(15):
-        sums = mixtures.expect(samples, mixture)
-        likelihoods.append(sums.log_likelihood)
-        mixture = mixtures.maximise(sums, mixture)
+        logs = norm.logpdf(samples[:, None], mixture.means, np.sqrt(mixture.variances)).sum(axis=2)
+        likelihoods.append(logsumexp(logs, axis=1).sum())
+        mixture = mixtures.maximise(mixtures.expect(samples, mixture), mixture)
     assert np.diff(likelihoods).min() > -1e-3
     assert likelihoods[-1] > likelihoods[0] + 100
 
