@@ -1,19 +1,20 @@
 """The base class of every method's last stage, which gives its clusters lasting category ids."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
-from findling.stages.categories.exemplars import scan_objects
+from findling.stages.categories.exemplars import ObjectScan, scan_objects
 from findling.stages.categories.id_registry import IdRegistry
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.errors import DamagedError
 from findling.storage_schemas.schemas.categories import GROUP, GROUP_CATEGORY
 from findling.storage_schemas.schemas.common import CATEGORY
-from findling.storage_schemas.schemas.spec import Array
+from findling.storage_schemas.schemas.spec import Array, Arrays
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput, Unit
 
@@ -38,35 +39,33 @@ class CategoryStage(Stage):
         before, labels = ctx.previous("groups"), ctx.previous("categories")
         if before and labels and (ctx.frozen or before.record.digest == groups.record.digest):
             fallback = (before, labels)
-        tables = (ctx.images, ctx.table("objects"), groups)
-        ids = _IdAssignment(*tables, ctx.label_score, ctx.frozen, ctx.next_category_id, fallback)
-        registry = ctx.revise("ledger", ids.revise)[0]
+        scan = partial(scan_objects, ctx.images, ctx.table("objects"), groups, ctx.label_score)
+        revise = partial(_revise, scan, ctx.frozen, ctx.next_category_id, fallback)
+        registry = ctx.revise("ledger", revise)[0]
         return ctx.map("categories", partial(_label, registry), list(groups), span=groups.span)
 
 
-@dataclass(frozen=True)
-class _IdAssignment:
-    images: Table
-    objects: Table
-    groups: Table
-    label_score: float
-    frozen: bool
-    next_id: int
-    fallback: tuple[Table, Table] | None
-    """The last run's groups and categories, if the groups are unchanged, to recover ids from."""
+def _revise(
+    scan: Callable[[Arrays], ObjectScan],
+    frozen: bool,
+    next_id: int,
+    fallback: tuple[Table, Table] | None,
+    earlier: Unit | None,
+) -> TaskOutput:
+    """Give this run's groups their ids.
 
-    def revise(self, earlier: Unit | None) -> TaskOutput:
-        registry, same_groups = IdRegistry.empty(), self.frozen
-        if earlier is not None:
-            try:
-                registry = IdRegistry.read(earlier)
-            except DamagedError:  # the ids are then read off the last results, or are all new
-                ids = _ids_in(*self.fallback) if self.fallback else registry.ids
-                registry, same_groups = replace(IdRegistry.from_metadata(earlier), ids=ids), True
-        tables = (self.images, self.objects, self.groups)
-        scan = scan_objects(*tables, self.label_score, registry.all_exemplars())
-        registry = replace(registry, next_id=max(registry.next_id, self.next_id))
-        return registry.revised(scan, same_groups=same_groups).to_output()
+    `fallback` is the last run's groups and categories, if the groups are unchanged, to recover ids
+    from.
+    """
+    registry, same_groups = IdRegistry.empty(), frozen
+    if earlier is not None:
+        try:
+            registry = IdRegistry.read(earlier)
+        except DamagedError:  # the ids are then read off the last results, or are all new
+            ids = _ids_in(*fallback) if fallback else registry.ids
+            registry, same_groups = replace(IdRegistry.from_metadata(earlier), ids=ids), True
+    registry = replace(registry, next_id=max(registry.next_id, next_id))
+    return registry.revised(scan(registry.all_exemplars()), same_groups=same_groups).to_output()
 
 
 def _ids_in(groups: Table, categories: Table) -> Array:
