@@ -56,9 +56,7 @@ class SetOption(TypedDict, total=False):
 
 class MethodOptions(TypedDict, total=False):
     method: Annotated[str | None, Flag(_METHOD_HELP)]
-    preset: Annotated[
-        str | None, Flag("default, or thorough: more small objects, for more time.")
-    ]
+    preset: Annotated[str | None, Flag("default, or thorough: more small objects, for more time.")]
 
 
 class SettingsOptions(TypedDict, total=False):

@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from findling.pipeline.output.sheet import COLUMNS, SIDE, Panel, Row, fitted
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.graph.row_blocks import Pairs
 from findling.storage_schemas.errors import SourceFileError
+from findling.storage_schemas.schemas.common import GEOMETRY
 from findling.storage_schemas.schemas.graph import NEIGHBOUR_COSINE, NEIGHBOURS
 from findling.storage_schemas.schemas.spec import Array, ArraySpec, offsets
 
@@ -33,6 +34,14 @@ class Subject:
         except SourceFileError:  # what was stored can still be shown
             return Image.new("RGB", (SIDE, SIDE * 3 // 4), "grey")
 
+    def outlined(self, picture: Image.Image, boxes: Array, width: int = 3) -> Image.Image:
+        """Draw (n, 4) boxes on a copy of its picture: from outside, so that small objects show."""
+        drawn, size = picture.copy(), np.tile(picture.size, 2)
+        scaled = boxes * size / np.tile(self.read("features", GEOMETRY)[:2], 2)
+        for corners in (scaled + np.repeat([-width, width - 1], 2)).clip(0, size - 1).tolist():
+            ImageDraw.Draw(drawn).rectangle(corners, outline="#ffd500", width=width)
+        return drawn
+
 
 def neighbours_row(subject: Subject, picture: Image.Image) -> Row:
     ids = subject.read("neighbours", NEIGHBOURS)
@@ -45,15 +54,20 @@ def neighbours_row(subject: Subject, picture: Image.Image) -> Row:
     return Row(f"the nearest of {np.count_nonzero(ids >= 0)}", panels)
 
 
-def strongest_matches(subject: Subject) -> tuple[str, list[tuple[Subject, int, int, float]]]:
-    """Return a title, and the best matches as (other image, own node, its node, edge weight)."""
+def matches_row(stage: str, spec: ArraySpec, subject: Subject, picture: Image.Image) -> Row:
+    """Show the best match in each of a few images. `stage` stores the nodes' boxes as `spec`."""
     graph = subject.snapshot.table("matching")
     pairs = Pairs.read(graph[subject.id // graph.span]).of(range(subject.id, subject.id + 1))
     pairs = pairs.take(np.flatnonzero(pairs.partners != subject.id))
     bounds = offsets(pairs.counts)
     strongest = [a + pairs.weights[a:b].argmax() for a, b in pairwise(bounds)]
-    matches = []
+    panels = []
     for pair in np.argsort(pairs.weights[strongest], kind="stable")[::-1][: COLUMNS // 2]:
         entry, other = strongest[pair], replace(subject, id=int(pairs.partners[pair]))
-        matches.append((other, pairs.rows[entry], pairs.columns[entry], pairs.weights[entry]))
-    return f"the best of {len(pairs.weights)} matches in {len(strongest)} images", matches
+        ours = subject.read(stage, spec)[[pairs.rows[entry]]]
+        theirs = other.read(stage, spec)[[pairs.columns[entry]]]
+        panels += [
+            Panel(subject.outlined(picture, ours), f"weight {pairs.weights[entry]:.3g}, with"),
+            Panel(other.outlined(other.picture(), theirs), other.key()),
+        ]
+    return Row(f"the best of {len(pairs.weights)} matches in {len(strongest)} images", panels)

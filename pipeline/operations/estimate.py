@@ -1,6 +1,5 @@
 """Predicts a run's cost from a sample that is really run on this machine."""
 
-import logging
 import math
 import random
 import tempfile
@@ -14,7 +13,7 @@ from findling.cluster.peak_memory import peak_memory
 from findling.cluster.session import Placement
 from findling.pipeline.config import configure, machine_settings, preset_settings, user_settings
 from findling.pipeline.options import EstimateOptions, takes_options
-from findling.pipeline.progress import SilentObserver
+from findling.pipeline.progress import SilentObserver, log
 from findling.pipeline.registry import DEFAULT_METHOD
 from findling.pipeline.runner.launch import launch
 from findling.pipeline.snapshot.snapshot import Snapshot
@@ -30,8 +29,6 @@ TIMED_TILES = 128
 """Where images are cut into tiles, only as many are timed as have about this many."""
 TILED_TASKS = 16
 """A small collection that needs tiles is still cut into this many tasks."""
-
-log = logging.getLogger("findling")
 
 
 @dataclass(frozen=True)

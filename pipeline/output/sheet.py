@@ -30,24 +30,13 @@ def fitted(picture: Image.Image) -> Image.Image:
     return ImageOps.contain(picture, (SIDE, SIDE))
 
 
-def highlight(picture: Image.Image, mask: Array) -> Image.Image:
-    """Dim the picture outside a boolean (row, column) mask, which is stretched over it."""
-    alpha = Image.fromarray(mask.astype(np.uint8) * 255)
-    dimmed = Image.blend(picture, Image.new("RGB", picture.size, "#5a6ea0"), 0.8)
-    return Image.composite(picture, dimmed, alpha.resize(picture.size, Image.Resampling.NEAREST))
-
-
-def tint(picture: Image.Image, colours: Array) -> Image.Image:
-    """Lay a (row, column, RGB) grid, from 0 to 1, over the picture."""
-    grid = Image.fromarray((colours.clip(0, 1) * 255).astype(np.uint8))
-    grey = picture.convert("L").convert("RGB")
-    return Image.blend(grey, grid.resize(picture.size, Image.Resampling.NEAREST), 0.7)
-
-
 def heat(picture: Image.Image, values: Array) -> Image.Image:
     """Show a grid of values from 0 (dark blue) through red to 1 (yellow)."""
     stops = [(0.02, 0.85, 1.0), (0.02, 0.15, 0.95), (0.3, 0.3, 0.3)]
-    return tint(picture, np.stack([np.interp(values, (0, 0.5, 1), band) for band in stops], -1))
+    colours = np.stack([np.interp(values, (0, 0.5, 1), band) for band in stops], -1)
+    grid = Image.fromarray((colours * 255).astype(np.uint8))
+    grey = picture.convert("L").convert("RGB")
+    return Image.blend(grey, grid.resize(picture.size, Image.Resampling.NEAREST), 0.7)
 
 
 def draw_sheet(rows: Sequence[Row]) -> Image.Image:

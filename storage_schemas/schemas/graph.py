@@ -46,9 +46,7 @@ BEST_KEY = ArraySpec("best_key", "uint64", ("best",), "Hash of its image's key."
 START_NODES = ArraySpec(
     "start_nodes", "int64", ("start",), "Q's most confident nodes, where PageRank starts."
 )
-RANK = ArraySpec(
-    "rank", "float32", ("node",), "The ranker's score; PageRank sums to 1.", NODE_COUNT
-)
+RANK = ArraySpec("rank", "float32", ("node",), "The ranker's score; higher is better.", NODE_COUNT)
 
 CHECKPOINT_SLICE = ArraySpec(
     "sweep_part", "float64", ("node",), "A block's part of a checkpoint.", zstd_level=QUICK

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image
 
-from findling.pipeline.inspection.graph_rows import Subject, neighbours_row, strongest_matches
+from findling.pipeline.inspection.graph_rows import Subject, matches_row, neighbours_row
 from findling.pipeline.output.sheet import COLUMNS, Panel, Row
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.lod.tiles import windows
@@ -21,7 +22,7 @@ def lod_rows(snapshot: Snapshot, image_id: int, picture: Image.Image) -> Iterato
         "features": _whole_view,
         "candidates": _closer_look,
         "neighbours": neighbours_row,
-        "matching": _matches,
+        "matching": partial(matches_row, "candidates", stored.CANDIDATE_BOX),
         "ranking": _ranks,
     }
     if "scale" not in snapshot.record.settings:  # release 0.1.0 stored other arrays
@@ -34,26 +35,15 @@ def lod_rows(snapshot: Snapshot, image_id: int, picture: Image.Image) -> Iterato
             yield replace(row, title=f"{stage}: {row.title}")
 
 
-def _outlined(subject: Subject, picture: Image.Image, boxes: Array, width: int = 3) -> Image.Image:
-    drawn = picture.copy()
-    scale = np.tile(picture.size / subject.read("features", GEOMETRY)[:2], 2)
-    for x0, y0, x1, y1 in (boxes * scale).tolist():
-        # Outside the box, so that a small object still shows.
-        corners = (x0 - width, y0 - width, x1 + width - 1, y1 + width - 1)
-        corners = tuple(np.clip(corners, 0, np.tile(picture.size, 2) - 1).tolist())
-        ImageDraw.Draw(drawn).rectangle(corners, outline="#ffd500", width=width)
-    return drawn
-
-
 def _best(
     subject: Subject, picture: Image.Image, stage: str, values: Array, name: str
 ) -> list[Panel]:
     """Return a panel of the 100 candidates of the highest values, and one each of the best."""
     order = np.argsort(-values, kind="stable")[:100]
     boxes = subject.read(stage, stored.CANDIDATE_BOX)[order]
-    panels = [Panel(_outlined(subject, picture, boxes, 1), f"the best {len(boxes)}")]
+    panels = [Panel(subject.outlined(picture, boxes, 1), f"the best {len(boxes)}")]
     for box, value in zip(boxes[: COLUMNS - 1], values[order], strict=False):
-        panels.append(Panel(_outlined(subject, picture, box[None]), f"{name} {value:.2f}"))
+        panels.append(Panel(subject.outlined(picture, box[None]), f"{name} {value:.2f}"))
     return panels
 
 
@@ -73,22 +63,10 @@ def _closer_look(subject: Subject, picture: Image.Image) -> Row:
     tiles = np.array(windows((width, height), depth))
     confidences = subject.read("candidates", stored.CANDIDATE_CONFIDENCE)
     panels = [
-        Panel(_outlined(subject, picture, tiles, 1), f"the {len(tiles)} tiles of the last level")
+        Panel(subject.outlined(picture, tiles, 1), f"the {len(tiles)} tiles of the last level")
     ]
     panels += _best(subject, picture, "candidates", confidences, "confidence")
     return Row(f"{len(confidences)} candidates down to depth {depth}", panels)
-
-
-def _matches(subject: Subject, picture: Image.Image) -> Row:
-    title, matches = strongest_matches(subject)
-    boxes, panels = subject.read("candidates", stored.CANDIDATE_BOX), []
-    for other, ours, theirs, weight in matches:
-        box = other.read("candidates", stored.CANDIDATE_BOX)[[theirs]]
-        panels += [
-            Panel(_outlined(subject, picture, boxes[[ours]]), f"weight {weight:.2f}, with"),
-            Panel(_outlined(other, other.picture(), box), other.key()),
-        ]
-    return Row(title, panels)
 
 
 def _ranks(subject: Subject, picture: Image.Image) -> Row:

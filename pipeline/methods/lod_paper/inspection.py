@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image
 
-from findling.pipeline.inspection.graph_rows import Subject, neighbours_row, strongest_matches
+from findling.pipeline.inspection.graph_rows import Subject, matches_row, neighbours_row
 from findling.pipeline.output.sheet import COLUMNS, Panel, Row, heat
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.lod_paper.affinity import STRIDE
 from findling.storage_schemas.schemas import lod_paper as stored
-from findling.storage_schemas.schemas.common import GEOMETRY
 from findling.storage_schemas.schemas.graph import RANK
 from findling.storage_schemas.schemas.spec import Array
 
@@ -25,7 +25,7 @@ def paper_rows(snapshot: Snapshot, image_id: int, picture: Image.Image) -> Itera
         "features": _features,
         "proposals": _groups,
         "neighbours": neighbours_row,
-        "matching": _matches,
+        "matching": partial(matches_row, "proposals", stored.NODE_BOX),
         "ranking": _ranks,
     }
     for stage, draw in drawers.items():
@@ -35,13 +35,7 @@ def paper_rows(snapshot: Snapshot, image_id: int, picture: Image.Image) -> Itera
 
 
 def _outlined(subject: Subject, picture: Image.Image, nodes: Array, width: int = 3) -> Image.Image:
-    scale = np.tile(picture.size / subject.read("features", GEOMETRY)[:2], 2)
-    boxes = subject.read("proposals", stored.NODE_BOX)[nodes] * scale
-    drawn = picture.copy()
-    draw = ImageDraw.Draw(drawn)
-    for x0, y0, x1, y1 in boxes.tolist():
-        draw.rectangle((x0, y0, max(x1 - 1, x0), max(y1 - 1, y0)), outline="#ffd500", width=width)
-    return drawn
+    return subject.outlined(picture, subject.read("proposals", stored.NODE_BOX)[nodes], width)
 
 
 def _features(subject: Subject, picture: Image.Image) -> Row:
@@ -59,17 +53,6 @@ def _groups(subject: Subject, picture: Image.Image) -> Row:
         members = _outlined(subject, picture, groups == names[place], 1)
         panels.append(Panel(members, f"a group of {sizes[place]}"))
     return Row(f"{len(groups)} boxes in {len(names)} groups", panels)
-
-
-def _matches(subject: Subject, picture: Image.Image) -> Row:
-    title, matches = strongest_matches(subject)
-    panels = []
-    for other, ours, theirs, weight in matches:
-        panels += [
-            Panel(_outlined(subject, picture, np.array([ours])), f"weight {weight:.3g}, with"),
-            Panel(_outlined(other, other.picture(), np.array([theirs])), other.key()),
-        ]
-    return Row(title, panels)
 
 
 def _ranks(subject: Subject, picture: Image.Image) -> Row:
