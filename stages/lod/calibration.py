@@ -27,8 +27,8 @@ HALF_TRUST_IMAGES = 2
 """The graph's evidence counts half in a collection of this size, which shows little recurrence."""
 THRESHOLD_SHARE = 0.37
 """Of the usual strength of the images' most confident candidates."""
-SURE_CONFIDENCE = 0.5
-"""Exported whatever the graph says, so that a kind that recurs strongly cannot hide the others."""
+SURE_CONFIDENCE, SURE_AFFINITY = 0.5, 0.5
+"""A candidate with both is exported, so that a kind that recurs strongly cannot hide the others."""
 MIN_EXPORTED_CONFIDENCE = 0.04
 """The threshold is relative, so without this a collection with no objects would export clutter."""
 
@@ -72,7 +72,8 @@ class Scorer:
 
     def scores(self, nodes: Array, support: Array, affinity: Array) -> Array:
         odds = self.strengths(nodes, support, affinity) / self.threshold
-        odds = np.maximum(odds, (nodes["confidence"] / SURE_CONFIDENCE) ** 2)
+        sureness = nodes["confidence"] / SURE_CONFIDENCE * np.minimum(affinity / SURE_AFFINITY, 1)
+        odds = np.maximum(odds, sureness**2)
         ceiling = 1 - 0.5 ** (nodes["confidence"] / MIN_EXPORTED_CONFIDENCE)
         return np.asarray(np.minimum(odds / (odds + 1), ceiling))
 
@@ -105,7 +106,7 @@ class Calibration(Stage):
     """Find the collection's export threshold, and keep exemplars by which to score new images."""
 
     name: ClassVar[str] = "calibration"
-    version: ClassVar[int] = 2
+    version: ClassVar[int] = 3
     inputs: ClassVar[tuple[str, ...]] = ("features", "candidates", "ranking")
     outputs: ClassVar[tuple[ArraySpec, ...]] = (
         stored.EXEMPLAR_NODE,

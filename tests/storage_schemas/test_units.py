@@ -9,9 +9,8 @@ from findling.storage_schemas.records import RoundRecord
 from findling.storage_schemas.schemas.encodings import (
     l2_normalise,
     pack_masks,
-    pack_tokens,
+    quantise,
     unpack_masks,
-    unpack_tokens,
 )
 from findling.storage_schemas.schemas.spec import ArraySpec
 from findling.storage_schemas.tables import Table
@@ -95,7 +94,7 @@ def test_values_that_do_not_fit_their_declaration_are_refused(tmp_path, spec, va
 def test_tokens_and_masks_survive_their_encodings():
     random = np.random.default_rng(0)
     tokens = l2_normalise(random.standard_normal((50, 384)))
-    assert (unpack_tokens(pack_tokens(tokens, 2)) * tokens).sum(axis=1).min() > 0.98
+    assert (l2_normalise(quantise(tokens, 2)) * tokens).sum(axis=1).min() > 0.98
     masks = [random.random((3, 5)) < 0.5, None, np.ones((1, 1), bool)]
     shapes, bits = pack_masks(masks)
     np.testing.assert_equal(unpack_masks(shapes, bits), masks)

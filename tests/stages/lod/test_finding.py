@@ -54,7 +54,7 @@ def test_each_ellipse_is_outlined_and_is_its_image_s_only_label(finished):
     for image in results.images():
         (label,) = [found for found in image.objects if found.score >= results.label_score]
         assert agreement(image, label, samples.picture(int(image.key[:4]))[1]) > 0.85
-        assert 0.64 < label.score < 0.77
+        assert 0.64 < label.score < 0.8
 
 
 @pytest.mark.parametrize(("left", "right"), PAIRS)
