@@ -10,6 +10,8 @@ SPARE_SHARE = 0.1
 """Of the most categories, the share that a first run leaves free for kinds that come later."""
 APART = 0.4
 """Two groups are distinct if their means' squared distance is this share of their own spread."""
+MIN_APART = 0.01
+"""And at least this, or a kind whose objects are all but identical would be split by noise."""
 CHURN = 0.08
 """As many known objects may change category as this share of the number that were added."""
 YOUNG = 0.2
@@ -41,7 +43,7 @@ def _merge(sample: Vectors, labels: Array, most: int) -> Array:
         spreads = (1 - squares) * sizes / (sizes - 1)
         distances = np.maximum(squares[:, None] + squares - 2 * products, 0)
         unbiased = distances - (spreads / sizes)[:, None] - spreads / sizes
-        is_alike = unbiased < np.maximum(APART * (spreads[:, None] + spreads) / 2, 1e-3)
+        is_alike = unbiased < np.maximum(APART * (spreads[:, None] + spreads) / 2, MIN_APART)
         np.fill_diagonal(is_alike, False)
         if not is_alike.any() and len(sums) <= most:
             break

@@ -75,3 +75,11 @@ def test_a_new_colour_gets_a_new_category_and_the_others_stay(tmp_path, tiny):
     after = {key: found[0][2] for key, found in samples.objects_by_key(store).items()}
     assert before.items() <= after.items()
     assert min(after[key] for key in after.keys() - before) > max(before.values()) >= 0
+
+
+def test_a_kind_is_not_split_by_slight_variants():
+    random = np.random.default_rng(0)
+    kinds = np.repeat(np.eye(3, 64), 4, axis=0)
+    variants = kinds + 0.005 * random.standard_normal(kinds.shape)
+    sample = np.repeat(variants, 10, axis=0) + 0.002 * random.standard_normal((120, 64))
+    assert len(fit_centres(l2_normalise(sample), 40, 0.5, 2)) == 3
