@@ -1,5 +1,6 @@
 """Rows of `inspect --image` for the methods that match neighbouring images."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -41,6 +42,9 @@ class Subject:
         for corners in (scaled + np.repeat([-width, width - 1], 2)).clip(0, size - 1).tolist():
             ImageDraw.Draw(drawn).rectangle(corners, outline="#ffd500", width=width)
         return drawn
+
+
+Drawer = Callable[[Subject, Image.Image], Row]
 
 
 def neighbours_row(subject: Subject, picture: Image.Image) -> Row:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from PIL import Image
 
-from findling.pipeline.inspection.graph_rows import Subject, matches_row, neighbours_row
+from findling.pipeline.inspection.graph_rows import Drawer, Subject, matches_row, neighbours_row
 from findling.pipeline.output.sheet import COLUMNS, Panel, Row
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.lod.tiles import windows
@@ -18,7 +18,7 @@ from findling.storage_schemas.schemas.spec import Array
 
 
 def lod_rows(snapshot: Snapshot, image_id: int, picture: Image.Image) -> Iterator[Row]:
-    drawers = {
+    drawers: dict[str, Drawer] = {
         "features": _whole_view,
         "candidates": _closer_look,
         "neighbours": neighbours_row,

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from PIL import Image
 
-from findling.pipeline.inspection.graph_rows import Subject, matches_row, neighbours_row
+from findling.pipeline.inspection.graph_rows import Drawer, Subject, matches_row, neighbours_row
 from findling.pipeline.output.sheet import COLUMNS, Panel, Row, heat
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.lod_paper.affinity import STRIDE
@@ -21,7 +21,7 @@ def paper_rows(snapshot: Snapshot, image_id: int, picture: Image.Image) -> Itera
     if not subject.read("features", stored.SEEN_SIZE).all():
         yield Row("features: the image is blank, so it has no activations", [])
         return
-    drawers = {
+    drawers: dict[str, Drawer] = {
         "features": _features,
         "proposals": _groups,
         "neighbours": neighbours_row,
