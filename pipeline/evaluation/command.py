@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from findling.pipeline.evaluation.scoring import Scores, score_predictions
 from findling.pipeline.output.curves import CLUSTERS
+from findling.pipeline.output.plot import require_matplotlib
 from findling.pipeline.registry import load_method, ranking_methods
 from findling.pipeline.results import results
 from findling.pipeline.snapshot.objects import FoundImage
@@ -30,6 +31,8 @@ def evaluate(
     A store of `--method context` also gets the purity and coverage of its best `clusters`, which
     are drawn in the SVG file `plot`.
     """
+    if plot is not None:
+        require_matplotlib("--plot")
     where = absolute(predictions, "The predictions")
     truths = [truth] if isinstance(truth, str | os.PathLike) else truth
     is_store = is_url(where) or os.path.isdir(where)

@@ -1,6 +1,7 @@
-"""Line and scatter plots, drawn by matplotlib and written as SVG."""
+"""Line and scatter plots, drawn by matplotlib (the extra `plot`) and written as SVG."""
 
 import contextlib
+import importlib.util
 import io
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from findling.pipeline.output.files import open_output
 from findling.pipeline.output.text import element, xml
+from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.io.locations import Location
 
 if TYPE_CHECKING:
@@ -24,6 +26,12 @@ _STYLE = {
     "text.parse_math": False,  # a class's name may contain `$`
 }
 _MAX_LABELS = 30
+
+
+def require_matplotlib(purpose: str) -> None:
+    """Call this before the work whose result is to be plotted."""
+    if importlib.util.find_spec("matplotlib") is None:
+        raise UsageError(f"{purpose} needs matplotlib.", "Run `pip install 'findling[plot]'`.")
 
 
 def write_curves(

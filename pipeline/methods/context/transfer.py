@@ -16,7 +16,7 @@ from findling.pipeline.methods.context.precision import (
 )
 from findling.pipeline.operations.discover import choose_placement
 from findling.pipeline.options import ClusterOptions, takes_options
-from findling.pipeline.output.plot import write_curves
+from findling.pipeline.output.plot import require_matplotlib, write_curves
 from findling.pipeline.progress import LogObserver
 from findling.pipeline.runner.post_stage import run_post_stage
 from findling.pipeline.snapshot.snapshot import Snapshot
@@ -79,6 +79,8 @@ def transfer(
     the rest instead, and scored beside the exemplar-LDA baseline; `plot` then gets the curves.
     A hit gives keypoints only if it verifies with more than `least_score`.
     """
+    if plot is not None:
+        require_matplotlib("--plot")
     snapshot = Snapshot.of(store)
     if snapshot.record.method != "context":
         raise UsageError(

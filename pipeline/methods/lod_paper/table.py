@@ -18,7 +18,7 @@ from findling.pipeline.operations.discover import choose_placement
 from findling.pipeline.options import FixedMethodOptions, takes_options
 from findling.pipeline.output.files import replacing
 from findling.pipeline.output.folders import claiming
-from findling.pipeline.output.plot import write_curves, write_scatter
+from findling.pipeline.output.plot import require_matplotlib, write_curves, write_scatter
 from findling.pipeline.progress import LogObserver, log
 from findling.pipeline.results import results
 from findling.pipeline.runner.launch import launch
@@ -87,6 +87,7 @@ def table(
     parts of the collection, of `sizes` images, are run to be timed: by default an eighth, a quarter
     and a half. `folder` gets table.json, recall.svg, time.svg and, without `stores`, the stores.
     """
+    require_matplotlib("`findling table`")
     values, seed = user_settings(options["config"], options["settings"]), options["seed"]
     if "ranking.ranker" in values:
         raise UsageError("The table has a row for every ranker.", "Leave ranking.ranker out.")
