@@ -66,7 +66,10 @@ def test_a_lost_scheduler_is_reported(store, tmp_path):
         observer = At("objects", 0, scheduler.kill)
         with pytest.raises(findling.FindlingError, match="scheduler was lost"):
             findling.resume(
-                store, settings={"objects.recurrence": 0.6}, scheduler=address, observer=observer
+                store,
+                settings={"calibration.recurrence": 0.6},
+                scheduler=address,
+                observer=observer,
             )
     assert "scheduler" in findling.status(store).failures[0].remedy
 
@@ -75,7 +78,7 @@ def test_unfit_clusters_are_refused(store, tmp_path):
     other = tmp_path / "other"
     shutil.copytree(Path(findling.__file__).parent, other / "findling")
     (other / "findling/stages/sampling.py").write_text("# another release")
-    settings = {"objects.recurrence": 0.6, "run.stall_seconds": 2}
+    settings = {"calibration.recurrence": 0.6, "run.stall_seconds": 2}
     with dask_scheduler(tmp_path) as (address, _):
         with pytest.raises(findling.FindlingError, match="has no workers"):
             findling.resume(store, settings=settings, scheduler=address)

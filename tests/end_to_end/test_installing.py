@@ -80,7 +80,8 @@ def test_the_manuals_commands_work(shell, folder):
         for line in lines:
             shell(re.sub("|".join(stand_ins), lambda match: stand_ins[match[0]], line))
         if page == "README":
-            assert yaml.safe_load((folder / "dataset/data.yaml").read_text())["names"][0] == "cat"
+            names = yaml.safe_load((folder / "dataset/data.yaml").read_text())["names"]
+            assert (names[0], names[1]) == ("uncategorised", "cat")
         else:  # the page after the README carries on with its store
             shell("rm -rf photos.zarr")
         shell("rm -rf dataset gallery labels.json")

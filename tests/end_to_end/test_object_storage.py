@@ -49,8 +49,8 @@ def test_no_task_holds_a_secret(bucket, remote_pictures, tiny, monkeypatch):
         return real_map(self, function, items, tick)
 
     monkeypatch.setattr(InlineExecutor, "map", recording_map)
-    findling.discover(remote_pictures, f"{bucket}/s", settings=tiny, until="proposals", workers=0)
-    assert [bucket.encode() in task for task in sent] == [True, True]
+    findling.discover(remote_pictures, f"{bucket}/s", settings=tiny, until="scale", workers=0)
+    assert [bucket.encode() in task for task in sent[:2]] == [True, True]
     assert not any(SECRET_KEY.encode() in task for task in sent)
 
 
