@@ -1,5 +1,6 @@
 """Finds a picture's objects level by level, in those tiles where a closer view is likely to pay."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -12,6 +13,7 @@ from findling.stages.lod.detector import Detector, Picture, View
 from findling.stages.lod.merging import merge, without_cut
 from findling.stages.lod.stored import Found
 from findling.stages.lod.tiles import (
+    PATCHES,
     Size,
     Window,
     is_cut,
@@ -73,18 +75,23 @@ def begin_whole(detector: Detector, picture: Picture) -> Callable[[], View]:
     return begun[0] if len(panes) == 1 else merged
 
 
-def probe(found: Found, window: Window, size: Size) -> Array:
+def small_side(detector: Detector) -> float:
+    """Return the side, in patches, below which objects call for tiles. A finer pass lowers it."""
+    return SMALL_PATCHES * math.sqrt(PATCHES / max(PATCHES, detector.close_patches))
+
+
+def probe(found: Found, window: Window, size: Size, small: float = SMALL_PATCHES) -> Array:
     """Return a view's `PROBE_SUMS`."""
     mass = found.scores.astype(np.float64) ** 2 * ~is_cut(found.boxes, window, size)
-    is_small = sides_in_patches(found.boxes, window_side(window)) < SMALL_PATCHES
+    is_small = sides_in_patches(found.boxes, window_side(window)) < small
     return np.array([1, mass.sum(), mass @ is_small])
 
 
-def probe_whole(found: Found, size: Size) -> Array:
+def probe_whole(found: Found, size: Size, small: float = SMALL_PATCHES) -> Array:
     """The same for level 0, where a strip's panes have been merged already."""
     panes = windows(size, 0)
     mass = found.scores.astype(np.float64) ** 2
-    is_small = sides_in_patches(found.boxes, window_side(panes[0])) < SMALL_PATCHES
+    is_small = sides_in_patches(found.boxes, window_side(panes[0])) < small
     return np.array([len(panes), mass.sum(), mass @ is_small])
 
 
@@ -121,7 +128,8 @@ class Pyramid:
             yield from ((tile, self._seen[tile]) for tile in batch)
 
     def probe(self, tiles: Iterable[Window]) -> Array:
-        sums = [probe(found, tile, self.picture.size) for tile, found in self.views(tiles)]
+        small = small_side(self.detector)
+        sums = [probe(found, tile, self.picture.size, small) for tile, found in self.views(tiles)]
         return np.asarray(np.sum(sums, axis=0))
 
     def own_depth(self, whole: Found) -> int:
@@ -131,7 +139,11 @@ class Pyramid:
         def probe_level(level: int) -> Array:
             tiles = windows(size, level)
             chosen = np.random.default_rng(level).permutation(len(tiles))[:PROBED_TILES]
-            return self.probe(tiles[i] for i in chosen) if level else probe_whole(whole, size)
+            return (
+                self.probe(tiles[i] for i in chosen)
+                if level
+                else probe_whole(whole, size, small_side(self.detector))
+            )
 
         return choose_depth([size], probe_level)
 

@@ -18,6 +18,7 @@ from findling.stages.lod.pyramid import (
     Scale,
     choose_depth,
     probe_whole,
+    small_side,
 )
 from findling.stages.lod.stored import unpack_candidates
 from findling.stages.lod.tiles import Size, Window, tile_side, windows, zoom
@@ -124,7 +125,8 @@ def unreadable_sample() -> SourceFileError:
 def sample_images(ctx: StageContext, seed: int) -> tuple[Table, Array]:
     """Run the round "sample". Return it, and its `SAMPLE_IMAGE` rows in a random order."""
     images, ids = ctx.images, ctx.images.rows(STATUS)
-    draw = partial(_sample, images, SAMPLE_IMAGES / images.total("ok"), seed)
+    small = small_side(Features(**ctx.settings("features")).detector())
+    draw = partial(_sample, images, SAMPLE_IMAGES / images.total("ok"), small, seed)
     drawn = ctx.map("sample", draw, spans(ids, span_for(ids)), scratch=True)
     return drawn, drawn.read(stored.SAMPLE_IMAGE)[np.argsort(drawn.read(stored.SAMPLE_DRAW))]
 
@@ -143,7 +145,7 @@ def _copy(unit: Unit) -> TaskOutput:
     return TaskOutput({stored.SCALE: unit.read(stored.SCALE)}, unit.metadata.stats)
 
 
-def _sample(images: Table, share: float, seed: int, ids: range) -> TaskOutput:
+def _sample(images: Table, share: float, small: float, seed: int, ids: range) -> TaskOutput:
     """Draw images by their keys, and probe level 0 with the candidates that they already have."""
     rows, draws, sums = [], [], []
     token_sum = np.zeros(images[0].metadata.shapes[stored.CANDIDATE_TOKEN.name][1])
@@ -155,7 +157,7 @@ def _sample(images: Table, share: float, seed: int, ids: range) -> TaskOutput:
             rows.append((image_id, width, height))
             draws.append(draw)
             found = unpack_candidates(image)
-            sums.append(probe_whole(found, (width, height)))
+            sums.append(probe_whole(found, (width, height), small))
             token_sum += found.scores**2 @ found.embeddings
     return TaskOutput(
         {
