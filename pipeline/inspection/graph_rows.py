@@ -1,6 +1,6 @@
 """Rows of `inspect --image` for the methods that match neighbouring images."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -45,6 +45,18 @@ class Subject:
 
 
 Drawer = Callable[[Subject, Image.Image], Row]
+
+
+def stage_rows(
+    drawers: Mapping[str, Drawer], subject: Subject, picture: Image.Image
+) -> Iterator[Row]:
+    """Yield a titled row for each of these stages that has finished."""
+    # Under --frozen, a kept stage may not know the image.
+    kept = [stage.name for stage in subject.snapshot.record.stages if stage.kept]
+    for stage, draw in drawers.items():
+        if stage in subject.snapshot.finished and stage not in kept:
+            row = draw(subject, picture)
+            yield replace(row, title=f"{stage}: {row.title}")
 
 
 def neighbours_row(subject: Subject, picture: Image.Image) -> Row:

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from findling.stages.ingest.rereading import SourceImages
 from findling.stages.lod.detector import Detector, Picture
-from findling.stages.lod.features import Features
+from findling.stages.lod.features import run_detector
 from findling.stages.lod.incremental import UNFINISHED, PerImageTask, map_incrementally
 from findling.stages.lod.pyramid import Pyramid, Scale, begin_whole
 from findling.stages.lod.scale import read_scale
@@ -60,10 +60,7 @@ class Candidates(Stage):
     ] = 3000
 
     def run(self, ctx: StageContext) -> Table:
-        scale, detector = (
-            read_scale(ctx.table("scale")),
-            Features(**ctx.settings("features")).detector(),
-        )
+        scale, detector = read_scale(ctx.table("scale")), run_detector(ctx)
         # The path holds the hash of the features' settings.
         models = [ctx.table("features", "backbone")[0].metadata.path, scale]
         if tuned := tuned_head(ctx.table("tuning")):

@@ -80,14 +80,14 @@ def small_side(detector: Detector) -> float:
     return SMALL_PATCHES * math.sqrt(PATCHES / max(PATCHES, detector.close_patches))
 
 
-def probe(found: Found, window: Window, size: Size, small: float = SMALL_PATCHES) -> Array:
+def probe(found: Found, window: Window, size: Size, small: float) -> Array:
     """Return a view's `PROBE_SUMS`."""
     mass = found.scores.astype(np.float64) ** 2 * ~is_cut(found.boxes, window, size)
     is_small = sides_in_patches(found.boxes, window_side(window)) < small
     return np.array([1, mass.sum(), mass @ is_small])
 
 
-def probe_whole(found: Found, size: Size, small: float = SMALL_PATCHES) -> Array:
+def probe_whole(found: Found, size: Size, small: float) -> Array:
     """The same for level 0, where a strip's panes have been merged already."""
     panes = windows(size, 0)
     mass = found.scores.astype(np.float64) ** 2
@@ -137,13 +137,11 @@ class Pyramid:
         size = self.picture.size
 
         def probe_level(level: int) -> Array:
+            if not level:
+                return probe_whole(whole, size, small_side(self.detector))
             tiles = windows(size, level)
             chosen = np.random.default_rng(level).permutation(len(tiles))[:PROBED_TILES]
-            return (
-                self.probe(tiles[i] for i in chosen)
-                if level
-                else probe_whole(whole, size, small_side(self.detector))
-            )
+            return self.probe(tiles[i] for i in chosen)
 
         return choose_depth([size], probe_level)
 

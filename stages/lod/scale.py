@@ -10,7 +10,7 @@ from pydantic import Field
 
 from findling.stages.ingest.rereading import SourceImages
 from findling.stages.lod.detector import Detector, Picture
-from findling.stages.lod.features import Features
+from findling.stages.lod.features import run_detector
 from findling.stages.lod.pyramid import (
     MAX_DEPTH,
     PROBED_TILES,
@@ -90,7 +90,7 @@ class ChooseScale(Stage):
 
         sample = sample[is_usual(sample)]
         sizes = [(width, height) for _, width, height in sample.tolist()]
-        source, detector = SourceImages.of(ctx), Features(**ctx.settings("features")).detector()
+        source, detector = SourceImages.of(ctx), run_detector(ctx)
 
         def probe_level(level: int) -> Array:
             if level:
@@ -125,7 +125,7 @@ def unreadable_sample() -> SourceFileError:
 def sample_images(ctx: StageContext, seed: int) -> tuple[Table, Array]:
     """Run the round "sample". Return it, and its `SAMPLE_IMAGE` rows in a random order."""
     images, ids = ctx.images, ctx.images.rows(STATUS)
-    small = small_side(Features(**ctx.settings("features")).detector())
+    small = small_side(run_detector(ctx))
     draw = partial(_sample, images, SAMPLE_IMAGES / images.total("ok"), small, seed)
     drawn = ctx.map("sample", draw, spans(ids, span_for(ids)), scratch=True)
     return drawn, drawn.read(stored.SAMPLE_IMAGE)[np.argsort(drawn.read(stored.SAMPLE_DRAW))]

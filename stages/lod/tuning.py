@@ -11,7 +11,7 @@ from pydantic import Field
 from findling.stages.ingest.rereading import SourceImages
 from findling.stages.lod.calibration import Scorer, usual_strength
 from findling.stages.lod.detector import Detector, Picture, load_head
-from findling.stages.lod.features import Features
+from findling.stages.lod.features import run_detector
 from findling.stages.lod.links import LINKS, LinkSearch, nodes_of, targets_of
 from findling.stages.lod.ranking import DAMPING, ITERATIONS
 from findling.stages.lod.scale import (
@@ -79,7 +79,7 @@ class Tuning(Stage):
         if not depth and not _is_narrow(drawn):
             return ctx.put("head", [_stored(b"", choice)])
         tiles = choose_tiles(sample, range(depth + 1), self.tiles, self.seed)
-        detector = Features(**ctx.settings("features")).detector()
+        detector = run_detector(ctx)
         tune = partial(_tune, SourceImages.of(ctx), detector, tiles, depth, self.seed, choice)
         return ctx.once("head", tune)
 

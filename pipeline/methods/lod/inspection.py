@@ -1,13 +1,18 @@
 """What each stage of the default method made of one image."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from PIL import Image
 
-from findling.pipeline.inspection.graph_rows import Drawer, Subject, matches_row, neighbours_row
+from findling.pipeline.inspection.graph_rows import (
+    Drawer,
+    Subject,
+    matches_row,
+    neighbours_row,
+    stage_rows,
+)
 from findling.pipeline.output.sheet import COLUMNS, Panel, Row
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.lod.tiles import windows
@@ -27,12 +32,7 @@ def lod_rows(snapshot: Snapshot, image_id: int, picture: Image.Image) -> Iterato
     }
     if "scale" not in snapshot.record.settings:  # release 0.1.0 stored other arrays
         drawers = {"neighbours": neighbours_row}
-    # Under --frozen, a kept stage may not know the image.
-    kept = [stage.name for stage in snapshot.record.stages if stage.kept]
-    for stage, draw in drawers.items():
-        if stage in snapshot.finished and stage not in kept:
-            row = draw(Subject(snapshot, image_id), picture)
-            yield replace(row, title=f"{stage}: {row.title}")
+    yield from stage_rows(drawers, Subject(snapshot, image_id), picture)
 
 
 def _best(

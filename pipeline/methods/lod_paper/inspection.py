@@ -1,13 +1,18 @@
 """Pictures of each stage's output for one image, for `findling inspect` on LOD as published."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from PIL import Image
 
-from findling.pipeline.inspection.graph_rows import Drawer, Subject, matches_row, neighbours_row
+from findling.pipeline.inspection.graph_rows import (
+    Drawer,
+    Subject,
+    matches_row,
+    neighbours_row,
+    stage_rows,
+)
 from findling.pipeline.output.sheet import COLUMNS, Panel, Row, heat
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.lod_paper.affinity import STRIDE
@@ -28,10 +33,7 @@ def paper_rows(snapshot: Snapshot, image_id: int, picture: Image.Image) -> Itera
         "matching": partial(matches_row, "proposals", stored.NODE_BOX),
         "ranking": _ranks,
     }
-    for stage, draw in drawers.items():
-        if stage in snapshot.finished:
-            row = draw(subject, picture)
-            yield replace(row, title=f"{stage}: {row.title}")
+    yield from stage_rows(drawers, subject, picture)
 
 
 def _outlined(subject: Subject, picture: Image.Image, nodes: Array, width: int = 3) -> Image.Image:
