@@ -21,6 +21,7 @@ def evaluate(
     classes: Annotated[
         list[str] | None, Option(metavar="A,B", help="Score only these classes.")
     ] = None,
+    names: Annotated[str | None, Option(metavar="FILE", help="The gallery's names file.")] = None,
     images: Annotated[str | None, Option(help="The images' folder, for their sizes.")] = None,
     count_crowds: Annotated[
         bool, Option("--count-crowds", help="Count COCO's iscrowd annotations as objects.")
@@ -35,11 +36,14 @@ def evaluate(
     json: Json = False,
 ) -> None:
     """Score predictions against truth."""
-    names = [name.strip() for listed in classes or () for name in listed.split(",") if name.strip()]
+    chosen = [
+        name.strip() for listed in classes or () for name in listed.split(",") if name.strip()
+    ]
     scores = findling.evaluate(
         predictions,
         truth,
-        classes=names,
+        classes=chosen,
+        names=names,
         images=images,
         count_crowds=count_crowds,
         clusters=clusters,
@@ -56,6 +60,7 @@ def evaluate(
         "F1 at the best threshold": scores.best_f1,
         "CorLoc": scores.corloc,
         "AP50": scores.ap50,
+        "mAP50, with classes": scores.map50,
         "mask AP50": scores.mask_ap50,
         "box AP50 where there are masks": scores.ap50_where_masks,
         "odAP50": scores.odap50,
@@ -63,9 +68,14 @@ def evaluate(
         f"purity of {scores.categories} categories": scores.purity,
     }
     say_table([(name, f"{value:5.1f}") for name, value in measures.items() if value is not None])
-    if scores.recall:
-        say("\nRecall by class, of all candidates")
-        say_table([(name, f"{value:5.1f}") for name, value in scores.recall.items()], indent=2)
+    by_class = {
+        "Recall by class, of all candidates": scores.recall,
+        "AP50 by class": scores.ap50_by_class,
+    }
+    for title, values in by_class.items():
+        if values:
+            say(f"\n{title}")
+            say_table([(name, f"{value:5.1f}") for name, value in values.items()], indent=2)
     if curves := scores.purity_coverage:
         say(f"\nArea under purity against coverage, {curves.clusters} clusters")
         areas = [(name, curve.area) for name, curve in curves.named_curves().items()]

@@ -20,6 +20,7 @@ def evaluate(
     truth: Location | Sequence[Location],
     *,
     classes: Sequence[str] = (),
+    names: Location | None = None,
     images: Location | None = None,
     count_crowds: bool = False,
     clusters: int = CLUSTERS,
@@ -29,6 +30,9 @@ def evaluate(
 
     Precision, recall and F1 are of what a store exports by default: the objects that reach its
     label score. A file is taken to be an export already, so all of its boxes count.
+
+    `map50` needs predictions that are named as the true classes are. `names` is a file that names,
+    merges and drops a store's categories.
 
     With `count_crowds`, COCO annotations that have `iscrowd` 1 are objects like any other.
 
@@ -40,7 +44,9 @@ def evaluate(
     where = absolute(predictions, "The predictions")
     truths = [truth] if isinstance(truth, str | os.PathLike) else truth
     is_store = is_url(where) or os.path.isdir(where)
-    found = results.open(where) if is_store else None
+    found = results.open(where, names=names) if is_store else None
+    if names is not None and not found:
+        raise UsageError("--names is for the categories of a store.", "Leave --names out.")
     method = load_method(found.snapshot.record.method) if found else None
     if plot is not None and not (method and method.ranks_clusters):
         raise UsageError(
@@ -54,6 +60,7 @@ def evaluate(
         images=None if images is None else local_path(images, "--images"),
         count_crowds=count_crowds,
         min_score=found.label_score if found else -math.inf,
+        names=found.names if found else None,
     )
     curves = None
     if found and method:

@@ -1,5 +1,6 @@
 """Detection metrics, in percent. A hit is an IoU of at least 0.5."""
 
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -8,52 +9,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.stages.boxes import Boxes, areas, pairwise_intersection, pairwise_iou
+from findling.pipeline.snapshot.objects import UNCATEGORISED, category_name
+from findling.stages.average_precision import IGNORED, MIN_IOU, Overlaps, ap50, ranked_hits
+from findling.stages.boxes import Boxes, pairwise_iou
 
-MIN_IOU = 0.5
-WRONG, IGNORED = -1, -2
 ODAP_THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
-
-
-@dataclass(frozen=True, eq=False)
-class Overlaps:
-    """The hits among one image's boxes or masks, best first, and its true ones.
-
-    Only hits are kept, since the whole IoU matrix of a crowded image takes megabytes.
-    """
-
-    scores: NDArray[np.float64]
-    true_count: int
-    hits: NDArray[np.intp]
-    """(hit, 2): a prediction and a true object. By prediction, then by falling IoU."""
-    iou: NDArray[np.float64]
-    """Of each hit."""
-    in_crowd: NDArray[np.bool_]
-    """Whether half of each prediction's area lies inside a crowd."""
-
-    @classmethod
-    def of(
-        cls, scores: NDArray[np.float64], iou: NDArray[np.float64], inside: NDArray[np.float64]
-    ) -> "Overlaps":
-        """Take (predicted, true) IoU, and the (predicted, crowd) shares of area inside crowds."""
-        rows, columns = np.nonzero(iou >= MIN_IOU)
-        order = np.lexsort((-columns, -iou[rows, columns], rows))  # last of equals, as in COCO
-        hits = np.column_stack([rows, columns])[order]
-        in_crowd = np.asarray((inside >= MIN_IOU).any(axis=1))
-        return cls(scores, iou.shape[1], hits, iou[rows, columns][order], in_crowd)
-
-    def match(self, allowed: NDArray[np.bool_] | None = None) -> NDArray[np.intp]:
-        """Return each prediction's true object, or `WRONG` or `IGNORED`, by the `allowed` hits.
-
-        Best first, each takes the free true object that it overlaps most. One that takes none and
-        lies in a crowd is ignored.
-        """
-        matches, taken = np.where(self.in_crowd, IGNORED, WRONG), set()
-        for row, column in (self.hits if allowed is None else self.hits[allowed]).tolist():
-            if matches[row] < 0 and column not in taken:
-                matches[row] = column
-                taken.add(column)
-        return matches
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,13 +27,11 @@ class BoxComparison:
     crowds: Boxes
     categories: Sequence[Hashable] = ()
     """Of each predicted box; None for the uncategorised."""
+    crowd_classes: tuple[str, ...] = ()
 
     @cached_property
     def overlaps(self) -> Overlaps:
-        inside = _divide_or_zero(
-            pairwise_intersection(self.boxes, self.crowds), areas(self.boxes)[:, None]
-        )
-        return Overlaps.of(self.scores, pairwise_iou(self.boxes, self.true_boxes), inside)
+        return Overlaps.of_boxes(self.boxes, self.scores, self.true_boxes, self.crowds)
 
 
 def corloc(images: Sequence[BoxComparison]) -> float:
@@ -96,22 +54,36 @@ def odap(images: Sequence[BoxComparison], threshold: float) -> float:
         taken[: len(image.scores)] += 1
         correct[np.unique(earliest)] += 1
         found += np.bincount(earliest, minlength=depth)
-    precision = _divide_or_zero(correct.cumsum(), taken.cumsum())
+    precision = correct.cumsum() / np.maximum(taken.cumsum(), 1)
     return float(100 * precision @ found / sum(len(image.true_boxes) for image in images))
 
 
-def ap50(images: Sequence[Overlaps]) -> float:
-    """Return COCO's 101-point average precision, with no limit on an image's predictions."""
-    _, hits = _ranked_hits(images)
-    recall = hits / sum(image.true_count for image in images)
-    precision = np.append(hits / np.arange(1, len(hits) + 1), 0)  # 0 at recalls never reached
-    envelope = np.maximum.accumulate(precision[::-1])[::-1]
-    return float(100 * envelope[np.searchsorted(recall, np.linspace(0, 1, 101))].mean())
+def ap50_by_class(images: Sequence[BoxComparison]) -> dict[str, float]:
+    """Return each true class's AP50, from the boxes that have its name; empty if none has any."""
+    by_class: dict[str, list[Overlaps]] = {name: [] for image in images for name in image.classes}
+    spellings = {_folded(name): name for name in by_class}
+    for image in images:
+        given = (str(each or category_name(UNCATEGORISED)) for each in image.categories)
+        named = [name if name in by_class else spellings.get(_folded(name), "") for name in given]
+        columns = [np.array(each, str) for each in (named, image.classes, image.crowd_classes)]
+        for name in {*named, *image.classes} & by_class.keys():
+            found, true, crowds = (column == name for column in columns)
+            truth = image.true_boxes[true], image.crowds[crowds]
+            by_class[name].append(
+                Overlaps.of_boxes(image.boxes[found], image.scores[found], *truth)
+            )
+    if not any(len(each.scores) for overlaps in by_class.values() for each in overlaps):
+        return {}
+    return {name: ap50(by_class[name]) for name in sorted(by_class)}
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def precision_recall_f1(images: Sequence[Overlaps], min_score: float) -> tuple[float, float, float]:
     """Score the predictions of at least `min_score`. Precision is 0 if there are none."""
-    scores, hits = _ranked_hits(images)
+    scores, hits = ranked_hits(images)
     taken, true = int((scores >= min_score).sum()), sum(image.true_count for image in images)
     correct = 100 * int(hits[:taken].max(initial=0))
     return correct / max(taken, 1), correct / true, 2 * correct / (taken + true)
@@ -119,7 +91,7 @@ def precision_recall_f1(images: Sequence[Overlaps], min_score: float) -> tuple[f
 
 def best_f1(images: Sequence[Overlaps]) -> float:
     """Return the highest F1 that any one threshold on the scores gives."""
-    scores, hits = _ranked_hits(images)
+    scores, hits = ranked_hits(images)
     f1 = 200 * hits / (np.arange(1, len(hits) + 1) + sum(image.true_count for image in images))
     return float(f1[np.diff(scores, append=-np.inf) < 0].max(initial=0))  # ties stay together
 
@@ -165,19 +137,3 @@ def purity(labels: Iterable[tuple[Hashable, str]]) -> float:
         members[category][name] += 1
     commonest = sum(max(counts.values()) for counts in members.values())
     return 100 * commonest / sum(counts.total() for counts in members.values())
-
-
-def _ranked_hits(images: Sequence[Overlaps]) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-    """Return the scores that count, falling, and the true positives down to each.
-
-    Equal scores rank in the order of `images`.
-    """
-    scores = np.concatenate([image.scores for image in images])
-    matches = np.concatenate([image.match() for image in images])
-    order = np.argsort(-scores, kind="stable")
-    order = order[matches[order] != IGNORED]
-    return scores[order], (matches[order] >= 0).cumsum()
-
-
-def _divide_or_zero(top: NDArray[np.float64], bottom: NDArray[np.float64]) -> NDArray[np.float64]:
-    return np.asarray(np.divide(top, bottom, out=np.zeros_like(top), where=bottom > 0))

@@ -9,12 +9,14 @@ from statistics import fmean
 from findling.pipeline.evaluation import metrics, notes
 from findling.pipeline.evaluation.store_predictions import as_prediction
 from findling.pipeline.output.curves import PurityCoverage
+from findling.pipeline.snapshot.names import Names
 from findling.pipeline.snapshot.objects import FoundImage
 from findling.stages.annotations.masks import MAX_PIXELS, mask_from_box
 from findling.stages.annotations.pairing import pair_names
 from findling.stages.annotations.predictions import read_predictions
 from findling.stages.annotations.records import PredictedImage, TrueImage
 from findling.stages.annotations.truth import COUNT_CROWDS, files_under, only_classes, read_truth
+from findling.stages.average_precision import Overlaps, ap50
 from findling.stages.decoding.images import IMAGE_SUFFIXES, decode
 from findling.storage_schemas.errors import FindlingError, UsageError
 
@@ -52,6 +54,9 @@ class Scores:
     """F1 at the best threshold on the scores."""
     corloc: float | None = None
     ap50: float | None = None
+    map50: float | None = None
+    """The mean of `ap50_by_class`. None unless some prediction has the name of a true class."""
+    ap50_by_class: dict[str, float] = field(default_factory=dict)
     mask_ap50: float | None = None
     """None unless both the predictions and the truth have masks."""
     ap50_where_masks: float | None = None
@@ -87,6 +92,7 @@ def score_predictions(
     images: str | Path | None = None,
     count_crowds: bool = False,
     min_score: float = -math.inf,
+    names: Names | None = None,
 ) -> Scores:
     """Score a store's records, or a COCO JSON or box CSV file, against the `truth` paths.
 
@@ -103,7 +109,7 @@ def score_predictions(
         predicted, lists_every_image = read_predictions(path, true, count_crowds=count_crowds)
     else:
         with_masks = any(image.masks for image in true)
-        predicted = [as_prediction(image, with_masks) for image in predictions]
+        predicted = [as_prediction(image, names or Names(), with_masks) for image in predictions]
         lists_every_image = True
     true_keys = [image.key for image in true]
     matches = pair_names(true_keys, [image.key for image in predicted])
@@ -167,6 +173,7 @@ def _with_box_scores(scores: Scores, pairs: Sequence[_ImagePair], min_score: flo
     overlaps = [image.overlaps for image in compared]
     precision, recall, f1 = metrics.precision_recall_f1(overlaps, min_score)
     has_categories = any(each is not None for image in compared for each in image.categories)
+    by_class = metrics.ap50_by_class(compared)
     return replace(
         scores,
         precision=precision,
@@ -175,7 +182,9 @@ def _with_box_scores(scores: Scores, pairs: Sequence[_ImagePair], min_score: flo
         named_f1=metrics.named_f1(compared, min_score) if has_categories else None,
         best_f1=metrics.best_f1(overlaps),
         corloc=metrics.corloc(for_corloc),
-        ap50=metrics.ap50(overlaps),
+        ap50=ap50(overlaps),
+        map50=fmean(by_class.values()) if by_class else None,
+        ap50_by_class=by_class,
         mask_ap50=mask_ap50,
         ap50_where_masks=ap50_where_masks,
         odap50=odaps[0],
@@ -194,10 +203,10 @@ def _mask_scores(
     of_boxes = [boxes.overlaps for _, boxes in masked]
     if not all(any(i.true_count for i in images) for images in (of_masks, of_boxes)):
         return None, None
-    return metrics.ap50(of_masks), metrics.ap50(of_boxes)
+    return ap50(of_masks), ap50(of_boxes)
 
 
-def _compare_masks(pair: _ImagePair) -> metrics.Overlaps:
+def _compare_masks(pair: _ImagePair) -> Overlaps:
     predicted, true = pair.predicted.objects, pair.true.masks
     assert true is not None
     given = zip(predicted.masks, predicted.boxes.tolist(), strict=True)
@@ -205,7 +214,7 @@ def _compare_masks(pair: _ImagePair) -> metrics.Overlaps:
         if min(true.size) < 1 or true.size[0] * true.size[1] > MAX_PIXELS:
             raise ValueError(f"its size is not from 1 to {MAX_PIXELS:,} pixels")
         masks = [mask or mask_from_box(box) for mask, box in given]
-        return metrics.Overlaps.of(predicted.scores, *true.iou(masks))
+        return Overlaps.of(predicted.scores, *true.iou(masks))
     except ValueError as error:
         cause = f"Cannot draw the masks of {pair.true.key}: {error}."
         raise UsageError(cause, "Correct it, in the truth or the predictions.") from None
@@ -220,7 +229,13 @@ def _compare_boxes(pair: _ImagePair) -> metrics.BoxComparison:
     assert predicted.categories is not None
     categories = predicted.categories.tolist()
     return metrics.BoxComparison(
-        predicted.boxes, predicted.scores, boxes, true.classes, true.crowds, categories
+        predicted.boxes,
+        predicted.scores,
+        boxes,
+        true.classes,
+        true.crowds,
+        categories,
+        true.crowd_classes,
     )
 
 

@@ -8,17 +8,18 @@ from pycocotools import mask as coco_mask
 
 from findling.pipeline.exports.labels import labels_of
 from findling.pipeline.snapshot.names import Names
-from findling.pipeline.snapshot.objects import UNCATEGORISED, FoundImage, FoundObject
+from findling.pipeline.snapshot.objects import UNCATEGORISED, FoundImage, FoundObject, category_name
 from findling.stages.annotations.masks import LazyMask, Rle, encode_rle
 from findling.stages.annotations.records import PredictedImage
 
 
-def as_prediction(image: FoundImage, with_masks: bool) -> PredictedImage:
+def as_prediction(image: FoundImage, names: Names, with_masks: bool) -> PredictedImage:
+    named = [names.name(found.category) for found in image.objects]
     return PredictedImage.ranked(
         image.key,
         [found.box for found in image.objects],
         [found.score for found in image.objects],
-        [None if found.category == UNCATEGORISED else found.category for found in image.objects],
+        [None if name == category_name(UNCATEGORISED) else name for name in named],
         [_lazy_mask(found) if with_masks else None for found in image.objects],
         size=(image.width, image.height),
     )

@@ -14,7 +14,7 @@ from findling.storage_schemas.errors import UsageError
 # The headings that each column may have, in order of preference.
 _IMAGE = ("key", "image", "filename", "file", "path", "imagepath", "imagename", "imageid")
 _SCORE = ("score", "confidence", "conf", "probability", "prob")
-_CATEGORY = ("category", "categoryid", "cluster", "class", "label")
+_CATEGORY = ("name", "classname", "category", "categoryid", "cluster", "class", "label")
 _ANGLE = ("angle", "rotation", "theta")
 _CORNERS = (
     ("x0", "y0", "x1", "y1"),
@@ -122,7 +122,8 @@ def _parse_row(
     if x1 < x0 or y1 < y0:
         raise ValueError("the box ends before it begins")
     score = number(columns.score) if columns.score is not None and cell(columns.score) else 1.0
-    return key, [((x0, y0, x1, y1), score, cell(columns.category) or None)]
+    name = cell(columns.category).removeprefix("'")  # which keeps a name as text in spreadsheets
+    return key, [((x0, y0, x1, y1), score, name or None)]
 
 
 def _number(cell: str, heading: str, decimal_comma: bool) -> float:

@@ -1,7 +1,7 @@
 """Reads COCO JSON, as truth or as predictions."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -49,6 +49,9 @@ class _BoxAnnotation(CocoRecord):
         x, y, width, height = self.bbox
         return rotated_bounds((x, y, x + width, y + height), self.rotation or 0)
 
+    def class_name(self, names: Mapping[str, str]) -> str | None:
+        return self.category_id and names.get(self.category_id, self.category_id)
+
 
 class _CocoCategory(CocoRecord):
     id: CocoId
@@ -74,15 +77,17 @@ def read_coco_truth(path: Path, count_crowds: bool) -> list[TrueImage]:
     has_masks, truth = any(each.segmentation for each in file.annotations), []
     for image, annotations in _by_image(file.images, file.annotations, path):
         objects = [each for each in annotations if not each.iscrowd]
-        ids = [each.category_id or "object" for each in objects]
+        crowds = [each for each in annotations if each.iscrowd]
         truth.append(
             TrueImage(
                 image.file_name,
-                classes=tuple(names.get(each, each) for each in ids),
+                classes=tuple(each.class_name(names) or "object" for each in objects),
                 boxes=as_boxes([each.corners for each in objects]),
-                crowds=as_boxes([each.corners for each in annotations if each.iscrowd]),
+                crowds=as_boxes([each.corners for each in crowds]),
+                crowd_classes=tuple(each.class_name(names) or "object" for each in crowds),
                 size=image.size,
                 coco_id=image.id,
+                coco_names=names,
                 masks=_true_masks(image, annotations) if has_masks else None,
             )
         )
@@ -105,14 +110,15 @@ def parse_coco_predictions(
 ) -> tuple[list[PredictedImage], bool]:
     """Return the predictions, and whether they include the images where nothing was found."""
     file = _parse(text, path, count_crowds)
+    names = {category.id: category.name for category in file.categories}
     if file.images is not None:
         return [
-            _predicted(image.file_name, annotations, image.size)
+            _predicted(image.file_name, annotations, names, image.size)
             for image, annotations in _by_image(file.images, file.annotations, path)
         ], True
 
     # A results list has only ids: those of COCO truth, or else file names or numbered stems.
-    keys = defaultdict(list)
+    keys, names = defaultdict(list), names or dict(truth[0].coco_names)
     for true in truth:
         keys[_without_leading_zeros(true.coco_id or stem(true.key))].append(true.key)
     predictions = []
@@ -123,7 +129,7 @@ def parse_coco_predictions(
                 f"{path}: image_id {image_id} is ambiguous: it could be {key!r} or {others[0]!r}.",
                 "Give the one truth file that these results were made for.",
             )
-        predictions.append(_predicted(key, annotations, None))
+        predictions.append(_predicted(key, annotations, names, None))
     return predictions, False
 
 
@@ -132,14 +138,17 @@ def _without_leading_zeros(image_id: str) -> str:
 
 
 def _predicted(
-    key: str, annotations: Sequence[_BoxAnnotation], size: tuple[int, int] | None
+    key: str,
+    annotations: Sequence[_BoxAnnotation],
+    names: Mapping[str, str],
+    size: tuple[int, int] | None,
 ) -> PredictedImage:
     objects = [each for each in annotations if not each.iscrowd]
     return PredictedImage.ranked(
         key,
         [each.corners for each in objects],
         [1.0 if each.score is None else each.score for each in objects],
-        [each.category_id for each in objects],
+        [each.class_name(names) for each in objects],
         [each.segmentation for each in objects],
         size=size,
         crowds=len(annotations) - len(objects),

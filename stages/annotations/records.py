@@ -1,7 +1,7 @@
 """Predictions and truth as scoring sees them, whatever format they came in."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -83,10 +83,13 @@ class TrueImage:
     """One for each box; without boxes, the one class of the image."""
     boxes: Boxes | None = None
     crowds: Boxes = field(default_factory=as_boxes)
+    crowd_classes: tuple[str, ...] = ()
     size: tuple[int, int] | None = None
     normalised: bool = False
     """The boxes are fractions of the image's width and height."""
     coco_id: str | None = None
+    coco_names: Mapping[str, str] = field(default_factory=dict)
+    """The classes of its file by their ids, which are all that a COCO results list gives."""
     masks: TrueMasks | None = None
     is_only_masks: bool = False
     """Its boxes were derived from its masks, so boxes from other truth replace them."""

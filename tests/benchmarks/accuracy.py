@@ -13,8 +13,8 @@ from statistics import fmean
 import numpy as np
 
 import findling
-from findling.pipeline.evaluation.metrics import MIN_IOU
 from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.stages.average_precision import MIN_IOU
 from findling.stages.boxes import pairwise_iou
 from findling.stages.lod.scale import read_scale
 from support.measure import SHARED_DATA, machine, print_result

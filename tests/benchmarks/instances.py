@@ -14,7 +14,7 @@ from PIL import Image
 from scipy import ndimage
 
 import findling
-from findling.pipeline.evaluation.metrics import MIN_IOU
+from findling.stages.average_precision import MIN_IOU
 from findling.stages.boxes import pairwise_iou
 from support.measure import SHARED_DATA, print_result
 

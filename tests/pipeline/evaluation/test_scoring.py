@@ -93,6 +93,8 @@ def test_every_format_gives_the_same_scores(truth, tmp_path):
     assert scores == {
         "crowds_left_out": 0,
         "corloc": 50,
+        "map50": None,
+        "ap50_by_class": {},
         "mask_ap50": None,
         "ap50_where_masks": None,
         "ap50": pytest.approx((34 + 67 * 3 / 5) / 1.01),
