@@ -7,27 +7,20 @@ in *shards*. One task answers a shard's queries, which mostly need the same few 
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
+import faiss
 import numpy as np
-from threadpoolctl import threadpool_limits
+from faiss.contrib import ivf_tools
+from scipy.cluster import hierarchy
 
 from findling.stages.graph.shuffle import Records, ShufflePartition, shuffle
 from findling.stages.protocol import StageContext
+from findling.storage_schemas.schemas import graph as stored
 from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
 from findling.storage_schemas.schemas.common import HASHES
 from findling.storage_schemas.schemas.encodings import l2_normalise
-from findling.storage_schemas.schemas.graph import (
-    IMAGE_ID,
-    LIST,
-    LIST_CENTRES,
-    LIST_STARTS,
-    NEIGHBOUR_COSINE,
-    NEIGHBOURS,
-    PLACE,
-    PLACES_BY_UNIT,
-)
-from findling.storage_schemas.schemas.spec import Array, offsets
+from findling.storage_schemas.schemas.graph import NEIGHBOUR_COSINE, NEIGHBOURS, PLACE
+from findling.storage_schemas.schemas.spec import Array, Arrays, offsets
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput, Unit
 
@@ -79,12 +72,6 @@ def search_lists(ctx: StageContext, tokens: Table, count: int, probes: int) -> T
     return ctx.map("search", _by_id, shuffle(ctx, "byid", _Found, found, ranges), span=span)
 
 
-def _faiss() -> Any:
-    import faiss.contrib.ivf_tools
-
-    return faiss
-
-
 def _sample(share: float, unit: Unit) -> TaskOutput:
     vectors, hashes = unit.read(CLASS_TOKEN), unit.read(HASHES)
     chosen = (hashes[:, 0] / 2.0**64 < share) & vectors.any(axis=1)
@@ -92,24 +79,20 @@ def _sample(share: float, unit: Unit) -> TaskOutput:
 
 
 def _centres(lists: int, sample: Table) -> TaskOutput:
-    from scipy.cluster import hierarchy
-
-    faiss = _faiss()
     vectors = l2_normalise(sample.read(CLASS_TOKEN)[np.argsort(sample.read(HASHES)[:, 0])])
     if min(lists, len(vectors)) < 2:
-        return TaskOutput({LIST_CENTRES: np.zeros((1, vectors.shape[1]))})
+        return TaskOutput({stored.LIST_CENTRES: np.zeros((1, vectors.shape[1]))})
     options = {"niter": KMEANS_ITERATIONS, "spherical": True, "min_points_per_centroid": 1}
     kmeans = faiss.Kmeans(vectors.shape[1], min(lists, len(vectors)), **options)
-    with threadpool_limits(1):  # this task may be the one that loaded Faiss's threads
-        kmeans.train(vectors)
+    kmeans.train(vectors)
     del vectors
     side_by_side = hierarchy.leaves_list(hierarchy.linkage(kmeans.centroids, "ward"))
-    return TaskOutput({LIST_CENTRES: kmeans.centroids[side_by_side]})
+    return TaskOutput({stored.LIST_CENTRES: kmeans.centroids[side_by_side]})
 
 
-def _quantiser(centres: Unit) -> Any:
-    vectors = centres.read(LIST_CENTRES)
-    quantiser = _faiss().IndexFlatIP(vectors.shape[1])
+def _quantiser(centres: Unit) -> faiss.IndexFlatIP:
+    vectors = centres.read(stored.LIST_CENTRES)
+    quantiser = faiss.IndexFlatIP(vectors.shape[1])
     quantiser.add(vectors)
     return quantiser
 
@@ -117,92 +100,80 @@ def _quantiser(centres: Unit) -> Any:
 def _assign(centres: Unit, unit: Unit) -> TaskOutput:
     """Give each vector its nearest list. Zero vectors go past the last, where no query looks."""
     quantiser, vectors = _quantiser(centres), unit.read(CLASS_TOKEN)
-    with threadpool_limits(1):
-        nearest = quantiser.assign(l2_normalise(vectors), 1)[:, 0]
+    nearest = quantiser.assign(l2_normalise(vectors), 1)[:, 0]
     lists = np.where(vectors.any(axis=1), nearest, quantiser.ntotal)
-    return TaskOutput({LIST: lists, HASHES: unit.read(HASHES)})
+    return TaskOutput({stored.LIST: lists, HASHES: unit.read(HASHES)})
 
 
 def _places(centres: Unit, assigned: Table) -> TaskOutput:
     """Order the images by list, and within a list by key, so that no tie depends on ids."""
-    lists = assigned.read(LIST)
+    lists = assigned.read(stored.LIST)
     keys = np.concatenate(list(assigned.stream(lambda unit: unit.read(HASHES)[:, 0].copy())))
     places = np.zeros(len(assigned) * assigned.span, np.int32)
     places[np.lexsort((keys, lists))] = np.arange(len(lists))
-    sizes = np.bincount(lists, minlength=centres.metadata.shapes[LIST_CENTRES.name][0] + 1)
+    sizes = np.bincount(lists, minlength=centres.metadata.shapes[stored.LIST_CENTRES.name][0] + 1)
     by_unit = places.reshape(-1, assigned.span)
-    return TaskOutput({PLACES_BY_UNIT: by_unit, LIST_STARTS: offsets(sizes)[:-1]})
+    return TaskOutput({stored.PLACES_BY_UNIT: by_unit, stored.LIST_STARTS: offsets(sizes)[:-1]})
 
 
 def _read_placed(order: Unit, unit: Unit, ids: range) -> _Placed:
-    span = order.metadata.shapes[PLACES_BY_UNIT.name][1]
-    places = order.read(PLACES_BY_UNIT, [ids.start // span])[0, : len(ids)]
+    span = order.metadata.shapes[stored.PLACES_BY_UNIT.name][1]
+    places = order.read(stored.PLACES_BY_UNIT, [ids.start // span])[0, : len(ids)]
     return _Placed(places, np.array(ids, np.int32), unit.view(CLASS_TOKEN))
 
 
 def _store_shard(partition: ShufflePartition[_Placed]) -> TaskOutput:
     placed = partition.read().sorted()
-    return TaskOutput({IMAGE_ID: placed.ids, CLASS_TOKEN: placed.vectors})
+    return TaskOutput({stored.IMAGE_ID: placed.ids, CLASS_TOKEN: placed.vectors})
 
 
 def _search(
     count: int, probes: int, centres: Unit, order: Unit, shards: Table, index: int
 ) -> TaskOutput:
-    faiss, quantiser, starts = _faiss(), _quantiser(centres), order.read(LIST_STARTS)
-    ivf_tools = faiss.contrib.ivf_tools
-    span, ids = shards.span, shards[index].read(IMAGE_ID)
-    places = np.arange(len(ids)) + index * span
-    queries = l2_normalise(shards[index].view(CLASS_TOKEN))
+    quantiser, starts = _quantiser(centres), order.read(stored.LIST_STARTS)
+    span, (ids, vectors) = shards.span, _read_shard(shards[index])
+    places, queries = np.arange(len(ids)) + index * span, l2_normalise(vectors)
+    probed = quantiser.assign(queries, min(probes, quantiser.ntotal))
+    probed[places >= starts[-1]] = -1
+    wanted = np.intersect1d(probed, np.flatnonzero(np.diff(starts)))
+    ends = zip(starts[wanted] // span, (starts[wanted + 1] - 1) // span, strict=True)
+    others = sorted({other for first, last in ends for other in range(first, last + 1)})
+
     best = faiss.ResultHeap(len(ids), count + 1, keep_max=True)  # each may find itself
-    with threadpool_limits(1):
-        probed = quantiser.assign(queries, min(probes, quantiser.ntotal))
-        wanted = np.unique(probed[places < starts[-1]])
-        wanted = wanted[starts[wanted + 1] > starts[wanted]]
-        ends = zip(starts[wanted] // span, (starts[wanted + 1] - 1) // span, strict=True)
-        others = sorted({other for first, last in ends for other in range(first, last + 1)})
-        for other, shard in zip(others, shards.stream(_read_shard, others), strict=True):
-            their_ids, vectors = shard
-            their_places = np.arange(len(their_ids)) + other * span
-            lists = np.searchsorted(starts, their_places, side="right") - 1
-            rows = np.flatnonzero(np.isin(lists, wanted))
-            inverted = faiss.IndexIVFFlat(
-                quantiser, quantiser.d, quantiser.ntotal, faiss.METRIC_INNER_PRODUCT
-            )
-            inverted.nprobe = probed.shape[1]
-            labels = their_places[rows] << 32 | their_ids[rows]  # Faiss breaks ties by label
-            ivf_tools.add_preassigned(inverted, l2_normalise(vectors[rows]), lists[rows], labels)
-            is_here = (probed >= lists[0]) & (probed <= lists[-1]) & (places < starts[-1])[:, None]
-            asking = np.flatnonzero(is_here.any(axis=1))
-            here = np.where(is_here, probed, -1)[asking]
-            found = ivf_tools.search_preassigned(inverted, queries[asking], count + 1, here)
-            best.add_result_subset(asking, *found)
+    for other, (their_ids, vectors) in zip(others, shards.stream(_read_shard, others), strict=True):
+        their_places = np.arange(len(their_ids)) + other * span
+        lists = np.searchsorted(starts, their_places, side="right") - 1
+        rows = np.flatnonzero(np.isin(lists, wanted))
+        inverted = faiss.IndexIVFFlat(
+            quantiser, quantiser.d, quantiser.ntotal, faiss.METRIC_INNER_PRODUCT
+        )
+        inverted.nprobe = probed.shape[1]
+        labels = their_places[rows] << 32 | their_ids[rows]  # Faiss breaks ties by label
+        ivf_tools.add_preassigned(inverted, l2_normalise(vectors[rows]), lists[rows], labels)
+        here = np.where((probed >= lists[0]) & (probed <= lists[-1]), probed, -1)
+        asking = np.flatnonzero((here >= 0).any(axis=1))
+        found = ivf_tools.search_preassigned(inverted, queries[asking], count + 1, here[asking])
+        best.add_result_subset(asking, *found)
     best.finalize()
+
     neighbours = np.where(best.I < 0, -1, best.I & 0xFFFFFFFF)
     kept = np.argsort(neighbours == ids[:, None], axis=1, kind="stable")[:, :count]
     neighbours, cosines = (np.take_along_axis(both, kept, 1) for both in (neighbours, best.D))
-    return TaskOutput(
-        {
-            IMAGE_ID: ids,
-            PLACE: places,
-            NEIGHBOURS: neighbours,
-            NEIGHBOUR_COSINE: np.where(neighbours < 0, 0, cosines),
-        }
-    )
+    results = _results(_Found(ids, places, neighbours, np.where(neighbours < 0, 0, cosines)))
+    return TaskOutput({stored.IMAGE_ID: ids, **results})
 
 
 def _read_shard(unit: Unit) -> tuple[Array, Array]:
-    return unit.view(IMAGE_ID), unit.view(CLASS_TOKEN)
+    return unit.view(stored.IMAGE_ID), unit.view(CLASS_TOKEN)
 
 
-_RESULTS = (PLACE, NEIGHBOURS, NEIGHBOUR_COSINE)
+def _results(found: _Found) -> Arrays:
+    return {PLACE: found.places, NEIGHBOURS: found.neighbours, NEIGHBOUR_COSINE: found.cosines}
 
 
 def _read_found(unit: Unit) -> _Found:
-    return _Found(*map(unit.view, (IMAGE_ID, *_RESULTS)))
+    return _Found(*map(unit.view, (stored.IMAGE_ID, PLACE, NEIGHBOURS, NEIGHBOUR_COSINE)))
 
 
 def _by_id(partition: ShufflePartition[_Found]) -> TaskOutput:
-    found = partition.read().sorted()
-    return TaskOutput(
-        dict(zip(_RESULTS, (found.places, found.neighbours, found.cosines), strict=True))
-    )
+    return TaskOutput(_results(partition.read().sorted()))

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from pydantic import Field
 from threadpoolctl import threadpool_limits
 
-from findling.stages.graph.inverted_file import list_count, search_lists
 from findling.stages.kernels.topk import merge_best
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
@@ -50,11 +49,15 @@ class Neighbours(Stage):
         gather = partial(_read_embeddings, features, self.vector)
         embeddings = ctx.map("gather", gather, spans(images, SPAN), span=SPAN, scratch=True)
         if images > self.exact_up_to:
+            from findling.stages.graph.inverted_file import search_lists  # it loads Faiss
+
             return search_lists(ctx, embeddings, self.count, self.probes)
         search = partial(_search, self.count, embeddings)
         return ctx.map("search", search, range(len(embeddings)), span=SPAN)
 
     def superlinear_seconds(self, images: int) -> float:
+        from findling.stages.graph.inverted_file import list_count
+
         side = 1024
         tokens = np.random.default_rng(0).standard_normal((side, 384), np.float32)
         started = time.perf_counter()

@@ -1,11 +1,11 @@
-"""Power iteration on a vector that is split by row block, as an `Iteration`."""
+"""Power iteration over the row blocks of a stored graph, as an `Iteration`."""
 
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from findling.storage_schemas.schemas.graph import CHECKPOINT_SLICE, CHECKPOINT_
 from findling.storage_schemas.schemas.spec import Array, Arrays, offsets
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput, Unit
-
-Block = TypeVar("Block")
 
 
 class VectorSlice(NamedTuple):
@@ -33,57 +31,61 @@ class GatheredVector(NamedTuple):
     totals: Vector
 
 
-class PowerIteration(ABC, Generic[Block]):
-    """Each row block computes its entries of the next vector from the whole of the last one.
+@dataclass(frozen=True)
+class PowerIteration(ABC):
+    """Each row block multiplies the whole last vector, and `update` makes its next entries of that.
 
     A block also returns a few sums, such as its share of the squared norm, and the next iteration
     is given their `totals`. Implement the abstract methods, and pass the object to `ctx.iterate`.
     The result has one unit for each block, and the statistics "rounds" and "residual".
     """
 
+    graph: Table
     max_iterations: int
     tolerance: float
     """The iteration ends early once its residual is below this."""
-
-    @property
-    @abstractmethod
-    def lengths(self) -> Sequence[int]:
-        """The number of vector entries in each block."""
-
-    @property
-    @abstractmethod
-    def block_bytes(self) -> Sequence[int]: ...
 
     @abstractmethod
     def start(self, index: int, part: Vector) -> Sequence[float]:
         """Write a block's initial entries into `part`, which is zero, and return its sums."""
 
     @abstractmethod
-    def load(self, index: int) -> Block: ...
-
-    @abstractmethod
-    def apply(
-        self, block: Block, vector: Sequence[Vector], totals: Vector, old: Vector, new: Vector
+    def update(
+        self, index: int, constants: Array, totals: Vector, old: Vector, new: Vector
     ) -> Sequence[float]:
-        """Write a block's next entries into `new`, which is zero, and return its sums.
-
-        `vector` is the whole last vector in consecutive slices, and `old` is this block's entries.
-        """
-
-    @abstractmethod
-    def residual(self, totals: Vector) -> float: ...
+        """Turn `new` from a block's product into its next entries, and return its sums."""
 
     @abstractmethod
     def finish(self, index: int, part: Vector, totals: Vector) -> Arrays:
         """Return the arrays to store, given a block's entries of the final vector."""
 
+    def constants(self, index: int) -> Array:
+        """Return a value for each of a block's nodes, which is loaded with it for `update`."""
+        return self.graph[index].view(DEGREE)
+
+    def residual(self, totals: Vector) -> float:
+        """Return the length of the last step. By default the first sum is its square."""
+        return float(totals[0] ** 0.5)
+
+    @cached_property
+    def first_nodes(self) -> Array:
+        """Each block's first node, and lastly the number of nodes."""
+        return offsets(np.array([unit.metadata.shapes[DEGREE.name][0] for unit in self.graph]))
+
+    @cached_property
+    def block_bytes(self) -> list[int]:
+        return list(8 * np.diff(self.first_nodes) + [pair_bytes(unit) for unit in self.graph])
+
     @property
     def state_bytes(self) -> int:
-        return 8 * sum(self.lengths)
+        return 8 * int(self.first_nodes[-1])
 
     @property
     def unit_count(self) -> int:
-        return len(self.lengths)
+        return len(self.graph)
+
+    def load(self, index: int) -> tuple[RowBlock, Array]:
+        return RowBlock.read(self.graph, index, self._node_starts), self.constants(index)
 
     def begin(self, blocks: range, checkpoint: Sequence[Unit]) -> VectorSlice:
         values, sums = self._zeros(blocks), []
@@ -103,11 +105,14 @@ class PowerIteration(ABC, Generic[Block]):
     def has_converged(self, state: GatheredVector) -> bool:
         return self.residual(state.totals) < self.tolerance
 
-    def step(self, loaded: Iterable[Block], own: VectorSlice, state: GatheredVector) -> VectorSlice:
+    def step(
+        self, loaded: Iterable[tuple[RowBlock, Array]], own: VectorSlice, state: GatheredVector
+    ) -> VectorSlice:
         values, sums = self._zeros(own.blocks), []
-        for index, block in zip(own.blocks, loaded, strict=True):
+        for index, (rows, constants) in zip(own.blocks, loaded, strict=True):
             entries = self._entries(own.blocks, index)
-            sums.append(self.apply(block, *state, own.values[entries], values[entries]))
+            product = rows.times(*state.slices, into=values[entries])
+            sums.append(self.update(index, constants, state.totals, own.values[entries], product))
         return VectorSlice(own.blocks, values, np.array(sums))
 
     def output(
@@ -119,12 +124,12 @@ class PowerIteration(ABC, Generic[Block]):
         return TaskOutput(arrays, {} if index else {"residual": self.residual(state.totals)})
 
     @cached_property
-    def _offsets(self) -> Array:
-        return offsets(np.array(self.lengths))
+    def _node_starts(self) -> Array:
+        return node_starts(self.graph)
 
     def _entries(self, blocks: range, index: int) -> slice:
         """Return where block `index` lies in the slice of `blocks`."""
-        return slice(*self._offsets[index : index + 2] - self._offsets[blocks.start])
+        return slice(*self.first_nodes[index : index + 2] - self.first_nodes[blocks.start])
 
     @cached_property
     def _free_buffers(self) -> dict[range, Vector]:
@@ -134,37 +139,8 @@ class PowerIteration(ABC, Generic[Block]):
         """Reuse a buffer that nothing refers to: page faults would take a tenth of the time."""
         buffer = self._free_buffers.pop(blocks, None)
         if buffer is None:
-            buffer = np.empty(self._offsets[blocks.stop] - self._offsets[blocks.start])
+            buffer = np.empty(self.first_nodes[blocks.stop] - self.first_nodes[blocks.start])
         values = np.frombuffer(buffer.data)  # its views then keep it alive, and not just `buffer`
         weakref.finalize(values, self._free_buffers.__setitem__, blocks, buffer)
         values[:] = 0
         return values
-
-
-@dataclass(frozen=True)
-class GraphIteration(PowerIteration[Block]):
-    """A power iteration over the row blocks of a stored graph."""
-
-    graph: Table
-    max_iterations: int
-    tolerance: float
-
-    @cached_property
-    def lengths(self) -> list[int]:
-        return [unit.shapes[DEGREE.name][0] for unit in self.graph.record.units]
-
-    @cached_property
-    def block_bytes(self) -> list[int]:
-        return [pair_bytes(unit) + 8 * n for unit, n in zip(self.graph, self.lengths, strict=True)]
-
-    @cached_property
-    def linked_nodes(self) -> float:
-        """The nodes that have an edge, or 1 if none has, in which case all ranks are 0."""
-        return max(self.graph.total("linked_nodes"), 1)
-
-    @cached_property
-    def _node_starts(self) -> Array:
-        return node_starts(self.graph)
-
-    def row_block(self, index: int) -> RowBlock:
-        return RowBlock.read(self.graph, index, self._node_starts)

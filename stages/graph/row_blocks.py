@@ -5,7 +5,7 @@ so that their row and column indices count within an image, and need only two by
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import Self
@@ -14,13 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from findling.stages.graph.shuffle import Records, ShufflePartition, shuffle
-from findling.stages.kernels.sparse import Vector, add_pair_products, row_sums, take_runs
+from findling.stages.kernels.sparse import Vector, add_pair_products, take_runs
 from findling.stages.protocol import StageContext
 from findling.storage_schemas.schemas import graph as stored
 from findling.storage_schemas.schemas.spec import Array, Arrays, offsets
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput, Unit
 
+MAX_NODES = 1 << 16
+"""In one image."""
 _PAIR_ARRAYS = (
     *(stored.PAIR_IMAGE, stored.PAIR_PARTNER, stored.ENTRY_COUNT),
     *(stored.WIDE_ENTRY_ROW, stored.WIDE_ENTRY_COLUMN, stored.WIDE_ENTRY_WEIGHT),
@@ -57,9 +59,6 @@ class Pairs(Records):
     def arrays(self) -> Arrays:
         return dict(zip(_PAIR_ARRAYS, self.arrays_by_field.values(), strict=True))
 
-    def mirrored(self) -> "Pairs":
-        return Pairs(self.partners, self.images, self.counts, self.columns, self.rows, self.weights)
-
     def take(self, records: Array) -> Self:
         counts = self.counts[records]
         runs = (offsets(self.counts)[records], counts.astype(np.int64))
@@ -70,33 +69,32 @@ class Pairs(Records):
 def build_graph(
     ctx: StageContext, pairs: Table, nodes: Table, block_images: int, *, mirror: bool = True
 ) -> Table:
-    """Store `pairs` as row blocks.
+    """Store `pairs` as row blocks. With `mirror`, each pair also gives its transpose.
 
     Each unit of `pairs` holds `Pairs.arrays()`, and `nodes` has every image's `NODE_COUNT`.
-    With `mirror` the graph is made symmetric, and a pair that was matched both ways counts once.
     """
     read = _both_ways if mirror else Pairs.read
     sources = [(partial(read, unit), (1 + mirror) * pair_bytes(unit)) for unit in pairs]
     blocks = spans(nodes.rows(stored.NODE_COUNT), block_images)
     partitions = shuffle(ctx, "mirror", Pairs, sources, blocks)
-    return ctx.map("rows", partial(_row_block, nodes, mirror), partitions, span=block_images)
+    return ctx.map("rows", partial(_row_block, nodes), partitions, span=block_images)
 
 
 def _both_ways(unit: Unit) -> Pairs:
-    pairs = Pairs.read(unit)
-    return Pairs.join([pairs, pairs.mirrored()])
+    own = Pairs.read(unit)
+    mirrored = Pairs(own.partners, own.images, own.counts, own.columns, own.rows, own.weights)
+    return Pairs.join([own, mirrored])
 
 
-def _row_block(nodes: Table, mirror: bool, partition: ShufflePartition[Pairs]) -> TaskOutput:
+def _row_block(nodes: Table, partition: ShufflePartition[Pairs]) -> TaskOutput:
     """Sort by partner, so that a product goes through the vector once, from end to end."""
     ids, pairs = partition.keys, partition.read()
-    codes = pairs.partners.astype(np.int64) * ids.stop + pairs.images
-    order = np.unique(codes, return_index=True)[1] if mirror else np.argsort(codes, kind="stable")
-    pairs = pairs.take(order)
+    pairs = pairs.take(np.lexsort((pairs.images, pairs.partners)))
     counts = np.array(nodes.per_image(stored.NODE_COUNT, ids))
     starts = offsets(counts)
-    first_rows = starts[pairs.images - ids.start]
-    degrees = row_sums(first_rows, pairs.counts, pairs.rows, pairs.weights, int(starts[-1]))
+    # Row sums are a product with ones, for which the first image can stand for every partner.
+    local = replace(pairs, images=pairs.images - ids.start, partners=np.zeros_like(pairs.partners))
+    degrees = RowBlock(range(starts[-1]), local, starts).times(np.ones(MAX_NODES))
     return TaskOutput(
         {**pairs.arrays(), stored.NODE_COUNT: counts, stored.DEGREE: degrees},
         {"entries": len(pairs.weights), "linked_nodes": int(np.count_nonzero(degrees))},

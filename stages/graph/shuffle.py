@@ -85,32 +85,26 @@ def shuffle(
         return [ShufflePartition(keys, kind, [read for read, _ in sources]) for keys in targets]
     passes = math.ceil(math.log2(len(targets)) / math.log2(MAX_FAN_OUT))
     fan_out = math.ceil(len(targets) ** (1 / passes))
-    buckets, number = [(targets, list(sources))], 0
-    while len(buckets) < len(targets):
-        number += 1
-        cuts = [_cut(within, fan_out) for within, _ in buckets]
-        jobs = [
-            (bucket, ShufflePartition(_covering(within), kind, group))
-            for bucket, (within, held) in enumerate(buckets)
-            for group in _grouped(held)
-        ]
-        splits = [(records, list(map(_covering, cuts[bucket]))) for bucket, records in jobs]
-        units = ctx.map(f"{name}{number}", _split, splits, scratch=True)
-        narrower: list[list[tuple[Sequence[range], list[Source[R]]]]] = [
-            [(within, []) for within in cut] for cut in cuts
-        ]
-        for (bucket, _), unit in zip(jobs, units, strict=True):
-            for child, (_, held) in enumerate(narrower[bucket]):
-                held.append(_source(kind, unit, _bucket_spec(child)))
-        buckets = [bucket for several in narrower for bucket in several]
+    # By its first target, each bucket's sources. A bucket covers `width` targets.
+    buckets, width = {0: list(sources)}, fan_out**passes
+    for number in range(1, passes + 1):
+        width //= fan_out
+        jobs, children = [], []
+        for first, held in buckets.items():
+            starts = range(first, len(targets), width)[:fan_out]
+            ranges = [_covering(targets[start : start + width]) for start in starts]
+            for group in _grouped(held):
+                jobs.append((ShufflePartition(_covering(ranges), kind, group), ranges))
+                children.append(starts)
+        units = ctx.map(f"{name}_pass{number}", _split, jobs, scratch=True)
+        buckets = {}
+        for starts, unit in zip(children, units, strict=True):
+            for child, start in enumerate(starts):
+                buckets.setdefault(start, []).append(_source(kind, unit, _bucket_spec(child)))
     return [
-        ShufflePartition(within[0], kind, [read for read, _ in held]) for within, held in buckets
+        ShufflePartition(keys, kind, [read for read, _ in buckets[index]])
+        for index, keys in enumerate(targets)
     ]
-
-
-def _cut(targets: Sequence[range], parts: int) -> list[Sequence[range]]:
-    step = math.ceil(len(targets) / parts)
-    return [targets[start : start + step] for start in range(0, len(targets), step)]
 
 
 def _covering(targets: Sequence[range]) -> range:

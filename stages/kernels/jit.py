@@ -1,12 +1,21 @@
-"""The decorators that compile kernels. All of numba's options are set here."""
+"""The decorators that compile kernels, with a cache that survives damaged files and a full disk.
+
+All of numba's options are set here. Its own cache loads whatever machine code it finds, and a
+damaged file can abort the process.
+"""
+
+# Numba has no annotations, and pyproject.toml cannot exempt the methods that these classes inherit.
+# mypy: disable-error-code="no-untyped-call"
 
 import contextlib
+import pickle
+import zlib
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
-
-from findling.stages.kernels.cache import CheckedCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.serialize import dumps
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -18,11 +27,6 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     Keep kernels that call each other in one file: numba's cache misses edits to other files.
     """
     return _compiled(function)
-
-
-def summing_kernel(function: Callable[P, R]) -> Callable[P, R]:
-    """Compile a kernel that may reorder its additions, which lets sums be vectorised."""
-    return _compiled(function, fastmath={"reassoc", "contract"})
 
 
 def leaf(function: Callable[P, R]) -> Callable[P, R]:
@@ -37,5 +41,39 @@ def leaf(function: Callable[P, R]) -> Callable[P, R]:
 def _compiled(function: Callable[P, R], **options: Any) -> Callable[P, R]:
     dispatcher: Any = numba.njit(nogil=True, **options)(function)
     with contextlib.suppress(RuntimeError):  # numba has found no folder that it can write
-        dispatcher._cache = CheckedCache(function)  # where `cache=True` puts numba's own
+        dispatcher._cache = _CheckedCache(function)  # where `cache=True` puts numba's own
     return cast("Callable[P, R]", dispatcher)
+
+
+class _CheckedFiles(IndexDataCacheFile):
+    """Stores each entry with a checksum, and with its key in case the index is wrong."""
+
+    def save(self, key: object, data: object) -> None:
+        entry = dumps((key, data))
+        super().save(key, (zlib.crc32(entry), entry))
+
+    def load(self, key: object) -> object:
+        with contextlib.suppress(Exception):  # a damaged pickle can raise any error
+            checksum, entry = super().load(key)
+            if zlib.crc32(entry) == checksum:
+                own_key, data = pickle.loads(entry)
+                return data if own_key == key else None
+        return None
+
+    def _load_index(self) -> Any:
+        with contextlib.suppress(Exception):
+            index = super()._load_index()
+            if set(index.values()) == {self._data_name(n + 1) for n in range(len(index))}:
+                return index
+        return {}
+
+
+class _CheckedCache(FunctionCache):
+    def __init__(self, function: Callable[..., object]) -> None:
+        super().__init__(function)
+        name, stamp = self._impl.filename_base, self._impl.locator.get_source_stamp()
+        self._cache_file = _CheckedFiles(self.cache_path, f"{name}.checked", stamp)
+
+    def save_overload(self, sig: object, data: object) -> None:
+        with contextlib.suppress(OSError):  # the next process then compiles it again
+            super().save_overload(sig, data)

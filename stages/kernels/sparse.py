@@ -1,6 +1,5 @@
 """Kernels for a sparse matrix whose entries are grouped by pair of images."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ from llvmlite import ir
 from numba import extending, types
 from numpy.typing import NDArray
 
-from findling.stages.kernels.jit import kernel, summing_kernel
+from findling.stages.kernels.jit import kernel
 
 Vector = NDArray[np.float64]
 
@@ -20,22 +19,19 @@ def _prefetch(values: NDArray[Any], index: Any) -> None:
     """In compiled code, prefetch `values[index]` into the cache. Any index is safe."""
 
 
-@extending.intrinsic
-def _llvm_prefetch(_: Any, values: Any, index: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
-        read, keep, is_data = map(ir.IntType(32), (0, 3, 1))
-        kind = ir.FunctionType(ir.VoidType(), [address.type, read.type, keep.type, is_data.type])
-        function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
-        builder.call(function, [address, read, keep, is_data])
-
-    return types.void(values, index), generate
+@extending.type_callable(_prefetch)  # type: ignore[untyped-decorator, no-untyped-call]
+def _type_prefetch(context: Any) -> Any:
+    return lambda values, index: types.void
 
 
-@extending.overload(_prefetch, strict=False)
-def _compiled_prefetch(values: Any, index: Any) -> Callable[[Any, Any], Any]:
-    return lambda values, index: _llvm_prefetch(values, index)  # type: ignore[call-arg]
+@extending.lower_builtin(_prefetch, types.Array, types.Integer)  # type: ignore[untyped-decorator]
+def _emit_prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
+    read, keep, is_data = map(ir.IntType(32), (0, 3, 1))
+    kind = ir.FunctionType(ir.VoidType(), [address.type, read.type, keep.type, is_data.type])
+    function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+    builder.call(function, [address, read, keep, is_data])
 
 
 @kernel
@@ -79,22 +75,6 @@ def add_pair_products(
 
 
 @kernel
-def row_sums(
-    first_rows: NDArray[np.int64],
-    counts: NDArray[np.uint16],
-    rows: NDArray[np.uint16],
-    weights: NDArray[np.float32],
-    nodes: int,
-) -> Vector:
-    sums, entry = np.zeros(nodes), 0
-    for pair in range(len(counts)):
-        for _ in range(counts[pair]):
-            sums[first_rows[pair] + rows[entry]] += weights[entry]
-            entry += 1
-    return sums
-
-
-@kernel
 def take_runs(
     values: NDArray[Any], starts: NDArray[np.int64], counts: NDArray[np.int64]
 ) -> NDArray[Any]:
@@ -106,38 +86,3 @@ def take_runs(
             target[step] = source[step]
         filled += counts[run]
     return taken
-
-
-@summing_kernel
-def finish_quadratic(new: Vector, old: Vector, gain: float, spread: float, length: float) -> Vector:
-    """Set `new` to gain · new, and add `spread` where `old` is positive.
-
-    With v = old / length and δ = new / length − v, return Σnew², Σnew, δ·δ and δ·v.
-    """
-    squares = total = moved = along = 0.0
-    inverse = 1 / length
-    for node in range(len(new)):
-        value = gain * new[node] + (spread if old[node] > 0 else 0.0)
-        new[node] = value
-        change = (value - old[node]) * inverse
-        squares += value * value
-        total += value
-        moved += change * change
-        along += change * old[node] * inverse
-    return np.array([squares, total, moved, along])
-
-
-@summing_kernel
-def finish_pagerank(new: Vector, old: Vector, degrees: Vector, gain: float, spread: float) -> float:
-    """Set `new` to (gain · new + spread) / degree, or to 0 where the degree is 0.
-
-    Return the squared distance between the ranks, which are `new` and `old` times the degrees.
-    """
-    moved = 0.0
-    for node in range(len(new)):
-        is_linked = degrees[node] > 0
-        rank = gain * new[node] + spread if is_linked else 0.0
-        new[node] = rank / (degrees[node] if is_linked else 1.0)
-        change = rank - old[node] * degrees[node]
-        moved += change * change
-    return moved

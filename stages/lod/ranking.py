@@ -13,8 +13,7 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from findling.stages.graph.power_iteration import GraphIteration
-from findling.stages.graph.row_blocks import RowBlock
+from findling.stages.graph.power_iteration import PowerIteration
 from findling.stages.protocol import Stage, StageContext, Vector
 from findling.stages.sampling import generator, key_hashes
 from findling.storage_schemas.schemas.graph import NODE_COUNT, RANK
@@ -64,7 +63,7 @@ class Ranking(Stage):
 
 
 @dataclass(frozen=True)
-class PageRank(GraphIteration[tuple[RowBlock, Array]]):
+class PageRank(PowerIteration):
     nodes: Table
     """`CONFIDENCE`, `AFFINITY` and `MADE_FROM`, in the graph's row blocks."""
     first_ranks: "partial[Array]"
@@ -73,26 +72,16 @@ class PageRank(GraphIteration[tuple[RowBlock, Array]]):
         part[:] = self.first_ranks(index)
         return (0,)
 
-    def load(self, index: int) -> tuple[RowBlock, Array]:
-        return self.row_block(index), _confidences(self.nodes, index)
+    def constants(self, index: int) -> Array:
+        return _confidences(self.nodes, index)
 
-    def apply(
-        self,
-        block: tuple[RowBlock, Array],
-        vector: Sequence[Vector],
-        totals: Vector,
-        old: Vector,
-        new: Vector,
+    def update(
+        self, index: int, confidences: Array, totals: Vector, old: Vector, new: Vector
     ) -> Sequence[float]:
-        rows, confidences = block
-        rows.times(*vector, into=new)
         new *= DAMPING
         new += (1 - DAMPING) * confidences
         step = new - old
         return (float(step @ step),)
-
-    def residual(self, totals: Vector) -> float:
-        return float(totals[0] ** 0.5)
 
     def finish(self, index: int, part: Vector, totals: Vector) -> Arrays:
         support = (part - (1 - DAMPING) * _confidences(self.nodes, index)) / DAMPING

@@ -37,15 +37,6 @@ DEGREE = ArraySpec(
     "degree", "float64", ("node",), "Sum of the node's weights.", NODE_COUNT, zstd_level=QUICK
 )
 
-EIGENVECTOR = ArraySpec(
-    "eigenvector", "float64", ("node",), "Q: the graph's leading eigenvector.", NODE_COUNT
-)
-BEST_NODE = ArraySpec("best_node", "int64", ("best",), "An image's best node by Q.")
-BEST_SCORE = ArraySpec("best_score", "float64", ("best",), "Its value in the eigenvector.")
-BEST_KEY = ArraySpec("best_key", "uint64", ("best",), "Hash of its image's key.")
-START_NODES = ArraySpec(
-    "start_nodes", "int64", ("start",), "Q's most confident nodes, where PageRank starts."
-)
 RANK = ArraySpec("rank", "float32", ("node",), "The ranker's score; higher is better.", NODE_COUNT)
 
 CHECKPOINT_SLICE = ArraySpec(

@@ -68,4 +68,14 @@ BASIS = ArraySpec(
 PARTNERS = ArraySpec(
     "partners", "int32", ("image", "rank"), "Neighbours; -1 where the other image does the work."
 )
+
+EIGENVECTOR = ArraySpec(
+    "eigenvector", "float64", ("node",), "Q: the graph's leading eigenvector.", NODE_COUNT
+)
+BEST_NODE = ArraySpec("best_node", "int64", ("best",), "An image's best node by Q.")
+BEST_SCORE = ArraySpec("best_score", "float64", ("best",), "Its value in the eigenvector.")
+BEST_KEY = ArraySpec("best_key", "uint64", ("best",), "Hash of its image's key.")
+START_NODES = ArraySpec(
+    "start_nodes", "int64", ("start",), "Q's most confident nodes, where PageRank starts."
+)
 TOP_RANK = ArraySpec("top_rank", "float32", ("image",), "The rank of the image's best node.")

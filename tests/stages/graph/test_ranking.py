@@ -10,7 +10,7 @@ from findling.stages.graph import shuffle
 from findling.stages.graph.row_blocks import Pairs, RowBlock, node_starts
 from findling.stages.lod import ranking
 from findling.stages.lod.ranking import DAMPING, Ranking
-from findling.stages.lod_paper.rankers import PageRank, Quadratic
+from findling.stages.lod_paper.ranking import PageRank, Quadratic
 from findling.storage_schemas.schemas.graph import DEGREE, RANK
 from findling.storage_schemas.schemas.lod import CONFIDENCE, SUPPORT
 from support import planted_graph
@@ -93,8 +93,8 @@ ITERATIONS = {
     "lod": lambda graph, nodes: ranking.PageRank(
         graph, 5, 0, nodes, partial(ranking._confidences, nodes)
     ),
-    "q": lambda graph, _: Quadratic(graph, 5, 0),
-    "p": lambda graph, _: PageRank(graph, 5, 0, starts=None),
+    "q": lambda graph, _: Quadratic(graph, 5, 0, IMAGES * NODES),
+    "p": lambda graph, _: PageRank(graph, 5, 0, IMAGES * NODES, starts=None),
 }
 
 
@@ -102,7 +102,7 @@ ITERATIONS = {
 def test_no_bit_depends_on_the_partitions_or_on_which_blocks_are_held(snapshot, kind):
     graph = snapshot.table("matching")
     iteration = ITERATIONS[kind](graph, snapshot.table("matching", "nodes"))
-    just_the_vector = 16 * sum(iteration.lengths)
+    just_the_vector = 2 * iteration.state_bytes
 
     def digests(count, memory):
         plan = IterationPlan(iteration, graph.files, lambda index, _: f"lanes/x/unit-{index}", 0.5)

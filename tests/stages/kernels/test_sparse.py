@@ -9,7 +9,7 @@ SEEDS = st.integers(0, 10_000)
 
 
 @given(SEEDS, st.integers(0, 30))
-def test_the_product_and_the_sums_match_dense_ones(seed, pairs):
+def test_the_product_matches_a_dense_one(seed, pairs):
     random = np.random.default_rng(seed)
     nodes = random.integers(1, 257, 9)
     starts = offsets(nodes)
@@ -28,8 +28,6 @@ def test_the_product_and_the_sums_match_dense_ones(seed, pairs):
     )
     assert entries == len(weights)
     np.testing.assert_allclose(product, dense[starts[2] : starts[5]] @ vector, rtol=1e-12)
-    sums = sparse.row_sums(starts[images], counts, rows, weights, starts[-1])
-    np.testing.assert_array_equal(sums, dense.sum(axis=1))
 
 
 @given(st.lists(st.tuples(st.integers(0, 20), st.integers(0, 10))))
@@ -37,21 +35,3 @@ def test_runs_are_taken_in_the_order_given(runs):
     starts, counts = np.array(runs, np.int64).reshape(-1, 2).T.copy()
     taken = sparse.take_runs(np.arange(30, dtype=np.uint8), starts, counts)
     assert taken.tolist() == [start + step for start, count in runs for step in range(count)]
-
-
-@given(SEEDS)
-def test_the_last_steps_of_a_round_follow_their_formulas(seed):
-    random = np.random.default_rng(seed)
-    product, old, degrees = random.random((3, 37)) * (random.random(37) < 0.8)
-
-    new, plain = product.copy(), 0.9 * product + 0.1 * (old > 0)
-    sums, change = sparse.finish_quadratic(new, old, 0.9, 0.1, 3.0), (plain - old) / 3
-    np.testing.assert_allclose(new, plain)
-    np.testing.assert_allclose(
-        sums, [plain @ plain, plain.sum(), change @ change, change @ old / 3]
-    )
-
-    new = product.copy()
-    moved = sparse.finish_pagerank(new, old, degrees, 0.9, 0.1)
-    np.testing.assert_allclose(new * degrees, plain)
-    np.testing.assert_allclose(moved, np.square(plain - old * degrees).sum())

@@ -9,13 +9,8 @@ from findling.stages.graph import shuffle
 from findling.stages.graph.row_blocks import Pairs
 from findling.stages.lod_paper import matching
 from findling.storage_schemas.schemas import lod_paper as paper_arrays
-from findling.storage_schemas.schemas.graph import (
-    EIGENVECTOR,
-    NEIGHBOURS,
-    NODE_COUNT,
-    RANK,
-    START_NODES,
-)
+from findling.storage_schemas.schemas.graph import NEIGHBOURS, NODE_COUNT, RANK
+from findling.storage_schemas.schemas.lod_paper import EIGENVECTOR, START_NODES
 from findling.storage_schemas.schemas.spec import offsets
 from findling.storage_schemas.units import TaskOutput
 from support import paper_reference as reference
