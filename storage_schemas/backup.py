@@ -27,7 +27,7 @@ def _copy_where_damaged(
         if Unit(target.files, unit).damage():
             if Unit(origin.files, unit).damage():
                 return True
-            copy_unit(origin.files, target.files, unit.path)
+            copy_unit(Unit(origin.files, unit), target.files)
         return False
 
     return list(compress(units, concurrently(fails_to_copy, units)))

@@ -44,6 +44,11 @@ class Table:
     def rows(self, spec: ArraySpec) -> int:
         return sum(unit.shapes[spec.name][0] for unit in self.record.units)
 
+    def shape(self, name: str) -> tuple[int, ...]:
+        """Return an array's shape over all the units, whose later dimensions may differ."""
+        rows, *others = zip(*(unit.shapes[name] for unit in self.record.units), strict=True)
+        return sum(rows), *map(max, others)
+
     def read(self, spec: ArraySpec) -> Array:
         """Concatenate an array over all the units. Use it only for arrays that stay small."""
         return np.concatenate(concurrently(lambda unit: unit.read(spec), self))
@@ -74,8 +79,8 @@ class Table:
 
     def at(self, spec: ArraySpec, images: Array) -> Array:
         """Return the rows of a per-image array for any image ids."""
-        dtype = np.dtypes.StringDType() if spec.dtype == "str" else np.dtype(spec.dtype)
-        values = np.empty((len(images), *self.record.units[0].shapes[spec.name][1:]), dtype)
+        row_shape = self.record.units[0].shapes[spec.name][1:]
+        values = np.empty((len(images), *row_shape), spec.numpy_dtype)
         for positions, rows in self.scattered(spec, images):
             values[positions] = rows
         return values

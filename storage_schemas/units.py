@@ -14,9 +14,8 @@ import numpy as np
 
 from findling.storage_schemas.errors import DamagedError
 from findling.storage_schemas.fingerprint import content_digest
-from findling.storage_schemas.io.chunks import decode, encode
+from findling.storage_schemas.io.chunks import ArrayReader, encode
 from findling.storage_schemas.io.files import PARTIAL_SUFFIX, Files, concurrently
-from findling.storage_schemas.io.shards import ShardReader
 from findling.storage_schemas.records import GROUP_FILE, Stats, UnitMetadata
 from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
 
@@ -70,15 +69,11 @@ def read_marker(files: Files, path: str) -> UnitMetadata | None:
         return None
 
 
-def copy_unit(origin: Files, target: Files, path: str) -> None:
+def copy_unit(origin: "Unit", target: Files) -> None:
+    path = origin.metadata.path
     remove_unit(target, path)
-    keys = [key for key in origin.sizes(path) if key != GROUP_FILE and not _is_stray_file(key)]
-    for key in [*keys, GROUP_FILE]:
-        target.write(f"{path}/{key}", origin.read(f"{path}/{key}") or b"", durable=True)
-
-
-def _is_stray_file(key: str) -> bool:
-    return key.endswith((PARTIAL_SUFFIX, ".DS_Store"))
+    for key, data in (origin.contents() | {GROUP_FILE: origin.metadata.encode()}).items():
+        target.write(f"{path}/{key}", data, durable=True)
 
 
 def remove_unit(files: Files, path: str) -> None:
@@ -101,23 +96,12 @@ class Unit:
             return self.read(spec)[np.asarray(rows, dtype=np.int64)]
         return np.require(self.view(spec), requirements="W")
 
-    def shard(self, spec: ArraySpec) -> ShardReader:
-        return ShardReader(self.files, self.metadata, spec)
+    def shard(self, spec: ArraySpec) -> ArrayReader:
+        return ArrayReader(self.files, self.metadata, spec)
 
     def view(self, spec: ArraySpec) -> Array:
         """Return a whole array without the copy that `read` may make. It may be read-only."""
-        path, shape = self.metadata.path, self.metadata.shapes[spec.name]
-        if 0 in shape:
-            return spec.conform(np.zeros(shape))
-        key = f"{path}/{spec.name}/{spec.chunk_key}"
-        data = self.files.read(key)
-        if not data:
-            raise DamagedError(f"{key} is {'missing' if data is None else 'empty'}.", path)
-        try:
-            return decode(data, spec, shape)
-        except (RuntimeError, ValueError) as error:
-            cause = f"{path}/{spec.name} is corrupt ({type(error).__name__})."
-            raise DamagedError(cause, path) from None
+        return self.shard(spec).whole()
 
     def stored_spec(self, name: str) -> ArraySpec:
         """Rebuild an array's spec from its Zarr metadata."""
@@ -135,28 +119,28 @@ class Unit:
         except (ValueError, LookupError, TypeError):
             raise DamagedError(f"{key} is missing or corrupt.", self.metadata.path) from None
 
-    def damage(self) -> DamagedError | None:
-        try:
-            self.check()
-        except DamagedError as error:
-            return error
-        return None
-
-    def check(self) -> None:
-        """Read every byte back, and raise a DamagedError that names what is wrong."""
-        path = self.metadata.path
-        keys = [
-            key
+    def contents(self) -> dict[str, bytes]:
+        """Return the files of the unit's arrays, by key."""
+        path, strays = self.metadata.path, (PARTIAL_SUFFIX, ".DS_Store")
+        return {
+            key: self.files.read(f"{path}/{key}") or b""
             for key in self.files.sizes(path)
-            if _array_of(key) in self.metadata.shapes and not _is_stray_file(key)
-        ]
-        stored = {key: self.files.read(f"{path}/{key}") or b"" for key in keys}
-        if content_digest(stored) != self.metadata.digest:
-            for name in self.metadata.shapes:
-                self.read(self.stored_spec(name))  # most damage can be named more exactly
-            raise DamagedError(f"{path} does not match its checksum.", path)
+            if _array_of(key) in self.metadata.shapes and not key.endswith(strays)
+        }
+
+    def damage(self) -> DamagedError | None:
+        """Read every byte back, and return an error that names what is wrong, if anything is."""
+        path = self.metadata.path
+        if content_digest(self.contents()) != self.metadata.digest:
+            try:
+                for name in self.metadata.shapes:
+                    self.view(self.stored_spec(name))  # most damage can be named more exactly
+            except DamagedError as error:
+                return error
+            return DamagedError(f"{path} does not match its checksum.", path)
         if read_marker(self.files, path) is None:
-            raise DamagedError(f"{path}/{GROUP_FILE} is missing or corrupt.", path)
+            return DamagedError(f"{path}/{GROUP_FILE} is missing or corrupt.", path)
+        return None
 
 
 def damage_among(files: Files, units: Sequence[UnitMetadata]) -> list[DamagedError]:

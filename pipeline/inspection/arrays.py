@@ -9,10 +9,11 @@ from findling.pipeline.runner.stored_units import StoredUnits
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.storage_schemas.errors import DamagedError, UsageError, unknown
 from findling.storage_schemas.io.locations import Location
-from findling.storage_schemas.records import GROUP_FILE, StageProgress, State, UnitMetadata
+from findling.storage_schemas.records import RoundRecord, StageProgress, State
 from findling.storage_schemas.schemas.spec import Array
 from findling.storage_schemas.store import stage_folder
-from findling.storage_schemas.units import Unit
+from findling.storage_schemas.tables import Table
+from findling.storage_schemas.units import read_marker
 
 SAMPLED_UNITS = 4
 """Statistics come from this many units, evenly spread, so that inspecting is quick at any size."""
@@ -62,65 +63,56 @@ def inspect(store: Location, target: str | None = None) -> list[StageSummary]:
     summaries = []
     for stage in stages:
         rounds = _rounds(snapshot, stage)
-        names = list(dict.fromkeys(name for units in rounds.values() for name in units[0].shapes))
+        names = [name for table in rounds.values() for name in table[0].metadata.shapes]
         if array_name and not names:
             raise UsageError(f"{stage.name} has stored nothing yet.", "See `findling status`.")
         if array_name and array_name not in names:
-            raise unknown("array", array_name, names)
+            raise unknown("array", array_name, dict.fromkeys(names))
         described = [
-            _describe_round(snapshot, stage, name, units, array_name)
-            for name, units in rounds.items()
-            if not array_name or array_name in units[0].shapes
+            _describe_round(stage, name, table, array_name)
+            for name, table in rounds.items()
+            if array_name in ("", *table[0].metadata.shapes)
         ]
         settings = snapshot.record.settings[stage.name]
         summaries.append(StageSummary(stage.name, stage.state, settings, described, stage.summary))
     return summaries
 
 
-def _rounds(snapshot: Snapshot, stage: StageProgress) -> dict[str, list[UnitMetadata]]:
+def _rounds(snapshot: Snapshot, stage: StageProgress) -> dict[str, Table]:
+    rounds: dict[str, RoundRecord] = defaultdict(lambda: RoundRecord(span=0, units=[]))
     if stage.state == "complete":
         rounds = snapshot.manifest(stage.name).rounds
-        return {name: done.units for name, done in rounds.items() if done.units}
-    stored = defaultdict(list)
-    if stage.state != "pending":
+    elif stage.state != "pending":
         for unit in StoredUnits(snapshot.store.files, stage_folder(stage)).finished():
-            stored[unit.path.rpartition("/")[2].partition("-")[0]].append(unit)
-    return stored
+            rounds[unit.path.rpartition("/")[2].partition("-")[0]].units.append(unit)
+    return {name: Table(snapshot.store.files, done) for name, done in rounds.items() if done.units}
 
 
-def _describe_round(
-    snapshot: Snapshot, stage: StageProgress, name: str, units: list[UnitMetadata], only: str
-) -> RoundSummary:
-    totals: dict[str, float] = defaultdict(float)
-    for unit in units:
-        for stat, value in unit.stats.items():
-            totals[stat] += value
-    arrays = []
+def _describe_round(stage: StageProgress, name: str, table: Table, only: str) -> RoundSummary:
+    units, arrays = table.record.units, []
     for array in [only] if only else units[0].shapes:
         try:
-            arrays.append(_describe_array(snapshot, array, units))
-        except DamagedError:
+            arrays.append(_describe_array(table, array))
+        except DamagedError as error:
             # A running stage deletes its checkpoints and scratch, marker first.
-            markers = (snapshot.store.files.read(f"{u.path}/{GROUP_FILE}") for u in units)
-            if stage.state == "complete" or all(markers):
+            if stage.state == "complete" or read_marker(table.files, error.unit):
                 raise
-    return RoundSummary(name, len(units), units[0].path, dict(totals), arrays)
+    stats = dict.fromkeys(stat for unit in units for stat in unit.stats)
+    totals = {stat: table.total(stat) for stat in stats}
+    return RoundSummary(name, len(units), units[0].path, totals, arrays)
 
 
-def _describe_array(snapshot: Snapshot, name: str, units: list[UnitMetadata]) -> ArraySummary:
-    files = snapshot.store.files
-    sample = units[:: -(-len(units) // SAMPLED_UNITS)]
-    spec = Unit(files, sample[0]).stored_spec(name)
-    values = np.concatenate([Unit(files, unit).read(spec).ravel() for unit in sample])
-    shapes = np.array([unit.shapes[name] for unit in units])
+def _describe_array(table: Table, name: str) -> ArraySummary:
+    sample = list(table)[:: -(-len(table) // SAMPLED_UNITS)]
+    spec = sample[0].stored_spec(name)
     return ArraySummary(
         name=name,
         meaning=spec.meaning,
         dtype=spec.dtype,
         dims=list(spec.dims),
-        shape=[int(shapes[:, 0].sum()), *shapes[:, 1:].max(axis=0).tolist()],
-        bytes=sum(unit.sizes[name] for unit in units),
-        statistics=_statistics(values),
+        shape=list(table.shape(name)),
+        bytes=sum(unit.sizes[name] for unit in table.record.units),
+        statistics=_statistics(np.concatenate([unit.view(spec).ravel() for unit in sample])),
         sampled_units=len(sample),
     )
 

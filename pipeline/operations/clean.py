@@ -96,17 +96,22 @@ def _batches(store: Store, record: RunRecord) -> Iterator[list[_Deletion]]:
         yield concurrently(unit_deletion, paths)
         if not is_current:
             yield [_Deletion(partial(_remove_if_empty, files, folder))]
+    if all(stage.state == "complete" for stage in record.stages):
+        unused = _stage_names(stateful=False) - {stage.name for stage in record.stages}
+        yield [_Deletion(partial(_remove_if_empty, files, stage)) for stage in unused]
 
 
-def _remove_if_empty(files: Files, folder: str) -> None:
-    if not files.names(folder):
-        files.remove_folder(folder)
+def _remove_if_empty(files: Files, group: str) -> None:
+    if files.names(group) in ([], [GROUP_FILE]):
+        files.remove_folder(group)
 
 
-def _stage_names() -> set[str]:
+def _stage_names(*, stateful: bool) -> set[str]:
+    """Return the stages of every method and release, with or without the stateful ones."""
     methods = [load_method(name) for name in METHODS]
-    current = {stage.name for each in methods for stage in (*each.stages(), *each.post_stages())}
-    return current.union(*(each.retired_stages for each in methods))
+    stages = [stage for each in methods for stage in (*each.stages(), *each.post_stages())]
+    names = {stage.name for stage in stages if stateful or not stage.stateful}
+    return names.union(*(each.retired_stages for each in methods))
 
 
 def _partial_files(files: Files) -> Iterator[tuple[str, int]]:
@@ -114,7 +119,7 @@ def _partial_files(files: Files) -> Iterator[tuple[str, int]]:
     if is_url(files.url):  # an upload leaves none
         return
     root = Path(files.url)
-    for folder in ("", *(f"{stage}/**/" for stage in sorted(_stage_names()))):
+    for folder in ("", *(f"{stage}/**/" for stage in sorted(_stage_names(stateful=True)))):
         for path in root.glob(f"{folder}[!.]*{PARTIAL_SUFFIX}"):
             with contextlib.suppress(FileNotFoundError):  # as when our own lease is renewed
                 yield path.relative_to(root).as_posix(), path.lstat().st_size
@@ -126,8 +131,9 @@ def _superseded(store: Store, record: RunRecord) -> Iterator[tuple[str, bool, li
     finished = [stage for stage in record.stages if stage.state == "complete"]
     current = {stage_folder(s): {unit.path for unit in store.manifest(s).units} for s in finished}
     stages = {stage.name for stage in finished}
-    if len(finished) == len(record.stages):  # then another method's stages are superseded too
-        stages |= _stage_names()
+    # Another method's stages are superseded too, but not the stateful ones: they hold user data.
+    if len(finished) == len(record.stages):
+        stages |= _stage_names(stateful=False)
     for stage in sorted(stages):
         for folder in (f"{stage}/{name}" for name in files.names(stage) if is_fingerprint(name)):
             paths = {f"{folder}/{name}" for name in files.names(folder) if is_unit_name(name)}

@@ -26,8 +26,8 @@ from findling.stages.lod.links import (
     targets_of,
 )
 from findling.stages.protocol import Stage, StageContext
+from findling.storage_schemas.io.chunks import read_rows
 from findling.storage_schemas.io.files import concurrently
-from findling.storage_schemas.io.shards import read_rows
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.common import BLOCK_IMAGES, GEOMETRY
 from findling.storage_schemas.schemas.graph import NEIGHBOURS, NODE_COUNT, PLACE

@@ -6,14 +6,21 @@ followed by an index of (offset, length) pairs. Each chunk and each index ends i
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import google_crc32c
 import numpy as np
 from numcodecs import VLenUTF8, Zstd
 
+from findling.storage_schemas.errors import DamagedError
+from findling.storage_schemas.io.files import Files, concurrently
+from findling.storage_schemas.io.locations import is_url
+from findling.storage_schemas.records import UnitMetadata
 from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
 
+GAP_BYTES = 48 << 10
+"""Rows less than this far apart are fetched in one request, with the bytes between them."""
 _CRC_RESIDUE = 0x48674BC7
 """The CRC-32C of any data followed by its own CRC-32C. Comparing with it avoids a copy."""
 
@@ -46,34 +53,76 @@ def encode(arrays: Arrays) -> dict[str, bytes]:
     return encoded
 
 
-def decode(data: bytes, spec: ArraySpec, shape: tuple[int, ...]) -> Array:
-    """Return a chunk's or shard's array, maybe read-only. Raises RuntimeError or ValueError."""
-    if not spec.by_row:
-        return unpack(checked(data), spec.dtype, shape)
-    index = shard_index(checked(data[-index_bytes(shape[0]) :])).tolist()
-    return np.stack(
-        [unpack(checked(data[at : at + length]), spec.dtype, shape[1:]) for at, length in index]
-    )
+@dataclass(frozen=True)
+class ArrayReader:
+    """Reads one array of a unit. The values may be read-only. Damage raises a DamagedError."""
+
+    files: Files
+    unit: UnitMetadata
+    spec: ArraySpec
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.unit.shapes[self.spec.name]
+
+    def whole(self) -> Array:
+        if 0 in self.shape:
+            return self.spec.conform(np.zeros(self.shape))
+        data = self._fetch()
+        if self.spec.by_row:
+            return np.stack(self._decode_rows(data, self.index(data)))
+        return self._decode(data, self.shape)
+
+    def index(self, shard: bytes | None = None) -> Array:
+        """Return the index of a `by_row` array, (row, 2): each row's offset and length in bytes."""
+        start = -(16 * self.shape[0] + 4)
+        data = self._fetch(start) if shard is None else shard[start:]
+        return np.frombuffer(self._checked(data), "<u8").reshape(-1, 2)
+
+    def rows(self, rows: Sequence[int]) -> list[Array]:
+        """Return some rows of a `by_row` array, with byte-range requests."""
+        return read_rows([(self, self.index()[rows])])
+
+    def _read_run(self, entries: Array) -> list[Array]:
+        first = int(entries[0, 0])
+        return self._decode_rows(self._fetch(first, int(entries[-1].sum())), entries, first)
+
+    def _decode_rows(self, data: bytes, entries: Array, first: int = 0) -> list[Array]:
+        chunks = (data[at - first : at - first + length] for at, length in entries.tolist())
+        return [self._decode(chunk, self.shape[1:]) for chunk in chunks]
+
+    def _decode(self, chunk: bytes, shape: Sequence[int]) -> Array:
+        data = Zstd().decode(self._checked(chunk))
+        try:
+            if self.spec.dtype == "str":
+                return np.asarray(VLenUTF8().decode(data), self.spec.numpy_dtype).reshape(shape)
+            return np.frombuffer(data, self.spec.numpy_dtype.newbyteorder("<")).reshape(shape)
+        except ValueError:  # a sound chunk, but of another array
+            raise self._damage(" is corrupt") from None
+
+    def _fetch(self, start: int | None = None, end: int | None = None) -> bytes:
+        chunk = "/c" + "/0" * len(self.shape)
+        data = self.files.read(f"{self.unit.path}/{self.spec.name}{chunk}", start, end)
+        if not data:
+            raise self._damage(f"{chunk} is {'missing' if data is None else 'cut short'}")
+        return data
+
+    def _checked(self, data: bytes) -> memoryview:
+        if len(data) <= 4 or google_crc32c.value(data) != _CRC_RESIDUE:
+            raise self._damage(" is corrupt")
+        return memoryview(data)[:-4]
+
+    def _damage(self, what: str) -> DamagedError:
+        return DamagedError(f"{self.unit.path}/{self.spec.name}{what}.", self.unit.path)
 
 
-def checked(data: bytes) -> memoryview:
-    """Return `data` without its checksum; raise a RuntimeError if that is wrong."""
-    if len(data) <= 4 or google_crc32c.value(data) != _CRC_RESIDUE:
-        raise RuntimeError("wrong CRC-32C")
-    return memoryview(data)[:-4]
-
-
-def unpack(compressed: memoryview, dtype: str, shape: Sequence[int]) -> Array:
-    """Return a chunk's values, perhaps read-only."""
-    data = Zstd().decode(compressed)
-    if dtype == "str":
-        return np.asarray(VLenUTF8().decode(data), np.dtypes.StringDType()).reshape(shape)
-    return np.frombuffer(data, dtype=np.dtype(dtype).newbyteorder("<")).reshape(shape)
-
-
-def index_bytes(rows: int) -> int:
-    return 16 * rows + 4
-
-
-def shard_index(data: memoryview) -> Array:
-    return np.frombuffer(data, dtype="<u8").reshape(-1, 2)
+def read_rows(wanted: Sequence[tuple[ArrayReader, Array]]) -> list[Array]:
+    """Return the rows of several shards. Each reader comes with the wanted rows of its `index`."""
+    runs = []
+    for reader, entries in wanted:
+        starts, lengths = entries.astype(np.int64).T
+        gaps = starts[1:] - (starts + lengths)[:-1]
+        breaks = np.flatnonzero((gaps < 0) | (gaps > GAP_BYTES)) + 1
+        runs += [(reader, run) for run in np.split(entries, breaks)]
+    apply = concurrently if runs and is_url(runs[0][0].files.url) else map
+    return [row for rows in apply(lambda run: run[0]._read_run(run[1]), runs) for row in rows]

@@ -26,6 +26,7 @@ INTERRUPTED_SECONDS = 1.5
 """How long a request may delay an exit after Ctrl-C."""
 
 _connecting = threading.Lock()
+_services: dict[object, retry.ServiceHealth] = {}
 
 
 def is_s3(url: str) -> bool:
@@ -91,11 +92,6 @@ def _connect(root: str, *_credentials: object) -> Any:
     return fs
 
 
-@functools.lru_cache(4096)
-def _service(*_identity: object) -> retry.ServiceHealth:
-    return retry.ServiceHealth()
-
-
 @dataclass(frozen=True)
 class _RetryingFilesystem:
     """Wraps an fsspec filesystem, and retries the calls that fail with a transient error."""
@@ -142,8 +138,8 @@ class _RetryingFilesystem:
             return _connect(self.root, *credentials)
 
     def _request(self, method: str, /, *arguments: Any, **options: Any) -> Any:
-        with _connecting:
-            service = _service(_aws_variables() if is_s3(self.root) else self.root)
+        identity = _aws_variables() if is_s3(self.root) else self.root
+        service = _services.setdefault(identity, retry.ServiceHealth())
         web_path = arguments[0] if is_web(self.root) else ""
         probe = functools.partial(self._attempt, "info")
         policy = retry.RetryPolicy(service, self.root, self.patient, web_path, probe, _may_refresh)

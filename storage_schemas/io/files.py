@@ -32,29 +32,28 @@ def concurrently(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
 def objects_below(url: str, *, recursive: bool, patient: bool = True) -> Iterator[Entry]:
     """Yield the objects below a prefix, each by its relative key, with fsspec's details."""
+    entries = _entries(url, recursive=recursive, patient=patient)
+    return ((key, info) for key, info in entries if info["type"] == "file")
+
+
+def _entries(url: str, *, recursive: bool, patient: bool) -> Iterator[Entry]:
+    """Yield the files below a folder or prefix and, unless `recursive`, its folders."""
     fs, path = filesystem(url, patient=patient)
     if not is_s3(url):
-        found = fs.find(f"{path}/", None if recursive else 1, detail=True)
-        for name, info in found.items():
-            if name.startswith(f"{path}/") and info["type"] == "file":
-                yield name.removeprefix(f"{path}/"), info
+        found = fs.find(path, detail=True).values() if recursive else fs.ls(path, detail=True)
+        for info in found:
+            if info["name"].startswith(f"{path}/"):
+                yield info["name"].removeprefix(f"{path}/"), info
         return
-    for key, info in _s3_entries(fs, path, recursive=recursive):
-        if "Size" in info:
-            yield key, {**info, "size": info["Size"]}
-
-
-def _s3_entries(fs: Any, path: str, *, recursive: bool) -> Iterator[Entry]:
-    """Yield objects and folders a page at a time.
-
-    fsspec would hold a kilobyte for every object, and start again when one page fails.
-    """
+    # By page: fsspec would hold a kilobyte for every object, and start again when one page fails.
     bucket, _, prefix = f"{path}/".partition("/")
     request = {"Bucket": bucket, "Prefix": prefix} | ({} if recursive else {"Delimiter": "/"})
     while True:
         page = fs.call_s3("list_objects_v2", **request, **fs.req_kw)
-        for info in (*page.get("Contents", ()), *page.get("CommonPrefixes", ())):
-            yield (info.get("Key") or info["Prefix"]).removeprefix(prefix), info
+        for info in page.get("Contents", ()):
+            yield info["Key"].removeprefix(prefix), {**info, "type": "file", "size": info["Size"]}
+        for info in page.get("CommonPrefixes", ()):
+            yield info["Prefix"].removeprefix(prefix), {"type": "directory"}
         if not page.get("IsTruncated"):
             return
         request["ContinuationToken"] = page["NextContinuationToken"]
@@ -110,24 +109,19 @@ class Files:
 
     def names(self, folder: str = "") -> list[str]:
         """Return the sorted names of the files and folders directly in `folder`."""
-        with contextlib.suppress(FileNotFoundError), self._at("list", folder) as (fs, path):
-            if not is_url(self.url):
-                return sorted(os.listdir(path))
-            if is_s3(self.url):
-                entries = _s3_entries(fs, path, recursive=False)
-                return sorted({name.rstrip("/") for name, _ in entries} - {""})
-            children = {child.rstrip("/") for child in fs.ls(path, detail=False)} - {path}
-            return sorted(child.rpartition("/")[2] for child in children)
+        url = f"{self.url}/{folder}".rstrip("/")
+        with contextlib.suppress(FileNotFoundError), explained("list", url):
+            if not is_url(url):
+                return sorted(os.listdir(url))
+            entries = _entries(url, recursive=False, patient=self.patient)
+            return sorted({name.rstrip("/") for name, _ in entries} - {""})
         return []
 
     def sizes(self, folder: str) -> dict[str, int]:
         """Return the size of every file below `folder`, by its key relative to `folder`."""
-        with self._at("list", folder) as (fs, path):
-            if is_s3(self.url):
-                entries = _s3_entries(fs, path, recursive=True)
-                return {key: info["Size"] for key, info in entries if key.rpartition("/")[2]}
-            found = fs.find(path, detail=True)
-            return {name[len(path) + 1 :]: info["size"] for name, info in sorted(found.items())}
+        with explained("list", url := f"{self.url}/{folder}".rstrip("/")):
+            entries = _entries(url, recursive=True, patient=self.patient)
+            return {key: info["size"] for key, info in entries if key.rpartition("/")[2]}
 
     def remove(self, key: str) -> None:
         with contextlib.suppress(FileNotFoundError), self._at("delete", key) as (fs, path):

@@ -241,12 +241,9 @@ def hold(files: Files, command: str) -> Iterator[Lease]:
         lease = _acquire(files, command)
     except (UnreachableError, DiskFullError):
         raise
-    except ReadOnlyError as error:
-        cause = f"The store cannot be written. {error.cause}"
-        raise ReadOnlyStoreError(cause, error.remedy) from None
     except (StorageError, OSError) as error:
         reason = error.cause if isinstance(error, StorageError) else f"{error}."
-        raise UsageError(
+        raise ReadOnlyStoreError(
             f"The store cannot be written. {reason}", "Choose another place, or get permission."
         ) from None
     released = threading.Event()

@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from findling.storage_schemas.errors import CredentialsError, UnreachableError
 from findling.storage_schemas.io.error_translation import translate
@@ -37,30 +37,17 @@ class ServiceHealth:
     has_worked: bool = False
     known_path: str = ""
     """A file that the server has served. Asking for it again tests whether the server is up."""
-    _down_since: float = math.inf
-    _failed_at: float = -math.inf
-    _has_warned: bool = False
-    _lock: threading.Lock = field(default_factory=threading.Lock)
+    down_since: float = math.inf
+    failed_at: float = -math.inf
+    has_warned: bool = False
 
     def record_answer(self) -> None:
-        with self._lock:
-            self._down_since, self._has_warned = math.inf, False
+        self.down_since, self.has_warned = math.inf, False
 
-    def record_failure(self) -> float:
-        """Note a failure, and return for how many seconds every request has failed."""
-        now = time.monotonic()
-        with self._lock:
-            if now - self._failed_at > FORGET_SECONDS:
-                self._down_since, self._has_warned = now, False
-            self._down_since, self._failed_at = min(self._down_since, now), now
-            return now - self._down_since
-
-    def warn_once(self, cause: str, time_limit: float) -> None:
-        with self._lock:
-            if self._has_warned or is_interrupted():
-                return
-            self._has_warned = True
-        log.warning("%s Waiting for up to %g minute(s), and trying again.", cause, time_limit / 60)
+    def record_failure(self, now: float) -> None:
+        if now - self.failed_at > FORGET_SECONDS:
+            self.record_answer()
+        self.down_since, self.failed_at = min(self.down_since, now), now
 
 
 @dataclass
@@ -86,6 +73,8 @@ class RetryPolicy:
     def delay_after(self, error: Exception) -> float | None:
         """Return the seconds until the next attempt, or None to give up."""
         problem = translate(error, "reach", self.root)
+        if is_interrupted():
+            return None
         if not isinstance(problem, UnreachableError | CredentialsError):
             self.service.record_answer()
             self.service.has_worked |= isinstance(error, FileNotFoundError) and not problem
@@ -96,14 +85,19 @@ class RetryPolicy:
             self.service.record_answer()
             self.own_failures += WEB_ATTEMPTS if isinstance(error, TimeoutError) else 1
             return 1.0 if self.own_failures < WEB_ATTEMPTS else None
-        down = self.service.record_failure()
-        self.first_failure = min(self.first_failure, time.monotonic())
+        service, now, wait = self.service, time.monotonic(), requested or 0
+        service.record_failure(now)
+        self.first_failure = min(self.first_failure, now)
         time_limit = self._time_limit(problem, has_retry_after=requested is not None)
-        if max(down, time.monotonic() - self.first_failure) + (requested or 0) >= time_limit:
+        if now - min(service.down_since, self.first_failure) + wait >= time_limit:
             return None
-        if time_limit > FIRST_CONTACT_SECONDS and down + (requested or 0) > NOTICE_SECONDS:
-            self.service.warn_once(problem.cause, time_limit)
-        return max(backoff(self.failures), requested or 0)
+        is_long = max(now - service.down_since, 0) + wait > NOTICE_SECONDS
+        if time_limit > FIRST_CONTACT_SECONDS and is_long and not service.has_warned:
+            service.has_warned = True
+            message = "%s Waiting for up to %g minute(s), and trying again."
+            log.warning(message, problem.cause, time_limit / 60)
+        backoff = min(0.1 * 2.0 ** min(self.failures, 16), MAX_BACKOFF_SECONDS)
+        return max(backoff * random.uniform(0.5, 1), wait)
 
     def _time_limit(self, problem: Exception, *, has_retry_after: bool) -> float:
         if isinstance(problem, CredentialsError):
@@ -120,10 +114,6 @@ class RetryPolicy:
         except Exception:
             return False
         return True
-
-
-def backoff(failures: int) -> float:
-    return min(0.1 * 2.0 ** min(failures, 16), MAX_BACKOFF_SECONDS) * random.uniform(0.5, 1)
 
 
 def retry_after(error: Exception) -> float | None:

@@ -30,16 +30,15 @@ class ArraySpec:
     """Use `QUICK` for an array that compresses poorly and is read often."""
 
     @property
-    def chunk_key(self) -> str:
-        """Where Zarr keeps the array's one chunk, or shard."""
-        return "c" + "/0" * len(self.dims)
+    def numpy_dtype(self) -> np.dtype[Any]:
+        return np.dtypes.StringDType() if self.dtype == "str" else np.dtype(self.dtype)
 
     def conform(self, values: Array) -> Array:
         """Cast `values` to the declared dtype. Raise a ValueError if they do not fit it."""
         if values.ndim != len(self.dims):
             raise ValueError(f"{self.name} has dimensions {self.dims}, not shape {values.shape}")
         if self.dtype == "str":
-            return values.astype(np.dtypes.StringDType())
+            return values.astype(self.numpy_dtype)
         stored = values.astype(self.dtype, copy=False)
         is_float = stored.dtype.kind == "f"
         if not (np.isfinite(stored).all() if is_float else np.array_equal(stored, values)):

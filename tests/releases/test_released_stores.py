@@ -141,5 +141,5 @@ def test_the_old_store_is_brought_up_to_date_with_its_ids_and_names(old):
     assert all(list(store.glob(f"{stage}/*/*")) for stage in retired)
     objects = samples.objects_by_key(store)
     findling.clean(store)
-    assert [path for stage in retired for path in store.glob(f"**/{stage}/*/*")] == []
+    assert [path for stage in retired for path in store.glob(f"**/{stage}")] == []
     assert (findling.verify(store).damaged, samples.objects_by_key(store)) == ([], objects)

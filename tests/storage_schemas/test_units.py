@@ -41,7 +41,7 @@ def test_arrays_come_back_whole_and_by_row(place, request):
     for spec, values in ARRAYS.items():
         assert unit.read(spec).tolist() == values.tolist()
     assert unit.read(ROWS, [2, 0]).tolist() == [[3, 4], [0, 0]]
-    unit.check()
+    assert unit.damage() is None
 
 
 def test_ragged_arrays_share_one_read_of_their_counts(tmp_path, monkeypatch):
@@ -79,8 +79,7 @@ def test_any_flipped_cut_or_lost_chunk_is_an_error(tmp_path, spec):
             unit.read(spec)
         with pytest.raises(DamagedError, match=spec.name):
             unit.read(spec, [0, 1, 2])
-    with pytest.raises(DamagedError, match="is missing"):
-        unit.check()
+    assert "is missing" in unit.damage().cause
 
 
 @pytest.mark.parametrize(

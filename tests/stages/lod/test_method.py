@@ -6,7 +6,7 @@ import findling
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.graph import neighbours
 from findling.stages.lod import calibration, matching, objects
-from findling.storage_schemas.io import shards
+from findling.storage_schemas.io import chunks
 from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
 from findling.storage_schemas.schemas.encodings import l2_normalise
 from findling.storage_schemas.schemas.graph import NEIGHBOURS
@@ -42,7 +42,7 @@ def test_small_units_and_reads_by_row_change_nothing(
     monkeypatch.setattr(matching, "MIN_SPAN", 64)
     monkeypatch.setattr(matching, "UNITS_PER_DIRECTORY", 1)
     monkeypatch.setattr(matching, "IMAGES_AT_ONCE", 5)
-    monkeypatch.setattr(shards, "GAP_BYTES", 0)
+    monkeypatch.setattr(chunks, "GAP_BYTES", 0)
     findling.discover(pictures, tmp_path, settings=tiny, workers=0)
     assert samples.objects_by_key(tmp_path) == expected
 
