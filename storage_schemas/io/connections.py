@@ -79,14 +79,14 @@ def _may_refresh() -> bool:
 
 
 @functools.lru_cache(64)
-def _connect(root: str, *_credentials: object) -> Any:
+def _connect(root: str, anonymous: bool, *_credentials: object) -> Any:
     options: dict[str, Any] = {"use_listings_cache": False, "skip_instance_cache": True}
     if not is_s3(root):
         return fsspec.core.url_to_fs(root, **options)[0]
     # One quick retry, so that a long upload need not start again for one lost part.
     retries = {"mode": "standard", "total_max_attempts": 2}
     # Any more concurrency within a file costs a HEAD request before each GET.
-    options |= {"max_concurrency": 1, "config_kwargs": {"retries": retries}}
+    options |= {"anon": anonymous, "max_concurrency": 1, "config_kwargs": {"retries": retries}}
     fs = fsspec.core.url_to_fs(root, **options)[0]
     fs.retries = 1
     return fs
@@ -132,10 +132,10 @@ class _RetryingFilesystem:
         # Variables are part of the cache key, so a notebook can correct one and try again.
         return (_aws_variables(), _credential_files()) if is_s3(self.root) else ()
 
-    def _connection(self) -> Any:
+    def _connection(self, *, anonymous: bool = False) -> Any:
         credentials = self._credentials()
         with _connecting:
-            return _connect(self.root, *credentials)
+            return _connect(self.root, anonymous, *credentials)
 
     def _request(self, method: str, /, *arguments: Any, **options: Any) -> Any:
         identity = _aws_variables() if is_s3(self.root) else self.root
@@ -162,8 +162,18 @@ class _RetryingFilesystem:
                 self.before_retry()
 
     def _attempt(self, method: str, /, *arguments: Any, **options: Any) -> Any:
-        """Make one call. Unlike fsspec's blocking calls, it stops on a timeout or Ctrl-C."""
-        fs = self._connection()
+        """Make one call. With no S3 credentials it goes unsigned, which a public bucket allows."""
+        try:
+            return self._call(self._connection(), method, *arguments, **options)
+        except Exception as error:
+            if type(error).__name__ == "NoCredentialsError":
+                with contextlib.suppress(PermissionError):
+                    unsigned = self._connection(anonymous=True)
+                    return self._call(unsigned, method, *arguments, **options)
+            raise
+
+    def _call(self, fs: Any, method: str, /, *arguments: Any, **options: Any) -> Any:
+        """Unlike fsspec's blocking calls, this stops on a timeout or Ctrl-C."""
         coroutine = getattr(fs, f"_{method}", None)
         if not inspect.iscoroutinefunction(coroutine):
             return getattr(fs, method)(*arguments, **options)

@@ -22,7 +22,7 @@ _TRANSIENT = {
     *("ConnectionError", "TimeoutError", "HTTPClientError", "ResponseParserError"),
     *("ClientConnectionError", "ClientPayloadError", "IncompleteReadError"),
     *("ConditionalRequestConflict", "OperationAborted", "RequestTimeout", "SlowDown"),
-    *("IncompleteBody", "XAmzContentSHA256Mismatch"),
+    *("IncompleteBody", "XAmzContentSHA256Mismatch", "ServiceRequestError", "ServiceResponseError"),
 }
 _NOT_IMPLEMENTED, _INSUFFICIENT_STORAGE = 501, 507
 
@@ -48,7 +48,8 @@ def translate(error: Exception, action: str, url: str) -> Exception | None:
     response = getattr(origin, "response", None)
     reply = response if isinstance(response, dict) else {}
     web_status = getattr(origin, "status", None) or 0
-    status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode", web_status)
+    status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    status = status or getattr(origin, "status_code", None) or web_status
     # Names, since the libraries behind most URL schemes need not be installed.
     kinds = {kind.__name__ for each in (error, origin) for kind in type(each).__mro__}
     kinds.add(reply.get("Error", {}).get("Code"))
@@ -57,7 +58,7 @@ def translate(error: Exception, action: str, url: str) -> Exception | None:
     else:
         described = origin if isinstance(error, FileNotFoundError) else error
         reason = getattr(described, "strerror", None) or str(described) or "no answer"
-    cause = f"Cannot {action} {url}: {reason}".rstrip(". ") + "."
+    cause = f"Cannot {action} {url}: {reason}".partition("\nRequestId")[0].rstrip(". ") + "."
     number = getattr(error, "errno", None)
     if "PreconditionFailed" in kinds:
         return FileExistsError(url)
@@ -80,6 +81,8 @@ def translate(error: Exception, action: str, url: str) -> Exception | None:
     is_forbidden = isinstance(error, PermissionError) or number == errno.EROFS
     if is_forbidden and action in ("write", "delete"):
         return ReadOnlyError(cause, "Get permission to write there, or choose another place.")
+    if "AzureError" in kinds:
+        return StorageError(cause, "Check the container's name, and the AZURE_STORAGE_* variables.")
     if isinstance(error, OSError) or kinds & {"BotoCoreError", "ClientError"}:
         return StorageError(cause, "Check the path and its permissions.")
     return None

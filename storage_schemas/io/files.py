@@ -40,8 +40,9 @@ def _entries(url: str, *, recursive: bool, patient: bool) -> Iterator[Entry]:
     """Yield the files below a folder or prefix and, unless `recursive`, its folders."""
     fs, path = filesystem(url, patient=patient)
     if not is_s3(url):
-        found = fs.find(path, detail=True).values() if recursive else fs.ls(path, detail=True)
-        for info in found:
+        if recursive and fs.isfile(path):  # adlfs's `find` would give no details
+            return
+        for info in fs.find(path, detail=True).values() if recursive else fs.ls(path, detail=True):
             if info["name"].startswith(f"{path}/"):
                 yield info["name"].removeprefix(f"{path}/"), info
         return
@@ -86,6 +87,8 @@ class Files:
     def read(self, key: str, start: int | None = None, end: int | None = None) -> bytes | None:
         """Return a file's bytes, or None if it is absent."""
         with contextlib.suppress(FileNotFoundError), self._at("read", key) as (fs, path):
+            if start and start < 0 and not is_s3(self.url):  # Azure cannot count from the end
+                start = max(fs.size(path) + start, 0)
             return bytes(fs.cat_file(path, start=start, end=end))
         return None
 

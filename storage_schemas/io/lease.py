@@ -241,11 +241,11 @@ def hold(files: Files, command: str) -> Iterator[Lease]:
         lease = _acquire(files, command)
     except (UnreachableError, DiskFullError):
         raise
-    except (StorageError, OSError) as error:
-        reason = error.cause if isinstance(error, StorageError) else f"{error}."
-        raise ReadOnlyStoreError(
-            f"The store cannot be written. {reason}", "Choose another place, or get permission."
-        ) from None
+    except StorageError as error:
+        cause = f"The store cannot be written. {error.cause}"
+        raise ReadOnlyStoreError(cause, error.remedy) from None
+    except OSError as error:
+        raise UsageError(f"The store cannot be written: {error}.", "Check the path.") from None
     released = threading.Event()
     threading.Thread(target=lease.keep_renewing, args=(released,), daemon=True).start()
     # A write that has waited out an outage must not land in what is now another run's store.

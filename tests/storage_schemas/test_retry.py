@@ -1,5 +1,6 @@
 """Requests to S3 and to web servers, while those are away or the credentials change."""
 
+import json
 import threading
 from collections import Counter
 from contextlib import contextmanager
@@ -96,6 +97,31 @@ def test_a_refreshed_credentials_file_is_used(bucket, s3_service, tmp_path, monk
     Files(bucket).write("a", b"x")
     late.join()
     assert Files(bucket).read("a") == b"x"
+
+
+def test_a_public_bucket_is_read_without_credentials(bucket, s3_service, pictures, monkeypatch):
+    if not s3_service.is_minio:
+        pytest.skip("moto lets anyone list a bucket")
+    name, picture = bucket.removeprefix("s3://"), (pictures / "0001.jpg").read_bytes()
+    Files(bucket).write("a/b.jpg", picture)
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    for variable in ("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE"):
+        monkeypatch.setenv(variable, str(pictures / "absent"))
+    with pytest.raises(findling.UsageError, match="Check the credentials"):
+        list_source(f"{bucket}/a")
+    statement = {
+        "Effect": "Allow",
+        "Principal": {"AWS": ["*"]},
+        "Action": ["s3:GetObject", "s3:ListBucket"],
+        "Resource": [f"arn:aws:s3:::{name}", f"arn:aws:s3:::{name}/*"],
+    }
+    policy = json.dumps({"Version": "2012-10-17", "Statement": [statement]})
+    s3_service.filesystem().call_s3("put_bucket_policy", Bucket=name, Policy=policy)
+    assert [file.key for file in list_source(f"{bucket}/a").files] == ["b.jpg"]
+    assert Files(bucket).read("a/b.jpg") == picture
+    with pytest.raises(findling.UsageError, match="Check the credentials"):
+        Files(bucket).write("c", b"")
 
 
 @contextmanager
