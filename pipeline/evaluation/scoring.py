@@ -1,43 +1,27 @@
-"""Chooses the images to score, and computes every metric on them."""
+"""Reads predictions and truth, and computes every metric."""
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
-from findling.pipeline.evaluation import metrics, notes
-from findling.pipeline.evaluation.store_predictions import as_prediction
+import numpy as np
+from pycocotools import mask as coco_mask
+
+from findling.pipeline.evaluation import metrics
+from findling.pipeline.evaluation.metrics import Pair
+from findling.pipeline.evaluation.selection import ScoredImageCounts, select_images
+from findling.pipeline.exports.labels import labels_of
 from findling.pipeline.output.curves import PurityCoverage
 from findling.pipeline.snapshot.names import Names
-from findling.pipeline.snapshot.objects import FoundImage
-from findling.stages.annotations.masks import MAX_PIXELS, mask_from_box
-from findling.stages.annotations.pairing import pair_names
-from findling.stages.annotations.predictions import read_predictions
-from findling.stages.annotations.records import PredictedImage, TrueImage
-from findling.stages.annotations.truth import COUNT_CROWDS, files_under, only_classes, read_truth
+from findling.pipeline.snapshot.objects import FoundImage, FoundObject
+from findling.stages.annotations.masks import Rle, encode_rle, mask_from_box
+from findling.stages.annotations.records import Annotation, LabelledImage
+from findling.stages.annotations.truth import only_classes, read_predictions, read_truth
 from findling.stages.average_precision import Overlaps, ap50
-from findling.stages.decoding.images import IMAGE_SUFFIXES, decode
-from findling.storage_schemas.errors import FindlingError, UsageError
-
-
-@dataclass(frozen=True)
-class ScoredImageCounts:
-    scored: int
-    without_prediction: int
-    """Scored, as misses or as uncategorised."""
-    without_true_box: int
-    """Scored: any box there is wrong, and CorLoc counts a miss."""
-    of_another_size: int
-    """Scored, although the truth was drawn on a picture of another size or orientation."""
-    with_true_masks: int
-    """Scored, and also used for mask AP50."""
-    only_in_predictions: int
-    """Not scored: there is no truth for them."""
-    only_in_truth: int
-    """Not scored: they were not part of the run."""
-    of_other_classes: int
-    """Not scored: they hold none of the chosen classes."""
+from findling.storage_schemas.errors import UsageError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,13 +61,6 @@ class Scores:
     """What was left out or assumed, and what to do if that is wrong."""
 
 
-@dataclass(frozen=True)
-class _ImagePair:
-    predicted: PredictedImage
-    true: TrueImage
-    file: Path | None
-
-
 def score_predictions(
     predictions: str | Path | Iterable[FoundImage],
     truth: Sequence[str | Path],
@@ -109,165 +86,81 @@ def score_predictions(
         predicted, lists_every_image = read_predictions(path, true, count_crowds=count_crowds)
     else:
         with_masks = any(image.masks for image in true)
-        predicted = [as_prediction(image, names or Names(), with_masks) for image in predictions]
+        predicted = [_as_labelled(image, names or Names(), with_masks) for image in predictions]
         lists_every_image = True
-    true_keys = [image.key for image in true]
-    matches = pair_names(true_keys, [image.key for image in predicted])
-    if not matches and (predicted or lists_every_image):
-        raise _nothing_in_common("predictions", [image.key for image in predicted], true_keys)
-    files = {} if images is None else _image_files(Path(images).expanduser(), true_keys)
-
-    pairs = []
-    for index, image in enumerate(true):
-        if index in matches:
-            pairs.append(_ImagePair(predicted[matches[index]], image, files.get(index)))
-        elif not lists_every_image and (images is None or index in files):
-            pairs.append(_ImagePair(PredictedImage.ranked(image.key), image, files.get(index)))
-    scored = [pair for pair in pairs if pair.true.classes or not classes]
-    scored.sort(key=lambda pair: pair.predicted.key)
-    crowds = sum(len(pair.true.crowds) + pair.predicted.crowds for pair in pairs)
-    remarks = []
-    if crowds:
-        remarks.append(
-            f"{crowds} annotation(s) with `iscrowd` 1 were left out as crowds. {COUNT_CROWDS}"
-        )
-    if not any(pair.true.classes for pair in scored):
-        remedy = remarks[0] if crowds else "Check --truth and --classes."
-        raise UsageError("No image of the run has a true object.", remedy)
-    remarks += notes.on_unpaired(predicted, true, matches, [pair.true for pair in pairs])
-    remarks += notes.on_scored([(pair.predicted, pair.true) for pair in scored])
-
-    sizes = [(pair.predicted.size, pair.true.size) for pair in scored]
-    counts = ScoredImageCounts(
-        scored=len(scored),
-        without_prediction=sum(not len(pair.predicted.objects) for pair in scored),
-        without_true_box=sum(not pair.true.classes for pair in scored),
-        of_another_size=sum(None not in both and both[0] != both[1] for both in sizes),
-        with_true_masks=sum(pair.true.masks is not None for pair in scored),
-        only_in_predictions=len(predicted) - len(matches),
-        only_in_truth=len(true) - len(pairs),
-        of_other_classes=len(pairs) - len(scored),
+    folder = None if images is None else Path(images).expanduser()
+    pairs, counts, crowds, notes = select_images(
+        predicted, true, folder, lists_every_image, only_with_objects=bool(classes)
     )
-    scores = Scores(images=counts, crowds_left_out=crowds, notes=remarks)
+    scores = Scores(images=counts, crowds_left_out=crowds, notes=notes)
     if true[0].boxes is not None:
-        return _with_box_scores(scores, scored, min_score)
-    if not lists_every_image and all(pair.predicted.category is None for pair in scored):
+        return _with_box_scores(scores, pairs, min_score)
+    if not lists_every_image and not any(any(pair.predicted.classes) for pair in pairs):
         raise UsageError(
             "Class folders score categories, and the predictions have none.",
             "Add a `category` column, or give truth with boxes.",
         )
-    labels = [(pair.predicted.category, pair.true.classes[0]) for pair in scored]
-    categories = len({category for category, _ in labels})
-    return replace(scores, purity=metrics.purity(labels), categories=categories)
+    best = [next(iter(pair.predicted.classes), "") for pair in pairs]
+    groups = ["" if name in metrics.UNNAMED else name for name in best]
+    labels = zip(groups, (pair.true.classes[0] for pair in pairs), strict=True)
+    return replace(scores, purity=metrics.purity(labels), categories=len(set(groups)))
 
 
-def _with_box_scores(scores: Scores, pairs: Sequence[_ImagePair], min_score: float) -> Scores:
-    compared = [_compare_boxes(pair) for pair in pairs]
-    # The published CorLoc figures round COCO's corners; its AP does not.
-    for_corloc = [
-        image if pair.true.coco_id is None else replace(image, true_boxes=image.true_boxes.round())
-        for image, pair in zip(compared, pairs, strict=True)
-    ]
-    odaps = [metrics.odap(compared, threshold) for threshold in metrics.ODAP_THRESHOLDS]
-    mask_ap50, ap50_where_masks = _mask_scores(pairs, compared)
-    overlaps = [image.overlaps for image in compared]
+def _as_labelled(image: FoundImage, names: Names, with_masks: bool) -> LabelledImage:
+    annotations = []
+    for found in image.objects:
+        mask = None
+        if with_masks and found.box_mask is not None:
+            # A store has millions of objects, so keep only the box and the compressed mask of each.
+            bare = replace(found, embedding=np.zeros(0, np.float32), box_mask=None)
+            mask = partial(_draw, bare, encode_rle(found.box_mask))
+        annotations.append(Annotation(found.box, names.name(found.category), found.score, mask))
+    return LabelledImage.of(image.key, annotations, with_masks, size=(image.width, image.height))
+
+
+def _draw(found: FoundObject, rle: Rle, width: int, height: int) -> Rle:
+    found = replace(found, box_mask=coco_mask.decode(rle) > 0)
+    # As exports do, draw only the box: a large image may have thousands of objects.
+    for label in labels_of(FoundImage(0, "", width, height, (found,)), Names()):
+        return label.run_lengths()[0]
+    return encode_rle(np.zeros((height, width), bool))
+
+
+def _with_box_scores(scores: Scores, pairs: Sequence[Pair], min_score: float) -> Scores:
+    overlaps = [pair.overlaps for pair in pairs]
+    odaps = [metrics.odap(overlaps, threshold) for threshold in metrics.ODAP_THRESHOLDS]
     precision, recall, f1 = metrics.precision_recall_f1(overlaps, min_score)
-    has_categories = any(each is not None for image in compared for each in image.categories)
-    by_class = metrics.ap50_by_class(compared)
+    by_class = metrics.ap50_by_class(pairs)
+    masked = [pair for pair in pairs if pair.true.masks]
+    if any(pair.has_predicted_masks for pair in masked):
+        of_masks, of_boxes = [*map(_compare_masks, masked)], [pair.overlaps for pair in masked]
+        if all(any(each.true_count for each in images) for images in (of_masks, of_boxes)):
+            scores = replace(scores, mask_ap50=ap50(of_masks), ap50_where_masks=ap50(of_boxes))
     return replace(
         scores,
         precision=precision,
         overall_recall=recall,
         f1=f1,
-        named_f1=metrics.named_f1(compared, min_score) if has_categories else None,
+        named_f1=metrics.named_f1(pairs, min_score),
         best_f1=metrics.best_f1(overlaps),
-        corloc=metrics.corloc(for_corloc),
+        corloc=metrics.corloc(pairs),
         ap50=ap50(overlaps),
         map50=fmean(by_class.values()) if by_class else None,
         ap50_by_class=by_class,
-        mask_ap50=mask_ap50,
-        ap50_where_masks=ap50_where_masks,
         odap50=odaps[0],
         odap=fmean(odaps),
-        recall=metrics.recall_by_class(compared),
+        recall=metrics.recall_by_class(pairs),
     )
 
 
-def _mask_scores(
-    pairs: Sequence[_ImagePair], compared: Sequence[metrics.BoxComparison]
-) -> tuple[float | None, float | None]:
-    masked = [(pair, boxes) for pair, boxes in zip(pairs, compared, strict=True) if pair.true.masks]
-    if not any(any(pair.predicted.objects.masks) for pair in pairs):
-        return None, None
-    of_masks = [_compare_masks(pair) for pair, _ in masked]
-    of_boxes = [boxes.overlaps for _, boxes in masked]
-    if not all(any(i.true_count for i in images) for images in (of_masks, of_boxes)):
-        return None, None
-    return ap50(of_masks), ap50(of_boxes)
-
-
-def _compare_masks(pair: _ImagePair) -> Overlaps:
-    predicted, true = pair.predicted.objects, pair.true.masks
-    assert true is not None
-    given = zip(predicted.masks, predicted.boxes.tolist(), strict=True)
+def _compare_masks(pair: Pair) -> Overlaps:
+    predicted, true = pair.predicted, pair.true
+    assert true.masks
+    assert true.size
+    given = zip(predicted.masks.objects if predicted.masks else (), pair.boxes, strict=True)
     try:
-        if min(true.size) < 1 or true.size[0] * true.size[1] > MAX_PIXELS:
-            raise ValueError(f"its size is not from 1 to {MAX_PIXELS:,} pixels")
         masks = [mask or mask_from_box(box) for mask, box in given]
-        return Overlaps.of(predicted.scores, *true.iou(masks))
+        return Overlaps.of(predicted.scores, *true.masks.iou(masks, true.size))
     except ValueError as error:
-        cause = f"Cannot draw the masks of {pair.true.key}: {error}."
+        cause = f"Cannot draw the masks of {true.key}: {error}."
         raise UsageError(cause, "Correct it, in the truth or the predictions.") from None
-
-
-def _compare_boxes(pair: _ImagePair) -> metrics.BoxComparison:
-    predicted, true, boxes = pair.predicted.objects, pair.true, pair.true.boxes
-    assert boxes is not None
-    if true.normalised and len(boxes) and len(predicted):  # otherwise nothing can overlap
-        width, height = pair.predicted.size or _size_from_file(pair)
-        boxes = boxes * (width, height, width, height)
-    assert predicted.categories is not None
-    categories = predicted.categories.tolist()
-    return metrics.BoxComparison(
-        predicted.boxes,
-        predicted.scores,
-        boxes,
-        true.classes,
-        true.crowds,
-        categories,
-        true.crowd_classes,
-    )
-
-
-def _size_from_file(pair: _ImagePair) -> tuple[int, int]:
-    if pair.file is None:
-        raise UsageError(
-            f"YOLO truth needs the size of {pair.predicted.key}, which the predictions lack.",
-            "Give the folder that holds it with --images.",
-        )
-    try:
-        decoded = decode(pair.file.read_bytes(), at_least=1)
-    except (FindlingError, OSError) as error:
-        raise UsageError(f"Cannot read the size of {pair.file}: {error}.", "Replace it.") from None
-    return decoded.width, decoded.height
-
-
-def _image_files(folder: Path, true_keys: Sequence[str]) -> dict[int, Path]:
-    """Return {index in the truth: image file}."""
-    if not folder.is_dir():
-        raise UsageError(f"{folder} is not a folder.", "Give --images the folder of the images.")
-    files = files_under(folder, IMAGE_SUFFIXES)
-    keys = [file.relative_to(folder).as_posix() for file in files]
-    matches = pair_names(true_keys, keys)
-    if not matches:
-        raise _nothing_in_common(f"images in {folder}", keys, true_keys)
-    return {index: files[match] for index, match in matches.items()}
-
-
-def _nothing_in_common(what: str, keys: Sequence[str], true_keys: Sequence[str]) -> UsageError:
-    example = repr(keys[0]) if keys else "nothing"
-    return UsageError(
-        f"The {what} and the truth have no image in common: "
-        f"the one begins with {example}, the other with {true_keys[0]!r}.",
-        "Images are matched by relative path, then by file name without its suffix.",
-    )

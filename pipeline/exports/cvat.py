@@ -3,10 +3,11 @@
 import io
 import json
 import posixpath
-import shutil
+import re
 import tempfile
 import threading
 import zipfile
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 from xml.etree.ElementTree import Element
@@ -14,19 +15,18 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from findling.pipeline.exports.dataset import Dataset
-from findling.pipeline.exports.image_list import IMAGE_COLUMNS, image_row
+from findling.pipeline.exports.file_names import IMAGE_COLUMNS, IMAGE_LIST, image_row
 from findling.pipeline.exports.labels import Label, Shape
 from findling.pipeline.exports.pictures import ImageEncoder
 from findling.pipeline.output.files import open_binary_output, open_output
 from findling.pipeline.output.text import csv_rows, element, fields, xml
 from findling.pipeline.progress import log
 from findling.pipeline.snapshot.objects import FoundImage
-from findling.stages.annotations.image_list import IMAGE_LIST
 from findling.storage_schemas.fingerprint import hash64
-from findling.storage_schemas.schemas import common as arrays
 
 _MARK = "Objects found by findling"
 SIGNATURE = f'<?xml version="1.0" encoding="utf-8"?>\n<!-- {_MARK} -->\n'
+_ARCHIVE_SIGNATURE = re.compile(_MARK.encode() + rb"\Z")  # a ZIP file ends with its comment
 
 LABEL_LIST = "labels.json"
 """For CVAT's raw label editor: its importers take no attributes from the XML's labels."""
@@ -41,9 +41,16 @@ def write(dataset: Dataset, out: str) -> None:
     if out.lower().endswith(".zip"):
         _write_archive(dataset, out)
         return
+    stems = array("Q")  # as hashes, which take little memory
+
+    def images() -> Iterator[NamedImage]:
+        for image, labels in dataset:
+            stems.append(hash64(posixpath.splitext(image.key)[0].encode()))
+            yield image.key, image, labels
+
     with open_output(out, SIGNATURE) as file:
-        _write_xml(file, dataset, ((image.key, image, labels) for image, labels in dataset))
-    if clashes := _count_stem_clashes(dataset):
+        _write_xml(file, dataset, images())
+    if clashes := len(stems) - len(np.unique(stems)):
         log.warning(
             "%d images differ from another only in their suffix, which CVAT ignores. "
             "Export to a .zip, where they are renamed.",
@@ -51,54 +58,30 @@ def write(dataset: Dataset, out: str) -> None:
         )
 
 
-def _count_stem_clashes(dataset: Dataset) -> int:
-    snapshot = dataset.results.snapshot
-    keys = (key for unit in snapshot.catalog for key in unit.read(arrays.KEY))
-    hashes = np.fromiter((hash64(posixpath.splitext(key)[0].encode()) for key in keys), np.uint64)
-    read = hashes[snapshot.images.read(arrays.STATUS) == arrays.Status.OK]
-    return len(read) - len(np.unique(read))
-
-
 def _write_archive(dataset: Dataset, out: str) -> None:
     with (
-        open_binary_output(out, _is_our_archive) as file,
+        open_binary_output(out, _ARCHIVE_SIGNATURE) as file,
         zipfile.ZipFile(file, "w") as archive,
-        tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as annotations,
-        tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as image_list,
+        tempfile.TemporaryDirectory(prefix="findling-") as temp,
     ):
         archive.comment = _MARK.encode()
-        encoder, writing = ImageEncoder(dataset), threading.Lock()
+        encoder, writing, image_list = ImageEncoder(dataset), threading.Lock(), io.StringIO()
         write_rows = csv_rows(image_list, IMAGE_COLUMNS)
 
         def write_image(image: FoundImage, labels: Sequence[Label]) -> NamedImage:
             name, data = encoder.file(image)
             with writing:
                 archive.writestr(f"images/{name}", data)
+                write_rows([image_row(image, f"images/{name}")])
             return name, image, labels
 
-        def images() -> Iterator[NamedImage]:
-            for name, image, labels in dataset.map(write_image):
-                write_rows([image_row(image, f"images/{name}")])
-                yield name, image, labels
-
-        _write_xml(annotations, dataset, images())
-        archive.writestr(LABEL_LIST, _label_list(dataset))
-        for name, text in (("annotations.xml", annotations), (IMAGE_LIST, image_list)):
-            text.seek(0)
-            entry = archive.open(name, "w", force_zip64=True)
-            with io.TextIOWrapper(entry, encoding="utf-8", newline="") as target:
-                shutil.copyfileobj(text, target)
-
-
-def _label_list(dataset: Dataset) -> str:
-    score = {**_SCORE, "values": _SCORE_RANGE}
-    names = dataset.classes.values()
-    return json.dumps([{"name": name, "type": "any", "attributes": [score]} for name in names])
-
-
-def _is_our_archive(file: IO[bytes]) -> bool:
-    file.seek(max(0, file.seek(0, io.SEEK_END) - len(_MARK)))
-    return file.read() == _MARK.encode()  # a ZIP file ends with its comment
+        with open(f"{temp}/xml", "w", encoding="utf-8", newline="") as annotations:
+            _write_xml(annotations, dataset, dataset.map(write_image))
+        archive.write(annotations.name, "annotations.xml")
+        archive.writestr(IMAGE_LIST, image_list.getvalue())
+        common = {"type": "any", "attributes": [{**_SCORE, "values": _SCORE_RANGE}]}
+        labels = [{"name": name, **common} for name in dataset.classes.values()]
+        archive.writestr(LABEL_LIST, json.dumps(labels))
 
 
 def _write_xml(out: IO[str], dataset: Dataset, images: Iterable[NamedImage]) -> None:

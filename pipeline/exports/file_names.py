@@ -7,11 +7,14 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from findling.pipeline.output.text import path_cell
 from findling.pipeline.snapshot.objects import FoundImage
 from findling.stages.decoding.images import IMAGE_SUFFIXES
 from findling.storage_schemas.fingerprint import hash64
 
 MAX_BYTES = 150
+IMAGE_LIST, IMAGE_COLUMNS = "images.csv", ("image_id", "key", "file")
+"""The table that maps each image to its file in an export."""
 
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
@@ -50,6 +53,10 @@ class Stems:
 
     def __call__(self, image: FoundImage) -> str:
         return _stem(image.key) + ("" if self._is_first[image.id] else f"~{image.id}")
+
+
+def image_row(image: FoundImage, file: str) -> tuple[int, str, str]:
+    return image.id, path_cell(image.key), file
 
 
 def class_folders(classes: Mapping[int, str], reserved: str) -> dict[int, str]:

@@ -34,9 +34,8 @@ class ImageEncoder:
         with _DECODING:
             kind = plain_format(data)
             if kind is None or (only_jpeg and kind != "JPEG"):
-                picture = self._decode(image, data)
-                kind = _format_for(picture, only_jpeg or formats_like(data)[0] in _LOSSY)
-                data = _encode(picture, kind)
+                picture = decode(data, max_pixels=image.width * image.height).image
+                kind, data = _encode(picture, only_jpeg or formats_like(data)[0] in _LOSSY)
             elif not self._keep_metadata:
                 data = without_metadata(data)
         return self.stem(image) + _SUFFIXES[kind], data
@@ -50,28 +49,19 @@ class ImageEncoder:
         data, files = self._snapshot.source_file(image.id, image.key), []
         lossy = not cut_out and formats_like(data)[0] in _LOSSY
         with _DECODING:
-            picture = self._decode(image, data)
+            picture = decode(data, max_pixels=image.width * image.height).image
             for label in labels:
                 crop = picture.crop(label.pixel_box)
                 if cut_out:
                     crop.putalpha(Image.fromarray(label.pixels()))
-                kind = _format_for(crop, lossy)
-                files.append((_SUFFIXES[kind], _encode(crop, kind)))
-        return files
-
-    @staticmethod
-    def _decode(image: FoundImage, data: bytes) -> Image.Image:
-        return decode(data, max_pixels=image.width * image.height).image
+                files.append(_encode(crop, lossy))
+        return [(_SUFFIXES[kind], data) for kind, data in files]
 
 
-def _format_for(picture: Image.Image, lossy: bool) -> str:
-    return "JPEG" if lossy and max(picture.size) <= _MAX_JPEG_SIDE else "PNG"
-
-
-def _encode(picture: Image.Image, kind: str) -> bytes:
+def _encode(picture: Image.Image, lossy: bool) -> tuple[str, bytes]:
     file = io.BytesIO()
-    if kind == "JPEG":
-        picture.save(file, kind, quality=95, subsampling=0)
-    else:
-        picture.save(file, kind, compress_level=3)
-    return file.getvalue()
+    if lossy and max(picture.size) <= _MAX_JPEG_SIDE:
+        picture.save(file, "JPEG", quality=95, subsampling=0)
+        return "JPEG", file.getvalue()
+    picture.save(file, "PNG", compress_level=3)
+    return "PNG", file.getvalue()

@@ -1,6 +1,6 @@
 """One row for each object, as CSV or Parquet."""
 
-import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from io import RawIOBase
@@ -28,6 +28,7 @@ COLUMNS = {
 ROW_GROUP = 8192
 
 _WRITER = "findling export"
+_SIGNATURE = re.compile(_WRITER.encode() + rb".*PAR1\Z", re.DOTALL)  # the end of a Parquet footer
 
 
 def _row(label: Label, key: str, name: str) -> tuple[object, ...]:
@@ -92,7 +93,7 @@ def write_parquet(dataset: Dataset, out: str) -> None:
         except BaseException as error:  # the writer would turn it into one of its own
             raised.append(error)
 
-    with open_binary_output(out, _is_our_parquet) as file:
+    with open_binary_output(out, _SIGNATURE) as file:
         reader = core.RecordBatchReader.from_batches(schema, batches())
         sink = cast("IO[bytes]", _Sink(file, raised))
         io.write_parquet(
@@ -100,10 +101,3 @@ def write_parquet(dataset: Dataset, out: str) -> None:
         )
         if raised:
             raise raised[0]
-
-
-def _is_our_parquet(file: IO[bytes]) -> bool:
-    """The footer ends with the name of the program that wrote it, and a few bytes a column."""
-    file.seek(max(file.seek(0, os.SEEK_END) - 256, 0))
-    ending = file.read()
-    return ending.endswith(b"PAR1") and _WRITER.encode() in ending

@@ -6,13 +6,12 @@ from xml.etree.ElementTree import Element
 
 from findling.pipeline.exports.class_numbers import class_list
 from findling.pipeline.exports.dataset import Dataset
+from findling.pipeline.exports.file_names import IMAGE_COLUMNS, IMAGE_LIST, image_row
 from findling.pipeline.exports.folder import open_folder
-from findling.pipeline.exports.image_list import IMAGE_COLUMNS, image_row
 from findling.pipeline.exports.labels import Label
 from findling.pipeline.exports.pictures import ImageEncoder
 from findling.pipeline.output.text import csv_rows, element, fields, xml
 from findling.pipeline.snapshot.objects import FoundImage
-from findling.stages.annotations.image_list import IMAGE_LIST
 
 CLASSES = "dataset_meta.json"
 """Datumaro and CVAT read the classes here. Their labelmap.txt cannot hold a colon."""

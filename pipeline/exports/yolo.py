@@ -7,14 +7,13 @@ import yaml
 
 from findling.pipeline.exports.class_numbers import class_list
 from findling.pipeline.exports.dataset import Dataset
+from findling.pipeline.exports.file_names import IMAGE_COLUMNS, IMAGE_LIST, image_row
 from findling.pipeline.exports.folder import open_folder
-from findling.pipeline.exports.image_list import IMAGE_COLUMNS, image_row
 from findling.pipeline.exports.labels import Label, Shape
 from findling.pipeline.exports.pictures import ImageEncoder
 from findling.pipeline.output.text import csv_rows
 from findling.pipeline.progress import log
 from findling.pipeline.snapshot.objects import FoundImage
-from findling.stages.annotations.image_list import IMAGE_LIST
 
 DESCRIPTION = "data.yaml"
 

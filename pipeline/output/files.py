@@ -3,9 +3,10 @@
 import contextlib
 import io
 import os
+import re
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
@@ -15,8 +16,9 @@ from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.io.files import PARTIAL_SUFFIX, explained, filesystem
 from findling.storage_schemas.io.locations import Location, absolute, is_url
 
-Signature = str | Callable[[IO[bytes]], bool]
-"""How to recognise a file that findling wrote: its first characters, or a test of the open file."""
+Signature = str | re.Pattern[bytes]
+"""How to recognise a file that findling wrote: its opening, or a pattern near either end."""
+_END_BYTES = 256
 
 
 @contextlib.contextmanager
@@ -52,12 +54,10 @@ def refuse_foreign(address: str, signature: Signature) -> None:
         if not info["size"]:
             return
         if isinstance(signature, str):
-            opening = signature.encode()
-            is_ours = opened.cat_file(path, start=0, end=len(opening)) == opening
-        else:
-            with opened.open(path) as file:
-                is_ours = signature(file)
-        if not is_ours:
+            signature = re.compile(rb"\A" + re.escape(signature.encode()))
+        starts = (0, max(info["size"] - _END_BYTES, 0))
+        ends = b"".join(opened.cat_file(path, start=at, end=at + _END_BYTES) for at in starts)
+        if not signature.search(ends):
             raise UsageError(
                 f"{address} exists, and is not an earlier findling export of this format.",
                 "Choose another name, or remove it.",

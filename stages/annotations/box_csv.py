@@ -1,129 +1,106 @@
-"""Reads predictions from a table with one box on each row."""
+"""Reads a table with one box on each row."""
 
 import io
 import math
 import re
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from findling.stages.annotations.records import PredictedImage, refuse_fractions
+from findling.stages.annotations.records import Annotation, LabelledImage
 from findling.stages.sources.delimited import SEPARATORS, find_column, read_rows
 from findling.storage_schemas.errors import UsageError
 
 # The headings that each column may have, in order of preference.
-_IMAGE = ("key", "image", "filename", "file", "path", "imagepath", "imagename", "imageid")
-_SCORE = ("score", "confidence", "conf", "probability", "prob")
-_CATEGORY = ("name", "classname", "category", "categoryid", "cluster", "class", "label")
-_ANGLE = ("angle", "rotation", "theta")
-_CORNERS = (
-    ("x0", "y0", "x1", "y1"),
-    ("x1", "y1", "x2", "y2"),
-    ("xmin", "ymin", "xmax", "ymax"),
-    ("left", "top", "right", "bottom"),
-)
-_CORNER_AND_SIZE = (
-    ("x", "y", "w", "h"),
-    ("x", "y", "width", "height"),
-    ("left", "top", "width", "height"),
-)
+_HEADINGS = {
+    "image": ("key", "image", "filename", "file", "path", "imagepath", "imagename", "imageid"),
+    "name": ("name", "classname", "category", "categoryid", "cluster", "class", "label"),
+    "score": ("score", "confidence", "conf", "probability", "prob"),
+    "angle": ("angle", "rotation", "theta"),
+}
+_CORNERS = ("x0", "y0", "x1", "y1")
+_CORNER_AND_SIZE = ("x0", "y0", "width", "height")
+_BOX_HEADINGS = {
+    ("x0", "y0", "x1", "y1"): _CORNERS,
+    ("x1", "y1", "x2", "y2"): _CORNERS,
+    ("xmin", "ymin", "xmax", "ymax"): _CORNERS,
+    ("left", "top", "right", "bottom"): _CORNERS,
+    ("x", "y", "w", "h"): _CORNER_AND_SIZE,
+    ("x", "y", "width", "height"): _CORNER_AND_SIZE,
+    ("left", "top", "width", "height"): _CORNER_AND_SIZE,
+}
 _HEADER_WITHIN = 50
 _FOOTER = re.compile(r"```|(grand )?(totals?|sum|average|mean):?", re.IGNORECASE)
 _THOUSANDS_OR_DECIMAL = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 
-_BoxRow = tuple[tuple[float, ...], float, str | None]
-"""A box, its score and its category."""
+_Row = tuple[int, list[str]]
+"""A line's number and cells."""
 
 
-@dataclass(frozen=True)
-class _BoxColumns:
-    header: list[str]
-    image: int
-    box: list[int]
-    has_size: bool
-    score: int | None
-    category: int | None
-    angle: int | None
-
-
-def parse_box_csv(text: str, path: Path) -> list[PredictedImage]:
+def parse_box_csv(text: str, path: Path) -> list[LabelledImage]:
     """Return each image that the table names; a row with no coordinates names one with no box."""
-    columns, rows = _find_table(text, path)
-    numeric = [*columns.box, *([] if columns.score is None else [columns.score])]
-    decimal_comma = any(
-        "," in cell and not _THOUSANDS_OR_DECIMAL.fullmatch(cell)
-        for _, row in rows
-        for index, cell in enumerate(row)
-        if index in numeric
-    )
-    found: dict[str, list[_BoxRow]] = {}
+    header, rows = _find_table(text, path)
+    columns = _columns(header)
+    numeric = {role: at for role, at in columns.items() if role not in ("image", "name")}
+    numbers = (cell for _, row in rows for at, cell in enumerate(row) if at in numeric.values())
+    decimal_comma = any("," in n and not _THOUSANDS_OR_DECIMAL.fullmatch(n) for n in numbers)
+    found: dict[str, list[Annotation]] = {}
     for line, row in rows:
+        cells = {role: row[at] if at < len(row) else "" for role, at in columns.items()}
+        annotations = found.setdefault(cells["image"], [])
         try:
-            key, boxes = _parse_row(row, columns, decimal_comma)
+            if any(row[len(header) :]):
+                raise ValueError(f"{len(row)} cells under {len(header)} headings")
+            if not cells["image"]:
+                raise ValueError("no image name")
+            if any(cells.get(role) for role in _CORNERS + _CORNER_AND_SIZE):
+                values = {
+                    role: _number(cells[role], header[at], decimal_comma)
+                    for role, at in numeric.items()
+                    if cells[role] or role not in ("score", "angle")
+                }
+                annotations.append(_annotation(values, cells.get("name", "")))
         except ValueError as error:
             raise UsageError(f"{path}, line {line}: {error}.", "Correct that row.") from None
-        found.setdefault(key, []).extend(boxes)
-    refuse_fractions(
-        max((max(box) for each in found.values() for box, *_ in each), default=0), path
-    )
-    return [PredictedImage.ranked(key, *zip(*each, strict=True)) for key, each in found.items()]
+    return [LabelledImage.of(key, annotations) for key, annotations in found.items()]
 
 
-def _find_table(text: str, path: Path) -> tuple[_BoxColumns, list[tuple[int, list[str]]]]:
-    """Find the header, under any title, by trying each separator; return the rows below it."""
+def _find_table(text: str, path: Path) -> tuple[list[str], list[_Row]]:
+    """Find the header, under any title, by trying each separator; return it and the rows below."""
     for separator in SEPARATORS:
         rows = (row for row in read_rows(io.StringIO(text), str(path), separator) if any(row[1]))
         for _, row in islice(rows, _HEADER_WITHIN):
-            if columns := _columns(row):
+            if _columns(row):
                 below = [(line, cells) for line, cells in rows if cells != row]
                 while below and _FOOTER.fullmatch(next(filter(None, below[-1][1]))):
                     below.pop()
-                return columns, below
+                return row, below
     raise UsageError(
         f"{path} has no header row that names an image and a box.",
         "Give COCO JSON, or a CSV file with the columns image,x0,y0,x1,y1 and optionally score.",
     )
 
 
-def _columns(row: list[str]) -> _BoxColumns | None:
+def _columns(row: list[str]) -> dict[str, int]:
+    """Return each role's column; nothing unless the row heads an image and a box."""
     header = [re.sub(r"\(.*\)", "", cell) for cell in row]  # without units, as in "x (px)"
-    image = find_column(header, *_IMAGE)
-    for names in _CORNERS + _CORNER_AND_SIZE:
-        box = [column for name in names if (column := find_column(header, name)) is not None]
-        if image is not None and len(box) == 4:
-            score, category, angle = (find_column(header, *n) for n in (_SCORE, _CATEGORY, _ANGLE))
-            return _BoxColumns(row, image, box, names in _CORNER_AND_SIZE, score, category, angle)
-    return None
+    for headings, roles in _BOX_HEADINGS.items():
+        wanted = _HEADINGS | {role: (each,) for role, each in zip(roles, headings, strict=True)}
+        found = {role: find_column(header, *names) for role, names in wanted.items()}
+        if all(found[role] is not None for role in ("image", *roles)):
+            return {role: at for role, at in found.items() if at is not None}
+    return {}
 
 
-def _parse_row(
-    row: list[str], columns: _BoxColumns, decimal_comma: bool
-) -> tuple[str, list[_BoxRow]]:
-    if any(row[len(columns.header) :]):
-        raise ValueError(f"{len(row)} cells under {len(columns.header)} headings")
-
-    def cell(index: int | None) -> str:
-        return row[index] if index is not None and index < len(row) else ""
-
-    def number(index: int) -> float:
-        return _number(cell(index), columns.header[index], decimal_comma)
-
-    key = cell(columns.image)
-    if not key:
-        raise ValueError("no image name")
-    if not any(map(cell, columns.box)):
-        return key, []
-    if columns.angle is not None and cell(columns.angle) and number(columns.angle):
-        heading = columns.header[columns.angle]
-        raise ValueError(f"{heading} is not 0, and only the upright box around an object is read")
-    x0, y0, x1, y1 = map(number, columns.box)
-    if columns.has_size:
-        x1, y1 = x0 + x1, y0 + y1
+def _annotation(values: dict[str, float], name: str) -> Annotation:
+    if values.get("angle"):
+        raise ValueError("angle is not 0, and only the upright box around an object is read")
+    x0, y0 = values["x0"], values["y0"]
+    x1 = values["x1"] if "x1" in values else x0 + values["width"]
+    y1 = values["y1"] if "y1" in values else y0 + values["height"]
     if x1 < x0 or y1 < y0:
         raise ValueError("the box ends before it begins")
-    score = number(columns.score) if columns.score is not None and cell(columns.score) else 1.0
-    name = cell(columns.category).removeprefix("'")  # which keeps a name as text in spreadsheets
-    return key, [((x0, y0, x1, y1), score, name or None)]
+    name = re.sub(r"^'(?=\W)", "", name)  # the mark that keeps `=x` as text in a spreadsheet
+    return Annotation((x0, y0, x1, y1), name, values.get("score", 1.0))
 
 
 def _number(cell: str, heading: str, decimal_comma: bool) -> float:

@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
 from findling.storage_schemas.schemas.encodings import Mask
+from findling.storage_schemas.schemas.spec import Array
 
 MAX_PIXELS = 1 << 29
 TOLERANCE, TOLERANCE_PIXELS = 0.01, 2
@@ -23,20 +23,23 @@ LazyMask = Callable[[int, int], Rle]
 
 
 @dataclass(frozen=True)
-class TrueMasks:
-    size: tuple[int, int]
-    objects: Sequence[LazyMask]
+class Masks:
+    """Those of one image. Only a prediction may lack its own."""
+
+    objects: Sequence[LazyMask | None]
     crowds: Sequence[LazyMask] = ()
     valid: LazyMask | None = None
-    """The pixels that are scored, if some are to be ignored."""
+    """The pixels that are scored. Only a PNG of masks has them, and its objects have no classes."""
 
-    def iou(self, masks: Sequence[LazyMask]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    def iou(self, masks: Sequence[LazyMask], size: tuple[int, int]) -> tuple[Array, Array]:
         """Return the (predicted, true) IoU, and each prediction's share inside each crowd."""
+        if min(size) < 1 or size[0] * size[1] > MAX_PIXELS:
+            raise ValueError(f"its size is not from 1 to {MAX_PIXELS:,} pixels")
         found, true, crowds = (
-            [draw(*self.size) for draw in each] for each in (masks, self.objects, self.crowds)
+            [draw(*size) for draw in each if draw] for each in (masks, self.objects, self.crowds)
         )
         if self.valid:
-            valid = self.valid(*self.size)
+            valid = self.valid(*size)
             found = [coco_mask.merge([each, valid], intersect=True) for each in found]
         is_crowd = [False] * len(true) + [True] * len(crowds)
         ratios = np.reshape(
@@ -46,9 +49,8 @@ class TrueMasks:
 
 
 def mask_from_pixels(mask: Mask) -> LazyMask:
-    """Return a mask that is already of its image's size, and so needs no drawing."""
-    rle = encode_rle(mask)
-    return lambda _width, _height: rle
+    rle, mask_size = encode_rle(mask), mask.shape[::-1]
+    return lambda *size: rle if size == mask_size else _from_rle(rle, *size)
 
 
 def mask_from_box(box: Sequence[float]) -> LazyMask:
@@ -91,7 +93,7 @@ def encode_rle(mask: Mask) -> Rle:
     return dict(coco_mask.encode(np.asfortranarray(mask, np.uint8)))
 
 
-def _from_polygons(parts: Sequence[NDArray[np.float64]], width: int, height: int) -> Rle:
+def _from_polygons(parts: Sequence[Array], width: int, height: int) -> Rle:
     size = np.array([width, height])
     if not all(np.isfinite(part).all() for part in parts):
         raise ValueError("a polygon has a corner that is not a number")

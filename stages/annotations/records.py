@@ -1,25 +1,83 @@
-"""Predictions and truth as scoring sees them, whatever format they came in."""
+"""One record for an image's labels, true or predicted, whatever format they came in."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from findling.stages.annotations.masks import LazyMask, TrueMasks
+from findling.stages.annotations.masks import LazyMask, Masks, mask_from_box
 from findling.stages.boxes import Boxes
-from findling.stages.instances import Instances
 from findling.storage_schemas.errors import UsageError
 
 MAX_TEXT_BYTES = 2 << 30
-MAX_DEPTH = 30
-"""The deepest nesting that is read in YAML and XML."""
 
 
 def as_boxes(rows: ArrayLike = ()) -> Boxes:
     return np.asarray(rows, dtype=np.float64).reshape(-1, 4)
+
+
+class Annotation(NamedTuple):
+    """One object, as a reader finds it."""
+
+    box: Sequence[float]
+    name: str = ""
+    score: float = 1.0
+    mask: LazyMask | None = None
+    is_crowd: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledImage:
+    key: str
+    classes: tuple[str, ...]
+    """One for each box; without boxes, the one class of the image."""
+    boxes: Boxes | None = None
+    """Best first. None for an image in a class folder."""
+    scores: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0))
+    masks: Masks | None = None
+    crowds: Boxes = field(default_factory=as_boxes)
+    crowd_classes: tuple[str, ...] = ()
+    size: tuple[int, int] | None = None
+    normalised: bool = False
+    """The boxes are fractions of the image's width and height."""
+    coco_id: str | None = None
+    coco_names: Mapping[str, str] = field(default_factory=dict)
+    """The classes of its file by their ids, which are all that a COCO results list gives."""
+    notes: tuple[str, ...] = ()
+    """Sentences for the user, on what was assumed or left out in reading it."""
+
+    @classmethod
+    def of(
+        cls, key: str, annotations: Iterable[Annotation], with_masks: bool = False, **fields: Any
+    ) -> "LabelledImage":
+        """Rank the annotations by score, ties in their order, and set the crowds apart."""
+        ranked = sorted(annotations, key=lambda each: -each.score)
+        objects = [each for each in ranked if not each.is_crowd]
+        crowds = [each for each in ranked if each.is_crowd]
+        crowd_masks = [each.mask or mask_from_box(each.box) for each in crowds]
+        return cls(
+            key,
+            classes=tuple(each.name for each in objects),
+            boxes=as_boxes([each.box for each in objects]),
+            scores=np.array([each.score for each in objects], np.float64),
+            masks=Masks([each.mask for each in objects], crowd_masks) if with_masks else None,
+            crowds=as_boxes([each.box for each in crowds]),
+            crowd_classes=tuple(each.name for each in crowds),
+            **fields,
+        )
+
+    def pixel_boxes(self, size: tuple[int, int] = (1, 1)) -> Boxes:
+        """Return the boxes, if any, in pixels. Normalised ones need the image's `size`."""
+        if self.boxes is None:
+            return as_boxes()
+        return self.boxes * (size * 2) if self.normalised else self.boxes
+
+
+TrueImage = LabelledImage
 
 
 def rotated_bounds(box: Sequence[float], degrees: float) -> tuple[float, float, float, float]:
@@ -31,72 +89,6 @@ def rotated_bounds(box: Sequence[float], degrees: float) -> tuple[float, float, 
     return x0 - wider, y0 - taller, x1 + wider, y1 + taller
 
 
-def refuse_fractions(largest: float, path: Path) -> None:
-    """Refuse a file whose `largest` coordinate shows that it holds fractions, not pixels."""
-    if 0 < largest <= 1:
-        raise UsageError(f"{path}: no coordinate is above 1.", "Give pixels, not fractions.")
-
-
-@dataclass(frozen=True, eq=False, slots=True)
-class PredictedImage:
-    key: str
-    objects: Instances[LazyMask]
-    """Best first."""
-    size: tuple[int, int] | None
-    crowds: int
-    """How many annotations were left out for `iscrowd`."""
-
-    @classmethod
-    def ranked(
-        cls,
-        key: str,
-        boxes: Sequence[Sequence[float]] = (),
-        scores: Sequence[float] = (),
-        categories: Sequence[Hashable] = (),
-        masks: Sequence[LazyMask | None] = (),
-        *,
-        size: tuple[int, int] | None = None,
-        crowds: int = 0,
-    ) -> "PredictedImage":
-        """Sort the objects by score. A category of None means uncategorised."""
-        objects = Instances(
-            as_boxes(boxes),
-            np.array(scores, np.float64),
-            masks or [None] * len(boxes),
-            np.empty((len(boxes), 0)),
-            np.array(categories, object),
-        )
-        return cls(key, objects.best_first(), size, crowds)
-
-    @property
-    def category(self) -> Hashable:
-        """The category of the best object, or None."""
-        return (
-            None if self.objects.categories is None else next(iter(self.objects.categories), None)
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class TrueImage:
-    key: str
-    classes: tuple[str, ...]
-    """One for each box; without boxes, the one class of the image."""
-    boxes: Boxes | None = None
-    crowds: Boxes = field(default_factory=as_boxes)
-    crowd_classes: tuple[str, ...] = ()
-    size: tuple[int, int] | None = None
-    normalised: bool = False
-    """The boxes are fractions of the image's width and height."""
-    coco_id: str | None = None
-    coco_names: Mapping[str, str] = field(default_factory=dict)
-    """The classes of its file by their ids, which are all that a COCO results list gives."""
-    masks: TrueMasks | None = None
-    is_only_masks: bool = False
-    """Its boxes were derived from its masks, so boxes from other truth replace them."""
-    notes: tuple[str, ...] = ()
-    """Sentences for the user, on what was assumed or left out in reading it."""
-
-
 def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_TEXT_BYTES:
@@ -106,3 +98,9 @@ def read_text(path: Path) -> str:
         raise UsageError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from None
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
+
+
+def nearest_file(folder: Path, *names: str) -> Path | None:
+    """Return the first of `names` that is in `folder`, or else up to two folders above."""
+    paths = (place / name for place in (folder, *folder.resolve().parents[:2]) for name in names)
+    return next((path for path in paths if path.is_file()), None)

@@ -1,18 +1,21 @@
-"""Recognises the format of each truth path, and reads it."""
+"""Recognises the format of each path of truth or predictions, and reads it."""
 
+import csv
+import io
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path, PurePosixPath
 
-from findling.stages.annotations.coco_json import read_coco_truth
-from findling.stages.annotations.image_list import source_keys
+from findling.stages.annotations.box_csv import parse_box_csv
+from findling.stages.annotations.coco_json import parse_coco_boxes
 from findling.stages.annotations.pairing import pair_names
-from findling.stages.annotations.records import TrueImage, read_text, refuse_fractions
-from findling.stages.annotations.voc_masks import read_voc_masks
-from findling.stages.annotations.voc_xml import read_voc
-from findling.stages.annotations.yolo_text import label_files, read_yolo
+from findling.stages.annotations.records import LabelledImage, nearest_file, read_text
+from findling.stages.annotations.voc import read_voc, read_voc_masks
+from findling.stages.annotations.yolo import label_files, read_yolo
 from findling.stages.decoding.images import IMAGE_SUFFIXES
 from findling.storage_schemas.errors import UsageError
+from findling.storage_schemas.io.locations import OUTPUT_MARKER
 
 _FORMATS = (
     "Give a COCO JSON file, a folder of VOC XML, YOLO text or instance mask files, "
@@ -22,13 +25,24 @@ COUNT_CROWDS = "If each is one object, as CVAT's masks are, count them with --co
 _NOT_CLASSES = {"train", "training", "val", "valid", "validation", "test", "images", "masks"}
 
 
-def read_truth(paths: Sequence[str | Path], *, count_crowds: bool = False) -> list[TrueImage]:
+def read_predictions(
+    path: Path, truth: Sequence[LabelledImage], *, count_crowds: bool = False
+) -> tuple[list[LabelledImage], bool]:
+    """Read a COCO or CSV file. Also return whether it lists the images where nothing was found."""
+    text = read_text(path)
+    if path.suffix.lower() == ".json" or text.lstrip().startswith(("{", "[")):
+        images, is_whole = parse_coco_boxes(text, path, truth, count_crowds)
+    else:
+        images, is_whole = parse_box_csv(text, path), False
+    return _in_pixels(images, path), is_whole
+
+
+def read_truth(paths: Sequence[str | Path], *, count_crowds: bool = False) -> list[LabelledImage]:
     distinct = {path.resolve(): path for path in (Path(each).expanduser() for each in paths)}
-    truth = [
-        image
-        for path in distinct.values()
-        for image in _by_source_key(_read(path, count_crowds), path)
-    ]
+    truth: list[LabelledImage] = []
+    for path in distinct.values():
+        keys = _source_keys(path) if path.is_dir() else {}
+        truth += (_as_truth(image, keys) for image in _read(path, count_crowds))
     if not truth:
         raise UsageError("The truth holds no images.", _FORMATS)
     if len({image.boxes is None for image in truth}) > 1:
@@ -36,17 +50,29 @@ def read_truth(paths: Sequence[str | Path], *, count_crowds: bool = False) -> li
     return _with_masks_joined(truth)
 
 
-def _with_masks_joined(truth: Sequence[TrueImage]) -> list[TrueImage]:
+def _as_truth(image: LabelledImage, source_keys: dict[str, str]) -> LabelledImage:
+    # Unless every object has a mask, a correct prediction could count as wrong.
+    has_masks = image.masks and image.size and all(image.masks.objects)
+    return replace(
+        image,
+        key=source_keys.get(PurePosixPath(image.key).stem, image.key),
+        classes=tuple(name or "object" for name in image.classes),
+        masks=image.masks if has_masks else None,
+    )
+
+
+def _with_masks_joined(truth: Sequence[LabelledImage]) -> list[LabelledImage]:
     """Where an image has both boxes and a PNG of masks, merge the two into one record."""
-    boxed = [image for image in truth if not image.is_only_masks]
-    masked = [image for image in truth if image.is_only_masks]
+    masked = [image for image in truth if image.masks and image.masks.valid]
+    boxed = [image for image in truth if not (image.masks and image.masks.valid)]
     pairs = pair_names([image.key for image in masked], [image.key for image in boxed])
     for source, target in pairs.items():
-        boxed[target] = replace(boxed[target], masks=masked[source].masks)
+        size = boxed[target].size or masked[source].size
+        boxed[target] = replace(boxed[target], masks=masked[source].masks, size=size)
     return boxed + [image for index, image in enumerate(masked) if index not in pairs]
 
 
-def only_classes(truth: Sequence[TrueImage], classes: Sequence[str]) -> list[TrueImage]:
+def only_classes(truth: Sequence[LabelledImage], classes: Sequence[str]) -> list[LabelledImage]:
     """Drop the objects of other classes, whatever the letter case. Every image is kept."""
     known = {name.casefold(): name for image in truth for name in image.classes}
     for name in classes:
@@ -55,17 +81,14 @@ def only_classes(truth: Sequence[TrueImage], classes: Sequence[str]) -> list[Tru
             if crowds := sum(len(image.crowds) for image in truth):
                 remedy += f" {crowds} annotation(s) were left out as crowds. {COUNT_CROWDS}"
             raise UsageError(f"The truth has no class {name!r}.", remedy)
-    wanted = {name.casefold() for name in classes}
-    filtered = []
+    wanted, filtered = {name.casefold() for name in classes}, []
     for image in truth:
-        kept = [index for index, name in enumerate(image.classes) if name.casefold() in wanted]
-        boxes = None if image.boxes is None else image.boxes[kept]
-        masks = image.masks
-        if masks and masks.valid:  # a PNG's objects have no classes
-            masks = masks if len(kept) == len(image.classes) else None
-        elif masks:
-            masks = replace(masks, objects=[masks.objects[index] for index in kept])
-        names = tuple(image.classes[index] for index in kept)
+        kept = [name.casefold() in wanted for name in image.classes]
+        boxes, masks = None if image.boxes is None else image.boxes[kept], image.masks
+        if masks and not all(kept):
+            objects = list(compress(masks.objects, kept))
+            masks = None if masks.valid else replace(masks, objects=objects)
+        names = tuple(compress(image.classes, kept))
         filtered.append(replace(image, classes=names, boxes=boxes, masks=masks))
     return filtered
 
@@ -81,24 +104,36 @@ def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
     )
 
 
-def _by_source_key(truth: list[TrueImage], path: Path) -> list[TrueImage]:
-    """Undo the renaming of a findling export, whose labels someone may since have corrected."""
-    keys = source_keys(path) if path.is_dir() else {}
-    return [replace(each, key=keys.get(PurePosixPath(each.key).stem, each.key)) for each in truth]
+def _source_keys(folder: Path) -> dict[str, str]:
+    """Return each image's key by its stem in the export that `folder` is part of, if any."""
+    marker = nearest_file(folder, OUTPUT_MARKER)
+    if not marker or not (path := marker.with_name("images.csv")).is_file():
+        return {}
+    try:
+        rows = csv.DictReader(io.StringIO(read_text(path)), restval="")
+        return {PurePosixPath(row["file"]).stem: row["key"] for row in rows}
+    except (csv.Error, KeyError):
+        raise UsageError(f"{path} is not as findling wrote it.", "Restore or remove it.") from None
 
 
-def _read(path: Path, count_crowds: bool) -> list[TrueImage]:
+def _in_pixels(images: list[LabelledImage], path: Path) -> list[LabelledImage]:
+    """Return the images, unless their coordinates are evidently fractions."""
+    boxes = (each for image in images for each in (image.pixel_boxes(), image.crowds))
+    if 0 < max((each.max(initial=0) for each in boxes), default=0) <= 1:
+        raise UsageError(f"{path}: no coordinate is above 1.", "Give pixels, not fractions.")
+    return images
+
+
+def _read(path: Path, count_crowds: bool) -> list[LabelledImage]:
     if not path.exists():
         raise UsageError(f"The truth {path} does not exist.", _FORMATS)
     if not path.is_dir():
         if path.suffix.lower() != ".json":
             raise UsageError(f"The truth {path} is neither a folder nor a .json file.", _FORMATS)
-        return read_coco_truth(path, count_crowds)
+        return read_predictions(path, (), count_crowds=count_crowds)[0]
     labels = label_files(files_under(path, {".txt"}))
     if annotations := files_under(path, {".xml"}):
-        truth = [read_voc(each, path) for each in annotations]
-        corners = (each.boxes.max(initial=0) for each in truth if each.boxes is not None)
-        refuse_fractions(max(corners), path)
+        truth = _in_pixels([read_voc(each, path) for each in annotations], path)
         note = f"{path} was read as VOC XML. For its YOLO labels, give a folder with only those."
         return [replace(each, notes=(note,)) for each in truth] if labels else truth
     if labels:
@@ -107,7 +142,9 @@ def _read(path: Path, count_crowds: bool) -> list[TrueImage]:
         if '"annotations"' in read_text(file):
             raise UsageError(f"The truth {path} is a folder with COCO JSON in it.", f"Give {file}.")
     images = [each.relative_to(path) for each in files_under(path, IMAGE_SUFFIXES)]
-    classed = [TrueImage(each.as_posix(), each.parts[:1]) for each in images if each.parent.name]
+    classed = [
+        LabelledImage(each.as_posix(), each.parts[:1]) for each in images if each.parent.name
+    ]
     # With one folder, such as `images/`, any grouping would be pure.
     if len(folders := {image.classes[0] for image in classed}) > 1:
         if {name.lower() for name in folders} <= _NOT_CLASSES:

@@ -14,9 +14,8 @@ import numpy as np
 from pydantic import AfterValidator, Field
 
 from findling.stages.annotations.pairing import pair_names
-from findling.stages.annotations.predictions import read_predictions
-from findling.stages.annotations.records import TrueImage, as_boxes
-from findling.stages.annotations.truth import files_under
+from findling.stages.annotations.records import LabelledImage, as_boxes
+from findling.stages.annotations.truth import files_under, read_predictions
 from findling.stages.lod_paper.proposals import sampled, supplied
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.errors import UsageError
@@ -85,14 +84,14 @@ class PaperProposals(Stage):
     def _supplied_blocks(self, catalog: Table, features: Table) -> Iterator[TaskOutput]:
         """Spool the boxes to disk, so that memory holds only one file's or one block's."""
         keys = catalog.read(KEY).tolist()
-        known = [TrueImage(key, ()) for key in keys]
+        known = [LabelledImage(key, ()) for key in keys]
         names, counts = [], []
         with tempfile.TemporaryFile() as spool:
             for path in self._paths():
                 for image in read_predictions(path, known)[0]:
                     names.append(image.key)
-                    counts.append(len(image.objects.boxes))
-                    spool.write(image.objects.boxes.tobytes())
+                    counts.append(len(image.classes))
+                    spool.write(image.pixel_boxes().tobytes())
             matches, starts = pair_names(keys, names), offsets(np.array(counts))
             if not any(counts[place] for place in matches.values()):
                 raise UsageError(

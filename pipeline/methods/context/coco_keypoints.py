@@ -12,7 +12,7 @@ from pydantic import Field
 
 from findling.pipeline.methods.context.precision import FoundKeypoint, TrueKeypoint
 from findling.pipeline.output.files import open_output, refuse_foreign
-from findling.stages.annotations.coco_records import CocoId, CocoRecord, parse_coco
+from findling.stages.annotations.coco_json import CocoId, CocoRecord, parse_coco
 from findling.stages.annotations.records import read_text
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.io.locations import Location, absolute

@@ -3,9 +3,9 @@
 import hashlib
 import heapq
 import importlib.metadata
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, replace
-from typing import IO
 
 from PIL import Image
 
@@ -24,6 +24,7 @@ from findling.storage_schemas.io.locations import Location, absolute
 MAX_PHOTOGRAPHS = 1000
 MAX_SCENES = 20_000
 LONGER_SIDE = 640
+_SIGNATURE = re.compile(rb'\A.{8}\{"__metadata__":\{"backbone":', re.DOTALL)
 
 
 def learn_head(
@@ -43,7 +44,7 @@ def learn_head(
         raise UsageError(f"There cannot be {scenes} scenes.", f"Give 10 to {MAX_SCENES:,}.")
     features = next(stage for stage in configuration.stages if isinstance(stage, Features))
     checksum = features.weights.checksum
-    with open_binary_output(out, _is_head) as file:
+    with open_binary_output(out, _SIGNATURE) as file:
         found = list(_pictures(absolute(source, "The source"), configuration))
         if not found:
             raise UsageError(f"No picture in {source} could be read.")
@@ -64,10 +65,6 @@ def learn_head(
             ],
         }
         file.write(replace(head, provenance=provenance).to_bytes())
-
-
-def _is_head(file: IO[bytes]) -> bool:
-    return file.read(64)[8:].startswith(b'{"__metadata__":{"backbone":')
 
 
 def _pictures(source: str, configuration: Configuration) -> Iterator[tuple[bytes, Image.Image]]:

@@ -1,18 +1,19 @@
-from pathlib import Path
-
 import pytest
 
-from findling.stages.annotations.box_csv import parse_box_csv
+from findling.stages.annotations.truth import read_predictions
 from findling.storage_schemas.errors import UsageError
 
 HEADER = "image,x0,y0,x1,y1\n"
 
 
-def parsed(text):
-    images = parse_box_csv(text, Path("boxes.csv"))
-    return {
-        image.key: (image.objects.boxes.tolist(), image.objects.scores.tolist()) for image in images
-    }
+@pytest.fixture
+def parsed(tmp_path):
+    def parse(text):
+        (tmp_path / "boxes.csv").write_text(text)
+        images, _ = read_predictions(tmp_path / "boxes.csv", ())
+        return {image.key: (image.boxes.tolist(), image.scores.tolist()) for image in images}
+
+    return parse
 
 
 @pytest.mark.parametrize(
@@ -26,11 +27,11 @@ def parsed(text):
         "```\nimage,x0,y0,x1,y1,score\na.jpg,1,2,30.5,40,0.5\nTotal,1,2,30.5,40,0.5\n```",
     ],
 )
-def test_tables_as_people_save_them(text):
+def test_tables_as_people_save_them(parsed, text):
     assert parsed(text) == {"a.jpg": ([[1, 2, 30.5, 40]], [0.5])}
 
 
-def test_rows_rank_by_score_then_order_and_a_missing_score_is_one():
+def test_rows_rank_by_score_then_order_and_a_missing_score_is_one(parsed):
     rows = "a,1,1,9,9,0.5\nb,,,,\na,2,2,9,9,\na,3,3,9,9,0.5\n"
     assert parsed("image,x0,y0,x1,y1,score\n" + rows) == {
         "a": ([[2, 2, 9, 9], [1, 1, 9, 9], [3, 3, 9, 9]], [1, 0.5, 0.5]),
@@ -52,6 +53,6 @@ def test_rows_rank_by_score_then_order_and_a_missing_score_is_one():
         (HEADER + ",1,2,3,4\n", "no image name"),
     ],
 )
-def test_doubtful_tables_are_refused(text, cause):
+def test_doubtful_tables_are_refused(parsed, text, cause):
     with pytest.raises(UsageError, match=cause):
         parsed(text)

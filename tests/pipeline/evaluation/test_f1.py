@@ -1,11 +1,10 @@
 import pickle
 
-import numpy as np
 import pytest
 
 import findling
 from findling.pipeline.evaluation import metrics
-from findling.stages.annotations.records import as_boxes
+from findling.stages.annotations.records import Annotation, LabelledImage
 from support.made_store import File, Thing, write_store
 
 A, B, C, D, MISS = ((x, 0, x + 10, 10) for x in range(0, 100, 20))
@@ -13,9 +12,9 @@ A, B, C, D, MISS = ((x, 0, x + 10, 10) for x in range(0, 100, 20))
 
 def compare(predicted, true, crowds=()):
     """Take (box, score, category) rows, best first, and {box: class}."""
-    boxes, scores, categories = zip(*predicted, strict=True)
-    truth = as_boxes(list(true)), tuple(true.values()), as_boxes(crowds)
-    return metrics.BoxComparison(as_boxes(boxes), np.array(scores), *truth, categories)
+    found = [Annotation(box, "" if c is None else str(c), score) for box, score, c in predicted]
+    truth = [*map(Annotation, true, true.values()), *(Annotation(c, is_crowd=True) for c in crowds)]
+    return metrics.Pair(LabelledImage.of("a", found), LabelledImage.of("a", truth))
 
 
 def test_the_threshold_is_inclusive_and_a_repeat_is_wrong():
@@ -55,7 +54,7 @@ def test_named_f1(categories, correct, taken):
 def test_every_box_of_a_crowded_image_counts_and_only_hits_are_kept():
     boxes = [(x, 0, x + 10, 10) for x in range(0, 30_000, 20)]
     image = compare([(box, 1, 0) for box in boxes], dict.fromkeys(boxes, "car"))
-    assert metrics.ap50([image.overlaps]) == metrics.odap([image], 0.5) == 100
+    assert metrics.ap50([image.overlaps]) == metrics.odap([image.overlaps], 0.5) == 100
     assert len(pickle.dumps(image)) < 200 * len(boxes)
 
 

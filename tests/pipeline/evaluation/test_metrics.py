@@ -9,21 +9,25 @@ from pycocotools.cocoeval import COCOeval
 
 from findling.pipeline.evaluation import metrics
 from findling.pipeline.evaluation.scoring import score_predictions
-from findling.stages.annotations.records import as_boxes
+from findling.stages.annotations.records import Annotation, LabelledImage
 
 A, B, MISS = (0, 0, 10, 10), (20, 0, 30, 10), (50, 50, 60, 60)
 
 
 def compare(boxes, true_boxes, classes=None):
     classes = classes or ("thing",) * len(true_boxes)
-    scores = np.ones(len(boxes))
-    return metrics.BoxComparison(as_boxes(boxes), scores, as_boxes(true_boxes), classes, as_boxes())
+    found, true = map(Annotation, boxes), map(Annotation, true_boxes, classes)
+    return metrics.Pair(LabelledImage.of("a", found), LabelledImage.of("a", true))
+
+
+def odap(images, threshold):
+    return metrics.odap([image.overlaps for image in images], threshold)
 
 
 def test_a_case_worked_by_hand():
     # P = (1/2, 1/2, 3/5) and R = (1/3, 2/3, 1).
     images = [compare([A, MISS, B], [A, B]), compare([MISS, A], [A])]
-    assert metrics.odap(images, 0.5) == pytest.approx(53.33, abs=0.005)
+    assert odap(images, 0.5) == pytest.approx(53.33, abs=0.005)
     assert metrics.corloc(images) == 50
 
 
@@ -33,20 +37,20 @@ def test_a_hit_is_half_with_no_extra_pixel():
 
 
 def test_odap_lets_one_box_hit_several_but_counts_a_repeat_as_wrong():
-    assert metrics.odap([compare([A], [A, (0, 0, 10, 9)])], 0.5) == 100
-    assert metrics.odap([compare([A, A, B], [A, B])], 0.5) == pytest.approx(50 + 50 * 2 / 3)
+    assert odap([compare([A], [A, (0, 0, 10, 9)])], 0.5) == 100
+    assert odap([compare([A, A, B], [A, B])], 0.5) == pytest.approx(50 + 50 * 2 / 3)
 
 
 def test_odap_looks_five_deep_or_as_deep_as_the_fullest_image():
     late = compare([MISS] * 5 + [A], [A])
-    assert metrics.odap([compare([MISS] * 4 + [A], [A])], 0.5) == pytest.approx(20)
-    assert metrics.odap([late], 0.5) == 0
-    assert metrics.odap([late, compare([], [B] * 6)], 0.5) == pytest.approx(100 / 6 / 7)
+    assert odap([compare([MISS] * 4 + [A], [A])], 0.5) == pytest.approx(20)
+    assert odap([late], 0.5) == 0
+    assert odap([late, compare([], [B] * 6)], 0.5) == pytest.approx(100 / 6 / 7)
 
 
 def test_no_boxes_and_empty_boxes_score_zero():
     for images in ([compare([], [A])], [compare([(1, 1, 1, 1)], [(1, 1, 1, 1)])]):
-        assert metrics.corloc(images) == metrics.odap(images, 0.5) == 0
+        assert metrics.corloc(images) == odap(images, 0.5) == 0
         assert metrics.ap50([images[0].overlaps]) == 0
 
 

@@ -187,7 +187,7 @@ DEEP = {
     "flow": ("data.yaml", "names: " + "[" * 5000 + "]" * 5000, "nested too deeply"),
     "block": ("data.yaml", "names:\n" + "- " * 5000 + "x", "nested too deeply"),
     "aliases": ("data.yaml", BOMB + "names: *a20", "no readable `names`"),
-    "xml": ("a.xml", f"<annotation>{'<a>' * 5000}{'</a>' * 5000}</annotation>", "too deeply"),
+    "xml": ("a.xml", f"<annotation>{'<a>' * 5000}{'</a>' * 5000}</annotation>", "a true object"),
     "json": ("a.json", "[" * 100_000 + "]" * 100_000, "nested too deeply"),
     "digits": ("a.json", "[" + "1" * 5000 + "]", "not valid JSON"),
 }

@@ -1,18 +1,22 @@
-"""Reads a folder of YOLO label files."""
+"""Reads a folder of YOLO label files, with the `data.yaml` or `classes.txt` that explains them."""
 
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import yaml
 from numpy.typing import NDArray
+from pydantic import BaseModel, PositiveInt, ValidationError
 
-from findling.stages.annotations.records import TrueImage, as_boxes, read_text
-from findling.stages.annotations.yolo_description import YoloMetadata, read_metadata
+from findling.stages.annotations.records import Annotation, LabelledImage, nearest_file, read_text
 from findling.storage_schemas.errors import UsageError
+from findling.storage_schemas.io.locations import OUTPUT_MARKER
 
+MAX_YAML_CHARACTERS = 2_000_000
+_DATA_FILES = ("data.yaml", "data.yml", "dataset.yaml")
 _NOT_LABELS = re.compile(r"(classes|readme.*|licen[cs]e.*)\.txt", re.IGNORECASE)
 _ROW = re.compile(rb"^\W*\d[\d.]*([ \t,;]+[-+\d.e]+){4}", re.MULTILINE)
 # Tools write boxes that stick out a little; a value beyond this is in pixels.
@@ -24,15 +28,21 @@ _ROW_REMEDY = (
 _CONFIDENCE = "The last number of some YOLO rows was taken as a confidence, and not used."
 
 
-@dataclass(frozen=True, slots=True)
-class _LabelRow:
-    path: Path
-    line: int
+class _DataYaml(BaseModel):
+    """Flat fields only, so that YAML aliases are never expanded and cannot fill memory."""
+
+    names: list[str] | dict[str, str] = []
+    kpt_shape: tuple[PositiveInt, PositiveInt] | None = None
+    task: str = ""
+
+
+class _Row(NamedTuple):
+    where: str
     label: str
-    values: tuple[float, ...]
+    values: list[float]
 
     def error(self, cause: str, remedy: str = _ROW_REMEDY) -> UsageError:
-        return UsageError(f"{self.path}, line {self.line} {cause}.", remedy)
+        return UsageError(f"{self.where} {cause}.", remedy)
 
 
 def label_files(texts: Sequence[Path]) -> list[Path]:
@@ -56,25 +66,47 @@ def _has_row(path: Path) -> bool:
     return bool(_ROW.search(path.read_bytes().replace(b"\0", b"")))
 
 
-def read_yolo(paths: Sequence[Path], folder: Path) -> list[TrueImage]:
-    metadata, files = read_metadata(folder), {path: _rows(path) for path in paths}
-    boxed = _begin_with_boxes([row for rows in files.values() for row in rows], metadata)
+def read_yolo(paths: Sequence[Path], folder: Path) -> list[LabelledImage]:
+    data, files = _read_yaml(nearest_file(folder, *_DATA_FILES)), [*map(_rows, paths)]
+    names, classes = data.names, nearest_file(folder, "classes.txt")
+    if classes and (not names or nearest_file(folder, "classes.txt", *_DATA_FILES) == classes):
+        names = list(filter(None, map(str.strip, read_text(classes).splitlines())))
+    if isinstance(names, list):
+        names = {str(number): name for number, name in enumerate(names)}
+    if data.task in ("pose", "segment", "obb"):
+        boxed = data.task == "pose"
+    elif data.kpt_shape or nearest_file(folder, OUTPUT_MARKER):  # findling exports no keypoints
+        boxed = data.kpt_shape is not None
+    else:
+        boxed = _begin_with_boxes([row for rows in files for row in rows])
+    keypoint_values = data.kpt_shape[0] * data.kpt_shape[1] if boxed and data.kpt_shape else None
     truth = []
-    for path, rows in files.items():
-        read = [_box(row, boxed, metadata.keypoint_values) for row in rows]
-        truth.append(
-            TrueImage(
-                path.relative_to(folder).as_posix(),
-                tuple(metadata.names.get(row.label, row.label) for row in rows),
-                as_boxes([box for box, _ in read]),
-                normalised=True,
-                notes=(_CONFIDENCE,) if any(has_confidence for _, has_confidence in read) else (),
-            )
-        )
+    for path, rows in zip(paths, files, strict=True):
+        boxes = [_box(row, boxed, keypoint_values) for row in rows]
+        objects = map(Annotation, boxes, (names.get(row.label, row.label) for row in rows))
+        notes = (_CONFIDENCE,) if not boxed and any(len(row.values) % 2 for row in rows) else ()
+        key = path.relative_to(folder).as_posix()
+        truth.append(LabelledImage.of(key, objects, normalised=True, notes=notes))
     return truth
 
 
-def _rows(path: Path) -> list[_LabelRow]:
+def _read_yaml(path: Path | None) -> _DataYaml:
+    text = read_text(path) if path else "{}"
+    try:
+        if len(text) <= MAX_YAML_CHARACTERS:
+            return _DataYaml.model_validate(yaml.load(text, yaml.BaseLoader))  # all as strings
+        cause = f"is over the limit of {MAX_YAML_CHARACTERS:,} characters"
+    except RecursionError:
+        cause = "is nested too deeply"
+    except yaml.YAMLError as error:
+        cause = f"is not YAML: {error}".replace('in "<unicode string>", ', "at ")
+    except ValidationError as error:
+        field, *_ = error.errors(include_input=False)[0]["loc"] or ["names"]
+        cause = f"has no readable `{field}`"
+    raise UsageError(f"{path} {' '.join(cause.split())}.", "Correct or remove it.")
+
+
+def _rows(path: Path) -> list[_Row]:
     rows = []
     for number, line in enumerate(read_text(path).splitlines(), start=1):
         if not line.strip() or line.lstrip().startswith("#"):
@@ -86,14 +118,12 @@ def _rows(path: Path) -> list[_LabelRow]:
             raise UsageError(f"{where} is not numbers with spaces between.", _ROW_REMEDY) from None
         if not index.is_integer() or len(values) < 4:
             raise UsageError(f"{where} is neither a box nor a polygon.", _ROW_REMEDY)
-        rows.append(_LabelRow(path, number, str(int(index)), tuple(values)))
+        rows.append(_Row(where, str(int(index)), values))
     return rows
 
 
-def _begin_with_boxes(rows: Sequence[_LabelRow], metadata: YoloMetadata) -> bool:
+def _begin_with_boxes(rows: Sequence[_Row]) -> bool:
     """Say whether rows of over five values start with a box or are polygons; refuse if unclear."""
-    if metadata.begin_with_boxes is not None:
-        return metadata.begin_with_boxes
     long = [row for row in rows if len(row.values) > 5]
     if len({len(row.values) for row in long}) != 1:  # every pose has as many keypoints
         return False
@@ -126,24 +156,20 @@ def _looks_like_keypoints(values: NDArray[np.float64], each: int) -> bool:
     return bool(np.mean(inside & (held.mean(axis=1) > 0.7)) > 0.5)
 
 
-def _box(row: _LabelRow, boxed: bool, keypoint_values: int | None) -> tuple[list[float], bool]:
-    """Return the row's box, and whether a confidence was left out."""
-    values = row.values
-    extra = len(values) - 4
+def _box(row: _Row, boxed: bool, keypoint_values: int | None) -> list[float]:
+    extra = len(row.values) - 4
     if keypoint_values is not None and extra not in (0, keypoint_values, keypoint_values + 1):
         raise row.error(
             f"has {extra} numbers after its box; `kpt_shape` asks for {keypoint_values}",
             "Correct the row, or data.yaml.",
         )
-    values = values[:4] if boxed else values
-    has_confidence = len(values) % 2 == 1
-    if has_confidence and not 0 <= values[-1] <= 1:
-        raise row.error(f"ends in {values[-1]:g}, which is not a confidence from 0 to 1")
-    values = values[:-1] if has_confidence else values
+    values = row.values[: 4 if boxed else None]
+    if len(values) % 2 and not 0 <= (last := values.pop()) <= 1:
+        raise row.error(f"ends in {last:g}, which is not a confidence from 0 to 1")
     if not all(-_MAX_OVERHANG <= value <= 1 + _MAX_OVERHANG for value in values):
         raise row.error("has a value outside 0..1")
     xs, ys = values[0::2], values[1::2]
     if len(values) == 4:
         x, y, width, height = values
-        xs, ys = (x - width / 2, x + width / 2), (y - height / 2, y + height / 2)
-    return [min(xs), min(ys), max(xs), max(ys)], has_confidence
+        xs, ys = [x - width / 2, x + width / 2], [y - height / 2, y + height / 2]
+    return [min(xs), min(ys), max(xs), max(ys)]

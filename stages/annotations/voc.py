@@ -1,0 +1,86 @@
+"""Reads PASCAL VOC's annotations: boxes in XML, and instance masks in PNG."""
+
+import math
+from pathlib import Path, PurePosixPath
+from xml.etree.ElementTree import Element, ParseError
+
+import numpy as np
+from defusedxml import ElementTree
+from PIL import Image
+
+from findling.stages.annotations.masks import Masks, mask_from_pixels
+from findling.stages.annotations.records import Annotation, LabelledImage, as_boxes, rotated_bounds
+from findling.storage_schemas.errors import UsageError
+
+IGNORED = 255
+
+
+def read_voc(path: Path, folder: Path) -> LabelledImage:
+    """Return every object, difficult and truncated ones too, but not their parts."""
+    try:
+        root = ElementTree.fromstring(path.read_bytes().lstrip())
+        for element in root.iter():
+            element.tag = element.tag.rpartition("}")[2].lower()
+        if root.tag != "annotation":
+            raise ValueError(f"its root is <{root.tag}>, not <annotation>")
+        objects = [*map(_annotation, root.findall("object") + root.findall("objects/object"))]
+    except (OSError, LookupError, ParseError, ValueError) as error:
+        raise UsageError(f"{path} is not VOC XML: {error}.", "Correct or remove it.") from None
+
+    # <filename> goes stale when files are renamed, so it supplies only the suffix.
+    key = PurePosixPath(path.relative_to(folder).as_posix())
+    declared = PurePosixPath(_text(root, "filename"))
+    if declared.suffix and declared.stem == key.stem:
+        key = key.with_name(declared.name)
+    width, height = (_text(root, f"size/{side}") for side in ("width", "height"))
+    known = all(side.isdecimal() and int(side) > 0 for side in (width, height))
+    return LabelledImage.of(str(key), objects, size=(int(width), int(height)) if known else None)
+
+
+def _text(element: Element, path: str) -> str:
+    return element.findtext(path, "").strip()
+
+
+def _annotation(element: Element) -> Annotation:
+    edges = [_text(element, f"bndbox/{tag}") for tag in ("xmin", "ymin", "xmax", "ymax")]
+    if not all(edges):
+        raise ValueError("an <object> lacks a <bndbox> with xmin, ymin, xmax and ymax")
+    xmin, ymin, xmax, ymax = map(float, edges)
+    if not (0 <= xmax - xmin + 1 < math.inf and 0 <= ymax - ymin + 1 < math.inf):
+        raise ValueError(f"the box {', '.join(edges)} ends before it begins")
+    box = xmin - 1, ymin - 1, xmax, ymax  # from 1-based pixels, both ends included
+    degrees = float(_text(element, "attributes/attribute[name='rotation']/value") or 0)  # CVAT's
+    if not math.isfinite(degrees):
+        raise ValueError(f"a rotation is {degrees}")
+    return Annotation(rotated_bounds(box, degrees), _text(element, "name"))
+
+
+def read_voc_masks(path: Path, folder: Path) -> LabelledImage:
+    """Read a PNG in which each object has its own number."""
+    from scipy import ndimage
+
+    try:
+        with Image.open(path, formats=["PNG"]) as image:
+            if image.mode not in ("P", "L"):
+                raise ValueError(f"its pixels are {image.mode}, not numbers up to 255")
+            size, numbers = image.size, np.asarray(image)
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        raise UsageError(
+            f"{path} is not an instance mask: {error}.",
+            "Save a palette or grey PNG, with 0 for background and 255 for pixels to ignore.",
+        ) from None
+    windows = enumerate(ndimage.find_objects(numbers, IGNORED - 1), 1)
+    objects = {number: window for number, window in windows if window}
+    if not objects and numbers.any():
+        raise UsageError(
+            f"{path} holds only 0 and 255, so it does not tell objects apart.",
+            "Number the objects from 1; 255 marks pixels to ignore.",
+        )
+    masks = [mask_from_pixels(numbers == number) for number in objects]
+    return LabelledImage(
+        path.relative_to(folder).as_posix(),
+        classes=("object",) * len(objects),
+        boxes=as_boxes([(xs.start, ys.start, xs.stop, ys.stop) for ys, xs in objects.values()]),
+        size=size,
+        masks=Masks(masks, valid=mask_from_pixels(numbers != IGNORED)),
+    )
