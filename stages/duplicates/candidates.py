@@ -8,11 +8,11 @@ compared only with its neighbours in each order (after Charikar, 2002).
 import functools
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from findling.stages.duplicates.comparison import MAX_CROP_CHANGE, cropped
+from findling.stages.duplicates.comparison import MAX_CROP_CHANGE, cropped, refine_crops
 from findling.stages.duplicates.thumbnails import SIDE
-from findling.stages.kernels.copies import refine_crops, update_candidates
 
 VIEWS = np.array(
     [
@@ -21,13 +21,18 @@ VIEWS = np.array(
         *((0.9, x, 0.9, y) for x in (-0.045, 0, 0.045) for y in (-0.045, 0, 0.045)),
     ]
 )
-"""The crops that are hashed, as `kernels.copies` defines them. The first is the whole image."""
+"""The crops that are hashed, as `comparison.py` defines them. The first is the whole image."""
 WORDS = 2
 FREQUENCIES = 10
 PERMUTATIONS = 16
 WINDOW = 6
 MAX_DIFFERING_BITS = 22
 CANDIDATES = 3
+QUERY_BATCH = 2048
+_OTHER, _NO_MATCH = (1 << 32) - 1, (1 << 40) - 1
+"""A match is one number: the distance, and in its low 32 bits the other image."""
+
+Ids = NDArray[np.int64]
 
 
 @functools.cache
@@ -58,23 +63,42 @@ def perceptual_hashes(thumbnails: NDArray[np.uint8 | np.float32]) -> NDArray[np.
     return bits.view(np.uint64).reshape(-1, len(VIEWS), WORDS)
 
 
-def nearest_candidates(
-    hashes: NDArray[np.uint64], queries: NDArray[np.int64], groups: NDArray[np.int64]
-) -> NDArray[np.int32]:
+def nearest_candidates(hashes: NDArray[np.uint64], queries: Ids, groups: Ids) -> Ids:
     """Return (image, candidate): the closest images of other groups by Hamming distance, or -1."""
-    limit = MAX_DIFFERING_BITS + 1
-    slots = np.full((len(hashes), CANDIDATES, 2), (limit, -1), np.int32)
-    octets, random = hashes.view(np.uint8), np.random.default_rng(0)
+    closest, random = np.full((len(hashes), CANDIDATES), _NO_MATCH), np.random.default_rng(0)
     for leading in range(PERMUTATIONS):
-        others = random.choice(np.arange(1, 8 * WORDS), 3, replace=False)
-        chosen = (leading + np.append(others, 0)) % (8 * WORDS)
-        keys = octets.take(chosen, axis=2).view("<u4")[..., 0]
-        order = np.argsort(keys[:, 0].astype(np.uint64) << 32 | np.arange(len(keys), dtype="u8"))
-        query_keys = keys if len(queries) == len(keys) else keys[queries]
-        update_candidates(
-            queries, query_keys, hashes, order, keys[order, 0], groups, WINDOW, limit, slots
-        )
-    return slots[..., 1]
+        following = random.choice(np.arange(1, 8 * WORDS), 3, replace=False)
+        chosen = (leading + np.append(following, 0)) % (8 * WORDS)
+        keys = hashes.view(np.uint8).take(chosen, axis=2).view("<u4")[..., 0]
+        order = np.argsort(keys[:, 0], kind="stable")
+        sorted_keys, wholes = keys[order, 0], hashes[order, 0]
+        windows = sliding_window_view(np.pad(wholes[:, 0], WINDOW, "edge"), 2 * WINDOW)
+        for batch in np.array_split(queries, 1 + len(queries) // QUERY_BATCH):
+            places = np.searchsorted(sorted_keys, keys[batch].ravel())
+            views = hashes[batch].reshape(-1, WORDS)
+            # The first word alone rules out nearly every neighbour.
+            is_near = np.bitwise_count(windows[places] ^ views[:, :1]) <= MAX_DIFFERING_BITS
+            rows, steps = np.divmod(np.flatnonzero(is_near), 2 * WINDOW)
+            near = (places[rows] + steps - WINDOW).clip(0, len(order) - 1)
+            bits = np.bitwise_count(views[rows] ^ wholes[near]).sum(axis=1, dtype=np.int64)
+            pairs = np.stack([batch[rows // hashes.shape[1]], order[near]])
+            is_match = (bits <= MAX_DIFFERING_BITS) & np.not_equal(*groups[pairs])
+            pairs, bits = pairs[:, is_match], bits[is_match]
+            _keep_closest(closest, pairs.ravel(), (bits << 32 | pairs[::-1]).ravel())
+    return np.where(closest == _NO_MATCH, -1, closest & _OTHER)
+
+
+def _keep_closest(closest: Ids, images: Ids, matches: Ids) -> None:
+    """Merge matches into their images' rows of `closest`, which hold each other image once."""
+    is_closer = matches < closest[images, -1]
+    changed = np.unique(images[is_closer])
+    images = np.append(images[is_closer], changed.repeat(CANDIDATES))
+    matches = np.append(matches[is_closer], closest[changed])
+    closest[changed] = _NO_MATCH
+    for slot in closest.T:
+        np.minimum.at(slot, images, matches)
+        is_left = matches & _OTHER != slot[images] & _OTHER
+        images, matches = images[is_left], matches[is_left]
 
 
 def likeliest_view(first: NDArray[np.uint64], second: NDArray[np.uint64]) -> NDArray[np.int32]:
@@ -88,15 +112,14 @@ def foreground_hashes(
     thumbnails: NDArray[np.uint8], background: NDArray[np.uint8]
 ) -> NDArray[np.uint64]:
     """Return (image, 1, word) hashes of a scene's frames, after subtracting its background."""
-    both, count = np.concatenate([thumbnails, background[None]]), len(thumbnails)
-    hashes = perceptual_hashes(both)
+    backgrounds, count = np.broadcast_to(background, thumbnails.shape), len(thumbnails)
+    hashes = perceptual_hashes(np.concatenate([thumbnails, background[None]]))
     crops = VIEWS[np.bitwise_count(hashes[-1] ^ hashes[:-1, :1]).sum(axis=2).argmin(axis=1)]
-    pairs = np.stack([np.full(count, count), np.arange(count)], axis=1)
-    refine_crops(both, pairs, crops)
+    refine_crops(backgrounds, thumbnails, crops)
     crops[np.abs(crops - VIEWS[0]).max(axis=1) >= MAX_CROP_CHANGE] = VIEWS[0]
     frames, aligned = (
         each - each.mean(axis=(1, 2), keepdims=True, dtype=np.float32)
-        for each in (thumbnails, cropped(both[pairs[:, 0]], crops))
+        for each in (thumbnails, cropped(backgrounds, crops))
     )
     exposures = (frames * aligned).sum(axis=(1, 2)) / ((aligned * aligned).sum(axis=(1, 2)) + 1e-3)
     residual = frames - exposures[:, None, None] * aligned

@@ -3,6 +3,9 @@
 After alignment, their band-passed detail must correlate, tile by tile. All tiles with detail weigh
 the same, so a shared outline, such as a page's margins, is not enough. No spot may differ by more
 than editing explains, so a shared background is not enough either.
+
+A crop is (x scale, x shift, y scale, y shift): the copy's point p lies at scale × p + shift in the
+original, where both images run from -½ to ½.
 """
 
 from typing import Any
@@ -11,8 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from findling.stages.kernels.copies import refine_crops
-
+MAX_ITERATIONS, MIN_STEP = 6, 2e-3
 MAX_UNEXPLAINED = 0.15
 MAX_CROP_CHANGE = 0.3
 MIN_CORRELATION = 0.935
@@ -53,7 +55,7 @@ def mismatches(
     """
     mismatch = np.full(len(pairs), np.inf)
     crops = guesses.copy()
-    passed = refine_crops(thumbnails, pairs, crops) <= MAX_UNEXPLAINED
+    passed = refine_crops(*thumbnails[pairs.T], crops) <= MAX_UNEXPLAINED
     change = np.abs(crops - (1, 0, 1, 0)).max(axis=1)
     passed &= change < MAX_CROP_CHANGE
     if not passed.any():
@@ -70,6 +72,37 @@ def mismatches(
     if alike.any():
         mismatch[passed] = _max_local_error(aligned[alike], others[alike], crops[alike])
     return mismatch
+
+
+def refine_crops(originals: NDArray[np.uint8], copies: NDArray[np.uint8], crops: Floats) -> Floats:
+    """Refine, in place, each copy's crop of its original by Lucas-Kanade (Gauss-Newton) steps.
+
+    Gain and offset are fitted too. Returns the unexplained fraction of each copy's variance.
+    """
+    side, fitted = originals.shape[1], np.s_[2:-2]
+    x = ((np.arange(side, dtype=np.float32) + 0.5) / side - 0.5)[fitted]
+    unexplained, moving = np.ones(len(crops)), np.arange(len(crops))
+    for _ in range(MAX_ITERATIONS):
+        points = _points(crops[moving], side)[..., fitted].clip(0, side - 1.001)
+        left = np.eye(side, dtype=np.float32)[points.astype(int)]
+        slopes = np.roll(left, 1, axis=3) - left  # bilinear interpolation, as matrices
+        weights = left + slopes * (points % 1).astype(np.float32)[..., None]
+        pictures = originals[moving].astype(np.float32)
+        rows, columns = weights[:, 1] @ pictures, weights[:, 0].mT
+        dx, dy = side * (rows @ slopes[:, 0].mT), side * (slopes[:, 1] @ pictures @ columns)
+        terms = [dx * x, dx, dy * x[:, None], dy, rows @ columns, copies[moving, fitted, fitted]]
+        centred = np.stack(terms, axis=1, dtype=np.float64).reshape(len(moving), 6, len(x) ** 2)
+        centred -= centred.mean(axis=2, keepdims=True)
+        moments = centred @ centred.mT
+        fit = np.linalg.solve(moments[:, :5, :5] + 1e-3 * np.eye(5), moments[:, :5, 5:])[..., 0]
+        variance, gain = moments[:, 5, 5], fit[:, 4]
+        residual = (variance - np.vecdot(fit, moments[:, 5, :5])) / (variance + 1e-3)
+        unexplained[moving] = np.where(gain > 0.1, residual, 1)
+        is_alike = unexplained[moving] <= 0.4
+        moving, steps = moving[is_alike], fit[is_alike, :4] / gain[is_alike, None]
+        crops[moving] += steps
+        moving = moving[np.abs(steps).max(axis=1) >= MIN_STEP]
+    return unexplained
 
 
 def cropped(pictures: NDArray[np.uint8 | np.float32], crops: NDArray[np.float64]) -> Images:
@@ -164,11 +197,11 @@ def _max_local_error(first: Images, second: Images, crops: Floats) -> Floats:
 def _residual(pictures: Images, others: Images, shared: NDArray[np.bool_]) -> Floats:
     """Fit the `shared` inner pixels by the others' tone, framing and blur; return the residual."""
     down, across = np.gradient(others, axis=(1, 2))
-    tone, place = others / 128 - 1, np.linspace(-1, 1, others.shape[1])
+    tone, place = others / 128 - 1, np.linspace(-1, 1, others.shape[1], dtype=np.float32)
     terms: list[Any] = [np.ones_like(tone), tone, tone * tone, tone * tone * tone]
     terms += [across, across * place, np.gradient(across, axis=2)]
     terms += [down, down * place[:, None], np.gradient(down, axis=1)]
-    basis = np.stack([term[_INNER] * shared for term in terms], axis=1)
+    basis = np.stack([term[_INNER] * shared for term in terms], axis=1, dtype=np.float64)
     basis = basis.reshape(len(others), len(terms), -1)
     wanted = (pictures[_INNER] * shared).reshape(len(others), -1, 1)
     weights = np.linalg.solve(basis @ basis.mT + 1e-3 * np.eye(len(terms)), basis @ wanted)

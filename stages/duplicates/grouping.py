@@ -12,6 +12,7 @@ from findling.stages.duplicates.candidates import (
     CANDIDATES,
     VIEWS,
     WORDS,
+    Ids,
     foreground_hashes,
     likeliest_view,
     nearest_candidates,
@@ -30,13 +31,13 @@ from findling.storage_schemas.schemas.common import (
 from findling.storage_schemas.schemas.spec import Array, ArraySpec
 from findling.storage_schemas.tables import Table
 
-BATCH = 512
+BATCH = 96
+"""Pairs or images at a time: few enough for their temporary arrays to stay in the cache."""
 BACKGROUND_FRAMES = 256
 """A scene's background is the median of at most this many frames."""
 EXACT_ITERATIONS = 4
 """After these, clustering drops the weakest quarter of the links in each iteration."""
 
-Ids = NDArray[np.int64]
 Mismatches = NDArray[np.float64]
 
 
@@ -159,7 +160,7 @@ def _pair_keys(pairs: Ids) -> Ids:
     return np.asarray(pairs.min(axis=1) << 32 | pairs.max(axis=1))
 
 
-def _pairs(candidates: NDArray[np.int32]) -> Ids:
+def _pairs(candidates: Ids) -> Ids:
     """Return each candidate pair once."""
     found = candidates >= 0
     pairs = np.stack([np.nonzero(found)[0], candidates[found]], axis=1)

@@ -1,34 +1,30 @@
 import numpy as np
 from scipy import ndimage, optimize
 
-from findling.stages.kernels import copies
+from findling.stages.duplicates import candidates
+from findling.stages.duplicates.comparison import refine_crops
 
 
-def test_neighbours_in_a_full_window_are_the_closest_of_all():
+def test_neighbours_in_a_full_window_are_the_closest_of_all(monkeypatch):
     random, count = np.random.default_rng(0), 20
     views = random.integers(0, 2**64, (count, 3, 2), np.uint64)
-    keys = random.integers(0, 2**32, (count, 3), np.uint32)
-    order, groups = np.argsort(keys[:, 0]), np.arange(count) // 2
-    slots = np.full((count, 2, 2), (129, -1), np.int32)
-    copies.update_candidates(
-        np.arange(count), keys, views, order, keys[order, 0], groups, count, 129, slots
-    )
+    groups = np.arange(count) // 2
+    for name, value in {"WINDOW": count, "MAX_DIFFERING_BITS": 128, "QUERY_BATCH": 7}.items():
+        monkeypatch.setattr(candidates, name, value)
+    found = candidates.nearest_candidates(views, np.arange(count), groups)
     distances = np.bitwise_count(views[:, None] ^ views[None, :, :1]).sum(axis=3)
     either_way = np.minimum(distances.min(axis=2), distances.min(axis=2).T)
     either_way[groups[:, None] == groups] = 129
-    assert np.array_equal(np.sort(slots[..., 0]), np.sort(either_way)[:, :2])
-    assert np.array_equal(np.take_along_axis(either_way, slots[..., 1], axis=1), slots[..., 0])
+    assert np.array_equal(found, np.argsort(either_way, kind="stable")[:, :3])
 
 
-def test_a_short_window_finds_the_image_with_the_same_key():
-    random, count = np.random.default_rng(1), 50
-    views = random.integers(0, 2**64, (count, 2, 2), np.uint64)
-    keys = random.permutation(count).astype(np.uint32)[:, None].repeat(2, axis=1) << 10
-    views[:, 1], keys[:, 1] = np.roll(views[:, 0], 1, axis=0), np.roll(keys[:, 0], 1)
-    order, images = np.argsort(keys[:, 0]), np.arange(count)
-    slots = np.full((count, 2, 2), (1, -1), np.int32)
-    copies.update_candidates(images, keys, views, order, keys[order, 0], images, 1, 1, slots)
-    assert np.array_equal(np.sort(slots[..., 1]), np.sort((images[:, None] + (-1, 1)) % count))
+def test_a_short_window_finds_the_image_with_the_same_hash(monkeypatch):
+    views, images = np.random.default_rng(1).integers(0, 2**64, (50, 2, 2), "u8"), np.arange(50)
+    views[:, 1] = np.roll(views[:, 0], 1, axis=0)
+    monkeypatch.setattr(candidates, "WINDOW", 1)
+    found = candidates.nearest_candidates(views, images, images)
+    assert np.array_equal(found[:, :2], np.sort((images[:, None] + (-1, 1)) % 50))
+    assert (found[:, 2] == -1).all()
 
 
 def _crop(picture, crop):
@@ -49,6 +45,6 @@ def test_a_crop_is_recovered_as_a_general_solver_recovers_it():
     )
     crops = np.array([guess, guess], float)
     pictures = np.array([original, copy, other], np.uint8)
-    unexplained = copies.refine_crops(pictures, np.array([[0, 1], [0, 2]]), crops)
+    unexplained = refine_crops(pictures[[0, 0]], pictures[1:], crops)
     np.testing.assert_allclose(crops[0], solved.x[:4], atol=2e-3)
     assert unexplained[0] < 0.01 < 0.4 < unexplained[1]
