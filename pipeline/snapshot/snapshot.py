@@ -4,17 +4,16 @@ import os
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
 from PIL import Image
 
 from findling.pipeline.snapshot.file_statuses import unread_files
-from findling.storage_schemas.errors import FindlingError, SourceFileError, UsageError, unknown
-from findling.storage_schemas.fingerprint import hash64
+from findling.storage_schemas.errors import FindlingError, UsageError, unknown
 from findling.storage_schemas.io.files import Files
 from findling.storage_schemas.io.locations import Location
 from findling.storage_schemas.records import Manifest, RunRecord, StageProgress
 from findling.storage_schemas.schemas.common import (
     BLOCK_IMAGES,
-    HASHES,
     KEY,
     REASON,
     STATUS,
@@ -143,15 +142,13 @@ class Snapshot:
 
     def source_file(self, image_id: int, key: str) -> bytes:
         """Read an image from the source, refusing one that has changed since the run read it."""
-        from findling.stages.sources.fetching import fetch
-        from findling.stages.sources.listing import locate
+        from findling.stages.ingest.rereading import SourceImages
 
-        data = next(fetch([locate(self.record.base, key)], [0], READ_SECONDS, patient=False))
+        limit = self.record.settings["catalog"]["max_pixels"]
+        source = SourceImages(
+            self.record.base, self.catalog, self.images, limit, READ_SECONDS, False
+        )
+        data = next(source.files(np.array([image_id])))
         if isinstance(data, FindlingError):
-            raise SourceFileError(
-                data.cause, "If the source has moved, run `findling resume --source`."
-            )
-        block, row = divmod(image_id, BLOCK_IMAGES)
-        if hash64(data) != self.images[block].read(HASHES)[row, 1]:
-            raise SourceFileError(f"{key} has changed since it was read.", "Run `findling resume`.")
+            raise data
         return data

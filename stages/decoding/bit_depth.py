@@ -5,7 +5,7 @@ would also clip a few bright objects on a dark background. docs/read-images.md h
 """
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -38,16 +38,20 @@ class Stretch:
 class Raster:
     """The pixel values of an image of more than 8 bits a channel, as its file stores them."""
 
-    colours: NDArray[Any]
-    """(height, width, 1 or 3)."""
-    alpha: NDArray[Any] | None
+    values: NDArray[Any]
+    """(height, width, channel): grey or RGB, and then perhaps alpha."""
     full_scale: float
     """The greatest value that the file could hold."""
     no_data: float = np.nan
     white_is_zero: bool = False
 
+    @property
+    def alpha(self) -> NDArray[Any] | None:
+        return self.values[..., -1] if self.values.shape[2] in (2, 4) else None
+
+    @cached_property
     def stretch(self) -> Stretch:
-        step = int(np.ceil(np.sqrt(self.colours[..., 0].size / _SAMPLE_PIXELS)))
+        step = int(np.ceil(np.sqrt(self.values[..., 0].size / _SAMPLE_PIXELS)))
         sample = self._floats(np.s_[::step, ::step])
         sample[np.isinf(sample)] = np.nan
         if self.alpha is not None:
@@ -55,25 +59,27 @@ class Raster:
         with np.errstate(over="ignore", invalid="ignore"):  # fill values lie at the type's limits
             return _fit(sample, self.full_scale)
 
+    @cached_property
     def opaque(self) -> float:
-        """Return the alpha value that means opaque. Writers differ: 1, 255, 4095 and so on."""
+        """The alpha value that means opaque. Writers differ: 1, 255, 4095 and so on."""
         greatest = 1.0 if self.alpha is None else float(np.fmax.reduce(self.alpha, None))
         return float(2 ** np.ceil(np.log2(np.fmax(greatest, 1) + 1)) - 1)
 
-    def part(self, box: tuple[int, int, int, int], stretch: Stretch, opaque: float) -> Image.Image:
+    def part(self, box: tuple[int, int, int, int]) -> Image.Image:
         """Return a box of the image in 8 bits, with its alpha."""
         window = np.s_[box[1] : box[3], box[0] : box[2]]
-        greys = stretch(self._floats(window))
+        greys = self.stretch(self._floats(window))
         if self.white_is_zero:
             greys = 255 - greys
         image = Image.fromarray(greys if greys.shape[2] == 3 else greys[..., 0])
         if self.alpha is not None:
-            image.putalpha(Image.fromarray(Stretch((0, opaque))(self.alpha[window])))
+            image.putalpha(Image.fromarray(Stretch((0, self.opaque))(self.alpha[window])))
         return image
 
     def _floats(self, window: tuple[slice, slice]) -> NDArray[Any]:
-        """Return a copy in floats, with NaN for the declared no-data value."""
-        values = self.colours[window].astype(np.result_type(self.colours.dtype, np.float32))
+        """Return the colours in floats, with NaN for the declared no-data value."""
+        colours = self.values[window][..., : 1 if self.values.shape[2] < 3 else 3]
+        values = colours.astype(np.result_type(colours.dtype, np.float32))
         with np.errstate(over="ignore"):
             values[values == self.no_data] = np.nan
         return values

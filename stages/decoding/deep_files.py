@@ -68,8 +68,7 @@ def deep_tiff(data: bytes) -> DeepFile | None:
         channels = planes[0] if len(planes) == 1 else np.moveaxis(planes[..., 0], 0, 2)
         kind = page.dtype.kind
         return Raster(
-            channels[..., :colours],
-            channels[..., colours] if has_alpha else None,
+            channels[..., : colours + has_alpha],
             full_scale=1 if kind == "f" else 2 ** (page.bitspersample - (kind == "i")) - 1,
             no_data=_number(page.tags.valueof(_GDAL_NODATA)),
             white_is_zero=page.photometric == _WHITE_IS_ZERO,
@@ -114,7 +113,7 @@ def _png(file: ImageFile.ImageFile, data: bytes) -> DeepFile:
             if b"IEND" in data[-64:]:
                 raise
             truncated = True
-        return _raster(values, 65535), truncated
+        return Raster(values, 65535), truncated
 
     return DeepFile(file.size, 16, 2 * math.prod(shape), read)
 
@@ -127,7 +126,7 @@ def _jpeg_2000(file: ImageFile.ImageFile, data: bytes) -> DeepFile | None:
         import imagecodecs
 
         values = imagecodecs.jpeg2k_decode(data, planar=False, numthreads=1)
-        return _raster(np.atleast_3d(values), 2 ** (bits - is_signed) - 1), False
+        return Raster(np.atleast_3d(values), 2 ** (bits - is_signed) - 1), False
 
     memory = len(data) + 7 * file.width * file.height * len(file.getbands())
     return DeepFile(file.size, bits, memory, read, 1) if bits > 8 else None
@@ -147,17 +146,11 @@ def _pnm(file: ImageFile.ImageFile, data: bytes) -> DeepFile | None:
             numbers = np.fromstring(re.sub(rb"#[^\r\n]*", b"", data[offset:]), np.uint16, sep=" ")
             pixels, start = numbers.astype(dtype).tobytes(), 0
         values, truncated = _raw(pixels, start, dtype, shape)
-        return _raster(values[::-1], 1) if is_float else _raster(values, last_field), truncated
+        return Raster(values[::-1], 1) if is_float else Raster(values, last_field), truncated
 
     size = dtype.itemsize * math.prod(shape)
     memory = len(data) + 3 * size if is_text else _raw_memory(data, offset, size)
     return DeepFile(file.size, 32 if is_float else int(last_field).bit_length(), memory, read, 1)
-
-
-def _raster(values: NDArray[Any], full_scale: float) -> Raster:
-    if values.shape[2] in (2, 4):
-        return Raster(values[..., :-1], values[..., -1], full_scale)
-    return Raster(values, None, full_scale)
 
 
 def _raw(

@@ -11,7 +11,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 
 from PIL import ExifTags, Image, ImageFile
 from PIL.JpegImagePlugin import JpegImageFile
@@ -83,80 +82,72 @@ class Decoded:
     """Empty, or such as "truncated", "first of 3 frames", "16-bit values stretched from 1 to 9"."""
 
 
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Ignore Pillow's warnings, which are about metadata that we do not use."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"PIL\.")
+        yield
+
+
+@_quiet()
 def decode(data: bytes, *, at_least: int | None = None, max_pixels: int = 400_000_000) -> Decoded:
     """Decode an image file, at a reduced size if its shorter side stays `at_least` pixels.
 
     With `at_least`, as in a run, a file that would exceed a worker's memory is refused.
     """
-    if not data:
-        raise NotAnImageError("empty file")
-    formats = formats_like(data)
-    if not formats:
-        raise NotAnImageError("not an image of a supported format")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module=r"PIL\.")  # about metadata that we do not use
-        try:
-            return _decode_as(formats[0], data, at_least, max_pixels)
-        except (TooLargeError, MissingDecoderError, MemoryError):
-            raise
-        except Exception as error:  # decoders raise almost anything on damaged input
-            raise UndecodableError(f"damaged or unsupported {formats[0]} file") from error
+    if not (formats := formats_like(data)):
+        raise NotAnImageError("not an image of a supported format" if data else "empty file")
+    try:
+        if deep := _deep(formats[0], data):
+            return _decode_deep(deep, formats[0], data, at_least, max_pixels)
+        return _decode_8_bits(formats[0], data, at_least, max_pixels)
+    except (TooLargeError, MissingDecoderError, MemoryError):
+        raise
+    except Exception as error:  # decoders raise almost anything on damaged input
+        raise UndecodableError(f"damaged or unsupported {formats[0]} file") from error
 
 
+@_quiet()
 def is_deep(data: bytes) -> bool:
     """Tell from its header whether `decode` stretches a file's values."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module=r"PIL\.")
-        return any(_deep(name, data) for name in formats_like(data))
+    return any(_deep(name, data) for name in formats_like(data))
 
 
+@_quiet()
 def plain_format(data: bytes) -> str | None:
     """Return "JPEG" or "PNG" if any program would show this readable file as `decode` does."""
     name = formats_like(data)[0]
     if name not in _ENDINGS or not data.endswith(_ENDINGS[name]):
         return None
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module=r"PIL\.")
-        file = _open(name, data)
-        if file.mode not in ("RGB", "L") or file.has_transparency_data or is_deep(data):
-            return None
-        is_animated = name == "PNG" and getattr(file, "is_animated", False)
-        return None if is_animated or _orientation(file) != 1 else name
+    file = _open(name, data)
+    if file.mode not in ("RGB", "L") or file.has_transparency_data or is_deep(data):
+        return None
+    is_animated = name == "PNG" and getattr(file, "is_animated", False)
+    return None if is_animated or _orientation(file) != 1 else name
 
 
 def formats_like(data: bytes) -> list[str]:
     """Return the formats that a file beginning with `data` could have."""
-    if _is_heic(data):  # which can begin as AVIF does
-        return ["HEIF"]
-    return [name for name in _FORMATS if name != "HEIF" and _starts_like(name, data)]
-
-
-def _is_heic(data: bytes) -> bool:
-    """Tell whether the first box declares HEVC pictures. Video and AVIF have other brands."""
+    # HEIC can begin as video and AVIF do, but its first box declares HEVC pictures.
     end = min(int.from_bytes(data[:4]), 256)
     brands = {data[start : start + 4] for start in (8, *range(16, end, 4))}
-    return data[4:8] == b"ftyp" and data[8:11] != b"avi" and bool(brands & _HEVC_BRANDS)
-
-
-def _starts_like(name: str, data: bytes) -> bool:
-    accept = Image.OPEN[name][1]
-    return accept is not None and accept(data[:16]) is True
+    if data[4:8] == b"ftyp" and data[8:11] != b"avi" and brands & _HEVC_BRANDS:
+        return ["HEIF"]
+    tests = {name: Image.OPEN[name][1] for name in _FORMATS if name != "HEIF"}
+    return [name for name, accepts in tests.items() if accepts and accepts(data[:16]) is True]
 
 
 def _open(name: str, data: bytes) -> ImageFile.ImageFile:
     """Read the header. `Image.open` would impose its own pixel limit in place of ours."""
-    opener = _heic_opener() if name == "HEIF" else Image.OPEN[name][0]
-    return opener(io.BytesIO(data), "")
-
-
-def _heic_opener() -> type[ImageFile.ImageFile]:
-    """Load the decoder. It is not registered with Pillow, which would offer it any file."""
+    if name != "HEIF":
+        return Image.OPEN[name][0](io.BytesIO(data), "")
     try:
-        import pillow_heif
+        import pillow_heif  # not registered with Pillow, which would offer it any file
     except ImportError as error:
         raise MissingDecoderError("HEIC needs a decoder: pip install 'findling[heic]'") from error
     pillow_heif.options.THUMBNAILS, pillow_heif.options.DECODE_THREADS = False, 1
-    return pillow_heif.HeifImageFile
+    return pillow_heif.HeifImageFile(io.BytesIO(data), "")
 
 
 def _deep(name: str, data: bytes) -> DeepFile | None:
@@ -168,9 +159,7 @@ def _deep(name: str, data: bytes) -> DeepFile | None:
         return None
 
 
-def _decode_as(name: str, data: bytes, at_least: int | None, max_pixels: int) -> Decoded:
-    if deep := _deep(name, data):
-        return _decode_deep(deep, name, data, at_least, max_pixels)
+def _decode_8_bits(name: str, data: bytes, at_least: int | None, max_pixels: int) -> Decoded:
     file = _open(name, data)
     width, height = file.size
     _check_pixels(width, height, max_pixels)
@@ -219,16 +208,13 @@ def _decode_deep(
     tag = tag if tag in TO_UPRIGHT else 1
 
     raster, truncated = deep.read()
-    alpha = None if raster.alpha is None else raster.alpha[::step, ::step]
-    raster = replace(raster, colours=raster.colours[::step, ::step], alpha=alpha)
-    stretch = raster.stretch()
-    size = raster.colours.shape[1], raster.colours.shape[0]
-    tiles = Tiles(size, partial(raster.part, stretch=stretch, opaque=raster.opaque()))
-    del raster, alpha
+    raster = replace(raster, values=raster.values[::step, ::step])
+    black, *_, white = raster.stretch.values
+    tiles = Tiles((raster.values.shape[1], raster.values.shape[0]), raster.part)
+    del raster
     image = tiles.upright(tag)
     if truncated:
         notes.append(_truncation_note(image))
-    black, white = stretch.values[0], stretch.values[-1]
     notes.append(f"{deep.bits}-bit values stretched from {black:g} to {white:g}")
     if tag >= 5:
         width, height = height, width

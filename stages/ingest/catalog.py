@@ -3,30 +3,32 @@
 import contextlib
 import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import compress, count, islice
-from typing import Annotated, ClassVar
+from itertools import chain, compress, count, islice
+from typing import Annotated, ClassVar, TypeVar
 
 import numpy as np
 from pydantic import Field
 
 from findling.stages.protocol import Stage, StageContext
-from findling.stages.sources.columns import Columns
-from findling.stages.sources.listing import ListedFile, Listing, UnreadFile
+from findling.stages.sources.rows import ListedFile, Listing, SortedRows, UnreadFile
 from findling.storage_schemas.errors import DamagedError, UsageError
 from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.schemas import common as arrays
 from findling.storage_schemas.schemas.common import Status
-from findling.storage_schemas.schemas.spec import Array, ArraySpec
-from findling.storage_schemas.tables import Table, spans
+from findling.storage_schemas.schemas.spec import Arrays, ArraySpec
+from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput, Unit
+
+T = TypeVar("T")
 
 UNIT_FILES = 64 * arrays.BLOCK_IMAGES
 REMOVED = -1
 """The size of a file that has left the source. Its id stays reserved for its key."""
 
-_LOST = ListedFile("", REMOVED, "")
+_FILE_ARRAYS = (arrays.KEY, arrays.FILE_BYTES, arrays.TAG)
+_UNREAD_ARRAYS = (arrays.UNREAD_KEY, arrays.UNREAD_STATUS, arrays.UNREAD_REASON)
 
 log = logging.getLogger("findling")
 
@@ -39,14 +41,7 @@ class Catalog(Stage):
     version: ClassVar[int] = 1
     supports_inference: ClassVar[bool] = True
     inputs: ClassVar[tuple[str, ...]] = ("source",)
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (
-        arrays.KEY,
-        arrays.FILE_BYTES,
-        arrays.TAG,
-        arrays.UNREAD_KEY,
-        arrays.UNREAD_STATUS,
-        arrays.UNREAD_REASON,
-    )
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (*_FILE_ARRAYS, *_UNREAD_ARRAYS)
 
     max_pixels: Annotated[int, Field(ge=1, description="Larger images are skipped.")] = 120_000_000
     max_megabytes: Annotated[float, Field(gt=0, description="Larger files are skipped.")] = 500.0
@@ -59,17 +54,13 @@ class Catalog(Stage):
         return {}  # ids outlive any change of the limits, which act where images are read
 
     def run(self, ctx: StageContext) -> Table:
-        unread = ctx.listing.unread
-        parts = spans(len(unread), 16 * UNIT_FILES)
-        ctx.put("unread", (_unread_output(unread[part.start : part.stop]) for part in parts))
+        ctx.put("unread", map(_unread_output, _batches(ctx.listing.unread, 16 * UNIT_FILES)))
         rows = assign_ids(_known_keys(ctx), ctx.listing.files)
-        batches = iter(lambda: list(islice(rows, UNIT_FILES)), [])
-        return ctx.put("files", map(_files_output, batches), span=UNIT_FILES)
+        return ctx.put("files", map(_files_output, _batches(rows, UNIT_FILES)), span=UNIT_FILES)
 
 
 def catalog_rows(unit: Unit) -> list[ListedFile]:
-    columns = [unit.read(spec).tolist() for spec in (arrays.KEY, arrays.FILE_BYTES, arrays.TAG)]
-    return [ListedFile(*row) for row in zip(*columns, strict=True)]
+    return list(map(ListedFile, *(unit.read(spec).tolist() for spec in _FILE_ARRAYS)))
 
 
 def _earlier_rows(previous: Table | None) -> Iterator[ListedFile]:
@@ -77,7 +68,7 @@ def _earlier_rows(previous: Table | None) -> Iterator[ListedFile]:
         try:
             yield from catalog_rows(unit)
         except DamagedError:  # fill the gap, so that every other id stays
-            yield from [_LOST] * unit.metadata.shapes[arrays.KEY.name][0]
+            yield from [ListedFile("", REMOVED, "")] * unit.metadata.shapes[arrays.KEY.name][0]
 
 
 def _known_keys(ctx: StageContext) -> list[str]:
@@ -97,15 +88,16 @@ def _known_keys(ctx: StageContext) -> list[str]:
     return keys
 
 
-def assign_ids(keys: Sequence[str], files: Columns[ListedFile]) -> Iterator[ListedFile]:
+def assign_ids(keys: Iterable[str], files: SortedRows[ListedFile]) -> Iterator[ListedFile]:
     """Yield the catalog's rows: known keys where they were, and new ones after, in key order."""
-    positions = files.positions(keys)
     is_new = np.ones(len(files), bool)
-    is_new[positions[positions >= 0]] = False
-    known = files.take(positions[positions >= 0])
-    for key, position in zip(keys, positions, strict=True):
-        yield next(known) if position >= 0 else ListedFile(key, REMOVED, "")
-    yield from files.take(np.flatnonzero(is_new))
+    for key in keys:
+        if (position := files.find(key)) is None:
+            yield ListedFile(key, REMOVED, "")
+        else:
+            is_new[position] = False
+            yield files[position]
+    yield from compress(files, is_new)
 
 
 def with_unreachable_files(listing: Listing, previous: Table | None) -> Listing:
@@ -123,8 +115,8 @@ def with_unreachable_files(listing: Listing, previous: Table | None) -> Listing:
     if not known:
         return listing
     warn_of_kept(len(known))
-    unread = [file for file in listing.unread if file.key not in known]
-    return Listing(listing.base, [*listing.files, *known.values()], unread)
+    others = (row for row in listing if row.key not in known)
+    return Listing(listing.base, chain(others, known.values()))
 
 
 def warn_of_kept(files: int) -> None:
@@ -133,11 +125,8 @@ def warn_of_kept(files: int) -> None:
 
 def is_same_file(before: ListedFile, now: ListedFile) -> bool:
     """Compare two listings of a file, ignoring its ctime, which `chmod` also changes."""
-
-    def without_status_time(file: ListedFile) -> ListedFile:
-        return file._replace(tag=re.sub(r"^(-?\d+)-\d+$", r"\1", file.tag))
-
-    return without_status_time(before) == without_status_time(now)
+    tags = {re.sub(r"^(-?\d+)-\d+$", r"\1", file.tag) for file in (before, now)}
+    return (before.key, before.size) == (now.key, now.size) and len(tags) == 1
 
 
 def refuse_suspect_removals(previous: Table | None, last_count: int, listing: Listing) -> None:
@@ -146,54 +135,44 @@ def refuse_suspect_removals(previous: Table | None, last_count: int, listing: Li
     A lost mount or a wrong path looks like deletion. `last_count` is the last run's number of
     images, which is used if the catalog is damaged.
     """
-
-    def known() -> Iterator[str]:
-        return (row.key for row in _earlier_rows(previous) if row.size != REMOVED)
-
-    is_gone = listing.files.positions(known()) < 0
-    before = max(len(is_gone), last_count)
-    left = np.count_nonzero(~is_gone) if len(is_gone) == before else len(listing.files)
+    known = [row.key for row in _earlier_rows(previous) if row.size != REMOVED]
+    gone = [key for key in known if listing.files.find(key) is None]
+    before = max(len(known), last_count)
+    left = before - len(gone) if len(known) == before else len(listing.files)
     remedy = "If they were removed on purpose, add --allow-removals."
     if left < before / 2:
         raise UsageError(
             f"{listing.base} now lists only {left} of the {before} images that this store knows.",
             f"Check the path and the mount. {remedy}",
         )
-    if not is_gone.any():
-        return
-    gone = list(compress(known(), is_gone))
     locked = tuple(file.key for file in listing.unread if file.key.endswith("/"))
     if hidden := [key for key in gone if key.startswith(locked)]:
         raise UsageError(
             f"{len(hidden)} known images, such as {hidden[0]}, are in an unreadable folder.",
             f"Check its permissions. {remedy}",
         )
-    log.warning("%d images have left the source, such as %s.", len(gone), gone[0])
+    if gone:
+        log.warning("%d images have left the source, such as %s.", len(gone), gone[0])
 
 
-def _text(values: tuple[str, ...]) -> Array:
-    return np.array(values, dtype=np.dtypes.StringDType())
+def _batches(rows: Iterable[T], size: int) -> Iterator[list[T]]:
+    rest = iter(rows)
+    return iter(lambda: list(islice(rest, size)), [])
+
+
+def _columns(specs: tuple[ArraySpec, ...], rows: Iterable[tuple[str, int, str]]) -> Arrays:
+    keys, numbers, texts = zip(*rows, strict=True)
+    text = np.dtypes.StringDType()
+    columns = np.array(keys, text), np.array(numbers), np.array(texts, text)
+    return dict(zip(specs, columns, strict=True))
 
 
 def _files_output(rows: list[ListedFile]) -> TaskOutput:
-    keys, sizes, tags = zip(*rows, strict=True)
-    return TaskOutput(
-        {arrays.KEY: _text(keys), arrays.FILE_BYTES: np.array(sizes), arrays.TAG: _text(tags)},
-        {"listed": len(rows) - sizes.count(REMOVED)},
-    )
+    stats = {"listed": sum(row.size != REMOVED for row in rows)}
+    return TaskOutput(_columns(_FILE_ARRAYS, rows), stats)
 
 
-def _unread_output(files: list[UnreadFile]) -> TaskOutput:
-    keys, statuses, reasons = zip(*files, strict=True)
-    return TaskOutput(
-        {
-            arrays.UNREAD_KEY: _text(keys),
-            arrays.UNREAD_STATUS: np.array(statuses),
-            arrays.UNREAD_REASON: _text(reasons),
-        },
-        {
-            "listed": len(files),
-            "skipped": statuses.count(Status.SKIPPED),
-            "failed": statuses.count(Status.FAILED),
-        },
-    )
+def _unread_output(rows: list[UnreadFile]) -> TaskOutput:
+    failed = sum(row.status == Status.FAILED for row in rows)
+    stats = {"listed": len(rows), "skipped": len(rows) - failed, "failed": failed}
+    return TaskOutput(_columns(_UNREAD_ARRAYS, rows), stats)

@@ -1,22 +1,15 @@
 """Reads a block of images for any method, and gives each file a status and a reason."""
 
-import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
-from findling.stages.decoding.images import (
-    IMAGE_SUFFIXES,
-    MissingDecoderError,
-    NotAnImageError,
-    TooLargeError,
-    UndecodableError,
-    decode,
-    is_deep,
-)
+from findling.stages.decoding import images as decoding
+from findling.stages.decoding.images import decode
 from findling.stages.duplicates.thumbnails import blank_thumbnail, thumbnail
 from findling.stages.ingest.catalog import REMOVED, Catalog
 from findling.stages.protocol import AsyncExtractor, FeatureExtractor
@@ -24,14 +17,8 @@ from findling.stages.sources.fetching import fetch
 from findling.stages.sources.listing import ListedFile, locate, suffix
 from findling.storage_schemas.errors import DamagedError, StorageError, UnreachableError
 from findling.storage_schemas.fingerprint import hash64
-from findling.storage_schemas.schemas.common import (
-    GEOMETRY,
-    HASHES,
-    IMAGE_ARRAYS,
-    REASON,
-    STATUS,
-    Status,
-)
+from findling.storage_schemas.schemas import common as arrays
+from findling.storage_schemas.schemas.common import GEOMETRY, HASHES, REASON, STATUS, Status
 from findling.storage_schemas.schemas.spec import Arrays, ArraySpec, pack, unpack
 from findling.storage_schemas.units import TaskOutput, Unit
 
@@ -61,18 +48,8 @@ class ImageBlock:
     """Keys of the files that are listed as before. One that cannot be read keeps its results."""
 
 
-@dataclass(frozen=True)
-class _Pending:
-    """An image whose features are still to come from `finish`."""
-
-    known: Arrays
-    finish: Callable[[], Arrays]
-
-
-@dataclass
-class _BlockStats:
-    counts: Counter[str] = field(default_factory=Counter)
-    seconds: float = 0.0
+Pending = Callable[[], Arrays]
+"""Returns an image's arrays. It may have to wait for the network that extracts them."""
 
 
 @dataclass(frozen=True)
@@ -87,42 +64,42 @@ class BlockReader:
     @property
     def specs(self) -> list[ArraySpec]:
         """Every array of a block's unit."""
-        specs = [*self.extractor.blank(), *IMAGE_ARRAYS]
+        specs = [*self.extractor.blank(), *arrays.IMAGE_ARRAYS]
         return [*specs, *{spec.counts for spec in specs if spec.counts}]
 
     def __call__(self, block: ImageBlock) -> TaskOutput:
+        counts = Counter("deadly" for _ in block.poison)
+        started = self._start_images(block, counts)
+        ahead = self.extractor.ahead if isinstance(self.extractor, AsyncExtractor) else 0
+        images, pending = [], deque(islice(started, ahead))
+        for finish in started:
+            pending.append(finish)
+            images.append(pending.popleft()())
+        images += [finish() for finish in pending]
+        counts.update(Status(int(image[STATUS])).name.lower() for image in images)
+        is_provisional = bool(counts.keys() & {"passing_failures", "kept_unread", "no_decoder"})
+        return TaskOutput(pack(images), dict(counts), provisional=is_provisional)
+
+    def _start_images(self, block: ImageBlock, counts: Counter[str]) -> Iterator[Pending]:
         by_key = self._earlier_images(block.earlier)
         earlier = {int(image[HASHES][1]): image for image in by_key.values()}
-        refusals = [self._refusal(file, block) for file in block.files]
-        wanted = [file for file, refusal in zip(block.files, refusals, strict=True) if not refusal]
-        contents = self._contents(wanted)
-        totals = _BlockStats()
-        totals.counts.update("deadly" for _ in block.poison)
-        ahead = self.extractor.ahead if isinstance(self.extractor, AsyncExtractor) else 0
-        images, pending = [], deque[Arrays | _Pending]()
-        for file, refusal in zip(block.files, refusals, strict=True):
-            content = refusal or next(contents)
-            known = by_key.get(hash64(file.key.encode())) if file.key in block.unchanged else None
-            if isinstance(content, StorageError) and known:
-                totals.counts["kept_unread"] += 1
-                pending.append(known)
-                continue
-            if isinstance(content, StorageError):
-                totals.counts["passing_failures"] += 1
-                # Without the address, so that the store does not depend on where the source is.
-                reason = content.cause.replace(f"Cannot read {locate(self.base, file.key)}: ", "")
-                content = (Status.FAILED, f"could not be read: {reason.rstrip('.')}")
-            if isinstance(content, bytes):
-                pending.append(self._start_image(file.key, content, earlier, totals))
+        contents = self._contents([file for file in block.files if not self._refusal(file, block)])
+        for file in block.files:
+            content = self._refusal(file, block) or next(contents)
+            known = by_key.get(hash64(file.key.encode()))
+            if isinstance(content, tuple):
+                yield self._unread(file.key, *content)
+            elif isinstance(content, bytes):
+                yield self._start_image(file.key, content, earlier, counts)
+            elif known and file.key in block.unchanged:
+                counts["kept_unread"] += 1
+                yield partial(dict, known)
             else:
-                pending.append(self._unread(file.key, *content))
-            if len(pending) > ahead:
-                images.append(_finished(pending.popleft(), totals))
-        images += [_finished(image, totals) for image in pending]
-        statuses = Counter(Status(int(image[STATUS])).name.lower() for image in images)
-        stats = {**totals.counts, **statuses, "describe_seconds": round(totals.seconds, 4)}
-        is_provisional = bool(stats.keys() & {"passing_failures", "kept_unread", "no_decoder"})
-        return TaskOutput(pack(images), stats, provisional=is_provisional)
+                counts["passing_failures"] += 1
+                # Without the address, so that the store does not depend on where the source is.
+                cause = content.cause.replace(f"Cannot read {locate(self.base, file.key)}: ", "")
+                reason = f"could not be read: {cause.rstrip('.')}"
+                yield self._unread(file.key, Status.FAILED, reason)
 
     def _refusal(self, file: ListedFile, block: ImageBlock) -> tuple[Status, str] | None:
         if file.size == REMOVED:
@@ -132,12 +109,11 @@ class BlockReader:
         return (Status.FAILED, POISON_REASON) if file.key in block.poison else None
 
     def _contents(self, files: list[ListedFile]) -> Iterator[bytes | StorageError]:
-        locations = [locate(self.base, file.key) for file in files]
-        contents = fetch(locations, [file.size for file in files], self.read_seconds)
         unanswered = 0
-        for location, content in zip(locations, contents, strict=True):
+        for file, content in zip(files, fetch(self.base, files, self.read_seconds), strict=True):
             # A list of web addresses has many hosts, and some are always down.
-            is_down = isinstance(content, UnreachableError) and not location.startswith("http")
+            is_web = locate(self.base, file.key).startswith("http")
+            is_down = isinstance(content, UnreachableError) and not is_web
             unanswered = unanswered + 1 if is_down else 0
             if isinstance(content, UnreachableError) and unanswered == OUTAGE_READS:
                 raise StorageError(
@@ -148,26 +124,27 @@ class BlockReader:
             yield content
 
     def _start_image(
-        self, key: str, data: bytes, earlier: dict[int, Arrays], totals: _BlockStats
-    ) -> Arrays | _Pending:
+        self, key: str, data: bytes, earlier: dict[int, Arrays], counts: Counter[str]
+    ) -> Pending:
         content = hash64(data)
+        hashes = {HASHES: _hashes(key, content)}
         if content in earlier and not _has_old_stretch(earlier[content], data):
-            totals.counts["reused"] += 1
-            return {**earlier[content], HASHES: _hashes(key, content)}
+            counts["reused"] += 1
+            return lambda: {**earlier[content], **hashes}
         try:
             decoded = decode(
                 data, at_least=self.extractor.shorter_side, max_pixels=self.limits.max_pixels
             )
-        except NotAnImageError as error:
-            claims_to_be = suffix(key) in IMAGE_SUFFIXES
+        except decoding.NotAnImageError as error:
+            claims_to_be = suffix(key) in decoding.IMAGE_SUFFIXES
             return self._unread(key, Status.FAILED if claims_to_be else Status.SKIPPED, error.cause)
-        except UndecodableError as error:
-            totals.counts.update(["no_decoder"] * isinstance(error, MissingDecoderError))
+        except decoding.UndecodableError as error:
+            counts.update(["no_decoder"] * isinstance(error, decoding.MissingDecoderError))
             return self._unread(key, Status.FAILED, error.cause)
-        except TooLargeError as error:
+        except decoding.TooLargeError as error:
             return self._unread(key, Status.SKIPPED, f"{error.cause} (catalog.max_pixels)")
         except MemoryError:
-            totals.counts["passing_failures"] += 1
+            counts["passing_failures"] += 1
             return self._unread(key, Status.FAILED, "not enough memory to decode it")
         size = (decoded.width, decoded.height)
         if min(size) < MIN_SIDE:
@@ -181,12 +158,12 @@ class BlockReader:
             STATUS: np.array(Status.OK),
             REASON: np.array(decoded.note),
             GEOMETRY: np.array([*size, decoded.orientation]),
-            HASHES: _hashes(key, content),
         }
-        return _Pending(known, finish)
+        counts["described"] += 1
+        return lambda: {**finish(), **known, **hashes}
 
-    def _unread(self, key: str, status: Status, reason: str) -> Arrays:
-        return {
+    def _unread(self, key: str, status: Status, reason: str) -> Pending:
+        return lambda: {
             **self.extractor.blank(),
             **blank_thumbnail(),
             STATUS: np.array(status),
@@ -213,17 +190,7 @@ class BlockReader:
 
 def _has_old_stretch(image: Arrays, data: bytes) -> bool:
     """Release 0.1.0 scaled deep images by their brightest pixel, and left no note of it."""
-    return "stretched" not in str(image[REASON]) and is_deep(data)
-
-
-def _finished(image: Arrays | _Pending, totals: _BlockStats) -> Arrays:
-    if not isinstance(image, _Pending):
-        return image
-    started = time.perf_counter()
-    features = image.finish()
-    totals.seconds += time.perf_counter() - started
-    totals.counts["described"] += 1
-    return {**features, **image.known}
+    return "stretched" not in str(image[REASON]) and decoding.is_deep(data)
 
 
 def _hashes(key: str, content: int) -> np.ndarray:

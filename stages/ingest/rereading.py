@@ -1,4 +1,4 @@
-"""Reads images from the source again, for a stage that needs their pixels a second time."""
+"""Reads images from the source again, for the stages and readers that need their pixels."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,10 +9,10 @@ from findling.stages.decoding.images import TooLargeError, decode
 from findling.stages.ingest.catalog import Catalog
 from findling.stages.protocol import StageContext
 from findling.stages.sources.fetching import fetch
-from findling.stages.sources.listing import locate
+from findling.stages.sources.listing import ListedFile
 from findling.storage_schemas.errors import FindlingError, SourceFileError
 from findling.storage_schemas.fingerprint import hash64
-from findling.storage_schemas.schemas.common import FILE_BYTES, HASHES, KEY
+from findling.storage_schemas.schemas.common import FILE_BYTES, HASHES, KEY, TAG
 from findling.storage_schemas.schemas.spec import Array
 from findling.storage_schemas.tables import Table
 
@@ -26,32 +26,34 @@ class SourceImages:
     images: Table
     max_pixels: int
     read_seconds: float
+    patient: bool = True
 
     @classmethod
     def of(cls, ctx: StageContext) -> "SourceImages":
         """The stage's inputs must include the catalog, and the stage that reads the images."""
-        limit, seconds = (
-            ctx.settings(Catalog.name)["max_pixels"],
-            ctx.settings("run")["read_seconds"],
-        )
+        limit = ctx.settings(Catalog.name)["max_pixels"]
+        seconds = ctx.settings("run")["read_seconds"]
         return cls(ctx.listing.base, ctx.table(Catalog.name), ctx.images, limit, seconds)
 
-    def read(self, ids: Array, shorter_sides: Array) -> Iterator[Image.Image | SourceFileError]:
-        """Yield each upright image, reduced at most to its shorter side if memory allows, or why it
-        is not there.
-        """
-        keys, contents = self.catalog.at(KEY, ids).tolist(), self.images.at(HASHES, ids)[:, 1]
-        locations = [locate(self.base, key) for key in keys]
-        files = fetch(locations, self.catalog.at(FILE_BYTES, ids).tolist(), self.read_seconds)
-        for key, data, content, side in zip(keys, files, contents, shorter_sides, strict=True):
+    def files(self, ids: Array) -> Iterator[bytes | SourceFileError]:
+        """Yield each image's bytes, or why they are no longer those that the run read."""
+        columns = (self.catalog.at(spec, ids).tolist() for spec in (KEY, FILE_BYTES, TAG))
+        files, hashes = list(map(ListedFile, *columns)), self.images.at(HASHES, ids)[:, 1]
+        contents = fetch(self.base, files, self.read_seconds, patient=self.patient)
+        for file, data, expected in zip(files, contents, hashes, strict=True):
             if isinstance(data, FindlingError):
-                yield SourceFileError(data.cause, "When it is back, run `findling resume`.")
-            elif hash64(data) != content:
-                yield SourceFileError(
-                    f"{key} has changed since it was read.", "Run `findling resume`."
-                )
+                remedy = "Run `findling resume`, with --source if the source has moved."
+                yield SourceFileError(data.cause, remedy)
+            elif hash64(data) != expected:
+                cause = f"{file.key} has changed since it was read."
+                yield SourceFileError(cause, "Run `findling resume`.")
             else:
-                yield self._decode(data, int(side))
+                yield data
+
+    def read(self, ids: Array, shorter_sides: Array) -> Iterator[Image.Image | SourceFileError]:
+        """Yield each upright image, reduced at most to its shorter side if memory allows."""
+        for data, side in zip(self.files(ids), shorter_sides, strict=True):
+            yield self._decode(data, int(side)) if isinstance(data, bytes) else data
 
     def _decode(self, data: bytes, side: int) -> Image.Image:
         try:

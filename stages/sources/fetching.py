@@ -9,6 +9,7 @@ from functools import partial
 from itertools import islice
 
 from findling.stages.decoding.images import IMAGE_SUFFIXES, formats_like
+from findling.stages.sources.listing import ListedFile, locate
 from findling.storage_schemas.errors import StorageError, UnreachableError
 from findling.storage_schemas.io.connections import is_s3, is_web
 from findling.storage_schemas.io.files import explained, filesystem
@@ -50,12 +51,13 @@ def _start(read: Callable[[], bytes]) -> Future[bytes]:
 
 
 def fetch(
-    locations: Sequence[str], sizes: Sequence[int], seconds: float, *, patient: bool = True
+    base: str, files: Sequence[ListedFile], seconds: float, *, patient: bool = True
 ) -> Iterator[bytes | StorageError]:
     """Yield each file's bytes in order, or the error if it cannot be read within `seconds`.
 
     Time during which a file's server is down does not count. See `filesystem` for `patient`.
     """
+    locations, sizes = [locate(base, file.key) for file in files], [file.size for file in files]
     started = (
         (location, _start(partial(read_file, location, size, seconds, patient)))
         for location, size in zip(locations, sizes, strict=True)

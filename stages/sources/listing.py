@@ -1,20 +1,20 @@
-"""Lists a source: a folder, a prefix, a key list or a single image."""
+"""Lists a source: a folder, a prefix, a key list or a single file."""
 
 import contextlib
-import hashlib
 import os
 import posixpath
 import re
 import stat
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Mapping
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from findling.stages.decoding.images import IMAGE_SUFFIXES
-from findling.stages.sources.columns import BATCH, Columns, ColumnsBuilder
 from findling.stages.sources.key_list import parse_key_list
+from findling.stages.sources.rows import ListedFile as ListedFile
+from findling.stages.sources.rows import Listing as Listing
+from findling.stages.sources.rows import Row, UnreadFile
 from findling.storage_schemas.errors import StorageError, UnreachableError, UsageError
 from findling.storage_schemas.io.files import (
     Entry,
@@ -29,81 +29,18 @@ from findling.storage_schemas.schemas.common import Status
 
 MAX_KEY_LIST_BYTES = 2 << 30
 STAT_SECONDS = 30
+STAT_BATCH = 16_384
 MIN_KEYS_TO_LIST = 50
 """With this many keys under one prefix, listing it is quicker than a request for each."""
 
+_HIDDEN = re.compile(r"(^|/)(\.|(__MACOSX|@eaDir)(/|$))")
 # Anything else may be an image under an unusual name, and is judged by its content.
 _NOT_IMAGES = re.compile(
     r"\.(txt|csv|tsv|jsonl?|xml|xmp|aae|ya?ml|toml|ini|md|html|log|py|db|pdf|svg|mat|np[yz]|pkl"
     r"|parquet|xlsx|docx|zip|tar|gz|mp[34]|mov|avi|mkv|wav"
     r"|cr[23]|nef|arw|dng|orf|raf|rw2)"  # raw files begin like a TIFF, and would give a thumbnail
 )
-
-
-class ListedFile(NamedTuple):
-    key: str
-    size: int
-    tag: str
-
-
-class UnreadFile(NamedTuple):
-    key: str
-    status: Status
-    reason: str
-
-
-def _unread_file(key: str, status: int, reason: str) -> UnreadFile:
-    return UnreadFile(key, Status(status), reason)
-
-
-class Listing:
-    """The files of a source: those to read and those left unread, each sorted by key."""
-
-    def __init__(
-        self, base: str, files: Sequence[ListedFile], unread: Sequence[UnreadFile] = ()
-    ) -> None:
-        self.base = base
-        """The folder or prefix that keys are relative to."""
-        self.files: Columns[ListedFile] = Columns.of(ListedFile, files)
-        self.unread: Columns[UnreadFile] = Columns.of(_unread_file, unread)
-
-    @cached_property
-    def digest(self) -> str:
-        running = hashlib.sha256()
-        for entries in (self.files, self.unread):
-            for key, number, text in entries:
-                running.update(f"{key}\0{number:d}\0{text}\0".encode())
-        return running.hexdigest()
-
-
-class _Collector:
-    def __init__(self) -> None:
-        self._files = ColumnsBuilder(ListedFile)
-        self._unread = ColumnsBuilder(_unread_file)
-
-    def add(self, found: ListedFile | UnreadFile, *, from_key_list: bool = False) -> None:
-        key = found.key
-        printable = key.encode(errors="backslashreplace").decode()
-        parts = key.split("/")[-1 if from_key_list else 0 :]
-        if any(part.startswith(".") or part in ("__MACOSX", "@eaDir") for part in parts):
-            found = UnreadFile(printable, Status.SKIPPED, "hidden or system file")
-        elif _NOT_IMAGES.fullmatch(suffix(key)):
-            found = UnreadFile(printable, Status.SKIPPED, f"not an image type ({suffix(key)})")
-        elif printable != key:
-            found = UnreadFile(printable, Status.FAILED, "its name is not UTF-8; rename it")
-        if isinstance(found, ListedFile):
-            self._files.append(found)
-        else:
-            self._unread.append(found)
-
-    def listing(
-        self, base: str, left_out: Sequence[str] = (), notes: Sequence[UnreadFile] = ()
-    ) -> Listing:
-        """Return the listing without the folders in `left_out`, and with `notes` as unread."""
-        unread = self._unread.finish(left_out)
-        if notes:
-            unread = ColumnsBuilder(_unread_file, chain(unread, notes)).finish()
-        return Listing(base, self._files.finish(left_out), unread)
+_ZARR_STORE = "a Zarr store: its folder is left out"
 
 
 def suffix(key: str) -> str:
@@ -117,10 +54,23 @@ def locate(base: str, key: str) -> str:
     return f"{base}/{key}"
 
 
+def _judged(row: Row, name: str = "") -> Row:
+    """Return the row, or why its `name`, which is by default its key, rules the file out."""
+    key = row.key.encode(errors="backslashreplace").decode()
+    if _HIDDEN.search(name or key):
+        return UnreadFile(key, Status.SKIPPED, "hidden or system file")
+    if _NOT_IMAGES.fullmatch(suffix(key)):
+        return UnreadFile(key, Status.SKIPPED, f"not an image type ({suffix(key)})")
+    if key != row.key:
+        return UnreadFile(key, Status.FAILED, "its name is not UTF-8; rename it")
+    return row
+
+
 def list_source(source: str, store: str = "") -> Listing:
     """List an absolute source, leaving out the store and any other output of findling's."""
     try:
-        listing = _list(source, store)
+        with explained("list", source):
+            listing = _list(source, store)
     except FileNotFoundError:
         raise UsageError(
             f"The source {source} does not exist, or is empty.",
@@ -140,66 +90,61 @@ def list_source(source: str, store: str = "") -> Listing:
 
 
 def _list(source: str, store: str) -> Listing:
-    fs, path = filesystem(source, patient=False)
-    with explained("list", source):
-        if is_url(source) and not source.startswith("http"):
-            # Before `info`, whose HEAD request cannot say why it was refused.
-            try:
-                below = objects_below(source, recursive=True, patient=False)
-                first = list(islice(below, 1))
-            except PermissionError:
-                if not suffix(source):
-                    raise
-                first = []  # a key list may be readable where listing is not allowed
-            if first:
+    if os.path.isdir(source):
+        return Listing(source, map(_judged, _walk(source, store)))
+    if is_url(source) and not source.startswith("http"):
+        # Before `info`, whose HEAD request cannot say why it was refused.
+        try:
+            below = objects_below(source, recursive=True, patient=False)
+            if first := list(islice(below, 1)):
                 return _list_prefix(source, chain(first, below), store.removeprefix(f"{source}/"))
-        info = fs.info(path)
-        if not is_url(source) and os.path.isdir(source):
-            collector = _Collector()
-            for file in _walk(source, store):
-                collector.add(file)
-            return collector.listing(source)
-        base = source.rpartition("/")[0]
-        if suffix(source) in IMAGE_SUFFIXES:
-            return _list_entries(base, [posixpath.basename(source)])
-        if (info["size"] or 0) > MAX_KEY_LIST_BYTES:
-            raise UsageError(f"{source} is over the 2 GB limit for a key list.", "Give a folder.")
-        return _list_entries(base, parse_key_list(fs.cat_file(path), source))
+        except PermissionError:
+            if not suffix(source):  # a key list may be readable where listing is not allowed
+                raise
+    fs, path = filesystem(source, patient=False)
+    size, (base, _, name) = fs.info(path)["size"] or 0, source.rpartition("/")
+    if suffix(source) in IMAGE_SUFFIXES:
+        entries = [name]
+    elif size > MAX_KEY_LIST_BYTES:
+        raise UsageError(f"{source} is over the 2 GB limit for a key list.", "Give a folder.")
+    else:
+        entries = parse_key_list(fs.cat_file(path), source)
+    rows = _list_entries(base, entries)
+    return Listing(base, (_judged(row, posixpath.basename(row.key)) for row in rows))
 
 
-def _remote_file(key: str, info: Mapping[str, Any]) -> ListedFile:
+def _remote_file(key: str, info: Mapping[str, Any]) -> Row:
     fields = ("ETag", "etag", "md5Hash", "LastModified", "mtime", "Last-Modified", "created")
     tag = next((str(info[field]) for field in fields if info.get(field)), "")
     return ListedFile(key, int(info.get("size") or 0), tag)
 
 
-def _zarr_store(folder: str) -> UnreadFile:
-    return UnreadFile(folder + GROUP_FILE, Status.SKIPPED, "a Zarr store: its folder is left out")
-
-
 def _list_prefix(base: str, found: Iterator[Entry], store: str) -> Listing:
     """List object storage, skipping `store`: the run's store, relative to `base` if below it."""
-    collector, markers = _Collector(), []
-    left_out: tuple[str, ...] = (f"{store}/",)
-    for key, info in found:
-        if not key or key.endswith("/") or key.startswith(left_out):
-            continue
-        if posixpath.basename(key) in (OUTPUT_MARKER, GROUP_FILE):
-            markers.append(key)
-        elif is_url(key):  # only a key list may send us elsewhere
-            collector.add(UnreadFile(key, Status.FAILED, "its key is itself a URL; rename it"))
-        else:
-            collector.add(_remote_file(key, info))
-    stores = []
+    markers = []
+
+    def rows() -> Iterator[Row]:
+        for key, info in found:
+            if not key or key.endswith("/") or key.startswith(f"{store}/"):
+                continue
+            if posixpath.basename(key) in (OUTPUT_MARKER, GROUP_FILE):
+                markers.append(key)
+            elif is_url(key):  # only a key list may send us elsewhere
+                yield UnreadFile(key, Status.FAILED, "its key is itself a URL; rename it")
+            else:
+                yield _remote_file(key, info)
+
+    listing, left_out, stores = Listing(base, map(_judged, rows())), tuple[str, ...](), []
     for key in sorted(markers, key=len):
         if not key.startswith(left_out):
             left_out += (key.removesuffix(posixpath.basename(key)),)
             if key.endswith(GROUP_FILE):
-                stores.append(_zarr_store(left_out[-1]))
-    return collector.listing(base, left_out, stores)
+                stores.append(UnreadFile(key, Status.SKIPPED, _ZARR_STORE))
+    kept = (row for row in listing if not row.key.startswith(left_out))
+    return Listing(base, chain(kept, stores)) if markers else listing
 
 
-def _local_file(key: str, path: str) -> ListedFile | UnreadFile:
+def _local_file(key: str, path: str) -> Row:
     try:
         info = os.stat(path)
     except OSError as error:
@@ -210,7 +155,7 @@ def _local_file(key: str, path: str) -> ListedFile | UnreadFile:
     return ListedFile(key, info.st_size, f"{info.st_mtime_ns}-{info.st_ctime_ns}")
 
 
-def _walk(root: str, store: str) -> Iterator[ListedFile | UnreadFile]:
+def _walk(root: str, store: str) -> Iterator[Row]:
     """Walk a local tree. Symbolic links come last, so that keys use a folder's real name."""
     real_root = os.path.realpath(root)
     seen = {os.path.realpath(store)} if store and not is_url(store) else set()
@@ -231,7 +176,7 @@ def _walk(root: str, store: str) -> Iterator[ListedFile | UnreadFile]:
             continue
         names = {entry.name for entry in entries}
         if GROUP_FILE in names:
-            yield _zarr_store(folder)
+            yield UnreadFile(folder + GROUP_FILE, Status.SKIPPED, _ZARR_STORE)
         if names & {OUTPUT_MARKER, GROUP_FILE}:
             continue
         for entry in entries:
@@ -241,29 +186,24 @@ def _walk(root: str, store: str) -> Iterator[ListedFile | UnreadFile]:
                 yield _local_file(folder + entry.name, entry.path)
 
 
-def _list_entries(base: str, entries: list[str]) -> Listing:
+def _list_entries(base: str, entries: list[str]) -> Iterator[Row]:
     """List the entries of a key list. This empties `entries`, since there may be millions."""
-    collector = _Collector()
     remote: dict[str, set[str]] = defaultdict(set)
     while entries:
         key = _as_key(base, entries.pop())
-        location = locate(base, key)
-        if is_url(location):
+        if is_url(location := locate(base, key)):
             remote[key[: key.rfind("/") + 1]].add(key)
         else:
-            collector.add(_local_file(key, location), from_key_list=True)
+            yield _local_file(key, location)
     singles: list[str] = []
     while remote:
         folder, keys = remote.popitem()
         if len(keys) >= MIN_KEYS_TO_LIST:
-            for listed in _take_listed(locate(base, folder).rstrip("/"), folder, keys):
-                collector.add(listed, from_key_list=True)
+            yield from _take_listed(locate(base, folder).rstrip("/"), folder, keys)
         singles += keys
-    for start in range(0, len(singles), BATCH):
-        some = singles[start : start + BATCH]
-        for found in concurrently(lambda key: _stat_remote(key, locate(base, key)), some):
-            collector.add(found, from_key_list=True)
-    return collector.listing(base)
+    for start in range(0, len(singles), STAT_BATCH):
+        some = singles[start : start + STAT_BATCH]
+        yield from concurrently(lambda key: _stat_remote(key, locate(base, key)), some)
 
 
 def _as_key(base: str, entry: str) -> str:
@@ -274,7 +214,7 @@ def _as_key(base: str, entry: str) -> str:
     return path.removeprefix(f"{base}/")
 
 
-def _take_listed(parent: str, folder: str, keys: set[str]) -> Iterator[ListedFile]:
+def _take_listed(parent: str, folder: str, keys: set[str]) -> Iterator[Row]:
     """Yield those of `keys` that a listing of their parent has, and remove them from the set."""
     if parent.startswith("http"):
         return
@@ -287,7 +227,7 @@ def _take_listed(parent: str, folder: str, keys: set[str]) -> Iterator[ListedFil
                     return
 
 
-def _stat_remote(key: str, url: str) -> ListedFile | UnreadFile:
+def _stat_remote(key: str, url: str) -> Row:
     fs, path = filesystem(url, patient=False, seconds=STAT_SECONDS)
     try:
         with explained("read", url):

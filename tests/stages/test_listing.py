@@ -1,12 +1,10 @@
 import os
-from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from findling.stages.sources import columns
-from findling.stages.sources.listing import ListedFile, list_source
+from findling.stages.sources.listing import ListedFile, Listing, list_source
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.io.files import concurrently
 
@@ -102,11 +100,10 @@ def test_output_below_a_prefix_is_left_out(bucket, s3_service):
     assert unread(listing) == {"z/zarr.json": "skipped"}
 
 
-@given(st.lists(st.text("ab/é\U0001f600", max_size=20)), st.lists(st.text("ab/", max_size=2)))
-def test_columns_behave_like_a_sorted_list(names, prefixes):
+@given(st.lists(st.text("ab/é\U0001f600", max_size=20)), st.text("ab/", max_size=2))
+def test_rows_behave_like_a_sorted_list(names, other):
     rows = [ListedFile(name, len(name), name * 2) for name in names]
-    plain = sorted({row for row in rows if not row.key.startswith(tuple(prefixes))})
-    with mock.patch.object(columns, "BATCH", 3):
-        built = columns.ColumnsBuilder(ListedFile, rows).finish(prefixes)
-        assert list(built) == plain == [built[index] for index in range(len(built))]
-    assert built.positions(names).tolist() == [plain.index(r) if r in plain else -1 for r in rows]
+    plain, built = sorted(set(rows)), Listing("", rows).files
+    assert (list(built), built[1::2]) == (plain, plain[1::2])
+    assert [built.find(name) for name in names] == list(map(plain.index, rows))
+    assert (built.find(other) is None) == (other not in names)

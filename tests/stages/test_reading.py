@@ -8,6 +8,7 @@ from PIL import ExifTags, Image
 import findling
 from findling.pipeline.progress import SilentObserver
 from findling.stages.sources import fetching
+from findling.stages.sources.listing import list_source
 from findling.storage_schemas.errors import StorageError
 from support import samples
 
@@ -132,10 +133,9 @@ def test_a_source_that_vanishes_after_the_listing_stops_the_run(pictures, tmp_pa
 def test_a_large_file_that_is_no_image_is_not_read_whole(tmp_path):
     noise = np.random.default_rng(0).integers(0, 256, (1100, 1000), np.uint8)
     Image.fromarray(noise).save(tmp_path / "image.bin", "PNG")
-    (tmp_path / "film.webm").write_bytes(noise.tobytes())
-    paths = sorted(tmp_path.iterdir())
-    sizes = [path.stat().st_size for path in paths]
-    assert list(map(len, fetching.fetch(list(map(str, paths)), sizes, 60))) == [32, sizes[1]]
+    (tmp_path / "film.raw").write_bytes(noise.tobytes())
+    files = list_source(str(tmp_path)).files
+    assert list(map(len, fetching.fetch(str(tmp_path), files, 60))) == [32, files[1].size]
 
 
 def test_a_changed_source_file_is_not_drawn_under_old_boxes(store, source, tmp_path):

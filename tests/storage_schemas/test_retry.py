@@ -11,7 +11,7 @@ import pytest
 import findling
 from findling.pipeline.runner.worker_check import WorkerCheck, code_digest
 from findling.stages.sources.fetching import fetch
-from findling.stages.sources.listing import list_source
+from findling.stages.sources.listing import ListedFile, list_source
 from findling.storage_schemas.io import lease
 from findling.storage_schemas.io.files import Files, concurrently, filesystem
 from support.flaky_proxy import OUTAGES, flaky_proxy
@@ -149,11 +149,15 @@ def web_server(answer):
             server.shutdown()
 
 
+def fetched(address, count, seconds):
+    return list(fetch(address, [ListedFile(f"{n}.jpg", 1, "") for n in range(count)], seconds))
+
+
 def test_a_web_server_is_waited_for_beyond_read_seconds():
     back = threading.Event()
     with web_server(lambda _: (200 if back.is_set() else 503, {})) as (address, _):
         threading.Timer(3, back.set).start()
-        assert list(fetch([f"{address}/{n}.jpg" for n in range(6)], [1] * 6, 2)) == [b"x"] * 6
+        assert fetched(address, 6, 2) == [b"x"] * 6
 
 
 def test_retry_after_is_honoured(monkeypatch):
@@ -162,7 +166,7 @@ def test_retry_after_is_honoured(monkeypatch):
         "findling.storage_schemas.io.retry.pause", lambda seconds: pauses.append(seconds) or True
     )
     with web_server(lambda _: next(answers)) as (address, _):
-        assert (list(fetch([f"{address}/a.jpg"], [1], 60)), pauses) == ([b"x"], [90])
+        assert (fetched(address, 1, 60), pauses) == ([b"x"], [90])
 
 
 def test_dead_hosts_and_broken_files_do_not_hold_up_a_list(tmp_path, monkeypatch):

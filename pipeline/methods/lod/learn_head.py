@@ -16,7 +16,7 @@ from findling.stages.decoding.blank import is_blank
 from findling.stages.decoding.images import NotAnImageError, TooLargeError, UndecodableError, decode
 from findling.stages.lod.features import Features
 from findling.stages.sources.fetching import fetch
-from findling.stages.sources.listing import list_source, locate
+from findling.stages.sources.listing import list_source
 from findling.storage_schemas.errors import FindlingError, UsageError
 from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.io.locations import Location, absolute
@@ -72,8 +72,7 @@ def _pictures(source: str, configuration: Configuration) -> Iterator[tuple[bytes
     listing, limits = list_source(source), configuration.limits
     fitting = (file for file in listing.files if file.size <= limits.max_megabytes * 1e6)
     files = heapq.nsmallest(MAX_PHOTOGRAPHS, fitting, key=lambda file: hash64(file.key.encode()))
-    locations = [locate(listing.base, file.key) for file in files]
-    for content in fetch(locations, [file.size for file in files], configuration.run.read_seconds):
+    for content in fetch(listing.base, files, configuration.run.read_seconds):
         if isinstance(content, FindlingError):
             raise content
         try:

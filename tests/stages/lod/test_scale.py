@@ -71,9 +71,9 @@ def unreadable(monkeypatch, ending):
     """Fail the second reading, and only that, of the files whose names end so."""
     fetch = rereading.fetch
 
-    def failing(locations, *others):
-        for location, data in zip(locations, fetch(locations, *others), strict=True):
-            yield StorageError("Cannot read it.") if location.endswith(ending) else data
+    def failing(base, files, *others, **options):
+        for file, data in zip(files, fetch(base, files, *others, **options), strict=True):
+            yield StorageError("Cannot read it.") if file.key.endswith(ending) else data
 
     monkeypatch.setattr(rereading, "fetch", failing)
 
