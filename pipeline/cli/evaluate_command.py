@@ -16,7 +16,7 @@ def evaluate(
     predictions: Annotated[str, Argument(help="A store, a COCO JSON file or a box CSV.")],
     truth: Annotated[
         list[str],
-        Option(help="VOC XML or masks, COCO, YOLO or class folders; repeatable."),
+        Option(help="COCO, YOLO, VOC, CVAT, CSV, masks or class folders; repeatable."),
     ],
     classes: Annotated[
         list[str] | None, Option(metavar="A,B", help="Score only these classes.")

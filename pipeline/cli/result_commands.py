@@ -33,7 +33,7 @@ def export(
     format: Annotated[
         str | None,
         Option(
-            help="coco, yolo, voc, cvat, label-studio, parquet, csv or crops. "
+            help="coco, yolo, voc, cvat, label-studio, parquet, csv, counts or crops. "
             "By default, what OUT's suffix suggests."
         ),
     ] = None,

@@ -14,20 +14,33 @@ from findling.storage_schemas.errors import UsageError
 @app.command()
 def search(
     store: Store,
-    image: Annotated[str, Argument(help="An image's key in the store, or any file or URL.")],
+    images: Annotated[
+        list[str], Argument(help="Examples: images' keys in the store, or any files or URLs.")
+    ],
     box: Annotated[
-        str | None,
-        Option(metavar="X0,Y0,X1,Y1", help="In pixels. By default, the image's best object."),
+        list[str] | None,
+        Option(
+            metavar="X0,Y0,X1,Y1",
+            help="In pixels; repeatable, in the images' order. By default, each one's best object.",
+        ),
     ] = None,
-    count: Annotated[int, Option(help="How many objects to list.")] = 20,
+    count: Annotated[
+        int | None, Option(help="How many to list: 20, or with --min-similarity all.")
+    ] = None,
+    min_similarity: Annotated[float | None, Option(help="The least cosine to list.")] = None,
     min_score: Annotated[float, Option(help="Search only objects that score this much.")] = 0,
     names: Annotated[str | None, Option(metavar="FILE", help="The gallery's names file.")] = None,
     json: Json = False,
 ) -> None:
-    """List the discovered objects that are most like one."""
-    edges = None if box is None else _parse_box(box)
+    """List the discovered objects that are most like some examples."""
     matches = findling.search(
-        store, image, box=edges, count=count, min_score=min_score, names=names
+        store,
+        images,
+        box=[*map(_parse_box, box)] if box else None,
+        count=count,
+        min_similarity=min_similarity,
+        min_score=min_score,
+        names=names,
     )
     if json:
         say_json([asdict(match) for match in matches])
@@ -38,7 +51,7 @@ def search(
         ]
         say_table([("similarity", "score", "category", "box", "image"), *rows])
     else:
-        say("There are no objects to search.")
+        say("No object was found.")
 
 
 def _parse_box(box: str) -> list[float]:

@@ -36,6 +36,7 @@ FORMATS = {
     ),
     "parquet": Format(table.write_parquet, ("masks", "boxes"), (".parquet",)),
     "csv": Format(table.write_csv, ("boxes",), (".csv",)),
+    "counts": Format(table.write_counts, ("boxes",)),
     "crops": Format(crops.write, ("boxes", "masks")),
 }
 

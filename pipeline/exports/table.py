@@ -1,6 +1,7 @@
-"""One row for each object, as CSV or Parquet."""
+"""Tables: a row for each object, as CSV or Parquet, or for each image and category."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from io import RawIOBase
@@ -24,6 +25,7 @@ COLUMNS = {
     **dict.fromkeys(("x0", "y0", "x1", "y1", "score"), "float64"),
     "category": "int32",
     "name": "string",
+    **dict.fromkeys(("area", "centroid_x", "centroid_y"), "float64"),
 }
 ROW_GROUP = 8192
 
@@ -33,8 +35,8 @@ _SIGNATURE = re.compile(_WRITER.encode() + rb".*PAR1\Z", re.DOTALL)  # the end o
 
 def _row(label: Label, key: str, name: str) -> tuple[object, ...]:
     found, image = label.found, label.image
-    geometry = (image.width, image.height, *label.box)
-    return found.id, image.id, key, *geometry, found.score, found.category, name
+    geometry, measures = (image.width, image.height, *label.box), found.area_and_centroid()
+    return found.id, image.id, key, *geometry, found.score, found.category, name, *measures
 
 
 def csv_row(label: Label) -> tuple[object, ...]:
@@ -42,9 +44,22 @@ def csv_row(label: Label) -> tuple[object, ...]:
 
 
 def write_csv(dataset: Dataset, out: str) -> None:
-    with open_output(out, csv_header(list(COLUMNS))) as file:
+    signature = csv_header(list(COLUMNS)[:12]).rstrip()  # which earlier releases share
+    with open_output(out, signature) as file:
         rows = (csv_row(label) for _, labels in dataset for label in labels)
         csv_rows(file, list(COLUMNS))(rows)
+
+
+def write_counts(dataset: Dataset, out: str) -> None:
+    """A named category has its rows of zeros even if no image holds it."""
+    names, columns = dataset.results.names, ("key", "name", "count")
+    named = {names.merged(each): names.name(each) for each in names.names.keys() - names.drop}
+    classes = [name for _, name in sorted((dataset.classes | named).items())]
+    with open_output(out, csv_header(columns)) as file:
+        write_rows = csv_rows(file, columns)
+        for image, labels in dataset:
+            key, counts = path_cell(image.key), Counter(label.name for label in labels)
+            write_rows((key, name_cell(name), counts[name]) for name in classes)
 
 
 @dataclass

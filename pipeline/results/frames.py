@@ -1,35 +1,35 @@
 """Objects and categories as pandas DataFrames."""
 
-import numpy as np
+from collections.abc import Iterable
+
 import pandas as pd
 
 from findling.pipeline.snapshot.names import Names
 from findling.pipeline.snapshot.object_table import select
-from findling.pipeline.snapshot.objects import image_and_rank
+from findling.pipeline.snapshot.objects import FoundImage, FoundObject, image_and_rank
 from findling.pipeline.snapshot.snapshot import Snapshot
-from findling.storage_schemas.schemas.common import BOX, GEOMETRY, KEY
+
+_COLUMNS = {
+    "id": "int64",
+    "key": "str",
+    **dict.fromkeys(("x0", "y0", "x1", "y1"), "float32"),
+    "score": "float64",
+    "category": "int64",
+    "name": "str",
+    "image_id": "int64",
+    **dict.fromkeys(("image_width", "image_height"), "int32"),
+    **dict.fromkeys(("area", "centroid_x", "centroid_y"), "float64"),
+}
 
 
-def object_frame(snapshot: Snapshot, names: Names, min_score: float) -> pd.DataFrame:
-    objects = snapshot.table("objects")
-    chosen = [select(snapshot, index, names, min_score) for index in range(len(objects))]
-    ids = np.concatenate([each.ids for each in chosen])
-    boxes = np.concatenate([objects[at].read(BOX, each.rows) for at, each in enumerate(chosen)])
-    categories = np.concatenate([each.categories for each in chosen])
-    images, which = np.unique(image_and_rank(ids)[0], return_inverse=True)
-    sizes = snapshot.images.at(GEOMETRY, images)[which]
-    distinct, named = np.unique(categories, return_inverse=True)
-    columns = {
-        "key": snapshot.catalog.at(KEY, images).astype(object)[which],
-        **dict(zip(("x0", "y0", "x1", "y1"), boxes.T, strict=True)),
-        "score": np.concatenate([each.scores for each in chosen]),
-        "category": categories,
-        "name": np.array([names.name(each) for each in distinct.tolist()], object)[named],
-        "image_id": images[which],
-        "image_width": sizes[:, 0],
-        "image_height": sizes[:, 1],
-    }
-    return pd.DataFrame(columns, index=pd.Index(ids, name="id"))
+def object_frame(images: Iterable[FoundImage], names: Names) -> pd.DataFrame:
+    def row(image: FoundImage, found: FoundObject) -> tuple[object, ...]:
+        own = (*found.box, found.score, found.category, names.name(found.category))
+        size = image.width, image.height
+        return found.id, image.key, *own, image.id, *size, *found.area_and_centroid()
+
+    rows = [row(image, found) for image in images for found in image.objects]
+    return pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS).set_index("id")
 
 
 def category_frame(snapshot: Snapshot, names: Names, min_score: float) -> pd.DataFrame:

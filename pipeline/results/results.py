@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from findling.pipeline.search.nearest import Match
+    from findling.pipeline.search.query import Boxes, Images
 
 
 def open(store: Location, *, names: Location | None = None) -> Results:
@@ -70,7 +71,7 @@ class Results:
         """Return a row per object, indexed by its id: by image, and within one, best first."""
         from findling.pipeline.results.frames import object_frame
 
-        return object_frame(self.snapshot, self.names, self.threshold(min_score))
+        return object_frame(self.images(self.threshold(min_score)), self.names)
 
     def categories(self, min_score: float | None = None) -> DataFrame:
         """Return a row per category, indexed by its id, the largest first."""
@@ -80,7 +81,9 @@ class Results:
 
     def embeddings(self, ids: Iterable[int] | None = None) -> NDArray[np.float32]:
         """Return a unit vector for each object id; by default, for each row of `objects()`."""
-        wanted = np.fromiter(self.objects().index if ids is None else ids, np.int64)
+        if ids is None:
+            ids = (found.id for image in self.images(self.label_score) for found in image.objects)
+        wanted = np.fromiter(ids, np.int64)
         for absent in wanted[wanted < 0]:
             raise no_such_object(absent)
         return embeddings_of(self.snapshot, wanted)
@@ -125,22 +128,26 @@ class Results:
 
     def search(
         self,
-        image: Location,
+        image: Images,
         *,
-        box: Sequence[float] | None = None,
-        count: int = 20,
+        box: Boxes = None,
+        count: int | None = None,
+        min_similarity: float | None = None,
         min_score: float = 0,
     ) -> list[Match]:
-        """Return the objects most like the image's best one, or like what is in `box`."""
+        """Return the objects most like some examples, as `findling.search` does."""
         from findling.pipeline.search.nearest import nearest
         from findling.pipeline.search.query import query_for
 
-        threshold = self.threshold(min_score)
-        if count < 1:
+        threshold, floor = self.threshold(min_score), min_similarity
+        if count is not None and count < 1:
             raise UsageError(f"--count cannot be {count}.", "Give 1 or more.")
-        return nearest(
-            self.snapshot, query_for(self.snapshot, image, box), self.names, count, threshold
-        )
+        if floor is None:
+            count, floor = count or 20, -1
+        if not -1 <= floor <= 1:
+            raise UsageError(f"--min-similarity cannot be {floor}.", "Give a cosine, such as 0.6.")
+        query = query_for(self.snapshot, image, box)
+        return nearest(self.snapshot, query, self.names, threshold, count, floor)
 
     def duplicate_groups(self) -> NDArray[np.int64]:
         """Return, by image id, the lowest id among its near-duplicates and itself."""

@@ -1,27 +1,30 @@
 """The `search` and `duplicates` functions, which open a store and ask its `Results`."""
 
-from collections.abc import Sequence
-
 from findling.pipeline.results import results
 from findling.pipeline.search.nearest import Match
+from findling.pipeline.search.query import Boxes, Images
 from findling.storage_schemas.io.locations import Location
 
 
 def search(
     store: Location,
-    image: Location,
+    image: Images,
     *,
-    box: Sequence[float] | None = None,
-    count: int = 20,
+    box: Boxes = None,
+    count: int | None = None,
+    min_similarity: float | None = None,
     min_score: float = 0,
     names: Location | None = None,
 ) -> list[Match]:
-    """Return the objects most like the image's best one, or like what is in `box`; best first.
+    """Return the objects most like an image's best one, or like what is in `box`; best first.
 
-    `image` is a key in the store, or any file or URL. Its own objects are included.
-    `box` is x0, y0, x1, y1 in pixels of the upright image.
+    `image` is a key in the store, or any file or URL, and `box` is x0, y0, x1, y1 in its upright
+    pixels. For several examples give a list of images, of boxes, or of both. `count` is 20 by
+    default, and unlimited with `min_similarity`.
     """
-    return results.open(store, names=names).search(image, box=box, count=count, min_score=min_score)
+    return results.open(store, names=names).search(
+        image, box=box, count=count, min_similarity=min_similarity, min_score=min_score
+    )
 
 
 def duplicates(store: Location) -> list[list[str]]:

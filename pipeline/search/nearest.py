@@ -1,4 +1,4 @@
-"""Exact k-nearest-neighbour search: compares a query with every object, one unit at a time."""
+"""Exact nearest-neighbour search: compares a query with every object, one unit at a time."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ class Match:
     key: str
     box: Box
     similarity: float
-    """The cosine of its embedding and the query's."""
+    """The cosine of its embedding and the closest example's."""
     id: int
     score: float
     category: int
@@ -37,9 +37,17 @@ class Match:
 
 
 def nearest(
-    snapshot: Snapshot, query: Query, names: Names, count: int, min_score: float
+    snapshot: Snapshot,
+    query: Query,
+    names: Names,
+    min_score: float,
+    count: int | None,
+    floor: float,
 ) -> list[Match]:
-    """Return the best `count`. Ties go to the query's own image, and then to stored order."""
+    """Return the best `count`, or all, of those whose similarity is at least `floor`.
+
+    Ties go to the examples' own images, and then to stored order.
+    """
 
     def compare(unit: Unit) -> NDArray[np.float64]:
         stored = unit.view(EMBEDDING)
@@ -51,46 +59,40 @@ def nearest(
 
     def sort_key(found: Match) -> tuple[float, bool, int, int]:
         image, rank = image_and_rank(found.id)
-        return -found.similarity, image != query.image_id, image, rank
+        return -found.similarity, image not in query.image_ids, image, rank
+
+    def in_unit(index: int, similarities: NDArray[np.float64]) -> Iterator[Match]:
+        """Yield matches, best first, after greedy NMS in each image. They have no keys yet."""
+        chosen = select(snapshot, index, names, min_score)
+        boxes = snapshot.table("objects")[index].read(BOX, chosen.rows)
+        similarities, sizes = similarities[chosen.rows], areas(boxes)
+        images = image_and_rank(chosen.ids)[0]
+        order = np.lexsort((~np.isin(images, query.image_ids), -similarities))
+        kept: dict[int, list[int]] = {}
+        for row in order[similarities[order] >= floor]:
+            others = kept.setdefault(images[row], [])
+            shared = pairwise_intersection(boxes[row, None], boxes[others])
+            if not (shared > MAX_OVERLAP * np.minimum(sizes[others], sizes[row])).any():
+                others.append(row)
+                category = int(chosen.categories[row])
+                yield Match(
+                    key="",
+                    box=tuple(boxes[row].tolist()),
+                    similarity=float(similarities[row]),
+                    id=int(chosen.ids[row]),
+                    score=round(float(chosen.scores[row]), 4),
+                    category=category,
+                    name=names.name(category),
+                )
 
     best: list[Match] = []
     for index, similarities in enumerate(snapshot.table("objects").stream(compare)):
-        floor = best[-1].similarity if len(best) == count else -1
         if (similarities >= floor).any():
-            closest = _in_unit(snapshot, index, similarities, query, names, min_score)
-            best = sorted([*best, *islice(closest, count)], key=sort_key)[:count]
+            best += islice(in_unit(index, similarities), count)
+        if count and len(best) >= count:
+            best = sorted(best, key=sort_key)[:count]
+            floor = best[-1].similarity
+    best.sort(key=sort_key)
     images = np.array([image_and_rank(found.id)[0] for found in best], np.int64)
     keys = snapshot.catalog.at(KEY, images).tolist()
     return [replace(found, key=key) for key, found in zip(keys, best, strict=True)]
-
-
-def _in_unit(
-    snapshot: Snapshot,
-    index: int,
-    similarities: NDArray[np.float64],
-    query: Query,
-    names: Names,
-    min_score: float,
-) -> Iterator[Match]:
-    """Yield a unit's matches, best first, after greedy NMS in each image. They have no keys yet."""
-    chosen = select(snapshot, index, names, min_score)
-    boxes = snapshot.table("objects")[index].read(BOX, chosen.rows)
-    similarities, sizes = similarities[chosen.rows], areas(boxes)
-    images = image_and_rank(chosen.ids)[0]
-    kept: dict[int, list[int]] = {}
-    for row in np.lexsort((images != query.image_id, -similarities)):
-        others = kept.setdefault(images[row], [])
-        smaller = np.minimum(sizes[others], sizes[row])
-        shared = pairwise_intersection(boxes[row, None], boxes[others])
-        if not (shared > MAX_OVERLAP * smaller).any():
-            others.append(row)
-            category = int(chosen.categories[row])
-            yield Match(
-                key="",
-                box=tuple(boxes[row].tolist()),
-                similarity=float(similarities[row]),
-                id=int(chosen.ids[row]),
-                score=round(float(chosen.scores[row]), 4),
-                category=category,
-                name=names.name(category),
-            )

@@ -1,8 +1,9 @@
-"""Turns an image, and optionally a box in it, into the embeddings to search for."""
+"""Turns examples, each an image and optionally a box in it, into the embeddings to search for."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,9 @@ from findling.storage_schemas.schemas.encodings import l2_normalise
 MIN_QUERY_IOU = 0.7
 """From this IoU, a box uses a discovered object's embedding, which leaves the background out."""
 
+Images = Location | Sequence[Location]
+Boxes = Sequence[float] | Sequence[Sequence[float] | None] | None
+
 _BOX_REMEDY = "Give x0,y0,x1,y1: the left, top, right and bottom edges, in pixels."
 
 
@@ -31,10 +35,28 @@ _BOX_REMEDY = "Give x0,y0,x1,y1: the left, top, right and bottom edges, in pixel
 class Query:
     embeddings: NDArray[np.float32]
     """(views, channels), of unit length. An object's similarity is that to the closest view."""
-    image_id: int = -1
+    image_ids: tuple[int, ...] = ()
+    """The store's images that the examples are in."""
 
 
-def query_for(snapshot: Snapshot, image: Location, box: Sequence[float] | None) -> Query:
+def query_for(snapshot: Snapshot, image: Images, box: Boxes) -> Query:
+    """Join the examples: each image with its own box, or one image with each box."""
+    images = [image] if isinstance(image, str | os.PathLike) else list(image)
+    boxes: list[Any] = [None] * len(images) if box is None else list(box)
+    if any(np.isscalar(edge) for edge in boxes):
+        boxes = [box]
+    images *= len(boxes) if len(images) == 1 else 1
+    if not images or len(images) != len(boxes):
+        raise UsageError(
+            f"There are {len(images)} image(s) and {len(boxes)} box(es) to search with.",
+            "Give one image with any number of boxes, or a box for each image, or no box.",
+        )
+    parts = [_example(snapshot, *each) for each in zip(images, boxes, strict=True)]
+    ids = tuple(each for part in parts for each in part.image_ids)
+    return Query(np.concatenate([part.embeddings for part in parts]), ids)
+
+
+def _example(snapshot: Snapshot, image: Location, box: Sequence[float] | None) -> Query:
     name = os.fspath(image)
     # A Path loses its "./", so it means a file wherever there is one.
     is_file = not isinstance(image, str) and os.path.isfile(os.path.expanduser(name))
@@ -59,13 +81,13 @@ def _query_from_store(
     if box is None:
         if not image.objects:
             raise _no_object(image.key)
-        return Query(image.objects[0].embedding[None], image_id)
+        return Query(image.objects[0].embedding[None], (image_id,))
     boxes = np.array([box, *(found.box for found in image.objects)])
     iou = pairwise_iou(boxes[:1], boxes[1:])[0]
     if iou.max(initial=0) >= MIN_QUERY_IOU:
-        return Query(image.objects[iou.argmax()].embedding[None], image_id)
+        return Query(image.objects[iou.argmax()].embedding[None], (image_id,))
     picture = _decode(snapshot, data, image.key) if data else snapshot.picture(image_id, image.key)
-    return Query(_embed(snapshot, picture, box, image.key), image_id)
+    return Query(_embed(snapshot, picture, box, image.key), (image_id,))
 
 
 def _embed(

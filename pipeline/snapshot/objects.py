@@ -62,6 +62,18 @@ class FoundObject:
         stored = Image.fromarray(self.box_mask.astype(np.uint8) * 255)
         return np.asarray(stored.resize((width, height), Image.Resampling.BILINEAR)) > 127
 
+    def area_and_centroid(self) -> tuple[float, float, float]:
+        """Return the mask's area in pixels, and its centroid's x and y; without one, the box's."""
+        x0, y0, x1, y1 = self.box
+        area, x, y = (x1 - x0) * (y1 - y0), (x0 + x1) / 2, (y0 + y1) / 2
+        if self.box_mask is not None:
+            left, top, right, bottom = map(round, self.box)
+            mask = self.stretched_mask(max(right - left, 1), max(bottom - top, 1))
+            if area := int(np.count_nonzero(mask)):
+                x = left + 0.5 + mask.sum(0, np.int32) @ np.arange(mask.shape[1]) / area
+                y = top + 0.5 + mask.sum(1, np.int32) @ np.arange(mask.shape[0]) / area
+        return round(float(area), 2), round(float(x), 2), round(float(y), 2)
+
 
 def as_found_objects(image_id: int, found: Instances[Mask]) -> tuple[FoundObject, ...]:
     """Return a view of each row. The rows must be categorised, and begin with the image's best."""

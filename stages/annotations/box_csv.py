@@ -6,7 +6,7 @@ import re
 from itertools import islice
 from pathlib import Path
 
-from findling.stages.annotations.records import Annotation, LabelledImage
+from findling.stages.annotations.records import THOUSANDS_OR_DECIMAL, Annotation, LabelledImage
 from findling.stages.sources.delimited import SEPARATORS, find_column, read_rows
 from findling.storage_schemas.errors import UsageError
 
@@ -30,7 +30,6 @@ _BOX_HEADINGS = {
 }
 _HEADER_WITHIN = 50
 _FOOTER = re.compile(r"```|(grand )?(totals?|sum|average|mean):?", re.IGNORECASE)
-_THOUSANDS_OR_DECIMAL = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 
 _Row = tuple[int, list[str]]
 """A line's number and cells."""
@@ -42,7 +41,7 @@ def parse_box_csv(text: str, path: Path) -> list[LabelledImage]:
     columns = _columns(header)
     numeric = {role: at for role, at in columns.items() if role not in ("image", "name")}
     numbers = (cell for _, row in rows for at, cell in enumerate(row) if at in numeric.values())
-    decimal_comma = any("," in n and not _THOUSANDS_OR_DECIMAL.fullmatch(n) for n in numbers)
+    decimal_comma = any("," in n and not THOUSANDS_OR_DECIMAL.fullmatch(n) for n in numbers)
     found: dict[str, list[Annotation]] = {}
     for line, row in rows:
         cells = {role: row[at] if at < len(row) else "" for role, at in columns.items()}

@@ -1,6 +1,7 @@
 """One record for an image's labels, true or predicted, whatever format they came in."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +15,7 @@ from findling.stages.boxes import Boxes
 from findling.storage_schemas.errors import UsageError
 
 MAX_TEXT_BYTES = 2 << 30
+THOUSANDS_OR_DECIMAL = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 
 
 def as_boxes(rows: ArrayLike = ()) -> Boxes:
@@ -87,6 +89,14 @@ def rotated_bounds(box: Sequence[float], degrees: float) -> tuple[float, float, 
     wider = ((x1 - x0) * (cos - 1) + (y1 - y0) * sin) / 2
     taller = ((y1 - y0) * (cos - 1) + (x1 - x0) * sin) / 2
     return x0 - wider, y0 - taller, x1 + wider, y1 + taller
+
+
+def parse_number(text: str) -> float:
+    """Read a finite number. It may have a decimal comma, unless that could be a thousands mark."""
+    value = float(text if THOUSANDS_OR_DECIMAL.fullmatch(text) else text.replace(",", "."))
+    if not math.isfinite(value):
+        raise ValueError(f"{text!r} is not a number")
+    return value
 
 
 def read_text(path: Path) -> str:

@@ -11,14 +11,14 @@ from findling.stages.annotations.box_csv import parse_box_csv
 from findling.stages.annotations.coco_json import parse_coco_boxes
 from findling.stages.annotations.pairing import pair_names
 from findling.stages.annotations.records import LabelledImage, nearest_file, read_text
-from findling.stages.annotations.voc import read_voc, read_voc_masks
+from findling.stages.annotations.voc import read_voc_masks, read_xml
 from findling.stages.annotations.yolo import label_files, read_yolo
 from findling.stages.decoding.images import IMAGE_SUFFIXES
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.io.locations import OUTPUT_MARKER
 
 _FORMATS = (
-    "Give a COCO JSON file, a folder of VOC XML, YOLO text or instance mask files, "
+    "Give a COCO JSON, CVAT XML or CSV file, a folder of VOC XML, YOLO text or instance masks, "
     "or a folder that holds one folder of images for each class."
 )
 COUNT_CROWDS = "If each is one object, as CVAT's masks are, count them with --count-crowds."
@@ -41,8 +41,11 @@ def read_truth(paths: Sequence[str | Path], *, count_crowds: bool = False) -> li
     distinct = {path.resolve(): path for path in (Path(each).expanduser() for each in paths)}
     truth: list[LabelledImage] = []
     for path in distinct.values():
-        keys = _source_keys(path) if path.is_dir() else {}
-        truth += (_as_truth(image, keys) for image in _read(path, count_crowds))
+        images = _read(path, count_crowds)
+        keys = _source_keys(path if path.is_dir() else path.parent)
+        if path.is_file() and {image.key for image in images} <= set(keys.values()):
+            keys = {}  # it merely lies in an export, and was not renamed
+        truth += (_as_truth(image, keys) for image in images)
     if not truth:
         raise UsageError("The truth holds no images.", _FORMATS)
     if len({image.boxes is None for image in truth}) > 1:
@@ -106,8 +109,9 @@ def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
 
 def _source_keys(folder: Path) -> dict[str, str]:
     """Return each image's key by its stem in the export that `folder` is part of, if any."""
-    marker = nearest_file(folder, OUTPUT_MARKER)
-    if not marker or not (path := marker.with_name("images.csv")).is_file():
+    path = nearest_file(folder, "images.csv")
+    # An export for CVAT has no marker.
+    if not path or not any(path.with_name(n).is_file() for n in (OUTPUT_MARKER, "annotations.xml")):
         return {}
     try:
         rows = csv.DictReader(io.StringIO(read_text(path)), restval="")
@@ -128,12 +132,15 @@ def _read(path: Path, count_crowds: bool) -> list[LabelledImage]:
     if not path.exists():
         raise UsageError(f"The truth {path} does not exist.", _FORMATS)
     if not path.is_dir():
-        if path.suffix.lower() != ".json":
-            raise UsageError(f"The truth {path} is neither a folder nor a .json file.", _FORMATS)
+        if path.suffix.lower() == ".xml":
+            return _in_pixels(read_xml(path, path.parent), path)
+        if path.suffix.lower() not in (".json", ".csv", ".tsv"):
+            remedy = "Unpack it." if path.suffix.lower() == ".zip" else _FORMATS
+            raise UsageError(f"The truth {path} is not a folder, JSON, XML or CSV.", remedy)
         return read_predictions(path, (), count_crowds=count_crowds)[0]
     labels = label_files(files_under(path, {".txt"}))
     if annotations := files_under(path, {".xml"}):
-        truth = _in_pixels([read_voc(each, path) for each in annotations], path)
+        truth = _in_pixels([image for file in annotations for image in read_xml(file, path)], path)
         note = f"{path} was read as VOC XML. For its YOLO labels, give a folder with only those."
         return [replace(each, notes=(note,)) for each in truth] if labels else truth
     if labels:

@@ -1,6 +1,5 @@
 """Reads PASCAL VOC's annotations: boxes in XML, and instance masks in PNG."""
 
-import math
 from pathlib import Path, PurePosixPath
 from xml.etree.ElementTree import Element, ParseError
 
@@ -8,31 +7,46 @@ import numpy as np
 from defusedxml import ElementTree
 from PIL import Image
 
+from findling.stages.annotations.cvat import read_cvat_image
 from findling.stages.annotations.masks import Masks, mask_from_pixels
-from findling.stages.annotations.records import Annotation, LabelledImage, as_boxes, rotated_bounds
+from findling.stages.annotations.records import (
+    Annotation,
+    LabelledImage,
+    as_boxes,
+    parse_number,
+    rotated_bounds,
+)
 from findling.storage_schemas.errors import UsageError
 
 IGNORED = 255
 
 
-def read_voc(path: Path, folder: Path) -> LabelledImage:
-    """Return every object, difficult and truncated ones too, but not their parts."""
+def read_xml(path: Path, folder: Path) -> list[LabelledImage]:
+    """Read the one image of a VOC file, or all those of a CVAT file."""
+    kind = "VOC XML"
     try:
         root = ElementTree.fromstring(path.read_bytes().lstrip())
         for element in root.iter():
             element.tag = element.tag.rpartition("}")[2].lower()
+        if root.tag == "annotations" and (images := root.findall("image")):
+            kind = "CVAT XML"
+            return [read_cvat_image(image) for image in images]
         if root.tag != "annotation":
-            raise ValueError(f"its root is <{root.tag}>, not <annotation>")
-        objects = [*map(_annotation, root.findall("object") + root.findall("objects/object"))]
+            raise ValueError(f"its root is <{root.tag}>, not <annotation>, and has no <image>")
+        return [_image(root, path, folder)]
     except (OSError, LookupError, ParseError, ValueError) as error:
-        raise UsageError(f"{path} is not VOC XML: {error}.", "Correct or remove it.") from None
+        raise UsageError(f"{path} is not {kind}: {error}.", "Correct or remove it.") from None
 
+
+def _image(root: Element, path: Path, folder: Path) -> LabelledImage:
+    """Return every object, difficult and truncated ones too, but not their parts."""
+    objects = map(_annotation, root.findall("object") + root.findall("objects/object"))
     # <filename> goes stale when files are renamed, so it supplies only the suffix.
     key = PurePosixPath(path.relative_to(folder).as_posix())
     declared = PurePosixPath(_text(root, "filename"))
     if declared.suffix and declared.stem == key.stem:
         key = key.with_name(declared.name)
-    width, height = (_text(root, f"size/{side}") for side in ("width", "height"))
+    width, height = (_text(root, f"size/{side}").partition(".")[0] for side in ("width", "height"))
     known = all(side.isdecimal() and int(side) > 0 for side in (width, height))
     return LabelledImage.of(str(key), objects, size=(int(width), int(height)) if known else None)
 
@@ -45,13 +59,11 @@ def _annotation(element: Element) -> Annotation:
     edges = [_text(element, f"bndbox/{tag}") for tag in ("xmin", "ymin", "xmax", "ymax")]
     if not all(edges):
         raise ValueError("an <object> lacks a <bndbox> with xmin, ymin, xmax and ymax")
-    xmin, ymin, xmax, ymax = map(float, edges)
-    if not (0 <= xmax - xmin + 1 < math.inf and 0 <= ymax - ymin + 1 < math.inf):
+    xmin, ymin, xmax, ymax = map(parse_number, edges)
+    if xmax < xmin - 1 or ymax < ymin - 1:
         raise ValueError(f"the box {', '.join(edges)} ends before it begins")
     box = xmin - 1, ymin - 1, xmax, ymax  # from 1-based pixels, both ends included
-    degrees = float(_text(element, "attributes/attribute[name='rotation']/value") or 0)  # CVAT's
-    if not math.isfinite(degrees):
-        raise ValueError(f"a rotation is {degrees}")
+    degrees = parse_number(_text(element, "attributes/attribute[name='rotation']/value") or "0")
     return Annotation(rotated_bounds(box, degrees), _text(element, "name"))
 
 

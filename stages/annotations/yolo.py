@@ -11,14 +11,21 @@ import yaml
 from numpy.typing import NDArray
 from pydantic import BaseModel, PositiveInt, ValidationError
 
-from findling.stages.annotations.records import Annotation, LabelledImage, nearest_file, read_text
+from findling.stages.annotations.records import (
+    Annotation,
+    LabelledImage,
+    nearest_file,
+    parse_number,
+    read_text,
+)
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.io.locations import OUTPUT_MARKER
 
 MAX_YAML_CHARACTERS = 2_000_000
 _DATA_FILES = ("data.yaml", "data.yml", "dataset.yaml")
+_NAME_LISTS = ("classes.txt", "obj.names")
 _NOT_LABELS = re.compile(r"(classes|readme.*|licen[cs]e.*)\.txt", re.IGNORECASE)
-_ROW = re.compile(rb"^\W*\d[\d.]*([ \t,;]+[-+\d.e]+){4}", re.MULTILINE)
+_ROW = re.compile(rb"^\W*\d[-+\d.e]*([ \t,;]+[-+\d.e]+){4}", re.MULTILINE | re.IGNORECASE)
 # Tools write boxes that stick out a little; a value beyond this is in pixels.
 _MAX_OVERHANG = 0.5
 _ROW_REMEDY = (
@@ -68,8 +75,8 @@ def _has_row(path: Path) -> bool:
 
 def read_yolo(paths: Sequence[Path], folder: Path) -> list[LabelledImage]:
     data, files = _read_yaml(nearest_file(folder, *_DATA_FILES)), [*map(_rows, paths)]
-    names, classes = data.names, nearest_file(folder, "classes.txt")
-    if classes and (not names or nearest_file(folder, "classes.txt", *_DATA_FILES) == classes):
+    names, classes = data.names, nearest_file(folder, *_NAME_LISTS)
+    if classes and (not names or nearest_file(folder, *_NAME_LISTS, *_DATA_FILES) == classes):
         names = list(filter(None, map(str.strip, read_text(classes).splitlines())))
     if isinstance(names, list):
         names = {str(number): name for number, name in enumerate(names)}
@@ -112,8 +119,11 @@ def _rows(path: Path) -> list[_Row]:
         if not line.strip() or line.lstrip().startswith("#"):
             continue
         where = f"{path}, line {number}"
+        cells = line.replace(";", " ").split()
+        if "." in line or len(cells) < 5:  # otherwise a comma is decimal
+            cells = " ".join(cells).replace(",", " ").split()
         try:
-            index, *values = map(float, line.split())
+            index, *values = map(parse_number, cells)
         except ValueError:
             raise UsageError(f"{where} is not numbers with spaces between.", _ROW_REMEDY) from None
         if not index.is_integer() or len(values) < 4:
@@ -129,8 +139,6 @@ def _begin_with_boxes(rows: Sequence[_Row]) -> bool:
         return False
     values = np.array([row.values for row in long])
     count, flags = values.shape[1] - 4, values[:, 6::3]
-    if not np.isfinite(values).all():
-        return False
     if count % 3 == 0 and np.isin(flags, (0, 1, 2)).all() and (flags == 2).any():
         return True
     if count in (4, 5):  # an oriented box has diagonals that bisect each other

@@ -57,7 +57,10 @@ def test_it_exports_what_it_did(folder, tmp_path):
     before = samples.files_below(folder / "store")
     release.export_all(folder, now)
     assert samples.files_below(folder / "store") == before
-    assert (now / "objects.csv").read_bytes() == (then / "objects.csv").read_bytes()
+    old, new = ((each / "objects.csv").read_bytes().splitlines() for each in (then, now))
+    assert [line.rsplit(b",", 3)[0] for line in new] == old  # the three measures are new
+    shutil.copy(then / "objects.csv", now)
+    findling.export(folder / "store", now / "objects.csv")  # and it knows its earlier table
     tables = [pyarrow.parquet.read_table(each / "objects.parquet") for each in (then, now)]
     assert len(tables[0]) > 10
     for name in tables[0].column_names:

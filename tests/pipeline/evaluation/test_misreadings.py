@@ -53,6 +53,11 @@ def yolo(folder, row, description=None, name="a"):
         (BOX + " 0.45 0.35 2 0.55 0.35 2 0.5 0.45 2", "kpt_shape: [3, 3]\nnames: [cat]"),
         (BOX + " 0.45 0.35 2 0 0 0", None),
         (BOX + " 0.91", None),
+        ("0.000e+00 5.000e-01 5.000e-01 6.000e-01 6.000e-01", None),
+        ("0.0 5E-1 +.5 6E-1 0.6 9.1E-1", None),
+        ("0 0,5 0,5 0,6 0,6", None),
+        ("0;0,5;0,5;0,6;0,6;0,91", None),
+        ("0,0.5,0.5, 0.6, 0.6", None),
         (CORNERS, None),
         (CORNERS + " 0.91", None),
         ("0 0.2 0.2 0.8 0.3 0.5 0.8 0.91", None),
@@ -115,6 +120,20 @@ def test_a_rotated_box_counts_as_the_box_around_it(tmp_path):
         "</attributes></object></annotation>",
     )
     assert [findling.evaluate(run, each).odap for each in (truth, voc.parent)] == [100, 100]
+
+
+def test_cvats_shapes_count_as_the_boxes_around_them(run, tmp_path):
+    parts = '<polygon group_id="1" points="20,20;30,20;30,30"/>'
+    parts += '<mask group_id="1" left="70" top="70" width="10" height="10"/><tag label="x"/>'
+    for shapes in (
+        parts,
+        '<ellipse cx="50" cy="50" rx="30" ry="30"/>',
+        '<box xtl="20" ytl="20" xbr="80,0" ybr="8e1" rotation="90"/>',
+    ):
+        image = f'<image name="a.jpg" width="100" height="100">{shapes}</image>'
+        truth = write(tmp_path / "a.xml", f"<annotations>{image}</annotations>")
+        scores = findling.evaluate(run, truth)
+        assert (scores.odap, len(scores.notes)) == (100, shapes == parts)
 
 
 def test_doubts_are_noted(run, tmp_path):

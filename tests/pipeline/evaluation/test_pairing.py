@@ -3,6 +3,8 @@ import pytest
 from findling.stages.annotations.pairing import pair_names
 from findling.storage_schemas.errors import UsageError
 
+HASH = "0123456789abcdef" * 2
+
 
 @pytest.mark.parametrize(
     ("left", "right", "pairs"),
@@ -14,6 +16,12 @@ from findling.storage_schemas.errors import UsageError
         (["x.rf.1.txt", "x.rf.2.txt"], ["x.rf.2"], {1: 0}),
         (["e\u0301.xml"], ["\u00e9.jpg"], {0: 0}),
         (["a/0.jpg"], ["a/0.jpg", "b/0.jpg"], {0: 0}),
+        (["1a2b3c4d-my_cat.txt"], ["dog.jpg", "pets/my cat.jpg"], {0: 1}),
+        (["images/1a2b3c4d__images%2Fa_0.jpg"], ["b/0.jpg", "a/0.jpg"], {0: 1}),
+        ([f"train/my-cat_jpg.rf.{HASH}.txt"], ["my cat.JPG"], {0: 0}),
+        (["obj/a_0.txt", "obj/clip.mp4_12.txt"], ["clip.mp4#12", "a/0.jpg"], {0: 1, 1: 0}),
+        (["20240101-a.txt", "b-1.txt"], ["a.jpg", "b_1.jpg"], {}),
+        ([f"a_jpg.rf.{HASH}.txt"], [f"a_jpg.rf.{HASH[::-1]}.jpg"], {}),  # two augmentations
     ],
 )
 def test_names_pair_the_same_both_ways(left, right, pairs):
@@ -27,6 +35,8 @@ def test_names_pair_the_same_both_ways(left, right, pairs):
         (["0.xml"], ["a/0.jpg", "b/0.jpg"]),
         (["0.txt"], ["0.jpg", "0.png"]),
         (["0.jpg"], ["0.jpg", "0.jpg"]),
+        ([f"a_jpg.rf.{HASH}.txt", f"a_jpg.rf.{HASH[::-1]}.txt"], ["a.jpg"]),
+        (["1a2b3c4d-0.txt"], ["a/0.jpg", "b/0.jpg"]),
         (["a/0.xml", "b/0.xml"], ["a/0.jpg", "c/0.jpg"]),
     ],
 )

@@ -221,13 +221,15 @@ def test_class_folders_give_purity(tmp_path):
         ("t/other.xml", "<annotation/>", "no image in common.*'1.jpg'.*'other.xml'"),
         ("t/1.txt", "0 50 50 20 20", r"line 1 has a value outside 0\.\.1"),
         ("t/1.txt", "0 .5 .5 .2 .2\n0 .5 .5 .2", "line 2 is neither a box nor a polygon"),
-        ("t/1.txt", "0 0,5 0,5 0,2 0,2", "not numbers"),
+        ("t/1.txt", "0 .5 .5 .2 .2\n0 half .5 .2 .2", "line 2 is not numbers"),
         ("t/images/1.jpg", "", "Found no truth"),
         ("t.json", "{", "not valid JSON"),
         ("t.json", "[]", "lists no `images`"),
         ("t.json", '[{"image_id": 1, "bbox": [1, 2, -3, 4]}]', r"annotations\.0\.bbox\.2"),
         ("t.json", '{"images": [], "annotations": [{"image_id": 1, "bbox": [1,2,3,4]}]}', "not in"),
-        ("t.csv", "", "neither a folder nor a .json file"),
+        ("t.csv", "", "no header row"),
+        ("t.zip", "", "Unpack it"),
+        ("t.xml", '<annotations><image name="1.jpg"><box/></image></annotations>', "lacks one of"),
     ],
 )
 def test_bad_truth_is_named(name, text, cause, tmp_path):

@@ -16,10 +16,12 @@ from pycocotools.coco import COCO
 
 import findling
 from findling.pipeline.exports import label_studio, table
+from findling.stages.annotations.pairing import pair_names
+from findling.stages.annotations.truth import read_truth
 from findling.storage_schemas.errors import UsageError
 from support import samples
 from support.awkward import BLANK, CLASSES, COPY, KEYS, NAMES, TURNED, keys_by_file, read_csv
-from support.made_store import File, write_store
+from support.made_store import File, Thing, write_store
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
 
@@ -294,3 +296,62 @@ def test_a_dataset_serves_as_truth_although_its_files_were_renamed(awkward, tmp_
     for predictions in (awkward.store, tmp_path / "a.csv")[: 2 if format == "voc" else 1]:
         scores = findling.evaluate(predictions, tmp_path / "out" / part)
         assert (scores.images.scored, scores.ap50) == (len(KEYS), pytest.approx(100))
+
+
+@pytest.mark.parametrize(
+    ("format", "name", "shapes"),
+    [
+        ("coco", "a.json", None),
+        ("csv", "a.csv", None),
+        ("cvat", "a.xml", "polygons"),
+        ("cvat", "a.zip", "masks"),
+        ("yolo", "out", None),
+        ("voc", "out", None),
+    ],
+)
+def test_an_export_is_read_back_with_its_names_and_keys(awkward, tmp_path, format, name, shapes):
+    awkward.export(path := tmp_path / name, format=format, shapes=shapes)
+    if name == "a.zip":
+        zipfile.ZipFile(path).extractall(tmp_path)
+        path = tmp_path / "annotations.xml"
+    truth, images, read = read_truth([path]), awkward.images(), {BLANK: []}
+    for at, to in pair_names([image.key for image in truth], KEYS).items():
+        image = images[KEYS[to]]
+        boxes = truth[at].pixel_boxes((image.width, image.height))
+        read[image.key] = list(zip(truth[at].classes, boxes, strict=True))
+    awkward.assert_boxes(read, tolerance=0.5)
+
+
+def test_every_table_has_each_masks_area_and_centroid(awkward, tmp_path):
+    expected = []
+    for image in awkward.images().values():
+        for found in image.objects:
+            ys, xs = np.nonzero(found.mask(image.width, image.height))
+            x0, y0, x1, y1 = found.box
+            of_box = ((x1 - x0) * (y1 - y0), (x0 + x1) / 2, (y0 + y1) / 2)
+            of_mask = (len(xs), xs.mean() + 0.5, ys.mean() + 0.5)
+            expected.append(of_box if found.box_mask is None else of_mask)
+    for name, format in (("a.csv", None), ("a.parquet", None), ("crops", "crops")):
+        awkward.export(tmp_path / name, format=format)
+    for rows in (
+        read_csv(tmp_path / "a.csv"),
+        read_csv(tmp_path / "crops/crops.csv"),
+        parquet.read_table(tmp_path / "a.parquet").to_pylist(),
+        findling.open(awkward.store).objects().to_dict("records"),
+    ):
+        measures = [[float(row[c]) for c in ("area", "centroid_x", "centroid_y")] for row in rows]
+        np.testing.assert_allclose(measures, expected, atol=0.0051)
+
+
+def test_counts_have_a_row_for_each_image_and_category(tmp_path):
+    things = (Thing(0), Thing(1), Thing(2), Thing(3), Thing(4, score=0.1), Thing(5, score=0.1))
+    store = write_store(tmp_path, [File("=a.jpg", things), File("b.jpg")])
+    names = {"names": {0: "=cat", 1: "=cat", 4: "rare"}, "drop": [2]}
+    (tmp_path / "names.json").write_text(json.dumps(names))
+    for _ in range(2):  # the second replaces the first
+        findling.export(store, tmp_path / "n.csv", format="counts", names=tmp_path / "names.json")
+    assert [list(row.items()) for row in read_csv(tmp_path / "n.csv")] == [
+        [("key", key), ("name", name), ("count", count)]
+        for key, counts in (("./=a.jpg", "210"), ("b.jpg", "000"))
+        for name, count in zip(("'=cat", "category 3", "rare"), counts, strict=True)
+    ]

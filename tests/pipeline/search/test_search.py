@@ -5,8 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
+from typer.testing import CliRunner
 
 import findling
+from findling.pipeline.cli import app
 from findling.pipeline.registry import load_method
 from support import samples
 from support.command import findling_command
@@ -38,6 +40,26 @@ def test_a_part_is_not_listed_beside_its_whole_but_a_touching_thing_is(tmp_path)
     things = tuple(Thing(0, box=box) for box in (whole, part, touching))
     matches = findling.search(write_store(tmp_path, [File("a.jpg", things)]), "a.jpg")
     assert [match.box for match in matches] == [whole, touching]
+
+
+def test_several_examples_find_each_object_once_down_to_a_similarity(tmp_path):
+    left, right = (10, 10, 50, 50), (100, 10, 150, 50)
+    kinds = [(Thing(n % 3, box=left), Thing(3, box=right)) for n in range(90)]
+    store = write_store(tmp_path, [File(f"{n}.jpg", each) for n, each in enumerate(kinds)])
+    alone = [findling.search(store, key, min_similarity=0.6) for key in ("0.jpg", "1.jpg")]
+    both = findling.search(store, ["0.jpg", "1.jpg", "0.jpg"], min_similarity=0.6)
+    assert (len(both), {match.category for match in both}) == (60, {0, 1})
+    assert set(both) == {*alone[0], *alone[1]}
+    assert [match.key for match in both[:2]] == ["0.jpg", "1.jpg"]
+    assert findling.search(store, ["0.jpg", "1.jpg"]) == both[:20]
+    least = both[9].similarity
+    assert findling.search(store, ["0.jpg", "1.jpg"], min_similarity=least) == both[:10]
+    boxed = findling.search(store, "2.jpg", box=np.array([left, right]), min_similarity=0.6)
+    assert (len(boxed), {match.category for match in boxed}) == (120, {2, 3})
+    words = ["search", str(store), "2.jpg", "5.jpg", "--min-similarity=0.6", "--count=99", "--json"]
+    run = CliRunner().invoke(app, [*words, f"--box={left}", f"--box={right}"])
+    paired = findling.search(store, ["2.jpg", "5.jpg"], box=[None, right], count=99)
+    assert [match["id"] for match in json.loads(run.stdout)] == [match.id for match in paired]
 
 
 def test_an_outside_image_is_described_as_the_run_would_describe_it(finished, pictures, tmp_path):
@@ -99,6 +121,9 @@ def test_a_key_wins_over_a_file_of_its_name(finished, pictures, tmp_path, monkey
         ("0001.jpg", {"box": (0, 0, float("nan"), 9)}, "is empty"),
         ("0001.jpg", {"box": (900, 0, 950, 50)}, "outside the"),
         ("0001.jpg", {"count": 0}, "--count"),
+        ("0001.jpg", {"min_similarity": 60}, "--min-similarity"),
+        (["0001.jpg", "0002.jpg"], {"box": (1, 1, 9, 9)}, "2 image.* and 1 box"),
+        ([], {}, "0 image"),
         ("0001.jpg", {"min_score": 30}, "between 0 and 1"),
     ],
 )
