@@ -15,101 +15,62 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from types import FrameType
 from urllib.parse import urlsplit
 
 from findling.storage_schemas.errors import FindlingError, UsageError
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
-_FAILED = FindlingError.exit_status
-_BAD_INPUT = UsageError.exit_status
+PATIENCE_SECONDS = 1800  # the scheduler may need a new node and the image
+FIRST_PAUSE, LONGEST_PAUSE = 10, 300  # it doubles, to outlast an outage of storage
 
 
-@dataclass
-class Supervisor:
-    command: Sequence[str]
-    restarts: int
-    scheduler: str
-    patience: float = 1800.0  # seconds; the scheduler may need a new node and the image
-    first_pause: float = 10.0  # doubles, so that a few restarts outlast an outage of storage
-    longest_pause: float = 300.0
-    _stopping: bool = field(default=False, init=False)
-    _child: subprocess.Popen[bytes] | None = field(default=None, init=False)
-
-    def run(self) -> int:
-        """Return the command's last exit status, or 1 if it was killed or never ran."""
-        pause = self.first_pause
-        for restarts_left in range(self.restarts, -1, -1):
-            if not self._wait_for_scheduler():
-                break
-            self._child = subprocess.Popen(self.command)
-            if self._stopping:  # the signal came while the command was starting
-                self._child.terminate()
-            status = self._child.wait()
-            # A restart cannot fix bad input, unless the cause was a scheduler that went away.
-            if status == 0 or (status == _BAD_INPUT and self._connection_error() is None):
-                return status
-            if self._stopping or not restarts_left:
-                break
-            logger.warning(
-                "The run ended with status %d. Resuming in %.0f s; restarts left: %d.",
-                status,
-                pause,
-                restarts_left - 1,
+def supervise(command: Sequence[str], restarts: int, scheduler: str) -> int:
+    """Return 0 or 2 if the command does, or else 1."""
+    for attempt in range(restarts + 1):
+        if attempt:
+            pause = min(FIRST_PAUSE * 2 ** (attempt - 1), LONGEST_PAUSE)
+            log.warning(
+                "The run failed. Restart %d of %d follows in %d s.", attempt, restarts, pause
             )
-            self._sleep(pause)
-            pause = min(2 * pause, self.longest_pause)
-        return _FAILED
+            time.sleep(pause)
+        log.info("Waiting for the scheduler at %s.", scheduler)
+        if not _answers(scheduler, PATIENCE_SECONDS):
+            log.error("The scheduler did not answer. Check why it does not start, and try again.")
+            break
+        with subprocess.Popen(command) as run:
+            try:
+                status = run.wait()
+            finally:
+                run.terminate()  # if we were told to stop, the run releases its store
+        # A restart cannot fix bad input, unless the cause was a scheduler that went away.
+        if status == 0 or (status == UsageError.exit_status and _answers(scheduler, 0)):
+            return status
+    return FindlingError.exit_status
 
-    def stop(self, number: int, _frame: FrameType | None = None) -> None:
-        """Forward a signal, so that the run releases its store, and do not restart the run."""
-        self._stopping = True
-        if self._child:
-            self._child.send_signal(number)
 
-    def _wait_for_scheduler(self) -> bool:
-        deadline = time.monotonic() + self.patience
-        logger.info("Waiting for the scheduler at %s.", self.scheduler)
-        while not self._stopping and (error := self._connection_error()):
-            if time.monotonic() >= deadline:
-                logger.error(
-                    "The scheduler at %s did not answer within %.0f s (%s). "
-                    "Check why it does not start, then submit again.",
-                    self.scheduler,
-                    self.patience,
-                    error,
-                )
-                return False
-            self._sleep(1)
-        return not self._stopping
-
-    def _connection_error(self) -> OSError | None:
-        """Return the error from connecting to the scheduler, or None if that works."""
-        address = urlsplit(self.scheduler if "://" in self.scheduler else f"//{self.scheduler}")
+def _answers(scheduler: str, seconds: float) -> bool:
+    address = urlsplit(scheduler if "://" in scheduler else f"//{scheduler}")
+    deadline = time.monotonic() + seconds
+    while True:
         try:
-            socket.create_connection((address.hostname, address.port or 8786), 5).close()
-        except OSError as error:
-            return error
-        return None
-
-    def _sleep(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        while not self._stopping and time.monotonic() < deadline:
-            time.sleep(0.1)
+            with socket.create_connection((address.hostname, address.port or 8786), 5):
+                return True
+        except OSError:
+            if time.monotonic() >= deadline:
+                return False
+        time.sleep(1)
 
 
 def main(arguments: Sequence[str]) -> int:
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     scheduler = os.environ.get("DASK_SCHEDULER_ADDRESS")
     if len(arguments) < 2 or not arguments[0].isdecimal() or not scheduler:
-        logger.error("Give the arguments RESTARTS COMMAND..., and set DASK_SCHEDULER_ADDRESS.")
-        return _BAD_INPUT
-    supervisor = Supervisor(arguments[1:], int(arguments[0]), scheduler)
+        log.error("Give the arguments RESTARTS COMMAND..., and set DASK_SCHEDULER_ADDRESS.")
+        return UsageError.exit_status
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, supervisor.stop)
-    return supervisor.run()
+        signal.signal(number, lambda *_: sys.exit(FindlingError.exit_status))
+    return supervise(arguments[1:], int(arguments[0]), scheduler)
 
 
 if __name__ == "__main__":

@@ -52,24 +52,30 @@ x-environment: &environment
 
 services:
   minio:
-    # conda-forge's build, which the tests use too. A folder in the data folder is a bucket.
+    # MinIO is published only as source, which builds on x86 and Arm alike, in a few minutes.
+    # A folder in the data folder is a bucket.
     build:
       dockerfile_inline: |
-        FROM mambaorg/micromamba:2
-        RUN micromamba install --yes --name base --channel conda-forge minio-server curl \
-         && mkdir -p /home/mambauser/data/findling
-    command: [minio, server, /home/mambauser/data]
+        FROM golang:1.24 AS build
+        RUN CGO_ENABLED=0 go install github.com/minio/minio@RELEASE.2025-10-15T17-29-55Z
+        FROM busybox:1
+        COPY --from=build /go/bin/minio /bin/minio
+        RUN mkdir -p /data/findling && chown -R 57439 /data
+        ENV HOME=/tmp
+        # The owner of the volumes that release 0.1.0 made.
+        USER 57439
+    command: [minio, server, /data]
     environment:
       MINIO_ROOT_USER: findling
       MINIO_ROOT_PASSWORD: *password
       MINIO_BROWSER: "off"
       MINIO_UPDATE: "off"
     healthcheck:
-      test: [CMD, /opt/conda/bin/curl, --fail, "http://127.0.0.1:9000/minio/health/cluster"]
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9000/minio/health/cluster"]
       interval: 5s
       retries: 12
     ports: ["127.0.0.1:9000:9000"]
-    volumes: ["store:/home/mambauser/data"]
+    volumes: ["store:/data"]
     restart: unless-stopped
 
   credentials:
@@ -119,7 +125,7 @@ services:
     <<: *findling
     command:
       [python, -m, findling.cluster.supervisor, "5",
-       findling, discover, /images, "s3://findling/store.zarr"]
+       findling, discover, "--", /images, "s3://findling/store.zarr"]
     environment: *environment
     volumes: [*images, *key]
     depends_on:

@@ -11,6 +11,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, ParamSpec, TypedDict, TypeVar, get_args
 
+from findling.cluster.flag import Flag as Flag
+from findling.cluster.kubernetes.options import KubernetesOptions
 from findling.pipeline.registry import DEFAULT_METHOD, METHODS, alternatives
 from findling.storage_schemas.io.locations import Location
 
@@ -20,15 +22,6 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Flag:
-    """An option's help and default. A field without one exists only in Python."""
-
-    help: str | None = None
-    metavar: str | None = None
-    default: object = None
 
 
 @dataclass(frozen=True)
@@ -90,25 +83,6 @@ class ClusterOptions(TypedDict, total=False):
     tls: Annotated[Tls | None, Flag("For a tls:// scheduler.", "FILE")]
     client: "Client | None"
     observer: "Observer | None"
-
-
-class KubernetesOptions(TypedDict, total=False):
-    """The fields of `cluster.kubernetes.JobOptions`, but for the image."""
-
-    name: Annotated[str | None, Flag("By default, made from STORE.")]
-    namespace: Annotated[str | None, Flag("By default, the current context's.")]
-    workers: Annotated[int, Flag("Worker pods.", default=2)]
-    worker_cpus: Annotated[int, Flag("Per pod; each runs one process.", default=1)]
-    worker_memory: Annotated[str | None, Flag("Per pod; by default 2Gi a CPU.")]
-    scheduler_cpus: Annotated[int, Flag(default=1)]
-    scheduler_memory: Annotated[str, Flag(default="2Gi")]
-    runner_cpus: Annotated[int, Flag(default=1)]
-    runner_memory: Annotated[str, Flag(default="4Gi")]
-    restarts: Annotated[int, Flag("How often a failed run resumes by itself.", default=5)]
-    service_account: Annotated[str | None, Flag()]
-    secret: Annotated[str | None, Flag("Its keys become the pods' environment.")]
-    image_pull_secret: Annotated[str | None, Flag()]
-    volume_claim: Annotated[str | None, Flag("Mounted at /data.")]
 
 
 class _ResumeChanges(TypedDict, total=False):

@@ -1,148 +1,105 @@
-"""The few Kubernetes API calls that submitting needs, with failures as findling's errors."""
+"""Connects to Kubernetes with its own client, and turns its failures into findling's errors."""
 
-import json
 import os
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
-from findling.cluster.kubernetes.manifests import KubeObject
+from kubernetes import config
+from kubernetes.client import ApiClient, Configuration
+from kubernetes.dynamic import DynamicClient
+from kubernetes.dynamic.exceptions import DynamicApiError, NotFoundError, ResourceNotFoundError
+from urllib3.exceptions import HTTPError
+
+from findling.cluster.kubernetes.manifests import API_VERSIONS, KubeObject
 from findling.storage_schemas.errors import FindlingError, UsageError
 
-_TIMEOUT = (10, 30)  # seconds to connect and to answer
-_POD_NAMESPACE_FILE = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
+_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
-_DASK_API = "/apis/kubernetes.dask.org/v1"
-_RESOURCES = {
-    "DaskCluster": (_DASK_API, "daskclusters"),
-    "DaskJob": (_DASK_API, "daskjobs"),
-    "DaskWorkerGroup": (_DASK_API, "daskworkergroups"),
-    "Deployment": ("/apis/apps/v1", "deployments"),
-    "NetworkPolicy": ("/apis/networking.k8s.io/v1", "networkpolicies"),
-    "PersistentVolumeClaim": ("/api/v1", "persistentvolumeclaims"),
-    "Pod": ("/api/v1", "pods"),
-    "Secret": ("/api/v1", "secrets"),
-    "Service": ("/api/v1", "services"),
-    "ServiceAccount": ("/api/v1", "serviceaccounts"),
+_REMEDIES = {
+    400: "Check --patch, the job's options and the Dask operator's version.",
+    401: "It does not accept your credentials, so log in again.",
+    403: "Check the namespace, and ask for the role in deploy/kubernetes/submitter.yaml.",
+    404: "Create it, or correct the name.",
+    422: "Check --patch and the job's options.",
 }
 
 
-class Forbidden(UsageError):
-    """The user lacks a permission."""
-
-
-class _NotFound(FindlingError):
-    pass
+class _Client(DynamicClient):
+    def request(self, *arguments: Any, **options: Any) -> Any:
+        # Unless it is strict, the server silently drops fields that it does not know.
+        options |= {"query_params": [("fieldValidation", "Strict")], "_request_timeout": (10, 30)}
+        if isinstance(answer := super().request(*arguments, **options), str):
+            raise HTTPError("it is not JSON")
+        return answer
 
 
 @dataclass(frozen=True)
 class Namespace:
+    """The objects that this returns have their fields as attributes, and None for absent ones."""
+
     name: str
-    client: Any  # a kubernetes.dynamic.DynamicClient
+    client: Any
 
-    def has_dask_resources(self) -> bool:
-        return self._find(_DASK_API) is not None
+    def call(self, verb: str, kind: str, **options: Any) -> Any:
+        resource = self.client.resources.get(api_version=API_VERSIONS.get(kind, "v1"), kind=kind)
+        return attrgetter(verb)(resource)(namespace=self.name, **options)
 
-    def exists(self) -> bool:
-        return self._find(f"/api/v1/namespaces/{self.name}") is not None
+    def find(self, kind: str, name: str) -> Any:
+        """Return an object or None. A Secret's values never leave the cluster."""
+        headers = {"Accept": _METADATA_ONLY} if kind == "Secret" else {}
+        with suppress(NotFoundError):
+            return self.call("get", kind, name=name, header_params=headers)
 
-    def has(self, kind: str, name: str) -> bool:
-        """Ask for metadata alone, so that a Secret's values never leave the cluster."""
-        path = f"{self._path(kind)}/{name}"
-        return self._find(path, header_params={"Accept": _METADATA_ONLY}) is not None
+    def create(self, body: KubeObject, **options: Any) -> Any:
+        return self.call("create", body["kind"], body=body, **options)
 
-    def get(self, kind: str, name: str) -> KubeObject | None:
-        return self._find(f"{self._path(kind)}/{name}")
+    def patch(self, kind: str, name: str, body: KubeObject, verb: str = "patch") -> None:
+        self.call(verb, kind, name=name, body=body, content_type="application/merge-patch+json")
 
-    def select(self, kind: str, label_selector: str) -> list[KubeObject]:
-        return list(self._request("GET", self._path(kind), label_selector=label_selector)["items"])
-
-    def create(self, manifest: KubeObject) -> KubeObject:
-        return self._request("POST", self._path(manifest["kind"]), manifest)
-
-    def validate(self, manifest: KubeObject) -> None:
-        """Have the server validate the object in a dry run, under a generated name."""
-        metadata = {**manifest["metadata"], "name": "", "generateName": "findling-"}
-        body = {**manifest, "metadata": metadata}
-        self._request("POST", self._path(manifest["kind"]), body, dry_run="All")
-
-    def replace(self, old: KubeObject, new: KubeObject) -> None:
-        metadata = {**new["metadata"], "resourceVersion": old["metadata"]["resourceVersion"]}
-        path = f"{self._path(new['kind'])}/{metadata['name']}"
-        self._request("PUT", path, {**new, "metadata": metadata})
-
-    def delete(self, found: KubeObject) -> None:
+    def delete(self, found: Any, **options: Any) -> None:
         """Delete exactly this object, never a newer one of the same name."""
-        metadata = found["metadata"]
-        options = {"preconditions": {"uid": metadata["uid"]}, "propagationPolicy": "Background"}
-        self._request("DELETE", f"{self._path(found['kind'])}/{metadata['name']}", options)
-
-    def _path(self, kind: str) -> str:
-        api, plural = _RESOURCES[kind]
-        return f"{api}/namespaces/{self.name}/{plural}"
-
-    def _find(self, path: str, **parameters: Any) -> KubeObject | None:
-        try:
-            return self._request("GET", path, **parameters)
-        except _NotFound:
-            return None
-
-    def _request(
-        self, method: str, path: str, body: KubeObject | None = None, **parameters: Any
-    ) -> KubeObject:
-        from kubernetes.client.exceptions import ApiException
-        from urllib3.exceptions import HTTPError
-
-        if method in ("POST", "PUT"):  # or the server silently drops fields that it does not know
-            parameters["query_params"] = [("fieldValidation", "Strict")]
-        host = self.client.configuration.host
-        try:
-            response = self.client.request(
-                method, path, body, serialize=False, _request_timeout=_TIMEOUT, **parameters
-            )
-            return dict(json.loads(response.data))
-        except ApiException as error:
-            raise _explain(host, error.status, _message(error.body or error.reason)) from None
-        except (HTTPError, ValueError) as error:
-            raise _explain(host, None, str(error)) from None
+        body = {"preconditions": {"uid": found.metadata.uid}, "propagationPolicy": "Background"}
+        with suppress(NotFoundError):
+            self.call("delete", found.kind, name=found.metadata.name, body=body | options)
 
 
 @contextmanager
 def connect(namespace: str | None) -> Iterator[Namespace]:
     """Connect as kubectl would: by kubeconfig, or else as the pod that this runs in."""
+    settings = Configuration()
+    settings.retries = False  # a repeated request would report a false conflict
+    default_namespace = _load_credentials(settings)
     try:
-        from kubernetes.client.api_client import ApiClient
-        from kubernetes.client.configuration import Configuration
-        from kubernetes.dynamic.client import DynamicClient
-    except ImportError:
-        raise UsageError(
-            "Submitting needs the Kubernetes client.",
-            "Install findling[kubernetes], or pipe the output of --dry-run to kubectl.",
+        with ApiClient(settings) as api, tempfile.TemporaryDirectory() as cache:
+            yield Namespace(namespace or default_namespace, _Client(api, f"{cache}/resources.json"))
+    except ResourceNotFoundError:
+        cause = "This cluster has no DaskJob resource."
+        raise UsageError(cause, "Install the Dask Kubernetes operator.") from None
+    except (DynamicApiError, HTTPError) as error:
+        message = str(error.summary() if isinstance(error, DynamicApiError) else error)[:500]
+        if remedy := _REMEDIES.get(getattr(error, "status", 0)):
+            raise UsageError(f"Kubernetes refused: {message.rstrip('.')}.", remedy) from None
+        raise FindlingError(
+            f"Got no usable answer from the Kubernetes cluster at {settings.host}: {message}.",
+            "Check that `kubectl cluster-info` works, and submit again.",
         ) from None
 
-    configuration = Configuration()
-    configuration.retries = False  # a repeated create or delete would report a false conflict
-    default_namespace = _load_credentials(configuration)
-    with ApiClient(configuration) as api:
-        # The paths are fixed, so API discovery and its cache file are not needed.
-        client = DynamicClient(api, discoverer=lambda *_: None)  # type: ignore[no-untyped-call]
-        yield Namespace(namespace or default_namespace, client)
 
-
-def _load_credentials(configuration: Any) -> str:
-    """Fill in `configuration` and return the namespace that it defaults to."""
-    from kubernetes import config
-
+def _load_credentials(settings: Configuration) -> str:
+    """Fill in `settings` and return the namespace that they default to."""
     chosen = os.environ.get("KUBECONFIG")
     path = chosen or os.path.expanduser("~/.kube/config")
     try:
         if not chosen and not os.path.exists(path) and "KUBERNETES_SERVICE_HOST" in os.environ:
-            config.load_incluster_config(configuration)  # type: ignore[no-untyped-call]
-            with open(_POD_NAMESPACE_FILE) as file:
-                return file.read().strip()
-        config.load_kube_config(path, client_configuration=configuration, persist_config=False)  # type: ignore[no-untyped-call]
-        _, current = config.list_kube_config_contexts(path)  # type: ignore[no-untyped-call]
+            config.load_incluster_config(settings)
+            return _POD_NAMESPACE.read_text().strip()
+        config.load_kube_config(path, client_configuration=settings, persist_config=False)
+        _, current = config.list_kube_config_contexts(path)
         return str(current["context"].get("namespace") or "default")
     except Exception as error:  # a malformed file raises whatever the loader trips over
         # A parser's message may quote the file, and so a token.
@@ -151,32 +108,3 @@ def _load_credentials(configuration: Any) -> str:
             f"Found no Kubernetes cluster in {path}: {str(detail).rstrip('.')}.",
             "Set KUBECONFIG, or choose a context with `kubectl config use-context`.",
         ) from None
-
-
-def _message(body: str | bytes | None) -> str:
-    try:
-        return str(json.loads(body or "")["message"])
-    except (ValueError, KeyError, TypeError):
-        return str(body)[:200].strip()
-
-
-def _explain(host: str, status: int | None, message: str) -> FindlingError:
-    refusal = f"Kubernetes refused: {message.rstrip('.')}."
-    match status:
-        case 401:
-            return UsageError(f"{host} does not accept your credentials.", "Log in again.")
-        case 403:
-            return Forbidden(
-                refusal,
-                "Check the namespace, and ask for the role in deploy/kubernetes/submitter.yaml.",
-            )
-        case 404:
-            return _NotFound(refusal, "Check that the namespace exists, then submit again.")
-        case 409:
-            return FindlingError(refusal, "Someone else is changing this job; submit again.")
-        case 400 | 422:
-            return UsageError(refusal, "Check the job's options and the Dask operator's version.")
-    return FindlingError(
-        f"Got no usable answer from the Kubernetes cluster at {host}: {message.rstrip('.')}.",
-        "Check that `kubectl cluster-info` works.",
-    )

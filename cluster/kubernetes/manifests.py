@@ -1,207 +1,156 @@
 """Builds a job's Kubernetes objects as plain dictionaries, with no cluster or storage."""
 
-import base64
-import logging
 import re
-import secrets
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
-from findling.cluster.credentials import new_credentials, tls_environment
-from findling.cluster.kubernetes.options import JobOptions, default_job_name
+from findling.cluster.credentials import tls_environment
+from findling.cluster.kubernetes.options import (
+    DEFAULT_WORKERS,
+    KubernetesOptions,
+    check_options,
+    default_job_name,
+    worker_size,
+)
+from findling.cluster.kubernetes.patches import apply_patch
 from findling.cluster.worker_environment import ONE_THREAD, WORKER_ENVIRONMENT, WORKER_OPTIONS
-from findling.storage_schemas.errors import UsageError
-
-logger = logging.getLogger(__name__)
 
 KubeObject = dict[str, Any]
 
-MANAGED_BY = {"app.kubernetes.io/managed-by": "findling"}
+API_VERSIONS = {
+    **dict.fromkeys(("DaskCluster", "DaskJob", "DaskWorkerGroup"), "kubernetes.dask.org/v1"),
+    "Deployment": "apps/v1",
+    "Job": "batch/v1",
+    "NetworkPolicy": "networking.k8s.io/v1",
+}
+LABELS = {"app.kubernetes.io/name": "findling", "app.kubernetes.io/managed-by": "findling"}
 STORE_ANNOTATION = "findling/store"
 CLUSTER_LABEL = "dask.org/cluster-name"  # the operator puts it on all that it makes for a job
-DATA_MOUNT = "/data"
-TLS_MOUNT = "/opt/findling/tls"
-TLS_FILE = "credentials.pem"
+KEEPER_ACCOUNT = "findling-keeper"  # as in deploy/kubernetes/namespace.yaml
+TLS_MOUNT, TLS_FILE = "/opt/findling/tls", "credentials.pem"
 USER_ID = 10001  # as in deploy/Dockerfile
 
-_SCHEDULER_ENVIRONMENT = {"DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL": "60s"}
+_GPU = "nvidia.com/gpu"
+_PORTS = {"tcp-comm": 8786, "http-dashboard": 8787}  # as the operator expects them
 # Asks node autoscalers to spare the pods that the whole job depends on.
 _DO_NOT_EVICT = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
     "karpenter.sh/do-not-disrupt": "true",
 }
-_CREDENTIALS_IN_URL = re.compile(
-    r"://[^/@\[]*:(?![0-9]+/)[^@]*@"  # user:password@, but not host:port/path@
-    r"|://.*[?&][\w-]*(sig|signature|token|secret|password|key)=",
-    re.IGNORECASE,
-)
 
 
-def job_manifests(options: JobOptions, store: str, arguments: Sequence[str]) -> list[KubeObject]:
-    """Return a NetworkPolicy, a Secret and a DaskJob whose runner executes `findling ARGUMENTS`.
-
-    The Secret holds a new TLS key, which the pods require of every connection. Its name is new too,
-    so that nothing applied later can change the key of a running job.
-    """
-    if any(_CREDENTIALS_IN_URL.search(text) for text in (store, *arguments)):
-        raise UsageError(
-            "A URL holds a password or a token, which anyone who can list jobs could read.",
-            "Remove it, and pass credentials in a Kubernetes Secret.",
-        )
-    name = options.name or default_job_name(store)
-    tls_secret = f"{name}-tls-{secrets.token_hex(4)}"
-    secret_metadata = _metadata(tls_secret, options.namespace, store)
-    secret_metadata["labels"][CLUSTER_LABEL] = name
-    return [
-        {
-            "apiVersion": "networking.k8s.io/v1",
-            "kind": "NetworkPolicy",
-            "metadata": _metadata(name, options.namespace, store),
-            # The operator needs no exception: it dials a scheduler only to remove workers or
-            # to end an idle cluster, and a findling job asks for neither.
-            "spec": {
-                "podSelector": {"matchLabels": {CLUSTER_LABEL: name}},
-                "policyTypes": ["Ingress"],
-                "ingress": [{"from": [{"podSelector": {"matchLabels": {CLUSTER_LABEL: name}}}]}],
-            },
-        },
-        {
-            "apiVersion": "v1",
-            "kind": "Secret",
-            "metadata": secret_metadata,
-            "immutable": True,
-            "data": {TLS_FILE: base64.b64encode(new_credentials().encode()).decode()},
-        },
-        {
-            "apiVersion": "kubernetes.dask.org/v1",
-            "kind": "DaskJob",
-            "metadata": _metadata(name, options.namespace, store),
-            "spec": {
-                "job": _runner(options, name, tls_secret, arguments),
-                "cluster": {
-                    "spec": {
-                        "scheduler": _scheduler(options, name, tls_secret),
-                        "worker": _workers(options, name, tls_secret),
-                    }
-                },
-            },
-        },
-    ]
+class Manifests(NamedTuple):
+    policy: KubeObject
+    job: KubeObject
+    keeper: KubeObject
 
 
-def render(manifests: Sequence[KubeObject]) -> str:
+def job_manifests(
+    image: str, store: str, args: Sequence[str], process_bytes: float, options: KubernetesOptions
+) -> Manifests:
+    """Return the objects of a job whose runner executes `findling ARGS`. They hold no secret."""
+    check_options(image, options)
+    name = options["name"] or default_job_name(store)
+    pods = _pods(name, image, args, process_bytes, options)
+    metadata: KubeObject = {"labels": LABELS, "annotations": {STORE_ANNOTATION: store}}
+    metadata |= {"namespace": options["namespace"]} if options["namespace"] else {}
+
+    # The operator needs no exception: it dials a scheduler only to remove workers or to end an
+    # idle cluster, and a findling job asks it for neither.
+    own_pods = {"podSelector": {"matchLabels": {CLUSTER_LABEL: name}}}
+    policy = {**own_pods, "policyTypes": ["Ingress"], "ingress": [{"from": [own_pods]}]}
+    service = {
+        "type": "ClusterIP",
+        "selector": {CLUSTER_LABEL: name, "dask.org/component": "scheduler"},
+        "ports": [{"name": label, "port": port} for label, port in _PORTS.items()],
+    }
+    cluster = {
+        "scheduler": {**pods["scheduler"], "service": service},
+        "worker": {"replicas": options["workers"] or DEFAULT_WORKERS, **pods["worker"]},
+    }
+    job = {"job": pods["runner"], "cluster": {"spec": cluster}}
+    # Kubernetes replaces the keeper's pod as often as it takes, and deletes it when it is done.
+    keeper = {"backoffLimit": 2**31 - 1, "ttlSecondsAfterFinished": 0, "template": pods["keeper"]}
+    return Manifests(
+        manifest("NetworkPolicy", {"name": name, **metadata}, spec=policy),
+        manifest("DaskJob", {"name": name, **metadata}, spec=job),
+        manifest("Job", {"name": f"{name}-keeper", **metadata}, spec=keeper),
+    )
+
+
+def manifest(kind: str, metadata: KubeObject, **fields: object) -> KubeObject:
+    api_version = API_VERSIONS.get(kind, "v1")
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
+
+
+def render(manifests: Manifests) -> str:
     """Return the manifests as YAML documents for `kubectl apply`."""
-    if any(manifest["kind"] == "Secret" for manifest in manifests):
-        logger.warning("This YAML holds the job's private key: keep it out of version control.")
     return yaml.dump_all(manifests, Dumper=_Dumper, sort_keys=False, width=1000)
 
 
-def _metadata(name: str, namespace: str | None, store: str) -> KubeObject:
-    return {
-        "name": name,
-        **({"namespace": namespace} if namespace else {}),
-        "labels": {"app.kubernetes.io/name": "findling", **MANAGED_BY},
-        "annotations": {STORE_ANNOTATION: store},
-    }
+def _pods(
+    name: str, image: str, args: Sequence[str], process_bytes: float, options: KubernetesOptions
+) -> dict[str, KubeObject]:
+    """Return each role's pod: its metadata and its spec."""
+
+    def pod(role: str, command: list[str], args: list[str], cpus: float, memory: str) -> KubeObject:
+        # Requests equal to limits make the pod the last to be evicted when a node runs short.
+        size = {bound: {"cpu": str(cpus), "memory": memory} for bound in ("requests", "limits")}
+        container = {"name": role, "image": image, "command": command, "args": args}
+        return _restricted({**container, "resources": size}, options["image_pull_secret"])
+
+    # HTTP asks for no key. Only `kubectl port-forward` reaches a pod's loopback.
+    flags = ["--protocol=tls", "--dashboard-address=127.0.0.1:8787"]
+    size = options["scheduler_cpus"], options["scheduler_memory"]
+    scheduler = pod("scheduler", ["dask", "scheduler"], flags, *size)
+    _join(scheduler, name, {"DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL": "60s"}, options)
+
+    cpus, memory, limit = worker_size(options, process_bytes)
+    flags = [f"--nworkers={cpus}", f"--memory-limit={limit}", *WORKER_OPTIONS]
+    worker = pod("worker", ["dask", "worker"], flags, cpus, memory)
+    address = {"DASK_SCHEDULER_ADDRESS": f"tls://{name}-scheduler:8786"}  # the operator's is tcp://
+    _join(worker, name, WORKER_ENVIRONMENT | address, options)
+    if options["gpus"]:
+        for bound in worker["spec"]["containers"][0]["resources"].values():
+            bound[_GPU] = str(options["gpus"])
+        worker["spec"]["tolerations"] = [{"key": _GPU, "operator": "Exists"}]
+
+    supervisor = ["python", "-m", "findling.cluster.supervisor", str(options["restarts"])]
+    # Kubernetes would replace $(NAME) by a variable, secrets included; $$ is a plain $.
+    flags = [arg.replace("$", "$$") for arg in args]
+    size = options["runner_cpus"], options["runner_memory"]
+    runner = pod("runner", [*supervisor, "findling"], flags, *size)
+    _join(runner, name, ONE_THREAD | address, options)
+    # OnFailure would repeat a permanent error for ever, with every worker held.
+    runner["spec"]["restartPolicy"] = "Never"
+    runner["metadata"] = scheduler["metadata"] = {"annotations": _DO_NOT_EVICT}
+
+    command = ["python", "-m", "findling.cluster.kubernetes.keeper"]
+    keeper = pod("keeper", command, [name], 0.1, "256Mi")
+    pods = {"scheduler": scheduler, "worker": worker, "runner": runner, "keeper": keeper}
+    if options["patch"] is not None:
+        apply_patch(options["patch"], pods)
+    own_account = {"serviceAccountName": KEEPER_ACCOUNT, "automountServiceAccountToken": True}
+    pods["keeper"]["spec"] |= {"restartPolicy": "OnFailure", **own_account}
+    return pods
 
 
-def _runner(options: JobOptions, name: str, tls_secret: str, args: Sequence[str]) -> KubeObject:
-    supervisor = ["python", "-m", "findling.cluster.supervisor", str(options.restarts)]
-    container = {
-        "name": "runner",
-        "command": [*supervisor, "findling"],
-        # Kubernetes would replace $(NAME) by a variable, secrets included; $$ is a plain $.
-        "args": [arg.replace("$", "$$") for arg in args],
-        "env": _environment(ONE_THREAD | _scheduler_address(name)),
-        "resources": _resources(options.runner_cpus, options.runner_memory),
-        # Shows the cause of a failure in `kubectl describe`.
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-    }
-    return {
-        "metadata": {"annotations": dict(_DO_NOT_EVICT)},
-        # OnFailure would repeat a permanent error for ever, with every worker held. The
-        # supervisor restarts a bounded number of times instead.
-        "spec": {"restartPolicy": "Never", **_pod(options, container, tls_secret, reads_data=True)},
-    }
-
-
-def _scheduler_address(name: str) -> dict[str, str]:
-    """Return a tls:// address, which replaces the operator's default tcp:// one."""
-    return {"DASK_SCHEDULER_ADDRESS": f"tls://{name}-scheduler:8786"}
-
-
-def _scheduler(options: JobOptions, name: str, tls_secret: str) -> KubeObject:
-    ports = {"tcp-comm": 8786, "http-dashboard": 8787}  # as the operator expects them
-    container = {
-        "name": "scheduler",
-        "command": ["dask", "scheduler"],
-        # HTTP asks for no key. Only `kubectl port-forward` reaches a pod's loopback.
-        "args": ["--protocol=tls", "--dashboard-address=127.0.0.1:8787"],
-        "env": _environment(_SCHEDULER_ENVIRONMENT),
-        "ports": [
-            {"name": label, "containerPort": port, "protocol": "TCP"}
-            for label, port in ports.items()
-        ],
-        "resources": _resources(options.scheduler_cpus, options.scheduler_memory),
-    }
-    return {
-        "metadata": {"annotations": dict(_DO_NOT_EVICT)},
-        "spec": _pod(options, container, tls_secret, reads_data=False),
-        "service": {
-            "type": "ClusterIP",
-            "selector": {CLUSTER_LABEL: name, "dask.org/component": "scheduler"},
-            "ports": [
-                {"name": label, "port": port, "targetPort": label, "protocol": "TCP"}
-                for label, port in ports.items()
-            ],
-        },
-    }
-
-
-def _workers(options: JobOptions, name: str, tls_secret: str) -> KubeObject:
-    container = {
-        "name": "worker",
-        "command": ["dask", "worker"],
-        "args": [
-            f"--nworkers={options.worker_cpus}",
-            f"--memory-limit={options.process_bytes}",
-            *WORKER_OPTIONS,
-        ],
-        "env": _environment(WORKER_ENVIRONMENT | _scheduler_address(name)),
-        "resources": _resources(options.worker_cpus, options.worker_pod_memory),
-    }
-    return {
-        "replicas": options.workers,
-        "spec": _pod(options, container, tls_secret, reads_data=True),
-    }
-
-
-def _pod(
-    options: JobOptions, container: KubeObject, tls_secret: str, *, reads_data: bool
-) -> KubeObject:
+def _restricted(container: KubeObject, pull_secret: str | None) -> KubeObject:
     """Wrap a container in a pod that meets the `restricted` Pod Security Standard."""
-    container = {
-        **container,
-        "env": container["env"] + _environment(tls_environment(f"{TLS_MOUNT}/{TLS_FILE}")),
-        "image": options.image,
+    container |= {
+        "terminationMessagePolicy": "FallbackToLogsOnError",  # for `kubectl describe`
         "securityContext": {
             "allowPrivilegeEscalation": False,
             "readOnlyRootFilesystem": True,
             "capabilities": {"drop": ["ALL"]},
         },
-        "volumeMounts": [
-            {"name": "tmp", "mountPath": "/tmp"},
-            {"name": "tls", "mountPath": TLS_MOUNT, "readOnly": True},
-        ],
+        "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
     }
-    pod: KubeObject = {
+    spec = {
         "containers": [container],
-        "volumes": [
-            {"name": "tmp", "emptyDir": {}},
-            {"name": "tls", "secret": {"secretName": tls_secret}},
-        ],
+        "volumes": [{"name": "tmp", "emptyDir": {}}],
         "automountServiceAccountToken": False,
         # A Service named dask-… would otherwise add DASK_… variables, which Dask reads.
         "enableServiceLinks": False,
@@ -212,27 +161,25 @@ def _pod(
             "seccompProfile": {"type": "RuntimeDefault"},
         },
     }
-    if options.service_account:
-        pod["serviceAccountName"] = options.service_account
-    if options.image_pull_secret:
-        pod["imagePullSecrets"] = [{"name": options.image_pull_secret}]
-    if reads_data and options.secret:
-        container["envFrom"] = [{"secretRef": {"name": options.secret}}]
-    if reads_data and options.volume_claim:
+    return {"spec": spec | ({"imagePullSecrets": [{"name": pull_secret}]} if pull_secret else {})}
+
+
+def _join(pod: KubeObject, name: str, env: Mapping[str, str], options: KubernetesOptions) -> None:
+    """Give a pod of the Dask cluster the job's key, and any but the scheduler access to data."""
+    spec, (container,) = pod["spec"], pod["spec"]["containers"]
+    variables = {**env, **tls_environment(f"{TLS_MOUNT}/{TLS_FILE}")}
+    container["env"] = [{"name": key, "value": value} for key, value in variables.items()]
+    spec["volumes"].append({"name": "tls", "secret": {"secretName": f"{name}-tls"}})
+    container["volumeMounts"].append({"name": "tls", "mountPath": TLS_MOUNT, "readOnly": True})
+    if options["service_account"]:
+        spec["serviceAccountName"] = options["service_account"]
+    if options["secret"] and container["name"] != "scheduler":
+        container["envFrom"] = [{"secretRef": {"name": options["secret"]}}]
+    if options["volume_claim"] and container["name"] != "scheduler":
         # No fsGroup: it would change the owner and mode of every file in the user's volume.
-        claim = {"claimName": options.volume_claim}
-        pod["volumes"].append({"name": "data", "persistentVolumeClaim": claim})
-        container["volumeMounts"].append({"name": "data", "mountPath": DATA_MOUNT})
-    return pod
-
-
-def _resources(cpus: int, memory: str) -> KubeObject:
-    """Set requests equal to limits, so that the pod is evicted last when a node runs short."""
-    return {bound: {"cpu": str(cpus), "memory": memory} for bound in ("requests", "limits")}
-
-
-def _environment(variables: Mapping[str, str]) -> list[KubeObject]:
-    return [{"name": name, "value": value} for name, value in variables.items()]
+        claim = {"claimName": options["volume_claim"]}
+        spec["volumes"].append({"name": "data", "persistentVolumeClaim": claim})
+        container["volumeMounts"].append({"name": "data", "mountPath": "/data"})
 
 
 class _Dumper(yaml.SafeDumper):
@@ -241,6 +188,9 @@ class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.ScalarNode:
         ambiguous = re.fullmatch(r"[yYnN]|[-+]?[.0-9][-+.0-9a-fA-FoOxX_]*", text)
         return self.represent_scalar("tag:yaml.org,2002:str", text, "'" if ambiguous else None)
+
+    def ignore_aliases(self, data: object) -> bool:
+        return True
 
 
 _Dumper.add_representer(str, _Dumper.represent_text)

@@ -1,27 +1,32 @@
-"""Creates a job on a cluster, in place of an earlier one that has ended."""
+"""Creates a job on a cluster in place of one that has ended, or resizes one that is live."""
 
 import logging
 import posixpath
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any, Literal
 
-from findling.cluster.kubernetes.client import Forbidden, Namespace, connect
+from kubernetes.dynamic.exceptions import ForbiddenError, NotFoundError
+
+from findling.cluster.kubernetes import keeper
+from findling.cluster.kubernetes.client import Namespace, connect
 from findling.cluster.kubernetes.manifests import (
-    CLUSTER_LABEL,
-    DATA_MOUNT,
-    MANAGED_BY,
+    KEEPER_ACCOUNT,
+    LABELS,
     STORE_ANNOTATION,
     KubeObject,
+    Manifests,
+    manifest,
 )
 from findling.storage_schemas.errors import FindlingError, UsageError
+from findling.storage_schemas.io.locations import is_url
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger("findling")
 
 CLEANUP_SECONDS = 120.0
 PICKUP_SECONDS = 15.0
-_BEFORE_RUNNER = (None, "JobCreated")  # the job's status until the operator has made its pod
 
 
 @dataclass(frozen=True)
@@ -30,195 +35,126 @@ class Submission:
 
     name: str
     namespace: str
-    replaced: bool  # an ended job of this name was deleted first
-    picked_up: bool  # the operator has made the runner's pod
+    action: Literal["Submitted", "Resubmitted", "Resized"]
 
     def __str__(self) -> str:
-        return (
-            f"{'Resubmitted' if self.replaced else 'Submitted'} DaskJob {self.name}. "
-            f"Follow it with: kubectl logs -n {self.namespace} -f {self.name}-runner"
-        )
+        follow = f"kubectl logs -n {self.namespace} -f {self.name}-runner"
+        return f"{self.action} DaskJob {self.name}. Follow it with: {follow}"
 
 
-def submit_job(manifests: Sequence[KubeObject]) -> Submission:
-    """Create what `job_manifests` returned, without waiting for the run.
-
-    An ended job of the same name is replaced, which resumes its store. A live one is an error,
-    and so is any object in the way that findling did not create. These checks, and the
-    server's own, come before the first change.
-    """
-    policy, secret, job = manifests
-    name = job["metadata"]["name"]
-    _check_paths(job)
+def submit_job(manifests: Manifests, locations: Sequence[str], workers: int | None) -> Submission:
+    """Start a job that reads `locations`, or give a live one `workers`. Checks come first."""
+    policy, job, keeper_job = manifests
+    name, cluster = job["metadata"]["name"], job["spec"]["cluster"]["spec"]
+    pods = [job["spec"]["job"], cluster["worker"], cluster["scheduler"]]
+    _check_paths(locations, pods[:2])
     with connect(job["metadata"].get("namespace")) as namespace:
-        _check_prerequisites(namespace, job)
-        old_policy, old_job = namespace.get("NetworkPolicy", name), namespace.get("DaskJob", name)
-        for found in (old_policy, old_job, *_dependents(namespace, name)):
-            if found:
-                _check_ours(found)
-        if old_job and _is_live(namespace, old_job):
-            store = old_job["metadata"].get("annotations", {}).get(STORE_ANNOTATION)
-            raise FindlingError(
-                f"DaskJob {name} is already running, on the store {store}.",
-                f"Let it end, or stop it with `kubectl delete -n {namespace.name} daskjob {name}` "
-                "and submit again.",
-            )
-        namespace.validate(job)
-        namespace.validate(secret)
+        old_job = namespace.find("DaskJob", name)
+        for found in filter(None, [namespace.find("NetworkPolicy", name), *_ours(namespace, name)]):
+            if not LABELS.items() <= dict(found.metadata.labels or {}).items():
+                cause = f"{_title(found)} already exists, and findling did not create it."
+                raise UsageError(cause, "Choose another job name.")
+        if keeper.job_state(namespace, old_job) in ("new", "live"):
+            _resize(namespace, old_job, job["metadata"]["annotations"][STORE_ANNOTATION], workers)
+            return Submission(name, namespace.name, "Resized")
+        for pod in pods:
+            _check_pod(namespace, pod)
+        for each in (job, keeper_job):
+            namespace.create({**each, "metadata": {"generateName": "findling-"}}, dry_run="All")
 
-        # The policy has no owner and outlives the job, so that it also covers pods that are
-        # still shutting down.
-        if old_policy:
-            namespace.replace(old_policy, policy)
+        # The policy outlives the job, so that it also covers pods that are still shutting down.
+        if namespace.find("NetworkPolicy", name):
+            namespace.patch("NetworkPolicy", name, policy)
         else:
             namespace.create(policy)
-        if old_job:
-            namespace.delete(old_job)
-        _wait_until_gone(namespace, name)
-        _create_with_secret(namespace, job, secret)
-        return Submission(name, namespace.name, bool(old_job), _wait_for_pickup(namespace, name))
+        for found in filter(None, [namespace.find("Job", f"{name}-keeper"), old_job]):
+            namespace.delete(found)
+        if not _poll(lambda: not _ours(namespace, name), CLEANUP_SECONDS):
+            left = ", ".join(map(_title, _ours(namespace, name)))
+            remedy = "Delete these (a pod on a dead node needs --force), and submit again."
+            raise FindlingError(f"The earlier job is not gone yet: {left}.", remedy)
+        _start(namespace, job, keeper_job)
+        return Submission(name, namespace.name, "Resubmitted" if old_job else "Submitted")
 
 
-def _create_with_secret(namespace: Namespace, job: KubeObject, secret: KubeObject) -> None:
-    """Make the job own its Secret, so that they are deleted together. Pods wait for a Secret."""
+def _start(namespace: Namespace, job: KubeObject, keeper_job: KubeObject) -> None:
     created = namespace.create(job)
-    owner = {key: created[key] for key in ("apiVersion", "kind")}
-    owner |= {key: created["metadata"][key] for key in ("name", "uid")}
     try:
-        namespace.create({**secret, "metadata": {**secret["metadata"], "ownerReferences": [owner]}})
+        keeper.create_key(namespace, created)  # so that the pods need not wait for the keeper
+        metadata = keeper_job["metadata"] | keeper.owned_by(created)
+        namespace.create({**keeper_job, "metadata": metadata})
     except BaseException:  # Ctrl-C too: the job would count as live, and never start
-        with suppress(FindlingError):
-            namespace.delete(created)
+        namespace.delete(created)
         raise
+    with suppress(ForbiddenError):
+        if not namespace.find("ServiceAccount", KEEPER_ACCOUNT):
+            log.warning("To have a lost runner replaced, apply deploy/kubernetes/namespace.yaml.")
+    runner = f"{created.metadata.name}-runner"
+    if not _poll(lambda: namespace.find("Pod", runner), PICKUP_SECONDS):
+        log.warning("The Dask operator has not started the job yet. Check that it is running.")
 
 
-def _check_paths(job: KubeObject) -> None:
-    """Refuse a source or store on a disk that the pods do not have."""
-    runner = job["spec"]["job"]["spec"]["containers"][0]
-    mounted = any(mount["mountPath"] == DATA_MOUNT for mount in runner["volumeMounts"])
-    arguments = runner["args"]
-    positional = arguments[arguments.index("--") + 1 :] if "--" in arguments else []
-    for location in (job["metadata"]["annotations"][STORE_ANNOTATION], *positional):
-        path = location.removeprefix("file://")
-        on_volume = mounted and f"{posixpath.normpath(path)}/".startswith(f"{DATA_MOUNT}/")
-        if "://" not in path and not on_volume:
-            raise UsageError(
-                f"The job's pods cannot reach the local path {location}.",
-                f"Use a URL such as s3://bucket/prefix, or a volume claim and a path under "
-                f"{DATA_MOUNT}.",
-            )
-
-
-def _check_prerequisites(namespace: Namespace, job: KubeObject) -> None:
-    """Raise if an object that the pods need is missing, since they would wait for it silently.
-
-    The checks are skipped for a user who may submit jobs but may not read these objects.
-    """
-    if not namespace.has_dask_resources():
-        raise UsageError(
-            "This cluster has no DaskJob resource.", "Install the Dask Kubernetes operator."
+def _resize(namespace: Namespace, job: Any, store: str, workers: int | None) -> None:
+    name, its_store = job.metadata.name, job.metadata.annotations[STORE_ANNOTATION]
+    before = job.spec.cluster.spec.worker.replicas
+    if its_store != store or workers in (None, before):
+        raise FindlingError(
+            f"DaskJob {name} is already running, with {before} worker(s) on the store {its_store}.",
+            "Give another --workers to resize it. For any other change, stop it with "
+            f"`kubectl delete -n {namespace.name} daskjob {name}` and submit again.",
         )
-    with suppress(Forbidden):
-        if not namespace.exists():
-            raise UsageError(
-                f"There is no namespace {namespace.name}.", "Create it, or choose another."
-            )
-    for kind, name in _references(job["spec"]["job"]["spec"]):
-        with suppress(Forbidden):
-            if not namespace.has(kind, name):
+    # The operator cannot choose workers to remove, since the scheduler does not admit it.
+    deployments = keeper.worker_deployments(namespace, name)
+    for surplus in sorted(deployments, key=lambda each: not each.status.readyReplicas)[workers:]:
+        namespace.delete(surplus)
+    size = {"spec": {"worker": {"replicas": workers}}}
+    namespace.patch("DaskJob", name, {"spec": {"cluster": size}})  # for the keeper's next cluster
+    with suppress(NotFoundError):
+        namespace.patch("DaskCluster", name, size)
+    log.info("The job goes from %d to %d worker(s), and keeps its other options.", before, workers)
+
+
+def _check_paths(locations: Sequence[str], pods: Sequence[KubeObject]) -> None:
+    for pod in pods:
+        own = [each["name"] for each in pod["spec"]["volumes"] if "emptyDir" in each]
+        mounts = pod["spec"]["containers"][0]["volumeMounts"]
+        folders = [posixpath.join(m["mountPath"], "") for m in mounts if m["name"] not in own]
+        for location in locations:
+            if not is_url(location) and not f"{location}/".startswith(tuple(folders)):
                 raise UsageError(
-                    f"There is no {kind} {name} in the namespace {namespace.name}.",
-                    "Create it, or correct the name.",
+                    f"The job's pods cannot reach the local path {location}.",
+                    "Use a URL such as s3://bucket/prefix, or --volume-claim and a path in /data.",
                 )
 
 
-def _references(pod: KubeObject) -> Iterator[tuple[str, str]]:
-    if "serviceAccountName" in pod:
-        yield "ServiceAccount", pod["serviceAccountName"]
-    for secret in pod.get("imagePullSecrets", []):
-        yield "Secret", secret["name"]
-    for source in pod["containers"][0].get("envFrom", []):
-        yield "Secret", source["secretRef"]["name"]
-    for volume in pod["volumes"]:
-        if "persistentVolumeClaim" in volume:
-            yield "PersistentVolumeClaim", volume["persistentVolumeClaim"]["claimName"]
+def _check_pod(namespace: Namespace, pod: KubeObject) -> None:
+    """Raise if the pod could not start. The server accepts a DaskJob whatever its pods are."""
+    spec, metadata = pod["spec"], {**pod.get("metadata", {}), "generateName": "findling-"}
+    namespace.create(manifest("Pod", metadata, spec=spec), dry_run="All")
+    secrets = [each.get("secretRef") for each in spec["containers"][0].get("envFrom", [])]
+    secrets += spec.get("imagePullSecrets", [])
+    claims = [each.get("persistentVolumeClaim") for each in spec["volumes"]]
+    needed = [("Secret", each["name"]) for each in secrets if each and not each.get("optional")]
+    needed += [("PersistentVolumeClaim", each["claimName"]) for each in claims if each]
+    for kind, name in needed:
+        if not namespace.find(kind, name):
+            cause = f"There is no {kind} {name} in the namespace {namespace.name}."
+            raise UsageError(cause, "Create it, or correct the name.")
 
 
-def _dependents(namespace: Namespace, name: str) -> list[KubeObject]:
-    """Return the objects that the operator would reuse, not make afresh, for this job name."""
-    names = {
-        "Pod": f"{name}-runner",
-        "DaskCluster": name,
-        "DaskWorkerGroup": f"{name}-default",
-        "Service": f"{name}-scheduler",
-        "Deployment": f"{name}-scheduler",
-    }
-    named = [namespace.get(kind, part) for kind, part in names.items()]
-    workers = namespace.select("Deployment", f"{CLUSTER_LABEL}={name},dask.org/component=worker")
-    return [*filter(None, named), *({**worker, "kind": "Deployment"} for worker in workers)]
+def _ours(namespace: Namespace, name: str) -> list[Any]:
+    """Return the objects that have this job's names, and that go when the job does."""
+    names = {"DaskJob": name, "Job": f"{name}-keeper", "Secret": f"{name}-tls"}
+    named = [namespace.find(kind, part) for kind, part in names.items()]
+    return [*filter(None, named), *keeper.job_parts(namespace, name)]
 
 
-def _check_ours(found: KubeObject) -> None:
-    """Raise unless findling made the object. The operator copies a job's labels to its parts."""
-    if not MANAGED_BY.items() <= found["metadata"].get("labels", {}).items():
-        raise UsageError(
-            f"{_title(found)} already exists, and findling did not create it.",
-            "Choose another job name.",
-        )
-
-
-def _is_live(namespace: Namespace, job: KubeObject) -> bool:
-    status = _status(job)
-    if status in ("Successful", "Failed") or "deletionTimestamp" in job["metadata"]:
-        return False
-    # The operator does not notice a runner that vanished with its node, so ask for the pod.
-    runner = namespace.get("Pod", f"{job['metadata']['name']}-runner")
-    if runner is None:
-        return status in _BEFORE_RUNNER
-    ended = runner.get("status", {}).get("phase") in ("Succeeded", "Failed")
-    return not ended and "deletionTimestamp" not in runner["metadata"]
-
-
-def _wait_until_gone(namespace: Namespace, name: str) -> None:
-    def remains() -> list[KubeObject]:
-        return [
-            *filter(None, [namespace.get("DaskJob", name)]),
-            *_dependents(namespace, name),
-        ]
-
-    if not _poll(lambda: not remains(), CLEANUP_SECONDS) and (left := remains()):
-        raise FindlingError(
-            f"The earlier job is not gone yet: {', '.join(map(_title, left))}.",
-            "Check that the Dask operator is running, delete these (a pod on a dead node needs "
-            "--force), and submit again.",
-        )
-
-
-def _wait_for_pickup(namespace: Namespace, name: str) -> bool:
-    if _poll(lambda: _status(namespace.get("DaskJob", name)) not in _BEFORE_RUNNER, PICKUP_SECONDS):
-        return True
-    logger.warning(
-        "The Dask operator has not started the job yet. If it stays so, check that the operator "
-        "is running and read `kubectl describe -n %s daskjob %s`.",
-        namespace.name,
-        name,
-    )
-    return False
-
-
-def _poll(condition: Callable[[], bool], seconds: float) -> bool:
+def _poll(condition: Callable[[], object], seconds: float) -> bool:
     deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() >= deadline:
-            return False
+    while not (met := condition()) and time.monotonic() < deadline:
         time.sleep(0.5)
-    return True
+    return bool(met)
 
 
-def _status(job: KubeObject | None) -> str | None:
-    status: str | None = (job or {}).get("status", {}).get("jobStatus")
-    return status
-
-
-def _title(found: KubeObject) -> str:
-    return f"{found['kind']} {found['metadata']['name']}"
+def _title(found: Any) -> str:
+    return f"{found.kind.replace('PartialObjectMetadata', 'Secret')} {found.metadata.name}"

@@ -10,28 +10,29 @@ metadata:
 rules:
   - apiGroups: [kubernetes.dask.org]
     resources: [daskjobs]
-    verbs: [get, list, watch, create, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
-    verbs: [get, create, update, delete]
-  # The key by which a job's pods know each other. It is deleted with the job.
+    verbs: [get, create, patch, delete]
+  # The job's keeper.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, create, delete]
+  # The job's key, and a dry run of each of its pods.
   - apiGroups: [""]
-    resources: [secrets]
-    verbs: [create]
-  # To tell whether an earlier job is alive or gone, and to follow this one.
+    resources: [secrets, pods]
+    verbs: [get, create]
+  # To tell whether an earlier job is alive or gone, and to resize it.
   - apiGroups: [kubernetes.dask.org]
     resources: [daskclusters, daskworkergroups]
-    verbs: [get]
+    verbs: [get, patch]
   - apiGroups: [apps]
     resources: [deployments]
-    verbs: [get, list]
+    verbs: [get, list, delete]
+  # To follow a job, and to name what it lacks.
   - apiGroups: [""]
-    resources: [pods, pods/log, services, events]
+    resources: [pods, pods/log, services, events, serviceaccounts, persistentvolumeclaims]
     verbs: [get, list, watch]
-  # Optional: without it, a mistyped name shows only as pods that do not start.
-  - apiGroups: [""]
-    resources: [namespaces, serviceaccounts, secrets, persistentvolumeclaims]
-    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -78,7 +78,7 @@ def submit(
     dry_run: Annotated[bool, Option("--dry-run", help="Only print the YAML.")] = False,
     **options: Unpack[SubmitOptions],
 ) -> None:
-    """Start `discover` as a Kubernetes DaskJob. Submitting again resumes."""
+    """Start `discover` as a Kubernetes DaskJob. Submitting again resumes or resizes it."""
     outcome = findling.submit(source, store, image=image, dry_run=dry_run, **options)
     print(str(outcome).rstrip("\n"))
 

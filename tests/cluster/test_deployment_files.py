@@ -9,11 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from findling.cluster.kubernetes import JobOptions, job_manifests
-from support.pods import pod_specs, process_of
+from support.pods import dry_run, pod_specs, process_of
 
 ROOT = Path(__file__).parents[2]
-PODS = pod_specs(job_manifests(JobOptions("image"), "s3://a/b", []))
+PODS = pod_specs(dry_run("/images", "s3://findling/store.zarr"))
 
 needs_compose = pytest.mark.skipif(
     not shutil.which("docker-compose"), reason="needs docker-compose; see .ci/install-servers"
@@ -68,7 +67,7 @@ def test_compose_publishes_on_loopback_and_never_the_scheduler(services):
 @pytest.mark.parametrize("role", PODS)
 def test_compose_runs_what_a_job_runs(services, role):
     command, variables = process_of(PODS[role], secrets={})
-    assert services[role]["command"][: len(command)] == command
+    assert services[role]["command"] == command
     if role != "scheduler":
         variables["DASK_SCHEDULER_ADDRESS"] = "tls://scheduler:8786"
     assert variables.items() <= services[role]["environment"].items()

@@ -15,8 +15,10 @@ import pytest
 import skimage
 import yaml
 
+from findling.cluster.credentials import write_credentials
+from findling.cluster.kubernetes.manifests import TLS_FILE, TLS_MOUNT
 from support import ports
-from support.pods import mount_secrets, pod_specs, process_of
+from support.pods import pod_specs, process_of
 from support.processes import background, free_ports, wait_for
 from support.s3 import SECRET_KEY, s3_server
 
@@ -50,8 +52,8 @@ def start_pod(text, role, port, folder, environment, secrets, *extra):
     manifests = list(yaml.safe_load_all(text))
     pod = pod_specs(manifests)[role]
     command, variables = process_of(pod, secrets)
-    for mount, place in mount_secrets(pod, manifests, folder / role).items():
-        variables = {name: value.replace(mount, place) for name, value in variables.items()}
+    write_credentials(folder / TLS_FILE)  # as `submit` or the keeper would
+    variables = {name: v.replace(TLS_MOUNT, str(folder)) for name, v in variables.items()}
     if role != "scheduler":  # the operator's address is tcp://
         scheme = variables.get("DASK_SCHEDULER_ADDRESS", "tcp:").partition(":")[0]
         variables["DASK_SCHEDULER_ADDRESS"] = f"{scheme}://127.0.0.1:{port}"

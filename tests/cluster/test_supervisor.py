@@ -1,11 +1,11 @@
 import os
 import socket
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from findling.cluster.supervisor import Supervisor, main
+from findling.cluster import supervisor
+from findling.cluster.supervisor import main, supervise
 from support.processes import background, wait_for
 
 # Ends its nth run with the nth status; a negative one is a signal.
@@ -26,6 +26,11 @@ def scheduler():
         yield server
 
 
+@pytest.fixture(autouse=True)
+def no_pause(monkeypatch):
+    monkeypatch.setattr(supervisor, "FIRST_PAUSE", 0)
+
+
 def address(server):
     return f"tcp://127.0.0.1:{server.getsockname()[1]}"
 
@@ -41,48 +46,46 @@ def command(runs, statuses):
 def test_only_failures_are_run_again_and_not_for_ever(tmp_path, scheduler, statuses, expected):
     scheduler.listen()
     runs = tmp_path / "runs"
-    supervisor = Supervisor(command(runs, [*statuses, 0]), 2, address(scheduler), first_pause=0)
-    assert supervisor.run() == expected
+    assert supervise(command(runs, [*statuses, 0]), 2, address(scheduler)) == expected
     assert len(runs.read_text()) == len(statuses)
 
 
 def test_a_late_scheduler_costs_no_restart(tmp_path, scheduler, monkeypatch):
     runs = tmp_path / "runs"
-    supervisor = Supervisor(command(runs, [0]), 0, address(scheduler))
     ran_while_waiting = []
 
     def start_scheduler(_seconds):
         ran_while_waiting.append(runs.exists())
         scheduler.listen()
 
-    monkeypatch.setattr(supervisor, "_sleep", start_scheduler)
-    assert supervisor.run() == 0
+    monkeypatch.setattr(supervisor.time, "sleep", start_scheduler)
+    assert supervise(command(runs, [0]), 0, address(scheduler)) == 0
     assert ran_while_waiting == [False]
 
 
 def test_status_2_is_not_final_if_the_scheduler_has_gone(tmp_path, monkeypatch):
-    supervisor = Supervisor(command(tmp_path / "runs", [2, 0]), 1, "unused", first_pause=0)
-    errors = iter([None, ConnectionRefusedError(), None])
-    monkeypatch.setattr(supervisor, "_connection_error", lambda: next(errors))
-    assert supervisor.run() == 0
+    answers = iter([True, False, True])
+    monkeypatch.setattr(supervisor, "_answers", lambda *_: next(answers))
+    assert supervise(command(tmp_path / "runs", [2, 0]), 1, "unused") == 0
 
 
-def test_an_absent_scheduler_is_given_up_on(tmp_path, scheduler, caplog):
+def test_an_absent_scheduler_is_given_up_on(tmp_path, scheduler, caplog, monkeypatch):
+    monkeypatch.setattr(supervisor, "PATIENCE_SECONDS", 0)
     runs = tmp_path / "runs"
-    assert Supervisor(command(runs, [0]), 3, address(scheduler), patience=0).run() == 1
+    assert supervise(command(runs, [0]), 3, address(scheduler)) == 1
     assert not runs.exists()
     assert "did not answer" in caplog.text
 
 
-def test_stopping_ends_a_pause(tmp_path, scheduler, caplog):
+def test_stopping_ends_a_pause(tmp_path, scheduler):
     scheduler.listen()
-    runs = tmp_path / "runs"
-    supervisor = Supervisor(command(runs, [1, 0]), 1, address(scheduler), first_pause=100)
-    with ThreadPoolExecutor() as pool:
-        status = pool.submit(supervisor.run)
-        wait_for(lambda: "Resuming" in caplog.text, "the pause")
-        supervisor.stop(15)
-    assert (status.result(), runs.read_text()) == (1, "x")
+    runs, log = tmp_path / "runs", tmp_path / "log"
+    words = [sys.executable, "-m", "findling.cluster.supervisor", 1, *command(runs, [1, 0])]
+    environment = os.environ | {"DASK_SCHEDULER_ADDRESS": address(scheduler)}
+    with background(words, log, env=environment) as process:
+        wait_for(lambda: "Restart 1" in log.read_text(), "the pause", process=process, log=log)
+        process.terminate()
+        assert (process.wait(60), runs.read_text()) == (1, "x")
 
 
 def test_sigterm_reaches_the_run_and_is_final(tmp_path, scheduler):

@@ -144,7 +144,7 @@ def test_a_dry_run_passes_settings_on_and_needs_nothing(tmp_path):
     (tmp_path / "s.toml").write_text("neighbours.count = 9")
     words = ["s3://b/in", "s3://b/out", "--image=f:1", "--config", tmp_path / "s.toml", "--seed=3"]
     run = findling_command("submit", *words, "--dry-run", env={"PATH": "", "HF_HUB_OFFLINE": "1"})
-    job = list(yaml.safe_load_all(run.stdout))[-1]
+    _, job, _ = yaml.safe_load_all(run.stdout)
     arguments = job["spec"]["job"]["spec"]["containers"][0]["args"]
     assert arguments[-5:] == ["--set=neighbours.count=9", "--seed=3", "--", *words[:2]]
 

@@ -59,6 +59,12 @@ class ControlPlane:
             namespace=namespace,
         )
 
+    def account_kubeconfig(self, account, namespace):
+        """Write a kubeconfig with the token that a pod of this service account would have."""
+        token = self.kubectl("create", "token", "-n", namespace, account).strip()
+        self.tokens[account] = token
+        return self.kubeconfig(account, namespace)
+
     @property
     def admin_kubeconfig(self):
         return self.folder / "admin-None.kubeconfig"
@@ -94,7 +100,8 @@ class ControlPlane:
             f"--kubeconfig={self.admin_kubeconfig}",
             "--secure-port=0",
             "--leader-elect=false",
-            "--controllers=deployment,replicaset,serviceaccount,garbagecollector",
+            "--controllers=deployment,replicaset,job,ttl-after-finished,"
+            "serviceaccount,garbagecollector",
         ]
         operator = [sys.executable, "-m", "kopf", "run", "--all-namespaces", "--standalone"]
         operator += ["-m", "dask_kubernetes.operator.controller"]

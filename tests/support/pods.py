@@ -1,7 +1,16 @@
 """Reads a DaskJob's containers as a kubelet would."""
 
-import base64
 import re
+
+import yaml
+
+import findling
+
+
+def dry_run(source="s3://photos/survey", store="s3://results/survey.zarr", **options):
+    """Return the objects that `findling submit --dry-run` prints."""
+    options = {"image": "registry.example.com/findling:0.1.0", "dry_run": True} | options
+    return list(yaml.safe_load_all(findling.submit(source, store, **options)))
 
 
 def pod_specs(manifests):
@@ -23,27 +32,12 @@ def expand(word, variables):
     )
 
 
-def mount_secrets(pod, manifests, root):
-    """Write a pod's Secret volumes under `root`, and return where each mount point went."""
-    data = {each["metadata"]["name"]: each["data"] for each in manifests if "data" in each}
-    volumes = {volume["name"]: volume for volume in pod["volumes"]}
-    moved = {}
-    for mount in pod["containers"][0]["volumeMounts"]:
-        if secret := volumes[mount["name"]].get("secret"):
-            folder = root / mount["name"]
-            folder.mkdir(parents=True, exist_ok=True)
-            for name, value in data[secret["secretName"]].items():
-                (folder / name).write_bytes(base64.b64decode(value))
-            moved[mount["mountPath"]] = str(folder)
-    return moved
-
-
 def process_of(pod, secrets):
     """Return the command line and the variables of a pod's one container."""
     (container,) = pod["containers"]
     variables = {}
     for source in container.get("envFrom", []):
         variables |= secrets[source["secretRef"]["name"]]
-    variables |= {each["name"]: each["value"] for each in container["env"]}
+    variables |= {each["name"]: each["value"] for each in container.get("env", [])}
     words = container["command"] + container.get("args", [])
     return [expand(word, variables) for word in words], variables

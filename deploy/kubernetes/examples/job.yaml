@@ -1,18 +1,17 @@
-# A job with eight workers of four CPUs, as findling renders it; a test keeps the two equal.
-# `findling submit SOURCE STORE --image IMAGE --dry-run` prints your own, with a Secret that holds
-# the job's key. That is left out here. To apply this file as it is, first make one:
-#   python -m findling.cluster.credentials credentials.pem
-#   kubectl create secret generic job-key -n findling --from-file=credentials.pem
+# The output of:
+#   findling submit s3://photos/survey s3://results/survey.zarr \
+#     --image registry.example.com/findling:0.1.0 --namespace findling \
+#     --service-account findling --secret findling-storage --workers 8 --worker-cpus 4 --dry-run
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: findling-survey-deae29b4
-  namespace: findling
   labels:
     app.kubernetes.io/name: findling
     app.kubernetes.io/managed-by: findling
   annotations:
     findling/store: s3://results/survey.zarr
+  namespace: findling
 spec:
   podSelector:
     matchLabels:
@@ -29,22 +28,18 @@ apiVersion: kubernetes.dask.org/v1
 kind: DaskJob
 metadata:
   name: findling-survey-deae29b4
-  namespace: findling
   labels:
     app.kubernetes.io/name: findling
     app.kubernetes.io/managed-by: findling
   annotations:
     findling/store: s3://results/survey.zarr
+  namespace: findling
 spec:
   job:
-    metadata:
-      annotations:
-        cluster-autoscaler.kubernetes.io/safe-to-evict: 'false'
-        karpenter.sh/do-not-disrupt: 'true'
     spec:
-      restartPolicy: Never
       containers:
       - name: runner
+        image: registry.example.com/findling:0.1.0
         command:
         - python
         - -m
@@ -56,6 +51,26 @@ spec:
         - --
         - s3://photos/survey
         - s3://results/survey.zarr
+        resources:
+          requests:
+            cpu: '1'
+            memory: 4Gi
+          limits:
+            cpu: '1'
+            memory: 4Gi
+        terminationMessagePolicy: FallbackToLogsOnError
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop:
+            - ALL
+        volumeMounts:
+        - name: tmp
+          mountPath: /tmp
+        - name: tls
+          mountPath: /opt/findling/tls
+          readOnly: true
         env:
         - name: OMP_NUM_THREADS
           value: '1'
@@ -83,27 +98,6 @@ spec:
           value: /opt/findling/tls/credentials.pem
         - name: DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY
           value: /opt/findling/tls/credentials.pem
-        resources:
-          requests:
-            cpu: '1'
-            memory: 4Gi
-          limits:
-            cpu: '1'
-            memory: 4Gi
-        terminationMessagePolicy: FallbackToLogsOnError
-        image: registry.example.com/findling:0.1.0
-        securityContext:
-          allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
-          capabilities:
-            drop:
-            - ALL
-        volumeMounts:
-        - name: tmp
-          mountPath: /tmp
-        - name: tls
-          mountPath: /opt/findling/tls
-          readOnly: true
         envFrom:
         - secretRef:
             name: findling-storage
@@ -112,7 +106,7 @@ spec:
         emptyDir: {}
       - name: tls
         secret:
-          secretName: job-key
+          secretName: findling-survey-deae29b4-tls
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:
@@ -122,22 +116,44 @@ spec:
         seccompProfile:
           type: RuntimeDefault
       serviceAccountName: findling
+      restartPolicy: Never
+    metadata:
+      annotations:
+        cluster-autoscaler.kubernetes.io/safe-to-evict: 'false'
+        karpenter.sh/do-not-disrupt: 'true'
   cluster:
     spec:
       scheduler:
-        metadata:
-          annotations:
-            cluster-autoscaler.kubernetes.io/safe-to-evict: 'false'
-            karpenter.sh/do-not-disrupt: 'true'
         spec:
           containers:
           - name: scheduler
+            image: registry.example.com/findling:0.1.0
             command:
             - dask
             - scheduler
             args:
             - --protocol=tls
             - --dashboard-address=127.0.0.1:8787
+            resources:
+              requests:
+                cpu: '1'
+                memory: 2Gi
+              limits:
+                cpu: '1'
+                memory: 2Gi
+            terminationMessagePolicy: FallbackToLogsOnError
+            securityContext:
+              allowPrivilegeEscalation: false
+              readOnlyRootFilesystem: true
+              capabilities:
+                drop:
+                - ALL
+            volumeMounts:
+            - name: tmp
+              mountPath: /tmp
+            - name: tls
+              mountPath: /opt/findling/tls
+              readOnly: true
             env:
             - name: DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL
               value: 60s
@@ -157,21 +173,58 @@ spec:
               value: /opt/findling/tls/credentials.pem
             - name: DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY
               value: /opt/findling/tls/credentials.pem
-            ports:
-            - name: tcp-comm
-              containerPort: 8786
-              protocol: TCP
-            - name: http-dashboard
-              containerPort: 8787
-              protocol: TCP
+          volumes:
+          - name: tmp
+            emptyDir: {}
+          - name: tls
+            secret:
+              secretName: findling-survey-deae29b4-tls
+          automountServiceAccountToken: false
+          enableServiceLinks: false
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 10001
+            runAsGroup: 10001
+            seccompProfile:
+              type: RuntimeDefault
+          serviceAccountName: findling
+        metadata:
+          annotations:
+            cluster-autoscaler.kubernetes.io/safe-to-evict: 'false'
+            karpenter.sh/do-not-disrupt: 'true'
+        service:
+          type: ClusterIP
+          selector:
+            dask.org/cluster-name: findling-survey-deae29b4
+            dask.org/component: scheduler
+          ports:
+          - name: tcp-comm
+            port: 8786
+          - name: http-dashboard
+            port: 8787
+      worker:
+        replicas: 8
+        spec:
+          containers:
+          - name: worker
+            image: registry.example.com/findling:0.1.0
+            command:
+            - dask
+            - worker
+            args:
+            - --nworkers=4
+            - --memory-limit=2097483648
+            - --nthreads=1
+            - --no-dashboard
+            - --worker-class=findling.cluster.servers.WorkerWithoutHttp
             resources:
               requests:
-                cpu: '1'
-                memory: 2Gi
+                cpu: '4'
+                memory: 8Gi
               limits:
-                cpu: '1'
-                memory: 2Gi
-            image: registry.example.com/findling:0.1.0
+                cpu: '4'
+                memory: 8Gi
+            terminationMessagePolicy: FallbackToLogsOnError
             securityContext:
               allowPrivilegeEscalation: false
               readOnlyRootFilesystem: true
@@ -184,49 +237,6 @@ spec:
             - name: tls
               mountPath: /opt/findling/tls
               readOnly: true
-          volumes:
-          - name: tmp
-            emptyDir: {}
-          - name: tls
-            secret:
-              secretName: job-key
-          automountServiceAccountToken: false
-          enableServiceLinks: false
-          securityContext:
-            runAsNonRoot: true
-            runAsUser: 10001
-            runAsGroup: 10001
-            seccompProfile:
-              type: RuntimeDefault
-          serviceAccountName: findling
-        service:
-          type: ClusterIP
-          selector:
-            dask.org/cluster-name: findling-survey-deae29b4
-            dask.org/component: scheduler
-          ports:
-          - name: tcp-comm
-            port: 8786
-            targetPort: tcp-comm
-            protocol: TCP
-          - name: http-dashboard
-            port: 8787
-            targetPort: http-dashboard
-            protocol: TCP
-      worker:
-        replicas: 8
-        spec:
-          containers:
-          - name: worker
-            command:
-            - dask
-            - worker
-            args:
-            - --nworkers=4
-            - --memory-limit=2097483648
-            - --nthreads=1
-            - --no-dashboard
-            - --worker-class=findling.cluster.servers.WorkerWithoutHttp
             env:
             - name: OMP_NUM_THREADS
               value: '1'
@@ -266,26 +276,6 @@ spec:
               value: /opt/findling/tls/credentials.pem
             - name: DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY
               value: /opt/findling/tls/credentials.pem
-            resources:
-              requests:
-                cpu: '4'
-                memory: 8Gi
-              limits:
-                cpu: '4'
-                memory: 8Gi
-            image: registry.example.com/findling:0.1.0
-            securityContext:
-              allowPrivilegeEscalation: false
-              readOnlyRootFilesystem: true
-              capabilities:
-                drop:
-                - ALL
-            volumeMounts:
-            - name: tmp
-              mountPath: /tmp
-            - name: tls
-              mountPath: /opt/findling/tls
-              readOnly: true
             envFrom:
             - secretRef:
                 name: findling-storage
@@ -294,7 +284,7 @@ spec:
             emptyDir: {}
           - name: tls
             secret:
-              secretName: job-key
+              secretName: findling-survey-deae29b4-tls
           automountServiceAccountToken: false
           enableServiceLinks: false
           securityContext:
@@ -304,3 +294,58 @@ spec:
             seccompProfile:
               type: RuntimeDefault
           serviceAccountName: findling
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: findling-survey-deae29b4-keeper
+  labels:
+    app.kubernetes.io/name: findling
+    app.kubernetes.io/managed-by: findling
+  annotations:
+    findling/store: s3://results/survey.zarr
+  namespace: findling
+spec:
+  backoffLimit: 2147483647
+  ttlSecondsAfterFinished: 0
+  template:
+    spec:
+      containers:
+      - name: keeper
+        image: registry.example.com/findling:0.1.0
+        command:
+        - python
+        - -m
+        - findling.cluster.kubernetes.keeper
+        args:
+        - findling-survey-deae29b4
+        resources:
+          requests:
+            cpu: '0.1'
+            memory: 256Mi
+          limits:
+            cpu: '0.1'
+            memory: 256Mi
+        terminationMessagePolicy: FallbackToLogsOnError
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop:
+            - ALL
+        volumeMounts:
+        - name: tmp
+          mountPath: /tmp
+      volumes:
+      - name: tmp
+        emptyDir: {}
+      automountServiceAccountToken: true
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        seccompProfile:
+          type: RuntimeDefault
+      restartPolicy: OnFailure
+      serviceAccountName: findling-keeper
