@@ -8,7 +8,8 @@ from typing import Annotated, ClassVar
 import numpy as np
 from pydantic import Field
 
-from findling.stages.lod_paper.affinity import STRIDE, Regions, principal_basis
+from findling.stages.kernels.lod_paper.pooling import STRIDE
+from findling.stages.lod_paper.affinity import Regions, principal_basis
 from findling.stages.lod_paper.proposals import seen_boxes
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.schemas import lod_paper as stored
@@ -27,7 +28,7 @@ class PaperDescriptors(Stage):
     """Scale each image's RoI descriptors, and find the few directions in which they vary."""
 
     name: ClassVar[str] = "descriptors"
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     inputs: ClassVar[tuple[str, ...]] = ("features", "proposals")
     outputs: ClassVar[tuple[ArraySpec, ...]] = (
         NODE_COUNT,
@@ -102,7 +103,7 @@ def read_descriptors(
     for start in range(0, len(rows), ROWS_AT_ONCE):
         batch = rows[start : start + ROWS_AT_ONCE]
         cells, boxes = (unit.read(s, batch) for s in (stored.SCALED_ACTIVATIONS, stored.SEEN_BOX))
-        bases = unit.read(stored.BASIS, batch) if has_basis(unit) else None
+        bases = unit.read(stored.BASIS, batch).astype(np.float32) if has_basis(unit) else None
         for place, row in enumerate(batch):
             regions = Regions(_on_grid(cells[place], sizes[row]), boxes[place, : counts[row]])
             yield row, regions, sizes[row], None if bases is None else bases[place, : counts[row]]

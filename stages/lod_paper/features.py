@@ -16,7 +16,7 @@ from findling.stages.backbone.runtime import GRAPH_VERSION, Precision, check_sup
 from findling.stages.backbone.vgg import VGG_GRAPH_VERSION, VGG_MODEL, vgg_widths
 from findling.stages.backbone.weights import DEFAULT_MODEL, anchored, find_weights
 from findling.stages.decoding.blank import is_blank
-from findling.stages.lod_paper.affinity import STRIDE
+from findling.stages.kernels.lod_paper.pooling import STRIDE
 from findling.stages.lod_paper.networks import FeatureNetwork, SelfSupervised, Supervised
 from findling.stages.lod_paper.regions import propose
 from findling.stages.protocol import Stage, StageContext
@@ -97,20 +97,10 @@ class PaperFeatures(Stage):
             "backend": f"onnx-{GRAPH_VERSION}-{VGG_GRAPH_VERSION}",
         }
 
-    def extractor(self) -> "LayerExtractor":
-        return LayerExtractor(*self.networks, self.longest_side)
-
     def run(self, ctx: StageContext) -> Table:
         checksums = np.array([network.checksum for network in self.networks])
         ctx.put("backbone", [TaskOutput({BACKBONE: checksums})])
-        return ctx.map_images(self.extractor())
-
-
-@dataclass(frozen=True)
-class LayerExtractor:
-    descriptor_network: FeatureNetwork
-    proposal_network: FeatureNetwork
-    longest_side: int
+        return ctx.map_images(self)
 
     @property
     def shorter_side(self) -> int:
@@ -124,13 +114,13 @@ class LayerExtractor:
     def extract(self, image: Image.Image, full_size: tuple[int, int]) -> Arrays:
         if is_blank(image):
             return self.blank()
+        network, proposing = self.networks
         seen = self.seen(image, full_size)
-        layers = self.descriptor_network.layers(seen)
-        is_same = self.proposal_network == self.descriptor_network
-        proposal_layers = layers if is_same else self.proposal_network.layers(seen)
+        layers = network.layers(seen)
+        proposal_layers = layers if proposing == network else proposing.layers(seen)
         boxes, groups = propose(proposal_layers, *seen.size)
         saliency = proposal_layers[-1].saliency.ravel()
-        summary = l2_normalise(self.descriptor_network.summary(image))
+        summary = l2_normalise(network.summary(image))
         return {
             stored.SEEN_SIZE: np.array(seen.size),
             stored.ACTIVATIONS: layers[-1].cells.reshape(len(saliency), -1),
@@ -143,9 +133,9 @@ class LayerExtractor:
     def blank(self) -> Arrays:
         return {
             stored.SEEN_SIZE: np.zeros(2, np.int32),
-            stored.ACTIVATIONS: np.zeros((0, self.descriptor_network.channels), np.float32),
+            stored.ACTIVATIONS: np.zeros((0, self.networks[0].channels), np.float32),
             stored.SALIENCY: np.zeros(0, np.float16),
-            stored.SUMMARY: np.zeros(self.descriptor_network.summary_channels, np.int8),
+            stored.SUMMARY: np.zeros(self.networks[0].summary_channels, np.int8),
             stored.FOUND_BOX: np.zeros((0, 4), np.uint16),
             stored.FOUND_GROUP: np.zeros(0, np.int32),
         }

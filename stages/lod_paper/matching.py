@@ -1,27 +1,45 @@
-"""Hough matching between neighbouring images, once for each unordered pair."""
+"""Stages: find each image's neighbours, and match each pair of them once."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, ClassVar
+from itertools import chain
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import Field
 
+from findling.stages.graph.neighbours import Neighbours
 from findling.stages.graph.row_blocks import WIDE_GRAPH_ARRAYS, Pairs, build_graph
-from findling.stages.lod_paper.affinity import LowRankDescriptors, Regions, exact_affinity
+from findling.stages.kernels.lod_paper.hough import Geometry
+from findling.stages.lod_paper.affinity import LowRankDescriptors
 from findling.stages.lod_paper.descriptors import has_basis, read_descriptors
-from findling.stages.lod_paper.hough import BoxGeometry, match
-from findling.stages.lod_paper.neighbours import PaperNeighbours
+from findling.stages.lod_paper.hough import geometry_of, match
 from findling.stages.protocol import Growth, Stage, StageContext
 from findling.storage_schemas.schemas.graph import NEIGHBOURS, NODE_COUNT
-from findling.storage_schemas.schemas.lod_paper import PARTNERS
+from findling.storage_schemas.schemas.lod_paper import PARTNERS, SUMMARY
 from findling.storage_schemas.schemas.spec import Array, ArraySpec
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput
 
 SPAN, EXACT_SPAN = 64, 8
 """Images per task. Exact matching is much slower, so its tasks are smaller."""
+VOTERS = 400
+"""The most boxes of an image that vote in a pair, unless matching is exact."""
+WIDTH_RATIO = 4096 / 384
+"""The length of fc6 over that of the class token, for which the base class estimates its time."""
+
+
+@dataclass(frozen=True)
+class PaperNeighbours(Neighbours):
+    """Find each image's neighbours by the cosine of their summaries."""
+
+    vector: ClassVar[ArraySpec] = SUMMARY
+
+    count: Annotated[int, Field(ge=1, le=500, description="Neighbours per image.")] = 100
+
+    def superlinear_seconds(self, images: int) -> float:
+        return WIDTH_RATIO * super().superlinear_seconds(images)
 
 
 @dataclass(frozen=True)
@@ -29,7 +47,7 @@ class PaperMatching(Stage):
     """Keep the strongest Hough matches of each pair of neighbours, as a symmetric graph."""
 
     name: ClassVar[str] = "matching"
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     inputs: ClassVar[tuple[str, ...]] = ("descriptors", "neighbours")
     outputs: ClassVar[tuple[ArraySpec, ...]] = WIDE_GRAPH_ARRAYS
 
@@ -59,32 +77,6 @@ class PaperMatching(Stage):
         )
 
 
-@dataclass(frozen=True)
-class PreparedImage:
-    """One image prepared for matching, with its descriptors in the order of `geometry`."""
-
-    geometry: BoxGeometry
-    descriptors: Regions | LowRankDescriptors
-
-    @classmethod
-    def of(cls, regions: Regions, size: Array, basis: Array | None) -> "PreparedImage":
-        geometry = BoxGeometry.of(regions.boxes, size)
-        ordered = Regions(regions.cells, regions.boxes[geometry.order])
-        if basis is None:
-            return cls(geometry, ordered)
-        basis = basis[geometry.order].astype(np.float32)
-        return cls(geometry, LowRankDescriptors.of(ordered, basis))
-
-    def match(self, other: "PreparedImage", limit: int) -> tuple[Array, Array, Array]:
-        ours, theirs = self.descriptors, other.descriptors
-        if isinstance(ours, LowRankDescriptors) and isinstance(theirs, LowRankDescriptors):
-            return match(self.geometry, other.geometry, *ours.affinities(theirs), limit)
-        assert isinstance(ours, Regions)
-        assert isinstance(theirs, Regions)
-        affinity = exact_affinity(ours, theirs)
-        return match(self.geometry, other.geometry, affinity, affinity.T.copy(), limit)
-
-
 def _partners(neighbours: Table, index: int) -> TaskOutput:
     """Assign each pair to one image. If both list each other, the parity of their ids decides."""
     listed = neighbours[index].read(NEIGHBOURS).copy()
@@ -98,25 +90,30 @@ def _partners(neighbours: Table, index: int) -> TaskOutput:
     return TaskOutput({PARTNERS: listed})
 
 
-def _prepared_images(nodes: Table, ids: Array) -> Iterator[tuple[int, PreparedImage]]:
+def _prepared(nodes: Table, ids: Array) -> Iterator[tuple[int, Geometry, Any]]:
+    """Yield the id and geometry of each image that has nodes, and its descriptors in that order."""
     for index, places in nodes.units_of(ids).items():
         rows = (ids[places] % nodes.span).tolist()
         for row, regions, size, basis in read_descriptors(nodes[index], rows):
-            yield index * nodes.span + row, PreparedImage.of(regions, size, basis)
+            geometry = geometry_of(regions.boxes, size)
+            descriptors = regions if basis is None else LowRankDescriptors.of(regions, basis)
+            yield index * nodes.span + row, geometry, descriptors.take(geometry.order)
 
 
 def _match_span(entries: int, nodes: Table, partners: Table, ids: range) -> TaskOutput:
     """Match some images with their partners, reading and preparing each partner only once."""
-    own = dict(_prepared_images(nodes, np.array(ids)))
+    own = list(_prepared(nodes, np.array(ids)))
     listed = np.stack(partners.per_image(PARTNERS, ids))
-    parts = []
-    for partner, theirs in _prepared_images(nodes, np.unique(listed[listed >= 0])):
-        for image in (np.nonzero(listed == partner)[0] + ids.start).tolist():
-            if image not in own:
+    others = _prepared(nodes, np.setdiff1d(listed, [-1, *ids]))
+    parts, voters = [], VOTERS if has_basis(nodes[0]) else np.inf
+    for partner, their_geometry, theirs in chain(own, others):
+        wants_it = (listed == partner).any(axis=1)
+        for image, geometry, ours in own:
+            if not wants_it[image - ids.start]:
                 continue
-            rows, columns, weights = own[image].match(theirs, entries)
+            affinity = ours.affinity(theirs)
+            rows, columns, weights = match(geometry, their_geometry, affinity, entries, voters)
             if len(weights):
                 pair = (np.array([image]), np.array([partner]), np.array([len(weights)]))
                 parts.append(Pairs(*pair, rows.astype("u2"), columns.astype("u2"), weights))
-    pairs = Pairs.join(parts)
-    return TaskOutput(replace(pairs, weights=pairs.weights.astype(np.float32, copy=False)).arrays())
+    return TaskOutput(Pairs.join(parts).arrays())

@@ -8,8 +8,7 @@ from PIL import Image
 
 from findling.stages.backbone.runtime import Precision, load_backbone
 from findling.stages.backbone.vgg import load_vgg
-from findling.stages.kernels.lod_paper.pooling import Floats
-from findling.stages.lod_paper.affinity import STRIDE
+from findling.stages.kernels.lod_paper.pooling import STRIDE, Floats
 from findling.stages.lod_paper.regions import Layer
 
 

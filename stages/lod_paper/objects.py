@@ -9,7 +9,6 @@ from pydantic import Field
 
 from findling.stages.boxes import pairwise_iou
 from findling.stages.instances import Instances
-from findling.stages.lod_paper.affinity import Regions
 from findling.stages.lod_paper.descriptors import block_regions
 from findling.stages.lod_paper.features import PaperFeatures
 from findling.stages.lod_paper.networks import FeatureNetwork
@@ -91,8 +90,7 @@ def _find(
         kept = stage.select(boxes, groups, ranks)
         embeddings = np.zeros((0, network.summary_channels), np.float32)
         if len(kept):
-            chosen = Regions(regions.cells, regions.boxes[kept]).with_margins()
-            embeddings = network.embed(chosen.descriptors())
+            embeddings = network.embed(regions.take(kept).with_margins().descriptors())
         scores = ranks[kept] / (ranks[kept].astype(np.float64) + mean_top_rank)
         images.append(Instances(boxes[kept], scores, [None] * len(kept), embeddings).to_arrays())
     arrays = pack(images)

@@ -57,7 +57,7 @@ def _layer_boxes(layer: Layer, width: int, height: int) -> tuple[Integers, Integ
 
     salient = np.count_nonzero(saliency > layer.min_peak * layer.saliency.max())
     lifetimes = kernels.persistence(_argsort_descending(saliency)[:salient], rows, columns)
-    peaks = kernels.spaced_peaks(_argsort_descending(lifetimes)[:salient], rows, PEAKS)
+    peaks = _spaced_peaks(_argsort_descending(lifetimes)[:salient], rows)
 
     cells = l2_normalise(layer.cells.transpose(1, 0, 2).reshape(rows * columns, -1))
     around = cells[peaks[:, None] + [x * rows + y for x, y in NEIGHBOUR_OFFSETS]].mean(axis=1)
@@ -69,9 +69,11 @@ def _layer_boxes(layer: Layer, width: int, height: int) -> tuple[Integers, Integ
         local[~np.isin(labels, labels[local >= 1]) | background] = 0
         if not local.any():
             continue
-        seeds = int(np.count_nonzero(local >= min(1, local.max())))
+        is_seed = (local >= min(1, local.max())).reshape(columns, rows)
         order = _argsort_descending(local)[: np.count_nonzero(local)]
-        found = kernels.level_boxes(order, seeds, rows, columns, LEVELS)
+        sizes = (2 * np.arange(1, LEVELS + 1) * len(order) + LEVELS) // (2 * LEVELS)
+        sizes = sizes[sizes >= ndimage.label(is_seed)[1]]
+        found = kernels.level_boxes(order, is_seed.sum(), rows, columns, sizes)
         found = found[np.lexsort((found[:, 2], found[:, 0]))]
         edges = _ceil_divide(2 * (found[:, 3:] + [0, 0, 1, 1]) * pixels - grid, 2 * grid)
         lows = (edges[:, :2] + 1) * grid[:2] // pixels[:2]
@@ -80,6 +82,15 @@ def _layer_boxes(layer: Layer, width: int, height: int) -> tuple[Integers, Integ
         roots.append(kernels.first_roots(found[:, 0].copy(), found[:, 1].copy(), footprints, rows))
     whole, whole_root = np.array([[0, 0, width, height]]), np.array([saliency.argmax()])
     return np.concatenate([*boxes, whole]), np.concatenate([*roots, whole_root])
+
+
+def _spaced_peaks(candidates: Integers, rows: int) -> Integers:
+    """Greedily take up to `PEAKS` cells, each at least 3 rows or columns from the others."""
+    peaks, left = list[int](), np.stack(np.divmod(candidates, rows))
+    while left.size and len(peaks) < PEAKS:
+        peaks.append(left[0, 0] * rows + left[1, 0])
+        left = left[:, np.abs(left - left[:, :1]).max(axis=0) >= 3]
+    return np.array(peaks, np.int64)
 
 
 def _argsort_descending(values: NDArray[np.floating] | Integers) -> Integers:

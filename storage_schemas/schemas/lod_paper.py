@@ -61,7 +61,7 @@ BASIS = ArraySpec(
     "basis",
     "float16",
     ("image", "node_slot", "component"),
-    "Leading left singular vectors of the image's descriptors; absent if matching is exact.",
+    "Each node's descriptor along its image's leading directions; absent if matching is exact.",
     by_row=True,
 )
 

@@ -13,10 +13,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from findling.pipeline.snapshot.snapshot import Snapshot
-from findling.stages.lod_paper.affinity import Regions
+from findling.stages.lod_paper.affinity import LowRankDescriptors, Regions
 from findling.stages.lod_paper.descriptors import read_descriptors
 from findling.stages.lod_paper.features import PaperFeatures
-from findling.stages.lod_paper.matching import PreparedImage
+from findling.stages.lod_paper.hough import geometry_of, match
+from findling.stages.lod_paper.matching import VOTERS
 from findling.storage_schemas.schemas.common import GEOMETRY
 from findling.storage_schemas.schemas.graph import NEIGHBOURS
 from support.measure import machine, print_result
@@ -30,6 +31,18 @@ def drawn_pairs(snapshot, count):
     pairs = np.column_stack([np.nonzero(listed >= 0)[0], listed[listed >= 0]])
     pairs = np.unique(np.sort(pairs, axis=1), axis=0)
     return sorted(np.random.default_rng(0).permutation(pairs)[:count].tolist())
+
+
+class Prepared:
+    def __init__(self, regions, size, basis):
+        self.voters = np.inf if basis is None else VOTERS
+        self.geometry = geometry_of(regions.boxes, size)
+        descriptors = regions if basis is None else LowRankDescriptors.of(regions, basis)
+        self.descriptors = descriptors.take(self.geometry.order)
+
+    def match(self, other, limit):
+        affinity = self.descriptors.affinity(other.descriptors)
+        return match(self.geometry, other.geometry, affinity, limit, self.voters)
 
 
 def main():
@@ -52,15 +65,15 @@ def main():
     def both_forms(image):
         unit, row = divmod(image, nodes.span)
         _, regions, size, basis = next(read_descriptors(nodes[unit], [row]))
-        default = timed("preparing", PreparedImage.of, regions, size, basis)
+        default = timed("preparing", Prepared, regions, size, basis)
         if options.float32:
             seen = extractor.seen(snapshot.picture(image, snapshot.key(image)), sizes[image])
-            regions = Regions(extractor.descriptor_network.layers(seen)[-1].cells, regions.boxes)
-        return default, PreparedImage.of(regions.normalised(), size, None)
+            regions = Regions(extractor.networks[0].layers(seen)[-1].cells, regions.boxes)
+        return default, Prepared(regions.normalised(), size, None)
 
     if options.float32:
         features = PaperFeatures(**snapshot.record.settings["features"])
-        extractor = replace(features, precision="float32").extractor()
+        extractor = replace(features, precision="float32")
     pairs = drawn_pairs(snapshot, options.pairs)
     for one, other in zip(*map(both_forms, pairs[0]), strict=True):
         one.match(other, KEPT)  # loads the kernels
@@ -70,7 +83,7 @@ def main():
         (one, exact_one), (other, exact_other) = map(both_forms, pair)
         kept = timed("default", one.match, other, KEPT)
         timed("exact", exact_one.match, exact_other, KEPT)
-        scores = np.zeros((len(one.layout.order), len(other.layout.order)))
+        scores = np.zeros((len(one.geometry.order), len(other.geometry.order)))
         rows, columns, weights = exact_one.match(exact_other, scores.size)
         scores[rows, columns] = weights
         top, held = np.sort(weights)[-KEPT:], scores[kept[0], kept[1]]

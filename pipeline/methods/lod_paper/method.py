@@ -26,11 +26,10 @@ class LodPaper(Method):
         from findling.stages.lod_paper.categories import PaperCategories
         from findling.stages.lod_paper.descriptors import PaperDescriptors
         from findling.stages.lod_paper.features import PaperFeatures
-        from findling.stages.lod_paper.matching import PaperMatching
-        from findling.stages.lod_paper.neighbours import PaperNeighbours
+        from findling.stages.lod_paper.matching import PaperMatching, PaperNeighbours
         from findling.stages.lod_paper.objects import PaperObjects
+        from findling.stages.lod_paper.proposals import PaperProposals
         from findling.stages.lod_paper.ranking import PaperRanking
-        from findling.stages.lod_paper.supplied_boxes import PaperProposals
 
         return (
             Catalog,

@@ -17,14 +17,14 @@ from findling.storage_schemas.schemas.spec import Array
 
 def paper_query(snapshot: Snapshot, picture: Image.Image, box: Box | None) -> Array:
     """Return the (1, channel) embedding of `box`, or of the whole image if there is no box."""
-    extractor = PaperFeatures(**snapshot.record.settings["features"]).extractor()
-    network = extractor.descriptor_network
+    features = PaperFeatures(**snapshot.record.settings["features"])
+    network = features.networks[0]
     checksum = str(snapshot.table("features", "backbone")[0].read(BACKBONE)[0])
     if not find_weights(network.model).are_called(checksum):
         raise FindlingError("The network's weights have changed.", "Run `findling resume`.")
     if is_blank(picture):
         return np.zeros((1, network.summary_channels))
-    seen = extractor.seen(picture, picture.size)
+    seen = features.seen(picture, picture.size)
     edges = np.array([box or (0, 0, *picture.size)])
     boxes = seen_boxes(edges, np.array(picture.size), np.array(seen.size))
     regions = Regions(network.layers(seen)[-1].cells, boxes)

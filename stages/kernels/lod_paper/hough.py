@@ -2,8 +2,10 @@
 
 A match's offset is the position of the source image's bottom-right corner once one box is stretched
 onto the other, and their log area ratio. Matches vote for offset bins, and score by their bin's
-votes. Boxes are sorted by aspect ratio, so a box's valid matches are consecutive.
+votes. Boxes are sorted by aspect ratio, so a box's valid matches are a consecutive *band*.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,83 +21,37 @@ PAD = 2
 """Empty bins around the vote grid, so that smoothing needs no bounds checks."""
 DEPTH = SCALES + PAD
 """The length of the grid's fastest axis, scale. Consecutive rows share their padding."""
+SPARE = 128
+"""The first bins, all padding, take the offsets outside the grid. With one, votes would queue."""
 TAPS = (0.3811858, 0.2446874, 0.0647197)
 
-# Rows of an image's `terms`, which have a column for each box.
 SOURCE_X, SOURCE_Y, SLOPE_X, SLOPE_Y, START_X, START_Y, SCALE = range(7)
 
 
-@kernel
-def aspect_bands(sides: Integers, others: Integers) -> Integers:
-    """Return (box, 2): the range of `others` whose aspect ratio is within a factor of 2."""
-    bands = np.empty((len(sides), 2), np.int64)
-    low = high = 0
-    for box in range(len(sides)):
-        width, height = sides[box, 0], sides[box, 1]
-        while low < len(others) and 2 * others[low, 0] * height <= others[low, 1] * width:
-            low += 1
-        while high < len(others) and others[high, 0] * height < 2 * others[high, 1] * width:
-            high += 1
-        bands[box, 0], bands[box, 1] = low, high
-    return bands
+class Geometry(NamedTuple):
+    """One image's boxes, sorted by aspect ratio."""
+
+    order: Integers
+    """Each one's original index."""
+    aspects: Doubles
+    terms: Doubles
+    """(term, box), with the rows that are named above."""
+    columns: int
+    """This and `rows` are of the vote grid, when the image is the target."""
+    rows: int
 
 
 @leaf
-def _bin(x: float, y: float, scale: float, columns: int, rows: int) -> int:
-    """Return an offset's flat index in the grid, or 0 (a padding bin) if it lies outside."""
-    z = scale + SCALES // 2
+def _bin(source: Geometry, box: int, target: Geometry, other: int) -> int:
+    """Return the flat index in the grid of a match's offset."""
+    ours, a, theirs, b = source.terms, np.uint64(box), target.terms, np.uint64(other)
+    x = theirs[START_X, b] + theirs[SLOPE_X, b] * ours[SOURCE_X, a]
+    y = theirs[START_Y, b] + theirs[SLOPE_Y, b] * ours[SOURCE_Y, a]
+    z = theirs[SCALE, b] - ours[SCALE, a] + SCALES // 2
+    columns, rows = target.columns, target.rows
     inside = (x >= 0) & (x < columns) & (y >= 0) & (y < rows) & (z >= 0) & (z < SCALES)
     place = ((np.floor(x) + PAD) * (rows + 2 * PAD) + np.floor(y) + PAD) * DEPTH + np.floor(z)
-    return np.int32(place if inside else 0.0)  # type: ignore[return-value]
-
-
-@leaf
-def _bins_from(
-    source: Doubles,
-    box: int,
-    target: Doubles,
-    low: int,
-    high: int,
-    grid: Integers,
-    out: NDArray[np.uint32],
-) -> None:
-    """Write to `out` the bins of one source box's matches with target boxes `low` to `high`."""
-    x, y, scale = source[SOURCE_X, box], source[SOURCE_Y, box], source[SCALE, box]
-    columns, rows = grid[0], grid[1]
-    for index in range(high - low):
-        other = np.uint64(low + index)
-        out[index] = _bin(
-            target[START_X, other] + target[SLOPE_X, other] * x,
-            target[START_Y, other] + target[SLOPE_Y, other] * y,
-            target[SCALE, other] - scale,
-            columns,
-            rows,
-        )
-
-
-@leaf
-def _bins_onto(
-    target: Doubles,
-    box: int,
-    source: Doubles,
-    low: int,
-    high: int,
-    grid: Integers,
-    out: NDArray[np.uint32],
-) -> None:
-    """Write to `out` the bins of the matches of source boxes `low` to `high` with one target."""
-    start_x, slope_x = target[START_X, box], target[SLOPE_X, box]
-    start_y, slope_y = target[START_Y, box], target[SLOPE_Y, box]
-    scale, columns, rows = target[SCALE, box], grid[0], grid[1]
-    for index in range(high - low):
-        other = np.uint64(low + index)
-        out[index] = _bin(
-            start_x + slope_x * source[SOURCE_X, other],
-            start_y + slope_y * source[SOURCE_Y, other],
-            scale - source[SCALE, other],
-            columns,
-            rows,
-        )
+    return np.int32(place if inside else other & (SPARE - 1))  # type: ignore[return-value]
 
 
 @kernel
@@ -109,72 +65,64 @@ def _smooth(values: Floats, stride: int, out: Floats) -> None:
 
 @kernel
 def vote(
-    affinity: Floats, source: Doubles, target: Doubles, bands: Integers, grid: Integers
+    affinity: Floats, counts: Floats, source: Geometry, target: Geometry, bands: Integers
 ) -> Floats:
-    """Return the flat, smoothed vote grid. A source box adds only its best affinity to each bin."""
-    size = (grid[0] + 2 * PAD) * (grid[1] + 2 * PAD) * DEPTH
+    """Return the flat, smoothed vote grid.
+
+    A source box adds only its best affinity to each bin, times its entry of `counts`.
+    """
+    size = (target.columns + 2 * PAD) * (target.rows + 2 * PAD) * DEPTH
     votes, best = np.zeros(size, np.float32), np.zeros(size, np.float32)
-    bins, valid = np.empty(affinity.shape[1], np.uint32), np.empty(affinity.shape[1], np.uint32)
-    weights = np.empty(affinity.shape[1], np.float32)
-    for box in range(len(affinity)):
+    bins = np.empty(affinity.shape[1], np.uint32)
+    for box in np.flatnonzero(counts):
         low, high = bands[box, 0], bands[box, 1]
-        _bins_from(source, box, target, low, high, grid, bins)
-        count = np.uint64(0)
-        for index in range(high - low):
-            valid[count], weights[count] = bins[index], affinity[box, np.uint64(low + index)]
-            count += np.uint64(bins[index] != 0)
-        for index in range(np.int64(count)):
-            kept, weight = best[valid[index]], weights[index]
-            best[valid[index]] = weight if weight > kept else kept
-        for place in valid[:count]:
-            votes[place] += best[place]
+        weights, count = affinity[box, low:high], counts[box]
+        # A loop of its own is vectorised.
+        for index in range(len(weights)):
+            bins[index] = _bin(source, box, target, low + index)
+        for index in range(len(weights)):
+            kept, weight = best[bins[index]], weights[index]
+            best[bins[index]] = weight if weight > kept else kept
+        for index in range(len(weights)):
+            place = bins[index]
+            votes[place] += count * best[place]
             best[place] = 0
+    votes[:SPARE] = 0
     _smooth(votes, 1, best)
     _smooth(best, DEPTH, votes)
-    _smooth(votes, (grid[1] + 2 * PAD) * DEPTH, best)
-    best[0] = 0
+    _smooth(votes, (target.rows + 2 * PAD) * DEPTH, best)
+    best[:SPARE] = 0
     return best
 
 
 @kernel
-def strongest_matches(
+def scores_above(
+    least: float,
     affinity: Floats,
-    ours: Doubles,
-    theirs: Doubles,
+    boxes: Integers,
+    one: Geometry,
+    other: Geometry,
     bands: Integers,
-    our_grid: Integers,
-    their_grid: Integers,
-    our_votes: Floats,
-    their_votes: Floats,
-    limit: int,
+    votes: tuple[Floats, Floats],
 ) -> tuple[Integers, Floats]:
-    """Return the `limit` largest positive scores, summed over both directions, in row-major order.
+    """Return the flat indices and scores of those matches of `boxes` that score above `least`.
 
-    Returns their flat indices in `affinity`, and the scores. Ties go to the earlier index. Each
-    image's grid and votes are those of the direction in which it is the target.
+    A score is the affinity times its bins' `votes`, from `one` to `other` and back.
     """
-    rows, columns = affinity.shape
-    capacity = 2 * limit + columns
-    places, scores = np.empty(capacity, np.int64), np.empty(capacity, np.float32)
-    there, back = np.empty(columns, np.uint32), np.empty(columns, np.uint32)
-    count, threshold = 0, np.float32(0)
-    for box in range(rows):
+    width, (forward, backward) = affinity.shape[1], votes
+    places, scores = np.empty(len(boxes) * width, np.int64), np.empty(len(boxes) * width, "f4")
+    there, back = np.empty(width, np.uint32), np.empty(width, np.uint32)
+    count = 0
+    for box in boxes:
         low, high = bands[box, 0], bands[box, 1]
-        _bins_from(ours, box, theirs, low, high, their_grid, there)
-        _bins_onto(ours, box, theirs, low, high, our_grid, back)
-        for index in range(high - low):
-            support = their_votes[there[index]] + our_votes[back[index]]
-            score = affinity[box, np.uint64(low + index)] * support
-            if score > threshold:
-                places[count], scores[count] = box * columns + low + index, score
+        weights = affinity[box, low:high]
+        for index in range(len(weights)):
+            there[index] = _bin(one, box, other, low + index)
+        for index in range(len(weights)):
+            back[index] = _bin(other, low + index, one, box)
+        for index in range(len(weights)):
+            score = weights[index] * (forward[there[index]] + backward[back[index]])
+            if score > least:
+                places[count], scores[count] = box * width + low + index, score
                 count += 1
-        if count > (2 * limit if box < rows - 1 else limit):
-            threshold = np.partition(scores[:count], count - limit)[count - limit]
-            ties, kept = limit - np.count_nonzero(scores[:count] > threshold), 0
-            for index in range(count):
-                if scores[index] > threshold or (scores[index] == threshold and ties > 0):
-                    ties -= scores[index] == threshold
-                    places[kept], scores[kept] = places[index], scores[index]
-                    kept += 1
-            count = kept
     return places[:count], scores[:count]

@@ -47,70 +47,37 @@ def persistence(order: Cells, rows: int, columns: int) -> Cells:
 
 
 @kernel
-def spaced_peaks(candidates: Cells, rows: int, limit: int) -> Cells:
-    """Greedily take up to `limit` candidates, each at least 3 rows or columns from the others."""
-    peaks = np.empty(limit, np.int64)
-    count = 0
-    for cell in candidates:
-        is_clear = count < limit
-        for peak in peaks[:count]:
-            apart = max(abs(cell // rows - peak // rows), abs(cell % rows - peak % rows))
-            is_clear = is_clear and apart >= 3
-        if is_clear:
-            peaks[count] = cell
-            count += 1
-    return peaks[:count]
-
-
-@kernel
-def level_boxes(order: Cells, seeds: int, rows: int, columns: int, levels: int) -> Cells:
+def level_boxes(order: Cells, seeds: int, rows: int, columns: int, sizes: Cells) -> Cells:
     """Grow 4-connected components over `order`, which leaves out the border, and box them.
 
-    Only components that hold one of the first `seeds` cells count. Level l has the first
-    l / `levels` of the cells; it is skipped if they are fewer than the seeds' components.
-    Returns rows of (level, root, first cell, x0, y0, x1, y1), in inclusive cells. A root is its
-    component's earliest cell in `order`, and its first cell is the lowest-numbered.
+    A level has as many cells as one of `sizes`, and boxes the components that hold one of the first
+    `seeds` cells. Returns rows of (level, root, first cell, x0, y0, x1, y1), in inclusive cells.
+    A root is its component's earliest cell in `order`, and its first cell is the lowest-numbered.
     """
     parents, places = np.full(rows * columns, -1), np.zeros(rows * columns, np.int64)
     lowest, extents = np.arange(rows * columns), np.empty((rows * columns, 4), np.int64)
     found = []
-    seed_components, level = 0, 1
     for place in range(len(order)):
         cell = order[place]
         parents[cell], places[cell] = cell, place
         extents[cell, 0] = extents[cell, 2] = cell // rows
         extents[cell, 1] = extents[cell, 3] = cell % rows
-        seed_components += place < seeds
         for neighbour in (cell - rows, cell - 1, cell + 1, cell + rows):
             if parents[neighbour] < 0:
                 continue
             kept, lost = _root(parents, neighbour), _root(parents, cell)
-            if kept == lost:
-                continue
             if places[kept] > places[lost]:
                 kept, lost = lost, kept
             parents[lost], lowest[kept] = kept, min(lowest[kept], lowest[lost])
             for low in range(2):
                 extents[kept, low] = min(extents[kept, low], extents[lost, low])
                 extents[kept, low + 2] = max(extents[kept, low + 2], extents[lost, low + 2])
-            seed_components -= place < seeds
-        while level <= levels and _level_size(level, levels, len(order)) <= place + 1:
+        if place + 1 in sizes:
             for root in order[: min(seeds, place + 1)]:
                 if parents[root] == root:
                     x0, y0, x1, y1 = extents[root]
-                    found.append((level, root, lowest[root], x0, y0, x1, y1))
-            level += 1
-    kept_rows = [row for row in found if _level_size(row[0], levels, len(order)) >= seed_components]
-    boxes = np.empty((len(kept_rows), 7), np.int64)
-    for index, row in enumerate(kept_rows):
-        for field in range(7):
-            boxes[index, field] = row[field]
-    return boxes
-
-
-@kernel
-def _level_size(level: int, levels: int, cells: int) -> int:
-    return (2 * level * cells + levels) // (2 * levels)
+                    found.append((place, root, lowest[root], x0, y0, x1, y1))
+    return np.array(found)
 
 
 @kernel

@@ -5,34 +5,38 @@ from numpy.typing import NDArray
 
 from findling.stages.kernels.jit import kernel
 
+STRIDE = 16
+"""Pixels to a cell of the feature map."""
 SIDE = 7
-BINS = SIDE * SIDE
 
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
 
 
 @kernel
-def _interval(start: int, length: int, part: int, limit: int) -> tuple[int, int]:
-    low, high = start + part * length // SIDE, start + ((part + 1) * length + SIDE - 1) // SIDE
-    return min(low, limit), min(high, limit)
+def _interval(low: int, high: int, part: int, limit: int) -> tuple[int, int]:
+    """Return the cells of one of the `SIDE` parts between two edges, which are in pixels."""
+    start = (low + STRIDE // 2) // STRIDE
+    length = (high + STRIDE // 2) // STRIDE + 1 - start
+    first, stop = start + part * length // SIDE, start + ((part + 1) * length + SIDE - 1) // SIDE
+    return min(first, limit), min(stop, limit)
 
 
 @kernel
-def pool_bin(cells: Floats, rois: Integers, index: int) -> tuple[Floats, Integers]:
-    """Return the maxima (window, channel) of bin `index`'s distinct windows, and each RoI's window.
+def pool_bin(cells: Floats, boxes: Integers, index: int) -> tuple[Floats, Integers]:
+    """Return the maxima (window, channel) of bin `index`'s distinct windows, and each box's window.
 
-    `cells` is (row, column, channel), never negative. `rois` is (RoI, 4): first column, first row,
-    width and height, in cells. An RoI may pass the grid's far edges. An empty window gives 0.
+    `cells` is (row, column, channel), never negative. A box may pass the grid's far edges, and an
+    empty window gives 0.
     """
     rows, columns, channels = cells.shape
-    windows, slots = np.empty((len(rois), 4), np.int64), np.empty(len(rois), np.int64)
+    windows, slots = np.empty((len(boxes), 4), np.int64), np.empty(len(boxes), np.int64)
     # Windows that begin at one cell form a chain.
-    latest, earlier = np.full((rows + 1, columns + 1), -1), np.empty(len(rois), np.int64)
+    latest, earlier = np.full((rows + 1, columns + 1), -1), np.empty(len(boxes), np.int64)
     count = 0
-    for region in range(len(rois)):
-        x0, x1 = _interval(rois[region, 0], rois[region, 2], index % SIDE, columns)
-        y0, y1 = _interval(rois[region, 1], rois[region, 3], index // SIDE, rows)
+    for region in range(len(boxes)):
+        x0, x1 = _interval(boxes[region, 0], boxes[region, 2], index % SIDE, columns)
+        y0, y1 = _interval(boxes[region, 1], boxes[region, 3], index // SIDE, rows)
         slot = latest[y0, x0]
         while slot >= 0 and (windows[slot, 2] != x1 or windows[slot, 3] != y1):
             slot = earlier[slot]
@@ -62,14 +66,3 @@ def add_expanded(total: Floats, products: Floats, rows: Integers, columns: Integ
         source = rows[row]
         for column in range(len(columns)):
             total[row, column] += wide[source, column]
-
-
-@kernel
-def sum_by_slot(values: Floats, slots: Integers, count: int) -> Floats:
-    """Return the sum of the rows of `values` that have each slot."""
-    sums = np.zeros((count, values.shape[1]), np.float32)
-    for row in range(len(slots)):
-        slot = slots[row]
-        for column in range(values.shape[1]):
-            sums[slot, column] += values[row, column]
-    return sums

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from findling.stages.categories.clustering import find_so_many
-from findling.stages.lod_paper.clustering import find_groups
+from findling.stages.lod_paper.categories import find_groups
 from findling.storage_schemas.schemas.encodings import l2_normalise
 
 DEFAULTS = {"smallest": 2, "merge_above": 0.7, "fit": 0.5}

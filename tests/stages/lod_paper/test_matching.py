@@ -1,14 +1,9 @@
 import numpy as np
 import pytest
 
-from findling.stages.kernels.lod_paper.hough import DEPTH, PAD, aspect_bands, vote
-from findling.stages.lod_paper.affinity import (
-    LowRankDescriptors,
-    Regions,
-    exact_affinity,
-    principal_basis,
-)
-from findling.stages.lod_paper.hough import BoxGeometry, match
+from findling.stages.kernels.lod_paper.hough import DEPTH, PAD, vote
+from findling.stages.lod_paper.affinity import LowRankDescriptors, Regions, principal_basis
+from findling.stages.lod_paper.hough import aspect_bands, geometry_of, match, vote_counts
 from findling.stages.lod_paper.objects import PaperObjects
 from support import paper_reference as reference
 
@@ -16,10 +11,10 @@ SQUARE = (20, 20, 61, 61)
 
 
 def scores(affinity, boxes, size, others, other_size, most=10**4):
-    one = BoxGeometry.of(np.array(boxes), np.array(size))
-    other = BoxGeometry.of(np.array(others), np.array(other_size))
+    one = geometry_of(np.array(boxes), np.array(size))
+    other = geometry_of(np.array(others), np.array(other_size))
     ordered = np.array(affinity, np.float32)[np.ix_(one.order, other.order)]
-    rows, columns, weights = match(one, other, ordered, ordered.T.copy(), most)
+    rows, columns, weights = match(one, other, ordered, most)
     assert (weights > 0).all()
     dense = np.zeros(ordered.shape)
     dense[rows, columns] = weights
@@ -55,11 +50,12 @@ def test_scores_worked_by_hand(others, affinity, expected):
 def test_votes_land_in_the_bin_worked_by_hand_once_a_source_box(affinity, votes):
     affinity = np.array(affinity, np.float32)
     source, target = (
-        BoxGeometry.of(np.array([SQUARE] * n), np.array((100, 80))) for n in affinity.shape
+        geometry_of(np.array([SQUARE] * n), np.array((100, 80))) for n in affinity.shape
     )
-    assert target.grid.tolist() == [40, 32]
-    bands = aspect_bands(source.sides, target.sides)
-    smooth = vote(affinity, source.terms, target.terms, bands, target.grid)
+    assert (target.columns, target.rows) == (40, 32)
+    smooth = vote(
+        affinity, np.ones(len(affinity), np.float32), source, target, aspect_bands(source, target)
+    )
     smooth = smooth.reshape(-1, 32 + 2 * PAD, DEPTH)[PAD:, PAD:]
     assert np.unravel_index(smooth.argmax(), smooth.shape) == (19, 15, 10)
     assert smooth.max() == pytest.approx(votes * 0.3811858**3)
@@ -96,19 +92,54 @@ def test_pooling_and_products_match_plain_loops_at_the_borders_too():
     assert np.array_equal(one.descriptors(), ours)
     assert not ours[1].any()
     products = (ours / ours.max()).reshape(40, -1) @ (theirs / theirs.max()).reshape(30, -1).T
-    np.testing.assert_allclose(exact_affinity(one.normalised(), other.normalised()), products, 1e-5)
+    np.testing.assert_allclose(one.normalised().affinity(other.normalised()), products, 1e-5)
 
 
-def test_reduced_products_approach_the_exact_ones():
+def on_a_chessboard(one, other):
+    """Return the products over every other bin, scaled up to all 49."""
+    ours, theirs = (
+        reference.descriptors(r.cells, r.boxes).reshape(-1, 49, 6) for r in (one, other)
+    )
+    return np.einsum("abc,dbc->ad", ours[:, ::2], theirs[:, ::2]) * 49 / 25
+
+
+def test_reduced_products_approach_those_of_half_the_bins_which_are_near_exact():
     random = np.random.default_rng(0)
     both = [random_regions(random, 40, (207, 175)) for _ in range(2)]
-    exact, errors = exact_affinity(*both), []
+    exact, errors = on_a_chessboard(*both), []
+    assert np.linalg.norm(exact - Regions.affinity(*both)) < 0.05 * np.linalg.norm(exact)
     for components in (2, 16, 48):
         one, other = (LowRankDescriptors.of(r, principal_basis(r, components)) for r in both)
-        products, transposed = one.affinities(other)
-        np.testing.assert_allclose(products, transposed.T, atol=1e-2)
-        errors.append(np.linalg.norm(products - exact) / np.linalg.norm(exact))
+        errors.append(np.linalg.norm(one.affinity(other) - exact) / np.linalg.norm(exact))
     assert errors[0] > errors[1] > 1e-3 > errors[2]
+
+
+@pytest.mark.parametrize("distinct", [1, 3, 6])
+def test_landmarks_stand_for_all_regions_when_boxes_repeat(distinct):
+    random = np.random.default_rng(0)
+    regions = random_regions(random, distinct, (207, 175)).take(random.integers(0, distinct, 300))
+    basis = principal_basis(regions, 8).astype(np.float16).astype(np.float32)  # as it is stored
+    reduced = LowRankDescriptors.of(regions, basis)
+    np.testing.assert_allclose(reduced.affinity(reduced), on_a_chessboard(regions, regions), 0.01)
+
+
+def test_skipping_weak_rows_loses_none_of_the_strongest_matches():
+    random, size = np.random.default_rng(0), (100, 80)
+    boxes = random_boxes(random, 400, size)
+    affinity = np.outer(*random.random((2, 400)) ** 3) * random.uniform(0.5, 1, (400, 400))
+    every = scores(affinity, boxes, size, boxes, size, most=400**2)
+    strongest = scores(affinity, boxes, size, boxes, size, most=200)
+    assert np.array_equal(strongest, every * (every >= np.sort(every, axis=None)[-200]))
+
+
+def test_drawn_voters_count_for_all_and_the_strongest_always_vote():
+    strengths = np.random.default_rng(0).uniform(0.5, 1, 2000).astype(np.float32)
+    strengths[:10] = 3
+    counts = vote_counts(strengths, 400)
+    assert 380 < np.count_nonzero(counts) <= 400
+    assert (counts[:10] == 1).all()
+    assert counts @ strengths == pytest.approx(strengths.sum(), rel=0.03)
+    assert (vote_counts(np.float32([0, -1, 2]), np.inf) == 1).all()
 
 
 def test_selection_allows_the_limit_and_uses_a_group_once():
