@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import pickle
 import queue
 import sys
 import time
@@ -18,20 +19,23 @@ from distributed.protocol.pickle import dumps
 from threadpoolctl import ThreadpoolController
 
 from findling.cluster.executor import (
+    Executor,
     Partition,
     Partitioned,
     Tick,
     WorkerDiedError,
     iterate_in_place,
 )
-from findling.cluster.health import Workers, WorkerSlot, diagnose_stall, lost_scheduler
+from findling.cluster.health import WorkerSlot, diagnose_stall, lost_scheduler, worker_slots
 from findling.storage_schemas.errors import FindlingError
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-INLINE_BYTES = 200_000
-RESTART_SECONDS = 90
+INLINE_BYTES = 100_000
+BACKLOG = 16
+"""Tasks submitted beyond two for each thread. The scheduler queues them, and so an adaptive
+cluster sees a reason to grow. They are few, so that a round of any size fits in its memory."""
 MAX_PARTITIONS = 64
 """Each partition fetches from every other, so transfers grow with the square of their number."""
 ITERATIONS_AHEAD = 3
@@ -44,51 +48,68 @@ def _thread_pools(_modules: int) -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def _call(check: Callable[[], None], tail: tuple[Any, ...], function: Any, *head: Any) -> Any:
+def _call(check: Callable[[], None], function: Any, *arguments: Any) -> Any:
+    """Call a function, which may come pickled: the scheduler then never has to load it."""
     check()
+    function = pickle.loads(function) if isinstance(function, bytes) else function
     # Dask supplies the parallelism, and sums must round alike everywhere.
     _thread_pools(len(sys.modules)).limit(limits=1)
-    return function(*head, *tail)
+    return function(*arguments)
 
 
-def _itself(value: T) -> T:
-    return value
+def _call_on(check: Callable[[], None], function: Any, item: bytes) -> Any:
+    return _call(check, function, pickle.loads(item))
 
 
-def _call_method(method: str, partition: Partition, *arguments: Any) -> Any:
-    return getattr(partition, method)(*arguments)
+def _call_method(method: str, given: tuple[Any, ...], partition: Partition, *parts: Any) -> Any:
+    return getattr(partition, method)(*given, *parts)
 
 
-class DaskExecutor:
-    """`check` runs on a worker before each task, so that one that joins late is checked too.
+def _new_key(name: str) -> str:
+    """Dask groups and labels tasks by the words before the hash."""
+    return f"{name}-{uuid.uuid4().hex}"
 
-    If the cluster `is_local` and loses all its workers, the run fails instead of waiting for more.
-    """
 
-    def __init__(
-        self, client: Client, check: Callable[[], None], stall_seconds: float, *, is_local: bool
-    ) -> None:
+class DaskExecutor(Executor):
+    """`check` runs on a worker before each task, so that one that joins late is checked too."""
+
+    def __init__(self, client: Client, check: Callable[[], None], stall_seconds: float) -> None:
         self._client = client
         self._check = check
         self._stall_seconds = stall_seconds
-        self._workers = Workers(client)
-        self._is_local = is_local
+        self._seen: tuple[list[WorkerSlot], float] = ([], -math.inf)
         self._finished: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
         self._resident: tuple[object, list[Future[Any]]] = (None, [])
 
+    @property
+    def _slots(self) -> list[WorkerSlot]:
+        """A briefly cached view of the workers, which may join and leave at any time."""
+        if self._client.status != "running":
+            raise lost_scheduler()
+        if time.monotonic() - self._seen[1] > 0.4 + 0.01 * len(self._seen[0]):
+            self._seen = (worker_slots(self._client), time.monotonic())
+        return self._seen[0]
+
     def map(
-        self, function: Callable[[T], R], items: Iterable[T], tick: Tick
+        self, name: str, function: Callable[[T], R], items: Iterable[T], tick: Tick, backlog: bool
     ) -> Iterator[tuple[T, R | Exception]]:
         self._drop_resident()
-        shared = self._share(function)
-        waiting = iter(items)
+        shared, waiting = self._share(name, function), iter(items)
         running: dict[Future[Any], T] = {}
 
         def fill() -> None:
-            # One task per thread: a kill loses no more, and a death points at one task.
             tick()
-            for item in islice(waiting, max(len(self._workers.slots) - len(running), 0)):
-                running[self._watch(self._submit(shared, tail=(item,)))] = item
+            limit = 2 * len(self._slots) + BACKLOG if backlog else len(self._slots)
+            # In one call, since Dask queues only a group of tasks that it knows to be large.
+            if batch := list(islice(waiting, max(limit - len(running), 0))):
+                futures = self._client.map(
+                    partial(_call_on, self._check),
+                    [shared] * len(batch),
+                    [dumps(item) for item in batch],
+                    key=[_new_key(name) for _ in batch],
+                    pure=False,
+                )
+                running.update(zip(map(self._watch, futures), batch, strict=True))
 
         try:
             fill()
@@ -103,6 +124,7 @@ class DaskExecutor:
 
     def iterate(
         self,
+        name: str,
         loop: Partitioned,
         checkpoint: Any,
         iterations: int,
@@ -111,18 +133,16 @@ class DaskExecutor:
     ) -> list[Any]:
         """Each partition is pinned to a worker, so this fails if one of those workers leaves."""
         limit, done = min(loop.blocks, MAX_PARTITIONS), 0
-        slots = self._workers.slots[:limit]
-        placed = list(zip(self._partitions(loop, slots), slots, strict=True))
+        slots = self._slots[:limit]
+        placed = list(zip(slots, self._partitions(name, loop, slots), strict=True))
 
-        def on_all(
-            method: str, *parts: Future[Any], tail: tuple[Any, ...] = ()
-        ) -> list[Future[Any]]:
-            submit = partial(self._submit, partial(_call_method, method), tail=tail)
-            return [submit(partition, *parts, at=slot) for partition, slot in placed]
+        def on_all(method: str, parts: list[Future[Any]], *given: Any) -> list[Future[Any]]:
+            call = dumps(partial(_call_method, method, given))
+            return [self._submit(f"{name}-{method}", at, call, own, *parts) for at, own in placed]
 
         def watch() -> None:
             tick(done)
-            if {slot for slot in slots if slot.worker} - {*self._workers.slots}:
+            if {slot for slot in slots if slot.worker} - {*self._slots}:
                 raise WorkerDiedError(
                     "Workers kept dying or leaving before a checkpoint was reached.",
                     "If they ran out of memory, give them more or lower run.resident_share; "
@@ -133,16 +153,16 @@ class DaskExecutor:
         ahead: deque[Future[Any]] = deque()
         try:
             if loop.blocks == 1:  # nothing to share out, so spare the scheduler's delay per step
-                whole, tail = partial(iterate_in_place), (checkpoint, iterations, seconds)
-                parts = [self._submit(whole, placed[0][0], tail=tail, at=slots[0])]
+                whole = dumps(partial(iterate_in_place, checkpoint, iterations, seconds))
+                parts = [self._submit(name, at, whole, own) for at, own in placed]
                 return [self._result(parts[0], watch)]
-            parts, deadline = on_all("begin", tail=(checkpoint,)), math.inf
+            parts, deadline = on_all("begin", [], checkpoint), math.inf
             while True:
                 # Stopping early is also how a worker that has joined gets a partition.
-                is_same = self._workers.slots[:limit] == slots
+                is_same = self._slots[:limit] == slots
                 may_continue = not done or (is_same and time.monotonic() < deadline)
                 while may_continue and len(ahead) < min(ITERATIONS_AHEAD, iterations - done):
-                    parts = on_all("step", *parts)
+                    parts = on_all("step", parts)
                     ahead.append(parts[0])
                 if not ahead:
                     break
@@ -151,7 +171,7 @@ class DaskExecutor:
                 ahead.popleft()
                 done, deadline = done + 1, min(deadline, time.monotonic() + seconds)
                 watch()
-            parts = on_all("end", *parts)
+            parts = on_all("end", parts)
             return [self._result(end, watch) for end in parts]
         except Exception:
             self._drop_resident()
@@ -164,33 +184,32 @@ class DaskExecutor:
         """Release the loaded partitions. Dask would repeat a failed load's error to every retry."""
         self._resident = (None, [])
 
-    def _partitions(self, loop: Partitioned, slots: list[WorkerSlot]) -> list[Future[Any]]:
+    def _partitions(
+        self, name: str, loop: Partitioned, slots: list[WorkerSlot]
+    ) -> list[Future[Any]]:
         if self._resident[0] != (loop, slots):
             self._drop_resident()
-            load = self._share(loop.partition)
+            load = self._share(name, loop.partition)
             partitions = [
-                self._submit(load, tail=(number, len(slots), slot.memory), at=slot)
+                self._submit(f"{name}-load", slot, load, number, len(slots), slot.memory)
                 for number, slot in enumerate(slots)
             ]
             self._resident = ((loop, slots), partitions)
         return self._resident[1]
 
-    def _share(self, function: Callable[..., Any]) -> Any:
-        """Return a large function as a future, to send it only once, and a small one as is."""
-        opaque = partial(function)  # or Dask would search the function's fields for futures
-        if len(dumps(opaque)) < INLINE_BYTES:
-            return opaque
-        return self._submit(partial(_itself, opaque))
+    def _share(self, name: str, function: Callable[..., Any]) -> bytes | Future[Any]:
+        """Return a small function pickled, and a large one as a future, to send it only once."""
+        pickled: bytes = dumps(function)
+        if len(pickled) < INLINE_BYTES:
+            return pickled
+        return self._submit(f"{name}-inputs", None, pickle.loads, pickled)
 
-    def _submit(
-        self, function: Any, *head: Any, tail: tuple[Any, ...] = (), at: WorkerSlot | None = None
-    ) -> Future[Any]:
-        """Call `function` on the results of the futures in `head`, then the values in `tail`."""
+    def _submit(self, name: str, at: WorkerSlot | None, *call: Any) -> Future[Any]:
+        """`call` is a function and its arguments, any of which may be a future."""
         if self._client.status != "running":
             raise lost_scheduler()
-        task = partial(_call, self._check, tail)
-        key, worker = f"findling-{uuid.uuid4().hex}", at.worker if at else None
-        return self._client.submit(task, function, *head, key=key, workers=worker)
+        task, worker = partial(_call, self._check), at.worker if at else None
+        return self._client.submit(task, *call, key=_new_key(name), workers=worker)
 
     def _watch(self, future: Future[Any]) -> Future[Any]:
         future.add_done_callback(self._finished.put)
@@ -202,12 +221,6 @@ class DaskExecutor:
             with contextlib.suppress(queue.Empty):
                 if (future := self._finished.get(timeout=0.5)) in running:
                     return future
-            if self._client.status != "running":
-                raise lost_scheduler()
-            if self._is_local and self._workers.seconds_without_any > RESTART_SECONDS:
-                raise FindlingError(
-                    "The local workers have died, and were not restarted.", "Run `findling resume`."
-                )
             tick()
         raise diagnose_stall(self._client, list(running), self._stall_seconds)
 

@@ -1,4 +1,4 @@
-"""The interface between the runner and whatever runs its tasks."""
+"""The interface between the runner and whatever runs its tasks, and its plainest form."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -39,50 +39,16 @@ class Partitioned(Protocol):
         """Load partition `number` of `count`, on a worker with `memory` bytes."""
 
 
-class Executor(Protocol):
+class Executor:
+    """Runs tasks one by one in this process. `DaskExecutor` runs them on a cluster, by `name`."""
+
     def map(
-        self, function: Callable[[T], R], items: Iterable[T], tick: Tick
+        self, name: str, function: Callable[[T], R], items: Iterable[T], tick: Tick, backlog: bool
     ) -> Iterator[tuple[T, R | Exception]]:
-        """Yield each item with its result or its error, in any order."""
+        """Yield each item with its result or its error, in any order.
 
-    def iterate(
-        self,
-        loop: Partitioned,
-        checkpoint: Any,
-        iterations: int,
-        seconds: float,
-        tick: Callable[[int], None],
-    ) -> list[Any]:
-        """Run up to `iterations` steps, for about `seconds`, and return each partition's `end`.
-
-        The parts are all-gathered between workers, and never come to the client. `tick` is told
-        how many steps are done.
+        Without a `backlog` no task waits on a worker, so a death points at those that were running.
         """
-
-
-def iterate_in_place(
-    partition: Partition,
-    checkpoint: Any,
-    iterations: int,
-    seconds: float,
-    tick: Callable[[int], None] | None = None,
-) -> Any:
-    part, deadline = partition.begin(checkpoint), time.monotonic() + seconds
-    for done in range(1, iterations + 1):
-        part = partition.step(part)
-        if tick:
-            tick(done)
-        if time.monotonic() > deadline:
-            break
-    return partition.end(part)
-
-
-class InlineExecutor:
-    """Runs tasks one by one in this process, for debugging and tests."""
-
-    def map(
-        self, function: Callable[[T], R], items: Iterable[T], tick: Tick
-    ) -> Iterator[tuple[T, R | Exception]]:
         for item in items:
             tick()
             outcome: R | Exception
@@ -95,12 +61,34 @@ class InlineExecutor:
 
     def iterate(
         self,
+        name: str,
         loop: Partitioned,
         checkpoint: Any,
         iterations: int,
         seconds: float,
         tick: Callable[[int], None],
     ) -> list[Any]:
+        """Run up to `iterations` steps, for about `seconds`, and return each partition's `end`.
+
+        The parts are all-gathered between workers, and never come to the client. `tick` is told
+        how many steps are done.
+        """
         with threadpool_limits(1):
             partition = loop.partition(0, 1, psutil.virtual_memory().available)
-            return [iterate_in_place(partition, checkpoint, iterations, seconds, tick)]
+            return [iterate_in_place(checkpoint, iterations, seconds, partition, tick)]
+
+
+def iterate_in_place(
+    checkpoint: Any,
+    iterations: int,
+    seconds: float,
+    partition: Partition,
+    tick: Callable[[int], None] = lambda _: None,
+) -> Any:
+    part, deadline = partition.begin(checkpoint), time.monotonic() + seconds
+    for done in range(1, iterations + 1):
+        part = partition.step(part)
+        tick(done)
+        if time.monotonic() > deadline:
+            break
+    return partition.end(part)

@@ -1,8 +1,6 @@
 """Tracks a cluster's workers, and explains why it has stalled."""
 
 import contextlib
-import math
-import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -42,36 +40,14 @@ def describe_workers(client: Client) -> dict[str, dict[str, Any]]:
     return dict(identity["workers"])
 
 
-class Workers:
-    """A briefly cached view of the workers, which may join and leave at any time."""
-
-    def __init__(self, client: Client) -> None:
-        self._client = client
-        self._seen: dict[str, dict[str, Any]] = {}
-        self._seen_at = -math.inf
-        self._none_since: float | None = None
-
-    def _current(self) -> dict[str, dict[str, Any]]:
-        if time.monotonic() - self._seen_at > 0.4 + 0.01 * len(self._seen):
-            self._seen = describe_workers(self._client)
-            self._seen_at = time.monotonic()
-            self._none_since = None if self._seen else self._none_since or self._seen_at
-        return self._seen
-
-    @property
-    def seconds_without_any(self) -> float:
-        """Counted from the first poll that found none, as polls may be minutes apart."""
-        self._current()
-        return time.monotonic() - self._none_since if self._none_since else 0.0
-
-    @property
-    def slots(self) -> list[WorkerSlot]:
-        """One for each thread. At least 1, so that a task is waiting when a worker comes."""
-        return [
-            WorkerSlot(address, (worker["memory_limit"] or 0) / worker["nthreads"] or MIN_BYTES)
-            for address, worker in sorted(self._current().items())
-            for _ in range(worker["nthreads"])
-        ] or [WorkerSlot(None, MIN_BYTES)]
+def worker_slots(client: Client) -> list[WorkerSlot]:
+    """One for each thread. At least 1, so that a task is waiting when a worker comes."""
+    return [
+        WorkerSlot(address, (worker["memory_limit"] or 0) / worker["nthreads"] or MIN_BYTES)
+        for address, worker in sorted(describe_workers(client).items())
+        if not worker["status"].startswith("clos")  # one that is being retired takes no task
+        for _ in range(worker["nthreads"])
+    ] or [WorkerSlot(None, MIN_BYTES)]
 
 
 def diagnose_stall(client: Client, running: Sequence[Future[Any]], seconds: float) -> FindlingError:

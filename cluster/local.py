@@ -11,8 +11,11 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,19 +26,17 @@ from distributed import Client, Scheduler, Security, SpecCluster
 from distributed.system import MEMORY_LIMIT
 
 from findling.cluster.credentials import tls_environment, write_credentials
-from findling.cluster.health import describe_workers
 from findling.cluster.servers import SchedulerWithoutHttp
-from findling.cluster.worker_environment import WORKER_ENVIRONMENT, WORKER_OPTIONS
+from findling.cluster.worker_environment import LOCAL_CONFIG, LOOPBACK, WORKER_ENVIRONMENT
 from findling.storage_schemas.errors import FindlingError, UsageError
 
-LOOPBACK = "127.0.0.1"
 START_SECONDS = 120
+POLL_SECONDS = 0.05
 
 # Ctrl-C is for the client, which then stops the workers.
+_DETACHED: dict[str, Any] = {"stdin": subprocess.DEVNULL, "process_group": 0}
 if sys.platform == "win32":
-    _OWN_GROUP: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
-else:
-    _OWN_GROUP: dict[str, Any] = {"process_group": 0}
+    _DETACHED |= {"process_group": None, "creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
 
 
 def fitting_workers(worker_bytes: float) -> int:
@@ -44,27 +45,50 @@ def fitting_workers(worker_bytes: float) -> int:
 
 
 @contextlib.contextmanager
-def local_client(workers: int) -> Iterator[Client]:
-    """Run a scheduler in this process, and single-threaded workers beside it."""
+def local_client(workers: int, observe: Callable[[int], None] = lambda _: None) -> Iterator[Client]:
+    """Run a scheduler in this process, and single-threaded workers beside it.
+
+    `observe` is given each worker's resident bytes, many times a second.
+    """
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="findling-")))
-        stack.enter_context(dask.config.set({"distributed.worker.profile.enabled": False}))
+        stack.enter_context(dask.config.set(LOCAL_CONFIG))
         # `silence_logs` ends before the scheduler has finished writing to the workers we killed.
         dask_log = logging.getLogger("distributed")
         stack.callback(dask_log.setLevel, dask_log.level)
         dask_log.setLevel(logging.CRITICAL)
-        credentials = scratch / "credentials.pem"
+        credentials, limit = scratch / "credentials.pem", MEMORY_LIMIT // workers
         write_credentials(credentials)
         cluster = stack.enter_context(_start_scheduler(str(credentials)))
-        nannies = _start_workers(cluster.scheduler_address, workers, scratch, str(credentials))
-        stack.callback(_stop, nannies)
+        log, has_ended, is_closing = scratch / "log", threading.Event(), threading.Event()
+        command = [sys.executable, "-P", "-m", "findling.cluster.local_worker"]
+        command += [cluster.scheduler_address, str(scratch), str(limit)]
+        variables = os.environ | WORKER_ENVIRONMENT | tls_environment(str(credentials))
+        output = stack.enter_context(log.open("ab"))
+        start = partial(psutil.Popen, command, env=variables, stdout=output, stderr=output)
+
+        def keep_a_worker_running() -> None:
+            """Do the work of Dask's nanny, whose own process would double the time to start."""
+            while not is_closing.is_set():
+                with contextlib.suppress(psutil.Error, OSError), start(**_DETACHED) as worker:
+                    while not is_closing.wait(POLL_SECONDS) and worker.poll() is None:
+                        observe(resident := worker.memory_info().rss)
+                        if resident > 0.95 * limit:
+                            break
+                    worker.kill()  # at once: its results are all stored, and it may be stuck
+                has_ended.set()
+                is_closing.wait(POLL_SECONDS)
+
+        pool = stack.enter_context(ThreadPoolExecutor(workers))
+        stack.callback(is_closing.set)
+        for _ in range(workers):
+            pool.submit(keep_a_worker_running)
         client = stack.enter_context(Client(cluster, set_as_default=False))
         deadline = time.monotonic() + START_SECONDS
-        while not describe_workers(client):
-            if nannies.poll() is not None or time.monotonic() > deadline:
-                log_tail = (scratch / "log").read_text(errors="replace").strip()[-1000:]
+        while not cluster.scheduler.workers:
+            if has_ended.wait(0.01) or time.monotonic() > deadline:
+                log_tail = log.read_text(errors="replace").strip()[-1000:]
                 raise FindlingError(f"The local workers did not start:\n{log_tail}")
-            time.sleep(0.05)
         yield client
 
 
@@ -100,36 +124,3 @@ def _start_scheduler(credentials: str) -> SpecCluster:
     }
     scheduler = {"cls": Scheduler if dashboard else SchedulerWithoutHttp, "options": options}
     return SpecCluster(scheduler=scheduler, security=security, silence_logs=logging.CRITICAL)
-
-
-def _start_workers(
-    scheduler: str, workers: int, scratch: Path, credentials: str
-) -> subprocess.Popen[bytes]:
-    """Start workers with Dask's command. Multiprocessing would run the caller's script again."""
-    command = [sys.executable, "-P", "-m", "distributed.cli.dask_worker", scheduler]
-    command += [f"--nworkers={workers}", *WORKER_OPTIONS]
-    command += [f"--host={LOOPBACK}", f"--local-directory={scratch}"]
-    command += [f"--memory-limit={MEMORY_LIMIT // workers}", "--death-timeout=30"]
-    with open(scratch / "log", "wb") as log:
-        return subprocess.Popen(
-            command,
-            env=os.environ | WORKER_ENVIRONMENT | tls_environment(credentials),
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            **_OWN_GROUP,
-        )
-
-
-def _stop(nannies: subprocess.Popen[bytes]) -> None:
-    """Kill the workers at once: their results are all stored, and one may be stuck."""
-    descendants: list[psutil.Process] = []
-    with contextlib.suppress(psutil.NoSuchProcess):
-        descendants = psutil.Process(nannies.pid).children(recursive=True)
-    nannies.kill()
-    for process in descendants:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            # Python's resource tracker is left to tidy up after the others, and then exits.
-            if "resource_tracker" not in " ".join(process.cmdline()):
-                process.kill()
-    nannies.wait()

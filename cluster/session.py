@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from findling.cluster.address import SchedulerAddress
-from findling.cluster.executor import Executor, InlineExecutor
+from findling.cluster.executor import Executor
 from findling.storage_schemas.errors import UsageError
 
 if TYPE_CHECKING:
@@ -44,6 +44,10 @@ class Placement:
     @property
     def is_remote(self) -> bool:
         return self.scheduler is not None or (self.client is not None and not self.is_own)
+
+    @property
+    def is_parallel(self) -> bool:
+        return self.workers not in (0, 1)
 
 
 def _nothing_to_check() -> None:
@@ -90,7 +94,7 @@ class Session(contextlib.AbstractContextManager["Session"]):
     @cached_property
     def executor(self) -> Executor:
         if self.placement.workers == 0:
-            return InlineExecutor()
+            return Executor()
         from findling.cluster.dask_executor import DaskExecutor
         from findling.cluster.remote import check_cluster
 
@@ -98,8 +102,7 @@ class Session(contextlib.AbstractContextManager["Session"]):
         with contextlib.suppress(KeyError):  # a scheduler with no HTTP server
             if link := client.dashboard_link:
                 log.info("Dashboard: %s", link)
-        if not self.placement.is_remote:
-            return DaskExecutor(client, _nothing_to_check, self.stall_seconds, is_local=True)
-        # The allowance has room for large photographs; ordinary ones need about half.
-        check_cluster(client, self.check, self.worker_bytes * 0.6)
-        return DaskExecutor(client, self.check, self.stall_seconds, is_local=False)
+        if self.placement.is_remote:
+            # The allowance has room for large photographs; ordinary ones need about half.
+            check_cluster(client, self.check, self.worker_bytes * 0.6)
+        return DaskExecutor(client, self.check, self.stall_seconds)

@@ -90,6 +90,9 @@ class _ResumeChanges(TypedDict, total=False):
     settings: Settings
     until: Until
     allow_removals: AllowRemovals
+    redo: Annotated[
+        str | None, Flag("Compute this stage again, and later ones if its result differs.", "STAGE")
+    ]
     retry_failed: Annotated[
         bool, Flag("Also try again images that killed a worker.", default=False)
     ]

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from typing import Protocol
 
 from findling.storage_schemas.records import StageProgress
 
@@ -11,8 +10,8 @@ LOG_SECONDS = 10.0
 log = logging.getLogger("findling")
 
 
-class Observer(Protocol):
-    """Is told of a run's progress."""
+class Observer:
+    """Is told of a run's progress, and here does nothing with it."""
 
     def advance(self, stage: StageProgress, round_name: str, done: int, total: int) -> None:
         """Called when a round begins, and whenever more of its units are done."""
@@ -27,37 +26,33 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
-def round_label(stage: StageProgress) -> str:
-    return stage.name if stage.rounds <= 1 else f"{stage.name} (round {stage.rounds})"
+def time_left(stage: StageProgress) -> str:
+    return f"about {duration(stage.seconds_left)} left" if stage.seconds_left else ""
 
 
-class SilentObserver:
-    def advance(self, stage: StageProgress, round_name: str, done: int, total: int) -> None:
-        pass
-
-    def finish(self, stage: StageProgress, *, reused: bool) -> None:
-        pass
+def outcome(stage: StageProgress, reused: bool) -> str:
+    if stage.kept:
+        return "kept as learnt"
+    return "up to date" if reused else f"done, {duration(stage.core_seconds)} of core time"
 
 
-class LogObserver:
-    def __init__(self) -> None:
-        self._round = ("", "")
-        self._done_before = 0
-        self._started = self._logged = 0.0
+class LogObserver(Observer):
+    _logged = ("", 0.0)
+    """The stage that was last logged, and when."""
 
     def advance(self, stage: StageProgress, round_name: str, done: int, total: int) -> None:
-        now = time.monotonic()
-        if self._round != (stage.name, round_name):
-            if self._round[0] != stage.name:
-                log.info("%s: %d of %d units done", stage.name, done, total)
-                self._logged = now
-            self._round, self._done_before, self._started = (stage.name, round_name), done, now
-        elif now - self._logged > LOG_SECONDS and self._done_before < done < total:
-            left = (total - done) * (now - self._started) / (done - self._done_before)
-            label = round_label(stage)
-            log.info("%s: %d of %d units done, about %s left", label, done, total, duration(left))
-            self._logged = now
+        is_new = self._logged[0] != stage.name
+        if is_new or (stage.seconds_left and time.monotonic() - self._logged[1] > LOG_SECONDS):
+            self._logged = (stage.name, time.monotonic())
+            text = f"{stage.units_done} of {stage.units_total} units done, {time_left(stage)}"
+            _log_stage(stage, text.rstrip(", "), "progress", round=round_name)
 
     def finish(self, stage: StageProgress, *, reused: bool) -> None:
-        outcome = "up to date" if reused else f"done, {duration(stage.core_seconds)} of core time"
-        log.info("%s: %s", stage.name, "kept as learnt" if stage.kept else outcome)
+        _log_stage(stage, outcome(stage, reused), "stage_end", reused=reused)
+
+
+def _log_stage(stage: StageProgress, text: str, event: str, **fields: object) -> None:
+    """Log a line, with the fields that `--log-format json` adds to it."""
+    fields |= stage.model_dump(mode="json", exclude={"name", "fingerprint", "digest"})
+    fields = {"event": event, "stage": stage.name, **fields}
+    log.info("%s: %s", stage.name, text, extra={"fields": fields})

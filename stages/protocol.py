@@ -18,6 +18,8 @@ from PIL import Image
 from pydantic import ConfigDict
 
 from findling.stages.sources.listing import Listing
+from findling.storage_schemas.fingerprint import fingerprint
+from findling.storage_schemas.records import FORMAT_VERSION, StageProgress
 from findling.storage_schemas.schemas.spec import Arrays, ArraySpec
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput, Unit
@@ -210,6 +212,15 @@ class Stage(ABC):
     def identity(self) -> Mapping[str, object]:
         """Return the values that decide the results. It is called first, and may refuse them."""
         return asdict(self)
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint([FORMAT_VERSION, self.name, self.version, self.identity()])
+
+    def planned(self) -> StageProgress:
+        """Return the stage as pending. Its settings name its folder, and its inputs its units."""
+        folder = fingerprint([FORMAT_VERSION, self.name]) if self.stateful else self.fingerprint
+        return StageProgress(name=self.name, fingerprint=folder)
 
     def check_with(self, stages: Sequence["Stage"]) -> None:  # noqa: B027 (most need none)
         """Refuse, before any work, settings that conflict with the method's other stages."""

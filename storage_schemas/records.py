@@ -1,7 +1,8 @@
 """The store's metadata records. Each is saved, with a checksum, as a Zarr group's attributes."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, model_validator
@@ -78,6 +79,10 @@ class StageProgress(BaseModel):
     """Counts only the rounds begun so far, since a round's size can depend on earlier results."""
     rounds: int = 0
     core_seconds: float = 0.0
+    started: datetime | None = None
+    ended: datetime | None = None
+    seconds_left: float | None = None
+    """Of the round that is running, at its pace so far."""
     kept: bool = False
     """Whether a frozen run left the stage as it was, although its inputs have changed.
 
@@ -136,12 +141,24 @@ class Failure(BaseModel):
 
 
 class ImageCounts(BaseModel):
-    """Counts of files. `listed` is the sum of the others, and a file not yet read is `ok`."""
+    """Counts of files. A listed file is in one of the others only once it has been read."""
 
     listed: int = 0
     ok: int = 0
     skipped: int = 0
     failed: int = 0
+
+    @property
+    def unread(self) -> int:
+        return self.listed - self.ok - self.skipped - self.failed
+
+    def add(self, stats: Stats) -> None:
+        for name, count in self:
+            setattr(self, name, count + int(stats.get(name, 0)))
+
+    def __str__(self) -> str:
+        counts = f"{self.listed} files: {self.ok} ok, {self.skipped} skipped, {self.failed} failed"
+        return f"{counts}, {self.unread} not yet read" if self.unread else counts
 
 
 class RunRecord(Record):
@@ -168,6 +185,8 @@ class RunRecord(Record):
     """A hash of each stage's settings when the models were learnt. Empty until they are."""
     next_category_id: int = 0
     """The lowest id that a new category may get. It holds even if the id registry is lost."""
+    redone: dict[str, int] = {}
+    """How often each stage's stored units were disowned, so that they are computed again."""
 
     @model_validator(mode="after")
     def _from_first_release(self) -> Self:
@@ -175,6 +194,9 @@ class RunRecord(Record):
         if "image_stage" not in self.model_fields_set:
             self.image_stage = self.stages[1].name
         return self
+
+    def redo(self, stages: Iterable[str]) -> None:
+        self.redone |= {name: self.redone.get(name, 0) + 1 for name in stages}
 
     @property
     def is_whole(self) -> bool:

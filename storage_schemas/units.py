@@ -28,7 +28,7 @@ class TaskOutput:
     stats: Stats = field(default_factory=dict)
     """A few numbers that are sent back to the stage's `run` and `inspect`, unlike the arrays.
 
-    "listed", "skipped" and "failed" are reserved: they add up to the run's counts of files.
+    "listed", "ok", "skipped" and "failed" are reserved: they add up to the run's counts of files.
     """
     provisional: bool = False
 

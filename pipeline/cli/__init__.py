@@ -14,7 +14,7 @@ import sys
 from types import FrameType
 
 from findling.pipeline.cli.app import app
-from findling.pipeline.cli.terminal import StderrHandler, printable
+from findling.pipeline.cli.terminal import StderrHandler, log
 from findling.pipeline.registry import METHODS, load_method
 from findling.storage_schemas.errors import FindlingError
 
@@ -53,7 +53,6 @@ def main() -> None:
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # the terminal may not have every letter of a name
         sys.stdout.reconfigure(errors="backslashreplace")
-    log = logging.getLogger("findling")
     log.addHandler(StderrHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
@@ -66,9 +65,13 @@ def main() -> None:
     try:
         app(prog_name="findling")
     except FindlingError as error:
-        print(f"findling: {printable(str(error))}", file=sys.stderr)
-        sys.exit(error.exit_status)
+        _fail(error)
     except Interrupted:
-        with contextlib.suppress(OSError):  # the terminal may have gone
-            print("findling: interrupted. Finished work is kept; run it again.", file=sys.stderr)
-        sys.exit(FindlingError.exit_status)
+        _fail(FindlingError("interrupted.", "Finished work is kept; run it again."))
+
+
+def _fail(error: FindlingError) -> None:
+    fields = {"event": "error", "cause": error.cause, "remedy": error.remedy}
+    with contextlib.suppress(OSError):  # the terminal may have gone
+        log.error("findling: %s", error, extra={"fields": fields})
+    sys.exit(error.exit_status)

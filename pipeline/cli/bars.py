@@ -7,28 +7,22 @@ from collections.abc import Iterator
 from rich import progress
 from rich.console import Console
 
-from findling.pipeline.progress import LogObserver, Observer, duration, round_label
+from findling.pipeline.progress import LogObserver, Observer, outcome, time_left
 from findling.storage_schemas.records import StageProgress
 
 
-class BarObserver:
+class BarObserver(Observer):
     def __init__(self, bars: progress.Progress) -> None:
         self._bars = bars
-        self._bar = bars.add_task("listing", total=None)
-        self._round = ("", "")
+        self._bar = bars.add_task("listing", total=None, left="")
 
     def advance(self, stage: StageProgress, round_name: str, done: int, total: int) -> None:
-        if self._round != (stage.name, round_name):
-            self._round = (stage.name, round_name)
-            self._bars.reset(self._bar, total=total, completed=done, description=round_label(stage))
-        # Rich's speed starts at its first sample, so give it one of no progress.
-        self._bars.advance(self._bar, 0)
-        self._bars.update(self._bar, completed=done, total=total)
+        done, total, left = stage.units_done, stage.units_total, time_left(stage) or "... left"
+        self._bars.update(self._bar, description=stage.name, completed=done, total=total, left=left)
 
     def finish(self, stage: StageProgress, *, reused: bool) -> None:
-        outcome = "up to date" if reused else f"{duration(stage.core_seconds)} of core time"
-        outcome = "kept as learnt" if stage.kept else outcome
-        self._bars.console.print(f"[green]✓[/] {stage.name:<12} [dim]{outcome}", highlight=False)
+        line = f"[green]✓[/] {stage.name:<12} [dim]{outcome(stage, reused)}"
+        self._bars.console.print(line, highlight=False)
 
 
 @contextlib.contextmanager
@@ -41,11 +35,9 @@ def progress_display() -> Iterator[Observer]:
         progress.TextColumn("{task.description:<12}"),
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
-        progress.TimeRemainingColumn(),
-        progress.TextColumn("left"),
+        progress.TextColumn("{task.fields[left]}"),
         console=Console(stderr=True),
         transient=True,
         refresh_per_second=4,
-        speed_estimate_period=1800,  # a unit can take minutes
     ) as bars:
         yield BarObserver(bars)

@@ -2,18 +2,38 @@
 
 import shlex
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Unpack
+from typing import TYPE_CHECKING, Annotated, Literal, Unpack
 
 from typer import Option
 
 import findling
 from findling.pipeline.cli.app import Json, Source, Store, app, command, with_progress
-from findling.pipeline.cli.terminal import format_bytes, say, say_choices, say_json, say_table
+from findling.pipeline.cli.terminal import (
+    format_bytes,
+    log,
+    log_as_json,
+    say,
+    say_choices,
+    say_json,
+    say_table,
+)
 from findling.pipeline.options import DiscoverOptions, EstimateOptions, ResumeOptions, SubmitOptions
 from findling.storage_schemas.errors import FindlingError
 
 if TYPE_CHECKING:
     from findling.pipeline.operations.status import RunStatus
+
+
+def _use_log_format(name: str) -> str:
+    if name == "json":
+        log_as_json()
+    return name
+
+
+LogFormat = Annotated[
+    Literal["text", "json"],
+    Option(callback=_use_log_format, is_eager=True, help="With json, one event a line."),
+]
 
 
 @app.command()
@@ -24,20 +44,24 @@ def demo(folder: Annotated[str, Option(help="Where to work.")] = "findling-demo"
 
 
 @command
-def discover(source: Source, store: Store, **options: Unpack[DiscoverOptions]) -> None:
+def discover(
+    source: Source, store: Store, log_format: LogFormat = "text", **options: Unpack[DiscoverOptions]
+) -> None:
     """Find the objects in SOURCE. Run again, it does only what is missing or changed."""
     _summarise(with_progress(findling.discover)(source, store, **options), store)
 
 
 @command
-def resume(store: Store, **options: Unpack[ResumeOptions]) -> None:
+def resume(store: Store, log_format: LogFormat = "text", **options: Unpack[ResumeOptions]) -> None:
     """Carry on with the source and settings that STORE records."""
     _summarise(with_progress(findling.resume)(store, **options), store)
 
 
 def _summarise(outcome: "RunStatus", store: str) -> None:
     images, quoted = outcome.images, shlex.quote(store)
-    say(f"{images.listed} files: {images.ok} ok, {images.skipped} skipped, {images.failed} failed.")
+    fields = {"event": "run_end", "state": outcome.state, "images": images.model_dump()}
+    log.debug("%s: %s", store, outcome.state, extra={"fields": fields})
+    say(f"{images}.")
     failed = [file for file in outcome.files if file.status == "failed"][:5]
     for file in failed:
         say(f"  {file.key}: {file.reason}")

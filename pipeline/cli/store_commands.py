@@ -23,7 +23,7 @@ def status(
     json: Json = False,
 ) -> None:
     """Show stages, progress, timings and failures. Needs no cluster."""
-    from findling.pipeline.progress import duration
+    from findling.pipeline.progress import duration, time_left
 
     run = findling.status(store, all_files=all_files)
     if json:
@@ -32,9 +32,7 @@ def status(
     images = run.images
     say(f"{run.store}: {run.state}" + (f", held by {run.holder}" if run.holder else ""))
     say(f"Method {run.method}{' (frozen)' if run.frozen else ''}, on {run.source}")
-    say(
-        f"{images.listed} files: {images.ok} ok, {images.skipped} skipped, {images.failed} failed\n"
-    )
+    say(f"{images}\n")
     stages = [
         (
             s.name,
@@ -42,10 +40,11 @@ def status(
             s.rounds,
             f"{s.units_done}/{s.units_total}",
             duration(s.core_seconds),
+            time_left(s),
         )
         for s in run.stages
     ]
-    say_table([("stage", "state", "rounds", "units", "core time"), *stages])
+    say_table([("stage", "state", "rounds", "units", "core time", ""), *stages])
     say_choices({stage.name: stage.summary for stage in run.stages})
     for failure in run.failures:
         say(f"\nFailed: {failure.stage}, unit {failure.unit}")

@@ -1,10 +1,15 @@
 """Plain text for people. File names are data: they never act as markup or as control codes."""
 
+import io
 import json
 import logging
 import sys
 import time
+import traceback
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+
+log = logging.getLogger("findling")
 
 
 def printable(text: str) -> str:
@@ -46,5 +51,29 @@ class StderrHandler(logging.Handler):
     """Looks standard error up each time, since progress bars redirect it while they show."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        stamp = "" if sys.stderr.isatty() else time.strftime("%H:%M:%S ")
+        is_plain = sys.stderr.isatty() or record.levelno >= logging.ERROR
+        stamp = "" if is_plain else time.strftime("%H:%M:%S ")
         print(stamp + printable(record.getMessage()), file=sys.stderr, flush=True)
+
+
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        moment = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        event = {"time": moment, "level": record.levelname.lower(), "event": "message"}
+        return json.dumps(event | {"message": record.getMessage()} | vars(record).get("fields", {}))
+
+
+class _LoggedStream(io.TextIOBase):
+    def write(self, text: str) -> int:
+        if line := text.strip(" \n"):
+            log.warning("%s", line)
+        return len(text)
+
+
+def log_as_json() -> None:
+    """Make each line of standard error a JSON event, even what other libraries print there."""
+    log.handlers = [logging.StreamHandler(sys.stderr)]
+    log.handlers[0].setFormatter(_JsonFormatter())
+    log.setLevel(logging.DEBUG)
+    sys.stderr = _LoggedStream()
+    sys.excepthook = lambda *error: log.error("%s", "".join(traceback.format_exception(*error)))

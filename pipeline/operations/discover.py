@@ -24,7 +24,6 @@ from findling.pipeline.options import (
 )
 from findling.pipeline.progress import LogObserver
 from findling.pipeline.registry import DEFAULT_METHOD
-from findling.pipeline.runner.frozen import refuse_method
 from findling.pipeline.runner.launch import launch, stored_record
 from findling.storage_schemas.errors import DamagedError, UsageError
 from findling.storage_schemas.io.locations import Location, absolute
@@ -46,8 +45,6 @@ def discover(source: Location, store: Location, **options: Unpack[DiscoverOption
     opened, given = Store.at(store), user_settings(options["config"], options["settings"])
     placement, record = choose_placement(options), stored_record(opened)
     method = options["method"] or (record.method if record else DEFAULT_METHOD)
-    if options["frozen"]:
-        refuse_method(method)
     given = preset_settings(method, options["preset"]) | given
     kept = kept_settings(method, record, reset=options["reset"])
     if options["seed"] is not None:
@@ -73,13 +70,11 @@ def resume(store: Location, **options: Unpack[ResumeOptions]) -> RunStatus:
     """Run `discover` again with the recorded source and settings, or with these in their place.
 
     With `retry_failed`, images that have killed a worker are tried again too.
+    `redo` names a stage to compute again, with the later ones if its result differs.
     A frozen run stays frozen, unless `frozen` is False.
     """
     opened = Store.at(store)
     record = opened.record()
-    frozen = record.frozen if options["frozen"] is None else options["frozen"]
-    if frozen:
-        refuse_method(record.method)
     launch(
         record.source if options["source"] is None else absolute(options["source"], "The source"),
         opened,
@@ -89,8 +84,9 @@ def resume(store: Location, **options: Unpack[ResumeOptions]) -> RunStatus:
         command="resume",
         until=options["until"],
         allow_removals=options["allow_removals"],
+        redo=options["redo"],
         retry_failed=options["retry_failed"],
-        frozen=frozen,
+        frozen=record.frozen if options["frozen"] is None else options["frozen"],
     )
     return _final_status(store)
 

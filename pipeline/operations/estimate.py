@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Unpack
 
 from findling.cluster.local import fitting_workers, local_client
-from findling.cluster.peak_memory import peak_memory
 from findling.cluster.session import Placement
 from findling.pipeline.config import configure, machine_settings, preset_settings, user_settings
 from findling.pipeline.options import EstimateOptions, takes_options
-from findling.pipeline.progress import SilentObserver, log
+from findling.pipeline.progress import Observer, log
 from findling.pipeline.registry import DEFAULT_METHOD
 from findling.pipeline.runner.launch import launch
 from findling.pipeline.snapshot.snapshot import Snapshot
@@ -27,8 +26,6 @@ from findling.storage_schemas.store import Store
 WARM_UP_IMAGES = 12
 TIMED_TILES = 128
 """Where images are cut into tiles, only as many are timed as have about this many."""
-TILED_TASKS = 16
-"""A small collection that needs tiles is still cut into this many tasks."""
 
 
 @dataclass(frozen=True)
@@ -72,11 +69,8 @@ def estimate(source: Location, **options: Unpack[EstimateOptions]) -> Estimate:
     names = [stage.name for stage in stages]
     has_scale = "scale" in names[: names.index(until) + 1 if until else None]
 
-    with (
-        local_client(1) as client,
-        peak_memory(client) as peak,
-        tempfile.TemporaryDirectory(prefix="findling-") as folder,
-    ):
+    sizes = {0}  # of the worker
+    with local_client(1, sizes.add) as client, tempfile.TemporaryDirectory() as folder:
 
         def run(
             name: str, count: int, last: str | None, depth: int | None = None
@@ -86,9 +80,9 @@ def estimate(source: Location, **options: Unpack[EstimateOptions]) -> Estimate:
             fixed = configure(
                 method, values | ({} if depth is None else {"scale.depth": depth}), seed
             )
-            arguments = (source_url, store, fixed, Placement(client=client, is_own=True))
+            arguments = (source_url, store, fixed, Placement(1, client=client, is_own=True))
             listed = Listing(listing.base, part)
-            launch(*arguments, SilentObserver(), command="estimate", until=last, listing=listed)
+            launch(*arguments, Observer(), command="estimate", until=last, listing=listed)
             done = Snapshot(store, store.record())
             return [(done.manifest(stage), len(part)) for stage in done.finished]
 
@@ -107,27 +101,26 @@ def estimate(source: Location, **options: Unpack[EstimateOptions]) -> Estimate:
             count = max(2, TIMED_TILES // sum(4**level for level in range(depth + 1)))
             timed += run("tiled", count, until, depth)[len(timed) :]
 
-    seconds = serial_seconds = 0.0
-    for stage, (manifest, count) in zip(stages, timed, strict=False):
-        growth = stage.growth(stages, count, images)
-        seconds += growth.seconds * manifest.progress.core_seconds
-        seconds += stage.superlinear_seconds(images)
-        if growth.seconds == manifest.progress.units_total == 1:
-            serial_seconds += manifest.progress.core_seconds
-        stored_bytes += growth.bytes_per_image * _array_bytes(manifest) * images / count
     workers = workers or configuration.max_local_workers(
         fitting_workers(configuration.worker_bytes(images))
     )
-    tasks = max(math.ceil(images / BLOCK_IMAGES), min(images, TILED_TASKS) if depth else 1)
-    shared_seconds = (seconds - serial_seconds) / tasks * math.ceil(tasks / workers)
+    seconds, wall_seconds = 0.0, start_up
+    for stage, (manifest, count) in zip(stages, timed, strict=False):
+        growth, done = stage.growth(stages, count, images), manifest.progress
+        cost = growth.seconds * done.core_seconds + stage.superlinear_seconds(images)
+        # Most rounds have one task. The rest of the stage's tasks grow in number with its cost.
+        tasks = math.ceil(max(done.units_total - done.rounds + 1, 1) * growth.seconds)
+        seconds += cost
+        wall_seconds += cost / tasks * math.ceil(tasks / workers)
+        stored_bytes += growth.bytes_per_image * _array_bytes(manifest) * images / count
     return Estimate(
         images=images,
         sampled=timed[-1][1],
         core_hours=seconds / 3600,
         workers=workers,
-        wall_seconds=start_up + serial_seconds + shared_seconds,
-        memory_per_worker_gb=max(configuration.worker_bytes(images), 1.2 * peak.bytes) / 1e9,
-        sample_peak_gb=peak.bytes / 1e9,
+        wall_seconds=wall_seconds,
+        memory_per_worker_gb=max(configuration.worker_bytes(images), 1.2 * max(sizes)) / 1e9,
+        sample_peak_gb=max(sizes) / 1e9,
         store_gb=stored_bytes / 1e9,
         summaries={m.progress.name: m.progress.summary for m, _ in timed if m.progress.summary},
     )

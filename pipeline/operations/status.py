@@ -18,6 +18,8 @@ class RunStatus(RunRecord):
     store: str
     holder: str | None
     """The process that holds the store's lease, and so may be writing to it."""
+    seconds_left: float | None = None
+    """That of the running stage."""
     files: list[FileStatus]
     """Files that failed, then some that were skipped."""
 
@@ -50,7 +52,9 @@ def status(store: Location, *, all_files: bool = False) -> RunStatus:
         result.state = "interrupted"
     for stage in result.stages:
         if stage.state == "running" and was_killed:
-            stage.state = "interrupted"
+            stage.state, stage.seconds_left = "interrupted", None
+        if stage.state == "running":
+            result.seconds_left = stage.seconds_left
         if any(failure.stage == stage.name for failure in result.failures):
             stage.state = "failed"
     return result

@@ -1,6 +1,6 @@
 """Checks that a store's models can be used frozen: to label new images without learning."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from findling.pipeline.registry import METHODS, load_method
 from findling.stages.protocol import Stage
@@ -40,13 +40,7 @@ def lost_model(stage: str) -> FindlingError:
     return FindlingError(f"What the {stage} stage learnt is damaged, or missing.", _RELEARN)
 
 
-def refuse_unusable_models(
-    store: Store,
-    stages: Sequence[Stage],
-    planned: Sequence[StageProgress],
-    identities: Mapping[str, str],
-    record: RunRecord | None,
-) -> None:
+def refuse_unusable_models(store: Store, stages: Sequence[Stage], record: RunRecord | None) -> None:
     if record is None:
         raise UsageError(
             f"--frozen needs a finished store, and there is none at {store.url}.",
@@ -58,7 +52,7 @@ def refuse_unusable_models(
             f"{store.url} has not finished learning its models, so they cannot be frozen.",
             "Finish that with `findling resume` first.",
         )
-    changed = [name for name, now in identities.items() if record.learnt_with.get(name) != now]
+    changed = [s.name for s in stages if record.learnt_with.get(s.name) != s.fingerprint]
     if changed:
         raise UsageError(
             f"The stored models were learnt with other settings of {', '.join(changed)}, "
@@ -66,10 +60,12 @@ def refuse_unusable_models(
             f"Give the same settings. Otherwise: {_RELEARN[0].lower()}{_RELEARN[1:]}",
         )
     damaged = {failure.unit for failure in record.failures if failure.damaged}
-    for stage, progress in zip(stages, planned, strict=True):
+    for stage in stages:
         if stage.supports_inference or not stage.backed_up:
             continue
-        manifest = store.backup.find_manifest(progress) or store.find_manifest(progress)
+        manifest = store.backup.find_manifest(stage.planned()) or store.find_manifest(
+            stage.planned()
+        )
         if manifest is None or manifest.inputs is None:
             raise lost_model(stage.name)
         if any(Unit(store.backup.files, u).damage() for u in manifest.units if u.path in damaged):

@@ -1,14 +1,16 @@
 """Implements `ctx.map_images`, which reads the source with one task for each block."""
 
 import contextlib
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import lru_cache, partial
 
-from findling.pipeline.runner.isolation import isolate_poison
-from findling.pipeline.runner.parts import MAX_SPLIT_BLOCKS, PART_IMAGES, read_or_join
+import numpy as np
+
+from findling.cluster.executor import WorkerDiedError
+from findling.pipeline.progress import log
 from findling.pipeline.runner.rounds import Rounds
-from findling.pipeline.runner.tasks import Job
 from findling.pipeline.snapshot.file_statuses import troubled_images
 from findling.stages.ingest.catalog import Catalog, catalog_rows, is_same_file, warn_of_kept
 from findling.stages.ingest.reading import STRETCH_VERSION, BlockReader, ImageBlock, may_be_deep
@@ -16,54 +18,49 @@ from findling.stages.protocol import FeatureExtractor
 from findling.stages.sources.listing import ListedFile
 from findling.storage_schemas.errors import DamagedError, FindlingError, UsageError
 from findling.storage_schemas.schemas.common import BLOCK_IMAGES, KEY
-from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import Unit
+from findling.storage_schemas.tables import Table
+from findling.storage_schemas.units import TaskOutput, Unit
+
+PART_IMAGES = 8
+MAX_SPLIT_BLOCKS = 8
+"""Up to this many blocks are read in parts, so that a few images still keep every worker busy."""
+MAX_POISON_IMAGES = 4
+"""With more than this in one block, the fault is taken to lie with the workers."""
 
 
 def read_images(rounds: Rounds, catalog: Table, extractor: FeatureExtractor) -> Table:
     run, limits = rounds.run, rounds.run.configuration.limits
     files_of = lru_cache(1)(lambda unit: catalog_rows(catalog[unit]))
+    previous = rounds.previous("images") or ()
 
     @lru_cache(1)
     def last_files_of(unit: int) -> list[ListedFile]:
         with contextlib.suppress(DamagedError):
-            if run.last.catalog and unit < len(run.last.catalog):
-                return catalog_rows(run.last.catalog[unit])
+            if run.last_catalog and unit < len(run.last_catalog):
+                return catalog_rows(run.last_catalog[unit])
         return []
 
     def files_in(block: int) -> tuple[ListedFile, ...]:
         unit, row = divmod(block * BLOCK_IMAGES, catalog.span)
         return tuple(files_of(unit)[row : row + BLOCK_IMAGES])
 
-    blocks = range(-(-catalog.rows(KEY) // BLOCK_IMAGES))
-    stems = [rounds.stem("images", i, _block_inputs(files_in(i), limits)) for i in blocks]
-    stored = rounds.stored.find_all(stems)
-    previous = rounds.previous("images") or ()
-    earlier = dict(enumerate(previous)) | {
-        i: Unit(rounds.files, metadata) for i, metadata in enumerate(stored) if metadata
-    }
-    jobs = [Job(i, stem, ImageBlock(i, (), earlier.get(i))) for i, stem in enumerate(stems)]
-    reader = BlockReader(extractor, run.listing.base, limits, run.configuration.run.read_seconds)
-
-    def with_files(job: Job[ImageBlock]) -> Job[ImageBlock]:
-        files = files_in(job.index)
-        unit, row = divmod(job.index * BLOCK_IMAGES, catalog.span)
+    def block_at(index: int) -> ImageBlock:
+        files, (unit, row) = files_in(index), divmod(index * BLOCK_IMAGES, catalog.span)
         pairs = zip(last_files_of(unit)[row:], files, strict=False)
         unchanged = frozenset(now.key for before, now in pairs if is_same_file(before, now))
-        return replace(job, item=replace(job.item, files=files, unchanged=unchanged))
+        earlier = previous[index] if index < len(previous) else None
+        if provisional := rounds.stored.find(stems[index]):
+            earlier = Unit(rounds.files, provisional)
+        return ImageBlock(index, files, earlier, unchanged=unchanged)
 
-    def mark_poison(job: Job[ImageBlock]) -> Job[ImageBlock]:
-        block = isolate_poison(run.session.executor, reader, job.item, run.journal.tick)
-        return replace(job, item=block)
-
-    missing = [job for job, metadata in zip(jobs, stored, strict=True) if metadata is None]
-    parts: dict[int, list[Unit]] = {}
-    if previous and 0 < len(missing) <= MAX_SPLIT_BLOCKS:
-        parts = _read_parts(rounds, reader, [with_files(job) for job in missing], mark_poison)
-    read = partial(read_or_join, reader, parts)
-    units = rounds.complete(
-        "images", read, jobs, stored, after_death=mark_poison, fill_in=with_files
-    )
+    blocks = range(-(-catalog.rows(KEY) // BLOCK_IMAGES))
+    stems = [rounds.stem("images", i, _block_inputs(files_in(i), limits)) for i in blocks]
+    reader = BlockReader(extractor, run.listing.base, limits, run.configuration.run.read_seconds)
+    opened, parts = rounds.open("images", stems), {}
+    if run.session.placement.is_parallel and 0 < len(opened.missing) <= MAX_SPLIT_BLOCKS:
+        parts = _read_parts(rounds, reader, {stems[i]: block_at(i) for i in opened.missing})
+    read = partial(_join, reader, parts) if parts else reader
+    units = rounds.complete(opened, read, block_at, partial(_mark_poison, rounds, reader))
     images = rounds.close("images", units, BLOCK_IMAGES)
     _refuse_mass_failure(catalog, images)
     if kept := int(images.total("kept_unread")):
@@ -76,27 +73,60 @@ def _block_inputs(files: tuple[ListedFile, ...], limits: Catalog) -> list[object
 
 
 def _read_parts(
-    rounds: Rounds,
-    reader: BlockReader,
-    blocks: list[Job[ImageBlock]],
-    after_death: Callable[[Job[ImageBlock]], Job[ImageBlock]],
+    rounds: Rounds, reader: BlockReader, blocks: Mapping[str, ImageBlock]
 ) -> dict[int, list[Unit]]:
-    """Read a few blocks in smaller tasks, and return those tasks' units by block."""
-    jobs: list[Job[ImageBlock]] = []
-    for block in blocks:
-        for rows in spans(len(block.item.files), PART_IMAGES):
-            stem = rounds.stem("parts", block.index * BLOCK_IMAGES + rows.start, block.stem)
-            part = replace(block.item, files=block.item.files[rows.start : rows.stop])
-            jobs.append(Job(len(jobs), stem, part))
-    record, stems = rounds.run.journal.record, [job.stem for job in jobs]
-    counts, stored = record.images.model_copy(), rounds.stored.find_all(stems)
-    units = rounds.complete("parts", reader, jobs, stored, after_death=after_death)
-    record.images = counts  # the whole blocks count their files
-    rounds.mark_scratch(stems, units)
-    parts: dict[int, list[Unit]] = {}
-    for job, metadata in zip(jobs, units, strict=True):
-        parts.setdefault(job.item.index, []).append(Unit(rounds.files, metadata))
-    return parts
+    """Read blocks, given by their stems, in smaller tasks. Return those tasks' units by block."""
+    stems, parts = [], []
+    for stem, block in blocks.items():
+        for row in range(0, len(block.files), PART_IMAGES):
+            stems.append(rounds.stem("parts", block.index * BLOCK_IMAGES + row, stem))
+            parts.append(replace(block, files=block.files[row : row + PART_IMAGES]))
+    opened, units = rounds.open("parts", stems, scratch=True), defaultdict(list)
+    read = rounds.complete(opened, reader, parts.__getitem__, partial(_mark_poison, rounds, reader))
+    for part, metadata in zip(parts, read, strict=True):
+        units[part.index].append(Unit(rounds.files, metadata))
+    return units
+
+
+def _join(
+    reader: BlockReader, parts: Mapping[int, Sequence[Unit]], block: ImageBlock
+) -> TaskOutput:
+    """Return from a block's stored parts the same arrays as reading all of it would."""
+    units, totals = parts[block.index], Counter[str]()
+    for unit in units:
+        totals.update(unit.metadata.stats)
+    return TaskOutput(
+        {spec: np.concatenate([unit.read(spec) for unit in units]) for spec in reader.specs},
+        totals,
+        provisional=any(unit.metadata.provisional for unit in units),
+    )
+
+
+def _mark_poison(rounds: Rounds, reader: BlockReader, block: ImageBlock) -> ImageBlock:
+    """Read each image in a task of its own, and mark those that kill the worker."""
+    log.warning("Block %d keeps killing its worker; trying its images one by one.", block.index)
+    name, probe = f"{rounds.progress.name}-isolation", partial(_try, reader, block.index)
+
+    def killers(files: list[ListedFile]) -> list[ListedFile]:
+        found, run = [], rounds.run
+        for file, outcome in run.session.executor.map(name, probe, files, run.tick, backlog=False):
+            if isinstance(outcome, WorkerDiedError):
+                found.append(file)
+            if len(found) > MAX_POISON_IMAGES:
+                raise FindlingError(
+                    f"Workers die on many images, such as {', '.join(f.key for f in found)}.",
+                    "Give each worker more memory, or lower catalog.max_pixels, and resume.",
+                )
+        return found
+
+    suspects = killers([file for file in block.files if file.key not in block.poison])
+    if len(suspects) > 1:  # one may only have shared a worker with a poison image
+        suspects = [suspect for suspect in suspects if killers([suspect])]
+    return replace(block, poison=block.poison | {file.key for file in suspects})
+
+
+def _try(reader: BlockReader, block: int, file: ListedFile) -> None:
+    reader(ImageBlock(block, (file,)))
 
 
 def _refuse_mass_failure(catalog: Table, images: Table) -> None:

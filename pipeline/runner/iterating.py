@@ -16,52 +16,50 @@ from findling.storage_schemas.units import remove_unit
 
 CHECKPOINT_SECONDS = 20.0
 ATTEMPTS_PER_CHECKPOINT = 8
-"""More than a task gets, since the loss of any one worker costs an attempt."""
+"""More than a task gets, since any one worker that dies or is retired costs an attempt."""
 
 
 def run_iteration(
     rounds: Rounds, round_name: str, iteration: Iteration[Any, Any, Any], span: int
 ) -> Table:
-    rounds.open(round_name, iteration.max_iterations)
-    journal, progress, before = rounds.run.journal, rounds.progress, rounds.progress.model_copy()
-    prefix = f"{rounds.folder}/{round_name}"
+    """In the stage's progress, each iteration counts as a unit."""
+    rounds.begin(round_name, iteration.max_iterations)
+    run, progress, before = rounds.run, rounds.progress, rounds.progress.model_copy()
+    prefix, name = f"{rounds.folder}/{round_name}", f"{progress.name}-{round_name}"
     stem = partial(_stem, prefix, fingerprint(rounds.lineage()))
-    plan = IterationPlan(iteration, rounds.files, stem, rounds.run.configuration.run.resident_share)
+    plan = IterationPlan(iteration, rounds.files, stem, run.configuration.run.resident_share)
     units = _latest_checkpoint(rounds, plan, prefix)
     seconds, failures, shown, shown_at = CHECKPOINT_SECONDS, 0, -1, 0.0
 
-    def show(reached: int, total: int = iteration.max_iterations) -> None:
-        nonlocal shown, shown_at
-        progress.units_done = before.units_done + reached
-        progress.units_total = before.units_total - iteration.max_iterations + total
-        if (reached, total) != (shown, iteration.max_iterations):
-            shown, shown_at = reached, time.monotonic()
-            journal.observer.advance(progress, round_name, reached, total)
-
     def tick(done: int, more: int) -> None:
-        show(done + more)
-        journal.tick()
+        nonlocal shown, shown_at
+        if done + more != shown:
+            shown, shown_at = done + more, time.monotonic()
+            progress.units_done = before.units_done + shown
+            rounds.report(round_name, shown, iteration.max_iterations)
+        run.tick()
 
     while True:
         done = int(units[0].stats["rounds"]) if units else 0
         progress.core_seconds = before.core_seconds + sum(unit.seconds for unit in units)
         if units and units[0].stats["finished"]:
-            show(done, done)
+            progress.units_total = progress.units_done = before.units_done + done
             return rounds.close(round_name, units, span)
-        show(done)
-        executor, left = rounds.run.session.executor, iteration.max_iterations - done
+        executor, left = run.session.executor, iteration.max_iterations - done
+        tick(done, 0)
         try:
-            written = executor.iterate(plan, units, left, seconds, partial(tick, done))
+            written = executor.iterate(name, plan, units, left, seconds, partial(tick, done))
         except TRANSIENT_ERRORS:
-            failures += 1
+            # Checkpoint after the next iteration: a cluster that is shrinking will lose more.
+            failures, seconds = failures + 1, 0
             if failures == ATTEMPTS_PER_CHECKPOINT:
                 raise
             continue
-        journal.lease.check()
+        run.lease.check()
         concurrently(partial(remove_unit, rounds.files), [unit.path for unit in units])
         units, failures = [unit for partition in written for unit in partition], 0
-        if shown > done:  # a checkpoint that takes over a second comes that much less often
-            seconds = CHECKPOINT_SECONDS * max(1, time.monotonic() - shown_at)
+        # A checkpoint that takes over a second comes that much less often.
+        seconds = CHECKPOINT_SECONDS * max(1, time.monotonic() - shown_at if shown > done else 0)
 
 
 def _stem(prefix: str, inputs: str, index: int, iterations: int | None) -> str:
@@ -72,7 +70,7 @@ def _latest_checkpoint(rounds: Rounds, plan: IterationPlan, prefix: str) -> list
     """Return the stored result, or else the last complete checkpoint, or else nothing."""
     pattern = re.compile(rf"{prefix}_(\d+)-")
     checkpoints = [found for stem in rounds.stored.stems if (found := pattern.match(stem))]
-    rounds.mark_scratch(found.string for found in checkpoints)
+    rounds.scratch.update(path for one in checkpoints for path in rounds.stored.paths(one.string))
     for iterations in (None, *sorted({int(found[1]) for found in checkpoints}, reverse=True)):
         units = rounds.stored.find_all(
             plan.stem(i, iterations) for i in range(plan.iteration.unit_count)

@@ -3,21 +3,27 @@
 import contextlib
 import importlib.metadata
 import platform
+from collections.abc import Iterator
+from dataclasses import asdict
 
-from findling.cluster.session import Placement
+from findling.cluster.session import Placement, Session
 from findling.pipeline.config import Configuration
 from findling.pipeline.progress import Observer
 from findling.pipeline.registry import load_method
 from findling.pipeline.runner.frozen import refuse_method, refuse_unusable_models, was_frozen
-from findling.pipeline.runner.journal import Journal
-from findling.pipeline.runner.run_context import LastRun, RunContext, session_and_lease
-from findling.pipeline.runner.stages import discard_damaged, identities, planned, run_stages
+from findling.pipeline.runner.run import Run
+from findling.pipeline.runner.stages import discard_damaged, run_stage, run_stages
+from findling.pipeline.runner.worker_check import WorkerCheck
+from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.ingest.catalog import refuse_suspect_removals, with_unreachable_files
+from findling.stages.protocol import Stage
 from findling.stages.sources.listing import Listing, list_source
+from findling.storage_schemas.errors import FindlingError, UsageError
 from findling.storage_schemas.io import lease
-from findling.storage_schemas.records import ImageCounts, RunRecord, StageProgress
+from findling.storage_schemas.records import ImageCounts, Manifest, RunRecord
 from findling.storage_schemas.store import CorruptRecordError, Store
 
+IMAGES_PER_WORKER = 8
 RECORDED_LIBRARIES = (
     *("findling", "dask", "distributed", "zarr", "numpy", "scipy", "scikit-learn", "numba"),
     *("onnxruntime", "pillow"),
@@ -33,6 +39,7 @@ def launch(
     *,
     command: str,
     until: str | None = None,
+    redo: str | None = None,
     allow_removals: bool = False,
     retry_failed: bool = False,
     frozen: bool = False,
@@ -40,74 +47,141 @@ def launch(
 ) -> None:
     """Run `configuration` on all of `source`, or on a `listing` of part of it."""
     configuration.check_stage(until)
-    progress = [planned(stage) for stage in configuration.stages]
-    saved = _last_record(store, source, configuration)
-    if saved:
-        lease.refuse_if_held(store.files)  # before a listing that may take minutes
-    if saved and not saved.stages:
-        frozen = frozen or saved.frozen  # a lost record must not cost the models too
+    configuration.check_stage(redo)
     if frozen:
-        _check_frozen(store, configuration, saved)
+        refuse_method(configuration.method)
+    if frozen and any(s.name == redo and not s.supports_inference for s in configuration.stages):
+        raise UsageError(f"A frozen run keeps {redo} as it was learnt.", "Add --no-frozen.")
+    record = _new_record(source, configuration)
+    last = _last_record(store, source, configuration)
+    if last:
+        lease.refuse_if_held(store.files)  # before a listing that may take minutes
+    # A lost record must not cost the models too.
+    record.frozen = frozen or bool(last and not last.stages and last.frozen)
+    if record.frozen:
+        refuse_unusable_models(store, configuration.stages, last)
     listing = listing or list_source(source, store.url)
+    record.base = listing.base
     for stage in configuration.stages:
         stage.check_with(configuration.stages)
-    with session_and_lease(
-        store,
-        configuration,
+    session = _session(configuration, placement, len(listing.files))
+    with _holding(store, session, listing, command, connect_first=last is None) as held:
+        last = _last_record(store, source, configuration)
+        if record.frozen:  # again, since another run may have come between
+            refuse_unusable_models(store, configuration.stages, last)
+        run = Run(store, held, session, observer, configuration, listing, record)
+        run.retry_failed = retry_failed
+        if last:
+            _carry_over(run, last)
+        _reconcile(run, allow_removals)
+        record.redo([redo] if redo else [])
+        discard_damaged(run)
+        run_stages(run, until)
+
+
+def run_post_stage(
+    snapshot: Snapshot,
+    configuration: Configuration,
+    stage: Stage,
+    placement: Placement,
+    observer: Observer,
+) -> Manifest:
+    """Run one further stage on a finished store, without going back to its source.
+
+    `snapshot` is the store as it was when `stage` was set up. The stage joins the record, so that
+    `status`, `inspect` and `verify` see it. The next `discover` or `resume` drops it from there;
+    its units stay for another time, until `clean`.
+    """
+    store, saved, progress = Store.at(snapshot.store.url), snapshot.record, stage.planned()
+    if any(f.damaged and not f.unit.startswith(stage.name) for f in saved.failures):
+        raise FindlingError(f"{store.url} is damaged.", "Run `findling resume` first.")
+    sources = {name: snapshot.manifest(name) for name in stage.inputs}
+    inputs = {name: manifest.digest for name, manifest in sources.items()}
+    record = saved.model_copy(deep=True, update={"state": "running"})
+    record.stages = [*(one for one in record.stages if one.name != stage.name), progress]
+    record.settings[stage.name] = asdict(stage)
+    session, no_files = _session(configuration, placement, saved.images.ok), Listing(saved.base, [])
+    with _holding(store, session, no_files, stage.name) as held:
+        if store.record() != saved:
+            raise FindlingError(f"{store.url} changed meanwhile.", "Run the command again.")
+        run = Run(store, held, session, observer, configuration, no_files, record, saved)
+        discard_damaged(run)
+        with run.working_on(progress):
+            manifest = store.find_manifest(progress)
+            if manifest and manifest.inputs == inputs:
+                record.stages[-1] = manifest.progress
+                observer.finish(manifest.progress, reused=True)
+            else:
+                manifest = run_stage(run, stage, progress, inputs, sources, manifest)
+        record.state = "complete"
+        run.save()
+    return manifest
+
+
+def _session(configuration: Configuration, placement: Placement, images: int) -> Session:
+    return Session(
         placement,
-        listing,
-        images=len(listing.files),
-        command=command,
-        connect_first=saved is None,
-    ) as (session, held):
-        saved = _last_record(store, source, configuration)
-        if frozen:  # again, since another run may have come between
-            _check_frozen(store, configuration, saved)
-        listing, last = _reconcile(listing, store, saved, progress[0], allow_removals)
-        record = _new_record(source, listing.base, configuration, progress)
-        record.frozen = frozen
-        if saved:  # discard what the last run found damaged, and carry its lasting fields over
-            discard_damaged(store, saved.failures)
-            record.learnt_with = saved.learnt_with
-            record.next_category_id = saved.next_category_id
-        is_intact = saved == store.own_record() == store.backup.own_record()
-        journal = Journal(store, held, observer, record, saved if is_intact else None)
-        run = RunContext(journal, session, configuration, listing, last, retry_failed)
-        run_stages(run, configuration.stages, until)
+        configuration.worker_bytes(images),
+        max_workers=configuration.max_local_workers(-(-images // IMAGES_PER_WORKER)),
+        stall_seconds=configuration.run.stall_seconds,
+        connect_seconds=configuration.run.connect_seconds,
+    )
 
 
-def _reconcile(
-    listing: Listing,
-    store: Store,
-    saved: RunRecord | None,
-    catalog_stage: StageProgress,
-    allow_removals: bool,
-) -> tuple[Listing, LastRun]:
+@contextlib.contextmanager
+def _holding(
+    store: Store, session: Session, listing: Listing, command: str, *, connect_first: bool = False
+) -> Iterator[lease.Lease]:
+    """Hold the store's lease, and close the session afterwards.
+
+    With `connect_first`, a cluster that cannot be reached is refused before anything is written.
+    """
+    with session:
+        if connect_first:
+            session.connect()
+        with lease.hold(store.files, command) as held:
+            if session.placement.is_remote:
+                session.check = WorkerCheck.of(held, listing)
+            yield held
+
+
+def _carry_over(run: Run, last: RunRecord) -> None:
+    """Keep what outlasts a run, and the damage that this one must mend."""
+    record, run.last_record = run.record, last
+    record.learnt_with, record.next_category_id = last.learnt_with, last.next_category_id
+    record.redone = dict(last.redone)
+    record.failures = [failure for failure in last.failures if failure.damaged]
+    if last == run.store.own_record() == run.store.backup.own_record():
+        run.saved = last
+
+
+def _reconcile(run: Run, allow_removals: bool) -> None:
     """Refuse a suspect loss of files, and put back known files that are only unreachable."""
-    holder = store if store.find_manifest(catalog_stage) else store.backup
-    manifest = holder.find_manifest(catalog_stage)
+    store, stage = run.store, run.record.stages[0]
+    with run.working_on(stage):
+        holder = store if store.find_manifest(stage) else store.backup
+        manifest = holder.find_manifest(stage)
     catalog = holder.table(manifest) if manifest else None
-    is_unchanged = manifest and manifest.inputs == {"source": listing.digest}
+    is_unchanged = manifest and (manifest.inputs or {}).get("source") == run.listing.digest
     if not allow_removals and not is_unchanged:
-        refuse_suspect_removals(catalog, saved.images.ok if saved else 0, listing)
-    last = LastRun(store, saved, store.table(manifest) if manifest else None)
-    return with_unreachable_files(listing, catalog), last
+        counts = run.last_record.images if run.last_record else ImageCounts()
+        refuse_suspect_removals(catalog, counts.ok + counts.unread, run.listing)
+    run.last_catalog = store.table(manifest) if manifest else None
+    run.listing = with_unreachable_files(run.listing, catalog)
 
 
-def _new_record(
-    source: str, base: str, configuration: Configuration, stages: list[StageProgress]
-) -> RunRecord:
+def _new_record(source: str, configuration: Configuration) -> RunRecord:
     versions = {name: importlib.metadata.version(name) for name in RECORDED_LIBRARIES}
     return RunRecord(
         source=source,
-        base=base,
+        base=source,
         method=configuration.method,
         label_score=load_method(configuration.method).label_score,
         settings=configuration.settings(),
         versions=versions | {"python": platform.python_version()},
         state="running",
         images=ImageCounts(),
-        stages=stages,
+        stages=[stage.planned() for stage in configuration.stages],
         image_stage=next((stage.name for stage in configuration.stages if stage.reads_images), ""),
     )
 
@@ -117,17 +191,11 @@ def _last_record(store: Store, source: str, configuration: Configuration) -> Run
     try:
         return store.find_record()
     except CorruptRecordError:
-        record = _new_record(source, source, configuration, [])
-        record.frozen = was_frozen(store, planned(configuration.stages[-1]))
+        record = _new_record(source, configuration)
+        record.frozen, record.stages = was_frozen(store, record.stages[-1]), []
         # The models' folders are named by their settings, and are looked for in any case.
-        record.learnt_with = identities(configuration.stages)
+        record.learnt_with = {stage.name: stage.fingerprint for stage in configuration.stages}
         return record
-
-
-def _check_frozen(store: Store, configuration: Configuration, saved: RunRecord | None) -> None:
-    stages = configuration.stages
-    refuse_method(configuration.method)
-    refuse_unusable_models(store, stages, [*map(planned, stages)], identities(stages), saved)
 
 
 def stored_record(store: Store) -> RunRecord | None:

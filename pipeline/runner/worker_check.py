@@ -10,9 +10,11 @@ from itertools import takewhile
 from pathlib import Path
 
 import findling.pipeline
+from findling.stages.sources.listing import Listing, locate
 from findling.storage_schemas.errors import DiskFullError, FindlingError, UsageError
 from findling.storage_schemas.fingerprint import content_digest, fingerprint
 from findling.storage_schemas.io.files import PARTIAL_SUFFIX, Files, explained, filesystem
+from findling.storage_schemas.io.lease import Lease
 
 STARTING_SECONDS = 60
 
@@ -40,6 +42,12 @@ class WorkerCheck:
     sample_files: tuple[str, ...]
     endpoint: str = field(default_factory=_endpoint_digest)
     made: float = field(default_factory=time.time)
+
+    @classmethod
+    def of(cls, held: Lease, listing: Listing) -> "WorkerCheck":
+        spread = listing.files[:: -(-len(listing.files) // 4) or 1]
+        samples = tuple(locate(listing.base, file.key) for file in spread)
+        return cls(code_digest(), held.files, held.key, held.holder.token, samples)
 
     def __call__(self) -> None:
         _check_once(self)

@@ -1,12 +1,10 @@
 import asyncio
 from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from distributed import Client, LocalCluster
 
-from findling.cluster import health
 from findling.cluster.dask_executor import DaskExecutor
 from findling.cluster.remote import check_cluster
 from findling.storage_schemas.errors import UnreachableError
@@ -58,12 +56,12 @@ def nothing(*_):
 
 @pytest.mark.parametrize("blocks", [1, 2])
 def test_blocks_that_failed_to_load_are_loaded_again(client, tmp_path, blocks):
-    executor = DaskExecutor(client, nothing, 60, is_local=True)
+    executor = DaskExecutor(client, nothing, 60)
     counting = Counting(tmp_path / "storage", blocks)
     with pytest.raises(UnreachableError):
-        executor.iterate(counting, None, 3, 60, nothing)
+        executor.iterate("count", counting, None, 3, 60, nothing)
     counting.storage.touch()
-    assert executor.iterate(counting, None, 3, 60, nothing) == [3] * blocks
+    assert executor.iterate("count", counting, None, 3, 60, nothing) == [3] * blocks
 
 
 def test_a_check_that_waits_for_storage_does_not_stop_a_worker_s_heartbeat(client, tmp_path):
@@ -75,15 +73,3 @@ def test_a_check_that_waits_for_storage_does_not_stop_a_worker_s_heartbeat(clien
 
     check_cluster(client, check, 1)
     assert (tmp_path / "off the event loop").exists()
-
-
-def test_time_spent_on_storage_is_not_time_without_workers(monkeypatch):
-    clock = SimpleNamespace(monotonic=lambda: now)
-    monkeypatch.setattr(health, "time", clock)
-    monkeypatch.setattr(health, "describe_workers", lambda _: {})
-    now = 1
-    workers = health.Workers(None)
-    now = 600
-    assert workers.seconds_without_any == 0
-    now = 700
-    assert workers.seconds_without_any == 100

@@ -9,14 +9,14 @@ from distributed import Client, Security
 
 import findling
 from findling.cluster import dask_executor, remote
-from findling.pipeline.progress import SilentObserver
+from findling.pipeline.progress import Observer
 from support import samples
 from support.command import dask_cluster, dask_scheduler, dask_worker
 
 pytestmark = pytest.mark.slow
 
 
-class At(SilentObserver):
+class At(Observer):
     """Acts once, when a round has that many units done."""
 
     def __init__(self, round_name, done, action):

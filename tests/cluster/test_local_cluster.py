@@ -22,12 +22,14 @@ from findling.cluster.session import Placement, Session
 from support import ports, samples
 from support.command import findling_command
 
+SIZES = []
+
 
 @pytest.fixture(scope="module")
 def run():
     """A local run's client, and the ports that the run has opened."""
     before = ports.listening(os.getpid())
-    with local_client(1) as client:
+    with local_client(1, SIZES.append) as client:
         yield client, ports.listening(os.getpid()) - before
 
 
@@ -36,7 +38,7 @@ def test_no_port_of_a_run_answers_a_stranger(run):
     assert {address: ports.admitted(address) for address in addresses} == {
         address: [] for address in addresses
     }
-    assert [host for host, _ in addresses] == ["127.0.0.1"] * 3  # scheduler, nanny, worker
+    assert [host for host, _ in addresses] == ["127.0.0.1"] * 2  # scheduler and worker
     assert client.submit(abs, -3).result() == 3
 
 
@@ -57,14 +59,12 @@ def test_a_client_without_the_key_cannot_join(run):
 def test_the_key_is_for_its_owner_alone(run):
     key = Path(run[0].security.tls_client_key)
     assert (key.parent.stat().st_mode & 0o777, key.stat().st_mode & 0o777) == (0o700, 0o600)
-    (pid,) = run[0].run(os.getppid).values()
-    nanny = psutil.Process(pid)
-    assert "PRIVATE KEY" not in f"{nanny.cmdline()}{nanny.environ()}"
+    (pid,) = run[0].run(os.getpid).values()
+    worker = psutil.Process(pid)
+    assert "PRIVATE KEY" not in f"{worker.cmdline()}{worker.environ()}"
 
 
 def test_a_passing_peak_of_memory_is_seen(run):
-    from findling.cluster.peak_memory import peak_memory
-
     def hold(size):
         held = np.ones(size, np.uint8)
         time.sleep(1)
@@ -73,9 +73,8 @@ def test_a_passing_peak_of_memory_is_seen(run):
     client, size = run[0], 200_000_000
     client.submit(hold, 1).result()
     (idle,) = client.run(lambda: psutil.Process().memory_info().rss).values()
-    with peak_memory(client) as peak:
-        client.submit(hold, size).result()
-    assert peak.bytes - idle == pytest.approx(size, rel=0.1)
+    client.submit(hold, size).result()
+    assert max(SIZES) - idle == pytest.approx(size, rel=0.1)
 
 
 @pytest.mark.parametrize(("value", "message"), [("1", r"findling\[dashboard\]"), ("on", "1 or 0")])

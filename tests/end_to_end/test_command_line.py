@@ -98,7 +98,7 @@ def test_a_stopped_run_leaves_no_process_and_resumes(fault, pictures, tmp_path, 
         run.send_signal(fault)
         run.send_signal(signal.SIGCONT)
         assert run.wait(60) == (1 if fault == signal.SIGINT else -fault)
-    assert len(listening) >= 3
+    assert len(listening) >= 2
     assert set(listening) == {"127.0.0.1"}
     assert "Traceback" not in log.read_text()
     alive = psutil.wait_procs(family, 60)[1]

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 import findling
-from findling.cluster.executor import InlineExecutor
+from findling.cluster.executor import Executor
 from findling.storage_schemas.io.files import Files
 from support import samples
 from support.command import FINDLING, findling_command
@@ -41,14 +41,14 @@ def test_s3_gives_the_same_objects_and_holds_no_secret(
 
 
 def test_no_task_holds_a_secret(bucket, remote_pictures, tiny, monkeypatch):
-    sent, real_map = [], InlineExecutor.map
+    sent, real_map = [], Executor.map
 
-    def recording_map(self, function, items, tick):
+    def recording_map(self, name, function, items, tick, backlog):
         items = list(items)
         sent.append(pickle.dumps((function, items)))
-        return real_map(self, function, items, tick)
+        return real_map(self, name, function, items, tick, backlog)
 
-    monkeypatch.setattr(InlineExecutor, "map", recording_map)
+    monkeypatch.setattr(Executor, "map", recording_map)
     findling.discover(remote_pictures, f"{bucket}/s", settings=tiny, until="scale", workers=0)
     assert [bucket.encode() in task for task in sent[:2]] == [True, True]
     assert not any(SECRET_KEY.encode() in task for task in sent)

@@ -2,7 +2,7 @@ import pytest
 from PIL import Image
 
 import findling
-from findling.pipeline.progress import SilentObserver
+from findling.pipeline.progress import Observer
 
 
 def test_arrays_are_described(finished, expected):
@@ -19,7 +19,7 @@ def test_arrays_are_described(finished, expected):
 def test_a_running_stage_can_be_seen(pictures, tmp_path, tiny):
     seen = {}
 
-    class Onlooker(SilentObserver):
+    class Onlooker(Observer):
         def advance(self, stage, round_name, done, total):
             if (stage.name, done) == ("candidates", 1):
                 seen["status"] = findling.status(tmp_path / "store")

@@ -6,7 +6,7 @@ import pytest
 from PIL import ExifTags, Image
 
 import findling
-from findling.pipeline.progress import SilentObserver
+from findling.pipeline.progress import Observer
 from findling.stages.sources import fetching
 from findling.stages.sources.listing import list_source
 from findling.storage_schemas.errors import StorageError
@@ -121,7 +121,7 @@ def test_a_source_that_goes_away_stops_the_run(pictures, tmp_path, tiny, faults,
 def test_a_source_that_vanishes_after_the_listing_stops_the_run(pictures, tmp_path, tiny):
     source = shutil.copytree(pictures, tmp_path / "source")
 
-    class Unmount(SilentObserver):
+    class Unmount(Observer):
         def advance(self, stage, round_name, done, total):
             if done == 1:
                 source.rename(tmp_path / "elsewhere")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from findling.cluster.session import Placement
 from findling.pipeline.config import Configuration, RunSettings
-from findling.pipeline.progress import SilentObserver
+from findling.pipeline.progress import Observer
 from findling.pipeline.runner.launch import launch
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.ingest.catalog import Catalog
@@ -36,6 +36,6 @@ def run_bare(location, stages, placement=INLINE, *, observer=None, until=None, *
     store = Store.at(location)
     configuration = Configuration("lod", (Catalog(), *stages), RunSettings(**run_settings))
     listing = Listing("made-up", [ListedFile("none", 0, "")])
-    how = (configuration, placement, observer or SilentObserver())
+    how = (configuration, placement, observer or Observer())
     launch("made-up", store, *how, command="test", until=until, listing=listing)
     return Snapshot(store, store.record())

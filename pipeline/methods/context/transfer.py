@@ -18,7 +18,7 @@ from findling.pipeline.operations.discover import choose_placement
 from findling.pipeline.options import ClusterOptions, takes_options
 from findling.pipeline.output.plot import require_matplotlib, write_curves
 from findling.pipeline.progress import LogObserver
-from findling.pipeline.runner.post_stage import run_post_stage
+from findling.pipeline.runner.launch import run_post_stage
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.annotations.pairing import pair_names
 from findling.stages.context.steps.transfer import Transfer

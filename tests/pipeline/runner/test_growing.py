@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 import findling
+from findling.cluster.session import Placement
 from findling.pipeline.snapshot.name_changes import revisions
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.lod.features import WholeImageExtractor
@@ -68,10 +69,12 @@ def test_frozen_then_unfrozen_growth(store, source, expected, tiny, tmp_path, mo
     assert sum(now[key] == before[key] for key in now) > 0.9 * len(now)
 
 
-def test_blocks_read_in_parts_are_those_read_whole(store, source, tiny, tmp_path):
+def test_blocks_read_in_parts_are_those_read_whole(store, source, tiny, tmp_path, monkeypatch):
     samples.write_pictures(source, range(100, 112))
     (source / "0105.jpg").write_bytes(b"broken")
-    grown = findling.resume(store, until="features", workers=0)
+    with monkeypatch.context() as patched:
+        patched.setattr(Placement, "is_parallel", True)
+        grown = findling.resume(store, until="features", workers=0)
     whole = findling.discover(source, tmp_path / "new", settings=tiny, until="features", workers=0)
     assert (grown.stages[1].rounds, whole.stages[1].rounds) == (3, 2)
     assert (grown.images, grown.images.failed) == (whole.images, 1)

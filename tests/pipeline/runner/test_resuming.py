@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import findling
-from findling.cluster.executor import InlineExecutor
+from findling.cluster.executor import Executor
 from findling.cluster.session import Session
 from findling.pipeline.runner import iterating
 from findling.stages.lod.detector import Detector
@@ -55,20 +55,20 @@ def test_a_run_cut_short_again_and_again_ends_the_same(
 
 @pytest.mark.parametrize("whole", [True, False])
 def test_an_iteration_resumes_from_its_last_whole_checkpoint(store, monkeypatch, whole):
-    real_apply, real_iterate = PageRank.apply, InlineExecutor.iterate
+    real_apply, real_iterate = PageRank.update, Executor.iterate
     blocks, applied = 3, itertools.count(1)
     settings = {"ranking.tolerance": 0, "ranking.pagerank_rounds": 100, "matching.block_images": 30}
 
-    def ten_iterations(executor, loop, checkpoint, rounds, *others):
-        return real_iterate(executor, loop, checkpoint, min(rounds, 10), *others)
+    def ten_iterations(executor, name, loop, checkpoint, rounds, *others):
+        return real_iterate(executor, name, loop, checkpoint, min(rounds, 10), *others)
 
     def apply(*arguments):
         if next(applied) == 25 * blocks:
             raise Killed
         return real_apply(*arguments)
 
-    monkeypatch.setattr(InlineExecutor, "iterate", ten_iterations)
-    monkeypatch.setattr(PageRank, "apply", apply)
+    monkeypatch.setattr(Executor, "iterate", ten_iterations)
+    monkeypatch.setattr(PageRank, "update", apply)
     with pytest.raises(Killed):
         findling.resume(store, settings=settings, workers=0)
     if not whole:
