@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from findling.pipeline.snapshot.corrections import corrected
 from findling.pipeline.snapshot.file_statuses import image_statuses, unread_files
 from findling.pipeline.snapshot.name_changes import names_for
 from findling.pipeline.snapshot.names import Names
@@ -32,7 +33,7 @@ def open(store: Location, *, names: Location | None = None) -> Results:
     """Return the results in a finished store; a names file renames, merges and drops categories."""
     snapshot = Snapshot.of(store)
     snapshot.pin_results()
-    return Results(snapshot, names_for(snapshot, names))
+    return Results(*corrected(snapshot, names_for(snapshot, names)))
 
 
 @dataclass(frozen=True)
@@ -174,11 +175,12 @@ class Results:
         return self.snapshot.picture(image.id, image.key, at_least)
 
     def _object(self, object_id: int) -> tuple[FoundImage, FoundObject]:
-        image_id, rank = image_and_rank(int(object_id))
+        image_id, _ = image_and_rank(int(object_id))
         if object_id >= 0 and image_id < self.snapshot.catalog.rows(arrays.KEY):
             known = [image for image in self._last if image.id == image_id]
             for image in known or images_in(self.snapshot, [image_id]):
                 self._last[:] = [image]
-                if rank < len(image.objects):
-                    return image, image.objects[rank]
+                for found in image.objects:
+                    if found.id == object_id:
+                        return image, found
         raise no_such_object(object_id)

@@ -1,10 +1,11 @@
-"""The names file, which names, merges and drops categories.
+"""The names file, which names, merges and drops categories, and corrects single objects.
 
     {"names": {"3": "dog", "7": "dog"}, "drop": [9]}
 
 Keys are category ids, and -1 is the uncategorised. Categories with the same name become one, those
 not mentioned keep their default name, and dropping wins over naming. The gallery adds "revision",
-which identifies the store, and the state of its categories, that the ids refer to.
+which identifies the store, and the state of its categories, that the ids refer to, and
+"objects", a list of `Edit`.
 """
 
 import json
@@ -19,11 +20,28 @@ from findling.storage_schemas.errors import StorageError, UsageError
 from findling.storage_schemas.io.files import explained, filesystem
 from findling.storage_schemas.io.locations import Location, absolute
 
-MAX_BYTES = 10_000_000
+MAX_BYTES = 50_000_000
 MAX_NAME_LENGTH = 200
 
 _REMEDY = 'Save it from the gallery, or write {"names": {"3": "dog"}, "drop": [9]}.'
+_FAR = 1e9
 _ID = re.compile(r"(?:category )?(-1|\+?\d{1,9})(?:\.0+)?", re.ASCII)
+
+Box = tuple[float, float, float, float]
+
+
+@dataclass(frozen=True)
+class Edit:
+    """A correction to one object. It holds no id, since ids move as a store learns or grows."""
+
+    key: str
+    content: int | None
+    """The hash of the image's file, by which it is found even under another key."""
+    was: Box | None
+    """The box of the object that was found; None for a drawn box."""
+    box: Box | None
+    """The right box; None for a rejected object."""
+    name: str
 
 
 @dataclass(frozen=True)
@@ -33,6 +51,7 @@ class Names:
     names: Mapping[int, str] = field(default_factory=dict)
     drop: frozenset[int] = frozenset()
     revision: str = ""
+    edits: tuple[Edit, ...] = ()
 
     def name(self, category: int) -> str:
         return self.names.get(category) or category_name(category)
@@ -40,6 +59,12 @@ class Names:
     def merged(self, category: int) -> int:
         """Return the lowest id among the kept categories that have this one's name."""
         return self._lowest.get(self.name(category), category)
+
+    def category(self, name: str) -> int | None:
+        """Return the lowest id among the kept categories that have this name, if any does."""
+        own = _as_id(name)
+        is_default = own is not None and own not in self.drop and self.name(own) == name
+        return self._lowest.get(name, own if is_default else None)
 
     def apply(self, image: FoundImage) -> FoundImage:
         """Return the image without its dropped objects, and the rest in their merged categories."""
@@ -69,7 +94,7 @@ def read_names(location: Location | None) -> Names:
     except StorageError as error:
         raise error.at_start() from None
     if len(data) > MAX_BYTES:
-        raise UsageError(f"{address} is over the 10 MB limit for a names file.", "Check --names.")
+        raise UsageError(f"{address} is over the 50 MB limit for a names file.", "Check --names.")
     try:
         # As pairs, since a dict would hide an id that is given twice.
         return _parse(json.loads(data, object_pairs_hook=tuple))
@@ -82,25 +107,53 @@ def _parse(content: object) -> Names:
         raise ValueError("it is not a JSON object")
     names: dict[int, str] = {}
     drop: set[int] = set()
+    edits: list[Edit] = []
     revision = ""
     for key, value in content:
         part = key.strip().lower()
-        if part == "revision":
-            revision = str(value or "").strip().lower()
-            continue
-        if part not in ("names", "drop"):
-            raise ValueError(f'it has {key[:80]!r}, which is neither "names" nor "drop"')
+        if part not in ("names", "drop", "objects", "revision"):
+            raise ValueError(f'it has {key[:80]!r}, which is not "names", "drop" or "objects"')
         if value is None:
             continue
-        if part == "drop":
-            drop.update(map(_category, value if isinstance(value, list) else [value]))
+        listed = value if isinstance(value, list) else [value]
+        if part == "revision":
+            revision = str(value or "").strip().lower()
+        elif part == "drop":
+            drop.update(map(_category, listed))
+        elif part == "objects":
+            edits += (_edit(entry, number) for number, entry in enumerate(listed, 1))
         elif isinstance(value, tuple):
             for category, name in ((_category(each), _name(text)) for each, text in value):
                 if name and names.setdefault(category, name) != name:
                     raise ValueError(f"{category} is named both {names[category]!r} and {name!r}")
         else:
             raise ValueError('"names" does not map ids to names')
-    return Names(names, frozenset(drop), revision)
+    return Names(names, frozenset(drop), revision, tuple(edits))
+
+
+def _edit(entry: object, number: int) -> Edit:
+    subject = f'entry {number} of "objects"'
+    given = {key.strip().lower(): each for key, each in entry} if isinstance(entry, tuple) else {}
+    if not {"key", "box"} <= given.keys() <= {"key", "content", "was", "box", "name"}:
+        raise ValueError(f'{subject} needs "key" and "box", and may add "content", "was", "name"')
+    key, content = given["key"], given.get("content")
+    if not isinstance(key, str) or (content and not re.fullmatch("[0-9a-fA-F]{16}", str(content))):
+        raise ValueError(f'{subject} needs a path as "key", and 16 hex digits as any "content"')
+    was, box = (_box(given.get(part), subject) for part in ("was", "box"))
+    name = _name(given.get("name"))
+    if not (name if box else was):
+        raise ValueError(f'{subject} needs a "box" with a "name", or "was" with a null "box"')
+    return Edit(key, int(str(content), 16) if content else None, was, box, name)
+
+
+def _box(value: object, subject: str) -> Box | None:
+    if value is None:
+        return None
+    if isinstance(value, list) and len(value) == 4 and {*map(type, value)} <= {int, float}:
+        x0, y0, x1, y1 = value
+        if -_FAR < x0 < x1 < _FAR and -_FAR < y0 < y1 < _FAR:  # also false for NaN
+            return float(x0), float(y0), float(x1), float(y1)
+    raise ValueError(f"{subject} has {str(value)[:80]}, which is not a box [x0, y0, x1, y1]")
 
 
 def _as_id(value: object) -> int | None:

@@ -39,18 +39,19 @@ def images_in(snapshot: Snapshot, ids: Sequence[int], min_score: float = 0) -> I
         if status != Status.OK:
             continue
         row = image_id % objects.span
-        scores = columns[arrays.SCORE][first_rows[row] : first_rows[row + 1]]  # best first
-        count = np.count_nonzero(scores >= np.float64(min_score))
-        kept = slice(first_rows[row], first_rows[row] + count)
-        stored = {spec: column[kept] for spec, column in columns.items()}
+        scores = columns[arrays.SCORE][first_rows[row] : first_rows[row + 1]]
+        ranks = np.flatnonzero(scores >= np.float64(min_score))
+        ranks = ranks[np.argsort(-scores[ranks], kind="stable")]  # corrections are out of order
+        span = slice(first_rows[row], first_rows[row] + ranks.max(initial=-1) + 1)
+        stored = {spec: column[span] for spec, column in columns.items()}
         stored[arrays.MASK_BITS] = bits[first_bytes[row] : first_bytes[row + 1]]
-        found = as_found_objects(image_id, Instances.from_arrays(stored, categories[kept]))
-        yield FoundImage(image_id, key, width, height, found)
+        found = as_found_objects(image_id, Instances.from_arrays(stored, categories[span]))
+        yield FoundImage(image_id, key, width, height, tuple(found[rank] for rank in ranks))
 
 
 @dataclass(frozen=True)
 class SelectedObjects:
-    """Some objects of one unit, in stored order. Every array has one entry per object."""
+    """Some objects of one unit, by image and best first. Every array has one entry per object."""
 
     rows: NDArray[np.int64]
     ids: NDArray[np.int64]
@@ -67,6 +68,7 @@ def select(snapshot: Snapshot, index: int, names: Names, min_score: float) -> Se
     categories = snapshot.table("categories")[index].read(arrays.CATEGORY)
     rows = np.flatnonzero((scores >= min_score) & ~np.isin(categories, list(names.drop)))
     images = np.repeat(np.arange(len(counts)), counts)[rows]
+    rows = rows[np.lexsort((-scores[rows], images))]
     ids = object_id(index * objects.span + images, rows - offsets(counts)[images])
     distinct, which = np.unique(categories[rows], return_inverse=True)
     merged = np.array([names.merged(category) for category in distinct.tolist()], np.int64)

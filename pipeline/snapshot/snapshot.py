@@ -1,6 +1,7 @@
 """Read-only access to a store. It needs no lease, so it also works during a run."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -59,6 +60,8 @@ class Snapshot:
     store: Store
     record: RunRecord
     _manifests: dict[str, Manifest] = field(default_factory=dict)
+    corrected: Mapping[str, Table] = field(default_factory=dict)
+    """By stage: tables that are read in place of its stored result. See corrections.py."""
 
     @classmethod
     def of(cls, location: Location) -> "Snapshot":
@@ -96,6 +99,8 @@ class Snapshot:
         return self._manifests[name]
 
     def table(self, stage: str, round_name: str | None = None) -> Table:
+        if round_name is None and stage in self.corrected:
+            return self.corrected[stage]
         return self.store.table(self.manifest(stage), round_name)
 
     @property

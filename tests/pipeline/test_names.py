@@ -62,7 +62,7 @@ def test_it_is_read_as_people_type_it(read, encoding):
         ('{"names": {"3": "a\\u0007"}}', "control character"),
         pytest.param('{"names": {"3": "%s"}}' % ("a" * 201), "over 200", id="long"),
         pytest.param("[" * 100_000, "recursion", id="deep"),
-        pytest.param(" " * MAX_BYTES + "{}", "10 MB limit", id="large"),
+        pytest.param(" " * MAX_BYTES + "{}", "50 MB limit", id="large"),
     ],
 )
 def test_a_wrong_file_is_refused_with_its_cause(read, text, cause):
