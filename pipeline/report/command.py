@@ -2,37 +2,31 @@
 
 import json
 import shlex
-from collections.abc import Iterable
-from importlib.resources import files
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
-from jinja2 import Environment, StrictUndefined
-from PIL import Image
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from findling.pipeline.progress import log
 from findling.pipeline.registry import load_method
 from findling.pipeline.report import content
 from findling.pipeline.report.counts import count_store, level_of
 from findling.pipeline.report.folder import DETAILS, PAGE, PICTURES, drafting
-from findling.pipeline.report.pictures import RenderedImage, draw_pictures
+from findling.pipeline.report.pictures import RenderedImage, Renderer
 from findling.pipeline.report.rarity import find_rare
-from findling.pipeline.report.sample import choose_sample, read_sample
+from findling.pipeline.report.sample import choose_images, read_sample
 from findling.pipeline.results import results
+from findling.pipeline.snapshot.corrections import edits_by_image
 from findling.pipeline.snapshot.name_changes import names_for, revisions
 from findling.pipeline.snapshot.names import MAX_BYTES, MAX_NAME_LENGTH
+from findling.pipeline.snapshot.objects import image_and_rank
 from findling.storage_schemas.errors import SourceFileError, UsageError
 from findling.storage_schemas.fingerprint import fingerprint
 from findling.storage_schemas.io.locations import Location, local_path
 
 MAX_IMAGES = 2000
 IMAGE_LIMIT = 20_000
-
-SCRIPTS = (
-    *("dom", "model", "names_file", "naming", "tiles", "categories", "map", "images", "viewer"),
-    *("lists", "sidebar", "keys", "app"),
-)
-"""Joined in this order into one module: a page opened from disk may not import others."""
 
 _COMPACT: content.Json = {"separators": (",", ":"), "allow_nan": False}
 
@@ -61,38 +55,49 @@ def report(
     with drafting(folder) as draft:
         counts = count_store(snapshot, start)
         groups = found.duplicate_groups()
-        rare = find_rare(snapshot, counts, groups, start)
-        sample = choose_sample(snapshot, counts, rare, groups, start, max_images)
-        images = read_sample(snapshot, sample)
-        rendered = draw_pictures(found, images, len(sample.images), draft / PICTURES)
+        rare, searched = find_rare(snapshot, counts, groups, start)
+        rare_images = [image_and_rank(each)[0] for each in rare]
+        corrected = edits_by_image(snapshot, named.edits) if named.edits else {}
+        ids = choose_images(snapshot, counts, corrected, rare_images, groups, max_images)
+        floor, examples, images = read_sample(snapshot, ids, start, max_images)
+        rendered = Renderer(snapshot, examples, draft / PICTURES).draw_all(images, len(ids))
+        rendered.sort(key=lambda entry: entry.image.key)
         _check_problems(rendered, folder)
-        shown = content.GalleryContent(sorted(rendered, key=lambda entry: entry.image.key), start)
+        titles = {}
+        for number, (title, picture) in enumerate(figures):
+            titles[file := f"{PICTURES}/method-{number}.jpg"] = title
+            picture.save(draft / file, quality=85)
+        written = {file.name for file in (draft / PICTURES).iterdir()}
+        objects, details = content.object_columns(rendered, start, written)
+        edits = [asdict(e) | {"content": e.content and f"{e.content:016x}"} for e in named.edits]
         given = {"names": dict(named.names), "drop": sorted(named.drop)}
+        given |= {"objects": edits} if edits else {}
         data = {
             "source": snapshot.record.source,
             "base": snapshot.record.base,
             "storeInShell": shlex.quote(snapshot.store.url),
             "method": snapshot.record.method,
             "start": start,
-            "floor": sample.floor,
+            "floor": floor,
             "names": given,
+            "taughtNames": dict(names_for(snapshot, None).names),
             "nameLimits": {"characters": MAX_NAME_LENGTH, "bytes": MAX_BYTES},
             "revisions": revisions(snapshot),
             # The browser stores unsaved names under this key and a revision.
             "draftKey": fingerprint([snapshot.store.url, given]),
-            "imageCount": int(counts.is_read.sum()),
+            "imageCount": snapshot.record.images.ok,
             "bestLevels": counts.best_levels.tolist(),
             "duplicateGroupCount": int((np.bincount(groups) > 1).sum()),
-            "categories": content.category_rows(shown, counts),
-            "images": content.image_columns(shown, groups),
-            "objects": content.object_columns(shown),
-            "hasMasks": any(path for entry in rendered for path in entry.outlines),
-            "rare": content.rare_rows(shown, rare),
-            "rareAmong": rare.searched,
-            "files": content.file_lists(snapshot),
-            "figures": _save_figures(figures, draft),
+            "categories": content.category_rows(counts),
+            "images": content.image_columns(snapshot, rendered, groups, written),
+            "objects": objects,
+            "hasMasks": any(details["outline"]),
+            "rare": [(each, round(100 * similarity)) for each, similarity in rare.items()],
+            "rareAmong": searched,
+            "files": {each: content.file_list(snapshot, each) for each in ("failed", "skipped")},
+            "figures": titles,
         }
-        script = f"window.findlingDetails = {json.dumps(content.details(shown), **_COMPACT)};\n"
+        script = f"window.findlingDetails = {json.dumps(details, **_COMPACT)};\n"
         (draft / PICTURES / DETAILS).write_text(script, encoding="utf-8")
         (draft / PAGE).write_text(_render(data), encoding="utf-8")
     return folder / PAGE
@@ -111,23 +116,9 @@ def _check_problems(rendered: list[RenderedImage], folder: Path) -> None:
     )
 
 
-def _save_figures(figures: Iterable[tuple[str, Image.Image]], draft: Path) -> list[tuple[str, str]]:
-    saved = []
-    for number, (title, picture) in enumerate(figures):
-        file = f"{PICTURES}/method-{number}.jpg"
-        picture.save(draft / file, quality=85)
-        saved.append((title, file))
-    return saved
-
-
 def _render(data: content.Json) -> str:
-    def template(name: str) -> str:
-        return (files(__package__) / "templates" / name).read_text(encoding="utf-8")
-
-    environment = Environment(autoescape=True, undefined=StrictUndefined)
+    """The page includes its style and scripts: opened from disk, it may not import modules."""
+    loader = FileSystemLoader(Path(__file__).with_name("templates"))
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     environment.policies["json.dumps_kwargs"] = _COMPACT
-    return environment.from_string(template(PAGE)).render(
-        data=data,
-        style=template("style.css"),
-        script="\n".join(template(f"{name}.js") for name in SCRIPTS),
-    )
+    return environment.get_template(PAGE).render(data=data)

@@ -1,172 +1,78 @@
 """Builds the page's JSON data, which refers to images and objects by index in its own lists."""
 
+import base64
 import heapq
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Collection
+from itertools import chain
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from findling.pipeline.report.counts import Ids, StoreCounts, level_of
-from findling.pipeline.report.embeddings import Embeddings, centroids, nearest, tsne_layout
+from findling.pipeline.report.embeddings import tsne_layout
 from findling.pipeline.report.pictures import RenderedImage
-from findling.pipeline.report.rarity import RareObjects
 from findling.pipeline.snapshot.file_statuses import image_statuses, unread_files
-from findling.pipeline.snapshot.objects import (
-    UNCATEGORISED,
-    FileStatus,
-    FoundObject,
-    image_and_rank,
-)
 from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.storage_schemas.schemas.common import HASHES, REASON
 
-SIMILAR_OBJECTS = 16
-SIMILAR_CATEGORIES = 5
 MAX_FILES = 1000
 
 Json = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class GalleryContent:
-    """The rendered images, sorted by key, and all their objects, best first."""
-
-    rendered: list[RenderedImage]
-    start: int
-
-    @cached_property
-    def objects(self) -> list[FoundObject]:
-        found = (each for entry in self.rendered for each in entry.image.objects)
-        return sorted(found, key=lambda each: -each.score)
-
-    @cached_property
-    def levels(self) -> NDArray[np.int64]:
-        return level_of([found.score for found in self.objects])
-
-    @cached_property
-    def image_indices(self) -> NDArray[np.int64]:
-        indices = {entry.image.id: index for index, entry in enumerate(self.rendered)}
-        return np.array([indices[image_and_rank(found.id)[0]] for found in self.objects], np.int64)
-
-    @cached_property
-    def embeddings(self) -> Embeddings:
-        rows = [found.embedding for found in self.objects]
-        return np.stack(rows) if rows else np.zeros((0, 1), np.float32)
-
-    @cached_property
-    def categories(self) -> tuple[NDArray[np.int64], NDArray[np.int64], Embeddings]:
-        """The category ids that occur, each object's index among them, and their centroids."""
-        ids, members = np.unique_inverse(np.array([o.category for o in self.objects], np.int64))
-        # By score, since weak candidates can outnumber a category's objects many times over.
-        weights = np.array([found.score for found in self.objects], np.float32)
-        return ids, members, centroids(self.embeddings, members, weights)
-
-
-def image_columns(shown: GalleryContent, groups: Ids) -> Json:
-    images = [entry.image for entry in shown.rendered]
-    own_groups = groups[[image.id for image in images]]
+def image_columns(
+    snapshot: Snapshot, rendered: list[RenderedImage], groups: Ids, files: Collection[str]
+) -> Json:
+    ids = np.array([entry.image.id for entry in rendered], np.int64)
     return {
-        "id": [image.id for image in images],
-        "key": [image.key for image in images],
-        "width": [image.width for image in images],
-        "height": [image.height for image in images],
-        "note": [entry.note for entry in shown.rendered],
-        "problem": [entry.problem for entry in shown.rendered],
-        "duplicateGroup": own_groups.tolist(),
-        "duplicateCount": np.bincount(groups)[own_groups].tolist(),
+        "id": ids.tolist(),
+        "key": [entry.image.key for entry in rendered],
+        "content": [f"{each:016x}" for each in snapshot.images.at(HASHES, ids)[:, 1]],
+        "width": [entry.image.width for entry in rendered],
+        "height": [entry.image.height for entry in rendered],
+        "note": snapshot.images.at(REASON, ids).tolist(),
+        "problem": [entry.problem for entry in rendered],
+        "hasZoomed": [int(f"zoomed-{each}.jpg" in files) for each in ids],
+        "duplicateGroup": groups[ids].tolist(),
+        "duplicateCount": np.bincount(groups)[groups[ids]].tolist(),
     }
 
 
-def object_columns(shown: GalleryContent) -> Json:
-    _, members, means = shown.categories
-    positions = tsne_layout(shown.embeddings, int((shown.levels >= shown.start).sum()))
-    return {
-        "id": [found.id for found in shown.objects],
-        "imageIndex": shown.image_indices.tolist(),
-        "level": shown.levels.tolist(),
-        "category": [found.category for found in shown.objects],
-        "box": [[round(edge) for edge in found.box] for found in shown.objects],
-        "place": np.round(positions, 4).tolist(),
-        "typicality": _percent((shown.embeddings * means[members]).sum(axis=1)),
+def object_columns(
+    rendered: list[RenderedImage], start: int, files: Collection[str]
+) -> tuple[Json, Json]:
+    """Return the objects, best first; and their outlines and embeddings, which load later."""
+    pairs = ((each, at) for at, entry in enumerate(rendered) for each in entry.image.objects)
+    placed = sorted(pairs, key=lambda pair: -pair[0].score)
+    objects = [found for found, _ in placed]
+    levels = level_of([found.score for found in objects])
+    embeddings = np.array([found.embedding for found in objects] or np.zeros((0, 1)), np.float32)
+    columns = {
+        "id": [found.id for found in objects],
+        "imageIndex": [at for _, at in placed],
+        "level": levels.tolist(),
+        "category": [found.category for found in objects],
+        "box": np.round([found.box for found in objects], 2).tolist(),
+        "place": tsne_layout(embeddings, int((levels >= start).sum())).round(4).tolist(),
+        "hasCutOut": [int(f"{found.id}.webp" in files) for found in objects],
+    }
+    scaled = np.rint(127 * embeddings / np.abs(embeddings).max(1, keepdims=True, initial=1e-9))
+    return columns, {
+        "outline": [rendered[at].outlines[found.id] for found, at in placed],
+        "embeddings": base64.b64encode(scaled.astype(np.int8).tobytes()).decode(),
     }
 
 
-def category_rows(shown: GalleryContent, counts: StoreCounts) -> list[Json]:
-    ids, _, means = shown.categories
-    near, similarity = nearest(
-        means,
-        means,
-        SIMILAR_CATEGORIES,
-        exclude=lambda rows: (ids[rows, None] == ids) | (ids == UNCATEGORISED),
-    )
-    alike = {
-        category: ids[near[row][np.isfinite(similarity[row])]].tolist()
-        for row, category in enumerate(ids.tolist())
-    }
+def category_rows(counts: StoreCounts) -> list[Json]:
     return [
-        {
-            "id": category,
-            "levels": np.flatnonzero(histogram).tolist(),
-            "counts": histogram[histogram > 0].tolist(),
-            "alike": alike.get(category, []),
-        }
-        for category, histogram in counts.by_category.items()
+        {"id": each, "levels": np.flatnonzero(sizes).tolist(), "counts": sizes[sizes > 0].tolist()}
+        for each, sizes in counts.by_category.items()
     ]
 
 
-def rare_rows(shown: GalleryContent, rare: RareObjects) -> list[tuple[int, int]]:
-    """Return (object index, similarity in percent), rarest first."""
-    indices = {found.id: index for index, found in enumerate(shown.objects)}
-    pairs = rare.mean_similarity.items()
-    return [(indices[each], round(100 * value)) for each, value in pairs if each in indices]
-
-
-def details(shown: GalleryContent) -> Json:
-    """Return each object's outline, and its similar objects in other images."""
-    outlines = {
-        found.id: path
-        for entry in shown.rendered
-        for found, path in zip(entry.image.objects, entry.outlines, strict=True)
-    }
-    # An object is only shown while the slider is at or below its own level.
-    min_levels = np.minimum(shown.levels, shown.start)
-    near, similarity = nearest(
-        shown.embeddings,
-        shown.embeddings,
-        SIMILAR_OBJECTS,
-        exclude=lambda rows: (
-            (shown.image_indices[rows, None] == shown.image_indices)
-            | (shown.levels < min_levels[rows, None])
-        ),
-    )
-    finite = np.isfinite(similarity)
-    return {
-        "outline": [outlines[found.id] for found in shown.objects],
-        "similar": [row[kept].tolist() for row, kept in zip(near, finite, strict=True)],
-        "similarity": [_percent(row[kept]) for row, kept in zip(similarity, finite, strict=True)],
-    }
-
-
-def file_lists(snapshot: Snapshot) -> Json:
-    """Return how many files failed and were skipped, and the first of each with its reason."""
-
-    def listed(status: str) -> Iterable[FileStatus]:
-        yield from image_statuses(snapshot.catalog, snapshot.images, status)
-        yield from unread_files(snapshot.table("catalog", "unread"))
-
-    counts = snapshot.record.images
-    return {
-        status: {
-            "count": count,
-            "first": heapq.nsmallest(
-                MAX_FILES, ((f.key, f.reason) for f in listed(status) if f.status == status)
-            ),
-        }
-        for status, count in (("failed", counts.failed), ("skipped", counts.skipped))
-    }
-
-
-def _percent(values: NDArray[np.float32]) -> list[int]:
-    return [round(100 * value) for value in values.tolist()]
+def file_list(snapshot: Snapshot, status: str) -> Json:
+    """Return how many files are "failed" or "skipped", and the first of them with their reasons."""
+    read = image_statuses(snapshot.catalog, snapshot.images, status)
+    files = chain(read, unread_files(snapshot.table("catalog", "unread")))
+    first = heapq.nsmallest(MAX_FILES, ((f.key, f.reason) for f in files if f.status == status))
+    return {"count": getattr(snapshot.record.images, status), "first": first}

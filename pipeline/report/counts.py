@@ -5,14 +5,16 @@ A *level* is a score in hundredths, which is one step of the gallery's slider. A
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from findling.pipeline.snapshot.names import Names
+from findling.pipeline.snapshot.object_table import select
+from findling.pipeline.snapshot.objects import image_and_rank
 from findling.pipeline.snapshot.snapshot import Snapshot
-from findling.storage_schemas.schemas.common import CATEGORY, OBJECT_COUNT, SCORE, STATUS, Status
+from findling.storage_schemas.schemas.common import OBJECT_COUNT
 from findling.storage_schemas.schemas.spec import Array
 
 LEVELS = 101
@@ -21,9 +23,6 @@ SAMPLED_UNITS = 64
 EXAMPLES = 8
 
 Ids = NDArray[np.int64]
-OBJECT_ROW = np.dtype(
-    [("image", "i8"), ("category", "i4"), ("score", "f4"), ("level", "i2"), ("sampled", "?")]
-)
 
 
 @dataclass(frozen=True)
@@ -32,9 +31,8 @@ class StoreCounts:
     """A histogram of levels for each category, in falling order of accepted objects."""
     best_levels: NDArray[np.int64]
     """The number of images whose best object is at each level."""
-    is_read: NDArray[np.bool_]
     accepted: NDArray[np.uint32]
-    """By image id, like `is_read`: the number of accepted objects."""
+    """By image id: the number of accepted objects."""
     sampled_units: list[int]
     examples: list[int]
     """Ids of example images: one for each category, largest first, then a second, and so on."""
@@ -47,14 +45,10 @@ def level_of(scores: ArrayLike) -> NDArray[np.int64]:
 
 
 def object_rows(snapshot: Snapshot, index: int) -> Array:
-    """Return an `OBJECT_ROW` for each object of a unit."""
-    objects = snapshot.table("objects")
-    per_image, scores = objects[index].read(OBJECT_COUNT), objects[index].read(SCORE)
-    rows = np.zeros(len(scores), OBJECT_ROW)
-    rows["image"] = np.repeat(index * objects.span + np.arange(len(per_image)), per_image)
-    rows["category"] = snapshot.table("categories")[index].read(CATEGORY)
-    rows["score"], rows["level"] = scores, level_of(scores)
-    return rows
+    """Return a record for each object of a unit."""
+    found = select(snapshot, index, Names(), 0)
+    columns = [found.ids, image_and_rank(found.ids)[0], found.categories, level_of(found.scores)]
+    return np.rec.fromarrays([*columns, found.scores], names="id,image,category,level,score")
 
 
 def count_store(snapshot: Snapshot, start: int) -> StoreCounts:
@@ -64,36 +58,31 @@ def count_store(snapshot: Snapshot, start: int) -> StoreCounts:
     histograms: dict[int, NDArray[np.int64]] = defaultdict(lambda: np.zeros(LEVELS, np.int64))
     best_levels = np.zeros(LEVELS, np.int64)
     accepted = np.zeros(objects.rows(OBJECT_COUNT), np.uint32)
-    examples = np.zeros(0, OBJECT_ROW)
+    examples = object_rows(snapshot, 0)[:0]
     for index in range(len(objects)):
         rows = object_rows(snapshot, index)
-        rows["sampled"] = index in sampled
-        bins = np.unique_counts(rows["category"].astype(np.int64) * LEVELS + rows["level"])
+        bins = np.unique_counts(rows["category"] * LEVELS + rows["level"])
         for code, count in zip(bins.values.tolist(), bins.counts.tolist(), strict=True):
             histograms[code // LEVELS][code % LEVELS] += count
         firsts = np.unique(rows["image"], return_index=True)[1]
         best_levels += np.bincount(rows["level"][firsts], minlength=LEVELS)
         np.add.at(accepted, rows["image"][rows["level"] >= start], 1)
-        examples = _best_examples(np.concatenate([examples, rows]), start)
+        rows = np.concatenate([examples, rows])
+        is_costly = ~np.isin(rows["image"] // objects.span, sampled)
+        examples = best_examples(rows, is_costly, rows["level"] < start)
 
     by_size = sorted(histograms, key=lambda each: (-histograms[each][start:].sum(), each))
     ranks = {category: rank for rank, category in enumerate(by_size)}
     category_ranks = np.array([ranks[each] for each in examples["category"].tolist()])
     order = np.lexsort((category_ranks, _rank_in_category(examples)))
-    return StoreCounts(
-        {category: histograms[category] for category in by_size},
-        best_levels,
-        np.concatenate(list(_read_flags(snapshot))),
-        accepted,
-        sampled,
-        examples["image"][order].tolist(),
-    )
+    by_category = {category: histograms[category] for category in by_size}
+    images = examples["image"][order].tolist()
+    return StoreCounts(by_category, best_levels, accepted, sampled, images)
 
 
-def _best_examples(rows: Array, start: int) -> Array:
-    """Keep each category's best objects, at most one per image, preferring the sampled units."""
-    keys = (rows["image"], -rows["score"], ~rows["sampled"], rows["level"] < start)
-    rows = rows[np.lexsort((*keys, rows["category"]))]
+def best_examples(rows: Array, *avoided: Array) -> Array:
+    """Keep each category's best objects, at most one per image. `avoided` ones come last."""
+    rows = rows[np.lexsort((rows["image"], -rows["score"], *avoided, rows["category"]))]
     pairs = (rows["image"] << 32) + rows["category"]
     rows = rows[np.sort(np.unique(pairs, return_index=True)[1])]
     return rows[_rank_in_category(rows) < EXAMPLES]
@@ -102,10 +91,3 @@ def _best_examples(rows: Array, start: int) -> Array:
 def _rank_in_category(rows: Array) -> NDArray[np.int64]:
     """The rows must be sorted by category."""
     return np.arange(len(rows)) - np.searchsorted(rows["category"], rows["category"])
-
-
-def _read_flags(snapshot: Snapshot) -> Iterator[NDArray[np.bool_]]:
-    for unit in snapshot.images:
-        (count,) = unit.metadata.shapes[STATUS.name]
-        is_whole = unit.metadata.stats.get("ok") == count
-        yield np.ones(count, bool) if is_whole else unit.read(STATUS) == Status.OK

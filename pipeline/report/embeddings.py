@@ -1,27 +1,21 @@
-"""Nearest neighbours, centroids and a 2-D layout of L2-normalised (object, channel) embeddings."""
-
-from collections.abc import Callable
+"""Nearest neighbours and a 2-D layout of L2-normalised (object, channel) embeddings."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.storage_schemas.schemas.encodings import l2_normalise
-
 Embeddings = NDArray[np.float32]
 
-MAX_ANCHORS = 1200
+MAX_ANCHORS = 800
+_NEIGHBOURS = 15
 _BATCH_ROWS = 256
 
 
 def nearest(
-    queries: Embeddings,
-    others: Embeddings,
-    count: int,
-    exclude: Callable[[slice], NDArray[np.bool_]] | None = None,
+    queries: Embeddings, others: Embeddings, count: int, *groups: NDArray[np.int64]
 ) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
-    """Exact kNN by cosine: return (query, count) indices and similarities, best first.
+    """Exact kNN by cosine: return (query, count) indices and similarities, in no order.
 
-    `exclude` maps a slice of the queries to a (query, other) mask of pairs that get similarity −∞.
+    With `groups` for the queries and for the others, pairs within a group get similarity −∞.
     """
     count = min(count, len(others))
     found = np.zeros((len(queries), count), np.int64)
@@ -29,22 +23,11 @@ def nearest(
     for first in range(0, len(queries), _BATCH_ROWS):
         rows = slice(first, first + _BATCH_ROWS)
         products = queries[rows] @ others.T
-        if exclude:
-            products[exclude(rows)] = -np.inf
-        best = np.argpartition(products, -count, axis=1)[:, -count:]
-        order = np.argsort(-np.take_along_axis(products, best, 1), axis=1, kind="stable")
-        found[rows] = np.take_along_axis(best, order, 1)
+        if groups:
+            products[groups[0][rows, None] == groups[1]] = -np.inf
+        found[rows] = np.argpartition(products, -count, axis=1)[:, -count:]
         similarity[rows] = np.take_along_axis(products, found[rows], 1)
     return found, similarity
-
-
-def centroids(
-    embeddings: Embeddings, members: NDArray[np.int64], weights: NDArray[np.float32]
-) -> Embeddings:
-    """Return the weighted mean direction of each group. `members` numbers the groups from 0."""
-    sums = np.zeros((members.max(initial=-1) + 1, embeddings.shape[1]), np.float32)
-    np.add.at(sums, members, embeddings * weights[:, None])
-    return l2_normalise(sums)
 
 
 def tsne_layout(embeddings: Embeddings, preferred: int) -> NDArray[np.float64]:
@@ -67,10 +50,17 @@ def tsne_layout(embeddings: Embeddings, preferred: int) -> NDArray[np.float64]:
 
 
 def _tsne(embeddings: Embeddings, random: np.random.Generator) -> NDArray[np.float64]:
-    from sklearn.manifold import TSNE
-
-    # Without the noise, embeddings that are all the same would give NaN.
-    distinct = embeddings + random.normal(0, 1e-4, embeddings.shape)
-    perplexity = min(30, (len(embeddings) - 1) / 3)
-    model = TSNE(perplexity=perplexity, max_iter=400, angle=0.7, random_state=0)
-    return np.asarray(model.fit_transform(distinct), np.float64)
+    """Exact t-SNE with equal affinities to the nearest neighbours; scikit-learn's is far slower."""
+    count, own = len(embeddings), np.arange(len(embeddings))
+    near, _ = nearest(embeddings, embeddings, min(_NEIGHBOURS, count // 3), own, own)
+    wanted = np.zeros((count, count), np.float32)
+    wanted[own[:, None], near] = 0.5 / near.size
+    wanted += wanted.T
+    xy, velocity = random.normal(0, 1e-2, (count, 2)).astype(np.float32), np.float32(0)
+    for exaggeration in [8] * 60 + [1] * 160:
+        kernel = 1 / (1 + (xy[:, :1] - xy[:, 0]) ** 2 + (xy[:, 1:] - xy[:, 1]) ** 2)
+        pull = (exaggeration * wanted - kernel / (kernel.sum() - count + 1e-3)) * kernel
+        gradient = pull.sum(axis=1)[:, None] * xy - pull @ xy
+        velocity = 0.8 * velocity - count / 4 * gradient
+        xy = xy + velocity
+    return xy.astype(np.float64)

@@ -13,7 +13,7 @@ PICTURES = "pictures"
 DETAILS = "details.js"
 """Lies among the pictures, and like them is loaded only when a view needs it."""
 
-_OWN_PICTURE = re.compile(rf"(method-)?\d+\.jpg|\d+\.webp|{re.escape(DETAILS)}")
+_OWN_PICTURE = re.compile(rf"(method-|zoomed-)?\d+\.jpg|\d+\.webp|{re.escape(DETAILS)}")
 
 
 @contextlib.contextmanager

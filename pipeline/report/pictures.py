@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -12,13 +12,14 @@ from pathlib import Path
 from PIL import Image
 
 from findling.pipeline.progress import LOG_SECONDS, log
-from findling.pipeline.results.results import Results
 from findling.pipeline.snapshot.drawing import cut_out, outline
 from findling.pipeline.snapshot.objects import FoundImage
+from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.storage_schemas.errors import SourceFileError
 
 IMAGE_SIDE = 960
 CUT_OUT_SIDE = 176
+MAX_ZOOMED_SIDE = 4096
 MAX_FAILED_SECONDS = 120
 """After failed reads have taken this long in total, the source is assumed to be down."""
 _MAX_THREADS = 4
@@ -27,64 +28,57 @@ _BATCH = 64
 
 @dataclass(frozen=True)
 class RenderedImage:
-    """Its files are IMAGE_ID.jpg and OBJECT_ID.webp, so that no key is ever part of a URL."""
+    """Its files are named by ids, so that no key is ever part of a URL."""
 
     image: FoundImage
     """Without its masks."""
-    outlines: list[str]
-    """An SVG path for each object."""
-    note: str
-    problem: str
+    outlines: dict[int, str]
+    """An SVG path for each object id."""
+    problem: str = ""
     """Why there are no files; empty if there are."""
 
 
-def draw_pictures(
-    results: Results, images: Iterable[tuple[FoundImage, str]], count: int, folder: Path
-) -> list[RenderedImage]:
-    renderer, waiting = _Renderer(results, folder), iter(images)
-    rendered: list[RenderedImage] = []
-    logged = time.monotonic()
-    pool = ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1))
-    try:
-        while batch := list(islice(waiting, _BATCH)):
-            rendered += pool.map(lambda pair: renderer.draw(*pair), batch)
-            if time.monotonic() - logged > LOG_SECONDS:
-                log.info("report: %d of %d images drawn", len(rendered), count)
-                logged = time.monotonic()
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return rendered
-
-
 @dataclass
-class _Renderer:
-    results: Results
+class Renderer:
+    snapshot: Snapshot
+    examples: Collection[int]
+    """Objects that the first page shows. It stays light since they always have cut-outs."""
     folder: Path
     failed_seconds: float = 0.0
 
-    def draw(self, image: FoundImage, note: str) -> RenderedImage:
-        outlines = [outline(found.box_mask) for found in image.objects]
-        bare = replace(image, objects=tuple(replace(o, box_mask=None) for o in image.objects))
-        try:
-            picture = self._load(image)
-        except SourceFileError as error:
-            return RenderedImage(bare, outlines, note, error.cause)
-        for found in image.objects:
-            crop = cut_out(picture, image, found, CUT_OUT_SIDE)
-            crop.save(self.folder / f"{found.id}.webp", quality=75, method=0)
-        picture.thumbnail((IMAGE_SIDE, IMAGE_SIDE), Image.Resampling.BICUBIC)
-        picture.save(self.folder / f"{image.id}.jpg", quality=80)
-        return RenderedImage(bare, outlines, note, "")
+    def draw_all(self, images: Iterator[FoundImage], count: int) -> list[RenderedImage]:
+        rendered: list[RenderedImage] = []
+        logged = time.monotonic()
+        with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:
+            while batch := list(islice(images, _BATCH)):
+                rendered += pool.map(self._draw, batch)
+                if time.monotonic() - logged > LOG_SECONDS:
+                    log.info("report: %d of %d images drawn", len(rendered), count)
+                    logged = time.monotonic()
+        return rendered
 
-    def _load(self, image: FoundImage) -> Image.Image:
+    def _draw(self, image: FoundImage) -> RenderedImage:
+        outlines = {found.id: outline(found.box_mask) for found in image.objects}
+        bare = replace(image, objects=tuple(replace(o, box_mask=None) for o in image.objects))
         if self.failed_seconds > MAX_FAILED_SECONDS:
-            raise SourceFileError("Not tried: the source had stopped answering.")
+            return RenderedImage(bare, outlines, "Not tried: the source had stopped answering.")
         started = time.monotonic()
         try:
-            return self.results.picture(image, _side_needed(image))
-        except SourceFileError:
+            picture = self.snapshot.picture(image.id, image.key, _side_needed(image))
+        except SourceFileError as error:
             self.failed_seconds += time.monotonic() - started
-            raise
+            return RenderedImage(bare, outlines, error.cause)
+        for found in image.objects:
+            # The page crops the others from the image's picture, which has all their detail.
+            if max(picture.size) > IMAGE_SIDE or found.id in self.examples:
+                crop = cut_out(picture, image, found, CUT_OUT_SIDE)
+                crop.save(self.folder / f"{found.id}.webp", quality=75, method=0)
+        if max(picture.size) > 1.5 * IMAGE_SIDE:  # for the viewer, when it zooms in
+            picture.thumbnail((MAX_ZOOMED_SIDE, MAX_ZOOMED_SIDE), Image.Resampling.BICUBIC)
+            picture.save(self.folder / f"zoomed-{image.id}.jpg", quality=80)
+        picture.thumbnail((IMAGE_SIDE, IMAGE_SIDE), Image.Resampling.BICUBIC)
+        picture.save(self.folder / f"{image.id}.jpg", quality=80)
+        return RenderedImage(bare, outlines)
 
 
 def _side_needed(image: FoundImage) -> int:

@@ -80,16 +80,19 @@ def outline(mask: NDArray[np.bool_] | None) -> str:
     """Return a mask as an even-odd SVG path, on a box that is `OUTLINE_UNITS` wide and high."""
     if mask is None:
         return ""
-    from skimage.measure import find_contours
+    from scipy.ndimage import label
 
-    from findling.stages.kernels.contours import douglas_peucker
+    from findling.stages.kernels.contours import douglas_peucker, outer_contours
 
     # Enlarge a coarse mask to smooth its steps, and reduce a fine one to keep the path short.
     size = np.clip(2 * np.array(mask.shape[::-1]), 16, _MAX_OUTLINE_SIDE)
     shades = Image.fromarray(mask).convert("L").resize(size.tolist(), Image.Resampling.BILINEAR)
+    inside = np.zeros(size[::-1] + 2, bool)
+    inside[1:-1, 1:-1] = np.asarray(shades) > 127
+    holes = label(~inside)[0] > 1  # the first region is the one around the mask
     rings = []
-    for contour in find_contours(np.pad(np.asarray(shades), 1), 127.5):
-        corners = (contour[douglas_peucker(contour, 0.4)][:-1, ::-1] - 0.5) / size
+    for contour in [*outer_contours(inside), *(outer_contours(holes) if holes.any() else ())]:
+        corners = (contour[douglas_peucker(contour, 0.7)][:-1] - 1) / size
         points = np.rint(corners.clip(0, 1) * OUTLINE_UNITS).astype(int)
         if len(points) >= 3:
             steps = np.diff(points, axis=0).ravel().tolist()

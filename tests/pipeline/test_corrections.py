@@ -68,12 +68,14 @@ def test_every_export_applies_them(store, tmp_path):
         5,
     )
     for format, pattern, mark in (
-        ("yolo", "labels/*/*.txt", "\n"),
-        ("voc", "Annotations/*", "<object>"),
+        ("yolo", "labels/**/*.txt", "\n"),
+        ("voc", "**/*.xml", "<object>"),
         ("crops", "*.csv", ".jpg,"),
     ):
         findling.export(store, tmp_path / format, format=format, names=names)
-        assert sum(f.read_text().count(mark) for f in (tmp_path / format).glob(pattern)) == 5
+        assert sum(f.read_text().count(mark) for f in (tmp_path / format).glob(pattern)) == 5, (
+            format
+        )
 
 
 def test_a_store_that_has_learnt_them_gets_no_doubles(tmp_path):

@@ -5,8 +5,8 @@ const EXAMPLES = 8;
 /** The group's best objects, taken from each image in turn. */
 function examplesOf(group, count) {
   const [firsts, repeats, seen] = [[], [], new Set()];
-  for (const object of group.objects) {
-    if (!reaches(object) || firsts.length === count) break;
+  for (const object of group.objects.filter(reaches)) {
+    if (firsts.length === count) break;
     (seen.has(object.image) || object.image.problem ? repeats : firsts).push(object);
     seen.add(object.image);
   }
@@ -26,15 +26,14 @@ function nameBox(group) {
     if (event.isComposing || !["Enter", "Escape"].includes(event.key)) return;
     event.preventDefault();
     const card = event.target.closest("[data-category]");
-    const next = event.key === "Enter" && card.matches(".card") && card.nextElementSibling;
-    if (event.key === "Escape") event.target.value = saved;
-    if (next) startNaming(next);
-    else card.focus();
+    if (event.key === "Enter") return nameNext(card);
+    event.target.value = saved;
+    card.focus();
   };
   return el("input.name-box", {
     value: saved,
-    placeholder: group.isNamed ? defaultName(group.id) : group.name,
-    "aria-label": `Name of ${defaultName(group.id)}`,
+    placeholder: group.isNamed && group.ids.length ? baseName(group.id) : group.name,
+    "aria-label": `Name of ${group.ids.length ? defaultName(group.id) : legible(group.name)}`,
     "data-focus": `name-${group.id}`,
     maxlength: data.nameLimits.characters,
     autocomplete: "off",
@@ -45,6 +44,18 @@ function nameBox(group) {
   });
 }
 
+/** The focus stays in a name box: anywhere else, the next name's letters would run as shortcuts. */
+function nameNext(card) {
+  const box = $(".name-box", card);
+  box.blur(); // which keeps the name
+  const href = !card.matches(".card") && neighbour(1);
+  if (href) go(href);
+  const next = href ? $("main > [data-category]") : card.matches(".card") && card.nextElementSibling;
+  if (next) return startNaming(next);
+  box.focus();
+  if (!$("#toast .alarm")) toast("That was the last category. Esc leaves its box.");
+}
+
 function startNaming(card) {
   const box = $(".name-box", card);
   box.focus();
@@ -53,16 +64,17 @@ function startNaming(card) {
 }
 
 function actions(group) {
-  const current = () => groupById.get(group.id); // it may have been named a moment ago
+  const current = () => groupById.get(group.id) ?? routedGroup(); // it may have been named a moment ago
   const act = (label, key, action) => {
     const attributes = { "data-key": key, "aria-label": `${label} ${legible(group.name)}` };
-    return button(label, `${label}-${group.id}`, () => action(current()), attributes);
+    return button(label, `${label}-${group.id}`, () => current() && action(current()), attributes);
   };
   const canMerge = !group.isDropped && groups.length > 1;
   return el(
     "span.actions",
     {},
     canMerge && act("Merge", "m", askMerge),
+    act("Split", "p", ({ id }) => go(link({ view: "split", id }))),
     act(group.isDropped ? "Restore" : "Drop", "d", dropOrRestore),
   );
 }
@@ -74,34 +86,6 @@ function mergedParts(group) {
       title: "Separate it again",
     });
   return group.ids.length > 1 && el("p.parts", {}, "Merges", group.ids.map(part));
-}
-
-function askMerge(group) {
-  const dialog = $("#merge");
-  const alike = group.ids.flatMap((id) => categories.get(id).alike).map((id) => groupById.get(id));
-  const sized = groupsBySize();
-  const others = [...new Set([...alike.filter((other) => sized.includes(other)), ...sized])];
-  const option = (other) =>
-    el(
-      "button",
-      { onclick: () => (dialog.close(), merge(group, other)) },
-      el("span", {}, dot(other), nameText(other), el("small", {}, counted(sizeOf(other), "object"))),
-      examplesOf(other, 4).map((object) => cutOut(object, "merge")),
-    );
-  const [box, list] = [$("input", dialog), $(".choices", dialog)];
-  box.oninput = () => {
-    const found = others.filter((other) => other !== group && matches(other.name, box.value));
-    enterable(fill(list, found.slice(0, 50).map(option)));
-  };
-  box.onkeydown = (event) => {
-    if (event.isComposing || !["Enter", "ArrowDown"].includes(event.key)) return;
-    event.preventDefault();
-    list.firstElementChild?.[event.key === "Enter" ? "click" : "focus"]();
-  };
-  fill($("h2", dialog), "Merge ", nameText(group), " with…");
-  box.value = "";
-  box.oninput();
-  dialog.showModal();
 }
 
 function categoryCard(group, largest) {
@@ -136,19 +120,16 @@ function spectrum(sized) {
       title: `${legible(group.name)}: ${counted(sizeOf(group), "object")}`,
       style: `flex-grow: ${sizeOf(group)}; --colour: ${group.colour}`,
     });
-  const rest = sum(sized.slice(60).map(sizeOf));
+  const rest = sum(sized.slice(60).map((group) => sizeOf(group)));
   const tail = rest && el("span", { style: `flex-grow: ${rest}`, title: "The rest" });
   return el("div.spectrum", { "aria-hidden": "true" }, sized.slice(0, 60).map(part), tail);
 }
 
-function exportHint() {
-  const options = `--format yolo --names names.json --min-score ${hundredths(state.level)}`;
-  return el(
-    "p.hint",
-    {},
-    "To label the whole collection, save the names and run",
-    el("code", {}, legible(`findling export ${data.storeInShell} dataset ${options}`)),
-  );
+/** What the cards do not show. */
+function leftOutNotice() {
+  const hidden = groupsToName().filter((group) => !sizeOf(group));
+  const unnamed = hidden.filter(({ isNamed }) => !isNamed).length;
+  return hidden.length && notice(`The slider hides ${counted(hidden.length, "category", "categories")}, of which ${number(unnamed)} still need a name.`);
 }
 
 const filteredGroups = (options) =>
@@ -160,10 +141,10 @@ const overview = {
   items: () => filteredGroups().flatMap((group) => examplesOf(group, EXAMPLES).map(itemOf)),
   draw() {
     const [sized, dropped] = [groupsBySize(), filteredGroups({ dropped: true })];
-    const largest = Math.max(...[...sized, ...dropped].map(sizeOf));
+    const largest = Math.max(...[...sized, ...dropped].map((group) => sizeOf(group)));
     const cards = (list, key) =>
       paged(el("div.cards"), list, (group) => categoryCard(group, largest), 24, key);
-    const total = counted(sum(sized.map(sizeOf)), "object");
+    const total = counted(sum(sized.map((group) => sizeOf(group))), "object");
     const lead = [pathText(data.source), ` · method ${data.method}`];
     const { count: failed } = data.files.failed;
     const advice = this.count()
@@ -172,48 +153,61 @@ const overview = {
     return [
       header(`${total} in ${counted(data.imageCount, "image")}`, lead, filterBox("Filter by name")),
       sampleNotice(),
+      leftOutNotice(),
       failed &&
         notice(`${counted(failed, "file")} could not be read. `, el("a", { href: "#view=files" }, "See why")),
       sized.length ? [spectrum(sized), el("p.lead", {}, advice), cards(filteredGroups())] : noObjects(),
       sized.length && !filteredGroups().length && nothing("No category has that name"),
       dropped.length && [el("h2", {}, "Dropped, and left out of exports"), cards(dropped, "dropped")],
-      sized.length && exportHint(),
+      sized.length && el("p.hint", {}, el("strong", {}, "When you have saved names.json"), nextCommands()),
     ];
   },
 };
 
 const OBJECT_ORDERS = {
-  "Highest score first": (a, b) => a.index - b.index,
-  "Lowest score first": (a, b) => b.index - a.index,
-  "Most typical first": (a, b) => b.typicality - a.typicality,
-  "Least typical first": (a, b) => a.typicality - b.typicality,
+  "Highest score first": (object) => -object.index,
+  "Lowest score first": (object) => object.index,
+  "Most typical first": typicality,
+  "Least typical first": (object) => -typicality(object),
 };
 
 const routedGroup = () => groupById.get(Number(state.route.get("id") ?? NaN));
+
+/** The categories' ids in the order that they had when the reader began to step through them. */
+let tour;
+
+/** Returns the link to the previous or next category. Drops and merges do not move the place. */
+function neighbour(by) {
+  const own = Number(state.route.get("id"));
+  if (!tour?.includes(own)) tour = [...groupsBySize(), ...groupsBySize({ dropped: true })].flatMap(({ id, ids }) => (ids.length ? ids : id));
+  const [at, live] = [tour.indexOf(own), new Set(groupsBySize())];
+  const seen = new Set(by > 0 ? tour.slice(0, at + 1).map((id) => groupById.get(id)) : [routedGroup()]);
+  const ahead = by > 0 ? tour.slice(at + 1) : tour.slice(0, Math.max(0, at)).reverse();
+  const id = ahead.find((each) => live.has(groupById.get(each)) && !seen.has(groupById.get(each)));
+  return id !== undefined && link({ view: "category", id });
+}
 
 const categoryPage = {
   parent: "categories",
   get title() {
     return legible(routedGroup().name);
   },
-  items: () => routedGroup().objects.filter(reaches).sort(picked("Order", OBJECT_ORDERS)).map(itemOf),
+  items: () => highestFirst(routedGroup().objects.filter(reaches), picked("Order", OBJECT_ORDERS)).map(itemOf),
   draw() {
-    const [group, items, sized] = [routedGroup(), this.items(), groupsBySize()];
-    const at = sized.indexOf(group);
-    const step = (label, other) =>
-      other && el("a.button", { href: groupLink(other), "data-focus": label }, label);
+    const [group, items] = [routedGroup(), this.items()];
+    const step = (label, href) => href && el("a.button", { href, "data-focus": label, "data-repeats": "" }, label);
     const size = sizeOf(group);
     const lead = [
       counted(size, "object"),
       items.length < size && `, of which ${number(items.length)} are shown`,
       group.isDropped && " · dropped, and left out of exports",
     ];
-    const tile = ({ object }) => objectTile(object, hundredths(object.level));
-    const tools = [actions(group), menu("Order", OBJECT_ORDERS)];
+    const tile = ({ object }) => objectTile(object, scoreText(object));
+    const tools = [button("Select all", "all", selectAll), actions(group), menu("Order", OBJECT_ORDERS)];
     return el(
       "div",
       { "data-category": group.id, "data-focus": "page", tabindex: -1 },
-      topBar("Categories", link({ view: "categories" }), step("Previous", sized[at - 1]), step("Next", sized[at + 1])),
+      topBar("Categories", link({ view: "categories" }), step("Previous", neighbour(-1)), step("Next", neighbour(1))),
       header([dot(group), nameBox(group)], lead, tools),
       mergedParts(group),
       items.length < size && sampleNotice(),

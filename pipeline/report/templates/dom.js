@@ -29,6 +29,17 @@ const hundredths = (value) => (value / 100).toFixed(2);
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 const clamp = (value, least, most) => Math.min(most, Math.max(least, value));
 
+function minBy(items, cost) {
+  let [best, lowest] = [undefined, Infinity];
+  for (const item of items) {
+    const own = cost(item);
+    if (own < lowest) [best, lowest] = [item, own];
+  }
+  return best;
+}
+
+const evenlySpaced = (items, most) => items.filter((_, at) => at % Math.ceil(items.length / most) === 0);
+
 /** Spells out characters that would hide, or reorder the text around them. */
 function legible(text) {
   const hidden = /(?![\u200c\u200d])[\p{Cc}\p{Cf}\p{Cs}]/gu;
@@ -38,6 +49,7 @@ function legible(text) {
 const pathText = (text) => el("bdi.path", {}, legible(text));
 const matches = (text, query) => folded(text).includes(folded(query.trim()));
 const folded = (text) => text.normalize("NFD").replace(/\p{M}/gu, "").toLowerCase();
+const kbd = (key) => el("kbd", {}, key);
 const notice = (...children) => el("p.notice", {}, children);
 const nothing = (title, text) => el("div.nothing", {}, el("h2", {}, title), el("p", {}, text));
 
@@ -51,24 +63,25 @@ function button(label, focus, onclick, attributes = {}) {
 }
 
 let toastTimer;
-function toast(text, { alarm = false } = {}) {
+function toast(text, { alarm = false, stays = false } = {}) {
+  const close = () => fill($("#toast"));
   clearTimeout(toastTimer);
-  fill($("#toast"), el("p", { class: alarm && "alarm" }, text));
-  toastTimer = setTimeout(() => fill($("#toast")), alarm ? 15000 : 4000);
+  fill($("#toast"), el("p", { class: (alarm && "alarm") || (stays && "stays") }, text, stays && el("button", { onclick: close }, "Close")));
+  if (!stays) toastTimer = setTimeout(close, alarm ? 15000 : 4000);
 }
 
 /** The browser's own storage, which it may refuse. */
 const kept = {
-  read(key) {
+  read(key, storage = "localStorage") {
     try {
-      return JSON.parse(localStorage.getItem(`findling:${key}`));
+      return JSON.parse(window[storage].getItem(`findling:${key}`));
     } catch {
       return null;
     }
   },
-  write(key, value) {
+  write(key, value, storage = "localStorage") {
     try {
-      localStorage.setItem(`findling:${key}`, JSON.stringify(value));
+      window[storage].setItem(`findling:${key}`, JSON.stringify(value));
       return true;
     } catch {
       return false;

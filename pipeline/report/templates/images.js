@@ -7,6 +7,7 @@ const IMAGE_KINDS = {
   "All images": () => true,
   "With objects": countIn,
   "With no object": (image) => !countIn(image),
+  "With corrections": (image) => image.objects.some(({ edit }) => edit),
 };
 const IMAGE_ORDERS = {
   "By path": () => 0,
@@ -19,9 +20,13 @@ const imagesView = {
   count: () => data.imageCount,
   items() {
     const query = choice("filter", "");
-    const isNamed = (object) => isShown(object) && matches(groupOf(object).name, query);
+    // "12" must not find "category 12", though that whole name does.
+    const fits = ({ name, isNamed }) => (isNamed ? matches(name, query) : name === folded(query.trim()));
+    const named = new Set(groups.filter(fits));
+    const isNamed = (object) => named.has(groupOf(object)) && isShown(object);
+    const isPath = (image) => matches(image.key, query) || folded(sourceOf(image)).startsWith(folded(query.trim()));
     return images
-      .filter((image) => matches(image.key, query) || image.objects.some(isNamed))
+      .filter((image) => isPath(image) || image.objects.some(isNamed))
       .filter(picked("Show", IMAGE_KINDS))
       .sort(picked("Order", IMAGE_ORDERS))
       .map((image) => ({ image }));

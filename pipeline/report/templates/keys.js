@@ -16,17 +16,42 @@ function pressInCategory(key) {
 
 const press = (selector) => () => $(selector)?.click();
 
+function goBack() {
+  if ($("#toast .stays")) fill($("#toast"));
+  else if (selection.size) clearSelection();
+  else if ($(".back")) go($(".back").hash);
+}
+
+function nameSomething() {
+  if (viewed()) return editor.isDrawing ? askDrawnName() : withObjects(askMove);
+  const holder = categoryAtHand() ?? document.activeElement.closest(".part") ?? $(".part");
+  if (holder) startNaming(holder);
+}
+
+/** Held down, these would run on through one category or object after another. */
+const ONCE = new Set(["d", "x", "Delete", "c", "s", "w"]);
+
 const SHORTCUTS = {
-  ...Object.fromEntries(tabs.map((view, at) => [at + 1, () => go(link({ view }))])),
+  ...Object.fromEntries(tabs.filter((view) => view !== "review").map((view, at) => [at + 1, () => go(link({ view }))])),
+  q: () => go(link({ view: "review" })),
   "[": () => setLevel(state.level - 1),
   "]": () => setLevel(state.level + 1),
   "/": () => $('[data-focus="filter"]')?.focus(),
   "?": press("#help"),
-  Escape: () => $(".back") && go($(".back").hash),
+  Escape: goBack,
   t: switchTheme,
-  n: () => categoryAtHand() && startNaming(categoryAtHand()),
+  n: nameSomething,
   m: () => pressInCategory("m"),
   d: () => pressInCategory("d"),
+  a: selectAll,
+  g: press("#move"),
+  c: press("#confirm"),
+  x: press("#reject"),
+  Delete: press("#reject"),
+  w: () => viewed() && toggleDrawing(),
+  e: () => viewed() && stage.chosen && startBoxByKeys(stage.chosen),
+  h: press('[data-focus="leftOut"]'),
+  z: press('[data-key="z"]'),
   u: undo,
   r: redo,
   s: saveNames,
@@ -35,27 +60,31 @@ const SHORTCUTS = {
   k: () => viewed() && stepObject(-1),
   b: press('[data-focus="boxes"]'),
   v: press('[data-focus="masks"]'),
-  p: press('[data-focus="pictures"]'),
+  p: () => (map.canvas.isConnected ? byFocus("pictures").click() : pressInCategory("p")),
   "+": press('[data-key="+"]'),
   "=": press('[data-key="+"]'),
   "-": press('[data-key="-"]'),
   0: press('[data-key="0"]'),
 };
 
-function stepInGrid(tile, [right, down]) {
+function stepInGrid(tile, [right, down], isSelecting) {
   const tiles = [...tile.parentElement.children];
   const columns = tiles.filter(({ offsetTop }) => offsetTop === tiles[0].offsetTop).length;
   const at = tiles.indexOf(tile) + right + down * columns;
-  tiles[Math.min(at, tiles.length - 1)]?.focus();
+  const next = tiles[Math.min(at, tiles.length - 1)];
+  next?.focus();
+  if (!next || !isSelecting || !objectIn(tile)) return;
+  lastTicked = objectIn(tile);
+  tick(next, true);
 }
 
 /** Returns whether the arrow was used. */
-function followArrow(target, direction) {
+function followArrow(target, direction, isSelecting) {
   const [right] = direction;
   const isInList = target.matches("[data-grid] > *, .card");
   const first = $("main .card, main [data-grid] > *");
   if (viewed() && right && (!isInList || target.matches(".object-rows > *"))) stepImage(right);
-  else if (isInList) stepInGrid(target, direction);
+  else if (isInList) stepInGrid(target, direction, isSelecting);
   else if (map.canvas.isConnected) {
     map.canvas.focus();
     stepOnMap(direction);
@@ -68,19 +97,31 @@ addEventListener("keydown", (event) => {
   const { key, target } = event;
   // Many keyboards make brackets with AltGr or Option.
   const isChord = event.metaKey || ((event.ctrlKey || event.altKey) && !"[]".includes(key));
+  const isTyping = target.matches("input:not([type=range]), select");
+  const isFree = !isTyping && !$("dialog[open]");
+  if (isFree && (event.ctrlKey || event.metaKey) && ["z", "y"].includes(key.toLowerCase())) {
+    event.preventDefault();
+    return key === "z" && !event.shiftKey ? undo() : redo();
+  }
   if (isChord || event.defaultPrevented || event.isComposing) return;
-  if (target.matches("input:not([type=range]), select")) {
+  if (isFree && viewed() && keyOnStage(event)) {
+    event.preventDefault();
+  } else if (isFree && key === " " && (objectIn(target) || (viewed() && target.matches("main, .stage")))) {
+    event.preventDefault();
+    if (objectIn(target)) tick(target, event.shiftKey);
+    else if (stage.chosen) setSelected([stage.chosen], !selection.has(stage.chosen));
+  } else if (isTyping) {
     const isLeaving = key === "Escape" || (key === "Enter" && target.matches("input"));
     if (isLeaving && main.contains(target)) main.focus({ preventScroll: true });
     if (key === "Escape") target.closest("dialog")?.close();
   } else if (key in ARROWS) {
     const isOwn = target.matches("input") || ($("dialog[open]") && !target.matches("[data-grid] > *"));
-    if (!isOwn && followArrow(target, ARROWS[key])) event.preventDefault();
+    if (!isOwn && followArrow(target, ARROWS[key], event.shiftKey)) event.preventDefault();
   } else if (key === "Enter" && target.matches(".card")) {
     go($(".open", target).hash);
   } else if (Object.hasOwn(SHORTCUTS, key) && !$("dialog[open]")) {
     event.preventDefault();
-    SHORTCUTS[key]();
+    if (!(event.repeat && ONCE.has(key))) SHORTCUTS[key]();
   }
 });
 

@@ -1,6 +1,7 @@
 // Rare objects, files that were not read, and a method's own figures.
 
-const similarityOf = new Map(data.rare.map(([index, similarity]) => [objects[index], similarity]));
+const similarityOf = new Map(data.rare.map(([id, similarity]) => [objectById(id), similarity]));
+similarityOf.delete(undefined); // not in the sample
 
 const rareView = {
   title: "Rare objects",
@@ -11,9 +12,9 @@ const rareView = {
     const accepted = sum(
       data.categories.flatMap(({ levels, counts }) => counts.filter((_, at) => levels[at] >= data.start)),
     );
-    const lead = `The objects least like any in another image, rarest first, of those that score at least ${hundredths(data.start)}.`;
+    const lead = `The objects least like any in another image, rarest first, of those that score at least ${hundredths(data.start)}. The figure is the mean likeness to the three nearest.`;
     const sampled = `They are the rarest of ${number(data.rareAmong)} of the ${number(accepted)} objects.`;
-    const tile = ({ object }) => objectTile(object, `nearest ${similarityOf.get(object)}% alike`);
+    const tile = ({ object }) => objectTile(object, `mean ${similarityOf.get(object)}% alike`);
     return [
       header("Rare objects", lead),
       data.rareAmong < accepted && notice(el("strong", {}, "These come from a sample. "), sampled),
@@ -37,7 +38,10 @@ const fileLists = [
 
 const filesView = {
   title: "Files",
-  count: () => sum(fileLists.map(([, { count }]) => count)),
+  count() {
+    const unread = data.files.failed.count + data.files.skipped.count;
+    return unread ? `${number(unread)} not read` : "all read";
+  },
   draw() {
     const row = ([key, reason]) =>
       el("tr", {}, el("th", { scope: "row" }, pathText(key)), el("td", {}, legible(reason)));
@@ -64,6 +68,6 @@ const methodView = {
   title: "Method",
   draw: () => [
     header("Method", `How --method ${data.method} came to its categories.`),
-    data.figures.map(([title, src]) => [el("h2", {}, title), el("img.figure", { src, alt: title })]),
+    Object.entries(data.figures).map(([src, title]) => [el("h2", {}, title), el("img.figure", { src, alt: title })]),
   ],
 };

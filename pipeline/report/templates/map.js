@@ -1,6 +1,6 @@
 // The map: objects that look alike lie close. Its canvas is kept when the view is redrawn.
 
-const THUMBNAIL = objects.filter(({ level }) => level >= data.start).length < 300 ? 64 : 46;
+const THUMBNAIL = found.filter(({ level }) => level >= data.start).length < 300 ? 64 : 46;
 const LABEL_HEIGHT = 19;
 const MOST_ZOOM = 64;
 const MOST_LABELS = 30;
@@ -30,7 +30,7 @@ const pointerAt = (event) => [event.offsetX, event.offsetY];
 
 /** Stretches places over the map. Raising the slider moves nothing; lowering it may make room. */
 function fitSpots() {
-  const fitted = objects.filter(({ level }) => level >= Math.min(state.level, data.start));
+  const fitted = found.filter(({ level, isFixed }) => isFixed || level >= Math.min(state.level, data.start));
   const extents = [0, 1].map((axis) => {
     const along = fitted.map(({ place }) => place[axis]).sort((a, b) => a - b);
     return [along[0], along.at(-1) - along[0]];
@@ -59,15 +59,6 @@ function zoomBy(factor, about = map.selected && projection()(map.selected)) {
   panBy(offsets.map((offset) => offset * (1 - map.zoom / before)));
 }
 
-function minBy(items, cost) {
-  let [best, lowest] = [undefined, Infinity];
-  for (const item of items) {
-    const own = cost(item);
-    if (own < lowest) [best, lowest] = [item, own];
-  }
-  return best;
-}
-
 function objectAt([x, y]) {
   const project = projection();
   const within = (reach) => (object) => {
@@ -86,7 +77,7 @@ function select(object) {
     map.preview,
     object && [
       cutOut(object, "map"),
-      el("span", {}, dot(groupOf(object)), nameText(groupOf(object)), ` · ${hundredths(object.level)}`),
+      el("span", {}, dot(groupOf(object)), nameText(groupOf(object)), ` · ${scoreText(object)}`),
       pathText(object.image.key),
     ],
   );
@@ -109,11 +100,13 @@ function stepOnMap([right, down]) {
   panBy(project(next).map((at, axis) => clamp(at, THUMBNAIL, size[axis] - THUMBNAIL) - at));
 }
 
+/** Returns a picture, and the object's region of it: left, top, width, height. */
 function thumbnail(object) {
-  if (!map.thumbnails.has(object)) {
-    map.thumbnails.set(object, el("img", { src: cutOutFile(object), onload: repaint }));
-  }
-  return map.thumbnails.get(object);
+  const src = hasOwnCutOut(object) ? cutOutFile(object) : imageFile(object.image);
+  if (!map.thumbnails.has(src)) map.thumbnails.set(src, el("img", { src, onload: repaint }));
+  const source = map.thumbnails.get(src);
+  if (hasOwnCutOut(object)) return [source, [0, 0, source.naturalWidth, source.naturalHeight]];
+  return [source, regionOf(object).map((length) => (length * source.naturalWidth) / object.image.width)];
 }
 
 /** The best objects that do not overlap. Panning does not change the choice. */
@@ -171,6 +164,7 @@ function paintMap() {
   for (const label of labels) paintLabel(pen, label, ink, paper);
   if (map.selected) {
     const [[x, y], isPictured] = [project(map.selected), map.pictures && !map.selected.image.problem];
+    map.preview.classList.toggle("right", x < width / 2); // away from what it shows
     const reach = isPictured ? THUMBNAIL / 2 + 2 : 9;
     if (isPictured) paintThumbnail(pen, map.selected, [x, y], paper);
     Object.assign(pen, { strokeStyle: ink, lineWidth: 2.5 });
@@ -181,10 +175,10 @@ function paintMap() {
 }
 
 function paintThumbnail(pen, object, [x, y], paper) {
-  const source = thumbnail(object);
+  const [source, region] = thumbnail(object);
   if (!source.naturalWidth) return;
-  const scale = (THUMBNAIL - 2) / Math.max(source.naturalWidth, source.naturalHeight);
-  const [width, height] = [source.naturalWidth * scale, source.naturalHeight * scale];
+  const scale = (THUMBNAIL - 2) / Math.max(...region.slice(2));
+  const [width, height] = region.slice(2).map((length) => length * scale);
   const frame = [x - width / 2, y - height / 2, width, height];
   Object.assign(pen, { fillStyle: paper, strokeStyle: groupOf(object).colour, lineWidth: 1.5 });
   pen.beginPath();
@@ -192,7 +186,7 @@ function paintThumbnail(pen, object, [x, y], paper) {
   pen.fill();
   pen.save();
   pen.clip();
-  pen.drawImage(source, ...frame);
+  pen.drawImage(source, ...region, ...frame);
   pen.restore();
   pen.stroke();
 }
@@ -224,7 +218,7 @@ function paintLabel(pen, { text, x, y, half }, ink, paper) {
 
 /** The group's medoid. A mean could fall between the two parts of a split group. */
 function medoidOf(group) {
-  const members = group.objects.filter(reaches).slice(0, 100);
+  const members = group.objects.filter((object) => object.place && reaches(object)).slice(0, 100);
   const apart = (a, b) => Math.sqrt(Math.hypot(a.place[0] - b.place[0], a.place[1] - b.place[1]));
   return minBy(members, (object) => sum(members.map((other) => apart(object, other))));
 }
@@ -273,10 +267,10 @@ function legendEntry(group) {
 
 const mapView = {
   title: "Map",
-  items: () => objects.filter(isShown).map(itemOf),
+  items: () => found.filter(isShown).map(itemOf),
   draw() {
     const sized = groupsBySize();
-    map.shown = objects.filter(isShown);
+    map.shown = found.filter(isShown);
     map.highlighted = undefined;
     fitSpots();
     map.labels = sized
@@ -287,7 +281,7 @@ const mapView = {
     if (!map.shown.includes(map.selected)) select(undefined);
     repaint();
     const zoom = (label, key, name, factor) =>
-      button(label, name, () => zoomBy(factor), { "aria-label": name, "data-key": key });
+      button(label, name, () => zoomBy(factor), { "aria-label": name, "data-key": key, "data-repeats": "" });
     const tools = [
       toggle("Pictures", map, "pictures"),
       zoom("−", "-", "Zoom out", 1 / 1.6),

@@ -2,19 +2,22 @@
 
 const views = {
   categories: overview,
+  review: reviewView,
   map: mapView,
   images: imagesView,
   rare: rareView,
   duplicates: duplicatesView,
   files: filesView,
-  ...(data.figures.length ? { method: methodView } : {}),
+  ...(Object.keys(data.figures).length ? { method: methodView } : {}),
   category: categoryPage,
+  split: splitPage,
+  rejected: rejectedPage,
 };
 const tabs = Object.keys(views).filter((name) => !views[name].parent);
 
 function viewName() {
   const name = state.route.get("view");
-  return tabs.includes(name) || (name === "category" && routedGroup()) ? name : "categories";
+  return Object.hasOwn(views, name) && (!["category", "split"].includes(name) || routedGroup()) ? name : "categories";
 }
 
 const currentView = () => views[viewName()];
@@ -23,21 +26,14 @@ fill($("nav"), tabs.map((view) => el("a", { href: link({ view }) }, views[view].
 
 function setLevel(level) {
   state.level = clamp(level, 0, 100);
-  try {
-    sessionStorage.setItem(LEVEL, state.level); // for a reload, not for the next visit
-  } catch {} // the slider works without
+  keepSession();
   refresh();
 }
 
-const LEVEL = `findling:level:${data.draftKey}:${data.start}`;
-try {
-  state.level = Number(sessionStorage.getItem(LEVEL) ?? data.start);
-} catch {}
-
 function drawHistogram() {
   const counts = Array(101).fill(0);
-  for (const category of data.categories.filter(({ id }) => !naming.drop.has(id))) {
-    category.levels.forEach((level, at) => (counts[level] += category.counts[at]));
+  for (const group of groups.filter(({ isDropped }) => !isDropped)) {
+    group.counts.forEach((count, level) => (counts[level] += count));
   }
   const tallest = Math.log1p(Math.max(1, ...counts));
   const bar = (count, level) => {
@@ -52,17 +48,20 @@ function drawHistogram() {
 function drawSidebar() {
   $$("nav a").forEach((tab, at) => {
     const count = views[tabs[at]].count?.();
-    $("small", tab).textContent = count === undefined ? "" : number(count);
+    $("small", tab).textContent = count?.toLocaleString("en") ?? "";
     tab.ariaCurrent = tabs[at] === (currentView().parent ?? viewName()) ? "page" : null;
   });
   $("#slider").value = $("#score").value = hundredths(state.level);
   $("#tally").textContent = counted(drawHistogram(), "object");
   $("#reset").hidden = state.level === data.start;
-  const sized = groupsBySize().filter((group) => !isLeftover(group));
+  const sized = groupsToName();
   $("#progress").textContent = `${sized.filter(({ isNamed }) => isNamed).length} of ${sized.length}`;
-  $("#undo").ariaDisabled = !edits.done.length;
-  $("#redo").ariaDisabled = !edits.undone.length;
-  const risk = edits.isKept ? "This browser keeps them meanwhile." : "They are lost if you leave.";
+  const rejected = naming.edits.filter(({ box }) => !box).length;
+  const rejectedLink = rejected && [" · ", el("a", { href: link({ view: "rejected" }) }, `${number(rejected)} rejected`)];
+  fill($("#corrected"), naming.edits.length && [`${number(naming.edits.length - rejected)} corrected`, rejectedLink]);
+  $("#undo").ariaDisabled = !work.done.length;
+  $("#redo").ariaDisabled = !work.undone.length;
+  const risk = work.isKept ? "This browser keeps them meanwhile." : "They are lost if you leave.";
   $("#saved").textContent = isUnsaved() ? `Changes are not saved yet. ${risk}` : "";
   $("#theme").textContent = isDark() ? "Light theme" : "Dark theme";
 }

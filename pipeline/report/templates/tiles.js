@@ -18,46 +18,71 @@ const dot = (group) => el("span.dot", { style: `--colour: ${group.colour}` });
 const nameText = (group) => el("bdi.name", {}, legible(group.name));
 const groupLink = (group) => link({ view: "category", id: group.id });
 
+const hasOwnCutOut = (object) => object.hasCutOut && String(object.box) === String(object.foundBox);
+
+/** An object keeps its mask while its box is much as it was found. */
+const outlineOf = (object) => iou(object.foundBox, object.box) >= SAME_IOU && window.findlingDetails?.outline[object.index];
+
+function onBox([x0, y0, x1, y1]) {
+  return `translate(${x0} ${y0}) scale(${(x1 - x0) / OUTLINE_UNITS} ${(y1 - y0) / OUTLINE_UNITS})`;
+}
+
+/** The part of its image that an object's cut-out shows, as in drawing.py: left, top, width, height. */
+function regionOf({ box: [x0, y0, x1, y1], image }) {
+  const margin = Math.max(1, 0.06 * Math.max(x1 - x0, y1 - y0));
+  const [left, top] = [Math.max(0, x0 - margin), Math.max(0, y0 - margin)];
+  return [left, top, Math.min(image.width, x1 + margin) - left, Math.min(image.height, y1 + margin) - top];
+}
+
+/** For an object with no file of its own: its part of the image, under a veil with a hole for it. */
+function cropped(object, place) {
+  const [{ image }, [left, top, width, height]] = [object, regionOf(object)];
+  const [whole, side] = [picture(sharpFile(image), `${place} ${object.id}`), Math.max(width, height)];
+  const sized = (across, down) => `width: ${100 * across}%; height: ${100 * down}%;`;
+  whole.style.cssText = `left: ${(-100 * left) / width}%; top: ${(-100 * top) / height}%; ${sized(image.width / width, image.height / height)}`;
+  const hole = outlineOf(object) || `M0 0H${OUTLINE_UNITS}V${OUTLINE_UNITS}H0z`;
+  const veil = el("path", { d: `M-9999 -9999H9999V9999H-9999z${hole}`, transform: onBox(object.box) });
+  return el("span.crop", { style: sized(width / side, height / side) }, whole, el("svg", { viewBox: `${left} ${top} ${width} ${height}`, preserveAspectRatio: "none" }, veil));
+}
+
 function cutOut(object, place) {
-  const inside = object.image.problem ? "no picture" : picture(cutOutFile(object), place);
-  return el("span.cut-out", {}, inside);
+  if (object.image.problem) return el("span.cut-out", {}, "no picture");
+  return el("span.cut-out", {}, hasOwnCutOut(object) ? picture(cutOutFile(object), place) : cropped(object, place));
 }
 
 function describe(object) {
-  return legible(`${groupOf(object).name}, score ${hundredths(object.level)}, ${object.image.key}`);
+  const score = object.edit ? scoreText(object) : `score ${scoreText(object)}`;
+  return legible(`${groupOf(object).name}, ${score}, ${object.image.key}`);
 }
 
 function objectTile(object, caption, place = "") {
   const [item, title] = [itemOf(object), describe(object)];
+  const classes = [object.isFixed && "fixed", object.isRejected && "rejected", selection.has(object) && "ticked"];
+  const marks = { "data-focus": place + itemKey(item), "data-object": object.id, class: classes.filter(Boolean).join(" ") };
   return el(
     "a.tile",
-    { href: linkTo(item), title, "aria-label": title, "data-focus": place + itemKey(item) },
+    { href: linkTo(item, viewed() && placeInList()), title, "aria-label": title, onclick: clickTile, ...marks },
     cutOut(object, place),
+    el("span.tick", { title: "Select" }),
     caption && el("span.caption", {}, caption),
   );
 }
 
-function shape(object, className) {
+function shape(object) {
   const [x0, y0, x1, y1] = object.box;
-  const [width, height] = [x1 - x0, y1 - y0];
-  const d = state.masks && details()?.outline[object.index];
-  const scale = `scale(${width / OUTLINE_UNITS} ${height / OUTLINE_UNITS})`;
-  const box = { x: x0, y: y0, width, height };
-  const isSmall = Math.sqrt(width * height) < SMALL_SHARE * Math.max(object.image.width, object.image.height);
-  const classes = [className, isSmall && "small"].filter(Boolean).join(" ");
+  const box = { x: x0, y: y0, width: x1 - x0, height: y1 - y0 };
+  const d = state.masks && outlineOf(object);
+  const isSmall = Math.sqrt(areaOf(object.box)) < SMALL_SHARE * Math.max(object.image.width, object.image.height);
   return el(
     "g",
-    { style: `--colour: ${groupOf(object).colour}`, class: classes, "data-object": object.id },
-    d && el("path", { d, transform: `translate(${x0} ${y0}) ${scale}` }),
-    state.boxes && [el("rect.rim", box), el("rect", box)],
+    { style: `--colour: ${groupOf(object).colour}`, class: isSmall && "small", "data-object": object.id },
+    d && el("path", { d, transform: onBox(object.box) }),
+    state.boxes && [!isSmall && el("rect.rim", box), el("rect", box)],
   );
 }
 
-/** The image under its objects' boxes and masks. Small ones lie on top, so each can be clicked. */
-function scene(image, selected, place) {
-  const area = ({ box: [x0, y0, x1, y1] }) => (x1 - x0) * (y1 - y0);
-  const shown = image.objects.filter(isShown).sort((a, b) => area(b) - area(a));
-  const emphasis = (object) => selected && (object === selected ? "selected" : "other");
+/** The image under its objects' boxes and masks. */
+function scene(image, place) {
   return el(
     "span.scene",
     {},
@@ -65,7 +90,7 @@ function scene(image, selected, place) {
     el(
       "svg",
       { viewBox: `0 0 ${image.width} ${image.height}`, "aria-hidden": "true" },
-      shown.map((object) => shape(object, emphasis(object))),
+      image.objects.filter(isShown).map(shape),
     ),
   );
 }
@@ -81,8 +106,8 @@ function imageTile(image, place = "", caption) {
   if (counts.size > MAX_TAGS) tags.push(el("span", {}, `and ${counts.size - MAX_TAGS} more`));
   return el(
     "a.image-tile",
-    { href: linkTo({ image }), "data-focus": place + itemKey({ image }) },
-    scene(image, undefined, place),
+    { href: linkTo({ image }, viewed() && placeInList()), "data-focus": place + itemKey({ image }) },
+    scene(image, place),
     pathText(image.key),
     el("span.tags", {}, caption ?? (tags.length ? tags : "no object")),
   );
@@ -104,7 +129,7 @@ const endWatcher = new IntersectionObserver(
 );
 
 /** Fills `container` a page at a time, as its end comes into view. */
-function paged(container, items, draw, pageSize, key = "length") {
+function paged(container, items, draw, pageSize, key = "length", { byItself = true } = {}) {
   const more = el("button.more", { onclick: () => grow(container.children.length + pageSize) });
   function grow(length) {
     choose(key, Math.max(length, choice(key, 0)));
@@ -114,7 +139,7 @@ function paged(container, items, draw, pageSize, key = "length") {
     more.textContent = `Show more (${number(left)} left)`;
     more.hidden = !left;
     endWatcher.unobserve(more); // observing anew reports an end that is still in view
-    endWatcher.observe(more);
+    if (byItself) endWatcher.observe(more);
   }
   grow(Math.max(pageSize, choice(key, 0)));
   return [container, more];
@@ -169,7 +194,9 @@ function sampleNotice() {
     el("strong", {}, "The pictures are a sample. "),
     isSample && `They show ${number(images.length)} of the ${number(data.imageCount)} images. `,
     isLow && `Objects that score under ${hundredths(data.floor)} are not drawn. `,
-    "Counts cover the whole collection, and names apply to all of it. For more, run ",
+    "Counts cover the whole collection, and names apply to all of it. ",
+    editsElsewhere && `They leave out ${counted(editsElsewhere, "correction")} in other images, which Save keeps. `,
+    "For more, run ",
     el("code", {}, `findling report --${isLow ? "min-score" : "max-images"}`),
     ".",
   );

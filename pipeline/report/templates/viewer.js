@@ -9,13 +9,19 @@ function viewed() {
   return image && { image, object };
 }
 
-/** The list that the image was opened from, or all images if it is not in that list. */
+/** The list that the image was opened from. It stays as it was until the reader goes back to it. */
 function sequence() {
-  const { image, object } = viewed();
-  const items = currentView().items?.() ?? [];
-  const at = items.findIndex((item) => item.image === image && (!item.object || item.object === object));
-  return at < 0 ? { items: images.map((each) => ({ image: each })), at: image.index } : { items, at };
+  const items = whileOpen("opened list", () => currentView().items?.() ?? []);
+  const wanted = [state.route.get("at"), itemKey(viewed()), itemKey({ image: viewed().image })];
+  const keys = items.map(itemKey);
+  const at = wanted.map((key) => keys.indexOf(key)).find((index) => index >= 0);
+  if (at !== undefined) return { items, at, title: currentView().title };
+  if (!items.length) state.visit.delete("opened list"); // it may be waiting for the details
+  return { items: images.map((image) => ({ image })), at: viewed().image.index, title: "all images" };
 }
+
+let openedPlace;
+const placeInList = () => openedPlace;
 
 /** Steps are not added to the browser's history, so Back still leads to the list. */
 function stepImage(by) {
@@ -23,56 +29,89 @@ function stepImage(by) {
   if (items[at + by]) replaceRoute(linkTo(items[at + by]));
 }
 
-/** Choosing another of the image's objects keeps its place in the list. */
-function selectedObject() {
-  const { image, object } = viewed();
-  const wanted = [state.pointed, object, ...image.objects];
-  return wanted.find((each) => each?.image === image && isShown(each));
-}
+/** The object in the address is shown even if it is dropped, rejected or under the slider. */
+const chosenObject = () => viewed().object ?? viewed().image.objects.find(isShown);
+const isOnStage = (object) => isShown(object) || state.leftOut || object === viewed().object;
 
-function point(object) {
-  state.pointed = object;
-  refresh();
-}
+const point = (object) => object && replaceRoute(linkTo(itemOf(object), placeInList()));
 
 function stepObject(by) {
-  const shown = viewed().image.objects.filter(isShown);
-  point(shown.at((shown.indexOf(selectedObject()) + by) % shown.length));
+  const { shown, chosen } = stage;
+  point(shown.at((shown.indexOf(chosen) + by) % shown.length));
 }
 
-function objectRow(object, isSelected) {
-  const [group, [x0, y0, x1, y1]] = [groupOf(object), object.box];
+function whyLeftOut(object) {
+  if (object.isRejected) return "Rejected";
+  return groupOf(object).isDropped ? "Its category is dropped" : "Under the least score";
+}
+
+function objectRow(object, isChosen) {
+  const [group, [x0, y0, x1, y1]] = [groupOf(object), object.box.map(Math.round)];
+  const onclick = (event) => {
+    clickTile(event);
+    if (!event.defaultPrevented) point(object);
+  };
+  const facts = isShown(object) ? `${x1 - x0} × ${y1 - y0} at ${x0}, ${y0}` : whyLeftOut(object);
   return el(
     "button",
-    { onclick: () => point(object), "aria-pressed": String(isSelected), "data-focus": `row-${object.id}` },
+    { onclick, "aria-pressed": String(isChosen), "data-focus": `row-${object.id}`, "data-object": object.id, class: !isShown(object) && "left-out" },
     cutOut(object, "row"),
-    el("span", {}, dot(group), nameText(group), el("small", {}, `${x1 - x0} × ${y1 - y0} at ${x0}, ${y0}`)),
-    el("strong", {}, hundredths(object.level)),
+    el("span", {}, dot(group), nameText(group), el("small", {}, facts)),
+    el("strong", {}, scoreText(object)),
   );
 }
 
-/** An image may have thousands of objects, so only the page of rows with the selected one is drawn. */
-function objectRows(shown, selected) {
-  const first = ROWS * Math.floor(shown.indexOf(selected) / ROWS);
-  const rows = shown.slice(first, first + ROWS).map((object) => objectRow(object, object === selected));
-  const next = button("Next rows", "next-rows", () => point(shown[first + ROWS] ?? shown[0]), { class: "link" });
+/** An image may have thousands of objects, so only the page of rows with the chosen one is drawn. */
+function objectRows(shown, chosen) {
+  const first = ROWS * Math.floor(Math.max(0, shown.indexOf(chosen)) / ROWS);
+  const rows = shown.slice(first, first + ROWS).map((object) => objectRow(object, object === chosen));
+  const next = button("Next rows", "next-rows", () => point(shown[first + ROWS] ?? shown[0]), { class: "link", "data-repeats": "" });
   const range = el("span.quiet", {}, `${number(first + 1)} to ${number(first + rows.length)}`);
   return [grid("object-rows", rows), shown.length > ROWS && el("div.row", {}, range, next)];
 }
 
+function corrections(object) {
+  const act = (label, key, action) => button([label, " ", kbd(key)], `act-${key}`, () => withObjects(action), { "aria-label": label });
+  return el(
+    "div.buttons",
+    {},
+    act("Move", "g", askMove),
+    act("Confirm", "c", confirmAsRight),
+    act(object.isRejected ? "Restore" : "Reject", "x", rejectOrRestore),
+  );
+}
+
 function similarTo(object) {
-  const [similar, similarity] = ["similar", "similarity"].map((name) => details()?.[name][object.index] ?? []);
-  const tiles = similar
-    .map((index, at) => [objects[index], `${similarity[at]}% alike`])
-    .filter(([other]) => isShown(other))
+  const likeness = (other) => cosine(vectorOf(object), vectorOf(other));
+  const others = vectorOf(object) ? found.filter((other) => other.image !== object.image && isShown(other)) : [];
+  const tiles = highestFirst(others, likeness)
     .slice(0, SIMILAR)
-    .map(([other, caption]) => objectTile(other, caption, "similar-"));
+    .map((other) => objectTile(other, `${Math.round(100 * likeness(other))}% alike`, "similar-"));
   const group = groupOf(object);
   const all = el("a", { href: groupLink(group), "data-focus": "its-category" }, "All of ", nameText(group));
+  const none = object.foundBox ? "None in another image at this score." : "A drawn box has none until findling is taught.";
   return [
     el("div.row", {}, el("h2", {}, "Similar objects", isSample && " in the sample"), all),
-    tiles.length ? grid("similar", tiles) : el("p.quiet", {}, "None in another image at this score."),
+    tiles.length ? grid("similar", tiles) : el("p.quiet", {}, none),
   ];
+}
+
+function stageTools() {
+  const zoom = (label, key, name, action) => button(label, name, action, { "aria-label": name, title: `${name} (${key})`, "data-key": key, "data-repeats": "" });
+  const name = editor.name ? `as ${legible(editor.name)}` : "as…";
+  return el(
+    "div.tools.stage-tools",
+    {},
+    button(["Draw ", kbd("w")], "draw", toggleDrawing, { "aria-pressed": String(editor.isDrawing), "aria-label": "Draw" }),
+    editor.isDrawing && button(name, "drawn-name", () => askDrawnName(), { title: "The name for new boxes (n)" }),
+    layerToggles(),
+    toggle("Left out", state, "leftOut"),
+    el("span.gap"),
+    zoom("−", "-", "Zoom out", () => zoomStage(1 / 1.6)),
+    zoom("+", "+", "Zoom in", () => zoomStage(1.6)),
+    zoom("Object", "z", "Zoom to the object", () => stage.chosen && zoomTo(stage.chosen)),
+    zoom("Fit", "0", "Fit the whole image", () => zoomStage(0)),
+  );
 }
 
 function sourceLine(image) {
@@ -92,22 +131,18 @@ function sourceLine(image) {
 }
 
 function drawViewer() {
-  const [{ image }, selected, { items, at }] = [viewed(), selectedObject(), sequence()];
-  const shown = image.objects.filter(isShown);
-  const hidden = [
-    image.objects.some((object) => !reaches(object)) && "more at a lower score",
-    image.objects.some((object) => reaches(object) && !isShown(object)) && "some dropped",
-  ].filter(Boolean);
+  const [{ image }, chosen, { items, at, title }] = [viewed(), chosenObject(), sequence()];
+  openedPlace = itemKey(items[at]);
+  const [shown, kept] = [image.objects.filter(isOnStage), image.objects.filter(isShown).length];
+  setStage(image, shown, chosen);
+  const hint = editor.isDrawing ? "Drag to draw a box. Esc ends drawing." : "Scroll to zoom, drag to pan, Shift-drag to select, and pull a handle to adjust.";
+  const leftOut = image.objects.length - kept;
   const duplicates = duplicatesByGroup.get(image.duplicateGroup)?.filter((other) => other !== image) ?? [];
   const step = (label, by) =>
-    button(label, label, () => stepImage(by), { "aria-disabled": String(!items[at + by]) });
-  const onclick = ({ target }) => {
-    const id = target.closest("[data-object]")?.dataset.object;
-    if (id) point(shown.find((object) => String(object.id) === id));
-  };
-  const position = el("span.position", {}, `${number(at + 1)} of ${number(items.length)}`);
+    button(label, label, () => stepImage(by), { "aria-disabled": String(!items[at + by]), "data-repeats": "" });
+  const where = `${items[at].image === image ? "" : "Came from "}${number(at + 1)} of ${number(items.length)} in ${title}`;
   return [
-    topBar(currentView().title, link(here()), layerToggles(), position, step("Previous", -1), step("Next", 1)),
+    topBar(currentView().title, link(here()), el("span.position", {}, where), step("Previous", -1), step("Next", 1)),
     el("h1.key", {}, pathText(image.key)),
     sourceLine(image),
     image.problem && notice(legible(image.problem)),
@@ -115,15 +150,16 @@ function drawViewer() {
     el(
       "div.viewer",
       {},
-      el("div.stage", { onclick }, scene(image, selected, "stage")),
+      el("div.board", {}, stageTools(), stage.node, el("p.quiet", {}, hint)),
       el(
         "div.facts",
         {},
-        el("div.row", {}, el("h2", {}, counted(shown.length, "object")), el("span.quiet", {}, hidden.join("; "))),
+        el("div.row", {}, el("h2", {}, counted(kept, "object")), el("span.quiet", {}, leftOut && `${number(leftOut)} more left out`)),
+        chosen && corrections(chosen),
         shown.length
-          ? objectRows(shown, selected)
+          ? objectRows(shown, chosen)
           : el("p.quiet", {}, `None is kept at a score of ${hundredths(state.level)}.`),
-        selected && similarTo(selected),
+        chosen && similarTo(chosen),
       ),
     ),
     duplicates.length && [

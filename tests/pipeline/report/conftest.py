@@ -1,6 +1,8 @@
 import pytest
 
+import findling
 from findling.storage_schemas.schemas.common import Status
+from support.browser import chromium, visiting
 from support.made_store import File, Thing, write_store
 
 AWKWARD = (
@@ -31,3 +33,20 @@ def zoo(tmp_path_factory):
         File("tiny.jpg", status=Status.SKIPPED, reason="too small"),
     ]
     return write_store(tmp_path_factory.mktemp("zoo"), files)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture(scope="session")
+def index(zoo, tmp_path_factory):
+    return findling.report(zoo, tmp_path_factory.mktemp("l'été #1"))
+
+
+@pytest.fixture
+def page(browser, index):
+    with visiting(browser, index) as visit:
+        yield visit.page

@@ -10,60 +10,11 @@ import findling
 from findling.pipeline.report.command import MAX_IMAGES
 from findling.pipeline.snapshot.names import read_names
 from findling.storage_schemas.errors import UsageError
-from support.browser import chromium, visiting
+from support.browser import visiting
+from support.gallery import expect_cards, load, name, press, saved, view
 from support.made_store import SIZE, File, Thing, crowd, write_store
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture(scope="module")
-def index(zoo, tmp_path_factory):
-    return findling.report(zoo, tmp_path_factory.mktemp("l'été #1"))
-
-
-@pytest.fixture
-def page(browser, index):
-    with visiting(browser, index) as visit:
-        yield visit.page
-
-
-def press(page, keys):
-    for key in keys.split():
-        page.keyboard.press(key)
-
-
-def view(page, title):
-    page.get_by_role("navigation").get_by_role("link", name=title).click()
-
-
-def expect_cards(page, *sizes):
-    expect(page.locator(".card:not(.dropped) .open")).to_have_text([f"{n} objects" for n in sizes])
-
-
-def name(page, category, text):
-    box = page.get_by_label(f"Name of category {category}", exact=True)
-    box.fill(text)
-    box.press("Enter")
-
-
-def saved(page, folder):
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Save names.json").click()
-    download.value.save_as(folder / download.value.suggested_filename)
-    return folder / "names.json"
-
-
-def load(page, text):
-    file = {"name": "n.json", "mimeType": "application/json", "buffer": text.encode()}
-    page.locator("#toast").evaluate("toast => toast.replaceChildren()")
-    page.locator("#file").set_input_files(file)
-    return page.locator("#toast p").text_content()
 
 
 def test_browsing_from_a_category_to_an_image_and_its_likes(page, zoo):
@@ -270,6 +221,12 @@ def test_the_page_reads_a_names_file_as_export_does(page, tmp_path):
         '\ufeff{"Names": {"category 7": "a\\u00a0 e\\u0301 ", "0.0": 5, "3": null},\r\n"drop": 3}',
         '{"names": {"uncategorised": "a\\": b", "99": "gone", "099": "gone"}, "drop": ["0", 7.0]}',
         '{"names": null}',
+        '{"Objects": [{"Key":"x","content":"00000000000000AB","box":[1,2,3,4.5],"name":7}]}',
+        '{"objects": [{"key": "cat0.jpg", "was": [20, 20, 100, 90], "box": null}]}',
+        '{"objects": [{"key": "x", "was": [1, 2, 3, 4], "name": "a"}]}',
+        '{"objects": [{"key": "x", "box": [3, 2, 1, 4], "name": "a"}]}',
+        '{"objects": [{"key": "x", "box": [1, 2, 3, 4]}]}',
+        '{"objects": [3]}',
         '{"names": {"7": "a", "7": "b"}}',
         '{"names": {"7": "a\\u0007"}}',
         '{"names": {"dog": "7"}}',

@@ -1,6 +1,7 @@
 """Images with over a thousand small objects, whose ids need 64 bits and do not ascend."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from findling.pipeline.snapshot.names import Names
 from findling.pipeline.snapshot.objects import FoundImage, FoundObject
 from findling.storage_schemas.errors import UsageError
 from support.browser import chromium, visiting
+from support.gallery import press
 from support.made_store import File, Thing, write_store
 
 EACH = 1024
@@ -63,9 +65,10 @@ def test_exports_keep_the_ids(store, tmp_path):
 
 def test_the_gallery_counts_beyond_a_byte_and_keeps_to_its_budget(store, tmp_path):
     assert count_store(findling.open(store).snapshot, 30).accepted.tolist() == [EACH, EACH]
-    findling.report(store, tmp_path, max_images=50, min_score=0.82)
+    page = findling.report(store, tmp_path, max_images=50, min_score=0.82).read_text()
+    shown = json.loads(re.search('json">(.*?)</script>', page)[1])["objects"]["id"]
     one_image = len(findling.open(store).objects(0.82)) // 2
-    assert len(list(tmp_path.rglob("*.webp"))) == one_image > 256
+    assert len(shown) == one_image > 256
 
 
 def test_small_objects_are_framed_and_never_covered():
@@ -89,3 +92,15 @@ def test_the_viewer_lists_a_page_of_rows_and_opens_any_object(store, tmp_path):
         expect(rows).to_have_count(24)
         page.get_by_role("button", name="Next rows").click()
         expect(rows).to_have_count(100)
+
+        last = page.locator(".stage g").last.element_handle()
+        rows.nth(60).click()
+        top = page.locator(".object-rows").evaluate("list => list.scrollTop")
+        rows.nth(61).click()
+        expect(rows.nth(61)).to_have_attribute("aria-pressed", "true")
+        assert 0 < top <= page.locator(".object-rows").evaluate("list => list.scrollTop")
+        assert last.evaluate("shape => shape.isConnected")  # choosing redraws no shape
+        press(page, "a x")
+        expect(page.locator("#tally")).to_have_text("1,024 objects")
+        press(page, "u")
+        expect(page.locator(".stage g")).to_have_count(EACH)

@@ -47,7 +47,7 @@ def test_the_page_holds_what_the_store_does(zoo, tmp_path):
         for number, index_of_image, category, box in zip(*columns, strict=True)
     } == {(o.id, image.key, o.category, *o.box) for image in images for o in image.objects}
     assert data["files"]["failed"] == {"count": 1, "first": [["<i>broken.jpg", "<i>empty file"]]}
-    rarest = data["objects"]["imageIndex"][data["rare"][0][0]]
+    rarest = data["objects"]["imageIndex"][data["objects"]["id"].index(data["rare"][0][0])]
     assert data["images"]["key"][rarest] == "odd.jpg"
 
 
@@ -62,7 +62,7 @@ def test_a_near_duplicate_does_not_make_an_object_common(tmp_path):
     files = [File(f"{n}.jpg", (Thing(0),)) for n in range(16)]
     files += [File(f"odd{n}.jpg", (Thing(1),), copy_of="odd") for n in range(4)]
     data = data_of(findling.report(write_store(tmp_path, files), tmp_path / "report"))
-    assert [data["objects"]["category"][index] for index, _ in data["rare"]] == [1] * 4
+    assert sorted(number for number, _ in data["rare"]) == [1600, 1700, 1800, 1900]
 
 
 def test_a_sample_serves_every_view_and_the_counts_stay_exact(tmp_path, monkeypatch):
@@ -84,11 +84,19 @@ def test_a_sample_serves_every_view_and_the_counts_stay_exact(tmp_path, monkeypa
     assert 10 < data["floor"] <= min(data["objects"]["level"]) == 20
 
 
-def test_weak_candidates_do_not_decide_what_is_typical(tmp_path):
-    things = (Thing(0), *[Thing(0, 0.01, looks_like=9)] * 9)
-    store = write_store(tmp_path, [File(f"{n}.jpg", things) for n in range(3)])
-    typicality = data_of(findling.report(store, tmp_path / "report"))["objects"]["typicality"]
-    assert min(typicality[:3]) > max(typicality[3:])
+def test_a_large_picture_has_every_cut_out_and_a_sharper_copy_to_zoom_into(tmp_path):
+    files = [File("a.jpg", (Thing(0), Thing(0, 0.8)))]
+    for size, more in ((160, 120), set()), ((1600, 100), {"1.webp", "zoomed-0.jpg"}):
+        page = findling.report(write_store(tmp_path, files, size=size), tmp_path / "report")
+        assert set(contents(page.parent / "pictures")) == {"0.jpg", "0.webp", "details.js", *more}
+
+
+def test_corrected_images_are_always_in_the_sample(tmp_path):
+    store = write_store(tmp_path, [File(f"{n}.jpg", (Thing(0),)) for n in range(9)])
+    edit = {"key": "7.jpg", "box": [0, 0, 9, 9], "name": "cat"}
+    (names := tmp_path / "names.json").write_text(json.dumps({"objects": [edit]}))
+    page = findling.report(store, tmp_path / "report", names=names, max_images=1)
+    assert data_of(page)["images"]["key"] == ["7.jpg"]
 
 
 def test_a_folder_that_the_finder_has_shown_is_still_empty(pair, tmp_path):
