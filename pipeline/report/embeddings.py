@@ -52,7 +52,7 @@ def tsne_layout(embeddings: Embeddings, preferred: int) -> NDArray[np.float64]:
 def _tsne(embeddings: Embeddings, random: np.random.Generator) -> NDArray[np.float64]:
     """Exact t-SNE with equal affinities to the nearest neighbours; scikit-learn's is far slower."""
     count, own = len(embeddings), np.arange(len(embeddings))
-    near, _ = nearest(embeddings, embeddings, min(_NEIGHBOURS, count // 3), own, own)
+    near, _ = nearest(embeddings, embeddings, min(_NEIGHBOURS, 1 + count // 8), own, own)
     wanted = np.zeros((count, count), np.float32)
     wanted[own[:, None], near] = 0.5 / near.size
     wanted += wanted.T
@@ -61,6 +61,6 @@ def _tsne(embeddings: Embeddings, random: np.random.Generator) -> NDArray[np.flo
         kernel = 1 / (1 + (xy[:, :1] - xy[:, 0]) ** 2 + (xy[:, 1:] - xy[:, 1]) ** 2)
         pull = (exaggeration * wanted - kernel / (kernel.sum() - count + 1e-3)) * kernel
         gradient = pull.sum(axis=1)[:, None] * xy - pull @ xy
-        velocity = 0.8 * velocity - count / 4 * gradient
+        velocity = 0.8 * velocity - count / exaggeration / 2 * gradient
         xy = xy + velocity
     return xy.astype(np.float64)
