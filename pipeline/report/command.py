@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from threadpoolctl import threadpool_limits
 
 from findling.pipeline.progress import log
 from findling.pipeline.registry import load_method
@@ -52,7 +53,8 @@ def report(
     figures = load_method(snapshot.record.method).report_figures(snapshot)
     if not 1 <= max_images <= IMAGE_LIMIT:
         raise UsageError(f"--max-images cannot be {max_images}.", f"Give 1 to {IMAGE_LIMIT:,}.")
-    with drafting(folder) as draft:
+    # The products here are small, so further BLAS threads would only spin.
+    with drafting(folder) as draft, threadpool_limits(1):
         counts = count_store(snapshot, start)
         groups = found.duplicate_groups()
         rare, searched = find_rare(snapshot, counts, groups, start)

@@ -53,14 +53,19 @@ def _tsne(embeddings: Embeddings, random: np.random.Generator) -> NDArray[np.flo
     """Exact t-SNE with equal affinities to the nearest neighbours; scikit-learn's is far slower."""
     count, own = len(embeddings), np.arange(len(embeddings))
     near, _ = nearest(embeddings, embeddings, min(_NEIGHBOURS, 1 + count // 8), own, own)
-    wanted = np.zeros((count, count), np.float32)
-    wanted[own[:, None], near] = 0.5 / near.size
-    wanted += wanted.T
-    xy, velocity = random.normal(0, 1e-2, (count, 2)).astype(np.float32), np.float32(0)
-    for exaggeration in [8] * 60 + [1] * 160:
-        kernel = 1 / (1 + (xy[:, :1] - xy[:, 0]) ** 2 + (xy[:, 1:] - xy[:, 1]) ** 2)
-        pull = (exaggeration * wanted - kernel / (kernel.sum() - count + 1e-3)) * kernel
-        gradient = pull.sum(axis=1)[:, None] * xy - pull @ xy
-        velocity = 0.8 * velocity - count / exaggeration / 2 * gradient
-        xy = xy + velocity
-    return xy.astype(np.float64)
+    pairs = np.stack([own.repeat(near.shape[1]), near.ravel()])
+    xy, velocity = random.normal(0, 1e-2, (count, 2)), np.zeros((count, 2))
+    kernel, ones = np.empty((count, count), np.float32), np.ones(count)
+    for exaggeration in [8] * 50 + [1] * 150:
+        # 1 + the squared distances, as one product into a buffer that is reused.
+        squares = (xy**2).sum(axis=1)
+        left, right = np.c_[xy, squares + 1, ones], np.c_[-2 * xy, ones, squares]
+        np.matmul(left.astype(np.float32), right.T.astype(np.float32), out=kernel)
+        total = np.reciprocal(kernel, out=kernel).sum() - count + 1e-3
+        pull = kernel[*pairs][:, None] * (xy[pairs[1]] - xy[pairs[0]]) / (2 * near.size)
+        attraction = np.array([np.bincount(pairs.ravel(), np.r_[each, -each]) for each in pull.T]).T
+        sums = np.square(kernel, out=kernel) @ np.c_[xy, ones].astype(np.float32)
+        repulsion = (sums[:, 2:] * xy - sums[:, :2]) / total
+        velocity = 0.8 * velocity + count / 2 * (attraction + repulsion / exaggeration)
+        xy += velocity
+    return xy

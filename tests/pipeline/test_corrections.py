@@ -67,15 +67,11 @@ def test_every_export_applies_them(store, tmp_path):
         ["dog", "cat"],
         5,
     )
-    for format, pattern, mark in (
-        ("yolo", "labels/**/*.txt", "\n"),
-        ("voc", "**/*.xml", "<object>"),
-        ("crops", "*.csv", ".jpg,"),
-    ):
+    for format in ("yolo", "voc", "crops"):
         findling.export(store, tmp_path / format, format=format, names=names)
-        assert sum(f.read_text().count(mark) for f in (tmp_path / format).glob(pattern)) == 5, (
-            format
-        )
+    assert sum(len(f.read_text().splitlines()) for f in tmp_path.glob("yolo/labels/*/*.txt")) == 5
+    assert sum(f.read_text().count("<object>") for f in tmp_path.glob("voc/**/*.xml")) == 5
+    assert sorted(f.parent.name for f in tmp_path.glob("crops/*/*")) == ["cat"] * 2 + ["dog"] * 3
 
 
 def test_a_store_that_has_learnt_them_gets_no_doubles(tmp_path):

@@ -57,7 +57,8 @@ def write_store(folder, files, *, channels=32, size=SIZE, revisions=(1,)):
     looks = random.normal(size=(1000, channels))
 
     def read(file):
-        content = noise.getvalue() + (file.copy_of or file.key).encode()
+        text, picture = (file.copy_of or file.key).encode(), noise.getvalue()
+        content = picture[:2] + b"\xff\xfe" + (len(text) + 2).to_bytes(2) + text + picture[2:]
         (source / file.key).parent.mkdir(parents=True, exist_ok=True)
         (source / file.key).write_bytes(content)
         return {
@@ -95,7 +96,11 @@ def write_store(folder, files, *, channels=32, size=SIZE, revisions=(1,)):
     rounds = {
         ("catalog", "unread", 0): None,
         ("catalog", "files", 4096): lambda some: TaskOutput(
-            {arrays.KEY: np.array([file.key for file in some])}
+            {
+                arrays.KEY: np.array([file.key for file in some]),
+                arrays.FILE_BYTES: np.full(len(some), noise.tell()),
+                arrays.TAG: np.full(len(some), ""),
+            }
         ),
         ("features", "images", BLOCK_IMAGES): lambda some: TaskOutput(
             pack([read(file) for file in some]), statuses(some)

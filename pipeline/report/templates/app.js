@@ -15,7 +15,8 @@ function draw({ isNewPage = false } = {}) {
   const cardAt = $$(".card").indexOf(active.closest(".card"));
   const card = active.closest(".card") && groupById.get(Number(active.closest(".card").dataset.category));
   const wasKept = !active.closest(".dropped");
-  const tileAt = $$(".tile").indexOf(active);
+  const tiles = active.matches(".tile") ? $$(".tile").map(({ dataset }) => dataset.focus) : [];
+  const tileAt = tiles.indexOf(active.dataset.focus);
   const [top, innerTops] = [scrollY, SCROLLERS.map((selector) => $(selector)?.scrollTop ?? 0)];
   const wasChosen = stage.chosen;
   if (viewed() || viewName() !== "categories") details(); // the first page does without
@@ -37,7 +38,8 @@ function draw({ isNewPage = false } = {}) {
   const stays = card?.isDropped && wasKept;
   const heir = `${active.matches(".name-box") ? "name" : "card"}-${card?.id}`;
   const again = stays ? undefined : byFocus(active.dataset.focus) || byFocus(heir);
-  const next = again || (tileAt >= 0 && ($$(".tile")[tileAt] ?? $$(".tile").at(-1))) || $$(".card")[cardAt] || $("main > [data-category]") || main;
+  const nearTiles = [...tiles.slice(tileAt), ...tiles.slice(0, tileAt).reverse()];
+  const next = again || byFocus(nearTiles.find(byFocus)) || $$(".card")[cardAt] || $("main > [data-category]") || main;
   next.focus({ preventScroll: cardAt < 0 });
   if (next.matches("input") && active.matches("input")) {
     if (active.value !== active.defaultValue) next.value = active.value;
