@@ -1,5 +1,6 @@
 import asyncio
 from dataclasses import dataclass
+from operator import length_hint
 from pathlib import Path
 
 import pytest
@@ -73,3 +74,13 @@ def test_a_check_that_waits_for_storage_does_not_stop_a_worker_s_heartbeat(clien
 
     check_cluster(client, check, 1)
     assert (tmp_path / "off the event loop").exists()
+
+
+@pytest.mark.parametrize(("backlog", "limit"), [(True, 20), (False, 2)])
+def test_the_backlog_is_bounded(client, backlog, limit):
+    items, executor = iter(range(-30, 0)), DaskExecutor(client, nothing, 60)
+    results = executor.map("stage-round", abs, items, nothing, backlog)
+    first = next(results)
+    assert 30 - length_hint(items) == limit
+    assert sorted([first, *results]) == [(item, -item) for item in range(-30, 0)]
+    assert "stage-round" in client.cluster.scheduler.task_prefixes
