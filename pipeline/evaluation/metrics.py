@@ -1,6 +1,5 @@
 """Detection metrics, in percent. A hit is an IoU of at least 0.5."""
 
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -73,10 +72,10 @@ def odap(images: Sequence[Overlaps], threshold: float) -> float:
 def ap50_by_class(images: Sequence[Pair]) -> dict[str, float]:
     """Return each true class's AP50, from the boxes that have its name; empty if none has any."""
     by_class: dict[str, list[Overlaps]] = {name: [] for i in images for name in i.true.classes}
-    spellings = {_folded(name): name for name in by_class} | {name: name for name in by_class}
+    spellings = {name.casefold(): name for name in by_class} | {name: name for name in by_class}
     for image in images:
         predicted, true = image.predicted, image.true
-        named = [spellings.get(n) or spellings.get(_folded(n), "") for n in predicted.classes]
+        named = [spellings.get(n) or spellings.get(n.casefold(), "") for n in predicted.classes]
         columns = [np.array(each, str) for each in (named, true.classes, true.crowd_classes)]
         for name in {*named, *true.classes} - {""}:
             rows, true_rows, crowd_rows = (column == name for column in columns)
@@ -86,10 +85,6 @@ def ap50_by_class(images: Sequence[Pair]) -> dict[str, float]:
     if not any(len(each.scores) for overlaps in by_class.values() for each in overlaps):
         return {}
     return {name: ap50(by_class[name]) for name in sorted(by_class)}
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
 
 
 def precision_recall_f1(images: Sequence[Overlaps], min_score: float) -> tuple[float, float, float]:

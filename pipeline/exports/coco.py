@@ -13,7 +13,6 @@ from findling.pipeline.exports.dataset import Dataset
 from findling.pipeline.exports.labels import Label, Shape
 from findling.pipeline.output.files import open_output
 from findling.pipeline.output.text import write_json_list
-from findling.pipeline.snapshot.objects import FoundImage
 from findling.storage_schemas.io.files import explained, filesystem
 
 SIGNATURE = '{"info": {"description": "Objects found by findling"'
@@ -32,7 +31,9 @@ def write(dataset: Dataset, out: str) -> None:
 
         def annotations() -> Iterator[Record]:
             for number, (image, labels) in enumerate(dataset):
-                images.write((",\n" if number else "\n") + json.dumps(_image(image)))
+                size = {"width": image.width, "height": image.height}
+                record = {"id": image.id + 1, "file_name": image.key, **size}
+                images.write((",\n" if number else "\n") + json.dumps(record))
                 yield from (_annotation(label, ids[label.name], dataset.shapes) for label in labels)
 
         file.write(SIGNATURE + '},\n"licenses": [],\n"categories": ')
@@ -43,15 +44,6 @@ def write(dataset: Dataset, out: str) -> None:
         images.seek(0)
         shutil.copyfileobj(images, file)
         file.write("\n]}\n")
-
-
-def _image(image: FoundImage) -> Record:
-    return {
-        "id": image.id + 1,
-        "file_name": image.key,
-        "width": image.width,
-        "height": image.height,
-    }
 
 
 def _earlier_ids(out: str) -> dict[str, int]:

@@ -15,9 +15,8 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from findling.pipeline.exports.dataset import Dataset
-from findling.pipeline.exports.file_names import IMAGE_COLUMNS, IMAGE_LIST, image_row
 from findling.pipeline.exports.labels import Label, Shape
-from findling.pipeline.exports.pictures import ImageEncoder
+from findling.pipeline.exports.pictures import IMAGE_COLUMNS, IMAGE_LIST, Picture, map_pictures
 from findling.pipeline.output.files import open_binary_output, open_output
 from findling.pipeline.output.text import csv_rows, element, fields, xml
 from findling.pipeline.progress import log
@@ -65,18 +64,18 @@ def _write_archive(dataset: Dataset, out: str) -> None:
         tempfile.TemporaryDirectory(prefix="findling-") as temp,
     ):
         archive.comment = _MARK.encode()
-        encoder, writing, image_list = ImageEncoder(dataset), threading.Lock(), io.StringIO()
+        writing, image_list = threading.Lock(), io.StringIO()
         write_rows = csv_rows(image_list, IMAGE_COLUMNS)
 
-        def write_image(image: FoundImage, labels: Sequence[Label]) -> NamedImage:
-            name, data = encoder.file(image)
+        def write_image(picture: Picture) -> NamedImage:
+            name, data = picture.file()
             with writing:
                 archive.writestr(f"images/{name}", data)
-                write_rows([image_row(image, f"images/{name}")])
-            return name, image, labels
+                write_rows([picture.list_row(f"images/{name}")])
+            return name, picture.image, picture.labels
 
         with open(f"{temp}/xml", "w", encoding="utf-8", newline="") as annotations:
-            _write_xml(annotations, dataset, dataset.map(write_image))
+            _write_xml(annotations, dataset, map_pictures(write_image, dataset, out))
         archive.write(annotations.name, "annotations.xml")
         archive.writestr(IMAGE_LIST, image_list.getvalue())
         common = {"type": "any", "attributes": [{**_SCORE, "values": _SCORE_RANGE}]}

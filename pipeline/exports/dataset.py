@@ -1,11 +1,9 @@
 """What one export holds: its images with their labels, its classes, and its split."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +13,7 @@ from findling.pipeline.progress import LOG_SECONDS, duration, log
 from findling.pipeline.results.results import Results
 from findling.pipeline.snapshot.object_table import select
 from findling.pipeline.snapshot.objects import UNCATEGORISED, FoundImage
-from findling.storage_schemas.io.files import concurrently
 from findling.storage_schemas.schemas import common as arrays
-
-T = TypeVar("T")
 
 VAL_FRACTION = 0.2
 SPLIT_TOLERANCE = 0.25
@@ -50,12 +45,6 @@ class Dataset:
                 left = duration((total - done) * (now - started) / done)
                 log.info("export: %d of %d images, about %s left", done, total, left)
                 logged = now
-
-    def map(self, function: Callable[[FoundImage, Sequence[Label]], T]) -> Iterator[T]:
-        """Call `function` on each image in threads, a block at a time; yield in order."""
-        images = iter(self)
-        while block := list(islice(images, arrays.BLOCK_IMAGES)):
-            yield from concurrently(lambda each: function(*each), block)
 
     @cached_property
     def classes(self) -> dict[int, str]:

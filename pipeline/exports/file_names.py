@@ -7,24 +7,20 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from findling.pipeline.output.text import path_cell
 from findling.pipeline.snapshot.objects import FoundImage
 from findling.stages.decoding.images import IMAGE_SUFFIXES
 from findling.storage_schemas.fingerprint import hash64
 
 MAX_BYTES = 150
-IMAGE_LIST, IMAGE_COLUMNS = "images.csv", ("image_id", "key", "file")
-"""The table that maps each image to its file in an export."""
 
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
 
 def sanitise(text: str) -> str:
     """Keep letters, digits, and inner dots and dashes; anything else, `/` too, becomes `_`."""
-    kept = "".join(
-        c if c in "-." or unicodedata.category(c)[0] in "LMN" else "_"
-        for c in unicodedata.normalize("NFC", text)
-    )
+    text = unicodedata.normalize("NFC", text)
+    # Combining marks belong to their letters, but `\w` leaves them out.
+    kept = re.sub(r"[^-.\w]", lambda c: c[0] if unicodedata.category(c[0])[0] == "M" else "_", text)
     name = kept.encode()[-MAX_BYTES:].decode(errors="ignore")
     name = re.sub(r"^[-.]|\.$|^$", "_", name)
     return f"_{name}" if _WINDOWS_DEVICE.fullmatch(name) else name
@@ -53,10 +49,6 @@ class Stems:
 
     def __call__(self, image: FoundImage) -> str:
         return _stem(image.key) + ("" if self._is_first[image.id] else f"~{image.id}")
-
-
-def image_row(image: FoundImage, file: str) -> tuple[int, str, str]:
-    return image.id, path_cell(image.key), file
 
 
 def class_folders(classes: Mapping[int, str], reserved: str) -> dict[int, str]:

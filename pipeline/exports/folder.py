@@ -11,7 +11,6 @@ import os
 import posixpath
 import re
 import sqlite3
-import tempfile
 import threading
 import uuid
 from collections.abc import Callable, Iterator
@@ -20,7 +19,7 @@ from pathlib import Path
 from typing import IO
 
 from findling.pipeline.exports.file_names import folded
-from findling.pipeline.output.files import replacing
+from findling.pipeline.output.files import open_output, replacing
 from findling.pipeline.output.folders import STAGING, claim, keep_access
 from findling.storage_schemas.errors import DiskFullError, FindlingError, UsageError
 from findling.storage_schemas.io.files import Files, concurrently, explained, filesystem
@@ -70,7 +69,7 @@ class Folder:
     """Stages an export's files and then publishes them. Several threads may write at once."""
 
     def __init__(self, files: Files, index: sqlite3.Connection) -> None:
-        self.url = files.url
+        self.url, self._is_remote = files.url, is_url(files.url)
         self._files, self._index, self._lock = files, index, threading.Lock()
         self._opened, self._root = filesystem(files.url)
         self._staging = f"{STAGING}/{uuid.uuid4().hex}"
@@ -78,21 +77,22 @@ class Folder:
 
     def write(self, name: str, data: bytes) -> None:
         if self._add(name, hashlib.sha256(data).hexdigest()):
-            self._files.write(f"{self._staging}/{name}", data)
+            staged = f"{self._root}/{self._staging}/{name}"
+            with explained("write", f"{self.url}/{name}"):
+                if self._is_remote:
+                    self._opened.pipe_file(staged, data)
+                else:  # it is hidden until it is moved, so the write need not be atomic
+                    self._make_parent(staged)
+                    with open(staged, "wb") as file:
+                        file.write(data)
 
     @contextlib.contextmanager
     def text(self, name: str) -> Iterator[IO[str]]:
         """Yield a UTF-8 file, for what is too long to hold in memory."""
-        with explained("write", self.url), tempfile.TemporaryDirectory(prefix="findling-") as temp:
-            whole = Path(temp, "text")
-            with whole.open("w", encoding="utf-8", newline="") as text:
-                yield text
-            with whole.open("rb") as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()
-            if self._add(name, digest):
-                staged = f"{self._root}/{self._staging}/{name}"
-                self._make_parent(staged)
-                self._opened.put_file(str(whole), staged)
+        staged = f"{self._staging}/{name}"
+        with open_output(f"{self.url}/{staged}", "") as text:
+            yield text
+        self._add(name, self._digest(staged))
 
     def earlier(self, name: str) -> bytes | None:
         """Return a top-level file as the previous export wrote it, or None."""
@@ -100,7 +100,7 @@ class Folder:
 
     def begin(self) -> None:
         self._files.remove_folder(STAGING)  # of an export that was killed
-        if not is_url(self.url):  # the files that these replace may be private
+        if not self._is_remote:  # the files that these replace may be private
             with explained("write", self.url):
                 Path(self._root, self._staging).mkdir(0o700, parents=True)
         self._files.write(f"{self._staging}/.begun", b"")
@@ -134,7 +134,7 @@ class Folder:
 
     def discard(self) -> None:
         self._files.remove_folder(self._staging)
-        if not is_url(self.url):
+        if not self._is_remote:
             with contextlib.suppress(OSError):  # another export is using it
                 os.rmdir(f"{self._root}/{STAGING}")
 
@@ -150,20 +150,25 @@ class Folder:
             query = "SELECT name, digest FROM earlier WHERE folded = ?"
             return self._index.execute(query, (folded(name),)).fetchall()
 
-    def _own_digest(self, name: str) -> str | None:
-        """Return the file's checksum, or None if it is absent. Raise if it is foreign or edited."""
-        if folded(name.partition("/")[0]) not in self._occupied:
-            return None
-        try:
-            with (
-                explained("read", f"{self.url}/{name}"),
-                self._opened.open(f"{self._root}/{name}") as file,
-            ):
-                digest = hashlib.file_digest(file, "sha256").hexdigest()
-        except FileNotFoundError:
-            return None
+    def _occupies(self, name: str) -> bool:
+        """Say whether the file, or its top folder, was there before."""
+        return folded(name.partition("/")[0]) in self._occupied
+
+    def _digest(self, name: str) -> str:
+        """Return the file's checksum, or "" if it is absent."""
+        with (
+            contextlib.suppress(FileNotFoundError),
+            explained("read", f"{self.url}/{name}"),
+            self._opened.open(f"{self._root}/{name}") as file,
+        ):
+            return hashlib.file_digest(file, "sha256").hexdigest()
+        return ""
+
+    def _own_digest(self, name: str) -> str:
+        """As `_digest`, but raise if the file is foreign or edited."""
+        digest = self._digest(name) if self._occupies(name) else ""
         known = [each for _, each in self._earlier(name)]
-        if digest not in known:
+        if digest and digest not in known:
             cause = "was changed after it was exported" if known else "is not findling's"
             raise UsageError(
                 f"{self.url}/{name} {cause}, and would be lost.",
@@ -174,7 +179,7 @@ class Folder:
     def _each(self, query: str, action: Callable[[str], object]) -> None:
         names = (name for (name,) in self._index.execute(query))
         while batch := list(islice(names, 1024)):
-            concurrently(action, batch)
+            list((concurrently if self._is_remote else map)(action, batch))
 
     def _write_checksums(self, query: str) -> None:
         with replacing(f"{self.url}/{CHECKSUMS}") as checksums:
@@ -188,7 +193,7 @@ class Folder:
 
     def _move(self, name: str) -> None:
         staged = f"{self._staging}/{name}"
-        if not is_url(self.url):
+        if not self._is_remote and self._occupies(name):
             old = name if "/" in name else _BACKUP_PREFIX + name
             keep_access(Path(self._root, old), Path(self._root, staged))
         self._rename(staged, name)
@@ -197,22 +202,22 @@ class Folder:
         source, target = f"{self._root}/{old}", f"{self._root}/{new}"
         with explained("write", f"{self.url}/{new}"):
             self._make_parent(target)
-            if is_url(self.url):
+            if self._is_remote:
                 self._opened.cp_file(source, target)
                 self._opened.rm_file(source)
             else:
                 os.replace(source, target)
 
     def _make_parent(self, path: str) -> None:
-        if not is_url(self.url):
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
+        if not self._is_remote and not os.path.isdir(parent := os.path.dirname(path)):
+            os.makedirs(parent, exist_ok=True)
 
     def _delete(self, name: str) -> None:
         """Remove a file, and its folders if they will stay empty: a loader sees one as a class."""
         self._files.remove(name)
         folder = posixpath.dirname(name)
         with contextlib.suppress(OSError):
-            while folder and not is_url(self.url):
+            while folder and not self._is_remote:
                 with self._lock:  # a folder that is about to be refilled must keep its permissions
                     if self._index.execute(_NEW_BELOW, {"folder": folder}).fetchone():
                         return

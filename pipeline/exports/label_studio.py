@@ -1,6 +1,5 @@
 """Label Studio's tasks with predictions, their images, and the labelling config that fits."""
 
-from collections.abc import Sequence
 from itertools import chain, islice
 from typing import Any
 from urllib.parse import quote
@@ -11,9 +10,8 @@ import numpy as np
 from findling.pipeline.exports.dataset import Dataset
 from findling.pipeline.exports.folder import open_folder
 from findling.pipeline.exports.labels import Label, Shape
-from findling.pipeline.exports.pictures import ImageEncoder
+from findling.pipeline.exports.pictures import Picture, map_pictures
 from findling.pipeline.output.text import element, write_json_list, xml
-from findling.pipeline.snapshot.objects import FoundImage
 from findling.storage_schemas.io.locations import is_url
 
 LOCAL_FILES = "/data/local-files/?d=images"
@@ -27,23 +25,22 @@ Record = dict[str, Any]
 
 def write(dataset: Dataset, out: str) -> None:
     with open_folder(out, "label-studio") as folder:
-        encoder = ImageEncoder(dataset)
         base = dataset.image_url or (f"{out}/images" if is_url(out) else LOCAL_FILES)
 
-        def task(image: FoundImage, labels: Sequence[Label]) -> Record:
-            name, data = encoder.file(image)
+        def task(picture: Picture) -> Record:
+            name, data = picture.file()
             folder.write(f"images/{name}", data)
             # Bucket URLs are not percent-encoded.
             in_bucket = is_url(base) and not base.startswith("http")
             url = f"{base.rstrip('/')}/{name if in_bucket else quote(name)}"
             prediction = {
                 "model_version": "findling",
-                "score": max((label.found.score for label in labels), default=0),
-                "result": [_result(label, dataset.shapes) for label in labels],
+                "score": max((label.found.score for label in picture.labels), default=0),
+                "result": [_result(label, dataset.shapes) for label in picture.labels],
             }
-            return {"data": {"image": url, "key": image.key}, "predictions": [prediction]}
+            return {"data": {"image": url, "key": picture.image.key}, "predictions": [prediction]}
 
-        tasks = dataset.map(task)
+        tasks = map_pictures(task, dataset, out)
         for number, first in enumerate(tasks, start=1):
             with folder.text("tasks.json" if number == 1 else f"tasks-{number}.json") as file:
                 write_json_list(file, chain([first], islice(tasks, TASKS_PER_FILE - 1)))

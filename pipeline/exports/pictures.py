@@ -1,9 +1,13 @@
-"""Encodes an export's images and crops so that every tool decodes them as findling did."""
+"""Reads an export's images, and encodes them so that every tool decodes them as findling did."""
 
 import io
+import math
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import TypeVar
 
 from PIL import Image
 
@@ -11,57 +15,95 @@ from findling.pipeline.exports.dataset import Dataset
 from findling.pipeline.exports.file_names import Stems
 from findling.pipeline.exports.labels import Label
 from findling.pipeline.exports.metadata import without_metadata
+from findling.pipeline.output.text import path_cell
 from findling.pipeline.snapshot.objects import FoundImage
 from findling.stages.decoding.images import decode, formats_like, plain_format
-from findling.storage_schemas.schemas import common as arrays
+from findling.storage_schemas.io.files import concurrently
+from findling.storage_schemas.io.locations import is_url
+from findling.storage_schemas.schemas.common import BLOCK_IMAGES, KEY
 
+T = TypeVar("T")
+
+IMAGE_LIST, IMAGE_COLUMNS = "images.csv", ("image_id", "key", "file")
+"""The table that maps each image to its file in an export."""
 _SUFFIXES = {"JPEG": ".jpg", "PNG": ".png"}
 _LOSSY = {"JPEG", "WEBP", "AVIF", "HEIF"}
 _MAX_JPEG_SIDE = 65_500
+_REMOTE_THREADS, _PIXELS_PER_THREAD = 16, 4e6
 # Many threads wait for storage, but only a few may each hold a full-size image.
-_DECODING = threading.Semaphore(min(4, os.cpu_count() or 1))
+_DECODERS = min(4, os.cpu_count() or 1)
+_DECODING = threading.Semaphore(_DECODERS)
 
 
-class ImageEncoder:
-    def __init__(self, dataset: Dataset) -> None:
-        self._snapshot = snapshot = dataset.results.snapshot
-        self._keep_metadata = dataset.keep_metadata
-        self.stem = Stems(key for unit in snapshot.catalog for key in unit.read(arrays.KEY))
+@dataclass(frozen=True)
+class Picture:
+    image: FoundImage
+    labels: Sequence[Label]
+    stem: str
+    source: bytes
+    keep_metadata: bool
 
-    def file(self, image: FoundImage, *, only_jpeg: bool = False) -> tuple[str, bytes]:
+    def file(self, *, only_jpeg: bool = False) -> tuple[str, bytes]:
         """Return a file name and an upright JPEG or PNG, re-encoded only if necessary."""
-        data = self._snapshot.source_file(image.id, image.key)
         with _DECODING:
-            kind = plain_format(data)
+            kind = plain_format(self.source)
             if kind is None or (only_jpeg and kind != "JPEG"):
-                picture = decode(data, max_pixels=image.width * image.height).image
-                kind, data = _encode(picture, only_jpeg or formats_like(data)[0] in _LOSSY)
-            elif not self._keep_metadata:
-                data = without_metadata(data)
-        return self.stem(image) + _SUFFIXES[kind], data
+                suffix, data = _encode(self._decode(), only_jpeg or self._is_lossy())
+                return self.stem + suffix, data
+        data = self.source if self.keep_metadata else without_metadata(self.source)
+        return self.stem + _SUFFIXES[kind], data
 
-    def crops(
-        self, image: FoundImage, labels: Sequence[Label], *, cut_out: bool
-    ) -> list[tuple[str, bytes]]:
+    def crops(self, *, cut_out: bool) -> list[tuple[str, bytes]]:
         """Return (suffix, bytes) for each label. With `cut_out`, the mask is the alpha channel."""
-        if not labels:
-            return []
-        data, files = self._snapshot.source_file(image.id, image.key), []
-        lossy = not cut_out and formats_like(data)[0] in _LOSSY
+        files, lossy = [], not cut_out and self._is_lossy()
         with _DECODING:
-            picture = decode(data, max_pixels=image.width * image.height).image
-            for label in labels:
+            picture = self._decode()
+            for label in self.labels:
                 crop = picture.crop(label.pixel_box)
                 if cut_out:
                     crop.putalpha(Image.fromarray(label.pixels()))
                 files.append(_encode(crop, lossy))
-        return [(_SUFFIXES[kind], data) for kind, data in files]
+        return files
+
+    def list_row(self, file: str) -> tuple[int, str, str]:
+        return self.image.id, path_cell(self.image.key), file
+
+    def _decode(self) -> Image.Image:
+        return decode(self.source, max_pixels=self.image.width * self.image.height).image
+
+    def _is_lossy(self) -> bool:
+        return formats_like(self.source)[0] in _LOSSY
+
+
+def map_pictures(
+    function: Callable[[Picture], T], dataset: Dataset, out: str, *, skip_empty: bool = False
+) -> Iterator[T]:
+    """Call `function` on each picture in threads, a block at a time; yield in order."""
+    snapshot = dataset.results.snapshot
+    stem = Stems(key for unit in snapshot.catalog for key in unit.read(KEY))
+
+    def run(items: Sequence[tuple[FoundImage, Sequence[Label]]]) -> list[T]:
+        files = snapshot.source_files([image.id for image, _ in items], timed=is_remote)
+        return [
+            function(Picture(image, labels, stem(image), data, dataset.keep_metadata))
+            for (image, labels), data in zip(items, files, strict=True)
+        ]
+
+    images = (item for item in dataset if item[1] or not skip_empty)
+    while block := list(islice(images, BLOCK_IMAGES)):
+        is_remote = any(map(is_url, (out, snapshot.record.base, block[0][0].key)))
+        # Small pictures on a disk keep only the interpreter busy, so threads would slow them down.
+        useful = sum(image.width * image.height for image, _ in block) / _PIXELS_PER_THREAD
+        threads = _REMOTE_THREADS if is_remote else min(_DECODERS, math.ceil(useful))
+        step = math.ceil(len(block) / threads)
+        runs = (block[start : start + step] for start in range(0, len(block), step))
+        yield from chain.from_iterable(concurrently(run, runs))
 
 
 def _encode(picture: Image.Image, lossy: bool) -> tuple[str, bytes]:
     file = io.BytesIO()
     if lossy and max(picture.size) <= _MAX_JPEG_SIDE:
         picture.save(file, "JPEG", quality=95, subsampling=0)
-        return "JPEG", file.getvalue()
+        return ".jpg", file.getvalue()
     picture.save(file, "PNG", compress_level=3)
-    return "PNG", file.getvalue()
+    return ".png", file.getvalue()

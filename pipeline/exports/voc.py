@@ -1,17 +1,14 @@
 """A dataset in PASCAL VOC's layout."""
 
 import json
-from collections.abc import Sequence
 from xml.etree.ElementTree import Element
 
 from findling.pipeline.exports.class_numbers import class_list
 from findling.pipeline.exports.dataset import Dataset
-from findling.pipeline.exports.file_names import IMAGE_COLUMNS, IMAGE_LIST, image_row
 from findling.pipeline.exports.folder import open_folder
 from findling.pipeline.exports.labels import Label
-from findling.pipeline.exports.pictures import ImageEncoder
+from findling.pipeline.exports.pictures import IMAGE_COLUMNS, IMAGE_LIST, Picture, map_pictures
 from findling.pipeline.output.text import csv_rows, element, fields, xml
-from findling.pipeline.snapshot.objects import FoundImage
 
 CLASSES = "dataset_meta.json"
 """Datumaro and CVAT read the classes here. Their labelmap.txt cannot hold a colon."""
@@ -24,28 +21,26 @@ def write(dataset: Dataset, out: str) -> None:
         folder.text("ImageSets/Main/train.txt") as train,
         folder.text("ImageSets/Main/val.txt") as val,
     ):
-        encoder, held_out = ImageEncoder(dataset), dataset.validation()
-        earlier = folder.earlier(CLASSES)
+        held_out, earlier = dataset.validation(), folder.earlier(CLASSES)
         classes = class_list(dataset, json.loads(earlier)["labels"] if earlier else ())
 
-        def write_image(image: FoundImage, labels: Sequence[Label]) -> tuple[FoundImage, str]:
-            name, data = encoder.file(image, only_jpeg=True)
-            annotation = xml(_annotation(image, name, labels))
+        def write_image(picture: Picture) -> tuple[str, tuple[int, str, str]]:
+            name, data = picture.file(only_jpeg=True)
             folder.write(f"JPEGImages/{name}", data)
-            folder.write(f"Annotations/{encoder.stem(image)}.xml", annotation.encode())
-            return image, name
+            folder.write(f"Annotations/{picture.stem}.xml", _annotation(picture, name))
+            return picture.stem, picture.list_row(f"JPEGImages/{name}")
 
         write_rows = csv_rows(image_list, IMAGE_COLUMNS)
-        for image, name in dataset.map(write_image):
-            write_rows([image_row(image, f"JPEGImages/{name}")])
-            (val if held_out[image.id] else train).write(f"{encoder.stem(image)}\n")
+        for stem, row in map_pictures(write_image, dataset, out):
+            write_rows([row])
+            (val if held_out[row[0]] else train).write(f"{stem}\n")
         folder.write(CLASSES, json.dumps({"labels": list(classes)}, indent=2).encode())
 
 
-def _annotation(image: FoundImage, name: str, labels: Sequence[Label]) -> Element:
-    size = fields(width=image.width, height=image.height, depth=3)
+def _annotation(picture: Picture, name: str) -> bytes:
+    size = fields(width=picture.image.width, height=picture.image.height, depth=3)
     heading = fields(folder="JPEGImages", filename=name, size=size, segmented=0)
-    return element("annotation", [*heading, *map(_object, labels)])
+    return xml(element("annotation", [*heading, *map(_object, picture.labels)])).encode()
 
 
 def _object(label: Label) -> Element:

@@ -1,39 +1,36 @@
 """A dataset in Ultralytics' layout, with boxes or segments."""
 
 from collections.abc import Sequence
+from itertools import cycle
 
-import numpy as np
 import yaml
 
 from findling.pipeline.exports.class_numbers import class_list
 from findling.pipeline.exports.dataset import Dataset
-from findling.pipeline.exports.file_names import IMAGE_COLUMNS, IMAGE_LIST, image_row
 from findling.pipeline.exports.folder import open_folder
 from findling.pipeline.exports.labels import Label, Shape
-from findling.pipeline.exports.pictures import ImageEncoder
+from findling.pipeline.exports.pictures import IMAGE_COLUMNS, IMAGE_LIST, Picture, map_pictures
 from findling.pipeline.output.text import csv_rows
 from findling.pipeline.progress import log
-from findling.pipeline.snapshot.objects import FoundImage
 
 DESCRIPTION = "data.yaml"
 
 
 def write(dataset: Dataset, out: str) -> None:
     with open_folder(out, "yolo") as folder:
-        encoder, held_out = ImageEncoder(dataset), dataset.validation()
-        earlier = folder.earlier(DESCRIPTION)
+        held_out, earlier = dataset.validation(), folder.earlier(DESCRIPTION)
         numbers = class_list(dataset, yaml.safe_load(earlier)["names"].values() if earlier else ())
 
-        def write_image(image: FoundImage, labels: Sequence[Label]) -> Sequence[object]:
-            split = "val" if held_out[image.id] else "train"
-            name, data = encoder.file(image)
-            rows = (f"{numbers[label.name]} {_coords(label, dataset.shapes)}\n" for label in labels)
+        def write_image(picture: Picture) -> Sequence[object]:
+            split = "val" if held_out[picture.image.id] else "train"
+            (name, data), labels = picture.file(), picture.labels
+            rows = (f"{numbers[one.name]} {_coords(one, dataset.shapes)}\n" for one in labels)
             folder.write(f"images/{split}/{name}", data)
-            folder.write(f"labels/{split}/{encoder.stem(image)}.txt", "".join(rows).encode())
-            return image_row(image, f"images/{split}/{name}")
+            folder.write(f"labels/{split}/{picture.stem}.txt", "".join(rows).encode())
+            return picture.list_row(f"images/{split}/{name}")
 
         with folder.text(IMAGE_LIST) as file:
-            csv_rows(file, IMAGE_COLUMNS)(dataset.map(write_image))
+            csv_rows(file, IMAGE_COLUMNS)(map_pictures(write_image, dataset, out))
         if not held_out.any():
             log.warning("No image is held out, so `val` in data.yaml is the training set.")
         # Without `path`, trainers start from this file's folder, wherever it has been moved.
@@ -48,7 +45,8 @@ def write(dataset: Dataset, out: str) -> None:
 
 def _coords(label: Label, shapes: Shape) -> str:
     x0, y0, x1, y1 = label.box
-    centre_and_size = np.array([((x0 + x1) / 2, (y0 + y1) / 2), (x1 - x0, y1 - y0)])
-    pixels = label.polygon() if shapes == "polygons" else centre_and_size
-    fractions = pixels / (label.image.width, label.image.height)
-    return " ".join(f"{value:.6f}" for value in fractions.ravel().tolist())
+    values = [(x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0]
+    if shapes == "polygons":
+        values = label.polygon().ravel().tolist()
+    sides = cycle((label.image.width, label.image.height))
+    return " ".join(f"{value / side:.6f}" for value, side in zip(values, sides, strict=False))

@@ -67,12 +67,18 @@ def refuse_foreign(address: str, signature: Signature) -> None:
 @contextlib.contextmanager
 def replacing(address: str) -> Iterator[IO[bytes]]:
     """Yield a file that atomically replaces whatever is at `address`, if the body succeeds."""
-    opener = _upload if is_url(address) else _replace
-    with explained("write", address), opener(address) as file:
-        yield file
+    with explained("write", address):
+        if not is_url(address):
+            yield from _replace(address)
+            return
+        # To a local disk first, because closing a remote file publishes it even after an error.
+        opened, path = filesystem(address)
+        with tempfile.TemporaryDirectory(prefix="findling-") as folder:
+            with open(f"{folder}/whole", "wb") as file:
+                yield file
+            opened.put_file(file.name, path)
 
 
-@contextlib.contextmanager
 def _replace(address: str) -> Iterator[IO[bytes]]:
     target = Path(address).resolve()
     prefix = f".{hash64(os.fsencode(target.name)):016x}."  # the name itself may be too long
@@ -97,14 +103,3 @@ def _replace(address: str) -> Iterator[IO[bytes]]:
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
-
-
-@contextlib.contextmanager
-def _upload(address: str) -> Iterator[IO[bytes]]:
-    """Write to local disk first, because closing a remote file publishes it even after an error."""
-    opened, path = filesystem(address)
-    with tempfile.TemporaryDirectory(prefix="findling-") as folder:
-        whole = Path(folder, "export")
-        with whole.open("wb") as file:
-            yield file
-        opened.put_file(str(whole), path)

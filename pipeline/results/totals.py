@@ -1,7 +1,6 @@
 """What a finished store exports by default, counted in bounded time and memory."""
 
 import math
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +9,7 @@ from findling.pipeline.snapshot.names import Names
 from findling.pipeline.snapshot.object_table import select
 from findling.pipeline.snapshot.objects import UNCATEGORISED, image_and_rank
 from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.storage_schemas.io.files import concurrently
 from findling.storage_schemas.schemas.common import OBJECT_COUNT, SCORE
 
 MAX_UNITS, MAX_CANDIDATES = 32, 2_000_000
@@ -31,8 +31,7 @@ def totals(snapshot: Snapshot) -> Totals:
     snapshot.manifest("categories")  # read once, and not by each thread
     step = math.ceil(max(len(table) / MAX_UNITS, table.rows(SCORE) / MAX_CANDIDATES))
     units, least = range(min(step, len(table)) // 2, len(table), step), snapshot.record.label_score
-    with ThreadPoolExecutor(8) as pool:  # a bucket answers slowly
-        parts = list(pool.map(lambda index: select(snapshot, index, Names(), least), units))
+    parts = concurrently(lambda index: select(snapshot, index, Names(), least), units)
     categories = np.concatenate([part.categories for part in parts])
     with_objects = sum(len(np.unique(image_and_rank(part.ids)[0])) for part in parts)
     sampled = sum(table[index].metadata.shapes[OBJECT_COUNT.name][0] for index in units)

@@ -28,6 +28,7 @@ MIN_QUERY_IOU = 0.7
 Images = Location | Sequence[Location]
 Boxes = Sequence[float] | Sequence[Sequence[float] | None] | None
 
+_NO_OBJECT_REMEDY = "Say what to search for with --box."
 _BOX_REMEDY = "Give x0,y0,x1,y1: the left, top, right and bottom edges, in pixels."
 
 
@@ -80,7 +81,7 @@ def _query_from_store(
     box = _clipped(wanted, image.width, image.height)
     if box is None:
         if not image.objects:
-            raise _no_object(image.key)
+            raise UsageError(f"No object was found in {image.key}.", _NO_OBJECT_REMEDY)
         return Query(image.objects[0].embedding[None], (image_id,))
     boxes = np.array([box, *(found.box for found in image.objects)])
     iou = pairwise_iou(boxes[:1], boxes[1:])[0]
@@ -103,14 +104,10 @@ def _embed(
     if embeddings.any():
         return embeddings
     if box is None:
-        raise _no_object(name)
+        raise UsageError(f"No object was found in {name}.", _NO_OBJECT_REMEDY)
     raise UsageError(
         f"That part of {name} is blank.", "Give an image and a box that show something."
     )
-
-
-def _no_object(name: str) -> UsageError:
-    return UsageError(f"No object was found in {name}.", "Say what to search for with --box.")
 
 
 def _clipped(box: Sequence[float] | None, width: int, height: int) -> Box | None:

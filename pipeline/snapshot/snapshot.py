@@ -1,7 +1,9 @@
 """Read-only access to a store. It needs no lease, so it also works during a run."""
 
 import os
-from collections.abc import Mapping
+import threading
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -118,9 +120,11 @@ class Snapshot:
 
     def find(self, key: str) -> int | None:
         """Return the id of a key, whether or not its image was read."""
-        for index, keys in enumerate(self.catalog.stream(lambda unit: unit.read(KEY).tolist())):
-            if key in keys:
-                return int(index * self.catalog.span + keys.index(key))
+        # macOS stores accents apart from their letters, and keyboards type them joined.
+        for form in dict.fromkeys([key, *(unicodedata.normalize(f, key) for f in ("NFD", "NFC"))]):
+            for index, keys in enumerate(self.catalog.stream(lambda unit: unit.read(KEY).tolist())):
+                if form in keys:
+                    return int(index * self.catalog.span + keys.index(form))
         return None
 
     def image_id(self, key: Location) -> int:
@@ -143,17 +147,17 @@ class Snapshot:
         from findling.stages.decoding.images import decode
 
         limit = self.record.settings["catalog"]["max_pixels"]
-        return decode(self.source_file(image_id, key), at_least=at_least, max_pixels=limit).image
+        (data,) = self.source_files([image_id])
+        return decode(data, at_least=at_least, max_pixels=limit).image
 
-    def source_file(self, image_id: int, key: str) -> bytes:
-        """Read an image from the source, refusing one that has changed since the run read it."""
+    def source_files(self, ids: Sequence[int], timed: bool = True) -> Iterator[bytes]:
+        """Read images from the source, refusing one that has changed since the run read it."""
         from findling.stages.ingest.rereading import SourceImages
 
         limit = self.record.settings["catalog"]["max_pixels"]
-        source = SourceImages(
-            self.record.base, self.catalog, self.images, limit, READ_SECONDS, False
-        )
-        data = next(source.files(np.array([image_id])))
-        if isinstance(data, FindlingError):
-            raise data
-        return data
+        seconds = READ_SECONDS if timed else threading.TIMEOUT_MAX
+        source = SourceImages(self.record.base, self.catalog, self.images, limit, seconds, False)
+        for data in source.files(np.array(ids)):
+            if isinstance(data, FindlingError):
+                raise data
+            yield data

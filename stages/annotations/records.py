@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -63,12 +64,12 @@ class LabelledImage:
         crowd_masks = [each.mask or mask_from_box(each.box) for each in crowds]
         return cls(
             key,
-            classes=tuple(each.name for each in objects),
+            classes=tuple(normalize("NFC", each.name) for each in objects),
             boxes=as_boxes([each.box for each in objects]),
             scores=np.array([each.score for each in objects], np.float64),
             masks=Masks([each.mask for each in objects], crowd_masks) if with_masks else None,
             crowds=as_boxes([each.box for each in crowds]),
-            crowd_classes=tuple(each.name for each in crowds),
+            crowd_classes=tuple(normalize("NFC", each.name) for each in crowds),
             **fields,
         )
 

@@ -121,7 +121,7 @@ def plain_format(data: bytes) -> str | None:
     if name not in _ENDINGS or not data.endswith(_ENDINGS[name]):
         return None
     file = _open(name, data)
-    if file.mode not in ("RGB", "L") or file.has_transparency_data or is_deep(data):
+    if file.mode not in ("RGB", "L") or file.has_transparency_data or _deep(name, data):
         return None
     is_animated = name == "PNG" and getattr(file, "is_animated", False)
     return None if is_animated or _orientation(file) != 1 else name

@@ -36,7 +36,7 @@ def read_file(
         raise UnreachableError(f"Cannot read {location}: no such file.") from None
 
 
-def _start(read: Callable[[], bytes]) -> Future[bytes]:
+def _start(read: Callable[[], bytes], seconds: float) -> Future[bytes]:
     """Read in a daemon thread: a read stuck in the kernel cannot be stopped, only abandoned."""
     future: Future[bytes] = Future()
 
@@ -46,7 +46,10 @@ def _start(read: Callable[[], bytes]) -> Future[bytes]:
         except Exception as error:
             future.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
+    if seconds < threading.TIMEOUT_MAX:
+        threading.Thread(target=run, daemon=True).start()
+    else:  # there is no time limit, and a thread costs more than a small file
+        run()
     return future
 
 
@@ -59,7 +62,7 @@ def fetch(
     """
     locations, sizes = [locate(base, file.key) for file in files], [file.size for file in files]
     started = (
-        (location, _start(partial(read_file, location, size, seconds, patient)))
+        (location, _start(partial(read_file, location, size, seconds, patient), seconds))
         for location, size in zip(locations, sizes, strict=True)
     )
     ahead = deque(islice(started, 1 if max(sizes, default=0) > AHEAD_UP_TO_BYTES else READ_AHEAD))

@@ -33,6 +33,8 @@ def main():
                 )
                 for format in options.formats
             }
+        if "yolo" in figures:
+            figures["yolo_to_copy"] = round(figures["yolo"].cpu_seconds / copying, 1)
         print_result(machine=machine(), images=images, copy_cpu_seconds=copying, **figures)
 
 

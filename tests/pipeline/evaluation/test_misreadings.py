@@ -84,6 +84,11 @@ def test_doubtful_yolo_rows_are_refused(row, description, cause, run, tmp_path):
         findling.evaluate(run, yolo(tmp_path, row, description))
 
 
+def test_a_class_is_one_however_its_accents_are_stored(run, tmp_path):
+    truth = yolo(tmp_path, BOX, "names: [cafe\u0301]")
+    assert findling.evaluate(run, truth, classes=["caf\u00e9"]).recall == {"caf\u00e9": 100}
+
+
 def test_labels_named_like_a_licence_are_read(tmp_path):
     run = coco(tmp_path / "run.json", {}, keys=["license_plate_1.jpg"])
     assert findling.evaluate(run, yolo(tmp_path, BOX, name="license_plate_1")).corloc == 100

@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+import threading
 import weakref
 
 import fsspec
@@ -11,6 +13,7 @@ from findling.pipeline.results.results import Results
 from findling.storage_schemas.errors import SourceFileError, UsageError
 from support import samples
 from support.awkward import keys_by_file
+from support.made_store import crowd, write_store
 
 
 def accepted(store):
@@ -41,6 +44,15 @@ def test_images_are_not_held_in_memory(finished, tmp_path, monkeypatch, format):
     monkeypatch.setattr(type(first), "__eq__", object.__eq__)
     monkeypatch.setattr(Results, "images", images)
     assert findling.export(finished, tmp_path / "out", format=format) == 0
+
+
+def test_small_pictures_are_copied_without_a_thread_or_a_sync_for_each(tmp_path, monkeypatch):
+    store, calls = write_store(tmp_path, crowd(200, 1, 2), size=(160, 120)), []
+    start = threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", lambda own: calls.append(start(own)))
+    monkeypatch.setattr(os, "fsync", calls.append)
+    assert findling.export(store, tmp_path / "out", format="yolo") == 200
+    assert len(calls) < 100
 
 
 @pytest.mark.parametrize(

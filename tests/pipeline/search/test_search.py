@@ -62,6 +62,11 @@ def test_several_examples_find_each_object_once_down_to_a_similarity(tmp_path):
     assert [match["id"] for match in json.loads(run.stdout)] == [match.id for match in paired]
 
 
+def test_a_typed_key_finds_a_name_as_macos_stores_it(tmp_path):
+    store = write_store(tmp_path, [File("cafe\u0301.jpg", (Thing(0),))])
+    assert findling.search(store, "caf\u00e9.jpg")[0].key == "cafe\u0301.jpg"
+
+
 def test_an_outside_image_is_described_as_the_run_would_describe_it(finished, pictures, tmp_path):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
