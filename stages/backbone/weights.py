@@ -1,5 +1,6 @@
 """Finds a model's files, on Hugging Face or in a folder, and identifies what they hold."""
 
+import contextlib
 import hashlib
 import json
 import logging
@@ -146,19 +147,13 @@ def _from_hub(model: str, setting: str) -> Weights:
     for force in (False, True):
         paths = [_download(model, name, setting, force) for name in (CONFIG_FILE, TENSORS_FILE)]
         weights = Weights(*paths)
-        if _are_intact(weights, PUBLISHED.get(model)):
-            return weights
+        with contextlib.suppress(UsageError):  # a damaged file has no digest
+            digest = weights.digest
+            if model not in PUBLISHED or digest == PUBLISHED[model].digest:
+                return weights
         if not force:
             log.warning("The downloaded copy of %s is damaged, so it is fetched again.", model)
     raise UsageError(f"The files of {model} arrive damaged.", _remedy(model, setting))
-
-
-def _are_intact(weights: Weights, published: Published | None) -> bool:
-    try:
-        digest = weights.digest
-    except UsageError:
-        return False
-    return published is None or digest == published.digest
 
 
 def _download(model: str, name: str, setting: str, force: bool) -> Path:

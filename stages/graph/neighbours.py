@@ -34,6 +34,8 @@ class Neighbours(Stage):
     outputs: ClassVar[tuple[ArraySpec, ...]] = (NEIGHBOURS, NEIGHBOUR_COSINE, PLACE)
     vector: ClassVar[ArraySpec] = CLASS_TOKEN
     """The int8 feature that is compared. An image whose vector is zero is left out of the graph."""
+    channels: ClassVar[int] = 384
+    """Its usual length, for `estimate`."""
 
     count: Annotated[int, Field(ge=1, le=500, description="Neighbours per image.")] = 40
     exact_up_to: Annotated[
@@ -59,14 +61,15 @@ class Neighbours(Stage):
         from findling.stages.graph.inverted_file import list_count
 
         side = 1024
-        tokens = np.random.default_rng(0).standard_normal((side, 384), np.float32)
+        tokens = np.random.default_rng(0).standard_normal((side, self.channels), np.float32)
         started = time.perf_counter()
         with threadpool_limits(1):
             (tokens @ tokens.T.copy()).max()
         each = (time.perf_counter() - started) / side**2
         if images <= self.exact_up_to:
             return each * images**2
-        return each * PROBED_OVER_EXACT * images**2 * min(self.probes / list_count(images, 384), 1)
+        probed = min(self.probes / list_count(images, self.channels), 1)
+        return each * PROBED_OVER_EXACT * probed * images**2
 
 
 def _read_embeddings(images: Table, vector: ArraySpec, ids: range) -> TaskOutput:

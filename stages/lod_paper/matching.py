@@ -26,8 +26,6 @@ SPAN, EXACT_SPAN = 64, 8
 """Images per task. Exact matching is much slower, so its tasks are smaller."""
 VOTERS = 400
 """The most boxes of an image that vote in a pair, unless matching is exact."""
-WIDTH_RATIO = 4096 / 384
-"""The length of fc6 over that of the class token, for which the base class estimates its time."""
 
 
 @dataclass(frozen=True)
@@ -35,11 +33,9 @@ class PaperNeighbours(Neighbours):
     """Find each image's neighbours by the cosine of their summaries."""
 
     vector: ClassVar[ArraySpec] = SUMMARY
+    channels: ClassVar[int] = 4096
 
     count: Annotated[int, Field(ge=1, le=500, description="Neighbours per image.")] = 100
-
-    def superlinear_seconds(self, images: int) -> float:
-        return WIDTH_RATIO * super().superlinear_seconds(images)
 
 
 @dataclass(frozen=True)
