@@ -76,7 +76,7 @@ class Detector:
     """Of a second, mirrored pass over each window; 0 for none."""
     head: str
     head_checksum: str
-    tuned_head: Unit | None = None
+    tuned_head: Unit | Head | None = None
     """A head that the store has tuned, which then takes the other's place."""
 
     @property
@@ -104,7 +104,7 @@ class Detector:
         grid = grid_for(window[2] - window[0], window[3] - window[1], self.patches)
         output = self.forward(image := picture.crop(window), *grid)
         image = _within(image, grid, TILE_PIXELS)
-        return image, output.layers, find_candidates(self._head, image, [output])
+        return image, output.layers, find_candidates(self.loaded_head, image, [output])
 
     def tokens(self, picture: Picture, window: Window) -> Floats:
         """Return a window's patch tokens, as (row, column, channel) of unit length."""
@@ -137,15 +137,15 @@ class Detector:
         return functools.partial(load_backbone(*network).forward, image, rows, columns)
 
     @functools.cached_property
-    def _head(self) -> Head:
-        if self.tuned_head:
+    def loaded_head(self) -> Head:
+        if isinstance(self.tuned_head, Unit):
             return Head.from_bytes(self.tuned_head.read(TUNED_HEAD).tobytes())
-        return load_head(self.head, self.head_checksum)
+        return self.tuned_head or load_head(self.head, self.head_checksum)
 
     def _view(self, image: Image.Image, window: Window, passes: Sequence[BackboneOutput]) -> View:
         found = no_candidates(self.channels)
         if not is_featureless(image):
-            found = find_candidates(self._head, image, passes)
+            found = find_candidates(self.loaded_head, image, passes)
         corner, sides = np.tile(window[:2], 2), np.tile(np.subtract(window[2:], window[:2]), 2)
         boxes = (corner + found.boxes * sides).astype(np.float32)
         return View(passes[0].class_token, replace(found, boxes=boxes))

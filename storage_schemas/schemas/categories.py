@@ -24,6 +24,9 @@ GROUP_REACH = ArraySpec(
 GROUP = ArraySpec("group", "int32", ("object",), "This run's number for its category; -1 if none.")
 GROUP_CATEGORY = ArraySpec("group_category", "int32", ("group",), "Each group's lasting id.")
 
+CLASS_ID = ArraySpec("class_id", "int32", ("class",), "The category id of a taught class.")
+CLASS_NAME = ArraySpec("class_name", "str", ("class",), "Its name.")
+
 EXEMPLAR_CONTENT = ArraySpec(
     "witness_content",
     "uint64",

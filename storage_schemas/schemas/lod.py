@@ -128,3 +128,27 @@ CALIBRATION = ArraySpec(
     ("trust_threshold",),
     "The power of the graph's evidence in a candidate's strength; the strength that scores 0.5.",
 )
+
+LABEL_CONTENT = ArraySpec("label_content", "uint64", ("label",), "The hash of its image's file.")
+LABEL_BOX = ArraySpec("label_box", "float32", ("label", "edge"), "As `box`.")
+LABEL_CLASS = ArraySpec("label_class", "int32", ("label",), "Its `class_id`; -1 if it is unwanted.")
+LABEL_KIND = ArraySpec(
+    "label_kind",
+    "uint8",
+    ("label",),
+    "0 drawn, 1 found and then judged, 2 a member of a judged category, 3 a crowd, 4 no box: the "
+    "image has all the boxes of this class.",
+)
+LABEL_SHAPE = ArraySpec("label_shape", "int32", ("label", "rows_columns"), "As `mask_shape`.")
+LABEL_BITS = ArraySpec("label_bits", "uint8", ("mask_byte",), "As `mask_bits`.")
+LABEL_ARRAYS = (LABEL_CONTENT, LABEL_BOX, LABEL_CLASS, LABEL_KIND, LABEL_SHAPE, LABEL_BITS)
+
+EXAMPLE_CONTENT = ArraySpec(
+    "example_content", "uint64", ("example",), "A candidate to learn from: the hash of its file."
+)
+EXAMPLE_BOX = ArraySpec("example_box", "float32", ("example", "edge"), "Its box.")
+EXAMPLE_CONFIDENCE = ArraySpec("example_confidence", "float32", ("example",), "Its confidence.")
+EXAMPLE_FEATURES = ArraySpec(
+    "example_features", "int8", ("example", "feature"), "What the classifier sees, up to scale."
+)
+EXAMPLE_ARRAYS = (EXAMPLE_CONTENT, EXAMPLE_BOX, EXAMPLE_CONFIDENCE, EXAMPLE_FEATURES)

@@ -65,15 +65,13 @@ class Targets:
     """(patch, 4): the box of each patch's object, in patches."""
     weights: Floats
     """(patch,): 0 for background and for ignored patches."""
-    has_masks: bool = True
-    """If not, the label map only assigns patches to boxes, and the masks get no loss."""
 
     @classmethod
     def of(cls, label_map: NDArray[np.uint8], boxes: Floats | None = None) -> "Targets":
         """`label_map` is (row * PATCH, column * PATCH).
 
-        An object's box is that of its pixels. Where only boxes are known, give them as (object, 4),
-        in pixels and in the order of the labels, with any rough shapes in the label map.
+        An object's box is that of its pixels, unless `boxes` gives them as (object, 4), in pixels
+        and in the order of the labels.
         """
         from scipy import ndimage
 
@@ -92,7 +90,7 @@ class Targets:
         on_object = (labels > 0) & (labels < IGNORE_LABEL)
         weights = (np.bincount(labels)[labels] ** -SIZE_POWER * on_object).astype(np.float32)
         by_patch = np.asarray(by_label[labels] / PATCH, np.float32)
-        return cls((rows, columns), labels, quarters, by_patch, weights, has_masks=boxes is None)
+        return cls((rows, columns), labels, quarters, by_patch, weights)
 
 
 @dataclass(frozen=True)

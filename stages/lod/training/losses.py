@@ -125,7 +125,7 @@ def _mask_loss(
 
 
 def _draw_patches(targets: Targets, random: np.random.Generator) -> NDArray[np.intp]:
-    if not targets.has_masks or not targets.weights.any():
+    if not targets.weights.any():
         return np.zeros(0, np.intp)
     chances = targets.weights.astype(np.float64)
     return random.choice(len(chances), MASKS, p=chances / chances.sum())
