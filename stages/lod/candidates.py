@@ -1,7 +1,7 @@
 """Stage: looks closer at each image, in tiles for small objects and in crops for their kinds."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar
 
@@ -25,6 +25,7 @@ from findling.storage_schemas.schemas.common import BLOCK_IMAGES, GEOMETRY, HASH
 from findling.storage_schemas.schemas.encodings import l2_normalise, quantise
 from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
 from findling.storage_schemas.tables import Table
+from findling.storage_schemas.units import Unit
 
 CROP_SHARE = 0.6
 """Of a small object's embedding, the most that comes from its crop."""
@@ -47,7 +48,7 @@ class Candidates(Stage):
     name: ClassVar[str] = "candidates"
     version: ClassVar[int] = 1
     supports_inference: ClassVar[bool] = True
-    inputs: ClassVar[tuple[str, ...]] = ("catalog", "features", "scale", "tuning")
+    inputs: ClassVar[tuple[str, ...]] = ("catalog", "features", "scale", "tuning", "teaching")
     outputs: ClassVar[tuple[ArraySpec, ...]] = (
         stored.CANDIDATE_COUNT,
         stored.CANDIDATE_BYTE_COUNT,
@@ -60,10 +61,10 @@ class Candidates(Stage):
     ] = 3000
 
     def run(self, ctx: StageContext) -> Table:
-        scale, detector = read_scale(ctx.table("scale")), run_detector(ctx)
+        (scale, tuned), detector = learnt_models(ctx.table), run_detector(ctx)
         # The path holds the hash of the features' settings.
         models = [ctx.table("features", "backbone")[0].metadata.path, scale]
-        if tuned := tuned_head(ctx.table("tuning")):
+        if tuned:
             detector = replace(detector, tuned_head=tuned)
             models.append(tuned.metadata.digest)
         closer = CloserLook(detector, scale, self.max_objects)
@@ -75,6 +76,13 @@ class Candidates(Stage):
         if unfinished := int(found.total("unfinished_images")):
             log.warning("%d images could not be read for a closer look. Resume later.", unfinished)
         return found
+
+
+def learnt_models(table: Callable[[str], Table]) -> tuple[Scale, Unit | None]:
+    """Return the scale and the head to use, given the stages' results. Labels come first."""
+    if taught := tuned_head(table("teaching")):
+        return read_scale(table("teaching")), taught
+    return read_scale(table("scale")), tuned_head(table("tuning"))
 
 
 @dataclass(frozen=True)
