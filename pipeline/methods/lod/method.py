@@ -40,13 +40,17 @@ class Lod(Method):
         from findling.stages.lod.objects import Objects
         from findling.stages.lod.ranking import Ranking
         from findling.stages.lod.scale import ChooseScale
+        from findling.stages.lod.teaching.boxes import Teaching
+        from findling.stages.lod.teaching.labels import KeepLabels
         from findling.stages.lod.tuning import Tuning
 
         return (
             Catalog,
+            KeepLabels,
             Features,
             ChooseScale,
             Tuning,
+            Teaching,
             Candidates,
             Neighbours,
             Matching,

@@ -34,7 +34,7 @@ MIN_PATCHES = 1.8
 """Tiles go down until three quarters of the labelled objects are this large."""
 VIEWS_A_BOX = 32
 """With few boxes, more views would only teach them by heart."""
-TRIAL_VIEWS, TRIAL_TILES = 0.3, 160
+TRIAL_VIEWS, TRIAL_TILES = 1 / 3, 128
 """A trial's head gets this share of the views, and is tried on about this many tiles."""
 
 
@@ -57,7 +57,7 @@ class Teaching(Stage):
 
     views: Annotated[
         int, Field(ge=2, le=1024, description="Windows to learn boxes from; half without tiles.")
-    ] = 512
+    ] = 384
     seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
 
     @property

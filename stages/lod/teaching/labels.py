@@ -132,5 +132,6 @@ class KeepLabels(Stage):
 
     def run(self, ctx: StageContext) -> Table:
         earlier = ctx.previous("labels")
-        labels = Labels.read(earlier[0]) if earlier else Labels()
-        return ctx.put("labels", [(ctx.given(labels) if ctx.given else labels).to_output()])
+        if ctx.given:
+            return ctx.put("labels", [ctx.given(earlier)])
+        return ctx.keep("labels") if earlier else ctx.put("labels", [Labels().to_output()])

@@ -27,7 +27,7 @@ from findling.stages.lod.training.training import TrainingSettings, train
 from findling.storage_schemas.schemas.encodings import Mask
 from findling.storage_schemas.schemas.spec import Array
 
-TRAINING = TrainingSettings(epochs=4, background_weight=0.5)
+TRAINING = TrainingSettings(epochs=5, background_weight=0.5)
 ON_OBJECT = 0.7
 """The share of a fully labelled picture's windows that are placed around one of its objects."""
 FLIPS = (0.5, 0.3)
