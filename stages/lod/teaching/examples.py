@@ -13,11 +13,17 @@ from findling.storage_schemas.schemas.spec import Array, Arrays
 from findling.storage_schemas.units import Unit
 
 IMAGE_SPECS = (HASHES, GEOMETRY, CLASS_TOKEN)
+CANDIDATE_SPECS = (
+    stored.CANDIDATE_BOX,
+    stored.CANDIDATE_CONFIDENCE,
+    stored.CANDIDATE_TOKEN,
+    stored.CANDIDATE_CROP,
+)
 SIZE_LEVELS = 16
 
 
 def examples_of(image: Arrays) -> Array:
-    """Return records of an image's candidates, given its `IMAGE_SPECS` and their arrays.
+    """Return records of an image's candidates, given its `IMAGE_SPECS` and `CANDIDATE_SPECS`.
 
     The features are the candidate's token, its crop's and its image's, and then its size.
     """
