@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from findling.pipeline.output.curves import PurityCoverage
     from findling.pipeline.output.sheet import Row
     from findling.pipeline.snapshot.snapshot import Snapshot
+    from findling.stages.instances import Instances
     from findling.stages.protocol import Stage
+    from findling.storage_schemas.schemas.encodings import Mask
     from findling.storage_schemas.schemas.spec import Array
 
 Box = tuple[float, float, float, float]
@@ -75,6 +77,13 @@ class Method(ABC):
         count_crowds: bool,
     ) -> PurityCoverage | None:
         """Return the scores of the best `clusters`, if the method ranks its clusters."""
+        return None
+
+    def detect(self, snapshot: Snapshot, picture: Image, content: int) -> Instances[Mask] | None:
+        """Return a picture's objects as a frozen run would find them; None if it cannot be.
+
+        `content` is the hash of its file.
+        """
         return None
 
     def embed(self, snapshot: Snapshot, picture: Image, box: Box | None) -> Array | None:

@@ -37,6 +37,9 @@ Settings = Annotated[
     Mapping[str, object] | None, Flag("One setting; repeatable.", "STAGE.KEY=VALUE")
 ]
 Until = Annotated[str | None, Flag("Stop after this stage.", "STAGE")]
+Like = Annotated[
+    Location | None, Flag("Label as this store does, with its models and categories.", "STORE")
+]
 AllowRemovals = Annotated[
     bool, Flag("Accept a source that has lost most of its files.", default=False)
 ]
@@ -69,6 +72,7 @@ class RunOptions(MethodOptions, SettingsOptions, total=False):
     frozen: Annotated[
         bool, Flag("Label new images with the stored models; change nothing else.", default=False)
     ]
+    like: Like
 
 
 class ClusterOptions(TypedDict, total=False):
@@ -113,6 +117,7 @@ class SubmitOptions(RunOptions, KubernetesOptions): ...
 
 class EstimateOptions(MethodOptions, SettingsOptions, total=False):
     until: Until
+    like: Like
     workers: Annotated[int | None, Flag("By default, as many as fit here.")]
 
 

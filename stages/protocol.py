@@ -29,6 +29,8 @@ Block = TypeVar("Block")
 Part = TypeVar("Part")
 State = TypeVar("State")
 Vector = NDArray[np.float64]
+Given = Callable[[Table | None], TaskOutput]
+"""Makes a round's one unit, from the round as it was."""
 
 
 class FeatureExtractor(Protocol):
@@ -124,6 +126,10 @@ class StageContext(Protocol):
     def last_images(self) -> Table | None:
         """`IMAGE_ARRAYS` as the last run left them, from which a lost catalog is rebuilt."""
 
+    @property
+    def given(self) -> Given | None:
+        """What the command that started the run has for this stage, as `teach` has labels."""
+
     def has_input(self, stage: str) -> bool:
         """Return False for an input that a frozen run has dropped, because it was damaged."""
 
@@ -160,7 +166,7 @@ class StageContext(Protocol):
         """Run a round of one task: usually the reduce after a map."""
 
     def keep(self, round_name: str) -> Table:
-        """In a frozen run, reuse a round as the stage last finished it, without computing."""
+        """Reuse a round as the stage last finished it, without computing."""
 
     def revise(self, round_name: str, compute: Callable[[Unit | None], TaskOutput]) -> Table:
         """Run one task that updates its own last result, even if inputs or settings changed."""

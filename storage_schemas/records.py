@@ -181,6 +181,8 @@ class RunRecord(Record):
     failures: list[Failure] = []
     frozen: bool = False
     """Whether the run uses the stored models, and learns nothing."""
+    like: str = ""
+    """If those are another store's: a hash of them, or "copying" until they are all here."""
     learnt_with: dict[str, str] = {}
     """A hash of each stage's settings when the models were learnt. Empty until they are."""
     next_category_id: int = 0

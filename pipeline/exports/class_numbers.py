@@ -15,10 +15,10 @@ from findling.pipeline.snapshot.objects import UNCATEGORISED, category_name
 
 def class_list(dataset: Dataset, earlier: Iterable[str]) -> dict[str, int]:
     """Number the names from 0 without gaps. Every id that is not dropped counts, even if unused."""
-    names = dataset.results.names
-    next_id = dataset.results.snapshot.table("categories", "ledger").total("next_id")
+    names, next_id = dataset.results.names, dataset.results.snapshot.next_category_id
     last = max([*dataset.classes, *(each for each in names.names if each < next_id)])
-    ids = (each for each in range(UNCATEGORISED, last + 1) if each not in names.drop)
+    every = sorted(names.names) if names.is_taught else range(UNCATEGORISED, last + 1)
+    ids = (each for each in every if each not in names.drop)
     fresh = dict(zip(dict.fromkeys(map(names.name, ids)) or dataset.classes.values(), count()))
     numbers = _inherited(dict(zip(earlier, count())), names)
     for name in fresh:

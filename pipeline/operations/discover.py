@@ -25,6 +25,7 @@ from findling.pipeline.options import (
 from findling.pipeline.progress import LogObserver
 from findling.pipeline.registry import DEFAULT_METHOD
 from findling.pipeline.runner.launch import launch, stored_record
+from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.storage_schemas.errors import DamagedError, UsageError
 from findling.storage_schemas.io.locations import Location, absolute
 from findling.storage_schemas.store import Store
@@ -40,10 +41,12 @@ def discover(source: Location, store: Location, **options: Unpack[DiscoverOption
     The work runs on `client` or `scheduler` if given, and otherwise on this machine.
     Progress goes to the logger "findling".
     With `frozen`, new and changed images are labelled with the store's models and settings, and
-    every other object stays as it is.
+    every other object stays as it is. `like` does the same with another store's models, settings,
+    categories and teaching, and leaves that store untouched.
     """
     opened, given = Store.at(store), user_settings(options["config"], options["settings"])
-    placement, record = choose_placement(options), stored_record(opened)
+    like = Snapshot.of(options["like"]) if options["like"] else None
+    placement, record = choose_placement(options), like.record if like else stored_record(opened)
     method = options["method"] or (record.method if record else DEFAULT_METHOD)
     given = preset_settings(method, options["preset"]) | given
     kept = kept_settings(method, record, reset=options["reset"])
@@ -61,6 +64,7 @@ def discover(source: Location, store: Location, **options: Unpack[DiscoverOption
         until=options["until"],
         allow_removals=options["allow_removals"],
         frozen=options["frozen"],
+        like=like,
     )
     return _final_status(store)
 

@@ -10,7 +10,13 @@ from typing import Unpack
 
 from findling.cluster.local import fitting_workers, local_client
 from findling.cluster.session import Placement
-from findling.pipeline.config import configure, machine_settings, preset_settings, user_settings
+from findling.pipeline.config import (
+    configure,
+    kept_settings,
+    machine_settings,
+    preset_settings,
+    user_settings,
+)
 from findling.pipeline.options import EstimateOptions, takes_options
 from findling.pipeline.progress import Observer, log
 from findling.pipeline.registry import DEFAULT_METHOD
@@ -24,6 +30,8 @@ from findling.storage_schemas.schemas.common import BLOCK_IMAGES
 from findling.storage_schemas.store import Store
 
 WARM_UP_IMAGES = 12
+LIKE_IMAGES = 16
+"""With --like there is no scale to choose, so fewer images will do."""
 TIMED_TILES = 128
 """Where images are cut into tiles, only as many are timed as have about this many."""
 
@@ -50,9 +58,11 @@ def estimate(source: Location, **options: Unpack[EstimateOptions]) -> Estimate:
 
     The whole block chooses the scale. If that calls for tiles, fewer images go on from there.
     """
-    method = options["method"] or DEFAULT_METHOD
+    like = Snapshot.of(options["like"]) if options["like"] else None
+    method = options["method"] or (like.record.method if like else DEFAULT_METHOD)
     seed, until, workers = options["seed"], options["until"], options["workers"]
-    values = preset_settings(method, options["preset"])
+    values = kept_settings(method, like.record if like else None, reset=False)
+    values |= preset_settings(method, options["preset"])
     values |= user_settings(options["config"], options["settings"])
     values = machine_settings(method, values) | values
     configuration = configure(method, values, seed)
@@ -63,11 +73,13 @@ def estimate(source: Location, **options: Unpack[EstimateOptions]) -> Estimate:
     source_url = absolute(source, "The source")
     listing = list_source(source_url)
     images = len(listing.files)
-    sample = random.Random(seed or 0).sample(listing.files, min(images, BLOCK_IMAGES))
+    sample = random.Random(seed or 0).sample(
+        listing.files, min(images, LIKE_IMAGES if like else BLOCK_IMAGES)
+    )
     log.info("Timing %d of %d images.", len(sample), images)
     stages = configuration.stages
     names = [stage.name for stage in stages]
-    has_scale = "scale" in names[: names.index(until) + 1 if until else None]
+    has_scale = not like and "scale" in names[: names.index(until) + 1 if until else None]
 
     sizes = {0}  # of the worker
     with local_client(1, sizes.add) as client, tempfile.TemporaryDirectory() as folder:
@@ -82,12 +94,14 @@ def estimate(source: Location, **options: Unpack[EstimateOptions]) -> Estimate:
             )
             arguments = (source_url, store, fixed, Placement(1, client=client, is_own=True))
             listed = Listing(listing.base, part)
-            launch(*arguments, Observer(), command="estimate", until=last, listing=listed)
+            launch(
+                *arguments, Observer(), command="estimate", until=last, listing=listed, like=like
+            )
             done = Snapshot(store, store.record())
             return [(done.manifest(stage), len(part)) for stage in done.finished]
 
         # This loads libraries, kernels and the model.
-        run("warm-up", WARM_UP_IMAGES, until, 0 if has_scale else None)
+        run("warm-up", 2 if like else WARM_UP_IMAGES, until, 0 if has_scale else None)
         start_up = time.monotonic() - started
         timed = run("timed", len(sample), "scale" if has_scale else until)
         depth = int(timed[-1][0].rounds["scale"].units[0].stats["depth"]) if has_scale else 0
@@ -105,7 +119,8 @@ def estimate(source: Location, **options: Unpack[EstimateOptions]) -> Estimate:
         fitting_workers(configuration.worker_bytes(images))
     )
     seconds, wall_seconds = 0.0, start_up
-    for stage, (manifest, count) in zip(stages, timed, strict=False):
+    for manifest, count in timed:
+        stage = stages[names.index(manifest.progress.name)]
         growth, done = stage.growth(stages, count, images), manifest.progress
         cost = growth.seconds * done.core_seconds + stage.superlinear_seconds(images)
         # Most rounds have one task. The rest of the stage's tasks grow in number with its cost.

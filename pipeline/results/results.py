@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -114,6 +114,14 @@ class Results:
     def image(self, key: Location) -> FoundImage:
         """Return one image, with all its candidates."""
         return self.names.apply(next(images_in(self.snapshot, [self.snapshot.image_id(key)])))
+
+    def label(self, image: Location | Image.Image, min_score: float | None = None) -> FoundImage:
+        """Find the objects of any file or picture, in this process, with the store's models."""
+        from findling.pipeline.search.query import labelled
+
+        threshold, found = self.threshold(min_score), labelled(self.snapshot, image)
+        kept = tuple(each for each in found.objects if each.score >= threshold)
+        return self.names.apply(replace(found, objects=kept))
 
     def images(self, min_score: float = 0) -> Iterator[FoundImage]:
         """Yield every image that was read, by id; by default with all its candidates."""

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 
 from findling.pipeline.registry import METHODS, load_method
+from findling.pipeline.runner.run import Run
+from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.protocol import Stage
 from findling.storage_schemas.errors import FindlingError, UsageError
+from findling.storage_schemas.fingerprint import fingerprint
 from findling.storage_schemas.records import RunRecord, StageProgress
 from findling.storage_schemas.store import Store
-from findling.storage_schemas.units import Unit
+from findling.storage_schemas.units import Unit, copy_unit
 
 MARK = {"frozen": "models"}
 """Added to the inputs of a stage that skipped its learning, so that an unfrozen run redoes it."""
@@ -26,7 +29,7 @@ def refuse_method(method: str) -> None:
         raise UsageError(
             f"--method {method} cannot be frozen: it finds objects by comparing the images with "
             "each other, and has no model for a new one.",
-            f"Leave --frozen out, or use --method {' or '.join(filter(can_freeze, METHODS))}.",
+            f"Leave --frozen and --like out, or use --method {' or '.join(filter(can_freeze, METHODS))}.",
         )
 
 
@@ -70,3 +73,41 @@ def refuse_unusable_models(store: Store, stages: Sequence[Stage], record: RunRec
             raise lost_model(stage.name)
         if any(Unit(store.backup.files, u).damage() for u in manifest.units if u.path in damaged):
             raise lost_model(stage.name)
+
+
+def refuse_own_models(store: Store, record: RunRecord | None) -> None:
+    if record and not record.like:
+        raise UsageError(
+            f"{store.url} has models of its own, which --like would replace.",
+            "Give a new store, or leave --like out.",
+        )
+
+
+def copy_models(like: Snapshot, run: Run) -> None:
+    """Give a store all that another has learnt, unless it has just those models already."""
+    record, store = run.record, run.store
+    # The first stage is the catalog, which is each collection's own.
+    stages = [stage for stage in run.configuration.stages[1:] if stage.backed_up]
+    manifests = [like.manifest(stage.name) for stage in stages]
+    digest = fingerprint([manifest.digest for manifest in manifests])
+    if record.like == digest:
+        return
+    record.like, record.learnt_with = "copying", {}
+    run.save()
+    for stage, manifest in zip(stages, manifests, strict=True):
+        rounds = {name: manifest.rounds[name] for name in stage.backed_up}
+        inputs = None if stage.supports_inference else manifest.inputs
+        progress = manifest.progress.model_copy(update={"core_seconds": 0.0})
+        copy = manifest.model_copy(
+            update={"rounds": rounds, "inputs": inputs, "progress": progress}
+        )
+        store.open_stage(progress)
+        for unit in (Unit(like.store.files, metadata) for metadata in copy.units):
+            if damage := unit.damage():
+                remedy = "Mend it with `findling verify` and `findling resume`."
+                raise FindlingError(f"In {like.store.url}, {damage.cause}", remedy)
+            copy_unit(unit, store.files)
+        store.write_manifest(copy)
+    record.like, record.learnt_with = digest, like.record.learnt_with
+    record.next_category_id = max(record.next_category_id, like.record.next_category_id)
+    run.save()

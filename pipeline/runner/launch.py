@@ -3,20 +3,26 @@
 import contextlib
 import importlib.metadata
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 
 from findling.cluster.session import Placement, Session
 from findling.pipeline.config import Configuration
 from findling.pipeline.progress import Observer
 from findling.pipeline.registry import load_method
-from findling.pipeline.runner.frozen import refuse_method, refuse_unusable_models, was_frozen
+from findling.pipeline.runner.frozen import (
+    copy_models,
+    refuse_method,
+    refuse_own_models,
+    refuse_unusable_models,
+    was_frozen,
+)
 from findling.pipeline.runner.run import Run
 from findling.pipeline.runner.stages import discard_damaged, run_stage, run_stages
 from findling.pipeline.runner.worker_check import WorkerCheck
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.ingest.catalog import refuse_suspect_removals, with_unreachable_files
-from findling.stages.protocol import Stage
+from findling.stages.protocol import Given, Stage
 from findling.stages.sources.listing import Listing, list_source
 from findling.storage_schemas.errors import FindlingError, UsageError
 from findling.storage_schemas.io import lease
@@ -43,9 +49,15 @@ def launch(
     allow_removals: bool = False,
     retry_failed: bool = False,
     frozen: bool = False,
+    like: Snapshot | None = None,
+    given: Mapping[str, Given] | None = None,
     listing: Listing | None = None,
 ) -> None:
-    """Run `configuration` on all of `source`, or on a `listing` of part of it."""
+    """Run `configuration` on all of `source`, or on a `listing` of part of it.
+
+    With `like`, the run is frozen, and its models are copied from that store.
+    """
+    frozen = frozen or like is not None
     configuration.check_stage(until)
     configuration.check_stage(redo)
     if frozen:
@@ -58,7 +70,10 @@ def launch(
         lease.refuse_if_held(store.files)  # before a listing that may take minutes
     # A lost record must not cost the models too.
     record.frozen = frozen or bool(last and not last.stages and last.frozen)
-    if record.frozen:
+    if like:
+        refuse_own_models(store, last)
+        refuse_unusable_models(like.store, configuration.stages, like.record)
+    elif record.frozen:
         refuse_unusable_models(store, configuration.stages, last)
     listing = listing or list_source(source, store.url)
     record.base = listing.base
@@ -67,15 +82,19 @@ def launch(
     session = _session(configuration, placement, len(listing.files))
     with _holding(store, session, listing, command, connect_first=last is None) as held:
         last = _last_record(store, source, configuration)
-        if record.frozen:  # again, since another run may have come between
+        if like:  # again, since another run may have come between
+            refuse_own_models(store, last)
+        elif record.frozen:
             refuse_unusable_models(store, configuration.stages, last)
         run = Run(store, held, session, observer, configuration, listing, record)
-        run.retry_failed = retry_failed
+        run.retry_failed, run.given = retry_failed, given or {}
         if last:
             _carry_over(run, last)
         _reconcile(run, allow_removals)
         record.redo([redo] if redo else [])
         discard_damaged(run)
+        if like:
+            copy_models(like, run)
         run_stages(run, until)
 
 
@@ -149,7 +168,7 @@ def _carry_over(run: Run, last: RunRecord) -> None:
     """Keep what outlasts a run, and the damage that this one must mend."""
     record, run.last_record = run.record, last
     record.learnt_with, record.next_category_id = last.learnt_with, last.next_category_id
-    record.redone = dict(last.redone)
+    record.redone, record.like = dict(last.redone), last.like if record.frozen else ""
     record.failures = [failure for failure in last.failures if failure.damaged]
     if last == run.store.own_record() == run.store.backup.own_record():
         run.saved = last

@@ -2,12 +2,13 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 from findling.cluster.session import Session
 from findling.pipeline.config import Configuration
 from findling.pipeline.progress import Observer
+from findling.stages.protocol import Given
 from findling.stages.sources.listing import Listing
 from findling.storage_schemas.errors import CredentialsError, DamagedError, FindlingError
 from findling.storage_schemas.io.lease import Lease
@@ -32,6 +33,8 @@ class Run:
     last_record: RunRecord | None = None
     last_catalog: Table | None = None
     retry_failed: bool = False
+    given: Mapping[str, Given] = field(default_factory=dict)
+    """By stage. Each of these stages is run, whether or not its inputs have changed."""
     current_unit: str = ""
     """The round or unit that a failure is reported against."""
     _saved_at: float = 0.0

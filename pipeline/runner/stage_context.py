@@ -10,7 +10,7 @@ from findling.pipeline.runner.images import read_images
 from findling.pipeline.runner.iterating import run_iteration
 from findling.pipeline.runner.rounds import Rounds
 from findling.stages.ingest.catalog import Catalog
-from findling.stages.protocol import FeatureExtractor, Iteration
+from findling.stages.protocol import FeatureExtractor, Given, Iteration
 from findling.stages.sources.listing import Listing
 from findling.storage_schemas.records import UnitMetadata
 from findling.storage_schemas.tables import Table
@@ -49,6 +49,10 @@ class RunningStage(Rounds):
                 return store.table(manifest, "images")
         return None
 
+    @property
+    def given(self) -> Given | None:
+        return self.run.given.get(self.progress.name)
+
     def has_input(self, stage: str) -> bool:
         return stage in self.input_manifests
 
@@ -83,7 +87,7 @@ class RunningStage(Rounds):
         earlier = self.previous(round_name)
         if earlier is None or not all(map(self.stored.has, earlier.record.units)):
             raise frozen.lost_model(self.progress.name)
-        self.input_digests |= frozen.MARK
+        self.input_digests |= frozen.MARK if self.frozen else {}
         self.begin(round_name, len(earlier))
         for metadata in earlier.record.units:
             self.count(metadata)

@@ -51,6 +51,7 @@ def run_stages(run: Run, until: str | None) -> None:
                 backup.restore(run.store, progress)
                 manifest = run.store.find_manifest(progress)
             retry = may_compute and manifest and any(map(run.wants_retry, manifest.units))
+            retry = retry or stage.name in run.given
             is_kept = record.frozen and not stage.supports_inference
             if is_kept and (manifest is None or manifest.inputs is None):
                 if stage.backed_up:

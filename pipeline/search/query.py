@@ -1,5 +1,6 @@
 """Turns examples, each an image and optionally a box in it, into the embeddings to search for."""
 
+import io
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,12 +8,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageOps
 
 from findling.pipeline.method import Box
 from findling.pipeline.progress import log
 from findling.pipeline.registry import load_method
 from findling.pipeline.snapshot.object_table import images_in
+from findling.pipeline.snapshot.objects import FoundImage, as_found_objects
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.boxes import pairwise_iou
 from findling.storage_schemas.errors import FindlingError, StorageError, UsageError
@@ -71,6 +73,21 @@ def _example(snapshot: Snapshot, image: Location, box: Sequence[float] | None) -
         return _query_from_store(snapshot, image_id, box, data)
     picture = _decode(snapshot, data, name)
     return Query(_embed(snapshot, picture, _clipped(box, *picture.size), name))
+
+
+def labelled(snapshot: Snapshot, image: Location | Image.Image) -> FoundImage:
+    """Return the objects of a file or a picture, which need not be in the store."""
+    if isinstance(image, Image.Image):  # so that it is turned and converted as a file would be
+        name, file = "the picture", io.BytesIO()
+        ImageOps.exif_transpose(image).save(file, "TIFF")
+        data = file.getvalue()
+    else:
+        data = _read(snapshot, name := os.fspath(image))
+    picture, method = _decode(snapshot, data, name), snapshot.record.method
+    found = load_method(method).detect(snapshot, picture, hash64(data))
+    if found is None:
+        raise UsageError(f"--method {method} has no model for a new picture.", "Use the default.")
+    return FoundImage(-1, name, *picture.size, as_found_objects(0, found))
 
 
 def _query_from_store(
@@ -152,7 +169,7 @@ def _decode(snapshot: Snapshot, data: bytes, name: str) -> Image.Image:
     try:
         return decode(data, max_pixels=snapshot.record.settings["catalog"]["max_pixels"]).image
     except FindlingError as error:
-        raise UsageError(f"Cannot search with {name}: {error.cause}.", "Give another.") from None
+        raise UsageError(f"Cannot use {name}: {error.cause}.", "Give another.") from None
 
 
 def _find_by_content(snapshot: Snapshot, data: bytes) -> int | None:

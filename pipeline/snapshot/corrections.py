@@ -37,7 +37,7 @@ def corrected(snapshot: Snapshot, names: Names) -> tuple[Snapshot, Names]:
     """Return the store as the edits leave it, and the names with an id for each new class."""
     if not names.edits:
         return snapshot, names
-    next_id = int(snapshot.table("categories", "ledger").total("next_id"))
+    next_id = snapshot.next_category_id
     known = {each: name for each, name in names.names.items() if each < next_id}
     drop = frozenset({REJECTED, *(each for each in names.drop if each < next_id)})
     names = replace(names, names=known, drop=drop)

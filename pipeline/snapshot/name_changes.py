@@ -1,6 +1,7 @@
 """What has become of the categories in a names file since it was saved."""
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 from findling.pipeline.progress import log
@@ -10,19 +11,33 @@ from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.categories.id_registry import NOTABLE_SHARE, IdRegistry, Move
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.io.locations import Location
+from findling.storage_schemas.schemas.categories import CLASS_ID, CLASS_NAME
+
+
+def read_registry(snapshot: Snapshot) -> IdRegistry:
+    return IdRegistry.read(snapshot.table("categories", "ledger")[0])
 
 
 def revisions(snapshot: Snapshot) -> list[str]:
     """Return each "revision" that a names file for this store may give; the present one is last."""
-    return list(map(_as_text, IdRegistry.read(snapshot.table("categories", "ledger")[0]).revisions))
+    return list(map(_as_text, read_registry(snapshot).revisions))
 
 
 def names_for(snapshot: Snapshot, location: Location | None) -> Names:
-    """Read a names file, and warn of each category in it that is no longer what was named."""
-    names = read_names(location)
-    if location is not None:
-        for change in changes(IdRegistry.read(snapshot.table("categories", "ledger")[0]), names):
-            log.warning("%s", change)
+    """Lay a names file over the taught names. Warn of what is no longer as it was named."""
+    names, taught = read_names(location), {}
+    if "labels" in snapshot.finished and (labels := snapshot.table("labels")).total("classes"):
+        taught = dict(zip(*(labels.read(s).tolist() for s in (CLASS_ID, CLASS_NAME)), strict=True))
+    # This also refuses a file from another store.
+    warnings = [] if location is None else list(changes(read_registry(snapshot), names))
+    if taught:
+        own = {each: names.names.get(each, name) for each, name in taught.items()}
+        lost = {name for each, name in names.names.items() if each not in names.drop}
+        said = "In the names file, {} is of a category that the taught classes have replaced."
+        warnings = [said.format(name) for name in sorted(lost - set(own.values()))]
+        names = replace(names, names=own, drop=names.drop.intersection(own), is_taught=True)
+    for warning in warnings:
+        log.warning("%s", warning)
     return names
 
 

@@ -52,6 +52,8 @@ class Names:
     drop: frozenset[int] = frozenset()
     revision: str = ""
     edits: tuple[Edit, ...] = ()
+    is_taught: bool = False
+    """If so, the store has no categories but those in `names`."""
 
     def name(self, category: int) -> str:
         return self.names.get(category) or category_name(category)
@@ -123,7 +125,7 @@ def _parse(content: object) -> Names:
         elif part == "objects":
             edits += (_edit(entry, number) for number, entry in enumerate(listed, 1))
         elif isinstance(value, tuple):
-            for category, name in ((_category(each), _name(text)) for each, text in value):
+            for category, name in ((_category(each), checked_name(text)) for each, text in value):
                 if name and names.setdefault(category, name) != name:
                     raise ValueError(f"{category} is named both {names[category]!r} and {name!r}")
         else:
@@ -140,7 +142,7 @@ def _edit(entry: object, number: int) -> Edit:
     if not isinstance(key, str) or (content and not re.fullmatch("[0-9a-fA-F]{16}", str(content))):
         raise ValueError(f'{subject} needs a path as "key", and 16 hex digits as any "content"')
     was, box = (_box(given.get(part), subject) for part in ("was", "box"))
-    name = _name(given.get("name"))
+    name = checked_name(given.get("name"))
     if not (name if box else was):
         raise ValueError(f'{subject} needs a "box" with a "name", or "was" with a null "box"')
     return Edit(key, int(str(content), 16) if content else None, was, box, name)
@@ -169,7 +171,7 @@ def _category(value: object) -> int:
     return category
 
 
-def _name(value: object) -> str:
+def checked_name(value: object) -> str:
     """Normalise whitespace and Unicode (NFC), so that names which look alike are equal."""
     if value is None:
         return ""

@@ -106,6 +106,12 @@ class Snapshot:
         return self.store.table(self.manifest(stage), round_name)
 
     @property
+    def next_category_id(self) -> int:
+        """Release 0.1.0 kept it in the id registry alone."""
+        in_registry = self.table("categories", "ledger").total("next_id")
+        return max(self.record.next_category_id, int(in_registry))
+
+    @property
     def catalog(self) -> Table:
         return self.table("catalog")
 

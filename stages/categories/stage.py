@@ -35,14 +35,18 @@ class CategoryStage(Stage):
         """Cluster the objects. Return the round "groups", with `GROUP` for each objects unit."""
 
     def run(self, ctx: StageContext) -> Table:
+        groups, registry = self.group_with_ids(ctx)
+        return ctx.map("categories", partial(_label, registry), list(groups), span=groups.span)
+
+    def group_with_ids(self, ctx: StageContext) -> tuple[Table, Unit]:
+        """Return the groups, and the registry that has their ids."""
         groups, fallback = self.group(ctx), None
         before, labels = ctx.previous("groups"), ctx.previous("categories")
         if before and labels and (ctx.frozen or before.record.digest == groups.record.digest):
             fallback = (before, labels)
         scan = partial(scan_objects, ctx.images, ctx.table("objects"), groups, ctx.label_score)
         revise = partial(_revise, scan, ctx.frozen, ctx.next_category_id, fallback)
-        registry = ctx.revise("ledger", revise)[0]
-        return ctx.map("categories", partial(_label, registry), list(groups), span=groups.span)
+        return groups, ctx.revise("ledger", revise)[0]
 
 
 def _revise(

@@ -21,16 +21,21 @@ from findling.storage_schemas.errors import DamagedError
 from findling.storage_schemas.fingerprint import fingerprint
 from findling.storage_schemas.schemas.backbone import BACKBONE
 from findling.storage_schemas.schemas.categories import GROUP_CENTRES
-from findling.storage_schemas.schemas.common import HASHES
+from findling.storage_schemas.schemas.common import CATEGORY, HASHES
+from findling.storage_schemas.schemas.lod import OBJECT_CLASS
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput, Unit
 
 
 @dataclass(frozen=True)
 class Categories(CategoriesByEmbedding):
-    """Cluster the confident objects, and give each object the category that it fits."""
+    """Cluster the confident objects, and give each object the category that it fits.
+
+    In a store that has been taught, an object's category is its class.
+    """
 
     version: ClassVar[int] = 3
+    inputs: ClassVar[tuple[str, ...]] = ("labels", "features", "objects")
 
     fit: Annotated[
         Cosine, Field(description="Least cosine to its group's centre; others are uncategorised.")
@@ -38,6 +43,24 @@ class Categories(CategoriesByEmbedding):
     most: Annotated[
         int, Field(ge=1, le=200, description="The most categories, unless `count` is given.")
     ] = 40
+
+    def run(self, ctx: StageContext) -> Table:
+        if not ctx.table("labels").total("classes"):
+            return super().run(ctx)
+        # The clusters and their ids stand as they are, for when the labels are forgotten.
+        if all(map(ctx.previous, self.backed_up)):
+            for name in self.backed_up:
+                ctx.keep(name)
+        else:
+            self.group_with_ids(ctx)
+        objects = ctx.table("objects")
+        return ctx.map(
+            "categories",
+            _taught_classes,
+            list(objects),
+            span=objects.span,
+            depends_on=lambda unit: unit.metadata.digest,
+        )
 
     def find_centres(self, ctx: StageContext, sample: Table) -> Table:
         weights = str(ctx.table("features", "backbone")[0].read(BACKBONE)[0])
@@ -60,3 +83,7 @@ class Categories(CategoriesByEmbedding):
                 is_known = images < earlier.metadata.stats.get("ids", np.inf)
                 centres = update_centres(old, centres, embeddings, is_known, self.most, self.fit)
         return store_groups(Groups(centres, np.full(len(centres), self.fit, "f4")), images, stats)
+
+
+def _taught_classes(objects: Unit) -> TaskOutput:
+    return TaskOutput({CATEGORY: objects.read(OBJECT_CLASS)})

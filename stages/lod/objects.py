@@ -1,7 +1,8 @@
 """Stage: each image's candidates under their final scores, as the table that all methods share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -12,12 +13,14 @@ from findling.stages.lod.candidates import SPECS, with_crops
 from findling.stages.lod.incremental import PerImageTask, map_incrementally
 from findling.stages.lod.links import nodes_of
 from findling.stages.lod.stored import TOKEN_LEVELS, Found, unpack_candidates
+from findling.stages.lod.teaching.classifier import Classifier
+from findling.stages.lod.teaching.examples import IMAGE_SPECS, examples_of
+from findling.stages.lod.teaching.labels import Labels, with_own_boxes
 from findling.stages.protocol import Stage, StageContext
 from findling.stages.sampling import span_for
 from findling.storage_schemas.fingerprint import hash64
-from findling.storage_schemas.schemas import common
 from findling.storage_schemas.schemas import lod as stored
-from findling.storage_schemas.schemas.common import GEOMETRY, OBJECT_ARRAYS
+from findling.storage_schemas.schemas.common import GEOMETRY, HASHES, OBJECT_ARRAYS
 from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import Unit
@@ -28,27 +31,33 @@ class Objects(Stage):
     """Score each image's candidates, and keep them best first."""
 
     name: ClassVar[str] = "objects"
-    version: ClassVar[int] = 4
+    version: ClassVar[int] = 5
     supports_inference: ClassVar[bool] = True
-    inputs: ClassVar[tuple[str, ...]] = ("features", "candidates", "ranking", "calibration")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (*OBJECT_ARRAYS, stored.MADE_FROM)
+    inputs: ClassVar[tuple[str, ...]] = (
+        *("labels", "features", "candidates"),
+        *("ranking", "calibration", "classes"),
+    )
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (
+        *OBJECT_ARRAYS,
+        stored.OBJECT_CLASS,
+        stored.MADE_FROM,
+    )
 
     least_score: Annotated[
         float, Field(gt=0, lt=1, description="Weaker candidates are not kept.")
     ] = 0.002
 
     def run(self, ctx: StageContext) -> Table:
-        candidates, scorer = ctx.table("candidates"), ctx.table("calibration")[0]
+        candidates, models = ctx.table("candidates"), Models.of(ctx.table)
         ranking = ctx.table("ranking") if ctx.has_input("ranking") else None
-        # The path holds the hash of all that the calibration was made from.
-        models = scorer.metadata.path
-        task = _Task(self, ctx.images, candidates, ranking, scorer, hash64(models.encode()))
+        task = _Task(self, ctx.images, candidates, ranking, models)
         span = span_for(candidates.rows(stored.MADE_FROM))
-        return map_incrementally(ctx, "objects", task, candidates, models, span)
+        return map_incrementally(ctx, "objects", task, candidates, models.paths, span)
 
-    def select(self, image: Arrays, scores: Array) -> Found:
+    def select(self, image: Arrays, scores: Array, classes: Array) -> Found:
         """`image` holds its rows of the candidates' `SPECS`, and of `GEOMETRY`."""
         found, (width, height, _) = unpack_candidates(image), image[GEOMETRY].tolist()
+        found = replace(found, categories=classes)
         if not len(found):
             return found
         crops = image[stored.CANDIDATE_CROP]
@@ -62,42 +71,77 @@ class Objects(Stage):
 
 
 @dataclass(frozen=True)
+class Models:
+    """What turns an image's candidates into its objects. Each part is read when first needed."""
+
+    calibration: Unit
+    classes: Table
+    stored_labels: Unit
+
+    @classmethod
+    def of(cls, table: Callable[[str], Table]) -> "Models":
+        return cls(table("calibration")[0], table("classes"), table("labels")[0])
+
+    @property
+    def paths(self) -> str:
+        """A unit's path holds the hash of all that it was made from."""
+        units = [*self.classes, self.stored_labels] if self.classes else [self.calibration]
+        return " ".join(unit.metadata.path for unit in units)
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        return Scorer.read(self.calibration)
+
+    @cached_property
+    def _taught(self) -> tuple[Classifier, Labels]:
+        return Classifier.read(self.classes[0]), Labels.read(self.stored_labels)
+
+    def objects(self, stage: Objects, image: Arrays, ranked: Arrays | None = None) -> Found:
+        """`image` holds its `IMAGE_SPECS` and `SPECS`, and `ranked` any rows in the ranking."""
+        if self.classes:
+            classifier, labels = self._taught
+            found = stage.select(image, *classifier.predict(examples_of(image), labels))
+            return with_own_boxes(found, labels.of(image[HASHES][1]))
+        nodes = nodes_of(image)
+        if ranked and _is_same(ranked, image):
+            scores = self._scorer.scores(nodes, ranked[stored.SUPPORT], ranked[stored.AFFINITY])
+        else:
+            scores = self._scorer.scores_of_new(nodes)
+        return stage.select(image, scores, np.full(len(scores), -1))
+
+
+@dataclass(frozen=True)
 class _Task(PerImageTask):
     stage: Objects
     images: Table
     candidates: Table
     ranking: Table | None
     """A frozen run's is of the collection as it was, or absent if it was damaged."""
-    scorer: Unit
-    salt: int
+    models: Models
 
     @property
     def specs(self) -> Sequence[ArraySpec]:
-        return common.BOX, common.SCORE, common.EMBEDDING, common.MASK_SHAPE, common.MASK_BITS
+        return tuple(spec for spec in self.stage.outputs if spec.counts)
 
     def fingerprints(self, ids: range) -> Array:
-        return np.asarray(
-            np.array(self.candidates.per_image(stored.MADE_FROM, ids)) ^ np.uint64(self.salt)
-        )
+        salt = np.uint64(hash64(self.models.paths.encode()))
+        return np.asarray(np.array(self.candidates.per_image(stored.MADE_FROM, ids)) ^ salt)
 
     def compute(self, ids: range, rows: Sequence[int]) -> Iterator[Arrays]:
-        scorer, sizes = Scorer.read(self.scorer), self.images.per_image(GEOMETRY, ids)
-        images, ranked = self.candidates.each_image((*SPECS, stored.MADE_FROM), ids), []
+        images, ranked = self.images.each_image(IMAGE_SPECS, ids), []
+        candidates = self.candidates.each_image((*SPECS, stored.MADE_FROM), ids)
         if self.ranking and (
             known := ids[: max(self.ranking.rows(stored.MADE_FROM) - ids.start, 0)]
         ):
             specs = (stored.SUPPORT, stored.AFFINITY, stored.MADE_FROM)
             ranked = self.ranking.each_image(specs, known)
         for row in rows:
-            image = {**images[row], GEOMETRY: sizes[row]}
-            nodes = nodes_of(image)
-            if row < len(ranked) and _is_same(ranked[row], image):
-                scores = scorer.scores(
-                    nodes, ranked[row][stored.SUPPORT], ranked[row][stored.AFFINITY]
-                )
-            else:
-                scores = scorer.scores_of_new(nodes)
-            yield self.stage.select(image, scores).to_arrays(TOKEN_LEVELS)
+            image = {**images[row], **candidates[row]}
+            found = self.models.objects(self.stage, image, *ranked[row : row + 1])
+            yield {
+                **found.to_arrays(TOKEN_LEVELS),
+                stored.OBJECT_CLASS: np.asarray(found.categories),
+            }
 
 
 def _is_same(ranked: Arrays, image: Arrays) -> bool:

@@ -3,6 +3,7 @@
 A *candidate* is an object that the instance head proposes. The candidates are the graph's nodes.
 """
 
+from findling.storage_schemas.schemas.common import OBJECT_COUNT
 from findling.storage_schemas.schemas.graph import NODE_COUNT
 from findling.storage_schemas.schemas.spec import QUICK, ArraySpec
 
@@ -152,3 +153,25 @@ EXAMPLE_FEATURES = ArraySpec(
     "example_features", "int8", ("example", "feature"), "What the classifier sees, up to scale."
 )
 EXAMPLE_ARRAYS = (EXAMPLE_CONTENT, EXAMPLE_BOX, EXAMPLE_CONFIDENCE, EXAMPLE_FEATURES)
+
+CLASSIFIER_WEIGHTS = ArraySpec(
+    "classifier_weights",
+    "float32",
+    ("example", "background_and_class"),
+    "The example's coefficients in the kernel regression.",
+)
+CLASSIFIER_CENTRE = ArraySpec("classifier_centre", "float32", ("feature",), "The mean features.")
+CLASSIFIER_SCORING = ArraySpec(
+    "classifier_scoring", "float64", ("term",), "The logistic regression that gives the scores."
+)
+HELD_BACK = ArraySpec(
+    "held_back",
+    "float32",
+    ("class", "boxes_tried_right_ap50"),
+    "The user's boxes; those that were held back; the percentage of these that were found in the "
+    "right class; and the AP50 on fully labelled images, or -1.",
+)
+CLASSIFIER_ARRAYS = (CLASSIFIER_WEIGHTS, CLASSIFIER_CENTRE, CLASSIFIER_SCORING, HELD_BACK)
+OBJECT_CLASS = ArraySpec(
+    "object_class", "int32", ("object",), "Its `class_id`; -1 without labels.", OBJECT_COUNT
+)

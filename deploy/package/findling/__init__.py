@@ -20,6 +20,7 @@ _NAMES_BY_MODULE = {
     "pipeline.inspection.arrays": ("inspect",),
     "pipeline.inspection.image": ("inspect_image",),
     "pipeline.methods.lod.learn_head": ("learn_head",),
+    "pipeline.methods.lod.teach": ("teach",),
     "pipeline.operations.clean": ("clean",),
     "pipeline.operations.verify": ("verify",),
     "pipeline.evaluation.command": ("evaluate",),
@@ -57,6 +58,7 @@ __all__ = [
     "status",
     "submit",
     "table",
+    "teach",
     "transfer",
     "verify",
 ]
@@ -68,6 +70,7 @@ if TYPE_CHECKING:
     from findling.pipeline.inspection.image import inspect_image
     from findling.pipeline.methods.context.transfer import transfer
     from findling.pipeline.methods.lod.learn_head import learn_head
+    from findling.pipeline.methods.lod.teach import teach
     from findling.pipeline.methods.lod_paper.table import table
     from findling.pipeline.operations.clean import clean
     from findling.pipeline.operations.demo import demo, prepare

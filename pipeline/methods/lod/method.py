@@ -12,7 +12,9 @@ if TYPE_CHECKING:
 
     from findling.pipeline.output.sheet import Row
     from findling.pipeline.snapshot.snapshot import Snapshot
+    from findling.stages.instances import Instances
     from findling.stages.protocol import Stage
+    from findling.storage_schemas.schemas.encodings import Mask
     from findling.storage_schemas.schemas.spec import Array
 
 _LASTING_SETTINGS = (
@@ -41,6 +43,7 @@ class Lod(Method):
         from findling.stages.lod.ranking import Ranking
         from findling.stages.lod.scale import ChooseScale
         from findling.stages.lod.teaching.boxes import Teaching
+        from findling.stages.lod.teaching.classes import Classes
         from findling.stages.lod.teaching.labels import KeepLabels
         from findling.stages.lod.tuning import Tuning
 
@@ -56,6 +59,7 @@ class Lod(Method):
             Matching,
             Ranking,
             Calibration,
+            Classes,
             Objects,
             Categories,
         )
@@ -76,6 +80,11 @@ class Lod(Method):
         from findling.pipeline.methods.lod.inspection import lod_rows
 
         return lod_rows(snapshot, image_id, picture)
+
+    def detect(self, snapshot: Snapshot, picture: Image, content: int) -> Instances[Mask]:
+        from findling.pipeline.methods.lod.query import lod_objects
+
+        return lod_objects(snapshot, picture, content)
 
     def embed(self, snapshot: Snapshot, picture: Image, box: Box | None) -> Array:
         from findling.pipeline.methods.lod.query import lod_query

@@ -1,4 +1,4 @@
-"""Embeds a picture's best object, or a box of it, as the default method embeds its objects."""
+"""Finds the objects of one picture, or embeds a box of it, with a store's models."""
 
 from dataclasses import replace
 
@@ -7,46 +7,73 @@ from PIL import Image
 
 from findling.pipeline.config import configure, recorded_settings
 from findling.pipeline.method import Box
+from findling.pipeline.snapshot.name_changes import read_registry
 from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.stages.categories.clustering import Groups
 from findling.stages.decoding.blank import is_blank
-from findling.stages.lod.calibration import Scorer
-from findling.stages.lod.candidates import Candidates, CloserLook, crop_shares, with_crops
+from findling.stages.lod.candidates import (
+    Candidates,
+    CloserLook,
+    crop_shares,
+    learnt_models,
+    with_crops,
+)
 from findling.stages.lod.detector import Detector, Picture
 from findling.stages.lod.features import Features, WholeImageExtractor
-from findling.stages.lod.links import nodes_of
-from findling.stages.lod.objects import Objects
+from findling.stages.lod.objects import Models, Objects
 from findling.stages.lod.pyramid import Scale
-from findling.stages.lod.scale import read_scale
-from findling.stages.lod.stored import unpack_candidates
+from findling.stages.lod.stored import Found, unpack_candidates
 from findling.stages.lod.tiles import Size, Window, windows
-from findling.stages.lod.tuning import tuned_head
+from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas.backbone import BACKBONE
-from findling.storage_schemas.schemas.common import GEOMETRY
+from findling.storage_schemas.schemas.categories import GROUP_CENTRES, GROUP_REACH
+from findling.storage_schemas.schemas.common import GEOMETRY, HASHES
 from findling.storage_schemas.schemas.spec import Array
 
 
+def lod_objects(snapshot: Snapshot, image: Image.Image, content: int) -> Found:
+    if "classes" not in snapshot.finished:
+        cause = f"{snapshot.store.url} was made by an earlier release, with other models."
+        raise UsageError(cause, "Run `findling resume --no-frozen` first.")
+    stages = configure("lod", recorded_settings(snapshot.record)).stages
+    closer, selecting = (
+        next(s for s in stages if isinstance(s, kind)) for kind in (Candidates, Objects)
+    )
+    detector, (scale, head) = _detector(snapshot), learnt_models(snapshot.table)
+    whole = WholeImageExtractor(detector).extract(image, image.size)
+    look = CloserLook(replace(detector, tuned_head=head), scale, closer.max_objects).look
+    seen = look(unpack_candidates(whole), Picture(image, image.size))
+    about = {GEOMETRY: np.array([*image.size, 1]), HASHES: np.array([0, content], np.uint64)}
+    found = Models.of(snapshot.table).objects(selecting, {**whole, **seen, **about})
+    if snapshot.table("classes"):
+        return found
+    centres = snapshot.table("categories", "centres")
+    groups = Groups(centres.read(GROUP_CENTRES), centres.read(GROUP_REACH)).assign(found.embeddings)
+    return replace(found, categories=np.append(read_registry(snapshot).ids, -1)[groups])
+
+
 def lod_query(snapshot: Snapshot, image: Image.Image, box: Box | None) -> Array:
+    detector, is_current = _detector(snapshot), "classes" in snapshot.finished
+    if is_blank(image):
+        return np.zeros((0, detector.channels))
+    if box is not None:
+        # A store of release 0.1.0 has neither tiles nor crops.
+        scale = learnt_models(snapshot.table)[0] if is_current else None
+        return _embed_box(detector, Picture(image, image.size), np.array([box]), scale)
+    if is_current:
+        return lod_objects(snapshot, image, 0).embeddings[:1]
+    return unpack_candidates(WholeImageExtractor(detector).extract(image, image.size)).embeddings[
+        :1
+    ]
+
+
+def _detector(snapshot: Snapshot) -> Detector:
     stages = configure("lod", recorded_settings(snapshot.record)).stages
     features = next(stage for stage in stages if isinstance(stage, Features))
     # For one picture, PyTorch would take longer to load than ONNX takes to answer. With the
     # store's checksum, other weights under the same name are refused.
     checksum = str(snapshot.table("features", "backbone")[0].read(BACKBONE)[0])
-    detector = replace(features.detector(), backend="onnx", checksum=checksum)
-    picture = Picture(image, image.size)
-    if is_blank(image):
-        return np.zeros((0, detector.channels))
-    # A store of release 0.1.0 has neither tiles nor crops.
-    scale = read_scale(snapshot.table("scale")) if "scale" in snapshot.finished else None
-    if box is not None:
-        return _embed_box(detector, picture, np.array([box]), scale)
-    whole = unpack_candidates(WholeImageExtractor(detector).extract(image, image.size))
-    if scale is None:
-        return whole.embeddings[:1]
-    detector = replace(detector, tuned_head=tuned_head(snapshot.table("tuning")))
-    found = CloserLook(detector, scale, Candidates().max_objects).look(whole, picture)
-    found = {**found, GEOMETRY: np.array([*image.size, 1])}
-    scores = Scorer.read(snapshot.table("calibration")[0]).scores_of_new(nodes_of(found))
-    return Objects().select(found, scores).embeddings[:1]
+    return replace(features.detector(), backend="onnx", checksum=checksum)
 
 
 def _embed_box(detector: Detector, picture: Picture, box: Array, scale: Scale | None) -> Array:

@@ -120,7 +120,9 @@ def _find(images: Table, contents: Array, ids: range) -> TaskOutput:
     own = images.at(HASHES, rows)[:, 1]
     is_wanted = np.isin(own, contents) & (images.at(STATUS, rows) == Status.OK)
     found = np.column_stack([rows, images.at(GEOMETRY, rows)[:, :2]])
-    return TaskOutput({stored.SAMPLE_IMAGE: found[is_wanted], stored.EXAMPLE_CONTENT: own[is_wanted]})
+    return TaskOutput(
+        {stored.SAMPLE_IMAGE: found[is_wanted], stored.EXAMPLE_CONTENT: own[is_wanted]}
+    )
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,10 @@ class _Task:
         """Learn the head from all the images, or else hold back one half as a trial."""
         from findling.stages.lod.training.supervised import Lesson, learn_boxes
 
-        labels, contents = Labels.read(self.labels), self.source.images.at(HASHES, self.images[:, 0])
+        labels, contents = (
+            Labels.read(self.labels),
+            self.source.images.at(HASHES, self.images[:, 0]),
+        )
         rows = [labels.of(content) for content in contents[:, 1]]
         classes = wanted(labels.rows[labels.rows["kind"] == Kind.DRAWN])["class"]
         is_complete = np.array([labels.is_complete(each, classes) for each in contents[:, 1]])
@@ -160,9 +165,13 @@ class _Task:
         if head and half is None:
             return TaskOutput(_arrays(found, head.to_bytes(), scale), stats)
         tried = np.flatnonzero(is_held)[: -(-TRIAL_TILES // 4**scale.depth) if head else 0]
-        closer = CloserLook(replace(self.detector, tuned_head=head), scale, Candidates().max_objects)
+        closer = CloserLook(
+            replace(self.detector, tuned_head=head), scale, Candidates().max_objects
+        )
         for row, picture in zip(tried, self._pictures(tried, scale), strict=True):
-            image = {spec: self.source.images.at(spec, self.images[row, :1])[0] for spec in IMAGE_SPECS}
+            image = {
+                spec: self.source.images.at(spec, self.images[row, :1])[0] for spec in IMAGE_SPECS
+            }
             image |= closer.look(no_candidates(channels), picture)
             found = np.concatenate([found, examples_of(image)])
         return TaskOutput(_arrays(found))

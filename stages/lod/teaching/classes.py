@@ -8,7 +8,6 @@ from typing import ClassVar
 import numpy as np
 
 from findling.stages.boxes import pairwise_iou
-from findling.stages.lod.features import run_detector
 from findling.stages.lod.teaching.examples import (
     CANDIDATE_SPECS,
     IMAGE_SPECS,
@@ -17,7 +16,7 @@ from findling.stages.lod.teaching.examples import (
     read_examples,
     to_arrays,
 )
-from findling.stages.lod.teaching.labels import Kind, Labels
+from findling.stages.lod.teaching.labels import Labels
 from findling.stages.protocol import Growth, Stage, StageContext
 from findling.stages.sampling import span_for
 from findling.storage_schemas.schemas import lod as stored
@@ -76,7 +75,10 @@ def _gather(
     found = [no_examples(images[0].metadata.shapes[stored.CANDIDATE_TOKEN.name][1])]
     for row in np.flatnonzero(is_wanted & (images.at(STATUS, np.array(ids)) == Status.OK)):
         one = ids[row : row + 1]
-        image = {**images.each_image(IMAGE_SPECS, one)[0], **candidates.each_image(CANDIDATE_SPECS, one)[0]}
+        image = {
+            **images.each_image(IMAGE_SPECS, one)[0],
+            **candidates.each_image(CANDIDATE_SPECS, one)[0],
+        }
         examples = examples_of(image)
         is_near = (pairwise_iou(examples["box"], labels.of(contents[row])["box"]) > 0.3).any(axis=1)
         found.append(examples[is_near | ((~is_near).cumsum() <= OTHERS_AN_IMAGE)])
@@ -90,5 +92,7 @@ def _fit(
     if known:  # labelled images may have left the source, or have been those of another store
         old = read_examples(known)
         is_absent = ~np.isin(old["content"], examples["content"])
-        examples = np.hstack([examples, old[is_absent & np.isin(old["content"], labels.rows["content"])]])
+        examples = np.hstack(
+            [examples, old[is_absent & np.isin(old["content"], labels.rows["content"])]]
+        )
     raise NotImplementedError

@@ -7,7 +7,10 @@ from typing import ClassVar
 
 import numpy as np
 
+from findling.stages.average_precision import MIN_IOU
 from findling.stages.boxes import pairwise_iou
+from findling.stages.instances import Instances
+from findling.stages.lod.stored import Found
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.categories import CLASS_ID, CLASS_NAME
@@ -19,7 +22,9 @@ from findling.storage_schemas.units import TaskOutput, Unit
 UNWANTED = -1
 SAME_LABEL_IOU = 0.7
 """A later label replaces an earlier one that it overlaps by this much."""
-ROW = np.dtype([("content", "u8"), ("box", "f4", 4), ("class", "i4"), ("kind", "u1"), ("mask", "O")])
+ROW = np.dtype(
+    [("content", "u8"), ("box", "f4", 4), ("class", "i4"), ("kind", "u1"), ("mask", "O")]
+)
 
 
 class Kind(IntEnum):
@@ -90,6 +95,24 @@ def complete_classes(rows: Array) -> Array:
 def is_same_box(boxes: Array, others: Array) -> Array:
     """Return (box, other): whether they differ by no more than a file format's rounding."""
     return np.asarray((np.abs(boxes[:, None] - others) < 0.06).all(axis=2))
+
+
+def with_own_boxes(found: Found, rows: Array) -> Found:
+    """Put an image's labels, with a score of 1, in place of the objects that they speak of."""
+    own, judged = wanted(rows), rows[rows["kind"] <= Kind.JUDGED]
+    iou = pairwise_iou(own["box"], found.boxes)
+    matches = [found[row.argmax(keepdims=True)] if row.any() else None for row in iou]
+    masks = [
+        match.masks[0] if mask is None and match and row.max() >= MIN_IOU else mask
+        for mask, match, row in zip(own["mask"], matches, iou, strict=True)
+    ]
+    nothing = np.zeros(found.embeddings.shape[1], np.float32)
+    embeddings = [match.embeddings[0] if match else nothing for match in matches]
+    embedded = np.reshape(embeddings, (len(own), len(nothing)))
+    is_labelled = (pairwise_iou(found.boxes, judged["box"]) >= MIN_IOU).any(axis=1)
+    others = found[~is_labelled & ~np.isin(np.asarray(found.categories), complete_classes(rows))]
+    given = Instances(own["box"], np.ones(len(own)), masks, embedded, own["class"])
+    return Instances.concatenate([given, others])
 
 
 def _merged(old: Array, new: Array) -> Array:

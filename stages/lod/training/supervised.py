@@ -50,7 +50,9 @@ class Lesson(NamedTuple):
     views: int
 
 
-def learn_boxes(detector: Detector, lessons: Iterable[Lesson], depth: int, seed: int) -> Head | None:
+def learn_boxes(
+    detector: Detector, lessons: Iterable[Lesson], depth: int, seed: int
+) -> Head | None:
     """Return the detector's head after training, or None if there was nothing to learn from."""
     random = np.random.default_rng(seed)
     views = [each for lesson in lessons for each in _views(detector, lesson, depth, random)]
@@ -78,7 +80,9 @@ def _views(
             corner = (centre - sides * random.uniform(0.1, 0.9, 2)).clip(0, frame - sides)
         rows, columns = grid_for(*tile, detector.patches)
         image = lesson.picture.region([*corner, *(corner + sides)], (columns * PATCH, rows * PATCH))
-        boxes = (np.vstack([objects["box"], lesson.crowds]) - np.tile(corner, 2)) / np.tile(sides, 2)
+        boxes = (np.vstack([objects["box"], lesson.crowds]) - np.tile(corner, 2)) / np.tile(
+            sides, 2
+        )
         masks = list(objects["mask"])
         for axis in np.flatnonzero(random.random(2) < FLIPS).tolist():
             image = Image.fromarray(np.flip(image, 1 - axis))
