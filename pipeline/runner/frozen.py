@@ -29,7 +29,7 @@ def refuse_method(method: str) -> None:
         raise UsageError(
             f"--method {method} cannot be frozen: it finds objects by comparing the images with "
             "each other, and has no model for a new one.",
-            f"Leave --frozen and --like out, or use --method {' or '.join(filter(can_freeze, METHODS))}.",
+            f"Leave it unfrozen, or use --method {' or '.join(filter(can_freeze, METHODS))}.",
         )
 
 

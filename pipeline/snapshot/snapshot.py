@@ -108,8 +108,8 @@ class Snapshot:
     @property
     def next_category_id(self) -> int:
         """Release 0.1.0 kept it in the id registry alone."""
-        in_registry = self.table("categories", "ledger").total("next_id")
-        return max(self.record.next_category_id, int(in_registry))
+        ledgers = [self.table("categories", "ledger")] if "categories" in self.finished else []
+        return max([self.record.next_category_id, *(int(t.total("next_id")) for t in ledgers)])
 
     @property
     def catalog(self) -> Table:

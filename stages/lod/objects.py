@@ -13,7 +13,13 @@ from findling.stages.lod.candidates import SPECS, with_crops
 from findling.stages.lod.incremental import PerImageTask, map_incrementally
 from findling.stages.lod.links import nodes_of
 from findling.stages.lod.stored import TOKEN_LEVELS, Found, unpack_candidates
-from findling.stages.lod.teaching.classifier import Classifier
+from findling.stages.lod.teaching.classifier import (
+    EVEN_CONFIDENCE,
+    EVEN_SCORE,
+    Classifier,
+    Guesses,
+    guesses,
+)
 from findling.stages.lod.teaching.examples import IMAGE_SPECS, examples_of
 from findling.stages.lod.teaching.labels import Labels, with_own_boxes
 from findling.stages.protocol import Stage, StageContext
@@ -54,20 +60,20 @@ class Objects(Stage):
         span = span_for(candidates.rows(stored.MADE_FROM))
         return map_incrementally(ctx, "objects", task, candidates, models.paths, span)
 
-    def select(self, image: Arrays, scores: Array, classes: Array) -> Found:
+    def select(self, image: Arrays, guessed: Guesses) -> Found:
         """`image` holds its rows of the candidates' `SPECS`, and of `GEOMETRY`."""
         found, (width, height, _) = unpack_candidates(image), image[GEOMETRY].tolist()
-        found = replace(found, categories=classes)
         if not len(found):
-            return found
+            return replace(found, categories=guessed.classes)
         crops = image[stored.CANDIDATE_CROP]
         embeddings = with_crops(found.embeddings, crops, found.boxes, (width, height))
         boxes = np.rint(found.boxes)
         # An image can have fewer pixels than patches.
         boxes[:, :2] = np.minimum(boxes[:, :2], [width - 1, height - 1])
         boxes[:, 2:] = np.maximum(boxes[:, 2:], boxes[:, :2] + 1)
-        found = replace(found, boxes=boxes, scores=scores, embeddings=embeddings)
-        return found[scores >= self.least_score].best_first()
+        found = replace(found, boxes=boxes, embeddings=embeddings)[guessed.rows]
+        found = replace(found, scores=guessed.scores, categories=guessed.classes)
+        return found[guessed.scores >= self.least_score].best_first()
 
 
 @dataclass(frozen=True)
@@ -85,8 +91,7 @@ class Models:
     @property
     def paths(self) -> str:
         """A unit's path holds the hash of all that it was made from."""
-        units = [*self.classes, self.stored_labels] if self.classes else [self.calibration]
-        return " ".join(unit.metadata.path for unit in units)
+        return " ".join(unit.metadata.path for unit in (self.calibration, *self.classes))
 
     @cached_property
     def _scorer(self) -> Scorer:
@@ -98,16 +103,24 @@ class Models:
 
     def objects(self, stage: Objects, image: Arrays, ranked: Arrays | None = None) -> Found:
         """`image` holds its `IMAGE_SPECS` and `SPECS`, and `ranked` any rows in the ranking."""
-        if self.classes:
-            classifier, labels = self._taught
-            found = stage.select(image, *classifier.predict(examples_of(image), labels))
-            return with_own_boxes(found, labels.of(image[HASHES][1]))
-        nodes = nodes_of(image)
+        # A head that was taught knows better than recurrence does what is wanted.
+        is_taught = self.classes.total("has_head")
+        scores = image[stored.CANDIDATE_CONFIDENCE] if is_taught else self._scores(image, ranked)
+        if not self.classes:
+            rows = np.arange(len(scores))
+            return stage.select(image, Guesses(rows, np.full(len(rows), -1), scores))
+        classifier, labels = self._taught
+        odds = scores / (EVEN_CONFIDENCE if is_taught else EVEN_SCORE)
+        guessed = guesses(odds, *classifier.predict(examples_of(image)))
+        ids = np.array(list(labels.names))[guessed.classes]
+        found = stage.select(image, guessed._replace(classes=ids))
+        return with_own_boxes(found, labels.of(image[HASHES][1]))
+
+    def _scores(self, image: Arrays, ranked: Arrays | None) -> Array:
         if ranked and _is_same(ranked, image):
-            scores = self._scorer.scores(nodes, ranked[stored.SUPPORT], ranked[stored.AFFINITY])
-        else:
-            scores = self._scorer.scores_of_new(nodes)
-        return stage.select(image, scores, np.full(len(scores), -1))
+            evidence = ranked[stored.SUPPORT], ranked[stored.AFFINITY]
+            return self._scorer.scores(nodes_of(image), *evidence)
+        return self._scorer.scores_of_new(nodes_of(image))
 
 
 @dataclass(frozen=True)

@@ -157,21 +157,20 @@ EXAMPLE_ARRAYS = (EXAMPLE_CONTENT, EXAMPLE_BOX, EXAMPLE_CONFIDENCE, EXAMPLE_FEAT
 CLASSIFIER_WEIGHTS = ArraySpec(
     "classifier_weights",
     "float32",
-    ("example", "background_and_class"),
+    ("example", "wanted_and_class"),
     "The example's coefficients in the kernel regression.",
 )
-CLASSIFIER_CENTRE = ArraySpec("classifier_centre", "float32", ("feature",), "The mean features.")
-CLASSIFIER_SCORING = ArraySpec(
-    "classifier_scoring", "float64", ("term",), "The logistic regression that gives the scores."
+CLASSIFIER_CENTRE = ArraySpec(
+    "classifier_centre", "float32", ("token_crop_image", "channel"), "The mean of each token."
 )
 HELD_BACK = ArraySpec(
     "held_back",
     "float32",
     ("class", "boxes_tried_right_ap50"),
-    "The user's boxes; those that were held back; the percentage of these that were found in the "
-    "right class; and the AP50 on fully labelled images, or -1.",
+    "The user's boxes; those that were held back; the percentage of these that got the right "
+    "class; and the AP50 on fully labelled images, or -1.",
 )
-CLASSIFIER_ARRAYS = (CLASSIFIER_WEIGHTS, CLASSIFIER_CENTRE, CLASSIFIER_SCORING, HELD_BACK)
+CLASSIFIER_ARRAYS = (CLASSIFIER_CENTRE, CLASSIFIER_WEIGHTS)
 OBJECT_CLASS = ArraySpec(
     "object_class", "int32", ("object",), "Its `class_id`; -1 without labels.", OBJECT_COUNT
 )

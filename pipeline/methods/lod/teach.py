@@ -66,9 +66,6 @@ def teach(
     if record.method != "lod":
         cause = f"A store of --method {record.method} cannot be taught."
         raise UsageError(cause, "Make one with the default method.")
-    if "labels" not in record.settings and record.next_category_id == 0:
-        cause = f"{snapshot.store.url} was made by an earlier release, with other models."
-        raise UsageError(cause, "Run `findling resume --no-frozen` first.")
     stored = None if forget else _stored_labels(snapshot.store)
     if paths:
         before = Labels.read(stored[0]) if stored else Labels()

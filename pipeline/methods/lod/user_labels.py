@@ -130,7 +130,7 @@ class _Lesson:
             name = checked_name(given) or "object"
         except ValueError as error:
             raise UsageError(f"In the labels, {error}.", "Rename the class.") from None
-        first_free = max([self.snapshot.record.next_category_id - 1, *self.labels.names]) + 1
+        first_free = max([self.snapshot.next_category_id - 1, *self.labels.names]) + 1
         known = (each for each, its_name in self.names.items() if its_name == name)
         own = names.category(name)
         inherited = [own] if own is not None and 0 <= own < first_free else []

@@ -1,5 +1,6 @@
 """Stage: learns the scale and the boxes of the user's objects, by fine-tuning the head."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -56,7 +57,7 @@ class Teaching(Stage):
     )
 
     views: Annotated[
-        int, Field(ge=2, le=1024, description="Windows to learn boxes from; half without tiles.")
+        int, Field(ge=2, le=1024, description="The most windows to learn boxes from.")
     ] = 384
     seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
 
@@ -88,11 +89,11 @@ class Teaching(Stage):
         images = _find_images(ctx, contents) if len(drawn) else np.zeros((0, 3), int)
         start = tuned_head(ctx.table("tuning"))
         # As in a store that `--like` made, the head is all that is left of the absent images.
-        if len(drawn) and earlier and len(images) < len(contents):
-            if earlier.total("network") == scale.total("network"):
-                start = tuned_head(earlier) or start
-                if not len(images):
-                    return ctx.keep("head")
+        can_go_on = len(drawn) and earlier and earlier.total("network") == scale.total("network")
+        if earlier and can_go_on and len(images) < len(contents):
+            start = tuned_head(earlier) or start
+            if not len(images):
+                return ctx.keep("head")
         detector = replace(run_detector(ctx), tuned_head=start)
         if not len(images):
             return ctx.put("head", [TaskOutput(_arrays(no_examples(detector.channels)))])
@@ -147,8 +148,12 @@ class _Task:
         classes = wanted(labels.rows[labels.rows["kind"] == Kind.DRAWN])["class"]
         is_complete = np.array([labels.is_complete(each, classes) for each in contents[:, 1]])
         scale = self._scale(rows, is_complete.any())
-        views = min(self.stage.views // (1 if scale.depth else 2), VIEWS_A_BOX * len(classes))
-        is_held = is_complete & (is_complete.cumsum() % 2 == half)
+        share = (1 if scale.depth else 1 / 2) if is_complete.any() else 1 / 3
+        views = min(math.ceil(share * self.stage.views), VIEWS_A_BOX * len(classes))
+        # Alternate in the order of the images' classes, so that each half has every class.
+        by_class = np.argsort([wanted(own)["class"].max(initial=-1) for own in rows], kind="stable")
+        is_held = np.isin(np.arange(len(rows)), by_class[is_complete[by_class]][half or 0 :: 2])
+        is_held &= half is not None
         if half is not None:
             views = round(TRIAL_VIEWS * views) * (is_complete.sum() > 1)
         taught = np.flatnonzero(~is_held)[:views]

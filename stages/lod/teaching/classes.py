@@ -16,7 +16,9 @@ from findling.stages.lod.teaching.examples import (
     read_examples,
     to_arrays,
 )
+from findling.stages.lod.teaching.fitting import NEAR_IOU, fit
 from findling.stages.lod.teaching.labels import Labels
+from findling.stages.lod.tuning import tuned_head
 from findling.stages.protocol import Growth, Stage, StageContext
 from findling.stages.sampling import span_for
 from findling.storage_schemas.schemas import lod as stored
@@ -37,7 +39,11 @@ class Classes(Stage):
     name: ClassVar[str] = "classes"
     version: ClassVar[int] = 1
     inputs: ClassVar[tuple[str, ...]] = ("labels", "features", "scale", "teaching", "candidates")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (*stored.EXAMPLE_ARRAYS, *stored.CLASSIFIER_ARRAYS)
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (
+        *stored.EXAMPLE_ARRAYS,
+        *stored.CLASSIFIER_ARRAYS,
+        stored.HELD_BACK,
+    )
 
     @property
     def backed_up(self) -> tuple[str, ...]:
@@ -55,8 +61,8 @@ class Classes(Stage):
         gathered = ctx.map("examples", draw, spans(ids, span_for(ids)), scratch=True)
         earlier, network = ctx.previous("classifier"), ctx.table("scale").total("network")
         known = list(earlier) if earlier and earlier.total("network") == network else []
-        fit = partial(_fit, labels[0], gathered, ctx.table("teaching"), known, network)
-        return ctx.once("classifier", fit)
+        learn = partial(_fit, labels[0], gathered, ctx.table("teaching"), known, network)
+        return ctx.once("classifier", learn)
 
 
 def _chosen(labels: Labels) -> Array:
@@ -80,7 +86,9 @@ def _gather(
             **candidates.each_image(CANDIDATE_SPECS, one)[0],
         }
         examples = examples_of(image)
-        is_near = (pairwise_iou(examples["box"], labels.of(contents[row])["box"]) > 0.3).any(axis=1)
+        is_near = (pairwise_iou(examples["box"], labels.of(contents[row])["box"]) >= NEAR_IOU).any(
+            axis=1
+        )
         found.append(examples[is_near | ((~is_near).cumsum() <= OTHERS_AN_IMAGE)])
     return TaskOutput(to_arrays(np.concatenate(found)))
 
@@ -95,4 +103,6 @@ def _fit(
         examples = np.hstack(
             [examples, old[is_absent & np.isin(old["content"], labels.rows["content"])]]
         )
-    raise NotImplementedError
+    classifier, held_back = fit(labels, examples, read_examples(teaching))
+    stats = {"network": network, "has_head": tuned_head(teaching) is not None}
+    return TaskOutput({**classifier.to_arrays(), stored.HELD_BACK: held_back}, stats)

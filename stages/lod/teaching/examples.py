@@ -36,6 +36,12 @@ def examples_of(image: Arrays) -> Array:
     return _records(contents, boxes, image[stored.CANDIDATE_CONFIDENCE], features)
 
 
+def parts_of(examples: Array) -> Array:
+    """Return (example, 3, channel): the three tokens, of unit length or else zero."""
+    tokens = examples["features"][:, :-2]
+    return l2_normalise(tokens.reshape(len(tokens), 3, tokens.shape[1] // 3))
+
+
 def no_examples(channels: int) -> Array:
     return _records(*map(np.zeros, (0, (0, 4), 0, (0, 3 * channels + 2))))
 

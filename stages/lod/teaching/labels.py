@@ -1,6 +1,6 @@
 """Stage: keeps the user's labels, by the content of their images."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import ClassVar
@@ -68,7 +68,7 @@ class Labels:
         contents, key = self.rows["content"], np.uint64(content)
         return self.rows[contents.searchsorted(key) : contents.searchsorted(key, "right")]
 
-    def is_complete(self, content: int, classes: Array) -> bool:
+    def is_complete(self, content: int, classes: Array | Sequence[int]) -> bool:
         """Tell whether an image has all its objects of these classes labelled."""
         done = complete_classes(self.of(content))
         return bool(len(done) and np.isin(classes, done).all())
