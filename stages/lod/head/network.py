@@ -137,8 +137,8 @@ def _block(
     update, back_add = linear(parameters, f"{name}.add", np.maximum(mixed, 0, out=mixed))
 
     def backward(gradient: Floats) -> Floats:
-        of_both = back_mix(back_add(gradient) * (mixed > 0))
-        return back_norm(of_both[:, :WIDTH] + back_shift(of_both[:, WIDTH:]))
+        of_own, of_around = np.split(back_mix(back_add(gradient) * (mixed > 0)), 2, axis=1)
+        return back_norm(of_own + back_shift(of_around))
 
     return update, backward
 
