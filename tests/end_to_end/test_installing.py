@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import yaml
 
@@ -81,7 +82,12 @@ def test_the_manuals_commands_work(shell, folder):
             shell(re.sub("|".join(stand_ins), lambda match: stand_ins[match[0]], line))
         if page == "README":
             names = yaml.safe_load((folder / "dataset/data.yaml").read_text())["names"]
-            assert (names[0], names[1]) == ("uncategorised", "cat")
-        else:  # the page after the README carries on with its store
+            assert names[0] == "cat"
+        elif page == "tutorial":
+            counts = pd.read_csv(folder / "counts.csv", index_col=["key", "name"])["count"]
+            assert 22 <= counts["coins.png", "coin"] <= 25
+            assert counts["views/chelsea-1.jpg", "cat"] == 1
+            assert counts["flower.jpg"].sum() == 0
+        if page != "README":  # the page after the README carries on with its store
             shell("rm -rf photos.zarr")
         shell("rm -rf dataset gallery labels.json")

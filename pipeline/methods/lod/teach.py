@@ -23,7 +23,7 @@ from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput
 
 ENOUGH_BOXES, GOOD_ENOUGH = 5, 60
-"""A class needs more examples if it has fewer boxes, or scores less on those held back."""
+"""A class needs more examples if fewer of its boxes could be held back, or it scores less."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +103,6 @@ def _taught_classes(snapshot: Snapshot) -> list[TaughtClass]:
     for (category, name), (boxes, tried, right, ap50) in zip(names.items(), rows, strict=True):
         scores = (right if tried else None, ap50 if ap50 >= 0 else None)
         is_weak = any(score is not None and score < GOOD_ENOUGH for score in scores)
-        needs_more = is_weak or 0 < boxes < ENOUGH_BOXES
+        needs_more = is_weak or (boxes > 0 and tried < ENOUGH_BOXES)
         classes.append(TaughtClass(name, category, int(boxes), int(tried), *scores, needs_more))
     return classes

@@ -37,8 +37,12 @@ _NAMES_FILE = re.compile(rb'\W*"\s*(names|drop|objects|revision)\s*"', re.IGNORE
 def with_files(snapshot: Snapshot, labels: Labels, paths: Sequence[Path], partial: bool) -> Labels:
     """Return a store's `labels` with those of the files added. The gallery's files come last."""
     galleries = [path for path in paths if _is_names_file(path)]
-    if truth := [path for path in paths if path not in galleries]:
-        labels = _Lesson(snapshot, labels).of_truth(read_truth(truth), partial)
+    others = [path for path in paths if path not in galleries]
+    truths = [read_truth([path]) for path in others]
+    if any(truth[0].masks and truth[0].masks.valid for truth in truths):
+        truths = [read_truth(others)]  # PNG masks take their classes from the other files
+    for truth in truths:
+        labels = _Lesson(snapshot, labels).of_truth(truth, partial)
     for path in galleries:
         labels = _Lesson(snapshot, labels).of_gallery(path)
     if not labels.names:
@@ -80,7 +84,7 @@ class _Lesson:
         sizes = self.snapshot.images.at(GEOMETRY, wanted)[:, :2].tolist()
         images = zip(ids, contents, sizes, _found_boxes(self.snapshot, wanted), strict=True)
         for index, content, (width, height), found in images:
-            image = truth[index]
+            image, self.rows[content] = truth[index], []  # of copies, the last counts
             if image.boxes is None:  # in a class folder, so its best object is meant
                 self.snapshot.require("objects")
                 image = replace(image, boxes=found[:1], classes=image.classes[: len(found)])
@@ -194,10 +198,11 @@ def _masks(image: LabelledImage, boxes: Array, size: tuple[int, int]) -> Iterato
     for index, (x0, y0, x1, y1) in enumerate(np.rint(boxes).astype(int).tolist()):
         draw = drawers[index] if len(drawers) == len(boxes) else None
         try:
-            mask = coco_mask.decode(draw(*size))[y0:y1, x0:x1] > 0 if draw else None
+            whole = coco_mask.decode(draw(*size)) > 0 if draw else np.zeros((0, 0), bool)
         except ValueError as error:
             raise UsageError(f"Cannot draw a mask of {image.key}: {error}.", "Mend it.") from None
-        yield mask if mask is not None and mask.any() else None
+        mask = whole[y0:y1, x0:x1]
+        yield mask.copy() if mask.sum() > 0.8 * whole.sum() else None  # or it is another box's
 
 
 def _members(snapshot: Snapshot) -> Iterator[tuple[int, Array, int]]:

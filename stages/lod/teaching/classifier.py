@@ -77,8 +77,11 @@ class Classifier:
     def predict(self, candidates: Array) -> tuple[Array, Array]:
         """Return the probability that each is wanted, and (candidate, class) probabilities."""
         outputs = self.kernel(candidates) @ self.weights
-        odds = np.exp(CLASS_GAIN * outputs[:, 1:])
-        return sigmoid(WANTED_GAIN * outputs[:, 0]), odds / odds.sum(axis=1, keepdims=True)
+        has_examples = self.weights[:, 1:].any(axis=0)
+        odds = np.exp(CLASS_GAIN * outputs[:, 1:]) * has_examples
+        return sigmoid(WANTED_GAIN * outputs[:, 0]), odds / odds.sum(axis=1, keepdims=True).clip(
+            1e-30
+        )
 
     @cached_property
     def _own(self) -> tuple[Array, Array]:
@@ -106,7 +109,7 @@ def guesses(odds: Array, is_wanted: Array, probabilities: Array) -> Guesses:
     odds = odds * is_wanted
     ranked = np.argsort(-probabilities, axis=1, kind="stable")[:, :GUESSES]
     likely = np.take_along_axis(probabilities, ranked, axis=1)
-    rows, places = np.nonzero(likely >= CLOSE_GUESS * likely[:, :1])
+    rows, places = np.nonzero(likely > CLOSE_GUESS * likely[:, :1])
     is_exported = (odds[rows] >= 1) & (places == 0)
     scores = (is_exported + likely[rows, places] * (odds / (odds + 1))[rows]) / 2
     return Guesses(rows, ranked[rows, places], scores)
