@@ -2,37 +2,36 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BeforeValidator, Field
 
-from findling.stages.context.pyramid import Level, Place
-from findling.stages.context.stuff import StuffModel
+from findling.stages.context.pyramid import PATCH, Level, Place
+from findling.stages.context.stuff import StuffModel, normalised, with_one
 from findling.stages.kernels.context import rings, warp
-from findling.stages.kernels.context.hog import CHANNELS
+from findling.stages.kernels.context.gaussians import Predictors, ThingPrediction, predict_thing
 from findling.stages.kernels.context.rings import MARGIN
-from findling.stages.kernels.context.thing import Predictors, ThingPrediction, predict_thing
-from findling.stages.kernels.context.windows import PATCH
-from findling.stages.kernels.simd import WIDTH
 
 _INITIAL_VARIANCE = 2.0
 _UPDATES_PER_RING_CELL = 200
 _PATIENCE = 100
+_STEPS = np.array([(1, 0), (-1, 0), (0, 1), (0, -1)])  # to a neighbour, in order of preference
 
 
 @dataclass(frozen=True)
 class WarpParams:
-    rigidity: float = 0.1
-    """λ: the cost of any distortion."""
-    affine_rigidity: float = 0.5
-    """λ′: the cost of distortion that is not locally affine."""
-    sweep_depth: Literal[0, 3, 4] = 3
-    """After each ring, update the cells within this distance of it, or all cells if 0.
-
-    Others are updated when their neighbours move. The paper sweeps all cells, which costs rings ×
-    cells, although the energy has changed only near the new ring.
-    """
+    rigidity: Annotated[float, Field(gt=0, description="λ: the cost of any distortion.")] = 0.1
+    affine_rigidity: Annotated[
+        float, Field(ge=0, description="λ′: the cost of distortion that is not locally affine.")
+    ] = 0.5
+    # The paper sweeps all cells, although the energy has changed only near the new ring.
+    sweep_depth: Annotated[
+        Literal[0, 3, 4],
+        BeforeValidator(int),  # `--set` gives text
+        Field(description="Realign this near each ring: 3, 4, or 0 for everywhere."),
+    ] = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +54,9 @@ class HitView:
         level = stored.mirrored() if place.flip else stored
         x = level.shape[1] - PATCH - place.x if place.flip else place.x
         whitened = stuff.whiten(level.features)
-        cells = np.ones((*level.shape, CHANNELS + 1), dtype=np.float32)
-        cells[..., :CHANNELS] = level.features
-        cells[~level.gate] = 0
-        return cls(level, x, place.y, whitened, warp.as_planes(whitened), cells.ravel())
+        cells = with_one(level.features).reshape(level.gate.size, -1)
+        cells[~level.gate.ravel()] = 0
+        return cls(level, x, place.y, whitened, warp.as_planes(whitened), cells)
 
 
 class Alignment:
@@ -80,15 +78,11 @@ class Alignment:
         self.stride = self.shape[1] + 2 * MARGIN
         self.unseen = self.flatten(np.ones(self.shape, dtype=bool))
         self.known = np.zeros_like(self.unseen)
-        self.cells = np.empty(0, dtype=np.int64)
         self.query = warp.new_query(self.flatten(whitened), self.known, self.stride)
         self.fields = np.zeros((len(predictors), len(self.known), 8))
         self.predictor_shapes = [view.level.shape for view in predictors]
         self._predictors = _pack(predictors, thing_probs)
-        self._warps = [
-            warp.new_warp(field, view.planes, *view.level.shape)
-            for field, view in zip(self.fields, predictors, strict=True)
-        ]
+        self._warps = list(map(warp.new_warp, self.fields, [view.planes for view in predictors]))
 
         dy, dx = np.divmod(np.arange(PATCH * PATCH), PATCH)
         self.patch = (corner[1] + MARGIN + dy) * self.stride + corner[0] + MARGIN + dx
@@ -124,30 +118,37 @@ class Alignment:
 
         `confidence` weighs the data term of each known cell. Cells near the frontier weigh more.
         """
-        frontier = rings.frontier_weights(self.unseen, self.stride, self.cells)
-        self.query.data_weight[self.cells] = confidence * frontier
+        to_frontier = rings.distances(self.unseen, self.stride, self.cells)
+        self.query.data_weight[self.cells] = confidence * np.maximum(1, 4 - to_frontier)
         swept = self.cells
         if params.sweep_depth:
-            swept = rings.near(self.known, self.stride, self._newest, params.sweep_depth)
+            swept = swept[rings.distances(self._newest, self.stride, swept) <= params.sweep_depth]
         warp.share_edges(self.query, swept)
         budget = _UPDATES_PER_RING_CELL * ring_size
         schedule = warp.Schedule(
             float(params.rigidity), float(params.affine_rigidity), budget, _PATIENCE, 0.0
         )
         for one in self._warps:
-            warp.optimise(self.query, one, self.cells, swept, schedule)
+            warp.optimise(self.query, one, swept, schedule)
 
     def extrapolate(self, ring: NDArray[np.int64]) -> None:
-        rings.extrapolate(self.fields, self.known, self.stride, ring)
+        """Extend every warp to `ring` by translation from a known neighbour (equation 3)."""
+        neighbours = ring[:, None] + _STEPS @ (1, self.stride)
+        step = self.known[neighbours].argmax(axis=1)
+        extended = self.fields[:, neighbours[np.arange(len(ring)), step]]
+        extended[..., :2] -= _STEPS[step]
+        self.fields[:, ring] = extended
 
     def predict(
         self, cells: NDArray[np.int64], expert_weights: NDArray[np.float64]
     ) -> ThingPrediction:
-        return predict_thing(self._predictors, self.fields, cells, expert_weights)
+        thing = predict_thing(self._predictors, self.fields, cells, expert_weights)
+        return thing._replace(moments=normalised(thing.moments))
 
     def add(self, ring: NDArray[np.int64]) -> None:
-        self.known[ring], self.unseen[ring] = True, False
-        self.cells, self._newest = np.flatnonzero(self.known), ring
+        self._newest = np.zeros_like(self.known)
+        self.known[ring], self._newest[ring], self.unseen[ring] = True, True, False
+        self.cells = np.flatnonzero(self.known)
 
     def set_features(self, whitened: NDArray[np.float32]) -> None:
         """Replace the known cells' features, and clear the cached match probabilities."""
@@ -167,6 +168,32 @@ def _pack(
     ]
     return Predictors(
         np.concatenate([view.cells for view in views]),
-        np.concatenate([*gated, np.zeros(WIDTH)], dtype=np.float32),
+        np.concatenate(gated, dtype=np.float32),
         np.column_stack([np.cumsum(sizes) - sizes, shapes]),
     )
+
+
+def generate(
+    predictors: Sequence[HitView], stuff: StuffModel, ring_count: int
+) -> tuple[NDArray[np.float32], Alignment]:
+    """Generative mode (figure 5): grow the predictors' mean patch by some rings, with no query.
+
+    Each cell is the mean of the cells that it maps to, with equal weight for every predictor. After
+    each ring, all cells are regenerated and realigned. Returns the (row, column, 31) HOG features,
+    which are 0 where no ring reached, and the warps.
+    """
+    side = PATCH + 2 * ring_count
+    patch = np.mean([view.level.patch(view.x, view.y).features for view in predictors], axis=0)
+    blank = np.zeros((side, side, patch.shape[-1]), dtype=np.float32)
+    alignment = Alignment(blank, (ring_count, ring_count), predictors, [None] * len(predictors))
+    features = alignment.flatten(blank)
+    features[alignment.patch] = patch.reshape(PATCH * PATCH, -1)
+    for _ in range(ring_count):
+        ring = alignment.next_ring(alignment.known)
+        alignment.set_features(stuff.whiten(features[alignment.cells]))
+        alignment.align(np.ones(len(alignment.cells)), len(ring), WarpParams(sweep_depth=0))
+        alignment.extrapolate(ring)
+        alignment.add(ring)
+        equal = np.full((len(alignment.cells), len(predictors)), 1 / len(predictors))
+        features[alignment.cells] = alignment.predict(alignment.cells, equal).moments[:, -1, :-1]
+    return alignment.as_grid(features), alignment

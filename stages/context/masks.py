@@ -10,9 +10,8 @@ from scipy import ndimage
 from scipy.special import expit
 
 from findling.stages.context.growth import Cluster
-from findling.stages.context.pyramid import Place, cell_side, cells_box, patch_box
+from findling.stages.context.pyramid import PATCH, Place, cell_side, cells_box, patch_box
 from findling.stages.kernels.context.rings import BLUR_TAPS
-from findling.stages.kernels.context.windows import PATCH
 
 _PATCH_LOG_RATIO = 20.0
 _MASK_THRESHOLD = 0.9  # where thing and stuff predict equally well, a mask is already 0.4 to 0.7

@@ -1,7 +1,7 @@
 """HOG pyramids, quantised to one byte (a "code") per value, and the positions of patches."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -13,15 +13,18 @@ from PIL import Image
 from scipy import ndimage
 
 from findling.stages.kernels.context.hog import CELL, CHANNELS, MIRRORED_CHANNELS, hog
-from findling.stages.kernels.context.windows import PATCH
+from findling.storage_schemas.schemas.spec import Array, split
 
+PATCH = 8
+"""Cells along the side of a patch."""
 LEVELS_PER_OCTAVE = 8
 PATCH_PIXELS = (PATCH + 2) * CELL
 """The side of a patch's box, including the border of cells that HOG normalisation uses."""
 CODES = CHANNELS + 1
 """Bytes stored per cell: the 31 HOG channels, then the logarithm of `Level.texture`."""
+STEPS = np.array([0.4] * 27 + [0.2357 * 18 * 0.2] * 4, dtype=np.float32) / 255
+"""The value of one step of each channel's byte."""
 
-_STEPS = np.array([0.4] * 27 + [0.2357 * 18 * 0.2] * 4, dtype=np.float32) / 255
 _TEXTURE_CODES_PER_OCTAVE = 16
 _TEXTURES = 2 ** (np.arange(256) / _TEXTURE_CODES_PER_OCTAVE) - 1
 _MIN_TEXTURE = 9.0
@@ -38,14 +41,20 @@ class Place(NamedTuple):
     flip: int = 0
 
 
+def as_places(rows: Array) -> list[Place]:
+    return [Place(*row) for row in rows.tolist()]
+
+
 def decode(codes: NDArray[np.uint8]) -> NDArray[np.float32]:
     """Turn (..., 31 or 32) stored bytes into (..., 31) features."""
-    return np.multiply(codes[..., :CHANNELS], _STEPS, dtype=np.float32, order="C")
+    features = codes[..., :CHANNELS].astype(np.float32, order="C")
+    features *= STEPS
+    return features
 
 
 def encode(features: NDArray[np.float32], texture: NDArray[np.float32]) -> NDArray[np.uint8]:
     octaves = _TEXTURE_CODES_PER_OCTAVE * np.log2(1 + texture)
-    codes = np.concatenate([features / _STEPS, octaves[..., None]], axis=-1)
+    codes = np.concatenate([features / STEPS, octaves[..., None]], axis=-1)
     return np.asarray(np.rint(codes).clip(0, 255), dtype=np.uint8)
 
 
@@ -93,6 +102,24 @@ class Level:
 
     def patch(self, x: int, y: int) -> "Level":
         return Level(self.codes[y : y + PATCH, x : x + PATCH])
+
+
+def cut_windows(grid: Array, x: Array, y: Array, side: int = PATCH) -> Array:
+    """Return (window, side, side, value): the windows of `grid` with top-left cells `x`, `y`."""
+    return np.asarray(sliding_window_view(grid, (side, side, grid.shape[2]))[y, x, 0])
+
+
+def sample_windows(
+    levels: Sequence[Level], count: int, side: int, rng: np.random.Generator, *, textured: bool
+) -> NDArray[np.uint8]:
+    """Return up to `count` distinct windows, uniform over levels, as (window, side, side, 32)."""
+    corners = [level.corners(side, textured=textured) for level in levels]
+    chosen = split(rng.permutation(sum(map(len, corners))) < count, np.array([*map(len, corners)]))
+    cut = [np.empty((0, side, side, CODES), dtype=np.uint8)]
+    for level, found, own in zip(levels, corners, chosen, strict=True):
+        if own.any():
+            cut.append(cut_windows(level.codes, found[own, 0], found[own, 1], side))
+    return np.concatenate(cut)
 
 
 def level_scale(level: int) -> float:

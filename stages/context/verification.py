@@ -6,57 +6,57 @@ stuff model from generic texture. The score sums their log-likelihood ratios.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 from scipy.special import expit
 
 from findling.stages.context.alignment import Alignment, HitView, WarpParams
-from findling.stages.context.stuff import RIDGE, TERMS, StuffModel, cell_terms, with_own_texture
+from findling.stages.context.stuff import StuffModel, normalised, with_one
 from findling.stages.kernels.context import rings
-from findling.stages.kernels.context.gaussians import log_densities
-from findling.stages.kernels.context.hog import CHANNELS
+from findling.stages.kernels.context.gaussians import Floats, log_densities, own_texture
 
 MIN_PREDICTORS = 3
 """A predictor's weight is capped at 1/3, and the weights must sum to 1."""
 _MIN_CONFIDENCE = 0.1
-_MIN_SHARE = 1e-30
+_MIN_SHARE = _MIN_MASS = 1e-30
 _WEIGHT, _RATIO, _GAIN, _SHARES = range(4)  # columns of the evidence
 
 
 @dataclass(frozen=True)
 class VerifyParams(WarpParams):
-    own_texture: float = 0.7
-    """The weight of the query's own nearby cells in the stuff model. The paper's is 0."""
-    allowance: float = 1.5
-    """The mean gain in log likelihood from `own_texture` nearby is added back to ℓ, up to this.
-    Neighbouring cells share pixels, so a small gain is expected on objects as well as on textures.
-    """
-    mimic_below: float = 0.3
-    """At or below this trust, the thing model mimics the stuff model, and scores 0 (appendix C)."""
-    grow_above: float = 0.15
-    """The known region grows around the cells whose trust is above this."""
-    clip: float = 10.0
-    """The most that one cell can add to, or take from, the score."""
-    max_cells: int = 2000
-    """No ring is begun once this many cells are predicted."""
+    # Not in the paper, whose commonest failure is a texture that the cluster predicts better than
+    # the dictionaries do. The texture's own cells predict it better still.
+    own_texture: Annotated[
+        float, Field(ge=0, le=1, description="Share of the stuff model that is the query's own.")
+    ] = 0.7
+    # Neighbouring cells share pixels, so own texture gains a little on objects too.
+    allowance: Annotated[
+        float, Field(ge=0, le=10, description="Of what that gains a cell, this much is excused.")
+    ] = 1.5
+    mimic_below: Annotated[
+        float, Field(ge=0, lt=1, description="Cells of no more trust score nothing.")
+    ] = 0.3
+    grow_above: Annotated[
+        float, Field(ge=0, lt=1, description="The region grows about cells of more trust.")
+    ] = 0.15
+    clip: Annotated[
+        float, Field(gt=0, description="Most that one cell adds to, or takes from, a score.")
+    ] = 10.0
+    max_cells: Annotated[int, Field(ge=1, description="No ring is begun after this many.")] = 2000
 
 
 class Forecast(NamedTuple):
-    """Both models' Gaussian predictions for a ring, made before seeing it, with a row per cell."""
+    """Both models' Gaussians for a ring as moments, made before seeing it, with a row per cell."""
 
-    thing_mean: NDArray[np.float64]
-    thing_covariance: NDArray[np.float64]
-    generic_mean: NDArray[np.float64]
+    thing: Floats
+    expert_sums: Floats
+    generic: Floats
     """The stuff model's prediction from its dictionaries alone, without `own_texture`."""
-    generic_covariance: NDArray[np.float64]
-    stuff_mean: NDArray[np.float64]
-    stuff_covariance: NDArray[np.float64]
+    stuff: Floats
     allowance: NDArray[np.float64]
-    expert_means: NDArray[np.float64]
-    has_samples: NDArray[np.bool_]
-    """(cell, predictor)."""
     support: NDArray[np.float64]
     trust: NDArray[np.float64]
 
@@ -68,7 +68,7 @@ class Verification:
         self,
         query: HitView,
         predictors: Sequence[HitView],
-        thing_probs: Sequence[NDArray[np.float32] | None],
+        thing_probs: Sequence[Floats | None],
         stuff: StuffModel,
         params: VerifyParams,
     ) -> None:
@@ -77,7 +77,7 @@ class Verification:
             raise ValueError(f"a verification needs {MIN_PREDICTORS} predictors")
         self.alignment = Alignment(query.whitened, (query.x, query.y), predictors, thing_probs)
         self._stuff, self._params = stuff, params
-        self._features = self.alignment.flatten(query.level.features)
+        self._cells = self.alignment.flatten(with_one(query.level.features))
         self._gate = self.alignment.flatten(query.level.gate)
         self._verified = np.array([thing_prob is not None for thing_prob in thing_probs])
         size, patch = len(self._gate), self.alignment.patch
@@ -89,7 +89,7 @@ class Verification:
         """Support × confidence (β c), and 1 on the patch."""
         self.trust[patch] = 1
         self.rings = 0
-        self._terms = np.zeros((size, TERMS), dtype=np.float32)
+        self._seen = np.zeros_like(self._cells)
         # Blurred sums over known cells of: 1, ℓ, own texture's gain, and each expert's log share.
         self._evidence = np.zeros((size, _SHARES + len(predictors)))
         usual_gains = np.full(len(patch), params.own_texture * params.allowance)
@@ -124,44 +124,38 @@ class Verification:
         thing = alignment.predict(ring, self.expert_weights(ring))
         support = thing.thing_probs[:, self._verified].mean(axis=1) if self._verified.any() else 0.5
         support = support * self._gate[ring]
-        generic = self._stuff.predict(self._terms, alignment.stride, ring)
-        share, nearby = self._params.own_texture, self._evidence[ring]
-        return Forecast(
-            thing.mean,
-            thing.covariance + RIDGE * np.eye(CHANNELS),
-            *generic,
-            *with_own_texture(*generic, self._terms, alignment.stride, ring, share),
-            np.minimum(nearby[:, _GAIN] / nearby[:, _WEIGHT], self._params.allowance),
-            thing.expert_means,
-            thing.mass > 0,
-            support,
-            support * self.confidence(ring),
-        )
+        generic = self._stuff.predict(self._seen, alignment.stride, ring)
+        own = normalised(own_texture(self._seen, alignment.stride, ring))
+        stuff = generic + self._params.own_texture * (own - generic)
+        gain = self._evidence[ring, _GAIN] / self._evidence[ring, _WEIGHT]
+        allowance, trust = np.minimum(gain, self._params.allowance), support * self.confidence(ring)
+        return Forecast(thing.moments, thing.expert_sums, generic, stuff, allowance, support, trust)
 
     def observe(self, ring: NDArray[np.int64], forecast: Forecast) -> None:
         """Score the forecast, and add `ring` to the known cells."""
-        truth = self._features[ring, None]
-        means = np.concatenate([forecast.thing_mean[:, None], forecast.expert_means], axis=1)
-        thing = log_densities(forecast.thing_covariance, truth - means)
-        stuff = log_densities(forecast.stuff_covariance, truth - forecast.stuff_mean[:, None])
-        generic = log_densities(forecast.generic_covariance, truth - forecast.generic_mean[:, None])
-        ratios = thing[:, 0] - stuff[:, 0] + forecast.allowance
-        informed = forecast.has_samples.any(axis=1)
-        self.log_ratio[ring] = np.where(informed, ratios, 0)
+        truth, masses = self._cells[ring, None, :-1], forecast.expert_sums[..., -1:]
+        expert_means = forecast.expert_sums[..., :-1] / np.maximum(masses, _MIN_MASS)
+        # Each expert has the thing's covariance about its own mean, so shift the truth to match.
+        shifted = truth + (forecast.thing[:, -1:, :-1] - expert_means)
+        thing = log_densities(forecast.thing, np.concatenate([truth, shifted], axis=1))
+        stuff, generic = (log_densities(m, truth)[:, 0] for m in (forecast.stuff, forecast.generic))
+        has_samples = masses[..., 0] > _MIN_MASS
+        informed = has_samples.any(axis=1)
+        self.log_ratio[ring] = np.where(informed, thing[:, 0] - stuff + forecast.allowance, 0)
         self.support[ring], self.trust[ring] = forecast.support, forecast.trust
 
-        experts = np.where(forecast.has_samples, thing[:, 1:], -np.inf)
+        experts = np.where(has_samples, thing[:, 1:], -np.inf)
         experts[~informed] = 0
         shares = np.exp(experts - experts.max(axis=1, keepdims=True))
         shares /= shares.sum(axis=1, keepdims=True)
         self.alignment.add(ring)
-        self._add_evidence(ring, (stuff - generic)[:, 0], np.log(np.maximum(shares, _MIN_SHARE)))
+        self._add_evidence(ring, stuff - generic, np.log(np.maximum(shares, _MIN_SHARE)))
         self.rings += 1
 
     def _add_evidence(
         self, cells: NDArray[np.int64], gains: NDArray[np.float64], log_shares: NDArray[np.float64]
     ) -> None:
-        self._terms[cells] = cell_terms(self._features[cells])
+        self._seen[cells] = self._cells[cells]
         evidence = np.column_stack([np.ones(len(cells)), self.log_ratio[cells], gains, log_shares])
         rings.spread(self._evidence, self.alignment.stride, cells, evidence)
 
@@ -173,7 +167,7 @@ class Verification:
         """Return ω (cell, predictor): higher where a predictor did well nearby (appendix B)."""
         evidence = self._evidence[cells]
         raw = np.exp(evidence[:, _SHARES:] / evidence[:, _WEIGHT, None])
-        return rings.cap_weights(raw, 1 / MIN_PREDICTORS)
+        return capped(raw)
 
     @property
     def predicted_cells(self) -> int:
@@ -201,7 +195,15 @@ class Verification:
         cells = self.scored_cells
         return np.asarray(self.confidence(cells) @ self.expert_weights(cells))
 
-    def maps(self) -> NDArray[np.float32]:
+    def maps(self) -> Floats:
         """Return (row, column, 2): the log ratio ℓ and the support β."""
         both = np.column_stack([self.log_ratio, self.support])
         return self.alignment.as_grid(both).astype(np.float32)
+
+
+def capped(raw: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Scale each row of positive weights so that min(1/3, weight) sums to 1."""
+    # The scale is the largest of those that would be right if 0, 1 or 2 weights were capped.
+    uncapped = np.sort(raw).cumsum(axis=1)[:, : -MIN_PREDICTORS - 1 : -1]
+    scales = (1 - np.arange(MIN_PREDICTORS) / MIN_PREDICTORS) / uncapped
+    return np.asarray(np.minimum(1 / MIN_PREDICTORS, scales.max(axis=1, keepdims=True) * raw))

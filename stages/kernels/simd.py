@@ -26,15 +26,13 @@ _EXP_LIMIT = 80.0  # keeps results normal numbers: denormals are slow
 _EXP2_COEFFICIENTS = (1.3276472e-3, 9.6755413e-3, 5.5507133e-2, 0.24022120, 0.69314697, 1.0000001)
 
 
-def load(flat: NDArray[np.float32], start: int) -> Lanes:
-    """Return `flat[start : start + WIDTH]` of a contiguous one-dimensional array."""
-    _check_bounds(flat, start)
-    return flat[start : start + WIDTH].copy()
+def load(array: NDArray[np.float32], start: int) -> Lanes:
+    """Return `array.flat[start : start + WIDTH]` of a C-contiguous array."""
+    return _span(array, start).copy()
 
 
-def store(flat: NDArray[np.float32], start: int, lanes: Lanes) -> None:
-    _check_bounds(flat, start)
-    flat[start : start + WIDTH] = lanes
+def store(array: NDArray[np.float32], start: int, lanes: Lanes) -> None:
+    _span(array, start)[:] = lanes
 
 
 def splat(value: float) -> Lanes:
@@ -60,9 +58,10 @@ def exp(lanes: Lanes) -> Lanes:
     return np.asarray(np.exp(np.clip(lanes, -_EXP_LIMIT, _EXP_LIMIT)))
 
 
-def _check_bounds(flat: NDArray[np.float32], start: int) -> None:
-    if not 0 <= start <= len(flat) - WIDTH:
-        raise IndexError(f"lanes at {start} leave an array of {len(flat)}")
+def _span(array: NDArray[np.float32], start: int) -> Lanes:
+    if not 0 <= start <= array.size - WIDTH:
+        raise IndexError(f"lanes at {start} leave an array of {array.size}")
+    return array.ravel()[start : start + WIDTH]
 
 
 # What follows tells numba how to compile the functions above. Its extension API has no types.
@@ -111,8 +110,7 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 
 
 def _is_flat(array: Any) -> bool:
-    flat = (_types.float32, 1, "C")
-    return isinstance(array, _types.Array) and (array.dtype, array.ndim, array.layout) == flat
+    return isinstance(array, _types.Array) and (array.dtype, array.layout) == (_types.float32, "C")
 
 
 def _emit_load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

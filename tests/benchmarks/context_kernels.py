@@ -10,11 +10,13 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from findling.pipeline.snapshot.snapshot import Snapshot
-from findling.stages.context import stored
 from findling.stages.context.alignment import HitView
+from findling.stages.context.hog import Pyramids
+from findling.stages.context.pyramid import as_places
 from findling.stages.context.retrieval import best_windows
+from findling.stages.context.stuff import StuffModel
 from findling.stages.context.verification import Verification, VerifyParams
-from findling.stages.kernels.context.windows import HALF
+from findling.stages.context.whitening import HALF, Whitening
 from findling.storage_schemas.schemas import context as arrays
 from support import context_reference as reference
 from support.measure import machine, print_result
@@ -27,8 +29,8 @@ def timed(function, *arguments, **options):
 
 def verification(snapshot, seed, cells):
     """A seed's first verification, with 20 predictors."""
-    stuff, pyramids = stored.read_stuff(snapshot.table("stuff")), stored.Pyramids(snapshot.images)
-    places = stored.as_places(snapshot.table("retrieval")[0].read(arrays.HIT_PLACE, [seed])[0, :21])
+    stuff, pyramids = StuffModel.read(snapshot.table("stuff")), Pyramids(snapshot.images)
+    places = as_places(snapshot.table("retrieval")[0].read(arrays.HIT_PLACE, [seed])[0, :21])
     query, *others = map(HitView.of, pyramids.levels(places), places, [stuff] * len(places))
     task = query, others, [None] * len(others), stuff, VerifyParams(max_cells=cells)
     Verification(*task).run()  # loads the kernels
@@ -44,9 +46,9 @@ def verification(snapshot, seed, cells):
 
 def retrieval(snapshot, images):
     """Counts the operations that are done, which are under half of those in the plain formulas."""
-    whitening = stored.read_whitening(snapshot.table("whitening"))
+    whitening = Whitening.read(snapshot.table("whitening"))
     detectors = whitening.detectors(snapshot.table("seeds").read(arrays.SEED_PATCH))
-    pyramids, square = stored.Pyramids(snapshot.images), np.ones((2048, 2048), np.float32)
+    pyramids, square = Pyramids(snapshot.images), np.ones((2048, 2048), np.float32)
     roster = snapshot.table("duplicates").read(arrays.ROSTER)[:images].tolist()
 
     def search(image):
@@ -60,7 +62,7 @@ def retrieval(snapshot, images):
         levels, spent = timed(search, image)
         windows, seconds = windows + sum(len(level.corners()) for level in levels), seconds + spent
         product_seconds += timed(np.matmul, square, square)[1]
-    rate = windows * 2 * (2 * HALF * detectors.shape[2] + HALF * HALF) / seconds / 1e9
+    rate = windows * 2 * (2 * HALF * detectors.shape[1] + HALF * HALF) / seconds / 1e9
     product_rate = len(roster) * 2 * 2048**3 / product_seconds / 1e9
     return {
         "seconds_an_image": round(seconds / len(roster), 2),

@@ -4,10 +4,10 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 from scipy import ndimage
 
-from findling.stages.context import mixtures, stuff
+from findling.stages.context import stuff, stuff_training
 from findling.stages.context.alignment import HitView
-from findling.stages.context.pyramid import Place, hog_level
-from findling.stages.context.sampling import sample_windows
+from findling.stages.context.mixtures import Mixture
+from findling.stages.context.pyramid import Place, decode, hog_level, sample_windows
 
 SIDE = 256
 OBJECT = 128
@@ -72,25 +72,21 @@ def small_stuff_model(components=12):
     """Train on clutter, noise and stripes, through the same arithmetic as the stage."""
     rng = np.random.default_rng(0)
     levels = [hog_level(make(rng)) for make in [clutter] * 4 + [noise] * 2 + [stripes] * 2]
-    samples = stuff.diamonds(sample_windows(levels, 3500, 9, rng, textured=True))
-    cells = stuff.cell_moments(samples)
-    means = np.zeros((16, components, stuff.DIMENSIONS), np.float32)
-    variances, centres = np.ones_like(means), []
-    for shape in range(16):
-        features = stuff.shape_features(samples, shape)
+    samples = stuff_training.diamonds(sample_windows(levels, 3500, 9, rng, textured=True), rng)
+    mixtures, centres = [], []
+    for shape, cells in enumerate(stuff.SHAPES):
+        features = decode(samples[:, cells]).reshape(len(samples), -1)
         start = features[:: len(features) // components][:components]
-        mixture = mixtures.Mixture(start, np.tile(features.var(axis=0) + 1e-3, (components, 1)))
+        mixture = Mixture(start, np.tile(features.var(axis=0) + 1e-3, (components, 1)))
         for _ in range(2):
-            mixture = mixtures.maximise(mixtures.expect(features, mixture), mixture)
-        size = features.shape[1]
-        means[shape, :, :size], variances[shape, :, :size] = mixture
-        centres.append(stuff.shrunk(stuff.centre_moments(samples, shape, mixture), cells))
-    fitted = (*stuff.gaussians(np.array(centres)), *stuff.gaussians(cells))
-    return stuff.StuffModel(means, variances, *(part.astype(np.float32) for part in fitted))
+            mixture, _ = mixture.refit(stuff_training.powers([samples[:, cells]]))
+        mixtures.append(mixture)
+        centres.append(stuff_training.centre_moments([samples], shape, mixture))
+    return stuff.StuffModel(*stuff_training.assemble(mixtures, centres, [samples]))
 
 
 class Levels:
-    """A `LevelSource` of single-level images."""
+    """Stands in for the `Pyramids` of single-level images."""
 
     def __init__(self, images):
         self._levels = [hog_level(image) for image in images]

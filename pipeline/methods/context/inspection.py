@@ -10,19 +10,18 @@ from findling.pipeline.methods.context import drawing
 from findling.pipeline.output.sheet import COLUMNS, SIDE, Panel, Row, draw_sheet, fitted
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.context import masks
-from findling.stages.context.alignment import HitView
-from findling.stages.context.generation import generate
-from findling.stages.context.growth import Cluster, ClusterGrower, Member
-from findling.stages.context.pyramid import Place
-from findling.stages.context.steps.verification import Verify
-from findling.stages.context.stored import (
-    Pyramids,
-    as_places,
+from findling.stages.context.alignment import HitView, generate
+from findling.stages.context.growth import (
+    Cluster,
+    ClusterGrower,
+    Member,
     cluster_rows,
     member_images,
     read_clusters,
-    read_stuff,
 )
+from findling.stages.context.halving import Verify
+from findling.stages.context.hog import Pyramids
+from findling.stages.context.pyramid import Place, as_places
 from findling.stages.context.stuff import StuffModel
 from findling.stages.context.verification import Verification
 from findling.storage_schemas.errors import DamagedError, FindlingError
@@ -114,7 +113,7 @@ class _FigureDrawer:
 
     @cached_property
     def _stuff(self) -> StuffModel:
-        return read_stuff(self.snapshot.table("stuff"))
+        return StuffModel.read(self.snapshot.table("stuff"))
 
     def picture(self, image: int) -> Image.Image:
         """Return the image at pyramid level 0, or a grey one if its file can no longer be read."""
@@ -145,7 +144,7 @@ class _FigureDrawer:
 
     def progress(self, cluster: Cluster, member: Member) -> Iterator[Row]:
         """Rerun a verification to find its most used predictors, then again to draw its rings."""
-        grower = ClusterGrower(cluster, self.pyramids, self._stuff, self._settings.params)
+        grower = ClusterGrower(cluster, self.pyramids, self._stuff, self._settings)
         earlier = cluster.members[: cluster.members.index(member)]
         done = grower.start(member.hit, member.predictors, earlier).run()
         most_used = np.argsort(-done.usage, kind="stable")[:_SHOWN_PREDICTORS].tolist()

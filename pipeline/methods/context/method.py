@@ -26,13 +26,35 @@ class Context(Method):
     commands = "findling.pipeline.methods.context.commands"
 
     def stages(self) -> tuple[type[Stage], ...]:
-        from findling.stages.context.steps import STAGES
+        from findling.stages.context import (
+            clusters,
+            duplicates,
+            halving,
+            hog,
+            objects,
+            retrieval,
+            seeds,
+            stuff_training,
+            whitening,
+        )
         from findling.stages.ingest.catalog import Catalog
 
-        return (Catalog, *STAGES)
+        return (
+            Catalog,
+            hog.Hog,
+            duplicates.Duplicates,
+            whitening.Whiten,
+            seeds.Seeds,
+            retrieval.Retrieval,
+            stuff_training.Stuff,
+            halving.Verify,
+            clusters.Clusters,
+            objects.ContextObjects,
+            objects.ContextCategories,
+        )
 
     def post_stages(self) -> tuple[type[Stage], ...]:
-        from findling.stages.context.steps.transfer import Transfer
+        from findling.stages.context.transfer import Transfer
 
         return (Transfer,)
 

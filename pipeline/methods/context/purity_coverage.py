@@ -11,7 +11,7 @@ from findling.pipeline.output.curves import Curve, PurityCoverage
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.annotations.pairing import pair_names
 from findling.stages.annotations.truth import only_classes, read_truth
-from findling.stages.context.stored import member_images
+from findling.stages.context.growth import member_images
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.common import KEY, STATUS, Status

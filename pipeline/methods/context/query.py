@@ -8,7 +8,7 @@ from PIL import Image
 from findling.pipeline.method import Box
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.context.pyramid import PATCH_PIXELS, mirror, pyramid
-from findling.stages.context.stored import read_whitening
+from findling.stages.context.whitening import Whitening
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas.spec import Array
 
@@ -27,6 +27,6 @@ def context_query(snapshot: Snapshot, picture: Image.Image, box: Box | None) -> 
     width = round(min(max(SIDE * aspect, PATCH_PIXELS), SIDE**2 / PATCH_PIXELS))
     inside = picture.resize((width, round(SIDE**2 / width)), Image.Resampling.BILINEAR, box)
     patches = [level.patch(x, y).codes for level in pyramid(inside) for x, y in level.corners()]
-    return read_whitening(snapshot.table("whitening")).embed(
+    return Whitening.read(snapshot.table("whitening")).embed(
         np.array([*patches, *map(mirror, patches)])
     )

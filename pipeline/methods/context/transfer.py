@@ -21,8 +21,8 @@ from findling.pipeline.progress import LogObserver
 from findling.pipeline.runner.launch import run_post_stage
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.annotations.pairing import pair_names
-from findling.stages.context.steps.transfer import Transfer
-from findling.stages.context.steps.verification import Verify
+from findling.stages.context.halving import Verify
+from findling.stages.context.transfer import Transfer
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.fingerprint import fingerprint
 from findling.storage_schemas.io.locations import Location, local_path

@@ -1,112 +1,225 @@
-"""Small full-covariance Gaussians and mixtures of them."""
+"""Predict cells by the thing model and by the stuff model, and score the predictions.
+
+A cell is its d features and then a 1, or all 0 if it is to be left out; d + 1 must be a multiple of
+the SIMD width. A Gaussian is its moments: the (d + 1, d + 1) weighted mean of the cells' outer
+products. Its last row is then the mean, and a mixture's moments are its components' weighted sum.
+"""
 
 import math
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from findling.stages.kernels import simd
+from findling.stages.kernels.context.warp import MAX_WINDOW_SIDE, window_of
 from findling.stages.kernels.jit import kernel, leaf
+from findling.stages.kernels.simd import WIDTH
+
+Floats: TypeAlias = NDArray[np.float32]
+Samples: TypeAlias = tuple[NDArray[np.uint32], Floats]
+"""A list of weighted cells: where each starts in a flat array of cells, and its weight."""
+
+RIDGE = 1e-3
+"""Added to every variance."""
+_NEGLIGIBLE = 1e-5  # share of the whole weight below which a sample is left out of the moments
+_MIN_RESPONSIBILITY = 1e-4
+_OWN_REACH, _OWN_DEVIATION = 7, 4.0
+_OWN_TAPS = np.exp(-0.5 * (np.arange(-_OWN_REACH, _OWN_REACH + 1) / _OWN_DEVIATION) ** 2)
+
+
+class Predictors(NamedTuple):
+    cells: Floats
+    """(cell, d + 1): every predictor's grid in turn. Cells without texture are left out."""
+    thing_probs: Floats
+    """(cell,): π, the probability of thing; ½ in an unverified predictor, and 0 without texture."""
+    grids: NDArray[np.int64]
+    """(predictor, 3): first cell, rows and columns."""
+
+
+class ThingPrediction(NamedTuple):
+    moments: Floats
+    """(cell, d + 1, d + 1), or 0 where no predictor has a textured cell in reach."""
+    expert_sums: Floats
+    """(cell, predictor, d + 1): each predictor's own weighted sum of cells, not normalised."""
+    thing_probs: NDArray[np.float64]
+    """(cell, predictor): the mean of π over the window, with ½ outside the predictor."""
 
 
 @leaf
-def _subtract_multiple(
-    target: NDArray[np.float64], source: NDArray[np.float64], factor: float
-) -> None:
-    for k in range(len(target)):
-        target[k] -= factor * source[k]
+def _moments(cells: Floats, samples: Samples, count: int, size: int, out: Floats) -> None:
+    """Write the weighted sum of the samples' outer products. `cells` and `out` are flat.
+
+    BLAS takes three times as long over a result this small, most of it in copying the samples.
+    """
+    starts, weights = samples
+    for row in range(0, size, 4):
+        for column in range(0, size, WIDTH):
+            a = b = c = d = simd.splat(0.0)
+            for k in range(count):
+                weighted, at = simd.load(cells, starts[k] + column) * weights[k], starts[k] + row
+                a, b = a + weighted * cells[at], b + weighted * cells[at + 1]
+                c, d = c + weighted * cells[at + 2], d + weighted * cells[at + 3]
+            for step, sums in enumerate((a, b, c, d)):
+                simd.store(out, (row + step) * size + column, sums)
+
+
+@leaf
+def _list_window(
+    predictors: Predictors,
+    predictor: int,
+    field: NDArray[np.float64],
+    cell: int,
+    samples: Samples,
+    count: int,
+) -> tuple[int, float, float]:
+    """Append the predictor's cells that `cell` maps to, weighted by its unnormalised Gaussian.
+
+    Returns the new count, the Gaussian's sum with the part outside the predictor, and the mean π.
+    """
+    (starts, weights), grids, size = samples, predictors.grids, predictors.cells.shape[1]
+    first, rows, columns = grids[predictor, 0], grids[predictor, 1], grids[predictor, 2]
+    left, top, width, height = window_of(field, cell, 0.0)
+    sums, above_half = simd.splat(0.0), 0.0
+    for x in range(left, left + width, WIDTH):
+        dx, inside = simd.ramp() + (x - field[cell, 0]), simd.first(left + width - x)
+        constant, slope = dx * dx * (-0.5 * field[cell, 5]), dx * -field[cell, 6]
+        start, stop = max(x, 0), min(x + WIDTH, left + width, columns)
+        for y in range(top, top + height):
+            dy = y - field[cell, 1]
+            density = simd.exp(constant + dy * (slope - 0.5 * dy * field[cell, 7])) * inside
+            sums += density
+            for column in range(start, stop if 0 <= y < rows else start):
+                theirs, weight = np.uint32(first + y * columns + column), density[column - x]
+                starts[np.uint32(count)], weights[np.uint32(count)] = theirs * size, weight
+                above_half += weight * (predictors.thing_probs[theirs] - 0.5)
+                count += 1
+    return count, simd.total(sums), 0.5 + above_half / simd.total(sums)
 
 
 @kernel
-def log_densities(
-    covariances: NDArray[np.float64], residuals: NDArray[np.float64]
-) -> NDArray[np.float64]:
-    """Return log N(residual; 0, covariance) as (case, point).
+def predict_thing(
+    predictors: Predictors,
+    fields: NDArray[np.float64],
+    cells: NDArray[np.int64],
+    expert_weights: NDArray[np.float64],
+) -> ThingPrediction:
+    """Fit a Gaussian to the predictor cells that each of the query's `cells` maps to (equation 6).
 
-    `covariances` is (case, d, d), positive definite, and `residuals` is (case, point, d).
+    `fields` is (predictor, query cell, 8), as `Warp.field`, and `expert_weights` (len(cells),
+    predictor) is ω. The query's own features are not used.
     """
-    cases, points, size = residuals.shape
-    result = np.empty((cases, points))
+    experts, flat, size = len(fields), predictors.cells.ravel(), predictors.cells.shape[1]
+    moments = np.zeros((len(cells), size, size), dtype=np.float32)
+    expert_sums = np.empty((len(cells), experts, size), dtype=np.float32)
+    thing_probs, scales = np.empty((len(cells), experts)), np.empty(experts)
+    room = experts * MAX_WINDOW_SIDE**2
+    samples = starts, weights = np.empty(room, np.uint32), np.empty(room, np.float32)
+    ends = np.zeros(experts + 1, dtype=np.uint32)
+    for k, cell in enumerate(cells):
+        mass = 0.0
+        for i in range(experts):
+            ends[i + 1], total, thing_probs[k, i] = _list_window(
+                predictors, i, fields[i], cell, samples, int(ends[i])
+            )
+            for column in range(0, size, WIDTH):
+                sums = simd.splat(0.0)
+                for sample in range(ends[i], ends[i + 1]):
+                    sums += simd.load(flat, starts[sample] + column) * weights[sample]
+                simd.store(expert_sums[k, i], column, sums)
+            scales[i] = expert_weights[k, i] / total
+            mass += scales[i] * expert_sums[k, i, -1]
+        if mass == 0:
+            continue
+        kept = 0
+        for i in range(experts):
+            scale = scales[i] / mass
+            for sample in range(ends[i], ends[i + 1]):
+                starts[kept], weights[kept] = starts[sample], min(scale * weights[sample], 1.0)
+                kept += weights[kept] > _NEGLIGIBLE
+        _moments(flat, samples, kept, size, moments[k].ravel())
+    return ThingPrediction(moments, expert_sums, thing_probs)
+
+
+@kernel
+def own_texture(seen: Floats, stride: int, cells: NDArray[np.int64]) -> Floats:
+    """Return the moments of the `seen` (cell, d + 1) cells near each of `cells`, unnormalised.
+
+    They are weighted by a 15×15 Gaussian of standard deviation 4. The grid has rows of `stride`.
+    """
+    size, side = seen.shape[1], len(_OWN_TAPS)
+    moments = np.empty((len(cells), size, size), dtype=np.float32)
+    samples = starts, weights = np.empty(side**2, np.uint32), np.empty(side**2, np.float32)
+    for k, cell in enumerate(cells):
+        left, top, count = cell % stride - _OWN_REACH, cell // stride - _OWN_REACH, 0
+        for y in range(max(top, 0), min(top + side, len(seen) // stride)):
+            for x in range(max(left, 0), min(left + side, stride)):
+                starts[count] = (y * stride + x) * size
+                weights[count] = _OWN_TAPS[x - left] * _OWN_TAPS[y - top]
+                count += seen[y * stride + x, -1] > 0
+        _moments(seen.ravel(), samples, count, size, moments[k].ravel())
+    return moments
+
+
+@kernel
+def predict_mixtures(
+    terms: Floats, mixtures: NDArray[np.int64], coefficients: Floats, components: Floats
+) -> Floats:
+    """Return each case's mix of `components` (mixture, component, d + 1, d + 1), unnormalised.
+
+    Case i weighs component k by the softmax of `terms[i] @ coefficients[mixtures[i], k]`. A mixture
+    has only a few cases, so reading its coefficients takes most of the time: that is done once.
+    """
+    count, size = components.shape[1:3]
+    logs = np.empty((len(terms), count), dtype=np.float32)
+    for mixture in range(len(components)):
+        cases = np.flatnonzero(mixtures == mixture)
+        for k in range(count):
+            for case in cases:
+                logs[case, k] = _dot(terms, case, coefficients, mixture * count + k)
+    moments = np.zeros((len(terms), size, size), dtype=np.float32)
+    for case, mixture in enumerate(mixtures):
+        weights = np.exp(np.maximum(logs[case] - logs[case].max(), np.float32(-50)))
+        for k in np.flatnonzero(weights > _MIN_RESPONSIBILITY * weights.sum()):
+            _add_multiple(moments[case].ravel(), components[mixture, k].ravel(), weights[k])
+    return moments
+
+
+@leaf
+def _dot(a: Floats, a_row: int, b: Floats, b_row: int) -> float:
+    length = a.shape[-1]
+    i, j, even, odd = a_row * length, b_row * length, simd.splat(0.0), simd.splat(0.0)
+    for k in range(0, length, 2 * WIDTH):  # two sums, so that neither waits for its last addition
+        even += simd.load(a, i + k) * simd.load(b, j + k)
+        odd += simd.load(a, i + k + WIDTH) * simd.load(b, j + k + WIDTH)
+    return simd.total(even + odd)
+
+
+@leaf
+def _add_multiple(target: NDArray[np.floating], source: NDArray[np.floating], by: float) -> None:
+    for k in range(len(target)):
+        target[k] += by * source[k]
+
+
+@kernel
+def log_densities(moments: Floats, points: Floats) -> NDArray[np.float64]:
+    """Return (case, point): the log density of `points` (case, point, d), with the ridge added."""
+    cases, count, size = points.shape
+    result = np.full((cases, count), -0.5 * size * math.log(2 * math.pi))
     # Elimination on [C | residuals] factors C and solves for every point in the same long rows.
-    rows = np.empty((size, size + points))
+    rows = np.empty((size, size + count))
     for case in range(cases):
+        mean = moments[case, size]
         for i in range(size):
             for j in range(size):
-                rows[i, j] = covariances[case, i, j]
-            for point in range(points):
-                rows[i, size + point] = residuals[case, point, i]
-        result[case] = -0.5 * size * math.log(2 * math.pi)
+                rows[i, j] = moments[case, i, j] - float(mean[i]) * mean[j] + RIDGE * (i == j)
+            for point in range(count):
+                rows[i, size + point] = points[case, point, i] - mean[i]
         for i in range(size):
             inverse = 1 / rows[i, i]
             for j in range(i + 1, size):
-                _subtract_multiple(rows[j], rows[i], rows[i, j] * inverse)
+                _add_multiple(rows[j], rows[i], -rows[i, j] * inverse)
             log_scale = 0.5 * math.log(inverse)
-            for point in range(points):
+            for point in range(count):
                 result[case, point] += log_scale - 0.5 * inverse * rows[i, size + point] ** 2
     return result
-
-
-@kernel
-def merge_components(
-    weights: NDArray[np.float64],
-    mixtures: NDArray[np.int64],
-    means: NDArray[np.float32],
-    covariances: NDArray[np.float32],
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Return the mean (case, d) and covariance (case, d, d) of each case's mixture.
-
-    Case i mixes `means[mixtures[i]]` (component, d) and `covariances[mixtures[i]]`
-    (component, d, d) by `weights[i]`, which sum to 1 and are mostly 0.
-    """
-    size = means.shape[2]
-    mean = np.zeros((len(weights), size))
-    covariance = np.zeros((len(weights), size, size))
-    for case, mixture in enumerate(mixtures):
-        components = np.flatnonzero(weights[case])
-        for k in components:
-            mean[case] += weights[case, k] * means[mixture, k]
-        for k in components:
-            offset, weight = means[mixture, k] - mean[case], weights[case, k]
-            for i in range(size):
-                for j in range(size):
-                    spread = covariances[mixture, k, i, j] + offset[i] * offset[j]
-                    covariance[case, i, j] += weight * spread
-    return mean, covariance
-
-
-@kernel
-def blend_with_surroundings(
-    mean: NDArray[np.float64],
-    covariance: NDArray[np.float64],
-    grid: NDArray[np.float32],
-    cells: NDArray[np.int64],
-    taps: NDArray[np.float64],
-    share: float,
-) -> None:
-    """Mix each Gaussian, in place, with the moments of the known cells around its own.
-
-    `mean` is (case, d), `covariance` (case, d, d) and `cells` (case, 2): x and y. The last axis of
-    `grid` (row, column, value) starts with d features and ends in 1 where a cell is known, else 0.
-    Known cells weigh `taps[dx] × taps[dy]`, counted from the middle tap, and together `share`.
-    Each case needs at least one.
-    """
-    size, reach, roots = mean.shape[1], len(taps) // 2, np.sqrt(taps).astype(np.float32)
-    samples = np.empty((len(taps) ** 2, size + 1), dtype=np.float32)
-    for case in range(len(cells)):
-        left, top = cells[case, 0] - reach, cells[case, 1] - reach
-        count = 0
-        for y in range(max(top, 0), min(top + len(taps), grid.shape[0])):
-            for x in range(max(left, 0), min(left + len(taps), grid.shape[1])):
-                if grid[y, x, -1]:
-                    root = roots[x - left] * roots[y - top]
-                    for i in range(size):
-                        samples[count, i] = root * grid[y, x, i]
-                    samples[count, size] = root
-                    count += 1
-        moments = np.dot(samples[:count].T, samples[:count])
-        scale = share / moments[size, size]
-        blended = (1 - share) * mean[case] + scale * moments[size, :size]
-        for i in range(size):
-            for j in range(size):
-                own = (1 - share) * (covariance[case, i, j] + mean[case, i] * mean[case, j])
-                covariance[case, i, j] = own + scale * moments[i, j] - blended[i] * blended[j]
-        mean[case] = blended

@@ -3,16 +3,20 @@
 Cells are flat indices into a grid of row length `stride`, with a margin of 4 cells.
 """
 
-import math
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from findling.stages.kernels.jit import kernel
 
+Points: TypeAlias = NDArray[np.complex128]
+"""Row + i × column."""
+
 MARGIN = 4
 BLUR_TAPS = np.exp(-0.5 * (np.arange(-MARGIN, MARGIN + 1) / 2) ** 2)
 """One axis of the 9×9 Gaussian, of standard deviation 2, that smooths evidence."""
+_ON_EDGE = 1e-9
 
 
 @kernel
@@ -30,110 +34,46 @@ def spread(
 
 
 @kernel
-def frontier_weights(
-    unseen: NDArray[np.bool_], stride: int, cells: NDArray[np.int64]
+def distances(
+    marked: NDArray[np.bool_], stride: int, cells: NDArray[np.int64]
 ) -> NDArray[np.float64]:
-    """Return max(1, 4 - distance to the nearest unseen cell) for each of `cells`."""
-    weights = np.empty(len(cells))
-    for k, cell in enumerate(cells):
-        nearest = 9
-        for dy in range(-2, 3):
-            for dx in range(-2, 3):
-                if unseen[cell + dy * stride + dx]:
-                    nearest = min(nearest, dx * dx + dy * dy)
-        weights[k] = 4 - math.sqrt(nearest)
-    return weights
+    """Return how far each of `cells` is from the nearest marked one, or more than 4 if none is."""
+    squares = np.full(len(cells), 2 * MARGIN**2)
+    for dy in range(-MARGIN, MARGIN + 1):
+        for dx in range(-MARGIN, MARGIN + 1):
+            for k, cell in enumerate(cells):
+                if marked[cell + dy * stride + dx]:
+                    squares[k] = min(squares[k], dx * dx + dy * dy)
+    return np.sqrt(squares)
 
 
 @kernel
-def near(
-    known: NDArray[np.bool_], stride: int, cells: NDArray[np.int64], distance: int
-) -> NDArray[np.int64]:
-    """Return, in order, the known cells within `distance` (at most 4) of any of `cells`."""
-    reached = np.zeros_like(known)
-    for dy in range(-distance, distance + 1):
-        for dx in range(-distance, distance + 1):
-            if dx * dx + dy * dy <= distance * distance:
-                for cell in cells:
-                    reached[cell + dy * stride + dx] = True
-    return np.flatnonzero(reached & known)
-
-
-@kernel
-def cap_weights(raw: NDArray[np.float64], cap: float) -> NDArray[np.float64]:
-    """Scale each row of positive weights so that min(cap, weight) sums to 1.
-
-    Rows need at least 1 / cap entries.
-    """
-    weights = np.empty_like(raw)
-    for row in range(len(raw)):
-        descending = np.sort(raw[row])[::-1]
-        scale = 0.0
-        for capped in range(len(descending)):
-            scale = (1 - capped * cap) / descending[capped:].sum()
-            if scale * descending[capped] <= cap * (1 + 1e-12):
-                break
-        weights[row] = np.minimum(cap, scale * raw[row])
-    return weights
-
-
-@kernel
-def _turn(a: NDArray[np.float64], i: int, j: int, x: float, y: float) -> float:
-    return float((a[j, 0] - a[i, 0]) * (y - a[i, 1]) - (a[j, 1] - a[i, 1]) * (x - a[i, 0]))
-
-
-@kernel
-def _hull(points: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Return the corners of the convex hull of (point, 2), turning left (Andrew's algorithm)."""
-    by_y = points[np.argsort(points[:, 1], kind="mergesort")]
-    ordered = by_y[np.argsort(by_y[:, 0], kind="mergesort")]
-    corners = np.empty((2 * len(points), 2))
-    count = 0
-    for backwards in range(2):
+def _hull(points: Points) -> Points:
+    """Return the corners of the convex hull of sorted points, turning left (Andrew's algorithm)."""
+    corners, count = np.empty(2 * len(points), dtype=np.complex128), 0
+    for direction in (1, -1):
         base = count
-        for k in range(len(ordered)):
-            at = len(ordered) - 1 - k if backwards else k
-            x, y = ordered[at, 0], ordered[at, 1]
-            while count >= base + 2 and _turn(corners, count - 2, count - 1, x, y) <= 1e-9:
+        for point in points[::direction]:
+            while count >= base + 2:
+                edge, ahead = corners[count - 1] - corners[count - 2], point - corners[count - 2]
+                if (edge.conjugate() * ahead).imag > _ON_EDGE:
+                    break
                 count -= 1
-            corners[count, 0], corners[count, 1] = x, y
+            corners[count] = point
             count += 1
         count -= 1
     return corners[:count]
 
 
-@kernel
-def _row_ends(inside: NDArray[np.bool_], stride: int) -> NDArray[np.float64]:
-    """Return (x, y) of each row's first and last cell, the only possible corners of a hull."""
-    ends = np.empty((2 * len(inside) // stride, 2))
-    count = 0
-    for y in range(len(inside) // stride):
-        left, right = stride, -1
-        for x in range(stride):
-            if inside[y * stride + x]:
-                left, right = min(left, x), x
-        if right >= 0:
-            ends[count, 0], ends[count + 1, 0] = left, right
-            ends[count, 1] = ends[count + 1, 1] = y
-            count += 2
-    return ends[:count]
+def _points(cells: NDArray[np.int64], stride: int) -> Points:
+    return np.asarray(cells // stride + 1j * (cells % stride))
 
 
-@kernel
-def _push_out(corners: NDArray[np.float64], distance: float) -> NDArray[np.float64]:
-    pushed = np.empty_like(corners)
-    for k in range(len(corners)):
-        after = (k + 1) % len(corners)
-        ax, ay = corners[k, 0] - corners[k - 1, 0], corners[k, 1] - corners[k - 1, 1]
-        bx, by = corners[after, 0] - corners[k, 0], corners[after, 1] - corners[k, 1]
-        a, b = math.hypot(ax, ay), math.hypot(bx, by)
-        scale = distance / (1 + (ax * bx + ay * by) / (a * b))
-        pushed[k, 0] = corners[k, 0] + scale * (ay / a + by / b)
-        pushed[k, 1] = corners[k, 1] - scale * (ax / a + bx / b)
-    return pushed
+def _edges(corners: Points) -> Points:
+    """Return the edge that ends at each corner."""
+    return corners - corners[np.arange(len(corners)) - 1]
 
 
-@kernel
 def next_ring(
     known: NDArray[np.bool_], unseen: NDArray[np.bool_], promising: NDArray[np.bool_], stride: int
 ) -> NDArray[np.int64]:
@@ -142,38 +82,14 @@ def next_ring(
     They touch a known cell, and lie in the hull of the known cells and of the `promising` cells'
     hull pushed out by 1.1 cells. The promising cells must span an area.
     """
-    reach = _push_out(_hull(_row_ends(promising, stride)), 1.1)
-    corners = _hull(np.concatenate((reach, _row_ends(known, stride))))
-    ring = np.empty(len(known), dtype=np.int64)
-    count = 0
-    for cell in range(stride, len(known) - stride):
-        if unseen[cell] and (
-            known[cell + 1] or known[cell - 1] or known[cell + stride] or known[cell - stride]
-        ):
-            within = True
-            for k in range(len(corners)):
-                within &= _turn(corners, k - 1, k, cell % stride, cell // stride) >= -1e-9
-            if within:
-                ring[count] = cell
-                count += 1
-    return ring[:count]
-
-
-@kernel
-def extrapolate(
-    fields: NDArray[np.float64], known: NDArray[np.bool_], stride: int, ring: NDArray[np.int64]
-) -> None:
-    """Extend every warp of `fields` (predictor, cell, 8) to `ring` by translation (equation 3).
-
-    Each cell follows its first known neighbour: right, left, below, above.
-    """
-    for cell in ring:
-        for dx, dy in ((1, 0), (-1, 0), (0, 1), (0, -1)):
-            source = cell + dy * stride + dx
-            if known[source]:
-                for predictor in range(len(fields)):
-                    for slot in range(fields.shape[2]):
-                        fields[predictor, cell, slot] = fields[predictor, source, slot]
-                    fields[predictor, cell, 0] -= dx
-                    fields[predictor, cell, 1] -= dy
-                break
+    cells = np.flatnonzero(known)
+    corners = _hull(_points(np.flatnonzero(promising), stride))
+    before = -1j * np.sign(_edges(corners))  # the outward normals on either side of each corner
+    after = np.concatenate([before[1:], before[:1]])
+    pushed = corners + 1.1 * (before + after) / (1 + (before * after.conj()).real)
+    corners = _hull(np.sort(np.concatenate([pushed, _points(cells, stride)]), stable=True))
+    touching = np.zeros_like(known)
+    touching[cells[:, None] + (1, -1, stride, -stride)] = True
+    ring = np.flatnonzero(touching & unseen)
+    turns = (_edges(corners).conj() * (_points(ring, stride)[:, None] - corners)).imag
+    return np.asarray(ring[turns.min(axis=1) >= -_ON_EDGE])

@@ -20,7 +20,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from findling.stages.kernels import simd
-from findling.stages.kernels.context.hog import CHANNELS
 from findling.stages.kernels.jit import kernel, leaf
 from findling.stages.kernels.simd import WIDTH, Lanes
 
@@ -37,6 +36,7 @@ _FIRST_STEP = 0.1
 _HALVINGS = 20
 _ROUNDING = 1e-6  # of a float32 window sum: a smaller rise in E is not a rise
 _SMALL_MOVE = 0.1
+_TICKS, _MAX_CELLS = 2**24, 2**22  # see `WarpQuery.queue`
 _VERTICAL = WIDTH // 2  # records hold the horizontal direction in the low lanes, then the vertical
 
 
@@ -51,6 +51,8 @@ class WarpQuery(NamedTuple):
     """Cells in a row of the grid."""
     edge_shares: NDArray[np.float64]
     """(cell, 2): 1 / n for the edges right and down, if n affine maps share the edge; else 0."""
+    queue: NDArray[np.int64]
+    """(cell,): priority in `_TICKS`, times `_MAX_CELLS`, less the cell: a key tells its cell."""
 
 
 class Warp(NamedTuple):
@@ -61,9 +63,7 @@ class Warp(NamedTuple):
     affine_records: NDArray[np.float32]
     """16 a cell: each column a of the cell's affine map, as a, a aᵀ and 1."""
     planes: NDArray[np.float32]
-    """The whitened predictor as flat (row, 31, column), its edge columns repeated 16 times."""
-    rows: int
-    columns: int
+    """The whitened predictor as (row, channel, column), its edge columns repeated 16 times."""
     tiles: NDArray[np.int32]
     """(cell, 5): the window of r that is cached for a cell, and where it starts in `matches`."""
     matches: NDArray[np.float32]
@@ -84,22 +84,21 @@ class Schedule(NamedTuple):
 
 
 def new_query(whitened: NDArray[np.float32], known: NDArray[np.bool_], stride: int) -> WarpQuery:
-    return WarpQuery(whitened, known, np.zeros(len(known)), stride, np.zeros((len(known), 2)))
+    weights, shares = np.zeros(len(known)), np.zeros((len(known), 2))
+    return WarpQuery(whitened, known, weights, stride, shares, np.zeros(len(known), np.int64))
 
 
-def new_warp(
-    field: NDArray[np.float64], planes: NDArray[np.float32], rows: int, columns: int
-) -> Warp:
+def new_warp(field: NDArray[np.float64], planes: NDArray[np.float32]) -> Warp:
     edges, affines = np.zeros((2, len(field) * WIDTH), dtype=np.float32)
     tiles = np.zeros((len(field), 5), dtype=np.int32)
     matches = np.empty(_CACHED_MATCHES, dtype=np.float32)
-    return Warp(field, edges, affines, planes, rows, columns, tiles, matches, np.zeros(1, np.int64))
+    return Warp(field, edges, affines, planes, tiles, matches, np.zeros(1, np.int64))
 
 
 def as_planes(whitened: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Lay out a predictor's (row, column, 31) whitened cells for `Warp.planes`."""
-    padded = np.pad(whitened.transpose(0, 2, 1), ((0, 0), (0, 0), (WIDTH, WIDTH)), mode="edge")
-    return np.ascontiguousarray(padded, dtype=np.float32).ravel()
+    """Lay out a predictor's (row, column, channel) whitened cells for `Warp.planes`."""
+    columns = np.arange(-WIDTH, whitened.shape[1] + WIDTH)
+    return np.take(whitened.transpose(0, 2, 1), columns, axis=2, mode="clip")
 
 
 @leaf
@@ -167,28 +166,24 @@ def _fill_tile(query: WarpQuery, warp: Warp, cell: int, window: Window) -> None:
     left, top, height = window[0] - (width - window[2]) // 2, window[1] - 1, window[3] + 2
     if warp.used[0] + width * height + WIDTH > len(warp.matches):
         warp.used[0] = 0
-        for other in range(len(warp.tiles)):
-            warp.tiles[other, 2] = 0
+        warp.tiles[:] = 0
     start = warp.used[0]
     warp.used[0] += width * height
     for slot, value in enumerate((left, top, width, height, start)):
         warp.tiles[cell, slot] = value
 
-    z, planes, pitch = query.whitened, warp.planes, warp.columns + 2 * WIDTH
+    z, (rows, channels, pitch) = query.whitened[cell], warp.planes.shape
     bias = _LOG_MATCH_ODDS
-    for channel in range(CHANNELS):
-        bias -= 0.5 * z[cell, channel] * z[cell, channel]
+    for channel in range(channels):
+        bias -= 0.5 * z[channel] * z[channel]
     for y in range(height):
-        row = min(max(top + y, 0), warp.rows - 1) * CHANNELS * pitch
+        row = min(max(top + y, 0), rows - 1) * channels * pitch
         for x in range(0, width, WIDTH):
-            at = row + WIDTH + min(max(left + x, -WIDTH), warp.columns)
-            even = bias + simd.load(planes, at) * z[cell, 0]
-            odd = simd.splat(0.0)
-            for channel in range(1, CHANNELS, 2):
-                odd += simd.load(planes, at + channel * pitch) * z[cell, channel]
-                even += simd.load(planes, at + (channel + 1) * pitch) * z[cell, channel + 1]
+            at, log_odds = row + min(max(left + x + WIDTH, 0), pitch - WIDTH), simd.splat(bias)
+            for channel in range(channels):
+                log_odds += simd.load(warp.planes, at + channel * pitch) * z[channel]
             # Kept above 0, or its products with a Gaussian's tails would be denormal.
-            match = 1.0 / (1.0 + simd.exp(0.0 - even - odd)) + 1e-13
+            match = 1.0 / (1.0 + simd.exp(0.0 - log_odds)) + 1e-13
             simd.store(warp.matches, start + y * width + x, match)
     # Unused lanes of the last row read this far.
     simd.store(warp.matches, start + width * height, simd.splat(0.0))
@@ -404,82 +399,40 @@ def update_cell(query: WarpQuery, warp: Warp, cell: int, schedule: Schedule) -> 
 
 
 @leaf
-def _reprioritise(query: WarpQuery, priority: NDArray[np.float64], cell: int, move: float) -> None:
-    known, stride = query.known, query.stride
-    priority[cell] = move
-    for other in (cell + 1, cell - 1, cell + stride, cell - stride):
-        if known[other]:
-            count = 0
-            for step in (1, -1, stride, -stride):
-                count += known[other + step]
-            priority[other] += move / count
-
-
-@leaf
-def _update_winner(winners: NDArray[np.int64], priority: NDArray[np.float64], node: int) -> None:
-    left, right = winners[2 * node], winners[2 * node + 1]
-    winners[node] = right if priority[right] > priority[left] else left
-
-
-@kernel
-def optimise(
-    query: WarpQuery,
-    warp: Warp,
-    cells: NDArray[np.int64],
-    swept: NDArray[np.int64],
-    schedule: Schedule,
-) -> int:
+def optimise(query: WarpQuery, warp: Warp, swept: NDArray[np.int64], schedule: Schedule) -> int:
     """Refit A at the `swept` cells and update each, then update those near the largest moves.
 
-    `cells` are all the known ones, and ties go to the earlier of them. `swept` must hold every
-    known cell within 3 of one that is new since the last call. Returns the number of updates.
+    `swept` must hold every known cell within 3 of one that is new since the last call. Ties in
+    priority go to the earlier cell. Returns the number of updates.
     """
-    priority = np.zeros(len(query.known))
-    size = 1
-    while size < len(cells):
-        size *= 2
-    # A tournament tree. Spare leaves hold cell 0, which lies in the margin and never wins.
-    winners = np.zeros(2 * size, dtype=np.int64)
-    leaves = np.zeros(len(query.known), dtype=np.int64)
-    return _descend(query, warp, cells, swept, schedule, priority, winners, leaves)
+    known, stride, queue = query.known, query.stride, query.queue
+    first, last = len(known), 0
+    for cell in range(len(known)):
+        queue[cell] = -cell
+        first, last = min(first, cell if known[cell] else len(known)), max(last, cell * known[cell])
+    waiting = queue[first : last + 1]
+    refit_affines(query, warp, swept)
+    updates = small_moves = 0
+    while updates < max(len(swept), schedule.max_updates) and small_moves < schedule.patience:
+        sweeping = updates < len(swept)
+        cell = swept[updates] if sweeping else -_largest(waiting) % _MAX_CELLS
+        move = update_cell(query, warp, cell, schedule)
+        updates += 1
+        small_moves = 0 if sweeping or move >= _SMALL_MOVE else small_moves + 1
+        queue[cell] = int(move * _TICKS) * _MAX_CELLS - cell
+        for other in (cell + 1, cell - 1, cell + stride, cell - stride):
+            if known[other]:
+                count = 0
+                for step in (1, -1, stride, -stride):
+                    count += known[other + step]
+                queue[other] += int(move * _TICKS / count) * _MAX_CELLS
+    return updates
 
 
 @leaf
-def _descend(
-    query: WarpQuery,
-    warp: Warp,
-    cells: NDArray[np.int64],
-    swept: NDArray[np.int64],
-    schedule: Schedule,
-    priority: NDArray[np.float64],
-    winners: NDArray[np.int64],
-    leaves: NDArray[np.int64],
-) -> int:
-    refit_affines(query, warp, swept)
-    for cell in swept:
-        _reprioritise(query, priority, cell, update_cell(query, warp, cell, schedule))
-    size = len(winners) // 2
-    for rank, cell in enumerate(cells):
-        winners[size + rank], leaves[cell] = cell, size + rank
-    for node in range(size - 1, 0, -1):
-        _update_winner(winners, priority, node)
-
-    updates, small_moves = len(swept), 0
-    while updates < schedule.max_updates and small_moves < schedule.patience:
-        cell = winners[1]
-        move = update_cell(query, warp, cell, schedule)
-        updates += 1
-        small_moves = small_moves + 1 if move < _SMALL_MOVE else 0
-        _reprioritise(query, priority, cell, move)
-        for other in (cell + 1, cell - 1, cell + query.stride, cell - query.stride):
-            node = leaves[other] // 2
-            while node:
-                _update_winner(winners, priority, node)
-                if winners[node] != other:  # its priority only rose, so nothing above changes
-                    break
-                node //= 2
-        node = leaves[cell] // 2
-        while node:
-            _update_winner(winners, priority, node)
-            node //= 2
-    return updates
+def _largest(keys: NDArray[np.int64]) -> int:
+    """The compiler vectorises this scan, which makes it quicker than keeping a heap."""
+    largest = keys[0]
+    for k in range(len(keys)):
+        largest = max(largest, keys[k])
+    return int(largest)

@@ -3,8 +3,9 @@ import pytest
 from PIL import Image
 
 from findling.stages.context import pyramid
-from findling.stages.context.pyramid import Place, hog_level
-from findling.stages.context.sampling import sample_patches, sample_windows
+from findling.stages.context.pyramid import Place, hog_level, sample_windows
+from findling.stages.context.seeds import sample_patches
+from findling.stages.context.stuff_training import diamonds
 from findling.stages.kernels.context.hog import MIRRORED_CHANNELS, hog
 from support import context_reference as reference
 from support import planted
@@ -84,7 +85,12 @@ def test_sampled_patches_lie_on_texture_and_overlap_little():
 
 def test_sampled_windows_are_distinct_windows_or_their_mirrors():
     level = hog_level(Image.fromarray(noise(96, 104)))
-    windows = sample_windows([level], 100, 9, np.random.default_rng(0), textured=True)
+    rng = np.random.default_rng(0)
+    windows = sample_windows([level], 100, 9, rng, textured=True)
     cut = [level.codes[y : y + 9, x : x + 9] for y in range(2) for x in range(3)]
-    number = {form.tobytes(): k for k, c in enumerate(cut) for form in (c, pyramid.mirror(c))}
-    assert [number[window.tobytes()] for window in windows] == list(range(6))
+    np.testing.assert_array_equal(windows, cut)
+    plain, mirrored = windows[:, 4, 4, :31].copy(), pyramid.mirror(windows)[:, 4, 4, :31]
+    centres = diamonds(windows, np.random.default_rng(0))[:, -1]
+    flipped = (centres == mirrored).all(axis=1)
+    assert 0 < flipped.sum() < 6
+    np.testing.assert_array_equal(centres[~flipped], plain[~flipped])

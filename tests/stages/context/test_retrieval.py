@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from findling.stages.context.pyramid import hog_level, pyramid
+from findling.stages.context.pyramid import cut_windows, decode, hog_level, mirror, pyramid
 from findling.stages.context.retrieval import best_windows, keep_top
-from findling.stages.context.whitening import Whitening, window_moments
-from findling.stages.kernels.context.windows import HALF, fold_windows
+from findling.stages.context.whitening import Whitening, fold
 from support import context_reference as reference
 from support import planted
 
@@ -16,10 +15,9 @@ def training():
 
 
 def fit(level, metric):
-    corners = level.corners()
-    parts = fold_windows(level.features, corners, metric == "cosine", np.zeros(HALF, np.float32))
-    sums, products = window_moments(parts)
-    return Whitening.fit(metric, len(corners), sums, products.astype(float), 1e-3)
+    windows = cut_windows(level.codes, *level.corners().T)
+    parts = fold(decode(windows), decode(mirror(windows)), metric).astype(float)
+    return Whitening.fit(metric, parts[0].mean(axis=0), parts.mT @ parts / len(windows), 1e-3)
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +87,8 @@ def test_merging_in_parts_equals_merging_at_once_even_with_ties():
     rng = np.random.default_rng(0)
     scores = rng.integers(0, 4, (5, 30)).astype(np.float32)
     places = rng.integers(0, 1000, (5, 30, 5), dtype=np.int32)
-    parts = [keep_top(scores[:, k : k + 10], places[:, k : k + 10], 6) for k in (0, 10, 20)]
-    merged = keep_top(*(np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True)), 6)
+    singles = [(scores[:, [k]], places[:, [k]]) for k in range(30)]
+    merged = keep_top([keep_top(singles[k : k + 10], 6) for k in (0, 10, 20)], 6)
+    order = np.argsort(-scores, stable=True)[:, :6]
     np.testing.assert_array_equal(merged[0], -np.sort(-scores)[:, :6])
-    np.testing.assert_array_equal(merged[1], keep_top(scores, places, 6)[1])
+    np.testing.assert_array_equal(merged[1], np.take_along_axis(places, order[..., None], 1))

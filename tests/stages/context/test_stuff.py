@@ -5,11 +5,23 @@ import pytest
 from scipy.special import logsumexp, softmax
 from scipy.stats import norm
 
-from findling.stages.context import mixtures, stuff
+from findling.stages.context import stuff
+from findling.stages.context.mixtures import Mixture
 from findling.stages.context.pyramid import hog_level
-from findling.stages.kernels.context.gaussians import log_densities, merge_components
+from findling.stages.kernels.context.gaussians import log_densities, own_texture, predict_mixtures
 from support import context_reference as reference
 from support import planted
+
+
+def gaussians(moments):
+    means = moments[:, -1, :-1].astype(float)
+    return means, moments[:, :-1, :-1] - means[:, :, None] * means[:, None]
+
+
+def as_moments(means, covariances):
+    means = np.pad(means, ((0, 0), (0, 1)), constant_values=1)
+    padded = np.pad(covariances, ((0, 0), (0, 1), (0, 1)))
+    return (padded + means[:, :, None] * means[:, None]).astype(np.float32)
 
 
 def test_there_are_sixteen_distinct_half_diamonds():
@@ -22,16 +34,16 @@ def test_masking_equals_deleting_dimensions(stuff_model, share_known, own):
     rng = np.random.default_rng(4)
     features = hog_level(planted.clutter(rng, (120, 120))).features
     known = rng.random((13, 13)) < share_known
-    terms = stuff.cell_terms(features.reshape(-1, 31)) * known.reshape(-1, 1)
+    given = stuff.with_one(features.reshape(-1, 31)) * known.reshape(-1, 1)
     cells = [(x, y) for x in range(4, 9) for y in (4, 6, 8)]
     flat = np.array([13 * y + x for x, y in cells])
-    generic = stuff_model.predict(terms, 13, flat)
-    means, covariances = stuff.with_own_texture(*generic, terms, 13, flat, own)
+    nearby = stuff.normalised(own_texture(given, 13, flat))
+    means, covariances = gaussians((1 - own) * stuff_model.predict(given, 13, flat) + own * nearby)
     seen = {(x, y) for y, x in np.argwhere(known)}
     for cell, mean, covariance in zip(cells, means, covariances, strict=True):
         expected = reference.stuff_prediction(stuff_model, features, seen, cell, own)
         np.testing.assert_allclose(mean, expected[0], atol=2e-4)
-        np.testing.assert_allclose(covariance, expected[1], atol=5e-5)
+        np.testing.assert_allclose(covariance + 1e-3 * np.eye(31), expected[1], atol=5e-5)
 
 
 def test_merged_moments_match_samples_from_the_mixture():
@@ -40,28 +52,35 @@ def test_merged_moments_match_samples_from_the_mixture():
     weights = np.array([0.7, 0.0, 0.3])
     picks = rng.choice(3, 200_000, p=weights)
     samples = means[picks] + np.einsum("sij,sj->si", roots[picks], rng.normal(size=(len(picks), 4)))
-    parts = (part[None].astype(np.float32) for part in (means, roots @ roots.transpose(0, 2, 1)))
-    mean, covariance = merge_components(weights[None], np.zeros(1, np.int64), *parts)
+    logs = np.zeros((1, 3, 32), np.float32)
+    logs[0, :, 0] = np.log(weights + 1e-20)
+    components = as_moments(means, roots @ roots.mT)[None]
+    moments = predict_mixtures(np.ones((1, 32), np.float32), np.zeros(1, int), logs, components)
+    mean, covariance = gaussians(stuff.normalised(moments))
     np.testing.assert_allclose(mean[0], samples.mean(axis=0), atol=0.02)
     np.testing.assert_allclose(covariance[0], np.cov(samples.T), atol=0.05)
 
 
 def test_log_densities_match_the_formula():
     rng = np.random.default_rng(0)
-    roots, residuals = rng.normal(size=(2, 31, 40)), rng.normal(size=(2, 3, 31))
-    covariances = roots @ roots.transpose(0, 2, 1)
+    roots, points = rng.normal(size=(2, 31, 40)), rng.normal(size=(2, 3, 31)).astype(np.float32)
+    moments = as_moments(rng.normal(size=(2, 31)), roots @ roots.mT)
     expected = [
-        [reference.log_gaussian(r, 0, c) for r in rs]
-        for c, rs in zip(covariances, residuals, strict=True)
+        [reference.log_gaussian(x, mean, covariance + 1e-3 * np.eye(31)) for x in some]
+        for some, mean, covariance in zip(points, *gaussians(moments), strict=True)
     ]
-    np.testing.assert_allclose(log_densities(covariances, residuals), expected, rtol=1e-10)
+    np.testing.assert_allclose(log_densities(moments, points), expected, rtol=1e-10)
+
+
+def powers(samples):
+    return np.hstack([samples, samples**2])
 
 
 def blobs():
     rng = np.random.default_rng(0)
     samples = rng.uniform(0, 0.4, (5, 6))[rng.integers(5, size=600)] + rng.normal(0, 0.1, (600, 6))
     samples = samples.astype(np.float32)
-    return samples, mixtures.Mixture(samples[:4], np.tile(samples.var(axis=0), (4, 1)))
+    return samples, Mixture(samples[:4], np.tile(samples.var(axis=0), (4, 1)))
 
 
 def test_a_round_of_em_in_two_blocks_matches_the_formulas():
@@ -70,8 +89,9 @@ def test_a_round_of_em_in_two_blocks_matches_the_formulas():
     shares = softmax(logs, axis=1)
     means = shares.T @ samples / shares.sum(axis=0)[:, None]
     variances = [np.average((samples - m) ** 2, 0, s) for m, s in zip(means, shares.T, strict=True)]
-    sums = mixtures.add(*(mixtures.expect(block, mixture) for block in np.split(samples, 2)))
-    np.testing.assert_allclose(mixtures.maximise(sums, mixture), [means, variances], atol=1e-5)
+    after, mass = mixture.refit(np.split(powers(samples), 2))
+    np.testing.assert_allclose([after.means, after.variances], [means, variances], atol=1e-5)
+    np.testing.assert_allclose(mass, shares.sum(axis=0), atol=0.01)
 
 
 def test_without_restarts_em_never_lowers_the_likelihood():
@@ -80,13 +100,13 @@ def test_without_restarts_em_never_lowers_the_likelihood():
     for _ in range(15):
         logs = norm.logpdf(samples[:, None], mixture.means, np.sqrt(mixture.variances)).sum(axis=2)
         likelihoods.append(logsumexp(logs, axis=1).sum())
-        mixture = mixtures.maximise(mixtures.expect(samples, mixture), mixture)
+        mixture, _ = mixture.refit([powers(samples)])
     assert np.diff(likelihoods).min() > -1e-3
     assert likelihoods[-1] > likelihoods[0] + 100
 
 
 def test_a_starved_component_restarts_beside_the_heaviest():
     samples, mixture = blobs()
-    restarted = mixtures.restart_starved(mixture, np.array([30.0, 1, 60, 9]), samples[10:14])
+    restarted = mixture.restart_starved(np.array([30.0, 1, 60, 9]), samples[10:14])
     np.testing.assert_allclose(restarted.means[1], 0.999 * samples[2] + 0.001 * samples[11])
     np.testing.assert_array_equal(restarted.means[[0, 2, 3]], mixture.means[[0, 2, 3]])

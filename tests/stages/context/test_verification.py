@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from findling.stages.context import masks
-from findling.stages.context.generation import generate
+from findling.stages.context.alignment import generate
 from findling.stages.context.growth import Cluster, ClusterGrower, Member, choose_predictors
 from findling.stages.context.pyramid import Level, Place
 from findling.stages.context.verification import Verification, VerifyParams
@@ -195,7 +195,7 @@ def test_predictors_are_the_best_members_then_the_unverified_most_like_them():
 
 
 def test_generative_mode_draws_the_object_without_seeing_it(stuff_model, predictors):
-    generated, alignment = generate(predictors, stuff_model, rings=3)
+    generated, alignment = generate(predictors, stuff_model, ring_count=3)
     reached = alignment.as_grid(alignment.known)
     assert reached.sum() == 14 * 14 - 4 * 6
 

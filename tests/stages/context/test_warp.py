@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from findling.stages.context.verification import capped
 from findling.stages.kernels.context import rings, warp
 from support import context_reference as reference
 
@@ -47,13 +48,13 @@ class Fast:
             upper, spread = np.triu_indices(2), plain.spreads[p]
             field[flat(p)] = *plain.means[p], *spread[upper], *np.linalg.inv(spread)[upper]
             self.query.data_weight[flat(p)] = plain.kappa[p]
-        self.warp = warp.new_warp(field, warp.as_planes(plain.predictor), 16, 16)
+        self.warp = warp.new_warp(field, warp.as_planes(plain.predictor))
         warp.share_edges(self.query, self.cells)
 
     def optimise(self, updates=0):
         """Sweep once, and go on to `updates` in all."""
         schedule = warp.Schedule(0.1, 0.5, updates, 100, float(self.plain.reach))
-        return warp.optimise(self.query, self.warp, self.cells, self.cells, schedule)
+        return warp.optimise(self.query, self.warp, self.cells, schedule)
 
     def state(self):
         """Return the means, spreads and affine maps, as the plain warp holds them."""
@@ -186,11 +187,9 @@ def test_the_first_window_is_13_cells_wide():
 
 
 def test_capping_spreads_the_excess():
-    capped = rings.cap_weights(
-        np.array([[0.9, 0.05, 0.03, 0.02], [1, 1, 1, 1], [1, 1e-30, 1, 1e-30]]), 1 / 3
-    )
+    weights = capped(np.array([[0.9, 0.05, 0.03, 0.02], [1, 1, 1, 1], [1, 1e-30, 1, 1e-30]]))
     expected = [[1 / 3, 1 / 3, 0.2, 2 / 15], [0.25] * 4, [1 / 3, 1 / 6, 1 / 3, 1 / 6]]
-    np.testing.assert_allclose(capped, expected)
+    np.testing.assert_allclose(weights, expected)
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -10,11 +10,13 @@ from PIL import Image
 import findling
 from findling.pipeline.registry import load_method
 from findling.pipeline.snapshot.snapshot import Snapshot
-from findling.stages.context import stored
+from findling.stages.context import growth, retrieval, stuff_training
 from findling.stages.context.growth import Cluster, ClusterGrower
+from findling.stages.context.halving import Verify
+from findling.stages.context.hog import Pyramids
 from findling.stages.context.pyramid import pyramid
-from findling.stages.context.steps import retrieval
-from findling.stages.context.steps.verification import Verify
+from findling.stages.context.stuff import StuffModel
+from findling.stages.context.whitening import Whitening
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.common import KEY
 from support import planted, samples
@@ -65,7 +67,7 @@ def test_stored_levels_are_those_of_the_image(discovered, scenes):
     snapshot = Snapshot.of(discovered)
     image = snapshot.catalog.read(KEY).tolist().index("04.png")
     expected = pyramid(Image.open(scenes[0] / "04.png"))
-    for ours, theirs in zip(stored.Pyramids(snapshot.images).whole(image), expected, strict=True):
+    for ours, theirs in zip(Pyramids(snapshot.images).whole(image), expected, strict=True):
         np.testing.assert_array_equal(ours.codes, theirs.codes)
 
 
@@ -77,22 +79,22 @@ def test_damaged_pages_are_noticed(own_store, harm):
     if harm != "remove":
         shard.write_bytes(data[:9] if harm == "cut" else bytes([data[0] ^ 1]) + data[1:])
     with pytest.raises(findling.DamagedError, match="pages/c/0/0/0 is"):
-        stored.Pyramids(Snapshot.of(own_store).images).whole(0)
+        Pyramids(Snapshot.of(own_store).images).whole(0)
 
 
 def test_rounds_of_1_2_and_4_verifications_equal_7_at_once(discovered):
     snapshot = Snapshot.of(discovered)
-    staged = stored.read_unit_clusters(snapshot.table("verification")[0])[0]
+    staged = growth.read_unit_clusters(snapshot.table("verification")[0])[0]
     settings = Verify(**snapshot.record.settings["verification"])
     fresh = Cluster(staged.seed, staged.hits, np.zeros(len(staged.hits)))
-    stuff = stored.read_stuff(snapshot.table("stuff"))
-    grower = ClusterGrower(fresh, stored.Pyramids(snapshot.images), stuff, settings.params)
-    whitening = stored.read_whitening(snapshot.table("whitening"))
+    stuff = StuffModel.read(snapshot.table("stuff"))
+    grower = ClusterGrower(fresh, Pyramids(snapshot.images), stuff, settings)
+    whitening = Whitening.read(snapshot.table("whitening"))
     for _ in range(7):
         grower.verify_next(settings.predictors, whitening)
     assert len({place.image for place in staged.hits}) == len(staged.hits)
-    for spec, values in stored.cluster_arrays([staged]).items():
-        np.testing.assert_array_equal(stored.cluster_arrays([fresh])[spec], values)
+    for spec, values in growth.cluster_arrays([staged]).items():
+        np.testing.assert_array_equal(growth.cluster_arrays([fresh])[spec], values)
 
 
 def test_estimates_follow_the_sizes_and_not_the_image_count():
@@ -161,6 +163,7 @@ def test_ids_and_units_do_not_change_the_objects(discovered, scenes, tmp_path, m
     shutil.copytree(scenes[0], source, dirs_exist_ok=True)  # these two now get the last ids
     monkeypatch.setattr(retrieval, "_UNIT_IMAGES", 2)
     monkeypatch.setattr(retrieval, "_MERGED_AT_ONCE", 2)
+    monkeypatch.setattr(stuff_training, "_TASK_WORK", 1)  # a checkpoint after every iteration
     discover(source, tmp_path / "store")
     assert samples.objects_by_key(tmp_path / "store") == samples.objects_by_key(discovered)
 

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from findling.stages.context import masks
-from findling.stages.context.stored import cluster_rows, read_clusters
+from findling.stages.context.growth import cluster_rows, read_clusters
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec

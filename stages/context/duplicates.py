@@ -1,6 +1,8 @@
 """Stage: exclude near-duplicate images, which would predict each other perfectly."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import partial
 from typing import Annotated, ClassVar
 
@@ -8,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from findling.stages.context.pyramid import decode, mirror
+from findling.stages.context.hog import Pyramids
+from findling.stages.context.pyramid import Level, decode, mirror
 from findling.stages.context.verification import MIN_PREDICTORS
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.errors import UsageError
@@ -86,3 +89,44 @@ def _roster(hog: Table, copies: Table) -> TaskOutput:
     return TaskOutput(
         {arrays.ROSTER: roster, arrays.ROSTER_HASH: hashes[roster]}, {"images": len(roster)}
     )
+
+
+class Purpose(IntEnum):
+    """Part of the random seed, so that each kind of sampling has an independent stream."""
+
+    WHITENING = 0
+    SEEDS = 1
+    DICTIONARIES = 2
+    CENTRES = 3
+    BASELINE = 4
+
+
+@dataclass(frozen=True)
+class Collection:
+    """The images in use (not blank, not copies), ordered by the hashes of their keys.
+
+    This order is effectively random and independent of image ids. So any prefix is a random sample,
+    and sums and ties come out the same in whatever order images were added to the store.
+    """
+
+    hog: Table
+    duplicates: Table
+
+    @classmethod
+    def of(cls, ctx: StageContext) -> "Collection":
+        return cls(ctx.table("hog"), ctx.table("duplicates"))
+
+    def __len__(self) -> int:
+        return self.duplicates.rows(arrays.ROSTER)
+
+    def images(self, positions: range) -> list[int]:
+        return [int(image) for image in self.duplicates.read(arrays.ROSTER)[positions]]
+
+    def draw(
+        self, positions: range, seed: int, purpose: Purpose
+    ) -> Iterator[tuple[int, list[Level], np.random.Generator]]:
+        """Yield the id, the pyramid and a seeded generator for each image at `positions`."""
+        pyramids = Pyramids(self.hog)
+        hashes = self.duplicates.read(arrays.ROSTER_HASH)[positions]
+        for image, key_hash in zip(self.images(positions), hashes, strict=True):
+            yield image, pyramids.whole(image), np.random.default_rng([seed, purpose, key_hash])

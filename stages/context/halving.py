@@ -1,27 +1,25 @@
 """Stage: verify the clusters' hits, spending more on good clusters by successive halving."""
 
+import heapq
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from bisect import insort
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar
 
 import numpy as np
-from pydantic import BeforeValidator, Field
+from numpy.typing import NDArray
+from pydantic import Field
 
-from findling.stages.context import selection, sizes
+from findling.stages.context import growth, sizes
 from findling.stages.context.growth import Cluster, ClusterGrower
-from findling.stages.context.stored import (
-    Pyramids,
-    as_places,
-    cluster_arrays,
-    cluster_rows,
-    member_images,
-    read_clusters,
-    read_stuff,
-    read_whitening,
-)
+from findling.stages.context.hog import Pyramids
+from findling.stages.context.pyramid import as_places
+from findling.stages.context.stuff import StuffModel
 from findling.stages.context.verification import MIN_PREDICTORS, VerifyParams
+from findling.stages.context.whitening import Whitening
 from findling.stages.protocol import Growth, Stage, StageContext
 from findling.storage_schemas.records import Stats
 from findling.storage_schemas.schemas import context as arrays
@@ -34,7 +32,7 @@ _EFFORT = ("verifications", "cells", "cpu_seconds")
 
 
 @dataclass(frozen=True)
-class Verify(Stage):
+class Verify(VerifyParams, Stage):
     """Predict each member's surroundings from the other members, halving the clusters by rounds."""
 
     name: ClassVar[str] = "verification"
@@ -51,50 +49,16 @@ class Verify(Stage):
     predictors: Annotated[
         int, Field(ge=MIN_PREDICTORS, description="Members that predict each query.")
     ] = 20
-    rigidity: Annotated[float, Field(gt=0, description="λ: the warp's cost of any distortion.")] = (
-        VerifyParams.rigidity
-    )
-    affine_rigidity: Annotated[
-        float,
-        Field(ge=0, description="λ′: the warp's cost of distortion that is not locally affine."),
-    ] = VerifyParams.affine_rigidity
-    sweep_depth: Annotated[
-        Literal[0, 3, 4],
-        BeforeValidator(int),  # `--set` gives text
-        Field(description="Realign this near each ring: 3, 4, or 0 for everywhere."),
-    ] = VerifyParams.sweep_depth
-    own_texture: Annotated[
-        float, Field(ge=0, le=1, description="Share of the stuff model that is the query's own.")
-    ] = VerifyParams.own_texture
-    allowance: Annotated[
-        float, Field(ge=0, le=10, description="Of what that gains a cell, this much is excused.")
-    ] = VerifyParams.allowance
     saturation: Annotated[
         float, Field(ge=0, description="Most that a member adds to its cluster; 0 is no limit.")
     ] = 200.0
-    mimic_below: Annotated[
-        float, Field(ge=0, lt=1, description="Cells of no more trust score nothing.")
-    ] = VerifyParams.mimic_below
-    grow_above: Annotated[
-        float, Field(ge=0, lt=1, description="The region grows about cells of more trust.")
-    ] = VerifyParams.grow_above
-    clip: Annotated[
-        float, Field(gt=0, description="Most that one cell adds to, or takes from, a score.")
-    ] = VerifyParams.clip
-    max_cells: Annotated[int, Field(ge=1, description="Stop a verification after this many.")] = (
-        VerifyParams.max_cells
-    )
-
-    @property
-    def params(self) -> VerifyParams:
-        return VerifyParams(**{f.name: getattr(self, f.name) for f in fields(VerifyParams)})
 
     def growth(self, stages: Sequence[Stage], sample: int, images: int) -> Growth:
         def verifications(size: int) -> int:
             count, total = sizes.seeds(size), 0
             for number in range(self.rounds):
                 total += count * 2**number
-                count = selection.survivors(count, self.survivors or sizes.survivors(size))
+                count = survivors(count, self.survivors or sizes.survivors(size))
             return total
 
         return Growth(verifications(images) / verifications(sample))
@@ -116,7 +80,7 @@ class Verify(Stage):
             if last:
                 break
             spent = {name: grown.total(name) for name in _EFFORT}
-            count = selection.survivors(count, floor)
+            count = survivors(count, floor)
             chosen = ctx.once(
                 f"choose{number}", partial(_choose, grown, count, self.saturation), scratch=True
             )
@@ -136,18 +100,18 @@ class Verify(Stage):
         """Grow some clusters. The first task adds `spent` to its statistics, for running totals."""
         started = time.thread_time()
         pyramids, clusters = Pyramids(hog), list(source(positions))
-        whitening, stuff = read_whitening(whitening_table), read_stuff(stuff_table)
+        whitening, stuff = Whitening.read(whitening_table), StuffModel.read(stuff_table)
         stats = dict(spent) if positions.start == 0 else dict.fromkeys(_EFFORT, 0.0)
         for cluster in clusters:
-            grower = ClusterGrower(cluster, pyramids, stuff, self.params)
+            grower = ClusterGrower(cluster, pyramids, stuff, self)
             for _ in range(per_cluster):
                 done = grower.verify_next(self.predictors, whitening)
                 assert done is not None  # `run` asks for no more verifications than there are hits
                 stats["verifications"] += 1
                 stats["cells"] += done.predicted_cells
         stats["cpu_seconds"] += time.thread_time() - started
-        state = cluster_arrays(clusters)
-        scores = selection.saturate(state[arrays.MEMBER_SCORE], self.saturation)
+        state = growth.cluster_arrays(clusters)
+        scores = saturate(state[arrays.MEMBER_SCORE], self.saturation)
         return TaskOutput({**state, arrays.CLUSTER_SCORE: scores.sum(axis=1)}, stats)
 
 
@@ -157,14 +121,67 @@ def _proposed(hits: Table, seeds: range) -> Iterator[Cluster]:
 
 
 def _chosen(grown: Table, chosen: Table, positions: range) -> Iterator[Cluster]:
-    return read_clusters(grown, chosen.read(arrays.CLUSTER_ROW)[positions])
+    return growth.read_clusters(grown, chosen.read(arrays.CLUSTER_ROW)[positions])
 
 
 def _choose(grown: Table, count: int, saturation: float) -> TaskOutput:
     clusters = []
     for unit in grown:
-        scores = selection.saturate(unit.read(arrays.MEMBER_SCORE), saturation)
-        pairs = zip(member_images(unit).tolist(), scores.tolist(), strict=True)
+        scores = saturate(unit.read(arrays.MEMBER_SCORE), saturation)
+        pairs = zip(growth.member_images(unit).tolist(), scores.tolist(), strict=True)
         clusters += [dict(zip(*pair, strict=True)) for pair in pairs]
-    chosen = sorted(selection.choose_greedily(clusters, count))
-    return TaskOutput({arrays.CLUSTER_ROW: cluster_rows(grown)[chosen]}, {"clusters": count})
+    chosen = sorted(choose_greedily(clusters, count))
+    return TaskOutput({arrays.CLUSTER_ROW: growth.cluster_rows(grown)[chosen]}, {"clusters": count})
+
+
+def saturate(scores: NDArray[np.float64], saturation: float) -> NDArray[np.float64]:
+    """Clip negative verification scores to 0, and squash the others to stay below `saturation`.
+
+    The paper sums plain scores, as a `saturation` of 0 does. Three photographs of one scene then
+    outweigh thirty of a kind of object, because they predict each other to the frame's edge.
+    """
+    positive = scores.clip(0)
+    return np.asarray(positive / (1 + positive / saturation) if saturation else positive)
+
+
+def survivors(count: int, floor: int) -> int:
+    """Return how many of `count` clusters survive a halving: half, but not fewer than `floor`."""
+    return min(count, max(floor, (count + 1) // 2))
+
+
+def choose_greedily(clusters: Sequence[Mapping[int, float]], count: int) -> list[int]:
+    """Choose `count` clusters, each given as its members' scores by image, by lazy greedy search.
+
+    The objective is Σ 2⁻ʲ s_ij, where s_ij is the j-th best positive score of the chosen clusters
+    in image i. It is submodular, so most gains need no recomputing. Ties go to the earlier cluster.
+    """
+    chosen: list[int] = []
+    taken: defaultdict[int, list[float]] = defaultdict(list)  # ascending
+    queue = [(-_gain(scores, taken), index, 0) for index, scores in enumerate(clusters)]
+    heapq.heapify(queue)
+    while queue and len(chosen) < count:
+        _, index, chosen_when_scored = heapq.heappop(queue)
+        if chosen_when_scored < len(chosen):
+            heapq.heappush(queue, (-_gain(clusters[index], taken), index, len(chosen)))
+            continue
+        chosen.append(index)
+        for image, score in clusters[index].items():
+            if score > 0:
+                insort(taken[image], score)
+    return chosen
+
+
+def _gain(scores: Mapping[int, float], taken: Mapping[int, list[float]]) -> float:
+    gain = 0.0
+    for image, score in scores.items():
+        if score > 0:
+            # Each weaker score moves down a place, and so loses half its worth.
+            weight, displaced, own = 0.5, 0.0, 0.5
+            for other in reversed(taken.get(image, ())):
+                if other >= score:
+                    own /= 2
+                else:
+                    displaced += weight * other / 2
+                weight /= 2
+            gain += own * score - displaced
+    return gain

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from findling.stages.categories.stage import CategoryStage
 from findling.stages.context.growth import patches_at
-from findling.stages.context.stored import Pyramids, as_places, read_whitening
+from findling.stages.context.hog import Pyramids
+from findling.stages.context.pyramid import as_places
+from findling.stages.context.whitening import Whitening
 from findling.stages.instances import Instances
 from findling.stages.protocol import Stage, StageContext
 from findling.stages.sampling import span_for
@@ -71,7 +73,7 @@ def _members_by_image(clusters: Table, images: range) -> list[NDArray[np.int64]]
 
 
 def _objects(hog: Table, model: Table, clusters: Table, images: range) -> TaskOutput:
-    pyramids, whitening = Pyramids(hog), read_whitening(model)
+    pyramids, whitening = Pyramids(hog), Whitening.read(model)
     places, scores, _, boxes, shapes, bits = (clusters.read(spec) for spec in arrays.FINDS)
     masks = unpack_masks(shapes, bits)
     sizes = hog.per_image(GEOMETRY, images)

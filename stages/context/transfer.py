@@ -8,22 +8,16 @@ from typing import ClassVar
 import numpy as np
 
 from findling.stages.context import keypoints
-from findling.stages.context.growth import ClusterGrower, patches_at
+from findling.stages.context.duplicates import Collection, Purpose
+from findling.stages.context.growth import ClusterGrower, patches_at, read_clusters
+from findling.stages.context.halving import Verify
+from findling.stages.context.hog import Pyramids
 from findling.stages.context.keypoints import Guess, KnownKeypoints
-from findling.stages.context.pyramid import Place
-from findling.stages.context.retrieval import best_windows, keep_top
-from findling.stages.context.sampling import sample_patches
-from findling.stages.context.steps.verification import Verify
-from findling.stages.context.steps.whitening import Whiten
-from findling.stages.context.stored import (
-    Collection,
-    Purpose,
-    Pyramids,
-    as_places,
-    read_clusters,
-    read_stuff,
-    read_whitening,
-)
+from findling.stages.context.pyramid import Place, as_places
+from findling.stages.context.retrieval import NO_HIT, keep_top, search
+from findling.stages.context.seeds import sample_patches
+from findling.stages.context.stuff import StuffModel
+from findling.stages.context.whitening import Whiten, Whitening
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.spec import Arrays, ArraySpec
@@ -62,7 +56,7 @@ class Transfer(Stage):
 
     def run(self, ctx: StageContext) -> Table:
         task = ctx.put("task", [TaskOutput(vars(self)["_task"])])
-        collection = Collection(ctx.table("hog"), ctx.table("duplicates"))
+        collection = Collection.of(ctx)
         targets = task.rows(arrays.TARGETS)
         if self.baseline:
             lda = Whiten("lda", _LDA_RIDGE, seed=self.seed).learn(ctx, collection, scratch=True)
@@ -92,13 +86,17 @@ def _by_warps(
     positions: range,
 ) -> TaskOutput:
     known, targets = _labels(task), task.read(arrays.TARGETS)[positions].tolist()
-    pyramids, stuff, labelled = Pyramids(hog), read_stuff(stuff_table), set(known.images.tolist())
+    pyramids, stuff, labelled = (
+        Pyramids(hog),
+        StuffModel.read(stuff_table),
+        set(known.images.tolist()),
+    )
     wanted = np.isin(ranking.read(arrays.CLUSTER_HITS)[..., 0], targets)
     with_hits = np.flatnonzero(wanted.any(axis=1))
     per_hit: dict[int, list[keypoints.HitKeypoints]] = {image: [] for image in targets}
     clusters = read_clusters(grown, ranking.read(arrays.CLUSTER_ROW)[with_hits])
     for row, cluster in zip(with_hits, clusters, strict=True):
-        grower = ClusterGrower(cluster, pyramids, stuff, settings.params)
+        grower = ClusterGrower(cluster, pyramids, stuff, settings)
         for query in np.flatnonzero(wanted[row]).tolist():
             verified = [member.hit for member in cluster.best_members()]
             ranked = dict.fromkeys([*verified, *range(len(cluster.hits))])
@@ -121,7 +119,7 @@ def _by_boxes(
 ) -> TaskOutput:
     """Run the exemplar-LDA baseline on some targets, searching only the labelled images."""
     known, targets = _labels(task), task.read(arrays.TARGETS)[positions].tolist()
-    pyramids, lda = Pyramids(collection.hog), read_whitening(model)
+    pyramids, lda = Pyramids(collection.hog), Whitening.read(model)
     roster = collection.images(range(len(collection)))
     patches = [
         Place(image, *found)
@@ -129,21 +127,14 @@ def _by_boxes(
         for image, levels, rng in collection.draw(range(at, at + 1), seed, Purpose.BASELINE)
         for found in sample_patches(levels, _BASELINE_PATCHES, rng).tolist()
     ]
-    detectors = lda.detectors(patches_at(pyramids, patches))
     own_images = np.array([patch.image for patch in patches])
-    scores = np.empty((len(patches), 0), dtype=np.float32)
-    places = np.empty((len(patches), 0, 5), dtype=np.int32)
+    labelled = np.array(roster)[np.isin(roster, known.images)].tolist()
     mirrors = bool((known.mirrored >= 0).any())
-    for image in np.array(roster)[np.isin(roster, known.images)].tolist():
-        best, where = best_windows(pyramids.whole(image), lda, detectors, mirrors=mirrors)
-        best[own_images == image] = -np.inf
-        where = np.column_stack([np.full(len(patches), image), where])[:, None]
-        scores, places = keep_top(
-            np.column_stack([scores, best]), np.hstack([places, where]), _BASELINE_MATCHES
-        )
+    hits = search(patches_at(pyramids, patches), own_images, pyramids, labelled, lda, mirrors)
+    scores, places = keep_top(hits, _BASELINE_MATCHES)
     proposals: dict[int, list[tuple[Place, list[Guess]]]] = {image: [] for image in targets}
     for patch, found, strengths in zip(patches, places, scores, strict=True):
-        real = np.isfinite(strengths)
+        real = strengths > NO_HIT
         matches = zip(as_places(found[real]), strengths[real].tolist(), strict=True)
         proposals[patch.image].append((patch, keypoints.transfer_by_boxes(patch, matches, known)))
     return _guess_output(
