@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field
 
 from findling.stages.context.pyramid import PATCH, Level, Place
-from findling.stages.context.stuff import StuffModel, normalised, with_one
+from findling.stages.context.stuff import StuffModel, with_one
+from findling.stages.kernels import simd
 from findling.stages.kernels.context import rings, warp
 from findling.stages.kernels.context.gaussians import Predictors, ThingPrediction, predict_thing
 from findling.stages.kernels.context.rings import MARGIN
@@ -17,7 +18,6 @@ from findling.stages.kernels.context.rings import MARGIN
 _INITIAL_VARIANCE = 2.0
 _UPDATES_PER_RING_CELL = 200
 _PATIENCE = 100
-_STEPS = np.array([(1, 0), (-1, 0), (0, 1), (0, -1)])  # to a neighbour, in order of preference
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class HitView:
     whitened: NDArray[np.float32]
     """(row, column, 31): the HOG cells after `StuffModel.whiten`."""
     planes: NDArray[np.float32]
-    """As `Warp.planes`."""
+    """As `WarpQuery.planes`."""
     cells: NDArray[np.float32]
     """As `Predictors.cells`."""
 
@@ -78,11 +78,13 @@ class Alignment:
         self.stride = self.shape[1] + 2 * MARGIN
         self.unseen = self.flatten(np.ones(self.shape, dtype=bool))
         self.known = np.zeros_like(self.unseen)
-        self.query = warp.new_query(self.flatten(whitened), self.known, self.stride)
-        self.fields = np.zeros((len(predictors), len(self.known), 8))
+        planes = [view.planes for view in predictors]
+        self.query, self._warps = warp.new_warps(
+            self.flatten(whitened), self.known, self.stride, planes
+        )
+        self.fields = self._warps.field
         self.predictor_shapes = [view.level.shape for view in predictors]
         self._predictors = _pack(predictors, thing_probs)
-        self._warps = list(map(warp.new_warp, self.fields, [view.planes for view in predictors]))
 
         dy, dx = np.divmod(np.arange(PATCH * PATCH), PATCH)
         self.patch = (corner[1] + MARGIN + dy) * self.stride + corner[0] + MARGIN + dx
@@ -113,8 +115,10 @@ class Alignment:
     def next_ring(self, promising: NDArray[np.bool_]) -> NDArray[np.int64]:
         return rings.next_ring(self.known, self.unseen, promising, self.stride)
 
-    def align(self, confidence: NDArray[np.float64], ring_size: int, params: WarpParams) -> None:
-        """Optimise every warp.
+    def align(
+        self, confidence: NDArray[np.float64], ring: NDArray[np.int64], params: WarpParams
+    ) -> None:
+        """Optimise every warp, and extend it to `ring`.
 
         `confidence` weighs the data term of each known cell. Cells near the frontier weigh more.
         """
@@ -123,27 +127,17 @@ class Alignment:
         swept = self.cells
         if params.sweep_depth:
             swept = swept[rings.distances(self._newest, self.stride, swept) <= params.sweep_depth]
-        warp.share_edges(self.query, swept)
-        budget = _UPDATES_PER_RING_CELL * ring_size
+        budget = _UPDATES_PER_RING_CELL * len(ring)
         schedule = warp.Schedule(
             float(params.rigidity), float(params.affine_rigidity), budget, _PATIENCE, 0.0
         )
-        for one in self._warps:
-            warp.optimise(self.query, one, swept, schedule)
-
-    def extrapolate(self, ring: NDArray[np.int64]) -> None:
-        """Extend every warp to `ring` by translation from a known neighbour (equation 3)."""
-        neighbours = ring[:, None] + _STEPS @ (1, self.stride)
-        step = self.known[neighbours].argmax(axis=1)
-        extended = self.fields[:, neighbours[np.arange(len(ring)), step]]
-        extended[..., :2] -= _STEPS[step]
-        self.fields[:, ring] = extended
+        warp.optimise_all(self.query, self._warps, swept, schedule)
+        rings.extrapolate(self.fields, self.known, self.stride, ring)
 
     def predict(
         self, cells: NDArray[np.int64], expert_weights: NDArray[np.float64]
     ) -> ThingPrediction:
-        thing = predict_thing(self._predictors, self.fields, cells, expert_weights)
-        return thing._replace(moments=normalised(thing.moments))
+        return predict_thing(self._predictors, self.fields, cells, expert_weights)
 
     def add(self, ring: NDArray[np.int64]) -> None:
         self._newest = np.zeros_like(self.known)
@@ -153,21 +147,20 @@ class Alignment:
     def set_features(self, whitened: NDArray[np.float32]) -> None:
         """Replace the known cells' features, and clear the cached match probabilities."""
         self.query.whitened[self.cells] = whitened
-        for one in self._warps:
-            one.tiles[:] = one.used[:] = 0
+        self._warps.tiles[:] = self._warps.used[:] = 0
 
 
 def _pack(
     views: Sequence[HitView], thing_probs: Sequence[NDArray[np.float32] | None]
 ) -> Predictors:
     shapes = np.array([view.level.shape for view in views])
-    sizes = shapes.prod(axis=1)
+    sizes, cells = shapes.prod(axis=1), [view.cells for view in views]
     gated = [
         (view.level.gate * (0.5 if thing_prob is None else thing_prob)).ravel()
         for view, thing_prob in zip(views, thing_probs, strict=True)
     ]
     return Predictors(
-        np.concatenate([view.cells for view in views]),
+        np.concatenate(cells, out=simd.zeros(sizes.sum(), cells[0].shape[1])),
         np.concatenate(gated, dtype=np.float32),
         np.column_stack([np.cumsum(sizes) - sizes, shapes]),
     )
@@ -191,8 +184,7 @@ def generate(
     for _ in range(ring_count):
         ring = alignment.next_ring(alignment.known)
         alignment.set_features(stuff.whiten(features[alignment.cells]))
-        alignment.align(np.ones(len(alignment.cells)), len(ring), WarpParams(sweep_depth=0))
-        alignment.extrapolate(ring)
+        alignment.align(np.ones(len(alignment.cells)), ring, WarpParams(sweep_depth=0))
         alignment.add(ring)
         equal = np.full((len(alignment.cells), len(predictors)), 1 / len(predictors))
         features[alignment.cells] = alignment.predict(alignment.cells, equal).moments[:, -1, :-1]

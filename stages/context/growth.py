@@ -11,7 +11,7 @@ from findling.stages.context.alignment import HitView
 from findling.stages.context.hog import Pyramids
 from findling.stages.context.pyramid import CODES, PATCH, Place, as_places
 from findling.stages.context.stuff import StuffModel
-from findling.stages.context.verification import MIN_PREDICTORS, Verification, VerifyParams
+from findling.stages.context.verification import Verification, VerifyParams
 from findling.stages.context.whitening import Whitening
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.spec import Array, Arrays, split
@@ -62,13 +62,6 @@ def patches_at(pyramids: Pyramids, places: Sequence[Place]) -> NDArray[np.uint8]
     return patches
 
 
-def next_query(cluster: Cluster) -> int | None:
-    """Return the unverified hit with the highest usage. Ties go to the better retrieval score."""
-    verified = {member.hit for member in cluster.members}
-    unverified = [hit for hit in range(len(cluster.hits)) if hit not in verified]
-    return max(unverified, key=lambda hit: cluster.usage[hit], default=None)
-
-
 def choose_predictors(
     cluster: Cluster, query: int, count: int, embeddings: Callable[[], NDArray[np.float32]]
 ) -> list[int]:
@@ -113,12 +106,11 @@ class ClusterGrower:
         given = [by_hit.get(hit) for hit in predictors]
         return Verification(self._views[query], views, given, self._stuff, self._params)
 
-    def verify_next(self, predictor_count: int, whitening: Whitening) -> Verification | None:
-        """Verify the next hit and make it a member. Returns None if no hit can be verified."""
-        cluster = self.cluster
-        query = next_query(cluster)
-        if query is None or len(cluster.hits) <= MIN_PREDICTORS:
-            return None
+    def verify_next(self, predictor_count: int, whitening: Whitening) -> Verification:
+        """Verify the hit with the highest usage, and make it a member. Ties go to the first."""
+        cluster, usage = self.cluster, self.cluster.usage.copy()
+        usage[[member.hit for member in cluster.members]] = -np.inf
+        query = int(usage.argmax())
 
         def embeddings() -> NDArray[np.float32]:
             if self._embeddings is None:

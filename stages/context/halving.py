@@ -106,7 +106,6 @@ class Verify(VerifyParams, Stage):
             grower = ClusterGrower(cluster, pyramids, stuff, self)
             for _ in range(per_cluster):
                 done = grower.verify_next(self.predictors, whitening)
-                assert done is not None  # `run` asks for no more verifications than there are hits
                 stats["verifications"] += 1
                 stats["cells"] += done.predicted_cells
         stats["cpu_seconds"] += time.thread_time() - started
@@ -156,7 +155,7 @@ def choose_greedily(clusters: Sequence[Mapping[int, float]], count: int) -> list
     in image i. It is submodular, so most gains need no recomputing. Ties go to the earlier cluster.
     """
     chosen: list[int] = []
-    taken: defaultdict[int, list[float]] = defaultdict(list)  # ascending
+    taken: defaultdict[int, list[float]] = defaultdict(list)  # descending
     queue = [(-_gain(scores, taken), index, 0) for index, scores in enumerate(clusters)]
     heapq.heapify(queue)
     while queue and len(chosen) < count:
@@ -167,21 +166,15 @@ def choose_greedily(clusters: Sequence[Mapping[int, float]], count: int) -> list
         chosen.append(index)
         for image, score in clusters[index].items():
             if score > 0:
-                insort(taken[image], score)
+                insort(taken[image], score, key=lambda other: -other)
     return chosen
 
 
 def _gain(scores: Mapping[int, float], taken: Mapping[int, list[float]]) -> float:
     gain = 0.0
     for image, score in scores.items():
-        if score > 0:
-            # Each weaker score moves down a place, and so loses half its worth.
-            weight, displaced, own = 0.5, 0.0, 0.5
-            for other in reversed(taken.get(image, ())):
-                if other >= score:
-                    own /= 2
-                else:
-                    displaced += weight * other / 2
-                weight /= 2
-            gain += own * score - displaced
+        # Each weaker score moves down a place, and so loses half its worth.
+        above = sum(other >= score for other in taken.get(image, ()))
+        below = enumerate(taken.get(image, [])[above:], above + 2)
+        gain += max(score, 0) * 0.5 ** (above + 1) - sum(s * 0.5**place for place, s in below)
     return gain

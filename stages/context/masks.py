@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.special import expit
 
+from findling.stages.boxes import pairwise_iou
 from findling.stages.context.growth import Cluster
 from findling.stages.context.pyramid import PATCH, Place, cell_side, cells_box, patch_box
 from findling.stages.kernels.context.rings import BLUR_TAPS
@@ -86,10 +87,7 @@ def overlap(a: HitRegion, b: HitRegion) -> float:
     if a.mask is None or (b.mask is not None and b.place.level < a.place.level):
         a, b = b, a
     if a.mask is None:
-        first, second = patch_box(a.place), patch_box(b.place)
-        sides = np.minimum(first[2:], second[2:]) - np.maximum(first[:2], second[:2])
-        shared = sides.clip(0).prod()
-        return float(shared / ((first[2] - first[0]) ** 2 + (second[2] - second[0]) ** 2 - shared))
+        return float(pairwise_iou(patch_box(a.place)[None], patch_box(b.place)[None])[0, 0])
     if b.mask is None:
         x0, y0, x1, y1 = patch_box(b.place)
         steps = (np.arange(20) + 0.5) / 20

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
+from findling.stages.kernels import simd
 from findling.stages.kernels.context.gaussians import RIDGE, Floats, predict_mixtures
 from findling.stages.kernels.context.hog import CHANNELS
 from findling.storage_schemas.schemas.context import STUFF_MODEL
@@ -73,8 +74,11 @@ class StuffModel:
         around = cells[:, None] + DIAMOND @ (1, stride)
         shapes = np.argmax(seen[around, -1] @ _MEMBERSHIP.T, axis=1)
         values = seen[np.take_along_axis(around, _PADDED_SHAPES[shapes], axis=1)]
-        terms = np.concatenate([values, np.square(values)], axis=1).reshape(len(cells), -1)
-        return normalised(predict_mixtures(terms, shapes, self._coefficients, self._components))
+        terms = simd.zeros(len(cells), 2 * values[0].size)
+        np.concatenate(
+            [values, np.square(values)], axis=1, out=terms.reshape(len(cells), -1, CHANNELS + 1)
+        )
+        return predict_mixtures(terms, shapes, self._coefficients, self._components)
 
     @cached_property
     def _cell_root(self) -> Floats:
@@ -85,7 +89,7 @@ class StuffModel:
     def _coefficients(self) -> Floats:
         """(shape, component, term): a log density is linear in the cells and their squares."""
         count = self.means.shape[1]
-        table = np.zeros((len(SHAPES), count, 2, _SHAPE_CELLS, CHANNELS + 1), dtype=np.float32)
+        table = simd.zeros(len(SHAPES), count, 2, _SHAPE_CELLS, CHANNELS + 1)
         for shape, cells in enumerate(SHAPES):
             means = self.means[shape].reshape(count, -1, CHANNELS)
             variances = self.variances[shape].reshape(means.shape) + np.float32(RIDGE)
@@ -105,8 +109,3 @@ class StuffModel:
 def with_one(features: Floats) -> Floats:
     """Return (..., 32): the features and then a 1, whose outer products are moments."""
     return np.concatenate([features, np.ones_like(features[..., :1])], axis=-1)
-
-
-def normalised(moments: Floats) -> Floats:
-    """Scale (..., 32, 32) sums of outer products to a weight of 1, unless they have none."""
-    return np.asarray(moments / np.maximum(moments[..., -1:, -1:], 1e-30))

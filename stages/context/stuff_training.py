@@ -14,7 +14,7 @@ from findling.stages.context import sizes
 from findling.stages.context.duplicates import Collection, Purpose
 from findling.stages.context.mixtures import VARIANCE_FLOOR, Mixture
 from findling.stages.context.pyramid import STEPS, decode, mirror, sample_windows
-from findling.stages.context.stuff import DIAMOND, DIMENSIONS, RADIUS, SHAPES, normalised, with_one
+from findling.stages.context.stuff import DIAMOND, DIMENSIONS, RADIUS, SHAPES, with_one
 from findling.stages.kernels.context.hog import CHANNELS
 from findling.stages.protocol import Growth, Stage, StageContext
 from findling.storage_schemas.errors import UsageError
@@ -230,7 +230,7 @@ def _centres(block: NDArray[np.uint8]) -> NDArray[np.float32]:
 
 def _gaussians(moments: Array) -> tuple[Array, Array]:
     """Turn (..., 32, 32) sums of outer products into means and covariances."""
-    scaled = normalised(moments)
+    scaled = moments / moments[..., -1:, -1:]
     means = scaled[..., -1, :-1]
     covariances = scaled[..., :-1, :-1] - means[..., :, None] * means[..., None, :]
     return means.astype(np.float32), covariances.astype(np.float32)

@@ -14,7 +14,7 @@ from pydantic import Field
 from scipy.special import expit
 
 from findling.stages.context.alignment import Alignment, HitView, WarpParams
-from findling.stages.context.stuff import StuffModel, normalised, with_one
+from findling.stages.context.stuff import StuffModel, with_one
 from findling.stages.kernels.context import rings
 from findling.stages.kernels.context.gaussians import Floats, log_densities, own_texture
 
@@ -119,13 +119,12 @@ class Verification:
         alignment = self.alignment
         known = alignment.cells
         confidence = np.maximum(_MIN_CONFIDENCE, self.confidence(known)) * self._gate[known]
-        alignment.align(confidence, len(ring), self._params)
-        alignment.extrapolate(ring)
+        alignment.align(confidence, ring, self._params)
         thing = alignment.predict(ring, self.expert_weights(ring))
         support = thing.thing_probs[:, self._verified].mean(axis=1) if self._verified.any() else 0.5
         support = support * self._gate[ring]
         generic = self._stuff.predict(self._seen, alignment.stride, ring)
-        own = normalised(own_texture(self._seen, alignment.stride, ring))
+        own = own_texture(self._seen, alignment.stride, ring)
         stuff = generic + self._params.own_texture * (own - generic)
         gain = self._evidence[ring, _GAIN] / self._evidence[ring, _WEIGHT]
         allowance, trust = np.minimum(gain, self._params.allowance), support * self.confidence(ring)

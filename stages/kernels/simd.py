@@ -18,12 +18,22 @@ from llvmlite import ir
 from numba import extending, types
 from numpy.typing import NDArray
 
+from findling.stages.kernels.jit import leaf
+
 WIDTH = 16
 Lanes: TypeAlias = NDArray[Any]
 
+_RAMP = np.arange(WIDTH, dtype=np.float32)
+_ONES_THEN_ZEROS = np.repeat(np.array([1, 0], dtype=np.float32), WIDTH)
 _EXP_LIMIT = 80.0  # keeps results normal numbers: denormals are slow
 # 2^f on [-½, ½], highest power first, to a relative error of 2e-7.
 _EXP2_COEFFICIENTS = (1.3276472e-3, 9.6755413e-3, 5.5507133e-2, 0.24022120, 0.69314697, 1.0000001)
+
+
+def zeros(*shape: int) -> NDArray[np.float32]:
+    """Return an array that starts on a cache line, so that aligned lanes do not straddle two."""
+    spare = np.zeros(math.prod(shape) + WIDTH, dtype=np.float32)
+    return spare[-spare.ctypes.data // 4 % WIDTH :][: math.prod(shape)].reshape(shape)
 
 
 def load(array: NDArray[np.float32], start: int) -> Lanes:
@@ -35,18 +45,24 @@ def store(array: NDArray[np.float32], start: int, lanes: Lanes) -> None:
     _span(array, start)[:] = lanes
 
 
+def prefetch(array: NDArray[Any], start: Any) -> None:
+    """In compiled code, bring `array.flat[start]` into the cache. Any index is safe."""
+
+
 def splat(value: float) -> Lanes:
     return np.full(WIDTH, value, dtype=np.float32)
 
 
+@leaf
 def ramp() -> Lanes:
     """Return 0, 1, ..., WIDTH - 1."""
-    return np.arange(WIDTH, dtype=np.float32)
+    return load(_RAMP, 0)
 
 
+@leaf
 def first(count: int) -> Lanes:
-    """Return 1 in the first `count` lanes and 0 in the rest."""
-    return (np.arange(WIDTH) < count).astype(np.float32)
+    """Return 1 in the first `count` lanes and 0 in the rest. `count` must not be negative."""
+    return load(_ONES_THEN_ZEROS, max(WIDTH - count, 0))
 
 
 def total(lanes: Lanes) -> float:
@@ -122,18 +138,16 @@ def _emit_store(context: Any, builder: Any, signature: Any, arguments: Any) -> A
     return context.get_dummy_value()
 
 
+def _emit_prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    flags = [ir.IntType(32)(flag) for flag in (0, 3, 1)]  # to read, in every cache, data
+    values = _address(context, builder, signature, arguments), *flags
+    kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+    builder.call(builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind), values)
+    return context.get_dummy_value()
+
+
 def _emit_splat(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return _as_lanes(context, builder, arguments[0], signature.args[0])
-
-
-def _emit_ramp(*_: Any) -> Any:
-    return ir.Constant(_FLOATS, [float(lane) for lane in range(WIDTH)])
-
-
-def _emit_first(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    count = _emit_splat(context, builder, signature, arguments)
-    below = builder.fcmp_ordered("<", _emit_ramp(), count)
-    return builder.select(below, _constant(1.0), _constant(0.0))
 
 
 def _emit_total(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -196,9 +210,8 @@ _compile_as(
     _emit_store,
     (*_PLACE, _LanesType),
 )
+_compile_as(prefetch, lambda flat, start: _types.none, _emit_prefetch, _PLACE)
 _compile_as(splat, lambda value: _LANES, _emit_splat, (_types.Number,))
-_compile_as(ramp, lambda: _LANES, _emit_ramp, ())
-_compile_as(first, lambda count: _LANES, _emit_first, (_types.Integer,))
 _compile_as(total, lambda lanes: _types.float64, _emit_total, (_LanesType,))
 _compile_as(exp, lambda lanes: _LANES, _emit_exp, (_LanesType,))
 _compile_as(

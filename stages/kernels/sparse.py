@@ -3,35 +3,15 @@
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import extending, types
 from numpy.typing import NDArray
 
+from findling.stages.kernels import simd
 from findling.stages.kernels.jit import kernel
 
 Vector = NDArray[np.float64]
 
 _PAIRS_AHEAD = 8
 _VALUES_PER_CACHE_LINE = 8
-
-
-def _prefetch(values: NDArray[Any], index: Any) -> None:
-    """In compiled code, prefetch `values[index]` into the cache. Any index is safe."""
-
-
-@extending.type_callable(_prefetch)  # type: ignore[untyped-decorator, no-untyped-call]
-def _type_prefetch(context: Any) -> Any:
-    return lambda values, index: types.void
-
-
-@extending.lower_builtin(_prefetch, types.Array, types.Integer)  # type: ignore[untyped-decorator]
-def _emit_prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
-    read, keep, is_data = map(ir.IntType(32), (0, 3, 1))
-    kind = ir.FunctionType(ir.VoidType(), [address.type, read.type, keep.type, is_data.type])
-    function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
-    builder.call(function, [address, read, keep, is_data])
 
 
 @kernel
@@ -56,14 +36,14 @@ def add_pair_products(
     entry = np.uint64(0)  # unsigned indices spare numba's check for negative ones
     for pair in range(len(counts)):
         # Partners are scattered over a vector far larger than the cache.
-        _prefetch(starts, partners[min(pair + 2 * _PAIRS_AHEAD, len(counts) - 1)])
+        simd.prefetch(starts, partners[min(pair + 2 * _PAIRS_AHEAD, len(counts) - 1)])
         ahead = min(pair + _PAIRS_AHEAD, len(counts) - 1)
         image, partner = np.uint32(images[ahead]), np.uint32(partners[ahead])
         for node in range(starts[partner], starts[partner + 1], _VALUES_PER_CACHE_LINE):
-            _prefetch(vector, node - vector_start)
-        _prefetch(vector, starts[partner + 1] - 1 - vector_start)  # runs begin within a line
+            simd.prefetch(vector, node - vector_start)
+        simd.prefetch(vector, starts[partner + 1] - 1 - vector_start)  # runs begin within a line
         for node in range(starts[image], starts[image + 1], _VALUES_PER_CACHE_LINE):
-            _prefetch(product, node - product_start)
+            simd.prefetch(product, node - product_start)
         first_row = np.uint64(starts[np.uint32(images[pair])] - product_start)
         first_column = np.uint64(starts[np.uint32(partners[pair])] - vector_start)
         for _ in range(counts[pair]):

@@ -6,10 +6,10 @@ Every `picture` argument is the image at pyramid level 0, not mirrored.
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageOps
-from scipy import interpolate, ndimage, spatial
+from scipy import ndimage
 
 from findling.stages.context.alignment import Alignment
-from findling.stages.context.keypoints import map_to_query, to_pixels
+from findling.stages.context.keypoints import to_pixels
 from findling.stages.context.pyramid import Place, cell_side, patch_box
 from findling.stages.kernels.context.hog import CELL
 
@@ -79,24 +79,23 @@ def warped(
 ) -> NDArray[np.float64]:
     """Warp predictor `index` into the query's frame, as (height, width, 3) at 8 pixels per cell.
 
-    Cells are mapped like keypoints and pixels are interpolated. Unknown cells are NaN.
+    The cells' means are interpolated. Pixels of unknown cells, or beyond the predictor, are NaN.
     """
-    rows, columns = alignment.predictor_shapes[index]
-    sources = np.mgrid[-1 : columns + 1, -1 : rows + 1].reshape(2, -1).T.astype(np.float64)
-    mapped, _ = map_to_query(alignment, index, sources)
-    reached = ~np.isnan(mapped[:, 0])
-    sources, mapped = sources[reached], mapped[reached]
-    known = alignment.as_grid(alignment.known).repeat(CELL, axis=0).repeat(CELL, axis=1)
-    result = np.full((*known.shape, 3), np.nan)
-    wanted = (np.argwhere(known)[:, ::-1] + 0.5) / CELL - 0.5
-    try:
-        cells = interpolate.griddata(mapped, sources, wanted)
-    except (ValueError, spatial.QhullError):  # too few landings: the warp has left the predictor
-        return result
-    x, y = to_pixels(np.nan_to_num(cells, nan=-1e3), place, columns).T - 0.5
+    known = alignment.as_grid(alignment.known)
+    inside = known.repeat(CELL, axis=0).repeat(CELL, axis=1)
+    wanted = (np.argwhere(inside).T + 0.5) / CELL - 0.5
+    # Shifts are interpolated, not positions, so that the map holds out to the rim.
+    shifts = alignment.as_grid(alignment.fields[index]).T[:2] - np.indices(known.T.shape)
+    *sums, weights = (
+        ndimage.map_coordinates(plane.T * known, wanted, order=1, mode="nearest")
+        for plane in (*shifts, np.ones(known.T.shape))
+    )
+    cells = (wanted[::-1] + np.array(sums) / weights).T
+    x, y = to_pixels(cells, place, alignment.predictor_shapes[index][1]).T - 0.5
+    result = np.full((*inside.shape, 3), np.nan)
     for band, values in enumerate(picture.split()):
         plane = np.asarray(values, dtype=np.float64)
-        result[known, band] = ndimage.map_coordinates(plane, [y, x], order=1, cval=np.nan)
+        result[inside, band] = ndimage.map_coordinates(plane, [y, x], order=1, cval=np.nan)
     return result
 
 

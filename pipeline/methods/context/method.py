@@ -31,7 +31,6 @@ class Context(Method):
             duplicates,
             halving,
             hog,
-            objects,
             retrieval,
             seeds,
             stuff_training,
@@ -49,8 +48,8 @@ class Context(Method):
             stuff_training.Stuff,
             halving.Verify,
             clusters.Clusters,
-            objects.ContextObjects,
-            objects.ContextCategories,
+            clusters.ContextObjects,
+            clusters.ContextCategories,
         )
 
     def post_stages(self) -> tuple[type[Stage], ...]:

@@ -48,20 +48,29 @@ class ThingPrediction(NamedTuple):
 
 @leaf
 def _moments(cells: Floats, samples: Samples, count: int, size: int, out: Floats) -> None:
-    """Write the weighted sum of the samples' outer products. `cells` and `out` are flat.
+    """Write the weighted mean of the samples' outer products. `cells` and `out` are flat.
 
-    BLAS takes three times as long over a result this small, most of it in copying the samples.
+    BLAS is slow on a result this small, as it spends most of its time in copying the samples.
     """
     starts, weights = samples
     for row in range(0, size, 4):
         for column in range(0, size, WIDTH):
             a = b = c = d = simd.splat(0.0)
             for k in range(count):
-                weighted, at = simd.load(cells, starts[k] + column) * weights[k], starts[k] + row
+                weighted = simd.load(cells, starts[k] + column) * weights[k]
+                at = np.uint32(starts[k] + row)  # unsigned, which spares a check on every index
                 a, b = a + weighted * cells[at], b + weighted * cells[at + 1]
                 c, d = c + weighted * cells[at + 2], d + weighted * cells[at + 3]
             for step, sums in enumerate((a, b, c, d)):
                 simd.store(out, (row + step) * size + column, sums)
+    _normalise(out)
+
+
+@leaf
+def _normalise(moments: Floats) -> None:
+    scale = np.float32(1) / moments[-1]
+    for k in range(len(moments)):
+        moments[k] *= scale
 
 
 @leaf
@@ -131,19 +140,20 @@ def predict_thing(
             mass += scales[i] * expert_sums[k, i, -1]
         if mass == 0:
             continue
-        kept = 0
+        kept = np.uint64(0)
         for i in range(experts):
             scale = scales[i] / mass
             for sample in range(ends[i], ends[i + 1]):
-                starts[kept], weights[kept] = starts[sample], min(scale * weights[sample], 1.0)
-                kept += weights[kept] > _NEGLIGIBLE
-        _moments(flat, samples, kept, size, moments[k].ravel())
+                weight = min(scale * weights[sample], 1.0)  # only cells that are all 0 exceed 1
+                starts[kept], weights[kept] = starts[sample], weight
+                kept += np.uint64(weight > _NEGLIGIBLE)
+        _moments(flat, samples, np.int64(kept), size, moments[k].ravel())
     return ThingPrediction(moments, expert_sums, thing_probs)
 
 
 @kernel
 def own_texture(seen: Floats, stride: int, cells: NDArray[np.int64]) -> Floats:
-    """Return the moments of the `seen` (cell, d + 1) cells near each of `cells`, unnormalised.
+    """Return the moments of the `seen` (cell, d + 1) cells near each of `cells`.
 
     They are weighted by a 15×15 Gaussian of standard deviation 4. The grid has rows of `stride`.
     """
@@ -165,7 +175,7 @@ def own_texture(seen: Floats, stride: int, cells: NDArray[np.int64]) -> Floats:
 def predict_mixtures(
     terms: Floats, mixtures: NDArray[np.int64], coefficients: Floats, components: Floats
 ) -> Floats:
-    """Return each case's mix of `components` (mixture, component, d + 1, d + 1), unnormalised.
+    """Return each case's mix of `components` (mixture, component, d + 1, d + 1).
 
     Case i weighs component k by the softmax of `terms[i] @ coefficients[mixtures[i], k]`. A mixture
     has only a few cases, so reading its coefficients takes most of the time: that is done once.
@@ -182,6 +192,7 @@ def predict_mixtures(
         weights = np.exp(np.maximum(logs[case] - logs[case].max(), np.float32(-50)))
         for k in np.flatnonzero(weights > _MIN_RESPONSIBILITY * weights.sum()):
             _add_multiple(moments[case].ravel(), components[mixture, k].ravel(), weights[k])
+        _normalise(moments[case].ravel())
     return moments
 
 

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.stages.kernels.jit import kernel
+from findling.stages.kernels.jit import kernel, leaf
 
 Points: TypeAlias = NDArray[np.complex128]
 """Row + i × column."""
@@ -47,6 +47,11 @@ def distances(
     return np.sqrt(squares)
 
 
+@leaf
+def _turn(a: complex, b: complex, c: complex) -> float:
+    return ((b - a).conjugate() * (c - a)).imag
+
+
 @kernel
 def _hull(points: Points) -> Points:
     """Return the corners of the convex hull of sorted points, turning left (Andrew's algorithm)."""
@@ -54,10 +59,10 @@ def _hull(points: Points) -> Points:
     for direction in (1, -1):
         base = count
         for point in points[::direction]:
-            while count >= base + 2:
-                edge, ahead = corners[count - 1] - corners[count - 2], point - corners[count - 2]
-                if (edge.conjugate() * ahead).imag > _ON_EDGE:
-                    break
+            while (
+                count >= base + 2
+                and _turn(corners[count - 2], corners[count - 1], point) <= _ON_EDGE
+            ):
                 count -= 1
             corners[count] = point
             count += 1
@@ -65,15 +70,13 @@ def _hull(points: Points) -> Points:
     return corners[:count]
 
 
-def _points(cells: NDArray[np.int64], stride: int) -> Points:
-    return np.asarray(cells // stride + 1j * (cells % stride))
+@kernel
+def _hull_of(marked: NDArray[np.bool_], stride: int) -> Points:
+    cells = np.flatnonzero(marked)
+    return _hull(cells // stride + 1j * (cells % stride))
 
 
-def _edges(corners: Points) -> Points:
-    """Return the edge that ends at each corner."""
-    return corners - corners[np.arange(len(corners)) - 1]
-
-
+@kernel
 def next_ring(
     known: NDArray[np.bool_], unseen: NDArray[np.bool_], promising: NDArray[np.bool_], stride: int
 ) -> NDArray[np.int64]:
@@ -82,14 +85,32 @@ def next_ring(
     They touch a known cell, and lie in the hull of the known cells and of the `promising` cells'
     hull pushed out by 1.1 cells. The promising cells must span an area.
     """
-    cells = np.flatnonzero(known)
-    corners = _hull(_points(np.flatnonzero(promising), stride))
-    before = -1j * np.sign(_edges(corners))  # the outward normals on either side of each corner
-    after = np.concatenate([before[1:], before[:1]])
-    pushed = corners + 1.1 * (before + after) / (1 + (before * after.conj()).real)
-    corners = _hull(np.sort(np.concatenate([pushed, _points(cells, stride)]), stable=True))
-    touching = np.zeros_like(known)
-    touching[cells[:, None] + (1, -1, stride, -stride)] = True
-    ring = np.flatnonzero(touching & unseen)
-    turns = (_edges(corners).conj() * (_points(ring, stride)[:, None] - corners)).imag
-    return np.asarray(ring[turns.min(axis=1) >= -_ON_EDGE])
+    corners = _hull_of(promising, stride)
+    edges = corners - np.roll(corners, 1)
+    before = -1j * edges / np.abs(edges)  # the outward normals on either side of each corner
+    after = np.roll(before, -1)
+    pushed = corners + 1.1 * (before + after) / (1 + (before * np.conj(after)).real)
+    points = np.concatenate((pushed, _hull_of(known, stride)))
+    corners = _hull(points[np.argsort(points.real + _ON_EDGE * points.imag)])
+    ring = np.zeros_like(known)
+    for cell in np.flatnonzero(unseen):
+        if known[cell + 1] or known[cell - 1] or known[cell + stride] or known[cell - stride]:
+            ring[cell], point = True, complex(cell // stride, cell % stride)
+            for k in range(len(corners)):
+                ring[cell] &= _turn(corners[k - 1], corners[k], point) >= -_ON_EDGE
+    return np.flatnonzero(ring)
+
+
+@leaf
+def extrapolate(
+    fields: NDArray[np.float64], known: NDArray[np.bool_], stride: int, ring: NDArray[np.int64]
+) -> None:
+    """Extend every warp of `fields` (predictor, cell, 8) to `ring` by translation (equation 3)."""
+    for cell in ring:
+        for dx, dy in ((1, 0), (-1, 0), (0, 1), (0, -1)):
+            source = cell + dy * stride + dx
+            if known[source]:
+                for field in fields:
+                    for slot, step in enumerate((dx, dy, 0, 0, 0, 0, 0, 0)):
+                        field[cell, slot] = field[source, slot] - step
+                break

@@ -14,13 +14,14 @@ neighbours need no bounds check. A symmetric 2×2 matrix is the tuple (xx, xy, y
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from findling.stages.kernels import simd
-from findling.stages.kernels.jit import kernel, leaf
+from findling.stages.kernels.jit import leaf
 from findling.stages.kernels.simd import WIDTH, Lanes
 
 Symmetric: TypeAlias = tuple[float, float, float]
@@ -44,6 +45,8 @@ class WarpQuery(NamedTuple):
     """The query's state, which the warps to all its predictors share."""
 
     whitened: NDArray[np.float32]
+    planes: NDArray[np.float32]
+    """Each whitened predictor as flat (row, channel, column), edge columns repeated 16 times."""
     known: NDArray[np.bool_]
     data_weight: NDArray[np.float64]
     """(cell,): κ, the weight of each cell's data term in the energy."""
@@ -56,14 +59,16 @@ class WarpQuery(NamedTuple):
 
 
 class Warp(NamedTuple):
+    """The warp to one predictor or, with one more axis in front, those to all of them."""
+
     field: NDArray[np.float64]
     """(cell, 8): the Gaussian's mean μ (x, y), its covariance S and its precision S⁻¹."""
     edge_records: NDArray[np.float32]
     """16 per cell: W / n and W (μ_q - μ_p) / n for the edges right and down; W = S_p⁻¹ + S_q⁻¹."""
     affine_records: NDArray[np.float32]
     """16 a cell: each column a of the cell's affine map, as a, a aᵀ and 1."""
-    planes: NDArray[np.float32]
-    """The whitened predictor as (row, channel, column), its edge columns repeated 16 times."""
+    layout: NDArray[np.int64]
+    """(3,): where the predictor starts in `WarpQuery.planes`, its rows, and its padded columns."""
     tiles: NDArray[np.int32]
     """(cell, 5): the window of r that is cached for a cell, and where it starts in `matches`."""
     matches: NDArray[np.float32]
@@ -83,20 +88,26 @@ class Schedule(NamedTuple):
     """Half-width of every window, or 0 to fit each to its Gaussian."""
 
 
-def new_query(whitened: NDArray[np.float32], known: NDArray[np.bool_], stride: int) -> WarpQuery:
-    weights, shares = np.zeros(len(known)), np.zeros((len(known), 2))
-    return WarpQuery(whitened, known, weights, stride, shares, np.zeros(len(known), np.int64))
-
-
-def new_warp(field: NDArray[np.float64], planes: NDArray[np.float32]) -> Warp:
-    edges, affines = np.zeros((2, len(field) * WIDTH), dtype=np.float32)
-    tiles = np.zeros((len(field), 5), dtype=np.int32)
-    matches = np.empty(_CACHED_MATCHES, dtype=np.float32)
-    return Warp(field, edges, affines, planes, tiles, matches, np.zeros(1, np.int64))
+def new_warps(
+    whitened: NDArray[np.float32],
+    known: NDArray[np.bool_],
+    stride: int,
+    predictors: Sequence[NDArray[np.float32]],
+) -> tuple[WarpQuery, Warp]:
+    """Return blank warps from a query's (cell, channel) to `predictors`, given `as_planes`."""
+    cells, count, planes = len(known), len(predictors), np.concatenate(predictors, axis=None)
+    starts = np.cumsum([0, *(one.size for one in predictors[:-1])])
+    layouts = np.column_stack([starts, [one.shape[::2] for one in predictors]])
+    weights, shares, queue = np.zeros(cells), np.zeros((cells, 2)), np.zeros(cells, np.int64)
+    edges, affines = simd.zeros(2, count, cells * WIDTH)
+    fields = simd.zeros(count, cells, WIDTH).view(np.float64)
+    tiles, used = np.zeros((count, cells, 5), np.int32), np.zeros((count, 1), np.int64)
+    warps = Warp(fields, edges, affines, layouts, tiles, simd.zeros(count, _CACHED_MATCHES), used)
+    return WarpQuery(whitened, planes, known, weights, stride, shares, queue), warps
 
 
 def as_planes(whitened: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Lay out a predictor's (row, column, channel) whitened cells for `Warp.planes`."""
+    """Lay out a predictor's (row, column, channel) whitened cells for `WarpQuery.planes`."""
     columns = np.arange(-WIDTH, whitened.shape[1] + WIDTH)
     return np.take(whitened.transpose(0, 2, 1), columns, axis=2, mode="clip")
 
@@ -172,16 +183,16 @@ def _fill_tile(query: WarpQuery, warp: Warp, cell: int, window: Window) -> None:
     for slot, value in enumerate((left, top, width, height, start)):
         warp.tiles[cell, slot] = value
 
-    z, (rows, channels, pitch) = query.whitened[cell], warp.planes.shape
+    z, channels, (origin, rows, pitch) = query.whitened[cell], query.whitened.shape[1], warp.layout
     bias = _LOG_MATCH_ODDS
     for channel in range(channels):
         bias -= 0.5 * z[channel] * z[channel]
     for y in range(height):
-        row = min(max(top + y, 0), rows - 1) * channels * pitch
+        row = origin + min(max(top + y, 0), rows - 1) * channels * pitch
         for x in range(0, width, WIDTH):
             at, log_odds = row + min(max(left + x + WIDTH, 0), pitch - WIDTH), simd.splat(bias)
             for channel in range(channels):
-                log_odds += simd.load(warp.planes, at + channel * pitch) * z[channel]
+                log_odds += simd.load(query.planes, at + channel * pitch) * z[channel]
             # Kept above 0, or its products with a Gaussian's tails would be denormal.
             match = 1.0 / (1.0 + simd.exp(0.0 - log_odds)) + 1e-13
             simd.store(warp.matches, start + y * width + x, match)
@@ -283,7 +294,7 @@ def refit_affines(query: WarpQuery, warp: Warp, cells: NDArray[np.int64]) -> Non
         _refit_affine(query, warp, cell)
 
 
-@kernel
+@leaf
 def share_edges(query: WarpQuery, cells: NDArray[np.int64]) -> None:
     """Fill `query.edge_shares`. `cells` must include every known cell within 3 of a new one."""
     for cell in cells:
@@ -416,8 +427,12 @@ def optimise(query: WarpQuery, warp: Warp, swept: NDArray[np.int64], schedule: S
     while updates < max(len(swept), schedule.max_updates) and small_moves < schedule.patience:
         sweeping = updates < len(swept)
         cell = swept[updates] if sweeping else -_largest(waiting) % _MAX_CELLS
-        move = update_cell(query, warp, cell, schedule)
         updates += 1
+        if updates < len(swept):  # the next cell's matches have left the cache since the last ring
+            tile = warp.tiles[swept[updates]]
+            for start in range(tile[4], tile[4] + tile[2] * tile[3], WIDTH):
+                simd.prefetch(warp.matches, start)
+        move = update_cell(query, warp, cell, schedule)
         small_moves = 0 if sweeping or move >= _SMALL_MOVE else small_moves + 1
         queue[cell] = int(move * _TICKS) * _MAX_CELLS - cell
         for other in (cell + 1, cell - 1, cell + stride, cell - stride):
@@ -427,6 +442,21 @@ def optimise(query: WarpQuery, warp: Warp, swept: NDArray[np.int64], schedule: S
                     count += known[other + step]
                 queue[other] += int(move * _TICKS / count) * _MAX_CELLS
     return updates
+
+
+@leaf
+def one_of(warps: Warp, k: int) -> Warp:
+    field, edges, affines, layout, tiles, matches, used = warps
+    return Warp(field[k], edges[k], affines[k], layout[k], tiles[k], matches[k], used[k])
+
+
+@leaf
+def optimise_all(
+    query: WarpQuery, warps: Warp, swept: NDArray[np.int64], schedule: Schedule
+) -> None:
+    share_edges(query, swept)
+    for k in range(len(warps.field)):
+        optimise(query, one_of(warps, k), swept, schedule)
 
 
 @leaf

@@ -37,7 +37,7 @@ def test_masking_equals_deleting_dimensions(stuff_model, share_known, own):
     given = stuff.with_one(features.reshape(-1, 31)) * known.reshape(-1, 1)
     cells = [(x, y) for x in range(4, 9) for y in (4, 6, 8)]
     flat = np.array([13 * y + x for x, y in cells])
-    nearby = stuff.normalised(own_texture(given, 13, flat))
+    nearby = own_texture(given, 13, flat)
     means, covariances = gaussians((1 - own) * stuff_model.predict(given, 13, flat) + own * nearby)
     seen = {(x, y) for y, x in np.argwhere(known)}
     for cell, mean, covariance in zip(cells, means, covariances, strict=True):
@@ -56,7 +56,7 @@ def test_merged_moments_match_samples_from_the_mixture():
     logs[0, :, 0] = np.log(weights + 1e-20)
     components = as_moments(means, roots @ roots.mT)[None]
     moments = predict_mixtures(np.ones((1, 32), np.float32), np.zeros(1, int), logs, components)
-    mean, covariance = gaussians(stuff.normalised(moments))
+    mean, covariance = gaussians(moments)
     np.testing.assert_allclose(mean[0], samples.mean(axis=0), atol=0.02)
     np.testing.assert_allclose(covariance[0], np.cov(samples.T), atol=0.05)
 

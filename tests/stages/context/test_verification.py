@@ -176,7 +176,8 @@ def test_growth_keeps_to_the_seeds_kind(stuff_model):
 
 def test_a_cluster_with_under_three_predictors_is_left_unverified(stuff_model):
     grower = grower_of(scenes(drawing(0), 3, seed=4), stuff_model)
-    assert grower.verify_next(20, UNWHITENED) is None
+    with pytest.raises(ValueError, match="3 predictors"):
+        grower.verify_next(20, UNWHITENED)
     assert not grower.cluster.members
 
 

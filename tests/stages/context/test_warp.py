@@ -42,13 +42,14 @@ class Fast:
         self.plain = plain
         self.cells = np.array(sorted(map(flat, plain.known)))
         whitened = np.pad(plain.query, ((MARGIN,) * 2, (MARGIN,) * 2, (0, 0))).reshape(-1, 31)
-        self.query = warp.new_query(whitened, np.isin(np.arange(STRIDE**2), self.cells), STRIDE)
-        field = np.zeros((STRIDE**2, 8))
+        known, planes = np.isin(np.arange(STRIDE**2), self.cells), warp.as_planes(plain.predictor)
+        self.query, warps = warp.new_warps(whitened, known, STRIDE, [planes[:3], planes])
+        self.warp = warp.one_of(warps, 1)
+        field = self.warp.field
         for p in plain.known:
             upper, spread = np.triu_indices(2), plain.spreads[p]
             field[flat(p)] = *plain.means[p], *spread[upper], *np.linalg.inv(spread)[upper]
             self.query.data_weight[flat(p)] = plain.kappa[p]
-        self.warp = warp.new_warp(field, warp.as_planes(plain.predictor))
         warp.share_edges(self.query, self.cells)
 
     def optimise(self, updates=0):
