@@ -78,7 +78,8 @@ def test_damaged_pages_are_noticed(own_store, harm):
     shard.unlink()
     if harm != "remove":
         shard.write_bytes(data[:9] if harm == "cut" else bytes([data[0] ^ 1]) + data[1:])
-    with pytest.raises(findling.DamagedError, match="pages/c/0/0/0 is"):
+    cause = "pages/c/0/0/0 is missing" if harm == "remove" else "pages is corrupt"
+    with pytest.raises(findling.DamagedError, match=cause):
         Pyramids(Snapshot.of(own_store).images).whole(0)
 
 
