@@ -104,9 +104,9 @@ class Level:
         return Level(self.codes[y : y + PATCH, x : x + PATCH])
 
 
-def cut_windows(grid: Array, x: Array, y: Array, side: int = PATCH) -> Array:
-    """Return (window, side, side, value): the windows of `grid` with top-left cells `x`, `y`."""
-    return np.asarray(sliding_window_view(grid, (side, side, grid.shape[2]))[y, x, 0])
+def cut_windows(grid: Array, x: Array, y: Array, rows: int, columns: int) -> Array:
+    """Return (window, row, column, value): the windows of `grid` with top-left cells `x`, `y`."""
+    return np.asarray(sliding_window_view(grid, (rows, columns, grid.shape[2]))[y, x, 0])
 
 
 def sample_windows(
@@ -118,7 +118,7 @@ def sample_windows(
     cut = [np.empty((0, side, side, CODES), dtype=np.uint8)]
     for level, found, own in zip(levels, corners, chosen, strict=True):
         if own.any():
-            cut.append(cut_windows(level.codes, found[own, 0], found[own, 1], side))
+            cut.append(cut_windows(level.codes, found[own, 0], found[own, 1], side, side))
     return np.concatenate(cut)
 
 

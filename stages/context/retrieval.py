@@ -146,9 +146,11 @@ def _batches(
         batch, parts = windows[start : start + _WINDOWS_AT_ONCE], []
         for k in np.unique(batch[:, 0]):
             x, y = batch[batch[:, 0] == k, 1:].T
-            plain = cut_windows(levels[k].features, x, y)
-            flipped = cut_windows(mirrored[k].features, levels[k].shape[1] - PATCH - x, y)
+            # `fold` reads only the left halves.
+            opposite = levels[k].shape[1] - PATCH - x
+            plain = cut_windows(levels[k].features, x, y, PATCH, PATCH // 2)
+            flipped = cut_windows(mirrored[k].features, opposite, y, PATCH, PATCH // 2)
             parts.append(fold(plain, flipped, whitening.metric))
-        joined = np.concatenate(parts, axis=1)
+        joined = np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
         joined[0] -= whitening.centre
         yield batch, joined

@@ -18,13 +18,9 @@ from llvmlite import ir
 from numba import extending, types
 from numpy.typing import NDArray
 
-from findling.stages.kernels.jit import leaf
-
 WIDTH = 16
 Lanes: TypeAlias = NDArray[Any]
 
-_RAMP = np.arange(WIDTH, dtype=np.float32)
-_ONES_THEN_ZEROS = np.repeat(np.array([1, 0], dtype=np.float32), WIDTH)
 _EXP_LIMIT = 80.0  # keeps results normal numbers: denormals are slow
 # 2^f on [-½, ½], highest power first, to a relative error of 2e-7.
 _EXP2_COEFFICIENTS = (1.3276472e-3, 9.6755413e-3, 5.5507133e-2, 0.24022120, 0.69314697, 1.0000001)
@@ -53,16 +49,14 @@ def splat(value: float) -> Lanes:
     return np.full(WIDTH, value, dtype=np.float32)
 
 
-@leaf
 def ramp() -> Lanes:
     """Return 0, 1, ..., WIDTH - 1."""
-    return load(_RAMP, 0)
+    return np.arange(WIDTH, dtype=np.float32)
 
 
-@leaf
 def first(count: int) -> Lanes:
-    """Return 1 in the first `count` lanes and 0 in the rest. `count` must not be negative."""
-    return load(_ONES_THEN_ZEROS, max(WIDTH - count, 0))
+    """Return 1 in the first `count` lanes and 0 in the rest."""
+    return (np.arange(WIDTH) < count).astype(np.float32)
 
 
 def total(lanes: Lanes) -> float:
@@ -150,6 +144,16 @@ def _emit_splat(context: Any, builder: Any, signature: Any, arguments: Any) -> A
     return _as_lanes(context, builder, arguments[0], signature.args[0])
 
 
+def _emit_ramp(*_: Any) -> Any:
+    return ir.Constant(_FLOATS, [float(lane) for lane in range(WIDTH)])
+
+
+def _emit_first(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    count = _emit_splat(context, builder, signature, arguments)
+    below = builder.fcmp_ordered("<", _emit_ramp(), count)
+    return builder.select(below, _constant(1.0), _constant(0.0))
+
+
 def _emit_total(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     sums = arguments[0]
     for step in (8, 4, 2, 1):
@@ -212,6 +216,8 @@ _compile_as(
 )
 _compile_as(prefetch, lambda flat, start: _types.none, _emit_prefetch, _PLACE)
 _compile_as(splat, lambda value: _LANES, _emit_splat, (_types.Number,))
+_compile_as(ramp, lambda: _LANES, _emit_ramp, ())
+_compile_as(first, lambda count: _LANES, _emit_first, (_types.Integer,))
 _compile_as(total, lambda lanes: _types.float64, _emit_total, (_LanesType,))
 _compile_as(exp, lambda lanes: _LANES, _emit_exp, (_LanesType,))
 _compile_as(

@@ -220,10 +220,10 @@ def log_densities(moments: Floats, points: Floats) -> NDArray[np.float64]:
     # Elimination on [C | residuals] factors C and solves for every point in the same long rows.
     rows = np.empty((size, size + count))
     for case in range(cases):
-        mean = moments[case, size]
+        mean = moments[case, size].astype(np.float64)
         for i in range(size):
             for j in range(size):
-                rows[i, j] = moments[case, i, j] - float(mean[i]) * mean[j] + RIDGE * (i == j)
+                rows[i, j] = moments[case, i, j] - mean[i] * mean[j] + RIDGE * (i == j)
             for point in range(count):
                 rows[i, size + point] = points[case, point, i] - mean[i]
         for i in range(size):

@@ -15,7 +15,7 @@ def training():
 
 
 def fit(level, metric):
-    windows = cut_windows(level.codes, *level.corners().T)
+    windows = cut_windows(level.codes, *level.corners().T, 8, 8)
     parts = fold(decode(windows), decode(mirror(windows)), metric).astype(float)
     return Whitening.fit(metric, parts[0].mean(axis=0), parts.mT @ parts / len(windows), 1e-3)
 
