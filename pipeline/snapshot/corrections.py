@@ -1,7 +1,7 @@
 """Lays a names file's edits over the stored objects, so that every reader sees them.
 
 Objects keep their rows, and so their ids: a rejected one goes to a category that is dropped, and a
-drawn one follows the others of its image. templates/corrections.js matches by the same rules.
+drawn one follows the others of its image. templates/matching.js matches by the same rules.
 """
 
 from collections import defaultdict
@@ -13,6 +13,7 @@ import numpy as np
 
 from findling.pipeline.progress import log
 from findling.pipeline.snapshot.names import Edit, Names
+from findling.pipeline.snapshot.objects import UNCATEGORISED
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.boxes import pairwise_iou
 from findling.storage_schemas.fingerprint import hash64
@@ -41,7 +42,8 @@ def corrected(snapshot: Snapshot, names: Names) -> tuple[Snapshot, Names]:
     known = {each: name for each, name in names.names.items() if each < next_id}
     drop = frozenset({REJECTED, *(each for each in names.drop if each < next_id)})
     names = replace(names, names=known, drop=drop)
-    new = {e.name: None for e in names.edits if e.box and names.category(e.name) is None}
+    ids = range(UNCATEGORISED, next_id)
+    new = {e.name: None for e in names.edits if e.box and names.category(e.name) not in ids}
     names = replace(names, names=known | dict(enumerate(new, next_id)))
     edits = edits_by_image(snapshot, names.edits)
     units = {image // snapshot.table("objects").span for image in edits}

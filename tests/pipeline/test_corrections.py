@@ -81,6 +81,12 @@ def test_a_store_that_has_learnt_them_gets_no_doubles(tmp_path):
     assert listed(found.objects()) == WANTED
 
 
+def test_a_new_name_may_look_like_the_next_categorys(store, tmp_path):
+    edits = [EDITS[1], EDITS[3] | {"name": "category 2"}]
+    found = findling.open(store, names=names_file(tmp_path, edits))
+    assert found.objects(1)["name"].tolist() == ["cat", "category 2"]
+
+
 def test_a_rejection_does_not_take_a_neighbour(store, tmp_path):
     edits = [{"key": "a.jpg", "was": (10, 10, 50, 35), "box": None}]
     assert len(findling.open(store, names=names_file(tmp_path, edits)).objects()) == 4

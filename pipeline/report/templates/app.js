@@ -60,7 +60,8 @@ function refresh() {
 }
 
 function flush() {
-  if (isDrawDue && !isPressed) draw();
+  // A dialog gives the focus back only to the very element that had it.
+  if (isDrawDue && !isPressed && !$("dialog[open]")) draw();
 }
 
 function navigate() {
@@ -116,6 +117,7 @@ for (const type of ["pointerup", "pointercancel", "contextmenu", "blur"]) {
 }
 // A timer could be overtaken by the next key, which must meet the page as it now should be.
 for (const type of ["keydown", "keyup", "input"]) addEventListener(type, flush);
+for (const dialog of $$("dialog")) dialog.addEventListener("close", flush);
 addEventListener("hashchange", navigate);
 // The first click of a double-click changes the page, so the second would hit something else.
 addEventListener("click", (event) => {

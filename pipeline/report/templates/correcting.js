@@ -2,7 +2,7 @@
 
 function editOf(object, { box = object.box, name = groupOf(object).name }) {
   const { key, content } = object.image;
-  const was = object.edit ? object.edit.was : object.foundBox;
+  const was = object.edit?.was ?? object.foundBox ?? null;
   // A drawn box that is rejected is simply gone.
   return (was || box) && { key, content, was, box, name };
 }

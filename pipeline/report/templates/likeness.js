@@ -69,6 +69,9 @@ function clusterings(members, most) {
       const unlike = highestFirst(part, (object) => -cosine(vectorOf(object), first));
       return settle(part, [first, centroid(unlike.slice(0, Math.ceil(part.length / 4)))], 4);
     });
+    const centre = centroid(part);
+    const outlier = minBy(part, (object) => cosine(vectorOf(object), centre));
+    tries.push(settle(part, [centre, vectorOf(outlier)], 4));
     return minBy(tries, (parts) => sum(parts.map((each) => spread(each))));
   };
   const fitted = evenlySpaced(members, 600);
