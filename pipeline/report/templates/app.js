@@ -79,6 +79,7 @@ function navigate() {
   if (!viewed()) Object.assign(editor, { isDrawing: false, box: undefined });
   if (!viewed()) stage.image = undefined;
   if (!isSameImage) selection.clear();
+  $("#toast .stays")?.remove();
   draw({ isNewPage: true });
   if (isSameImage) return;
   scrollTo(0, viewed() ? 0 : (scrolls.get(link(here())) ?? 0));

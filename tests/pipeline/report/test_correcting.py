@@ -120,7 +120,7 @@ def test_a_category_splits_into_its_kinds(browser, mixed, tmp_path):
         expect(page.locator(".part .quiet")).to_have_text(["10 objects", "6 objects"])
         page.get_by_label("Groups").select_option("3 groups")
         expect(page.locator(".part .quiet")).to_have_text(["9 objects", "6 objects", "1 object"])
-        press(page, "Escape n c a t Enter d o g Enter Escape 1")
+        press(page, "n c a t Enter d o g Enter Escape 1")
         expect_cards(page, 9, 8, 6, 1)
         moved = {edit.key: edit.name for edit in read_names(saved(page, tmp_path)).edits}
         assert moved == {f"{n}.jpg": "cat" if n < 9 else "dog" for n in range(15)}
