@@ -87,7 +87,7 @@ def _centres(lists: int, sample: Table) -> TaskOutput:
     kmeans.train(vectors)
     del vectors
     side_by_side = hierarchy.leaves_list(hierarchy.linkage(kmeans.centroids, "ward"))
-    return TaskOutput({stored.LIST_CENTRES: kmeans.centroids[side_by_side]})
+    return TaskOutput({stored.LIST_CENTRES: np.asarray(kmeans.centroids)[side_by_side]})
 
 
 def _quantiser(centres: Unit) -> faiss.IndexFlatIP:
