@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+from threadpoolctl import threadpool_limits
 
 from findling.pipeline.snapshot.corrections import corrected
 from findling.pipeline.snapshot.file_statuses import image_statuses, unread_files
@@ -154,7 +155,8 @@ class Results:
         """Return, by image id, the lowest id among its near-duplicates and itself."""
         from findling.stages.duplicates.grouping import duplicate_groups
 
-        return duplicate_groups(self.snapshot.images)
+        with threadpool_limits(1):  # its matrices are small, so more threads would only spin
+            return duplicate_groups(self.snapshot.images)
 
     def duplicates(self) -> list[list[str]]:
         """Return the keys of each group of near-duplicates, the most pixels first in each.
