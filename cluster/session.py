@@ -2,13 +2,14 @@
 
 import contextlib
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from findling.cluster.address import SchedulerAddress
 from findling.cluster.executor import Executor
+from findling.cluster.nanny import Nanny, start_nanny
 from findling.storage_schemas.errors import UsageError
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ class Placement:
     client: Client | None = None
     is_own: bool = False
     """Whether `client` is a local cluster of findling's own, which needs no checking."""
+    nanny: Nanny | None = None
 
     def __post_init__(self) -> None:
         if self.workers is not None and self.workers < 0:
@@ -48,6 +50,15 @@ class Placement:
     @property
     def is_parallel(self) -> bool:
         return self.workers not in (0, 1)
+
+    @contextlib.contextmanager
+    def warming_up(self, imports: Callable[[], object]) -> Iterator["Placement"]:
+        """Have local workers' libraries load meanwhile, in case a single run will need them."""
+        if self.workers == 0 or self.scheduler or self.client:
+            yield self
+            return
+        with start_nanny(imports) as nanny:
+            yield replace(self, nanny=nanny)
 
 
 def _nothing_to_check() -> None:
@@ -89,7 +100,7 @@ class Session(contextlib.AbstractContextManager["Session"]):
         fitting = min(fitting_workers(self.worker_bytes), self.max_workers)
         workers = self.placement.workers or fitting
         log.info("Starting %d local worker(s).", workers)
-        return self._open.enter_context(local_client(workers))
+        return self._open.enter_context(local_client(workers, self.placement.nanny))
 
     @cached_property
     def executor(self) -> Executor:

@@ -21,12 +21,3 @@ WORKER_ENVIRONMENT = {
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
     "MALLOC_MMAP_THRESHOLD_": str(16 << 20),
 }
-
-LOOPBACK = "127.0.0.1"
-LOCAL_CONFIG = {
-    # A task that waits at the scheduler can go to whichever worker is free first.
-    "distributed.scheduler.worker-saturation": 1.0,
-    "distributed.scheduler.work-stealing-interval": "100ms",
-    "distributed.worker.profile.enabled": False,
-    "distributed.admin.tick.interval": "1s",
-}

@@ -6,6 +6,7 @@ that only read a store, do not wait for them.
 
 from __future__ import annotations
 
+import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar
@@ -45,6 +46,15 @@ class Method(ABC):
         They include `Catalog`, one that `reads_images`, and two named "objects" and "categories",
         whose results are the table of objects that all readers use.
         """
+
+    def warm_up(self) -> None:
+        """Load what every worker needs, once, before the local ones are forked. Start no thread."""
+        from numba.core.registry import cpu_target
+
+        self.stages()
+        for library in ("zarr", "scipy.ndimage"):
+            importlib.import_module(library)
+        cpu_target.target_context.refresh()  # as each process's first kernel would
 
     def post_stages(self) -> tuple[type[Stage], ...]:
         """Return the stages that other commands add to a finished store."""

@@ -23,7 +23,7 @@ from findling.pipeline.options import (
     takes_options,
 )
 from findling.pipeline.progress import LogObserver
-from findling.pipeline.registry import DEFAULT_METHOD
+from findling.pipeline.registry import DEFAULT_METHOD, load_method
 from findling.pipeline.runner.launch import launch, stored_record
 from findling.storage_schemas.errors import DamagedError, UsageError
 from findling.storage_schemas.io.locations import Location, absolute
@@ -43,25 +43,26 @@ def discover(source: Location, store: Location, **options: Unpack[DiscoverOption
     every other object stays as it is.
     """
     opened, given = Store.at(store), user_settings(options["config"], options["settings"])
-    placement, record = choose_placement(options), stored_record(opened)
+    record = stored_record(opened)
     method = options["method"] or (record.method if record else DEFAULT_METHOD)
-    given = preset_settings(method, options["preset"]) | given
-    kept = kept_settings(method, record, reset=options["reset"])
-    if options["seed"] is not None:
-        kept = {name: value for name, value in kept.items() if not name.endswith(".seed")}
-    chosen = {} if placement.is_remote else machine_settings(method, kept | given)
-    configuration = configure(method, chosen | kept | given, options["seed"])
-    launch(
-        absolute(source, "The source"),
-        opened,
-        configuration,
-        placement,
-        options["observer"] or LogObserver(),
-        command="discover",
-        until=options["until"],
-        allow_removals=options["allow_removals"],
-        frozen=options["frozen"],
-    )
+    with choose_placement(options).warming_up(load_method(method).warm_up) as placement:
+        given = preset_settings(method, options["preset"]) | given
+        kept = kept_settings(method, record, reset=options["reset"])
+        if options["seed"] is not None:
+            kept = {name: value for name, value in kept.items() if not name.endswith(".seed")}
+        chosen = {} if placement.is_remote else machine_settings(method, kept | given)
+        configuration = configure(method, chosen | kept | given, options["seed"])
+        launch(
+            absolute(source, "The source"),
+            opened,
+            configuration,
+            placement,
+            options["observer"] or LogObserver(),
+            command="discover",
+            until=options["until"],
+            allow_removals=options["allow_removals"],
+            frozen=options["frozen"],
+        )
     return _final_status(store)
 
 
@@ -74,20 +75,22 @@ def resume(store: Location, **options: Unpack[ResumeOptions]) -> RunStatus:
     A frozen run stays frozen, unless `frozen` is False.
     """
     opened = Store.at(store)
-    record = opened.record()
-    launch(
-        record.source if options["source"] is None else absolute(options["source"], "The source"),
-        opened,
-        configure(record.method, recorded_settings(record) | flatten(options["settings"] or {})),
-        choose_placement(options),
-        options["observer"] or LogObserver(),
-        command="resume",
-        until=options["until"],
-        allow_removals=options["allow_removals"],
-        redo=options["redo"],
-        retry_failed=options["retry_failed"],
-        frozen=record.frozen if options["frozen"] is None else options["frozen"],
-    )
+    record, moved = opened.record(), options["source"]
+    with choose_placement(options).warming_up(load_method(record.method).warm_up) as placement:
+        values = recorded_settings(record) | flatten(options["settings"] or {})
+        launch(
+            record.source if moved is None else absolute(moved, "The source"),
+            opened,
+            configure(record.method, values),
+            placement,
+            options["observer"] or LogObserver(),
+            command="resume",
+            until=options["until"],
+            allow_removals=options["allow_removals"],
+            redo=options["redo"],
+            retry_failed=options["retry_failed"],
+            frozen=record.frozen if options["frozen"] is None else options["frozen"],
+        )
     return _final_status(store)
 
 

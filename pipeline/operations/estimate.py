@@ -2,13 +2,13 @@
 
 import math
 import random
-import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
 from findling.cluster.local import fitting_workers, local_client
+from findling.cluster.nanny import start_nanny
 from findling.cluster.session import Placement
 from findling.pipeline.config import configure, machine_settings, preset_settings, user_settings
 from findling.pipeline.options import EstimateOptions, takes_options
@@ -69,8 +69,8 @@ def estimate(source: Location, **options: Unpack[EstimateOptions]) -> Estimate:
     names = [stage.name for stage in stages]
     has_scale = "scale" in names[: names.index(until) + 1 if until else None]
 
-    sizes = {0}  # of the worker
-    with local_client(1, sizes.add) as client, tempfile.TemporaryDirectory() as folder:
+    with start_nanny() as nanny, local_client(1, nanny) as client:
+        folder = nanny.folder / "stores"
 
         def run(
             name: str, count: int, last: str | None, depth: int | None = None
@@ -100,6 +100,7 @@ def estimate(source: Location, **options: Unpack[EstimateOptions]) -> Estimate:
         if depth:
             count = max(2, TIMED_TILES // sum(4**level for level in range(depth + 1)))
             timed += run("tiled", count, until, depth)[len(timed) :]
+        peak = nanny.peak_bytes
 
     workers = workers or configuration.max_local_workers(
         fitting_workers(configuration.worker_bytes(images))
@@ -119,8 +120,8 @@ def estimate(source: Location, **options: Unpack[EstimateOptions]) -> Estimate:
         core_hours=seconds / 3600,
         workers=workers,
         wall_seconds=wall_seconds,
-        memory_per_worker_gb=max(configuration.worker_bytes(images), 1.2 * max(sizes)) / 1e9,
-        sample_peak_gb=max(sizes) / 1e9,
+        memory_per_worker_gb=max(configuration.worker_bytes(images), 1.2 * peak) / 1e9,
+        sample_peak_gb=peak / 1e9,
         store_gb=stored_bytes / 1e9,
         summaries={m.progress.name: m.progress.summary for m, _ in timed if m.progress.summary},
     )

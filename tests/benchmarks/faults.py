@@ -103,7 +103,7 @@ class Trial(contextlib.ExitStack):
             return [scheduler.pid] if role == "scheduler" else alive * (len(alive) > 1)
         with contextlib.suppress(psutil.Error):
             children = psutil.Process(self.run.pid).children(recursive=True)
-            return [p.pid for p in children if "local_worker" in " ".join(p.cmdline())]
+            return [p.pid for p in children if p.ppid() != self.run.pid]
         return []
 
     def finish(self):

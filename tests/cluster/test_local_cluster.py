@@ -1,6 +1,7 @@
 """Who can reach a local run, and what it reaches."""
 
 import asyncio
+import contextlib
 import importlib.util
 import json
 import logging
@@ -17,24 +18,25 @@ import pytest
 from distributed import Client
 
 import findling
+from findling.cluster import local
 from findling.cluster.local import local_client
+from findling.cluster.nanny import start_nanny
 from findling.cluster.session import Placement, Session
 from support import ports, samples
 from support.command import findling_command
-
-SIZES = []
+from support.processes import wait_for
 
 
 @pytest.fixture(scope="module")
 def run():
     """A local run's client, and the ports that the run has opened."""
     before = ports.listening(os.getpid())
-    with local_client(1, SIZES.append) as client:
-        yield client, ports.listening(os.getpid()) - before
+    with start_nanny() as nanny, local_client(1, nanny) as client:
+        yield client, ports.listening(os.getpid()) - before, nanny
 
 
 def test_no_port_of_a_run_answers_a_stranger(run):
-    client, addresses = run
+    client, addresses, _ = run
     assert {address: ports.admitted(address) for address in addresses} == {
         address: [] for address in addresses
     }
@@ -74,7 +76,36 @@ def test_a_passing_peak_of_memory_is_seen(run):
     client.submit(hold, 1).result()
     (idle,) = client.run(lambda: psutil.Process().memory_info().rss).values()
     client.submit(hold, size).result()
-    assert max(SIZES) - idle == pytest.approx(size, rel=0.1)
+    assert run[2].peak_bytes - idle == pytest.approx(size, rel=0.1)
+
+
+@pytest.mark.slow
+def test_a_worker_that_outgrows_its_memory_is_replaced(monkeypatch):
+    monkeypatch.setattr(local, "MEMORY_LIMIT", 300_000_000)
+
+    def grow_once(first):
+        held = np.ones(300_000_000 if os.getpid() == first else 1, np.uint8)
+        time.sleep(60 if held.size > 1 else 0)
+        return os.getpid()
+
+    with local_client(1) as client:
+        first = client.submit(os.getpid).result()
+        second = client.submit(grow_once, first).result(timeout=50)
+    assert second != first
+    wait_for(lambda: not is_alive(second), "the worker to end")
+
+
+def is_alive(pid):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+@pytest.mark.slow
+def test_workers_that_cannot_start_say_why(monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__WORKER__LIFETIME__STAGGER", "soon")
+    with pytest.raises(findling.FindlingError, match=r"(?s)did not start.*soon"), local_client(1):
+        pass
 
 
 @pytest.mark.parametrize(("value", "message"), [("1", r"findling\[dashboard\]"), ("on", "1 or 0")])
