@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from distributed import Client, LocalCluster
 
+from findling.cluster import dask_executor
 from findling.cluster.dask_executor import DaskExecutor
 from findling.cluster.remote import check_cluster
 from findling.storage_schemas.errors import UnreachableError
@@ -55,6 +56,14 @@ def nothing(*_):
     pass
 
 
+@pytest.fixture(params=["inline", "shared"])
+def _sent(request, monkeypatch):
+    """Send the function with each task, or once, as a large one is."""
+    if request.param == "shared":
+        monkeypatch.setattr(dask_executor, "INLINE_BYTES", 0)
+
+
+@pytest.mark.usefixtures("_sent")
 @pytest.mark.parametrize("blocks", [1, 2])
 def test_blocks_that_failed_to_load_are_loaded_again(client, tmp_path, blocks):
     executor = DaskExecutor(client, nothing, 60)
@@ -76,6 +85,7 @@ def test_a_check_that_waits_for_storage_does_not_stop_a_worker_s_heartbeat(clien
     assert (tmp_path / "off the event loop").exists()
 
 
+@pytest.mark.usefixtures("_sent")
 @pytest.mark.parametrize(("backlog", "limit"), [(True, 20), (False, 2)])
 def test_the_backlog_is_bounded(client, backlog, limit):
     items, executor = iter(range(-30, 0)), DaskExecutor(client, nothing, 60)

@@ -1,3 +1,5 @@
+import os
+
 import dask.config
 import pytest
 from PIL import Image
@@ -11,7 +13,7 @@ from support.command import TESTS
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     monkeypatch.setitem(METHODS, "hazards", "support.hazards:Hazards")
-    monkeypatch.setenv("PYTHONPATH", TESTS)
+    monkeypatch.setenv("PYTHONPATH", TESTS, prepend=os.pathsep)
 
     def run(widths, **options):
         (tmp_path / "source").mkdir()

@@ -6,13 +6,19 @@ from datetime import datetime
 from itertools import count
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import findling
+from findling.pipeline.config import configure
 from findling.pipeline.progress import Observer
 from findling.pipeline.runner import rounds, run
+from findling.pipeline.runner.launch import run_post_stage
+from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.lod import features
+from findling.storage_schemas.schemas.common import CATEGORY
 from support import samples
+from support.bare_stages import INLINE, given
 from support.command import findling_command
 from support.cutting import Killed
 
@@ -42,20 +48,20 @@ def test_a_stage_redone_to_the_same_result_disturbs_no_other(store, expected, st
 def test_a_redo_carries_on_after_a_cut_and_reaches_the_later_stages(store, expected, monkeypatch):
     real_arrays, calls = features._arrays, count(1)
 
-    def only_the_best(view):
-        if next(calls) == 67:
+    def blind_to_every_other(view):
+        if (call := next(calls)) == 67:
             raise Killed
-        return real_arrays(view._replace(candidates=view.candidates[:1]))
+        return real_arrays(view._replace(candidates=view.candidates[: call % 2]))
 
-    monkeypatch.setattr(features, "_arrays", only_the_best)
+    monkeypatch.setattr(features, "_arrays", blind_to_every_other)
     with pytest.raises(Killed):
         findling.resume(store, redo="features", workers=0)
     cut = findling.status(store)
     assert (cut.state, cut.images.ok, cut.images.unread) == ("interrupted", 64, 6)
     assert computed(store)[0] == "features"
     assert next(calls) - 1 == 67 + 6
-    assert max(map(len, expected.values())) > 1
-    assert max(map(len, samples.objects_by_key(store).values())) == 1
+    found = samples.objects_by_key(store)
+    assert 0 < sum(map(len, found.values())) <= 35 < sum(map(len, expected.values()))
 
 
 def test_what_cannot_be_redone_is_refused(store):
@@ -103,6 +109,15 @@ def test_status_gives_the_progress_and_time_left_that_observers_see(store, monke
     assert (stage.units_done, stage.units_total, last.seconds_left) == seen[1]
     assert str(last.images) == "70 files: 64 ok, 0 skipped, 0 failed, 6 not yet read"
     assert findling.status(store).seconds_left is None
+
+
+def test_a_post_stage_joins_the_record_and_is_then_reused(store):
+    stage, observer = given("extra", {CATEGORY: np.zeros(70, np.int32)}, 64), Computed()
+    for _ in range(2):
+        run_post_stage(Snapshot.of(store), configure("lod", {}), stage, INLINE, observer)
+    status = findling.status(store)
+    assert (observer.stages, status.state, status.images.ok) == (["extra"], "complete", 70)
+    assert (status.stages[-1].name, status.stages[-1].units_done) == ("extra", 2)
 
 
 def test_every_line_of_a_json_log_is_an_event(store):
