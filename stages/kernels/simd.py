@@ -26,15 +26,23 @@ _EXP_LIMIT = 80.0  # keeps results normal numbers: denormals are slow
 _EXP2_COEFFICIENTS = (1.3276472e-3, 9.6755413e-3, 5.5507133e-2, 0.24022120, 0.69314697, 1.0000001)
 
 
-def load(flat: NDArray[np.float32], start: int) -> Lanes:
-    """Return `flat[start : start + WIDTH]` of a contiguous one-dimensional array."""
-    _check_bounds(flat, start)
-    return flat[start : start + WIDTH].copy()
+def zeros(*shape: int) -> NDArray[np.float32]:
+    """Return an array that starts on a cache line, so that aligned lanes do not straddle two."""
+    spare = np.zeros(math.prod(shape) + WIDTH, dtype=np.float32)
+    return spare[-spare.ctypes.data // 4 % WIDTH :][: math.prod(shape)].reshape(shape)
 
 
-def store(flat: NDArray[np.float32], start: int, lanes: Lanes) -> None:
-    _check_bounds(flat, start)
-    flat[start : start + WIDTH] = lanes
+def load(array: NDArray[np.float32], start: int) -> Lanes:
+    """Return `array.flat[start : start + WIDTH]` of a C-contiguous array."""
+    return _span(array, start).copy()
+
+
+def store(array: NDArray[np.float32], start: int, lanes: Lanes) -> None:
+    _span(array, start)[:] = lanes
+
+
+def prefetch(array: NDArray[Any], start: Any) -> None:
+    """In compiled code, bring `array.flat[start]` into the cache. Any index is safe."""
 
 
 def splat(value: float) -> Lanes:
@@ -60,9 +68,10 @@ def exp(lanes: Lanes) -> Lanes:
     return np.asarray(np.exp(np.clip(lanes, -_EXP_LIMIT, _EXP_LIMIT)))
 
 
-def _check_bounds(flat: NDArray[np.float32], start: int) -> None:
-    if not 0 <= start <= len(flat) - WIDTH:
-        raise IndexError(f"lanes at {start} leave an array of {len(flat)}")
+def _span(array: NDArray[np.float32], start: int) -> Lanes:
+    if not 0 <= start <= array.size - WIDTH:
+        raise IndexError(f"lanes at {start} leave an array of {array.size}")
+    return array.ravel()[start : start + WIDTH]
 
 
 # What follows tells numba how to compile the functions above. Its extension API has no types.
@@ -111,8 +120,7 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 
 
 def _is_flat(array: Any) -> bool:
-    flat = (_types.float32, 1, "C")
-    return isinstance(array, _types.Array) and (array.dtype, array.ndim, array.layout) == flat
+    return isinstance(array, _types.Array) and (array.dtype, array.layout) == (_types.float32, "C")
 
 
 def _emit_load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -121,6 +129,14 @@ def _emit_load(context: Any, builder: Any, signature: Any, arguments: Any) -> An
 
 def _emit_store(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
+    return context.get_dummy_value()
+
+
+def _emit_prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    flags = [ir.IntType(32)(flag) for flag in (0, 3, 1)]  # to read, in every cache, data
+    values = _address(context, builder, signature, arguments), *flags
+    kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+    builder.call(builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind), values)
     return context.get_dummy_value()
 
 
@@ -198,6 +214,7 @@ _compile_as(
     _emit_store,
     (*_PLACE, _LanesType),
 )
+_compile_as(prefetch, lambda flat, start: _types.none, _emit_prefetch, _PLACE)
 _compile_as(splat, lambda value: _LANES, _emit_splat, (_types.Number,))
 _compile_as(ramp, lambda: _LANES, _emit_ramp, ())
 _compile_as(first, lambda count: _LANES, _emit_first, (_types.Integer,))

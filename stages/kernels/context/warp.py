@@ -14,14 +14,14 @@ neighbours need no bounds check. A symmetric 2×2 matrix is the tuple (xx, xy, y
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from findling.stages.kernels import simd
-from findling.stages.kernels.context.hog import CHANNELS
-from findling.stages.kernels.jit import kernel, leaf
+from findling.stages.kernels.jit import leaf
 from findling.stages.kernels.simd import WIDTH, Lanes
 
 Symmetric: TypeAlias = tuple[float, float, float]
@@ -37,6 +37,7 @@ _FIRST_STEP = 0.1
 _HALVINGS = 20
 _ROUNDING = 1e-6  # of a float32 window sum: a smaller rise in E is not a rise
 _SMALL_MOVE = 0.1
+_TICKS, _MAX_CELLS = 2**24, 2**22  # see `WarpQuery.queue`
 _VERTICAL = WIDTH // 2  # records hold the horizontal direction in the low lanes, then the vertical
 
 
@@ -44,6 +45,8 @@ class WarpQuery(NamedTuple):
     """The query's state, which the warps to all its predictors share."""
 
     whitened: NDArray[np.float32]
+    planes: NDArray[np.float32]
+    """Each whitened predictor as flat (row, channel, column), edge columns repeated 16 times."""
     known: NDArray[np.bool_]
     data_weight: NDArray[np.float64]
     """(cell,): κ, the weight of each cell's data term in the energy."""
@@ -51,19 +54,21 @@ class WarpQuery(NamedTuple):
     """Cells in a row of the grid."""
     edge_shares: NDArray[np.float64]
     """(cell, 2): 1 / n for the edges right and down, if n affine maps share the edge; else 0."""
+    queue: NDArray[np.int64]
+    """(cell,): priority in `_TICKS`, times `_MAX_CELLS`, less the cell: a key tells its cell."""
 
 
 class Warp(NamedTuple):
+    """The warp to one predictor or, with one more axis in front, those to all of them."""
+
     field: NDArray[np.float64]
     """(cell, 8): the Gaussian's mean μ (x, y), its covariance S and its precision S⁻¹."""
     edge_records: NDArray[np.float32]
     """16 per cell: W / n and W (μ_q - μ_p) / n for the edges right and down; W = S_p⁻¹ + S_q⁻¹."""
     affine_records: NDArray[np.float32]
     """16 a cell: each column a of the cell's affine map, as a, a aᵀ and 1."""
-    planes: NDArray[np.float32]
-    """The whitened predictor as flat (row, 31, column), its edge columns repeated 16 times."""
-    rows: int
-    columns: int
+    layout: NDArray[np.int64]
+    """(3,): where the predictor starts in `WarpQuery.planes`, its rows, and its padded columns."""
     tiles: NDArray[np.int32]
     """(cell, 5): the window of r that is cached for a cell, and where it starts in `matches`."""
     matches: NDArray[np.float32]
@@ -83,23 +88,28 @@ class Schedule(NamedTuple):
     """Half-width of every window, or 0 to fit each to its Gaussian."""
 
 
-def new_query(whitened: NDArray[np.float32], known: NDArray[np.bool_], stride: int) -> WarpQuery:
-    return WarpQuery(whitened, known, np.zeros(len(known)), stride, np.zeros((len(known), 2)))
-
-
-def new_warp(
-    field: NDArray[np.float64], planes: NDArray[np.float32], rows: int, columns: int
-) -> Warp:
-    edges, affines = np.zeros((2, len(field) * WIDTH), dtype=np.float32)
-    tiles = np.zeros((len(field), 5), dtype=np.int32)
-    matches = np.empty(_CACHED_MATCHES, dtype=np.float32)
-    return Warp(field, edges, affines, planes, rows, columns, tiles, matches, np.zeros(1, np.int64))
+def new_warps(
+    whitened: NDArray[np.float32],
+    known: NDArray[np.bool_],
+    stride: int,
+    predictors: Sequence[NDArray[np.float32]],
+) -> tuple[WarpQuery, Warp]:
+    """Return blank warps from a query's (cell, channel) to `predictors`, given `as_planes`."""
+    cells, count, planes = len(known), len(predictors), np.concatenate(predictors, axis=None)
+    starts = np.cumsum([0, *(one.size for one in predictors[:-1])])
+    layouts = np.column_stack([starts, [one.shape[::2] for one in predictors]])
+    weights, shares, queue = np.zeros(cells), np.zeros((cells, 2)), np.zeros(cells, np.int64)
+    edges, affines = simd.zeros(2, count, cells * WIDTH)
+    fields = simd.zeros(count, cells, WIDTH).view(np.float64)
+    tiles, used = np.zeros((count, cells, 5), np.int32), np.zeros((count, 1), np.int64)
+    warps = Warp(fields, edges, affines, layouts, tiles, simd.zeros(count, _CACHED_MATCHES), used)
+    return WarpQuery(whitened, planes, known, weights, stride, shares, queue), warps
 
 
 def as_planes(whitened: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Lay out a predictor's (row, column, 31) whitened cells for `Warp.planes`."""
-    padded = np.pad(whitened.transpose(0, 2, 1), ((0, 0), (0, 0), (WIDTH, WIDTH)), mode="edge")
-    return np.ascontiguousarray(padded, dtype=np.float32).ravel()
+    """Lay out a predictor's (row, column, channel) whitened cells for `WarpQuery.planes`."""
+    columns = np.arange(-WIDTH, whitened.shape[1] + WIDTH)
+    return np.take(whitened.transpose(0, 2, 1), columns, axis=2, mode="clip")
 
 
 @leaf
@@ -167,28 +177,24 @@ def _fill_tile(query: WarpQuery, warp: Warp, cell: int, window: Window) -> None:
     left, top, height = window[0] - (width - window[2]) // 2, window[1] - 1, window[3] + 2
     if warp.used[0] + width * height + WIDTH > len(warp.matches):
         warp.used[0] = 0
-        for other in range(len(warp.tiles)):
-            warp.tiles[other, 2] = 0
+        warp.tiles[:] = 0
     start = warp.used[0]
     warp.used[0] += width * height
     for slot, value in enumerate((left, top, width, height, start)):
         warp.tiles[cell, slot] = value
 
-    z, planes, pitch = query.whitened, warp.planes, warp.columns + 2 * WIDTH
+    z, channels, (origin, rows, pitch) = query.whitened[cell], query.whitened.shape[1], warp.layout
     bias = _LOG_MATCH_ODDS
-    for channel in range(CHANNELS):
-        bias -= 0.5 * z[cell, channel] * z[cell, channel]
+    for channel in range(channels):
+        bias -= 0.5 * z[channel] * z[channel]
     for y in range(height):
-        row = min(max(top + y, 0), warp.rows - 1) * CHANNELS * pitch
+        row = origin + min(max(top + y, 0), rows - 1) * channels * pitch
         for x in range(0, width, WIDTH):
-            at = row + WIDTH + min(max(left + x, -WIDTH), warp.columns)
-            even = bias + simd.load(planes, at) * z[cell, 0]
-            odd = simd.splat(0.0)
-            for channel in range(1, CHANNELS, 2):
-                odd += simd.load(planes, at + channel * pitch) * z[cell, channel]
-                even += simd.load(planes, at + (channel + 1) * pitch) * z[cell, channel + 1]
+            at, log_odds = row + min(max(left + x + WIDTH, 0), pitch - WIDTH), simd.splat(bias)
+            for channel in range(channels):
+                log_odds += simd.load(query.planes, at + channel * pitch) * z[channel]
             # Kept above 0, or its products with a Gaussian's tails would be denormal.
-            match = 1.0 / (1.0 + simd.exp(0.0 - even - odd)) + 1e-13
+            match = 1.0 / (1.0 + simd.exp(0.0 - log_odds)) + 1e-13
             simd.store(warp.matches, start + y * width + x, match)
     # Unused lanes of the last row read this far.
     simd.store(warp.matches, start + width * height, simd.splat(0.0))
@@ -288,7 +294,7 @@ def refit_affines(query: WarpQuery, warp: Warp, cells: NDArray[np.int64]) -> Non
         _refit_affine(query, warp, cell)
 
 
-@kernel
+@leaf
 def share_edges(query: WarpQuery, cells: NDArray[np.int64]) -> None:
     """Fill `query.edge_shares`. `cells` must include every known cell within 3 of a new one."""
     for cell in cells:
@@ -404,82 +410,59 @@ def update_cell(query: WarpQuery, warp: Warp, cell: int, schedule: Schedule) -> 
 
 
 @leaf
-def _reprioritise(query: WarpQuery, priority: NDArray[np.float64], cell: int, move: float) -> None:
-    known, stride = query.known, query.stride
-    priority[cell] = move
-    for other in (cell + 1, cell - 1, cell + stride, cell - stride):
-        if known[other]:
-            count = 0
-            for step in (1, -1, stride, -stride):
-                count += known[other + step]
-            priority[other] += move / count
-
-
-@leaf
-def _update_winner(winners: NDArray[np.int64], priority: NDArray[np.float64], node: int) -> None:
-    left, right = winners[2 * node], winners[2 * node + 1]
-    winners[node] = right if priority[right] > priority[left] else left
-
-
-@kernel
-def optimise(
-    query: WarpQuery,
-    warp: Warp,
-    cells: NDArray[np.int64],
-    swept: NDArray[np.int64],
-    schedule: Schedule,
-) -> int:
+def optimise(query: WarpQuery, warp: Warp, swept: NDArray[np.int64], schedule: Schedule) -> int:
     """Refit A at the `swept` cells and update each, then update those near the largest moves.
 
-    `cells` are all the known ones, and ties go to the earlier of them. `swept` must hold every
-    known cell within 3 of one that is new since the last call. Returns the number of updates.
+    `swept` must hold every known cell within 3 of one that is new since the last call. Ties in
+    priority go to the earlier cell. Returns the number of updates.
     """
-    priority = np.zeros(len(query.known))
-    size = 1
-    while size < len(cells):
-        size *= 2
-    # A tournament tree. Spare leaves hold cell 0, which lies in the margin and never wins.
-    winners = np.zeros(2 * size, dtype=np.int64)
-    leaves = np.zeros(len(query.known), dtype=np.int64)
-    return _descend(query, warp, cells, swept, schedule, priority, winners, leaves)
+    known, stride, queue = query.known, query.stride, query.queue
+    first, last = len(known), 0
+    for cell in range(len(known)):
+        queue[cell] = -cell
+        first, last = min(first, cell if known[cell] else len(known)), max(last, cell * known[cell])
+    waiting = queue[first : last + 1]
+    refit_affines(query, warp, swept)
+    updates = small_moves = 0
+    while updates < max(len(swept), schedule.max_updates) and small_moves < schedule.patience:
+        sweeping = updates < len(swept)
+        cell = swept[updates] if sweeping else -_largest(waiting) % _MAX_CELLS
+        updates += 1
+        if updates < len(swept):  # the next cell's matches have left the cache since the last ring
+            tile = warp.tiles[swept[updates]]
+            for start in range(tile[4], tile[4] + tile[2] * tile[3], WIDTH):
+                simd.prefetch(warp.matches, start)
+        move = update_cell(query, warp, cell, schedule)
+        small_moves = 0 if sweeping or move >= _SMALL_MOVE else small_moves + 1
+        queue[cell] = int(move * _TICKS) * _MAX_CELLS - cell
+        for other in (cell + 1, cell - 1, cell + stride, cell - stride):
+            if known[other]:
+                count = 0
+                for step in (1, -1, stride, -stride):
+                    count += known[other + step]
+                queue[other] += int(move * _TICKS / count) * _MAX_CELLS
+    return updates
 
 
 @leaf
-def _descend(
-    query: WarpQuery,
-    warp: Warp,
-    cells: NDArray[np.int64],
-    swept: NDArray[np.int64],
-    schedule: Schedule,
-    priority: NDArray[np.float64],
-    winners: NDArray[np.int64],
-    leaves: NDArray[np.int64],
-) -> int:
-    refit_affines(query, warp, swept)
-    for cell in swept:
-        _reprioritise(query, priority, cell, update_cell(query, warp, cell, schedule))
-    size = len(winners) // 2
-    for rank, cell in enumerate(cells):
-        winners[size + rank], leaves[cell] = cell, size + rank
-    for node in range(size - 1, 0, -1):
-        _update_winner(winners, priority, node)
+def one_of(warps: Warp, k: int) -> Warp:
+    field, edges, affines, layout, tiles, matches, used = warps
+    return Warp(field[k], edges[k], affines[k], layout[k], tiles[k], matches[k], used[k])
 
-    updates, small_moves = len(swept), 0
-    while updates < schedule.max_updates and small_moves < schedule.patience:
-        cell = winners[1]
-        move = update_cell(query, warp, cell, schedule)
-        updates += 1
-        small_moves = small_moves + 1 if move < _SMALL_MOVE else 0
-        _reprioritise(query, priority, cell, move)
-        for other in (cell + 1, cell - 1, cell + query.stride, cell - query.stride):
-            node = leaves[other] // 2
-            while node:
-                _update_winner(winners, priority, node)
-                if winners[node] != other:  # its priority only rose, so nothing above changes
-                    break
-                node //= 2
-        node = leaves[cell] // 2
-        while node:
-            _update_winner(winners, priority, node)
-            node //= 2
-    return updates
+
+@leaf
+def optimise_all(
+    query: WarpQuery, warps: Warp, swept: NDArray[np.int64], schedule: Schedule
+) -> None:
+    share_edges(query, swept)
+    for k in range(len(warps.field)):
+        optimise(query, one_of(warps, k), swept, schedule)
+
+
+@leaf
+def _largest(keys: NDArray[np.int64]) -> int:
+    """The compiler vectorises this scan, which makes it quicker than keeping a heap."""
+    largest = keys[0]
+    for k in range(len(keys)):
+        largest = max(largest, keys[k])
+    return int(largest)

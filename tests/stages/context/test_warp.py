@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from findling.stages.context.verification import capped
 from findling.stages.kernels.context import rings, warp
 from support import context_reference as reference
 
@@ -41,19 +42,20 @@ class Fast:
         self.plain = plain
         self.cells = np.array(sorted(map(flat, plain.known)))
         whitened = np.pad(plain.query, ((MARGIN,) * 2, (MARGIN,) * 2, (0, 0))).reshape(-1, 31)
-        self.query = warp.new_query(whitened, np.isin(np.arange(STRIDE**2), self.cells), STRIDE)
-        field = np.zeros((STRIDE**2, 8))
+        known, planes = np.isin(np.arange(STRIDE**2), self.cells), warp.as_planes(plain.predictor)
+        self.query, warps = warp.new_warps(whitened, known, STRIDE, [planes[:3], planes])
+        self.warp = warp.one_of(warps, 1)
+        field = self.warp.field
         for p in plain.known:
             upper, spread = np.triu_indices(2), plain.spreads[p]
             field[flat(p)] = *plain.means[p], *spread[upper], *np.linalg.inv(spread)[upper]
             self.query.data_weight[flat(p)] = plain.kappa[p]
-        self.warp = warp.new_warp(field, warp.as_planes(plain.predictor), 16, 16)
         warp.share_edges(self.query, self.cells)
 
     def optimise(self, updates=0):
         """Sweep once, and go on to `updates` in all."""
         schedule = warp.Schedule(0.1, 0.5, updates, 100, float(self.plain.reach))
-        return warp.optimise(self.query, self.warp, self.cells, self.cells, schedule)
+        return warp.optimise(self.query, self.warp, self.cells, schedule)
 
     def state(self):
         """Return the means, spreads and affine maps, as the plain warp holds them."""
@@ -186,11 +188,9 @@ def test_the_first_window_is_13_cells_wide():
 
 
 def test_capping_spreads_the_excess():
-    capped = rings.cap_weights(
-        np.array([[0.9, 0.05, 0.03, 0.02], [1, 1, 1, 1], [1, 1e-30, 1, 1e-30]]), 1 / 3
-    )
+    weights = capped(np.array([[0.9, 0.05, 0.03, 0.02], [1, 1, 1, 1], [1, 1e-30, 1, 1e-30]]))
     expected = [[1 / 3, 1 / 3, 0.2, 2 / 15], [0.25] * 4, [1 / 3, 1 / 6, 1 / 3, 1 / 6]]
-    np.testing.assert_allclose(capped, expected)
+    np.testing.assert_allclose(weights, expected)
 
 
 @pytest.mark.parametrize("seed", range(6))
