@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from PIL.Image import Image
+    from xarray import Dataset
 
     from findling.pipeline.output.curves import PurityCoverage
     from findling.pipeline.output.sheet import Row
@@ -35,6 +36,8 @@ class Method(ABC):
     """Sets of settings by name, beside "default"."""
     retired_stages: ClassVar[tuple[str, ...]] = ()
     """Stages of earlier releases, whose folders `clean` deletes once they are superseded."""
+    node_boxes: ClassVar[tuple[str, str]] = ("", "")
+    """The stage and the array that hold the boxes of the graph's nodes, if there is a graph."""
     commands: ClassVar[str | None] = None
     """The module that adds this method's own commands to the command line."""
 
@@ -57,6 +60,10 @@ class Method(ABC):
     def machine_settings(self) -> Mapping[str, Callable[[], object]]:
         """Return functions that choose hardware-dependent settings, once, for a new store."""
         return {}
+
+    def decoded(self, image: Dataset) -> Dataset:
+        """Return one image's rows of a stage, with the method's own packed features unpacked."""
+        return image
 
     def inspection_rows(self, snapshot: Snapshot, image_id: int, picture: Image) -> Iterable[Row]:
         """Return the rows of pictures that `inspect --image` draws for one image."""

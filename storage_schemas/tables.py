@@ -1,7 +1,7 @@
 """Reads the output of one round of a stage as a table whose partitions are its units."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import TypeVar
 
@@ -44,10 +44,24 @@ class Table:
     def rows(self, spec: ArraySpec) -> int:
         return sum(unit.shapes[spec.name][0] for unit in self.record.units)
 
-    def shape(self, name: str) -> tuple[int, ...]:
-        """Return an array's shape over all the units, whose later dimensions may differ."""
-        rows, *others = zip(*(unit.shapes[name] for unit in self.record.units), strict=True)
-        return sum(rows), *map(max, others)
+    def shapes(self, name: str) -> Array:
+        """Return (unit, dimension): an array's shape in each unit."""
+        return np.array([unit.shapes[name] for unit in self.record.units])
+
+    def spec(self, name: str) -> ArraySpec:
+        """Rebuild an array's spec from the store. Only their names tie it to its counts."""
+        spec = self[0].stored_spec(name)
+        stem = name.replace("_bits", "_byte") if name.endswith("_bits") else spec.dims[0]
+        if f"{stem}_count" not in self[0].metadata.shapes or not self.span:
+            return spec
+        counts = self[0].stored_spec(f"{stem}_count")
+        return replace(spec, counts=counts) if counts.dims == ("image",) else spec
+
+    def first_row(self, spec: ArraySpec, image: int) -> int:
+        """Return where an image's rows of a ragged array begin, among those of all the units."""
+        index, row = divmod(image, self.span)
+        within = self[index].view(spec.counts)[:row].sum() if row and spec.counts else 0
+        return int(self.shapes(spec.name)[:index, 0].sum() + within)
 
     def read(self, spec: ArraySpec) -> Array:
         """Concatenate an array over all the units. Use it only for arrays that stay small."""
@@ -99,6 +113,11 @@ class Table:
         first = images.start % self.span
         wanted = (rows[first : first + len(images)] for rows in columns.values())
         return [dict(zip(columns, row, strict=True)) for row in zip(*wanted, strict=True)]
+
+
+def joined_shape(shapes: Array) -> tuple[int, ...]:
+    """Return the shape of some parts when concatenated, if the narrower ones are padded."""
+    return int(shapes[:, 0].sum()), *shapes[:, 1:].max(axis=0, initial=0).tolist()
 
 
 def spans(images: int, span: int) -> list[range]:

@@ -12,7 +12,7 @@ from findling.storage_schemas.io.locations import Location
 from findling.storage_schemas.records import RoundRecord, StageProgress, State
 from findling.storage_schemas.schemas.spec import Array
 from findling.storage_schemas.store import stage_folder
-from findling.storage_schemas.tables import Table
+from findling.storage_schemas.tables import Table, joined_shape
 from findling.storage_schemas.units import read_marker
 
 SAMPLED_UNITS = 4
@@ -110,7 +110,7 @@ def _describe_array(table: Table, name: str) -> ArraySummary:
         meaning=spec.meaning,
         dtype=spec.dtype,
         dims=list(spec.dims),
-        shape=list(table.shape(name)),
+        shape=list(joined_shape(table.shapes(name))),
         bytes=sum(unit.sizes[name] for unit in table.record.units),
         statistics=_statistics(np.concatenate([unit.view(spec).ravel() for unit in sample])),
         sampled_units=len(sample),

@@ -89,6 +89,11 @@ MASK_BITS = ArraySpec(
     MASK_BYTE_COUNT,
 )
 OBJECT_ARRAYS = (OBJECT_COUNT, BOX, SCORE, EMBEDDING, MASK_SHAPE, MASK_BYTE_COUNT, MASK_BITS)
+MASKS_OF_BOXES = {
+    "box": ("mask_shape", "mask_bits"),
+    "candidate_box": ("candidate_shape", "candidate_bits"),
+}
+"""The names of the arrays that hold the packed masks of some boxes."""
 
 CATEGORY = ArraySpec(
     "category",

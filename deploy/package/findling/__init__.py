@@ -25,6 +25,7 @@ _NAMES_BY_MODULE = {
     "pipeline.evaluation.command": ("evaluate",),
     "pipeline.report.command": ("report",),
     "pipeline.methods.lod_paper.table": ("table",),
+    "pipeline.results.graph": ("open_graph",),
     "pipeline.results.results": ("Results", "open"),
     "pipeline.results.searching": ("duplicates", "search"),
     "pipeline.search.nearest": ("Match",),
@@ -50,6 +51,7 @@ __all__ = [
     "inspect_image",
     "learn_head",
     "open",
+    "open_graph",
     "prepare",
     "report",
     "resume",
@@ -78,6 +80,7 @@ if TYPE_CHECKING:
     from findling.pipeline.operations.verify import verify
     from findling.pipeline.options import Tls
     from findling.pipeline.report.command import report
+    from findling.pipeline.results.graph import open_graph
     from findling.pipeline.results.results import Results, open
     from findling.pipeline.results.searching import duplicates, search
     from findling.pipeline.search.nearest import Match

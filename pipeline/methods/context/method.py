@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from PIL.Image import Image
+    from xarray import Dataset
 
     from findling.pipeline.output.curves import PurityCoverage
     from findling.pipeline.output.sheet import Row
@@ -35,6 +36,18 @@ class Context(Method):
         from findling.stages.context.steps.transfer import Transfer
 
         return (Transfer,)
+
+    def decoded(self, image: Dataset) -> Dataset:
+        from findling.stages.context.pyramid import CODES, Level, level_shapes
+
+        if "pages" not in image:
+            return image
+        cells = image.pages.values.reshape(-1, CODES)
+        for level, (rows, columns) in enumerate(level_shapes(*image.working_size.values.tolist())):
+            codes, cells = cells[: rows * columns], cells[rows * columns :]
+            features = Level(codes.reshape(rows, columns, CODES).copy()).features
+            image[f"hog_{level}"] = (f"row_{level}", f"column_{level}", "channel"), features
+        return image.drop_dims("page")
 
     def inspection_rows(self, snapshot: Snapshot, image_id: int, picture: Image) -> Iterable[Row]:
         from findling.pipeline.methods.context.inspection import context_rows

@@ -9,6 +9,7 @@ from findling.pipeline.method import Box, Method
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+    from xarray import Dataset
 
     from findling.pipeline.output.sheet import Row
     from findling.pipeline.snapshot.snapshot import Snapshot
@@ -27,6 +28,7 @@ class Lod(Method):
     label_score = 0.5
     presets: ClassVar = {"thorough": {"features.close_cells": 1100}}
     retired_stages = ("proposals", "orientation", "descriptors", "foreground")
+    node_boxes = ("candidates", "candidate_box")
     commands = "findling.pipeline.methods.lod.commands"
 
     def stages(self) -> tuple[type[Stage], ...]:
@@ -67,6 +69,21 @@ class Lod(Method):
         from findling.stages.backbone.devices import gpu_workers
 
         return {"features.backend": lambda: "torch" if gpu_workers() else "onnx"}
+
+    def decoded(self, image: Dataset) -> Dataset:
+        """Release 0.1.0 kept 4-bit patch tokens, and boxes as shares of the image's sides."""
+        import numpy as np
+
+        if "tokens" not in image:
+            return image
+        packed, meaning = image.tokens.values, {"meaning": "Each cell's token, up to scale."}
+        tokens = np.hstack([packed & 15, packed >> 4]).astype(np.int8) - 8
+        grid = tokens.reshape(*image.grid.values, tokens.shape[1])
+        boxes = image.candidate_box.values * np.tile(image.geometry.values[:2], 2)
+        return image.assign(
+            tokens=(("row", "column", "channel"), grid, meaning),
+            candidate_box=(("candidate", "edge"), boxes, {"meaning": "x0, y0, x1, y1, in pixels."}),
+        )
 
     def inspection_rows(self, snapshot: Snapshot, image_id: int, picture: Image) -> Iterable[Row]:
         from findling.pipeline.methods.lod.inspection import lod_rows

@@ -9,6 +9,7 @@ from findling.pipeline.method import Box, Method
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+    from xarray import Dataset
 
     from findling.pipeline.output.sheet import Row
     from findling.pipeline.snapshot.snapshot import Snapshot
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 class LodPaper(Method):
     worker_bytes = 3e9
     label_score = 0.3
+    node_boxes = ("proposals", "node_box")
     commands = "findling.pipeline.methods.lod_paper.commands"
 
     def stages(self) -> tuple[type[Stage], ...]:
@@ -42,6 +44,15 @@ class LodPaper(Method):
             PaperObjects,
             PaperCategories,
         )
+
+    def decoded(self, image: Dataset) -> Dataset:
+        from findling.stages.lod_paper.affinity import STRIDE
+
+        for name in {"activations", "saliency"} & image.keys():
+            columns, rows = image.seen_size.values // STRIDE
+            grid = image[name].values.reshape(rows, columns, *image[name].shape[1:])
+            image[name] = ("row", "column", *image[name].dims[1:]), grid, image[name].attrs
+        return image
 
     def inspection_rows(self, snapshot: Snapshot, image_id: int, picture: Image) -> Iterable[Row]:
         from findling.pipeline.methods.lod_paper.inspection import paper_rows

@@ -1,0 +1,8 @@
+from support.whole_arrays import assert_declared_arrays_are_whole, assert_images_are_decoded
+
+
+def test_xarray_gives_every_declared_array(paper_finished):
+    assert all(
+        name.startswith("unread") for name in assert_declared_arrays_are_whole(paper_finished)
+    )
+    assert_images_are_decoded(paper_finished)
