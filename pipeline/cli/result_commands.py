@@ -28,12 +28,12 @@ def report(
 def export(
     store: Store,
     out: Annotated[
-        str, Argument(help="A path or URL: a folder for yolo, voc, label-studio and crops.")
+        str, Argument(help="A path or URL: a folder for yolo, voc, label-studio, crops and zarr.")
     ],
     format: Annotated[
         str | None,
         Option(
-            help="coco, yolo, voc, cvat, label-studio, parquet, csv, counts or crops. "
+            help="coco, yolo, voc, cvat, label-studio, parquet, csv, counts, crops or zarr. "
             "By default, what OUT's suffix suggests."
         ),
     ] = None,
@@ -58,6 +58,9 @@ def export(
         bool,
         Option("--keep-metadata", help="Copy images with their metadata, locations included."),
     ] = False,
+    stage: Annotated[
+        str | None, Option(help="For zarr: the stage to write; by default the results.")
+    ] = None,
 ) -> None:
     """Write the objects as labels; see docs/export-labels.md."""
     count = findling.export(
@@ -70,5 +73,6 @@ def export(
         val_fraction=val_fraction,
         image_url=image_url,
         keep_metadata=keep_metadata,
+        stage=stage,
     )
-    say(f"Wrote {count} objects to {out}")
+    say(f"Wrote {count} {'arrays' if stage else 'objects'} to {out}")

@@ -16,7 +16,8 @@ from findling.storage_schemas.io.locations import Location, absolute, refuse_sec
 
 @dataclass(frozen=True)
 class Format:
-    write: Callable[[Dataset, str], None]
+    write: Callable[[Dataset, str], None] | None
+    """None for zarr, which holds arrays as they are stored, and not labels."""
     shapes: tuple[Shape, ...]
     """The first is the default."""
     suffixes: tuple[str, ...] = ()
@@ -38,6 +39,7 @@ FORMATS = {
     "csv": Format(table.write_csv, ("boxes",), (".csv",)),
     "counts": Format(table.write_counts, ("boxes",)),
     "crops": Format(crops.write, ("boxes", "masks")),
+    "zarr": Format(None, ("masks",), (".zarr",), ("--stage",)),
 }
 
 
@@ -52,6 +54,7 @@ def export(
     val_fraction: float | None = None,
     image_url: str | None = None,
     keep_metadata: bool = False,
+    stage: str | None = None,
 ) -> int:
     """Write the objects that score at least `min_score`, and return how many there were.
 
@@ -59,16 +62,24 @@ def export(
     file that names, merges and drops categories. `shapes` is "boxes", "polygons" or "masks".
     `val_fraction` of the images are held out of training in yolo and voc. `image_url` is where
     Label Studio will find the exported images. With `keep_metadata`, the images that need no
-    conversion are copied byte for byte, with any location that they hold.
+    conversion are copied byte for byte, with any location that they hold. With `stage`, zarr holds
+    that stage's arrays instead of the results, and their number is returned.
     """
     address = absolute(out, "The output")
     chosen = _format(format, address)
     shape = _shape(chosen, shapes)
     given = {"--val-fraction": val_fraction, "--image-url": image_url, _KEEP: keep_metadata or None}
-    for option, value in given.items():
+    for option, value in (given | {"--stage": stage}).items():
         if value is not None and option not in FORMATS[chosen].options:
             formats = " and ".join(name for name, each in FORMATS.items() if option in each.options)
             raise UsageError(f"{option} does not apply to {chosen}.", f"It is for {formats}.")
+    if (write := FORMATS[chosen].write) is None:
+        from findling.pipeline.exports import whole_arrays  # xarray is slow to import
+
+        if names is not None or min_score is not None:
+            option = "--min-score" if names is None else "--names"
+            raise UsageError(f"{option} does not apply to zarr.", "It holds every candidate.")
+        return whole_arrays.write(store, stage, address)
     fraction = VAL_FRACTION if val_fraction is None else val_fraction
     if not 0 <= fraction < 1:
         raise UsageError(f"--val-fraction cannot be {fraction}.", "Give a share such as 0.2.")
@@ -77,7 +88,7 @@ def export(
     dataset = Dataset(found, found.threshold(min_score), shape, fraction, image_url, keep_metadata)
     if names is not None:
         _warn_about_spelling(dataset)
-    FORMATS[chosen].write(dataset, address)
+    write(dataset, address)
     if not dataset.written:
         log.warning("No object is left to export. Try a lower --min-score, or drop fewer.")
     return dataset.written

@@ -11,13 +11,15 @@ from zarr.storage import MemoryStore
 from findling.pipeline.exports.folder import open_folder
 from findling.pipeline.results.datasets import run_attributes, stage_dataset
 from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.storage_schemas.io.locations import Location
 from findling.storage_schemas.records import GROUP_FILE
 
 CHUNK_BYTES = 8 << 20
 
 
-def write(snapshot: Snapshot, stage: str | None, out: str) -> int:
+def write(store: Location, stage: str | None, out: str) -> int:
     """Write one stage and return its number of arrays, or the results and that of objects."""
+    snapshot = Snapshot.of(store)
     if stage:
         groups = {stage.strip("/").partition("/")[0]: stage_dataset(snapshot, stage)}
     else:
