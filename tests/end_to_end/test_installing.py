@@ -74,6 +74,7 @@ def test_the_manuals_commands_work(shell, folder):
     stand_ins = {"~/photos": "own", "~/Downloads/names.json": "saved.json"}
     stand_ins |= {"STORE": "findling-demo/store", "KEY": "chelsea.png"}
     tasks = ("browse-and-name", "export-labels", "search", "run-in-production", "add-images")
+    tasks += ("whole-arrays",)
     for page in ("README", "read-images", "tutorial", *tasks):
         lines = [line for line in manual.commands(page) if not NEEDS_MORE.search(line)]
         assert lines, page

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import findling
 from findling.pipeline.exports import whole_arrays
-from findling.pipeline.progress import SilentObserver
+from findling.pipeline.progress import Observer
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.storage_schemas.io.files import Files, concurrently
 from findling.storage_schemas.records import RoundRecord
@@ -137,7 +137,7 @@ def test_damage_and_a_later_run_are_errors(store):
 def test_finished_stages_open_during_a_run(store):
     seen = []
 
-    class Onlooker(SilentObserver):
+    class Onlooker(Observer):
         def advance(self, stage, round_name, done, total):
             if stage.name == "objects" and not seen:
                 seen.append(xr.open_datatree(store, engine="findling").load())
@@ -234,14 +234,16 @@ def test_features_come_as_maps(released):
 
 @pytest.mark.slow
 def test_hog_levels_are_those_of_the_image(released):
-    from findling.stages.context.stored import Pyramids
+    from findling.stages.context.pyramid import Level
 
-    snapshot = Snapshot.of(released["context"])
+    whole = opened(released["context"], "hog")
+    codes = whole.pages.values[whole.page_key == "01.jpg"].reshape(1, -1, 32)
     decoded = opened(released["context"], "hog", image="01.jpg")
-    levels = Pyramids(snapshot.table("hog")).whole(snapshot.image_id("01.jpg"))
-    assert len(levels) == sum(name.startswith("hog_") for name in decoded) > 1
-    for number, level in enumerate(levels):
-        np.testing.assert_array_equal(decoded[f"hog_{number}"], level.features)
+    levels = [array.values for name, array in decoded.items() if name.startswith("hog_")]
+    assert levels[0].shape == (*(decoded.working_size.values[::-1] // 8 - 2), 31)
+    cells = np.concatenate([level.reshape(-1, 31) for level in levels])
+    np.testing.assert_array_equal(cells, Level(codes).features[0, : len(cells)])
+    assert not codes[0, len(cells) :].any()  # only the last page's padding is left
 
 
 def test_the_export_is_ordinary_zarr(finished, tmp_path, monkeypatch):

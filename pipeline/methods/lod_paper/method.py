@@ -46,7 +46,7 @@ class LodPaper(Method):
         )
 
     def decoded(self, image: Dataset) -> Dataset:
-        from findling.stages.lod_paper.affinity import STRIDE
+        from findling.stages.kernels.lod_paper.pooling import STRIDE
 
         for name in {"activations", "saliency"} & image.keys():
             columns, rows = image.seen_size.values // STRIDE
