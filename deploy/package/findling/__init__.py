@@ -26,6 +26,7 @@ _NAMES_BY_MODULE = {
     "pipeline.evaluation.command": ("evaluate",),
     "pipeline.report.command": ("report",),
     "pipeline.methods.lod_paper.table": ("table",),
+    "pipeline.results.graph": ("open_graph",),
     "pipeline.results.results": ("Results", "open"),
     "pipeline.results.searching": ("duplicates", "search"),
     "pipeline.search.nearest": ("Match",),
@@ -51,6 +52,7 @@ __all__ = [
     "inspect_image",
     "learn_head",
     "open",
+    "open_graph",
     "prepare",
     "report",
     "resume",
@@ -81,6 +83,7 @@ if TYPE_CHECKING:
     from findling.pipeline.operations.verify import verify
     from findling.pipeline.options import Tls
     from findling.pipeline.report.command import report
+    from findling.pipeline.results.graph import open_graph
     from findling.pipeline.results.results import Results, open
     from findling.pipeline.results.searching import duplicates, search
     from findling.pipeline.search.nearest import Match
