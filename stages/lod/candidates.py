@@ -46,7 +46,7 @@ class Candidates(Stage):
     """Add the candidates of each image's tiles, merge them, and embed the small ones' crops."""
 
     name: ClassVar[str] = "candidates"
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     supports_inference: ClassVar[bool] = True
     inputs: ClassVar[tuple[str, ...]] = ("catalog", "features", "scale", "tuning", "teaching")
     outputs: ClassVar[tuple[ArraySpec, ...]] = (

@@ -53,7 +53,12 @@ class Scale(NamedTuple):
         return tile_side(size, 0) ** 2 > GIANT * self.usual_pixels > 0
 
     def depth_of(self, size: Size) -> int:
-        """Return the collection's depth, or less if the picture has too few pixels for it."""
+        """Return the collection's depth, or less if the picture has too few pixels for it.
+
+        Where objects are tiny, as under a microscope, a giant's are tinier still within its frame.
+        """
+        if self.depth >= 2 and self.is_giant(size):
+            return min(self.depth + 1, MAX_DEPTH)
         return next((n for n in range(self.depth) if not can_deepen(size, n)), self.depth)
 
 

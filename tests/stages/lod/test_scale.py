@@ -221,3 +221,9 @@ def test_a_picture_too_large_for_memory_is_tiled_at_a_size_that_fits(
 def test_two_workers_find_the_same(crowded, tmp_path, settings):
     findling.discover(crowded / "source", tmp_path, settings=settings, workers=2)
     assert samples.objects_by_key(tmp_path) == samples.objects_by_key(crowded / "store")
+
+
+def test_a_giant_among_pictures_of_tiny_objects_goes_one_level_deeper():
+    giant, usual = (1272, 603), (256, 256)
+    assert [Scale(2, 256**2).depth_of(size) for size in (usual, giant)] == [2, 3]
+    assert Scale(1, 256**2).depth_of(giant) == 1
