@@ -13,6 +13,7 @@ from findling.stages.boxes import pairwise_iou
 from findling.stages.decoding import images
 from findling.stages.ingest import rereading
 from findling.stages.lod.detector import Detector
+from findling.stages.lod.pyramid import Scale
 from findling.storage_schemas.errors import StorageError
 from findling.storage_schemas.schemas.lod import IMAGE_DEPTH
 from support import samples
