@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from itertools import dropwhile, takewhile
 from typing import Any
 
-from findling.pipeline.exports.class_numbers import class_ids
-from findling.pipeline.exports.dataset import Dataset
+from findling.pipeline.exports.dataset import Dataset, class_ids
 from findling.pipeline.exports.labels import Label, Shape
 from findling.pipeline.output.files import open_output
 from findling.pipeline.output.text import write_json_list

@@ -5,9 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from findling.pipeline.exports import coco, crops, cvat, label_studio, table, voc, yolo
+from findling.pipeline.exports import coco, table
 from findling.pipeline.exports.dataset import VAL_FRACTION, Dataset
+from findling.pipeline.exports.labelling_tools import write_cvat, write_label_studio
 from findling.pipeline.exports.labels import Shape
+from findling.pipeline.exports.training_sets import write_crops, write_voc, write_yolo
 from findling.pipeline.progress import log
 from findling.pipeline.results import results
 from findling.storage_schemas.errors import UsageError, unknown
@@ -29,16 +31,16 @@ _KEEP = "--keep-metadata"
 
 FORMATS = {
     "coco": Format(coco.write, ("polygons", "masks", "boxes"), (".json",)),
-    "yolo": Format(yolo.write, ("boxes", "polygons"), options=("--val-fraction", _KEEP)),
-    "voc": Format(voc.write, ("boxes",), options=("--val-fraction", _KEEP)),
-    "cvat": Format(cvat.write, ("boxes", "polygons", "masks"), (".xml", ".zip"), (_KEEP,)),
+    "yolo": Format(write_yolo, ("boxes", "polygons"), options=("--val-fraction", _KEEP)),
+    "voc": Format(write_voc, ("boxes",), options=("--val-fraction", _KEEP)),
+    "cvat": Format(write_cvat, ("boxes", "polygons", "masks"), (".xml", ".zip"), (_KEEP,)),
     "label-studio": Format(
-        label_studio.write, ("boxes", "polygons"), options=("--image-url", _KEEP)
+        write_label_studio, ("boxes", "polygons"), options=("--image-url", _KEEP)
     ),
     "parquet": Format(table.write_parquet, ("masks", "boxes"), (".parquet",)),
     "csv": Format(table.write_csv, ("boxes",), (".csv",)),
     "counts": Format(table.write_counts, ("boxes",)),
-    "crops": Format(crops.write, ("boxes", "masks")),
+    "crops": Format(write_crops, ("boxes", "masks")),
     "zarr": Format(None, ("masks",), (".zarr",), ("--stage",)),
 }
 

@@ -1,9 +1,14 @@
-"""What one export holds: its images with their labels, its classes, and its split."""
+"""What one export holds: its images with their labels, its numbered classes, and its split.
+
+A trained model depends on the class numbers. So they follow from the category ids and the names
+file, never from which categories have objects now, and a replaced export's names keep theirs.
+"""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import count
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +16,7 @@ from numpy.typing import NDArray
 from findling.pipeline.exports.labels import Label, Shape, labels_of
 from findling.pipeline.progress import LOG_SECONDS, duration, log
 from findling.pipeline.results.results import Results
+from findling.pipeline.snapshot.names import Names
 from findling.pipeline.snapshot.object_table import select
 from findling.pipeline.snapshot.objects import UNCATEGORISED, FoundImage
 from findling.storage_schemas.schemas import common as arrays
@@ -93,3 +99,47 @@ def held_out(
     if not fraction or not present.size or present.min() == present.max():
         return np.zeros_like(read)
     return np.asarray(read & (draws <= max(fraction, present.min())) & (draws < present.max()))
+
+
+def class_list(dataset: Dataset, earlier: Iterable[str]) -> dict[str, int]:
+    """Number the names from 0 without gaps. Every id that is not dropped counts, even if unused."""
+    names, next_id = dataset.results.names, dataset.results.snapshot.next_category_id
+    last = max([*dataset.classes, *(each for each in names.names if each < next_id)])
+    every = sorted(names.names) if names.is_taught else range(UNCATEGORISED, last + 1)
+    ids = (each for each in every if each not in names.drop)
+    fresh = dict(zip(dict.fromkeys(map(names.name, ids)) or dataset.classes.values(), count()))
+    numbers = _inherited(dict(zip(earlier, count())), names)
+    for name in fresh:
+        numbers.setdefault(name, len(numbers))
+    return _in_order(numbers, fresh)
+
+
+def class_ids(dataset: Dataset, earlier: Mapping[str, int]) -> dict[str, int]:
+    """Number the names for a format that allows gaps: uncategorised is 1, category c is c + 2."""
+    fresh = {name: category - UNCATEGORISED + 1 for category, name in dataset.classes.items()}
+    numbers = _inherited(earlier, dataset.results.names)
+    taken = set(numbers.values())
+    spare = count(max([*taken, *fresh.values()]) + 1)
+    for name, number in fresh.items():
+        if name not in numbers:
+            numbers[name] = next(spare) if number in taken else number
+    return _in_order(numbers, fresh)
+
+
+def _inherited(earlier: Mapping[str, int], names: Names) -> dict[str, int]:
+    """Return the earlier numbers. A newly named category takes the number of its default name."""
+    numbers, given = dict(earlier), set(names.names.values())
+    for category in sorted(names.names.keys() - names.drop):
+        name, default = names.name(category), Names().name(category)
+        if name not in numbers and default in numbers and default not in given:
+            numbers[name] = numbers.pop(default)
+    return numbers
+
+
+def _in_order(numbers: Mapping[str, int], fresh: Mapping[str, int]) -> dict[str, int]:
+    if any(numbers[name] != number for name, number in fresh.items()):
+        log.warning(
+            "The classes keep their numbers from the export that this one replaces. "
+            "An export to a new place would number them differently."
+        )
+    return dict(sorted(numbers.items(), key=lambda each: each[1]))

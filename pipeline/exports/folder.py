@@ -19,8 +19,7 @@ from pathlib import Path
 from typing import IO
 
 from findling.pipeline.exports.file_names import folded
-from findling.pipeline.output.files import open_output, replacing
-from findling.pipeline.output.folders import STAGING, claim, keep_access
+from findling.pipeline.output.files import STAGING, claim, keep_access, open_output, replacing
 from findling.storage_schemas.errors import DiskFullError, FindlingError, UsageError
 from findling.storage_schemas.io.files import Files, concurrently, explained, filesystem
 from findling.storage_schemas.io.locations import OUTPUT_MARKER, Location, absolute, is_url

@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 
 from findling.pipeline.exports.command import export
 from findling.pipeline.operations.discover import discover
-from findling.pipeline.output.folders import claiming
+from findling.pipeline.output.files import claiming
 from findling.pipeline.progress import Observer
 from findling.pipeline.report.command import report
 from findling.storage_schemas.io.locations import Location, local_path

@@ -1,9 +1,17 @@
-"""Writes the report: one page and its pictures, which open from disk and fetch nothing."""
+"""Writes the report: one page and its pictures, which open from disk and fetch nothing.
 
+The page's JSON data refers to images and objects by index in its own lists.
+"""
+
+import base64
+import heapq
 import json
 import shlex
+from collections.abc import Collection
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -11,25 +19,37 @@ from threadpoolctl import threadpool_limits
 
 from findling.pipeline.progress import log
 from findling.pipeline.registry import load_method
-from findling.pipeline.report import content
-from findling.pipeline.report.counts import count_store, level_of
+from findling.pipeline.report.embeddings import tsne_layout
 from findling.pipeline.report.folder import DETAILS, PAGE, PICTURES, drafting
 from findling.pipeline.report.pictures import RenderedImage, Renderer
-from findling.pipeline.report.rarity import find_rare
-from findling.pipeline.report.sample import choose_images, read_sample
+from findling.pipeline.report.sample import (
+    Ids,
+    StoreCounts,
+    choose_images,
+    count_store,
+    find_rare,
+    level_of,
+    read_sample,
+)
 from findling.pipeline.results import results
 from findling.pipeline.snapshot.corrections import edits_by_image
-from findling.pipeline.snapshot.name_changes import names_for, revisions
-from findling.pipeline.snapshot.names import MAX_BYTES, MAX_NAME_LENGTH
+from findling.pipeline.snapshot.file_statuses import image_statuses, unread_files
+from findling.pipeline.snapshot.names import MAX_BYTES, MAX_NAME_LENGTH, names_for, revisions
 from findling.pipeline.snapshot.objects import image_and_rank
+from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.storage_schemas.errors import SourceFileError, UsageError
 from findling.storage_schemas.fingerprint import fingerprint
 from findling.storage_schemas.io.locations import Location, local_path
+from findling.storage_schemas.schemas.common import HASHES, REASON
 
 MAX_IMAGES = 2000
 IMAGE_LIMIT = 20_000
 
-_COMPACT: content.Json = {"separators": (",", ":"), "allow_nan": False}
+_COMPACT: dict[str, Any] = {"separators": (",", ":"), "allow_nan": False}
+
+MAX_FILES = 1000
+
+Json = dict[str, Any]
 
 
 def report(
@@ -70,7 +90,7 @@ def report(
             titles[file := f"{PICTURES}/method-{number}.jpg"] = title
             picture.save(draft / file, quality=85)
         written = {file.name for file in (draft / PICTURES).iterdir()}
-        objects, details = content.object_columns(rendered, start, written)
+        objects, details = object_columns(rendered, start, written)
         edits = [asdict(e) | {"content": e.content and f"{e.content:016x}"} for e in named.edits]
         given = {"names": dict(named.names), "drop": sorted(named.drop)}
         given |= {"objects": edits} if edits else {}
@@ -90,13 +110,13 @@ def report(
             "imageCount": snapshot.record.images.ok,
             "bestLevels": counts.best_levels.tolist(),
             "duplicateGroupCount": int((np.bincount(groups) > 1).sum()),
-            "categories": content.category_rows(counts),
-            "images": content.image_columns(snapshot, rendered, groups, written),
+            "categories": category_rows(counts),
+            "images": image_columns(snapshot, rendered, groups, written),
             "objects": objects,
             "hasMasks": any(details["outline"]),
             "rare": [(each, round(100 * similarity)) for each, similarity in rare.items()],
             "rareAmong": searched,
-            "files": {each: content.file_list(snapshot, each) for each in ("failed", "skipped")},
+            "files": {each: file_list(snapshot, each) for each in ("failed", "skipped")},
             "figures": titles,
         }
         script = f"window.findlingDetails = {json.dumps(details, **_COMPACT)};\n"
@@ -118,9 +138,67 @@ def _check_problems(rendered: list[RenderedImage], folder: Path) -> None:
     )
 
 
-def _render(data: content.Json) -> str:
+def _render(data: Json) -> str:
     """The page includes its style and scripts: opened from disk, it may not import modules."""
     loader = FileSystemLoader(Path(__file__).with_name("templates"))
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     environment.policies["json.dumps_kwargs"] = _COMPACT
     return environment.get_template(PAGE).render(data=data)
+
+
+def image_columns(
+    snapshot: Snapshot, rendered: list[RenderedImage], groups: Ids, files: Collection[str]
+) -> Json:
+    ids = np.array([entry.image.id for entry in rendered], np.int64)
+    return {
+        "id": ids.tolist(),
+        "key": [entry.image.key for entry in rendered],
+        "content": [f"{each:016x}" for each in snapshot.images.at(HASHES, ids)[:, 1]],
+        "width": [entry.image.width for entry in rendered],
+        "height": [entry.image.height for entry in rendered],
+        "note": snapshot.images.at(REASON, ids).tolist(),
+        "problem": [entry.problem for entry in rendered],
+        "hasZoomed": [int(f"zoomed-{each}.jpg" in files) for each in ids],
+        "duplicateGroup": groups[ids].tolist(),
+        "duplicateCount": np.bincount(groups)[groups[ids]].tolist(),
+    }
+
+
+def object_columns(
+    rendered: list[RenderedImage], start: int, files: Collection[str]
+) -> tuple[Json, Json]:
+    """Return the objects, best first; and their outlines and embeddings, which load later."""
+    pairs = ((each, at) for at, entry in enumerate(rendered) for each in entry.image.objects)
+    placed = sorted(pairs, key=lambda pair: -pair[0].score)
+    objects = [found for found, _ in placed]
+    levels = level_of([found.score for found in objects])
+    embeddings = np.array([found.embedding for found in objects] or np.zeros((0, 1)), np.float32)
+    columns = {
+        "id": [found.id for found in objects],
+        "imageIndex": [at for _, at in placed],
+        "level": levels.tolist(),
+        "category": [found.category for found in objects],
+        "box": np.round([found.box for found in objects], 2).tolist(),
+        "place": tsne_layout(embeddings, int((levels >= start).sum())).round(4).tolist(),
+        "hasCutOut": [int(f"{found.id}.webp" in files) for found in objects],
+    }
+    scaled = np.rint(127 * embeddings / np.abs(embeddings).max(1, keepdims=True, initial=1e-9))
+    return columns, {
+        "outline": [rendered[at].outlines[found.id] for found, at in placed],
+        "embeddings": base64.b64encode(scaled.astype(np.int8).tobytes()).decode(),
+    }
+
+
+def category_rows(counts: StoreCounts) -> list[Json]:
+    return [
+        {"id": each, "levels": np.flatnonzero(sizes).tolist(), "counts": sizes[sizes > 0].tolist()}
+        for each, sizes in counts.by_category.items()
+    ]
+
+
+def file_list(snapshot: Snapshot, status: str) -> Json:
+    """Return how many files are "failed" or "skipped", and the first of them with their reasons."""
+    read = image_statuses(snapshot.catalog, snapshot.images, status)
+    files = chain(read, unread_files(snapshot.table("catalog", "unread")))
+    first = heapq.nsmallest(MAX_FILES, ((f.key, f.reason) for f in files if f.status == status))
+    return {"count": getattr(snapshot.record.images, status), "first": first}

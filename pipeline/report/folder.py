@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from findling.pipeline.output.folders import DRAFT, claiming, keep_access
+from findling.pipeline.output.files import DRAFT, claiming, keep_access
 
 PAGE = "index.html"
 PICTURES = "pictures"

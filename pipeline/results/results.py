@@ -13,8 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from findling.pipeline.snapshot.corrections import corrected
 from findling.pipeline.snapshot.file_statuses import image_statuses, unread_files
-from findling.pipeline.snapshot.name_changes import names_for
-from findling.pipeline.snapshot.names import Names
+from findling.pipeline.snapshot.names import Names, names_for
 from findling.pipeline.snapshot.object_table import embeddings_of, images_in, no_such_object
 from findling.pipeline.snapshot.objects import FileStatus, FoundImage, FoundObject, image_and_rank
 from findling.pipeline.snapshot.snapshot import Snapshot
@@ -26,8 +25,7 @@ from findling.storage_schemas.tables import spans
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from findling.pipeline.search.nearest import Match
-    from findling.pipeline.search.query import Boxes, Images
+    from findling.pipeline.search.nearest import Boxes, Images, Match
 
 
 def open(store: Location, *, names: Location | None = None) -> Results:
@@ -118,7 +116,7 @@ class Results:
 
     def label(self, image: Location | Image.Image, min_score: float | None = None) -> FoundImage:
         """Find the objects of any file or picture, in this process, with the store's models."""
-        from findling.pipeline.search.query import labelled
+        from findling.pipeline.search.nearest import labelled
 
         threshold, found = self.threshold(min_score), labelled(self.snapshot, image)
         kept = tuple(each for each in found.objects if each.score >= threshold)
@@ -146,8 +144,7 @@ class Results:
         min_score: float = 0,
     ) -> list[Match]:
         """Return the objects most like some examples, as `findling.search` does."""
-        from findling.pipeline.search.nearest import nearest
-        from findling.pipeline.search.query import query_for
+        from findling.pipeline.search.nearest import nearest, query_for
 
         threshold, floor = self.threshold(min_score), min_similarity
         if count is not None and count < 1:

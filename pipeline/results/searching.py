@@ -1,8 +1,7 @@
 """The `search` and `duplicates` functions, which open a store and ask its `Results`."""
 
 from findling.pipeline.results import results
-from findling.pipeline.search.nearest import Match
-from findling.pipeline.search.query import Boxes, Images
+from findling.pipeline.search.nearest import Boxes, Images, Match
 from findling.storage_schemas.io.locations import Location
 
 

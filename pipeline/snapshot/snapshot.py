@@ -15,13 +15,7 @@ from findling.storage_schemas.errors import FindlingError, UsageError, unknown
 from findling.storage_schemas.io.files import Files
 from findling.storage_schemas.io.locations import Location
 from findling.storage_schemas.records import Manifest, RunRecord, StageProgress
-from findling.storage_schemas.schemas.common import (
-    BLOCK_IMAGES,
-    KEY,
-    REASON,
-    STATUS,
-    Status,
-)
+from findling.storage_schemas.schemas.common import BLOCK_IMAGES, KEY, REASON, STATUS, Status
 from findling.storage_schemas.store import Store
 from findling.storage_schemas.tables import Table
 

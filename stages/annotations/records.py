@@ -80,9 +80,6 @@ class LabelledImage:
         return self.boxes * (size * 2) if self.normalised else self.boxes
 
 
-TrueImage = LabelledImage
-
-
 def rotated_bounds(box: Sequence[float], degrees: float) -> tuple[float, float, float, float]:
     """Return the axis-aligned box that encloses `box` after a rotation about its centre."""
     x0, y0, x1, y1 = box

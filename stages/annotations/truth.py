@@ -11,7 +11,7 @@ from findling.stages.annotations.box_csv import parse_box_csv
 from findling.stages.annotations.coco_json import parse_coco_boxes
 from findling.stages.annotations.pairing import pair_names
 from findling.stages.annotations.records import LabelledImage, nearest_file, read_text
-from findling.stages.annotations.voc import read_voc_masks, read_xml
+from findling.stages.annotations.voc_cvat import read_voc_masks, read_xml
 from findling.stages.annotations.yolo import label_files, read_yolo
 from findling.stages.decoding.images import IMAGE_SUFFIXES
 from findling.storage_schemas.errors import UsageError

@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from findling import UsageError
-from findling.pipeline.snapshot.name_changes import changes
-from findling.pipeline.snapshot.names import Names
+from findling.pipeline.snapshot.names import Names, changes
 from findling.stages.categories import exemplars
 from findling.stages.categories.id_registry import IdRegistry
 from findling.storage_schemas.schemas.categories import GROUP

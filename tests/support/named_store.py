@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import findling
-from findling.pipeline.snapshot.name_changes import revisions
+from findling.pipeline.snapshot.names import revisions
 from findling.pipeline.snapshot.snapshot import Snapshot
 from support import samples
 

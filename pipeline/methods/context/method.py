@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
     from xarray import Dataset
 
-    from findling.pipeline.output.curves import PurityCoverage
+    from findling.pipeline.output.plot import PurityCoverage
     from findling.pipeline.output.sheet import Row
     from findling.pipeline.snapshot.snapshot import Snapshot
     from findling.stages.protocol import Stage

@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from findling.pipeline.output.curves import Curve, PurityCoverage
+from findling.pipeline.output.plot import Curve, PurityCoverage
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.annotations.pairing import pair_names
 from findling.stages.annotations.truth import only_classes, read_truth

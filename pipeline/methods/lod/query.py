@@ -7,7 +7,7 @@ from PIL import Image
 
 from findling.pipeline.config import configure, recorded_settings
 from findling.pipeline.method import Box
-from findling.pipeline.snapshot.name_changes import read_registry
+from findling.pipeline.snapshot.names import read_registry
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.categories.clustering import Groups
 from findling.stages.decoding.blank import is_blank

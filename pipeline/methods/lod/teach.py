@@ -12,7 +12,7 @@ from findling.pipeline.operations.discover import choose_placement
 from findling.pipeline.options import ClusterOptions, takes_options
 from findling.pipeline.progress import LogObserver
 from findling.pipeline.runner.launch import launch
-from findling.pipeline.snapshot.name_changes import names_for
+from findling.pipeline.snapshot.names import names_for
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.lod.teaching.labels import KeepLabels, Labels
 from findling.storage_schemas.errors import FindlingError, UsageError

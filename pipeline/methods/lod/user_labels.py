@@ -11,8 +11,7 @@ import numpy as np
 from pycocotools import mask as coco_mask
 
 from findling.pipeline.progress import log
-from findling.pipeline.snapshot.name_changes import names_for, read_registry
-from findling.pipeline.snapshot.names import Names, checked_name
+from findling.pipeline.snapshot.names import Names, checked_name, names_for, read_registry
 from findling.pipeline.snapshot.object_table import images_in
 from findling.pipeline.snapshot.objects import UNCATEGORISED
 from findling.pipeline.snapshot.snapshot import Snapshot

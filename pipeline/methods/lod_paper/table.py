@@ -12,12 +12,10 @@ from typing import Unpack
 import numpy as np
 
 from findling.pipeline.config import Configuration, configure, user_settings
-from findling.pipeline.evaluation.command import evaluate, with_failures
-from findling.pipeline.evaluation.scoring import Scores, score_predictions
+from findling.pipeline.evaluation.command import Scores, evaluate, score_predictions, with_failures
 from findling.pipeline.operations.discover import choose_placement
 from findling.pipeline.options import FixedMethodOptions, takes_options
-from findling.pipeline.output.files import replacing
-from findling.pipeline.output.folders import claiming
+from findling.pipeline.output.files import claiming, replacing
 from findling.pipeline.output.plot import require_matplotlib, write_curves, write_scatter
 from findling.pipeline.progress import LogObserver, log
 from findling.pipeline.results import results

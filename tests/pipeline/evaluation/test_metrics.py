@@ -8,7 +8,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from findling.pipeline.evaluation import metrics
-from findling.pipeline.evaluation.scoring import score_predictions
+from findling.pipeline.evaluation.command import score_predictions
 from findling.stages.annotations.records import Annotation, LabelledImage
 
 A, B, MISS = (0, 0, 10, 10), (20, 0, 30, 10), (50, 50, 60, 60)

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from findling.pipeline.evaluation.command import evaluate
-from findling.pipeline.evaluation.scoring import score_predictions
+from findling.pipeline.evaluation.command import evaluate, score_predictions
 from findling.pipeline.snapshot.objects import UNCATEGORISED, FoundImage, FoundObject
 from findling.storage_schemas.errors import UsageError
 

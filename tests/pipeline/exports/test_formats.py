@@ -15,7 +15,7 @@ from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 
 import findling
-from findling.pipeline.exports import label_studio, table
+from findling.pipeline.exports import labelling_tools, table
 from findling.stages.annotations.pairing import pair_names
 from findling.stages.annotations.truth import read_truth
 from findling.storage_schemas.errors import UsageError
@@ -196,7 +196,7 @@ def test_a_cvat_archive_lists_the_labels_and_attributes_that_its_shapes_need(awk
 
 
 def test_label_studio(awkward, tmp_path, monkeypatch):
-    monkeypatch.setattr(label_studio, "TASKS_PER_FILE", 6)
+    monkeypatch.setattr(labelling_tools, "TASKS_PER_FILE", 6)
     awkward.export(tmp_path, format="label-studio")
     files = [json.loads(path.read_bytes()) for path in tmp_path.glob("tasks*.json")]
     assert sorted(map(len, files)) == [3, 6, 6]

@@ -10,7 +10,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import findling
-from findling.pipeline.report.counts import count_store
+from findling.pipeline.report.sample import count_store
 from findling.pipeline.results import results
 from findling.pipeline.results.notebook import captioned
 from findling.pipeline.snapshot.drawing import category_colour

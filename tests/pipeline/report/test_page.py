@@ -9,8 +9,8 @@ import pytest
 
 import findling
 from findling.pipeline.report import pictures, sample
-from findling.pipeline.report.counts import level_of
 from findling.pipeline.report.embeddings import tsne_layout
+from findling.pipeline.report.sample import level_of
 from findling.storage_schemas.errors import SourceFileError, UsageError
 from findling.storage_schemas.schemas.encodings import l2_normalise
 from support.made_store import File, Thing, crowd, write_store
@@ -66,7 +66,7 @@ def test_a_near_duplicate_does_not_make_an_object_common(tmp_path):
 
 
 def test_a_sample_serves_every_view_and_the_counts_stay_exact(tmp_path, monkeypatch):
-    monkeypatch.setattr("findling.pipeline.report.counts.SAMPLED_UNITS", 2)
+    monkeypatch.setattr("findling.pipeline.report.sample.SAMPLED_UNITS", 2)
     monkeypatch.setattr(sample, "MIN_OBJECT_BUDGET", 0)
     files = [
         File(f"{n}.jpg", (Thing(n % 3, 0.8), Thing(0, 0.2), Thing(0, 0.1))) for n in range(500)

@@ -5,7 +5,7 @@ import pytest
 
 import findling
 from findling.cluster.session import Placement
-from findling.pipeline.snapshot.name_changes import revisions
+from findling.pipeline.snapshot.names import revisions
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.lod.features import WholeImageExtractor
 from findling.storage_schemas.io.files import Files

@@ -1,4 +1,4 @@
-"""CVAT for images 1.1: the XML alone, or a ZIP file that also holds the images."""
+"""What the labelling tools CVAT and Label Studio import."""
 
 import io
 import json
@@ -9,19 +9,23 @@ import threading
 import zipfile
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from typing import IO
+from itertools import chain, islice
+from typing import IO, Any
+from urllib.parse import quote
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from findling.pipeline.exports.dataset import Dataset
+from findling.pipeline.exports.folder import open_folder
 from findling.pipeline.exports.labels import Label, Shape
 from findling.pipeline.exports.pictures import IMAGE_COLUMNS, IMAGE_LIST, Picture, map_pictures
 from findling.pipeline.output.files import open_binary_output, open_output
-from findling.pipeline.output.text import csv_rows, element, fields, xml
+from findling.pipeline.output.text import csv_rows, element, fields, write_json_list, xml
 from findling.pipeline.progress import log
 from findling.pipeline.snapshot.objects import FoundImage
 from findling.storage_schemas.fingerprint import hash64
+from findling.storage_schemas.io.locations import is_url
 
 _MARK = "Objects found by findling"
 SIGNATURE = f'<?xml version="1.0" encoding="utf-8"?>\n<!-- {_MARK} -->\n'
@@ -32,13 +36,21 @@ LABEL_LIST = "labels.json"
 _SCORE = {"name": "score", "mutable": False, "input_type": "number", "default_value": "1"}
 _SCORE_RANGE = ("0", "1", "0.001")
 
-
 NamedImage = tuple[str, FoundImage, Sequence[Label]]
 
+LOCAL_FILES = "/data/local-files/?d=images"
+TASKS_PER_FILE = 50_000
+"""Label Studio limits the size of one import."""
 
-def write(dataset: Dataset, out: str) -> None:
+_CONTROLS = {"boxes": "RectangleLabels", "polygons": "PolygonLabels"}
+
+Record = dict[str, Any]
+
+
+def write_cvat(dataset: Dataset, out: str) -> None:
+    """Write CVAT for images 1.1: the XML alone, or a ZIP file that also holds the images."""
     if out.lower().endswith(".zip"):
-        _write_archive(dataset, out)
+        _write_cvat_zip(dataset, out)
         return
     stems = array("Q")  # as hashes, which take little memory
 
@@ -48,7 +60,7 @@ def write(dataset: Dataset, out: str) -> None:
             yield image.key, image, labels
 
     with open_output(out, SIGNATURE) as file:
-        _write_xml(file, dataset, images())
+        _write_cvat_xml(file, dataset, images())
     if clashes := len(stems) - len(np.unique(stems)):
         log.warning(
             "%d images differ from another only in their suffix, which CVAT ignores. "
@@ -57,7 +69,7 @@ def write(dataset: Dataset, out: str) -> None:
         )
 
 
-def _write_archive(dataset: Dataset, out: str) -> None:
+def _write_cvat_zip(dataset: Dataset, out: str) -> None:
     with (
         open_binary_output(out, _ARCHIVE_SIGNATURE) as file,
         zipfile.ZipFile(file, "w") as archive,
@@ -75,7 +87,7 @@ def _write_archive(dataset: Dataset, out: str) -> None:
             return name, picture.image, picture.labels
 
         with open(f"{temp}/xml", "w", encoding="utf-8", newline="") as annotations:
-            _write_xml(annotations, dataset, map_pictures(write_image, dataset, out))
+            _write_cvat_xml(annotations, dataset, map_pictures(write_image, dataset, out))
         archive.write(annotations.name, "annotations.xml")
         archive.writestr(IMAGE_LIST, image_list.getvalue())
         common = {"type": "any", "attributes": [{**_SCORE, "values": _SCORE_RANGE}]}
@@ -83,20 +95,20 @@ def _write_archive(dataset: Dataset, out: str) -> None:
         archive.writestr(LABEL_LIST, json.dumps(labels))
 
 
-def _write_xml(out: IO[str], dataset: Dataset, images: Iterable[NamedImage]) -> None:
-    out.write(f"{SIGNATURE}<annotations>\n<version>1.1</version>\n{xml(_meta(dataset))}")
+def _write_cvat_xml(out: IO[str], dataset: Dataset, images: Iterable[NamedImage]) -> None:
+    out.write(f"{SIGNATURE}<annotations>\n<version>1.1</version>\n{xml(_cvat_meta(dataset))}")
     for number, (name, image, labels) in enumerate(images):
         shapes = [
             shape
             for group, label in enumerate(labels, start=1)
-            for shape in _shapes(label, dataset.shapes, group)
+            for shape in _cvat_shapes(label, dataset.shapes, group)
         ]
         size = {"width": image.width, "height": image.height}
         out.write(xml(element("image", shapes, id=number, name=name, **size)))
     out.write("</annotations>\n")
 
 
-def _meta(dataset: Dataset) -> Element:
+def _cvat_meta(dataset: Dataset) -> Element:
     def label(name: str) -> Element:
         score = fields(**_SCORE, values="\n".join(_SCORE_RANGE))
         return element("label", fields(name=name, type="any", attributes=fields(attribute=score)))
@@ -107,7 +119,7 @@ def _meta(dataset: Dataset) -> Element:
     return element("meta", fields(task=task))
 
 
-def _shapes(label: Label, shapes: Shape, group: int) -> Iterator[Element]:
+def _cvat_shapes(label: Label, shapes: Shape, group: int) -> Iterator[Element]:
     def shape(tag: str, **geometry: object) -> Element:
         score = element("attribute", f"{label.found.score:.3f}", name="score")
         return element(
@@ -128,3 +140,64 @@ def _shapes(label: Label, shapes: Shape, group: int) -> Iterator[Element]:
         yield shape("mask", rle=runs, left=left, top=top, width=right - left, height=bottom - top)
     else:
         yield shape("box", **dict(zip(("xtl", "ytl", "xbr", "ybr"), label.box, strict=True)))
+
+
+def write_label_studio(dataset: Dataset, out: str) -> None:
+    """Write tasks with predictions, their images, and the labelling config that fits."""
+    with open_folder(out, "label-studio") as folder:
+        base = dataset.image_url or (f"{out}/images" if is_url(out) else LOCAL_FILES)
+
+        def task(picture: Picture) -> Record:
+            name, data = picture.file()
+            folder.write(f"images/{name}", data)
+            # Bucket URLs are not percent-encoded.
+            in_bucket = is_url(base) and not base.startswith("http")
+            url = f"{base.rstrip('/')}/{name if in_bucket else quote(name)}"
+            prediction = {
+                "model_version": "findling",
+                "score": max((label.found.score for label in picture.labels), default=0),
+                "result": [_studio_result(label, dataset.shapes) for label in picture.labels],
+            }
+            return {"data": {"image": url, "key": picture.image.key}, "predictions": [prediction]}
+
+        tasks = map_pictures(task, dataset, out)
+        for number, first in enumerate(tasks, start=1):
+            with folder.text("tasks.json" if number == 1 else f"tasks-{number}.json") as file:
+                write_json_list(file, chain([first], islice(tasks, TASKS_PER_FILE - 1)))
+        folder.write("config.xml", xml(_studio_config(dataset)).encode())
+
+
+def _studio_config(dataset: Dataset) -> Element:
+    image = element("Image", name="image", value="$image", zoom="true", zoomControl="true")
+    labels = [_studio_label(name) for name in dataset.classes.values()]
+    control = element(_CONTROLS[dataset.shapes], labels, name="label", toName="image")
+    return element("View", [image, control])
+
+
+def _studio_label(name: str) -> Element:
+    if "$" in name:  # in a value it would start a variable, so results use an alias
+        return element("Label", value=name.replace("$", "＄"), alias=name)
+    return element("Label", value=name)
+
+
+def _studio_result(label: Label, shapes: Shape) -> Record:
+    kind = _CONTROLS[shapes].lower()
+    percent = 100 / np.array([label.image.width, label.image.height])
+    geometry: Record
+    if shapes == "polygons":
+        geometry = {"points": (label.polygon() * percent).round(4).tolist(), "closed": True}
+    else:
+        corner, end = (np.reshape(label.box, (2, 2)) * percent).round(4)
+        (x, y), (width, height) = corner.tolist(), (end - corner).round(4).tolist()
+        geometry = {"x": x, "y": y, "width": width, "height": height, "rotation": 0}
+    return {
+        "id": f"object-{label.found.id}",
+        "type": kind,
+        "from_name": "label",
+        "to_name": "image",
+        "original_width": label.image.width,
+        "original_height": label.image.height,
+        "image_rotation": 0,
+        "score": label.found.score,
+        "value": geometry | {kind: [label.name]},
+    }

@@ -1,4 +1,4 @@
-"""Reads PASCAL VOC's annotations: boxes in XML, and instance masks in PNG."""
+"""Reads the XML of PASCAL VOC and of CVAT for images 1.1, and VOC's instance masks in PNG."""
 
 from pathlib import Path, PurePosixPath
 from xml.etree.ElementTree import Element, ParseError
@@ -7,7 +7,6 @@ import numpy as np
 from defusedxml import ElementTree
 from PIL import Image
 
-from findling.stages.annotations.cvat import read_cvat_image
 from findling.stages.annotations.masks import Masks, mask_from_pixels
 from findling.stages.annotations.records import (
     Annotation,
@@ -20,6 +19,9 @@ from findling.storage_schemas.errors import UsageError
 
 IGNORED = 255
 
+_CVAT_SHAPES = ("box", "polygon", "mask", "ellipse")
+_OTHERS = "CVAT's tags, points, lines, cuboids and skeletons are not objects, and were left out."
+
 
 def read_xml(path: Path, folder: Path) -> list[LabelledImage]:
     """Read the one image of a VOC file, or all those of a CVAT file."""
@@ -30,17 +32,17 @@ def read_xml(path: Path, folder: Path) -> list[LabelledImage]:
             element.tag = element.tag.rpartition("}")[2].lower()
         if root.tag == "annotations" and (images := root.findall("image")):
             kind = "CVAT XML"
-            return [read_cvat_image(image) for image in images]
+            return [_cvat_image(image) for image in images]
         if root.tag != "annotation":
             raise ValueError(f"its root is <{root.tag}>, not <annotation>, and has no <image>")
-        return [_image(root, path, folder)]
+        return [_voc_image(root, path, folder)]
     except (OSError, LookupError, ParseError, ValueError) as error:
         raise UsageError(f"{path} is not {kind}: {error}.", "Correct or remove it.") from None
 
 
-def _image(root: Element, path: Path, folder: Path) -> LabelledImage:
+def _voc_image(root: Element, path: Path, folder: Path) -> LabelledImage:
     """Return every object, difficult and truncated ones too, but not their parts."""
-    objects = map(_annotation, root.findall("object") + root.findall("objects/object"))
+    objects = map(_voc_object, root.findall("object") + root.findall("objects/object"))
     # <filename> goes stale when files are renamed, so it supplies only the suffix.
     key = PurePosixPath(path.relative_to(folder).as_posix())
     declared = PurePosixPath(_text(root, "filename"))
@@ -55,7 +57,7 @@ def _text(element: Element, path: str) -> str:
     return element.findtext(path, "").strip()
 
 
-def _annotation(element: Element) -> Annotation:
+def _voc_object(element: Element) -> Annotation:
     edges = [_text(element, f"bndbox/{tag}") for tag in ("xmin", "ymin", "xmax", "ymax")]
     if not all(edges):
         raise ValueError("an <object> lacks a <bndbox> with xmin, ymin, xmax and ymax")
@@ -96,3 +98,43 @@ def read_voc_masks(path: Path, folder: Path) -> LabelledImage:
         size=size,
         masks=Masks(masks, valid=mask_from_pixels(numbers != IGNORED)),
     )
+
+
+def _cvat_image(image: Element) -> LabelledImage:
+    """Read shapes as upright boxes. Grouped polygons or masks of one label are one object."""
+    objects: dict[object, list[Element]] = {}
+    for shape in (shape for shape in image if shape.tag in _CVAT_SHAPES):
+        is_part = shape.tag in ("polygon", "mask") and shape.get("group_id", "0") != "0"
+        group = (shape.get("group_id"), shape.get("label")) if is_part else shape
+        objects.setdefault(group, []).append(shape)
+    annotations = []
+    for parts in objects.values():
+        x0, y0, x1, y1 = zip(*map(_cvat_box, parts), strict=True)
+        box = min(x0), min(y0), max(x1), max(y1)
+        annotations.append(Annotation(box, parts[0].get("label", "").strip()))
+    width, height = map(int, _numbers(image, "width", "height"))
+    notes = (_OTHERS,) if any(shape.tag not in _CVAT_SHAPES for shape in image) else ()
+    return LabelledImage.of(image.get("name", ""), annotations, size=(width, height), notes=notes)
+
+
+def _cvat_box(shape: Element) -> tuple[float, float, float, float]:
+    if shape.tag == "polygon":
+        edges = [*map(parse_number, shape.get("points", "").replace(";", ",").split(","))]
+        box = [min(edges[::2]), min(edges[1::2]), max(edges[::2]), max(edges[1::2])]
+    elif shape.tag == "mask":
+        left, top, width, height = _numbers(shape, "left", "top", "width", "height")
+        box = [left, top, left + width, top + height]
+    elif shape.tag == "ellipse":
+        x, y, across, down = _numbers(shape, "cx", "cy", "rx", "ry")
+        box = [x - across, y - down, x + across, y + down]
+    else:
+        box = _numbers(shape, "xtl", "ytl", "xbr", "ybr")
+    if box[2] < box[0] or box[3] < box[1]:
+        raise ValueError(f"a <{shape.tag}> ends before it begins")
+    return rotated_bounds(box, parse_number(shape.get("rotation") or "0"))
+
+
+def _numbers(element: Element, *names: str) -> list[float]:
+    if not all(map(element.get, names)):
+        raise ValueError(f"a <{element.tag}> lacks one of {', '.join(names)}")
+    return [parse_number(element.attrib[name]) for name in names]
