@@ -9,9 +9,8 @@ from findling.storage_schemas.errors import UsageError
 @dataclass(frozen=True)
 class SchedulerAddress:
     address: str
-    tls_ca_file: str | None = None
-    tls_cert: str | None = None
-    tls_key: str | None = None
+    tls_files: tuple[str | None, ...] = (None, None, None)
+    """The authority's certificate, the client's, and the client's key."""
 
     def __post_init__(self) -> None:
         try:
@@ -24,21 +23,17 @@ class SchedulerAddress:
                 f"{self.address!r} is not a scheduler's address.",
                 "Write tcp://HOST:PORT or tls://HOST:PORT.",
             )
-        if self._has_certificates and not self.is_tls:
+        if any(self.tls_files) and not self.is_tls:
             raise UsageError(
                 f"TLS certificates were given, but {self.address} is not encrypted.",
                 "Write tls://HOST:PORT.",
             )
 
     @property
-    def _has_certificates(self) -> bool:
-        return bool(self.tls_ca_file or self.tls_cert or self.tls_key)
-
-    @property
     def url(self) -> str:
         if "://" in self.address:
             return self.address
-        return f"{'tls' if self._has_certificates else 'tcp'}://{self.address}"
+        return f"{'tls' if any(self.tls_files) else 'tcp'}://{self.address}"
 
     @property
     def is_tls(self) -> bool:

@@ -12,21 +12,13 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from functools import lru_cache, partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from distributed import Client, Future, KilledWorker
 from distributed.protocol.pickle import dumps
 from threadpoolctl import ThreadpoolController
 
-from findling.cluster.executor import (
-    Executor,
-    Partition,
-    Partitioned,
-    Tick,
-    WorkerDiedError,
-    iterate_in_place,
-)
-from findling.cluster.health import WorkerSlot, diagnose_stall, lost_scheduler, worker_slots
+from findling.cluster.executor import Executor, Leg, Partitioned, StepTick, Tick, WorkerDiedError
 from findling.storage_schemas.errors import FindlingError
 
 T = TypeVar("T")
@@ -40,6 +32,74 @@ MAX_PARTITIONS = 64
 """Each partition fetches from every other, so transfers grow with the square of their number."""
 ITERATIONS_AHEAD = 3
 """Submitted early, so that no worker waits for the client."""
+ANSWER_SECONDS = 60
+MIN_BYTES = 1e9
+"""The memory assumed for a worker thread that has no limit."""
+
+
+class WorkerSlot(NamedTuple):
+    """One thread of a worker: the worker's address, and the thread's share of its bytes."""
+
+    worker: str | None
+    memory: float
+
+
+def _lost_scheduler() -> FindlingError:
+    return FindlingError(
+        "The connection to the Dask scheduler was lost.",
+        "Finished work is kept. Start the scheduler again, then run `findling resume`.",
+    )
+
+
+def describe_workers(client: Client) -> dict[str, dict[str, Any]]:
+    """Return the scheduler's view of each worker, by address."""
+    if client.scheduler is None:
+        raise _lost_scheduler()
+    try:
+        identity = client.sync(
+            client.scheduler.identity, n_workers=-1, callback_timeout=ANSWER_SECONDS
+        )
+    except (OSError, RuntimeError):
+        raise _lost_scheduler() from None
+    return dict(identity["workers"])
+
+
+def _worker_slots(client: Client) -> list[WorkerSlot]:
+    """One for each thread. At least 1, so that a task is waiting when a worker comes."""
+    return [
+        WorkerSlot(address, (worker["memory_limit"] or 0) / worker["nthreads"] or MIN_BYTES)
+        for address, worker in sorted(describe_workers(client).items())
+        if not worker["status"].startswith("clos")  # one that is being retired takes no task
+        for _ in range(worker["nthreads"])
+    ] or [WorkerSlot(None, MIN_BYTES)]
+
+
+def _explain_stall(client: Client, running: Iterable[Future[Any]], seconds: float) -> FindlingError:
+    waited = f"No unit finished in {seconds:g} seconds"
+    workers = describe_workers(client)
+    if not workers:
+        return FindlingError(
+            f"{waited}: the cluster has no workers.", "Start some, then run `findling resume`."
+        )
+    paused = [address for address, worker in workers.items() if worker["status"] == "paused"]
+    if paused:
+        return FindlingError(
+            f"{waited}: {len(paused)} of {len(workers)} workers are paused, short of memory.",
+            "Restart them with more memory, then run `findling resume`.",
+        )
+    where = "none of findling's tasks could be seen running on them"
+    with contextlib.suppress(OSError):
+        keys = [future.key for future in running]
+        assert client.scheduler is not None
+        stacks = client.sync(client.scheduler.call_stack, keys=keys, callback_timeout=10)
+        for address, tasks in stacks.items():
+            for frames in tasks.values():
+                where = f"{address} is at {' '.join(frames[-1].split())}"
+    return FindlingError(
+        f"{waited}. The cluster has {len(workers)} worker(s), and {where}.",
+        "Check the storage and the workers' logs, then run `findling resume`. "
+        "If units are simply that slow, raise run.stall_seconds.",
+    )
 
 
 @lru_cache(1)
@@ -61,7 +121,7 @@ def _call_on(check: Callable[[], None], function: Any, item: bytes) -> Any:
     return _call(check, function, pickle.loads(item))
 
 
-def _call_method(method: str, given: tuple[Any, ...], partition: Partition, *parts: Any) -> Any:
+def _call_method(method: str, given: tuple[Any, ...], partition: object, *parts: Any) -> Any:
     return getattr(partition, method)(*given, *parts)
 
 
@@ -85,9 +145,9 @@ class DaskExecutor(Executor):
     def _slots(self) -> list[WorkerSlot]:
         """A briefly cached view of the workers, which may join and leave at any time."""
         if self._client.status != "running":
-            raise lost_scheduler()
+            raise _lost_scheduler()
         if time.monotonic() - self._seen[1] > 0.4 + 0.01 * len(self._seen[0]):
-            self._seen = (worker_slots(self._client), time.monotonic())
+            self._seen = (_worker_slots(self._client), time.monotonic())
         return self._seen[0]
 
     def map(
@@ -122,15 +182,7 @@ class DaskExecutor(Executor):
             for future in running:
                 future.release()
 
-    def iterate(
-        self,
-        name: str,
-        loop: Partitioned,
-        checkpoint: Any,
-        iterations: int,
-        seconds: float,
-        tick: Callable[[int], None],
-    ) -> list[Any]:
+    def iterate(self, name: str, loop: Partitioned, leg: Leg, tick: StepTick) -> list[Any]:
         """Each partition is pinned to a worker, so this fails if one of those workers leaves."""
         limit, done = min(loop.blocks, MAX_PARTITIONS), 0
         slots = self._slots[:limit]
@@ -153,15 +205,14 @@ class DaskExecutor(Executor):
         ahead: deque[Future[Any]] = deque()
         try:
             if loop.blocks == 1:  # nothing to share out, so spare the scheduler's delay per step
-                whole = dumps(partial(iterate_in_place, checkpoint, iterations, seconds))
-                parts = [self._submit(name, at, whole, own) for at, own in placed]
+                parts = [self._submit(name, at, dumps(leg.run), own) for at, own in placed]
                 return [self._result(parts[0], watch)]
-            parts, deadline = on_all("begin", [], checkpoint), math.inf
+            parts, deadline = on_all("begin", [], leg.checkpoint), math.inf
             while True:
                 # Stopping early is also how a worker that has joined gets a partition.
                 is_same = self._slots[:limit] == slots
                 may_continue = not done or (is_same and time.monotonic() < deadline)
-                while may_continue and len(ahead) < min(ITERATIONS_AHEAD, iterations - done):
+                while may_continue and len(ahead) < min(ITERATIONS_AHEAD, leg.iterations - done):
                     parts = on_all("step", parts)
                     ahead.append(parts[0])
                 if not ahead:
@@ -169,7 +220,7 @@ class DaskExecutor(Executor):
                 if self._next_finished([self._watch(ahead[0])], watch).status == "error":
                     break  # `end` will raise the same error
                 ahead.popleft()
-                done, deadline = done + 1, min(deadline, time.monotonic() + seconds)
+                done, deadline = done + 1, min(deadline, time.monotonic() + leg.seconds)
                 watch()
             parts = on_all("end", parts)
             return [self._result(end, watch) for end in parts]
@@ -207,7 +258,7 @@ class DaskExecutor(Executor):
     def _submit(self, name: str, at: WorkerSlot | None, *call: Any) -> Future[Any]:
         """`call` is a function and its arguments, any of which may be a future."""
         if self._client.status != "running":
-            raise lost_scheduler()
+            raise _lost_scheduler()
         task, worker = partial(_call, self._check), at.worker if at else None
         return self._client.submit(task, *call, key=_new_key(name), workers=worker)
 
@@ -222,7 +273,7 @@ class DaskExecutor(Executor):
                 if (future := self._finished.get(timeout=0.5)) in running:
                     return future
             tick()
-        raise diagnose_stall(self._client, list(running), self._stall_seconds)
+        raise _explain_stall(self._client, running, self._stall_seconds)
 
     def _result(self, future: Future[Any], tick: Tick) -> Any:
         self._next_finished([self._watch(future)], tick)
@@ -244,11 +295,10 @@ class DaskExecutor(Executor):
             )
         except CancelledError as error:
             if "scheduler" in str(error) or self._client.status != "running":
-                raise lost_scheduler() from None
-            raise FindlingError(
-                f"A task was cancelled: {error}", "Run `findling resume`."
-            ) from None
+                raise _lost_scheduler() from None
+            cause = f"A task was cancelled: {error}"
+            raise FindlingError(cause, "Run `findling resume`.") from None
         except Exception as error:
             if future.status != "error":  # not the task's error: its result could not be fetched
-                raise lost_scheduler() from error
+                raise _lost_scheduler() from error
             return error

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import psutil
 from threadpoolctl import threadpool_limits
@@ -14,6 +14,8 @@ R = TypeVar("R")
 
 Tick = Callable[[], None]
 """Called about once a second while tasks run. It may raise, to stop them."""
+StepTick = Callable[[int], None]
+"""The same for a loop. It is told how many steps are done."""
 
 
 class WorkerDiedError(FindlingError):
@@ -39,6 +41,23 @@ class Partitioned(Protocol):
         """Load partition `number` of `count`, on a worker with `memory` bytes."""
 
 
+class Leg(NamedTuple):
+    """A loop from one checkpoint to the next: up to `iterations` steps, for about `seconds`."""
+
+    checkpoint: Any
+    iterations: int
+    seconds: float
+
+    def run(self, whole: Partition, tick: StepTick = lambda _: None) -> Any:
+        part, deadline = whole.begin(self.checkpoint), time.monotonic() + self.seconds
+        for done in range(1, self.iterations + 1):
+            part = whole.step(part)
+            tick(done)
+            if time.monotonic() > deadline:
+                break
+        return whole.end(part)
+
+
 class Executor:
     """Runs tasks one by one in this process. `DaskExecutor` runs them on a cluster, by `name`."""
 
@@ -59,36 +78,7 @@ class Executor:
                 outcome = error
             yield item, outcome
 
-    def iterate(
-        self,
-        name: str,
-        loop: Partitioned,
-        checkpoint: Any,
-        iterations: int,
-        seconds: float,
-        tick: Callable[[int], None],
-    ) -> list[Any]:
-        """Run up to `iterations` steps, for about `seconds`, and return each partition's `end`.
-
-        The parts are all-gathered between workers, and never come to the client. `tick` is told
-        how many steps are done.
-        """
+    def iterate(self, name: str, loop: Partitioned, leg: Leg, tick: StepTick) -> list[Any]:
+        """Return each partition's `end`. Parts pass between workers, and never to the client."""
         with threadpool_limits(1):
-            partition = loop.partition(0, 1, psutil.virtual_memory().available)
-            return [iterate_in_place(checkpoint, iterations, seconds, partition, tick)]
-
-
-def iterate_in_place(
-    checkpoint: Any,
-    iterations: int,
-    seconds: float,
-    partition: Partition,
-    tick: Callable[[int], None] = lambda _: None,
-) -> Any:
-    part, deadline = partition.begin(checkpoint), time.monotonic() + seconds
-    for done in range(1, iterations + 1):
-        part = partition.step(part)
-        tick(done)
-        if time.monotonic() > deadline:
-            break
-    return partition.end(part)
+            return [leg.run(loop.partition(0, 1, psutil.virtual_memory().available), tick)]

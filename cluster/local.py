@@ -53,7 +53,7 @@ def local_client(workers: int, nanny: Nanny | None = None) -> Iterator[Client]:
         yield client
 
 
-def _wants_dashboard() -> bool:
+def _start_scheduler(security: Security) -> SpecCluster:
     choice = os.environ.get("FINDLING_DASHBOARD") or "0"
     if choice not in ("0", "1"):
         raise UsageError(f"FINDLING_DASHBOARD is {choice!r}.", "Set it to 1 or 0.")
@@ -62,11 +62,7 @@ def _wants_dashboard() -> bool:
             "FINDLING_DASHBOARD asks for the dashboard, which is not installed.",
             "Install findling[dashboard], or unset the variable.",
         )
-    return choice == "1"
-
-
-def _start_scheduler(security: Security) -> SpecCluster:
-    dashboard = _wants_dashboard()
+    dashboard = choice == "1"
     options = {
         "protocol": "tls",
         "host": servers.LOOPBACK,

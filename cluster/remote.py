@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from distributed import Client, Security
 
 from findling.cluster.address import SchedulerAddress
-from findling.cluster.health import describe_workers
+from findling.cluster.dask_executor import describe_workers
 from findling.storage_schemas.errors import UsageError
 
 log = logging.getLogger("findling")
@@ -44,12 +44,9 @@ def _security(scheduler: SchedulerAddress) -> Security:
     """Certificates come from the options, or else from Dask's own configuration."""
     if not scheduler.is_tls:
         return Security()
-    given = {
-        "tls_ca_file": scheduler.tls_ca_file,
-        "tls_client_cert": scheduler.tls_cert,
-        "tls_client_key": scheduler.tls_key,
-    }
-    security = Security(require_encryption=True, **{k: v for k, v in given.items() if v})
+    names = ("tls_ca_file", "tls_client_cert", "tls_client_key")
+    given = {name: path for name, path in zip(names, scheduler.tls_files, strict=True) if path}
+    security = Security(require_encryption=True, **given)
     remedy = "Give --tls-ca-file, --tls-cert and --tls-key."
     try:
         context = security.get_connection_args("client")["ssl_context"]

@@ -81,13 +81,8 @@ class Session(contextlib.AbstractContextManager["Session"]):
     def __exit__(self, *_: object) -> None:
         self._open.close()
 
-    def connect(self) -> None:
-        """Fail now if an existing cluster cannot be reached."""
-        if self.placement.is_remote:
-            _ = self._client
-
     @cached_property
-    def _client(self) -> Client:
+    def client(self) -> Client:
         if self.placement.client is not None:
             return self.placement.client
         if self.placement.scheduler is not None:
@@ -109,7 +104,7 @@ class Session(contextlib.AbstractContextManager["Session"]):
         from findling.cluster.dask_executor import DaskExecutor
         from findling.cluster.remote import check_cluster
 
-        client = self._client
+        client = self.client
         with contextlib.suppress(KeyError):  # a scheduler with no HTTP server
             if link := client.dashboard_link:
                 log.info("Dashboard: %s", link)

@@ -30,9 +30,8 @@ def supervise(command: Sequence[str], restarts: int, scheduler: str) -> int:
     for attempt in range(restarts + 1):
         if attempt:
             pause = min(FIRST_PAUSE * 2 ** (attempt - 1), LONGEST_PAUSE)
-            log.warning(
-                "The run failed. Restart %d of %d follows in %d s.", attempt, restarts, pause
-            )
+            message = "The run failed. Restart %d of %d follows in %d s."
+            log.warning(message, attempt, restarts, pause)
             time.sleep(pause)
         log.info("Waiting for the scheduler at %s.", scheduler)
         if not _answers(scheduler, PATIENCE_SECONDS):

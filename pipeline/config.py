@@ -94,7 +94,24 @@ def user_settings(
     config: Location | None, settings: Mapping[str, object] | None
 ) -> dict[str, object]:
     """Return the settings of the TOML file `config`, overridden by `settings`."""
-    return _read_config(config) | flatten(settings or {})
+    given = flatten(settings or {})
+    if config is None:
+        return given
+    remedy = "Check --config."
+    try:
+        with Path(config).expanduser().open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_CONFIG_CHARACTERS)
+            if file.read(1):
+                raise UsageError(f"{config} is over the 1 MB limit for settings.", remedy)
+        return flatten(tomllib.loads(text)) | given
+    except OSError as error:
+        raise UsageError(f"Cannot read {config}: {error.strerror}.", remedy) from None
+    except RecursionError:
+        raise UsageError(f"{config} is nested too deeply for settings.", remedy) from None
+    except ValueError as error:
+        raise UsageError(
+            f"{config} is not TOML in UTF-8: {error}.", "Write `[stage]`, then `key = value` lines."
+        ) from None
 
 
 def preset_settings(method: str, preset: str | None) -> dict[str, object]:
@@ -106,9 +123,8 @@ def preset_settings(method: str, preset: str | None) -> dict[str, object]:
     if preset not in presets:
         raise unknown(f"preset of {method}", preset, presets)
     defaults = _defaults(chosen.stages())
-    return {name: defaults[name] for each in presets.values() for name in each} | {
-        **presets[preset]
-    }
+    undone = {name: defaults[name] for each in presets.values() for name in each}
+    return {**undone, **presets[preset]}
 
 
 def kept_settings(method: str, record: RunRecord | None, *, reset: bool) -> dict[str, object]:
@@ -132,25 +148,6 @@ def machine_settings(method: str, given: Mapping[str, object]) -> dict[str, obje
 def _defaults(stage_types: Sequence[type[Stage]]) -> dict[str, object]:
     values = {f"{s.name}.{field.name}": field.default for s in stage_types for field in fields(s)}
     return values | {f"run.{field.name}": field.default for field in fields(RunSettings)}
-
-
-def _read_config(path: Location | None) -> dict[str, object]:
-    if path is None:
-        return {}
-    try:
-        with Path(path).expanduser().open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_CONFIG_CHARACTERS)
-            if file.read(1):
-                raise UsageError(f"{path} is over the 1 MB limit for settings.", "Check --config.")
-        return flatten(tomllib.loads(text))
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.", "Check --config.") from None
-    except RecursionError:
-        raise UsageError(f"{path} is nested too deeply for settings.", "Check --config.") from None
-    except ValueError as error:
-        raise UsageError(
-            f"{path} is not TOML in UTF-8: {error}.", "Write `[stage]`, then `key = value` lines."
-        ) from None
 
 
 def configure(method: str, values: Mapping[str, object], seed: int | None = None) -> Configuration:

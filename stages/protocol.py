@@ -10,6 +10,7 @@ and a task that runs twice must give the same arrays.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
@@ -20,14 +21,12 @@ from pydantic import ConfigDict
 from findling.stages.sources.listing import Listing
 from findling.storage_schemas.fingerprint import fingerprint
 from findling.storage_schemas.records import FORMAT_VERSION, StageProgress
-from findling.storage_schemas.schemas.spec import Arrays, ArraySpec
+from findling.storage_schemas.schemas.graph import DEGREE
+from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, offsets
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput, Unit
 
 T = TypeVar("T")
-Block = TypeVar("Block")
-Part = TypeVar("Part")
-State = TypeVar("State")
 Vector = NDArray[np.float64]
 Given = Callable[[Table | None], TaskOutput]
 """Makes a round's one unit, from the round as it was."""
@@ -59,76 +58,69 @@ class AsyncExtractor(Protocol):
         """Start what `extract` does, and return a function that waits for the result."""
 
 
-class Iteration(Protocol[Block, Part, State]):
-    """A loop over fixed blocks of data, such as power iteration or EM.
+@dataclass(frozen=True)
+class PowerIteration(ABC):
+    """Each row block multiplies the whole last vector, and `update` makes its next entries of that.
 
-    The runner gives each worker some consecutive blocks, which stay in memory while they fit.
-    In each iteration, every worker gathers all the workers' parts into the state, and computes
-    its next part from that and its blocks. No result may depend on how the blocks are shared out.
+    A block also returns a few sums, such as its share of the squared norm, and the next iteration
+    is given their `totals`. Implement the abstract methods, and pass the object to `ctx.iterate`.
+    The result has one unit for each block, and the statistics "rounds" and "residual".
     """
 
-    @property
-    def block_bytes(self) -> Sequence[int]:
-        """The memory that each loaded block takes."""
+    graph: Table
+    max_iterations: int
+    tolerance: float
+    """The iteration ends early once its residual is below this."""
 
-    @property
-    def state_bytes(self) -> int:
-        """The memory that all the parts take together."""
+    @abstractmethod
+    def start(self, index: int, part: Vector) -> Sequence[float]:
+        """Write a block's initial entries into `part`, which is zero, and return its sums."""
 
-    @property
-    def unit_count(self) -> int:
-        """The number of units in a checkpoint and in the result; at most one for each block."""
+    @abstractmethod
+    def update(
+        self, index: int, constants: Array, totals: Vector, old: Vector, new: Vector
+    ) -> Sequence[float]:
+        """Turn `new` from a block's product into its next entries, and return its sums."""
 
-    @property
-    def max_iterations(self) -> int: ...
+    @abstractmethod
+    def finish(self, index: int, part: Vector, totals: Vector) -> Arrays:
+        """Return the arrays to store, given a block's entries of the final vector."""
 
-    def load(self, index: int) -> Block: ...
+    def constants(self, index: int) -> Array:
+        """Return a value for each of a block's nodes, which is loaded with it for `update`."""
+        return self.graph[index].view(DEGREE)
 
-    def begin(self, blocks: range, checkpoint: Sequence[Unit]) -> Part:
-        """Return the first part of the worker with these blocks. `checkpoint` may be empty."""
+    def residual(self, totals: Vector) -> float:
+        """Return the length of the last step. By default the first sum is its square."""
+        return float(totals[0] ** 0.5)
 
-    def gather(self, parts: Sequence[Part]) -> State:
-        """Combine all the parts, which come in block order, without changing them."""
-
-    def has_converged(self, state: State) -> bool: ...
-
-    def step(self, loaded: Iterable[Block], own: Part, state: State) -> Part:
-        """Return a worker's next part, given its blocks and its last part."""
-
-    def output(self, index: int, own: Part, state: State, is_final: bool) -> TaskOutput:
-        """Return a unit of the result or of a checkpoint, on the worker with block `index`."""
+    @cached_property
+    def first_nodes(self) -> Array:
+        """Each block's first node, and lastly the number of nodes."""
+        return offsets(np.array([unit.metadata.shapes[DEGREE.name][0] for unit in self.graph]))
 
 
 class StageContext(Protocol):
     """The runner, as one stage sees it. Round names are unique in a stage, without "-"."""
 
-    @property
-    def listing(self) -> Listing:
-        """The source as it was when the run began; the input that is named "source"."""
+    listing: Listing
+    """The source as it was when the run began; the input that is named "source"."""
+    frozen: bool
+    """Whether this run must use the stored models, and learn nothing."""
+    label_score: float
+    """The lowest score of a confident object. Only a `stateful` stage may use it."""
+    next_category_id: int
+    """The lowest id that no category of this store has ever had."""
+    given: Given | None
+    """What the command that started the run has for this stage, as `teach` has labels."""
 
     @property
     def images(self) -> Table:
         """`IMAGE_ARRAYS`, from whichever of the stage's `inputs` read the images."""
 
     @property
-    def frozen(self) -> bool:
-        """Whether this run must use the stored models, and learn nothing."""
-
-    @property
-    def label_score(self) -> float:
-        """The lowest score of a confident object. Only a `stateful` stage may use it."""
-
-    @property
-    def next_category_id(self) -> int:
-        """The lowest id that no category of this store has ever had."""
-
-    @property
     def last_images(self) -> Table | None:
         """`IMAGE_ARRAYS` as the last run left them, from which a lost catalog is rebuilt."""
-
-    @property
-    def given(self) -> Given | None:
-        """What the command that started the run has for this stage, as `teach` has labels."""
 
     def has_input(self, stage: str) -> bool:
         """Return False for an input that a frozen run has dropped, because it was damaged."""
@@ -174,10 +166,8 @@ class StageContext(Protocol):
     def map_images(self, extractor: FeatureExtractor) -> Table:
         """Read the catalog's images, a block per task. The table also holds `IMAGE_ARRAYS`."""
 
-    def iterate(
-        self, round_name: str, iteration: Iteration[Any, Any, Any], *, span: int = 0
-    ) -> Table:
-        """Run a loop to its end, with checkpoints. The statistic "rounds" counts its iterations."""
+    def iterate(self, round_name: str, iteration: PowerIteration, *, span: int = 0) -> Table:
+        """Run a power iteration to its end, on all the workers, with checkpoints."""
 
     def put(self, round_name: str, outputs: Iterable[TaskOutput], *, span: int = 0) -> Table:
         """Store outputs that were made in the client, without starting a cluster."""

@@ -19,13 +19,7 @@ from findling.pipeline.registry import METHODS, load_method
 from findling.storage_schemas.errors import FindlingError
 
 # Importing a module registers its commands, and `--help` lists them in that order.
-for _group in (
-    "run_commands",
-    "result_commands",
-    "store_commands",
-    "search_commands",
-    "evaluate_command",
-):
+for _group in ("run_commands", "result_commands", "store_commands"):
     importlib.import_module(f"{__name__}.{_group}")
 for _name in METHODS:
     if _module := load_method(_name).commands:
@@ -37,12 +31,9 @@ class Interrupted(BaseException):
 
 
 def _interrupt(number: int, _: FrameType | None) -> None:
-    signal.signal(number, signal.SIG_DFL)  # a second one does not wait for the tidying up
-    raise Interrupted
-
-
-def _hang_up(number: int, _: FrameType | None) -> None:
-    signal.signal(number, signal.SIG_IGN)  # the terminal and the shell may each send one
+    # A second one does not wait for the tidying up, but terminal and shell may each send a SIGHUP.
+    is_hang_up = number not in (signal.SIGINT, signal.SIGTERM)
+    signal.signal(number, signal.SIG_IGN if is_hang_up else signal.SIG_DFL)
     raise Interrupted
 
 
@@ -61,7 +52,7 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
     if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
-        signal.signal(signal.SIGHUP, _hang_up)
+        signal.signal(signal.SIGHUP, _interrupt)
     try:
         app(prog_name="findling")
     except FindlingError as error:

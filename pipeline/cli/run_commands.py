@@ -7,16 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Literal, Unpack
 from typer import Option
 
 import findling
+from findling.pipeline.cli import terminal
 from findling.pipeline.cli.app import Json, Source, Store, app, command, with_progress
-from findling.pipeline.cli.terminal import (
-    format_bytes,
-    log,
-    log_as_json,
-    say,
-    say_choices,
-    say_json,
-    say_table,
-)
+from findling.pipeline.cli.terminal import log, say, say_choices, say_json, say_table
 from findling.pipeline.options import DiscoverOptions, EstimateOptions, ResumeOptions, SubmitOptions
 from findling.storage_schemas.errors import FindlingError
 
@@ -26,7 +19,7 @@ if TYPE_CHECKING:
 
 def _use_log_format(name: str) -> str:
     if name == "json":
-        log_as_json()
+        terminal.log_as_json()
     return name
 
 
@@ -117,16 +110,14 @@ def estimate(source: Source, json: Json = False, **options: Unpack[EstimateOptio
         say_json(asdict(cost))
         return
     peak = f"the sample's peak was {cost.sample_peak_gb:.2f} GB"
-    say_table(
-        [
-            ("images", f"{cost.images:,} ({cost.sampled} timed)"),
-            ("core-hours", f"{cost.core_hours:.3g}"),
-            ("time", f"{duration(cost.wall_seconds)} on {cost.workers} worker(s)"),
-            ("memory per worker", f"{cost.memory_per_worker_gb:.1f} GB ({peak})"),
-            ("store size", format_bytes(cost.store_gb * 1e9)),
-            *cost.summaries.items(),
-        ]
-    )
+    rows = [
+        ("images", f"{cost.images:,} ({cost.sampled} timed)"),
+        ("core-hours", f"{cost.core_hours:.3g}"),
+        ("time", f"{duration(cost.wall_seconds)} on {cost.workers} worker(s)"),
+        ("memory per worker", f"{cost.memory_per_worker_gb:.1f} GB ({peak})"),
+        ("store size", terminal.format_bytes(cost.store_gb * 1e9)),
+    ]
+    say_table([*rows, *cost.summaries.items()])
 
 
 @app.command()

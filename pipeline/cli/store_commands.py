@@ -33,18 +33,12 @@ def status(
     say(f"{run.store}: {run.state}" + (f", held by {run.holder}" if run.holder else ""))
     say(f"Method {run.method}{' (frozen)' if run.frozen else ''}, on {run.source}")
     say(f"{images}\n")
-    stages = [
-        (
-            s.name,
-            "kept" if s.kept and s.state == "complete" else s.state,
-            s.rounds,
-            f"{s.units_done}/{s.units_total}",
-            duration(s.core_seconds),
-            time_left(s),
-        )
-        for s in run.stages
-    ]
-    say_table([("stage", "state", "rounds", "units", "core time", ""), *stages])
+    rows: list[tuple[object, ...]] = [("stage", "state", "rounds", "units", "core time", "")]
+    for stage in run.stages:
+        state = "kept" if stage.kept and stage.state == "complete" else stage.state
+        units, spent = f"{stage.units_done}/{stage.units_total}", duration(stage.core_seconds)
+        rows.append((stage.name, state, stage.rounds, units, spent, time_left(stage)))
+    say_table(rows)
     say_choices({stage.name: stage.summary for stage in run.stages})
     for failure in run.failures:
         say(f"\nFailed: {failure.stage}, unit {failure.unit}")

@@ -18,38 +18,20 @@ from findling.pipeline.progress import Observer
 from findling.pipeline.report.command import report
 from findling.storage_schemas.io.locations import Location, local_path
 
-PHOTOGRAPHS = {
-    "scikit-image": (
-        "skimage/data/astronaut.png",
-        "skimage/data/camera.png",
-        "skimage/data/chelsea.png",
-        "skimage/data/coffee.png",
-        "skimage/data/coins.png",
-        "skimage/data/motorcycle_left.png",
-        "skimage/data/motorcycle_right.png",
-        "skimage/data/rocket.jpg",
-    ),
-    "scikit-learn": ("sklearn/datasets/images/china.jpg", "sklearn/datasets/images/flower.jpg"),
-}
-
-SUBJECTS = (
-    "astronaut.png",
-    "camera.png",
-    "chelsea.png",
-    "coffee.png",
-    "flower.jpg",
-    "motorcycle_left.png",
-)
+FOLDERS = {"scikit-image": "skimage/data", "scikit-learn": "sklearn/datasets/images"}
+SUBJECTS = ("astronaut", "camera", "chelsea", "coffee", "flower", "motorcycle_left")
+PHOTOGRAPHS = (*SUBJECTS, "china", "coins", "motorcycle_right", "rocket")
 VIEW_ROTATIONS = (-9, 7, -4, 12, 3, -14, 16)
 """Degrees, for each view. Every other one is also mirrored."""
 
 
 def copy_photographs(folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
-    for package, names in PHOTOGRAPHS.items():
+    for package, inside in FOLDERS.items():
         installed = importlib.metadata.distribution(package)  # importing either takes a second
-        for name in names:
-            shutil.copy(str(installed.locate_file(name)), folder)
+        for file in Path(str(installed.locate_file(inside))).iterdir():
+            if file.stem in PHOTOGRAPHS:
+                shutil.copy(file, folder)
     return folder
 
 
@@ -58,11 +40,11 @@ def cut_views(photographs: Path) -> None:
     (photographs / "views").mkdir(exist_ok=True)
     with Image.open(photographs / "china.jpg") as photograph:
         photograph.reduce(2).save(photographs / "views" / "china-small.jpg")
-    for name in SUBJECTS:
-        with Image.open(photographs / name) as photograph:
+    for subject in (file for file in photographs.iterdir() if file.stem in SUBJECTS):
+        with Image.open(subject) as photograph:
             for number, degrees in enumerate(VIEW_ROTATIONS, 1):
                 view = _rotate_and_crop(photograph, degrees)
-                file = photographs / "views" / f"{Path(name).stem}-{number}.jpg"
+                file = photographs / "views" / f"{subject.stem}-{number}.jpg"
                 (ImageOps.mirror(view) if number % 2 else view).save(file, quality=90)
 
 

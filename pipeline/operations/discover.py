@@ -1,19 +1,12 @@
 """Starts or resumes a run, on this machine or on an existing Dask cluster."""
 
 import os
+from dataclasses import astuple
 from typing import Unpack
 
 from findling.cluster.address import SchedulerAddress
 from findling.cluster.session import Placement
-from findling.pipeline.config import (
-    configure,
-    flatten,
-    kept_settings,
-    machine_settings,
-    preset_settings,
-    recorded_settings,
-    user_settings,
-)
+from findling.pipeline import config
 from findling.pipeline.operations.status import RunStatus, status
 from findling.pipeline.options import (
     ClusterOptions,
@@ -22,13 +15,12 @@ from findling.pipeline.options import (
     Tls,
     takes_options,
 )
-from findling.pipeline.progress import LogObserver
 from findling.pipeline.registry import DEFAULT_METHOD, load_method
-from findling.pipeline.runner.launch import launch, stored_record
+from findling.pipeline.runner.launch import launch
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.storage_schemas.errors import DamagedError, UsageError
 from findling.storage_schemas.io.locations import Location, absolute
-from findling.storage_schemas.store import Store
+from findling.storage_schemas.store import CorruptRecordError, Store
 
 
 @takes_options
@@ -44,29 +36,22 @@ def discover(source: Location, store: Location, **options: Unpack[DiscoverOption
     every other object stays as it is. `like` does the same with another store's models, settings,
     categories and teaching, and leaves that store untouched.
     """
-    opened, given = Store.at(store), user_settings(options["config"], options["settings"])
+    opened, given = Store.at(store), config.user_settings(options["config"], options["settings"])
     like = Snapshot.of(options["like"]) if options["like"] else None
-    record = like.record if like else stored_record(opened)
+    try:
+        record = like.record if like else opened.find_record()
+    except CorruptRecordError:  # this run writes it anew
+        record = None
     method = options["method"] or (record.method if record else DEFAULT_METHOD)
     with choose_placement(options).warming_up(load_method(method).warm_up) as placement:
-        given = preset_settings(method, options["preset"]) | given
-        kept = kept_settings(method, record, reset=options["reset"])
+        given = config.preset_settings(method, options["preset"]) | given
+        kept = config.kept_settings(method, record, reset=options["reset"])
         if options["seed"] is not None:
             kept = {name: value for name, value in kept.items() if not name.endswith(".seed")}
-        chosen = {} if placement.is_remote else machine_settings(method, kept | given)
-        configuration = configure(method, chosen | kept | given, options["seed"])
-        launch(
-            absolute(source, "The source"),
-            opened,
-            configuration,
-            placement,
-            options["observer"] or LogObserver(),
-            command="discover",
-            until=options["until"],
-            allow_removals=options["allow_removals"],
-            frozen=options["frozen"],
-            like=like,
-        )
+        chosen = {} if placement.is_remote else config.machine_settings(method, kept | given)
+        configuration = config.configure(method, chosen | kept | given, options["seed"])
+        source_url = absolute(source, "The source")
+        launch(source_url, opened, configuration, placement, "discover", options, like=like)
     return _final_status(store)
 
 
@@ -80,21 +65,13 @@ def resume(store: Location, **options: Unpack[ResumeOptions]) -> RunStatus:
     """
     opened = Store.at(store)
     record, moved = opened.record(), options["source"]
+    if options["frozen"] is None:
+        options["frozen"] = record.frozen
     with choose_placement(options).warming_up(load_method(record.method).warm_up) as placement:
-        values = recorded_settings(record) | flatten(options["settings"] or {})
-        launch(
-            record.source if moved is None else absolute(moved, "The source"),
-            opened,
-            configure(record.method, values),
-            placement,
-            options["observer"] or LogObserver(),
-            command="resume",
-            until=options["until"],
-            allow_removals=options["allow_removals"],
-            redo=options["redo"],
-            retry_failed=options["retry_failed"],
-            frozen=record.frozen if options["frozen"] is None else options["frozen"],
-        )
+        values = config.recorded_settings(record) | config.flatten(options["settings"] or {})
+        source = record.source if moved is None else absolute(moved, "The source")
+        configuration = config.configure(record.method, values)
+        launch(source, opened, configuration, placement, "resume", options)
     return _final_status(store)
 
 
@@ -114,8 +91,6 @@ def choose_placement(options: ClusterOptions) -> Placement:
         scheduler = scheduler or os.environ.get("DASK_SCHEDULER_ADDRESS")
     if not scheduler:
         return Placement(workers, client=client)
-    tls = options["tls"] or Tls()
-    files = (
-        os.path.expanduser(path) if path else None for path in (tls.ca_file, tls.cert, tls.key)
-    )
-    return Placement(workers, SchedulerAddress(scheduler, *files))
+    tls = astuple(options["tls"] or Tls())
+    files = tuple(os.path.expanduser(path) if path else None for path in tls)
+    return Placement(workers, SchedulerAddress(scheduler, files))

@@ -10,13 +10,7 @@ from typing import Unpack
 from findling.cluster.local import fitting_workers, local_client
 from findling.cluster.nanny import start_nanny
 from findling.cluster.session import Placement
-from findling.pipeline.config import (
-    configure,
-    kept_settings,
-    machine_settings,
-    preset_settings,
-    user_settings,
-)
+from findling.pipeline import config
 from findling.pipeline.options import EstimateOptions, takes_options
 from findling.pipeline.progress import Observer, log
 from findling.pipeline.registry import DEFAULT_METHOD
@@ -61,11 +55,11 @@ def estimate(source: Location, **options: Unpack[EstimateOptions]) -> Estimate:
     like = Snapshot.of(options["like"]) if options["like"] else None
     method = options["method"] or (like.record.method if like else DEFAULT_METHOD)
     seed, until, workers = options["seed"], options["until"], options["workers"]
-    values = kept_settings(method, like.record if like else None, reset=False)
-    values |= preset_settings(method, options["preset"])
-    values |= user_settings(options["config"], options["settings"])
-    values = machine_settings(method, values) | values
-    configuration = configure(method, values, seed)
+    values = config.kept_settings(method, like.record if like else None, reset=False)
+    values |= config.preset_settings(method, options["preset"])
+    values |= config.user_settings(options["config"], options["settings"])
+    values = config.machine_settings(method, values) | values
+    configuration = config.configure(method, values, seed)
     configuration.check_stage(until)
     if workers is not None and workers < 1:
         raise UsageError(f"There cannot be {workers} workers.", "Give 1 or more.")
@@ -82,21 +76,17 @@ def estimate(source: Location, **options: Unpack[EstimateOptions]) -> Estimate:
     has_scale = not like and "scale" in names[: names.index(until) + 1 if until else None]
 
     with start_nanny() as nanny, local_client(1, nanny) as client:
-        folder = nanny.folder / "stores"
+        folder, placement = nanny.folder / "stores", Placement(1, client=client, is_own=True)
 
         def run(
             name: str, count: int, last: str | None, depth: int | None = None
         ) -> list[tuple[Manifest, int]]:
             """Return each finished stage's manifest, with the `count` of images that it had."""
             store, part = Store.at(f"{folder}/{name}"), sorted(sample[:count])
-            fixed = configure(
-                method, values | ({} if depth is None else {"scale.depth": depth}), seed
-            )
-            arguments = (source_url, store, fixed, Placement(1, client=client, is_own=True))
-            listed = Listing(listing.base, part)
-            launch(
-                *arguments, Observer(), command="estimate", until=last, listing=listed, like=like
-            )
+            scale = {} if depth is None else {"scale.depth": depth}
+            fixed = config.configure(method, values | scale, seed)
+            listed, how = Listing(listing.base, part), {"until": last, "observer": Observer()}
+            launch(source_url, store, fixed, placement, "estimate", how, like=like, listing=listed)
             done = Snapshot(store, store.record())
             return [(done.manifest(stage), len(part)) for stage in done.finished]
 

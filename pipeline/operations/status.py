@@ -37,9 +37,7 @@ def status(store: Location, *, all_files: bool = False) -> RunStatus:
         files=[],
     )
     try:
-        result.files = list(
-            islice(_failed_and_skipped(snapshot), None if all_files else FILES_SHOWN)
-        )
+        result.files = list(islice(_not_read(snapshot), None if all_files else FILES_SHOWN))
     except StoreChangedError:
         pass  # a run has just replaced the list of files; the counts are still those of `record`
     except DamagedError as error:
@@ -60,7 +58,7 @@ def status(store: Location, *, all_files: bool = False) -> RunStatus:
     return result
 
 
-def _failed_and_skipped(snapshot: Snapshot) -> Iterator[FileStatus]:
+def _not_read(snapshot: Snapshot) -> Iterator[FileStatus]:
     if "catalog" not in snapshot.finished:
         return
     unread = snapshot.table("catalog", "unread")

@@ -8,7 +8,7 @@ from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.protocol import Stage
 from findling.storage_schemas.errors import FindlingError, UsageError
 from findling.storage_schemas.fingerprint import fingerprint
-from findling.storage_schemas.records import RunRecord, StageProgress
+from findling.storage_schemas.records import RunRecord
 from findling.storage_schemas.store import Store
 from findling.storage_schemas.units import Unit, copy_unit
 
@@ -33,17 +33,20 @@ def refuse_method(method: str) -> None:
         )
 
 
-def was_frozen(store: Store, last_stage: StageProgress) -> bool:
-    """Tell from the last stage's manifest whether a store that has lost its record was frozen."""
-    manifest = store.find_manifest(last_stage)
-    return manifest is not None and MARK.items() <= (manifest.inputs or {}).items()
-
-
 def lost_model(stage: str) -> FindlingError:
     return FindlingError(f"What the {stage} stage learnt is damaged, or missing.", _RELEARN)
 
 
-def refuse_unusable_models(store: Store, stages: Sequence[Stage], record: RunRecord | None) -> None:
+def refuse_unusable_models(
+    store: Store, stages: Sequence[Stage], record: RunRecord | None, like: Snapshot | None
+) -> None:
+    if like:
+        if record and not record.like:
+            raise UsageError(
+                f"{store.url} has models of its own, which --like would replace.",
+                "Give a new store, or leave --like out.",
+            )
+        store, record = like.store, like.record
     if record is None:
         raise UsageError(
             f"--frozen needs a finished store, and there is none at {store.url}.",
@@ -66,21 +69,12 @@ def refuse_unusable_models(store: Store, stages: Sequence[Stage], record: RunRec
     for stage in stages:
         if stage.supports_inference or not stage.backed_up:
             continue
-        manifest = store.backup.find_manifest(stage.planned()) or store.find_manifest(
-            stage.planned()
-        )
+        planned = stage.planned()
+        manifest = store.backup.find_manifest(planned) or store.find_manifest(planned)
         if manifest is None or manifest.inputs is None:
             raise lost_model(stage.name)
         if any(Unit(store.backup.files, u).damage() for u in manifest.units if u.path in damaged):
             raise lost_model(stage.name)
-
-
-def refuse_own_models(store: Store, record: RunRecord | None) -> None:
-    if record and not record.like:
-        raise UsageError(
-            f"{store.url} has models of its own, which --like would replace.",
-            "Give a new store, or leave --like out.",
-        )
 
 
 def copy_models(like: Snapshot, run: Run) -> None:
@@ -98,9 +92,8 @@ def copy_models(like: Snapshot, run: Run) -> None:
         rounds = {name: manifest.rounds[name] for name in stage.backed_up}
         inputs = None if stage.supports_inference else manifest.inputs
         progress = manifest.progress.model_copy(update={"core_seconds": 0.0})
-        copy = manifest.model_copy(
-            update={"rounds": rounds, "inputs": inputs, "progress": progress}
-        )
+        changes = {"rounds": rounds, "inputs": inputs, "progress": progress}
+        copy = manifest.model_copy(update=changes)
         store.open_stage(progress)
         for unit in (Unit(like.store.files, metadata) for metadata in copy.units):
             if damage := unit.damage():

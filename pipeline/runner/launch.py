@@ -5,18 +5,13 @@ import importlib.metadata
 import platform
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
+from typing import Any
 
 from findling.cluster.session import Placement, Session
 from findling.pipeline.config import Configuration
-from findling.pipeline.progress import Observer
+from findling.pipeline.progress import LogObserver, Observer
 from findling.pipeline.registry import load_method
-from findling.pipeline.runner.frozen import (
-    copy_models,
-    refuse_method,
-    refuse_own_models,
-    refuse_unusable_models,
-    was_frozen,
-)
+from findling.pipeline.runner import frozen
 from findling.pipeline.runner.run import Run
 from findling.pipeline.runner.stages import discard_damaged, run_stage, run_stages
 from findling.pipeline.runner.worker_check import WorkerCheck
@@ -41,60 +36,52 @@ def launch(
     store: Store,
     configuration: Configuration,
     placement: Placement,
-    observer: Observer,
-    *,
     command: str,
-    until: str | None = None,
-    redo: str | None = None,
-    allow_removals: bool = False,
-    retry_failed: bool = False,
-    frozen: bool = False,
+    options: Mapping[str, Any],
+    *,
     like: Snapshot | None = None,
     given: Mapping[str, Given] | None = None,
     listing: Listing | None = None,
 ) -> None:
     """Run `configuration` on all of `source`, or on a `listing` of part of it.
 
+    `options` are the command's, as `options.py` declares them; any that it lacks is off.
     With `like`, the run is frozen, and its models are copied from that store.
     """
-    frozen = frozen or like is not None
+    until, redo, stages = options.get("until"), options.get("redo"), configuration.stages
     configuration.check_stage(until)
     configuration.check_stage(redo)
-    if frozen:
-        refuse_method(configuration.method)
-    if frozen and any(s.name == redo and not s.supports_inference for s in configuration.stages):
+    if is_frozen := bool(options.get("frozen") or like):
+        frozen.refuse_method(configuration.method)
+    if is_frozen and any(stage.name == redo and not stage.supports_inference for stage in stages):
         raise UsageError(f"A frozen run keeps {redo} as it was learnt.", "Add --no-frozen.")
     record = _new_record(source, configuration)
     last = _last_record(store, source, configuration)
     if last:
         lease.refuse_if_held(store.files)  # before a listing that may take minutes
     # A lost record must not cost the models too.
-    record.frozen = frozen or bool(last and not last.stages and last.frozen)
-    if like:
-        refuse_own_models(store, last)
-        refuse_unusable_models(like.store, configuration.stages, like.record)
-    elif record.frozen:
-        refuse_unusable_models(store, configuration.stages, last)
+    record.frozen = is_frozen or bool(last and not last.stages and last.frozen)
+    if record.frozen:
+        frozen.refuse_unusable_models(store, stages, last, like)
     listing = listing or list_source(source, store.url)
     record.base = listing.base
-    for stage in configuration.stages:
-        stage.check_with(configuration.stages)
+    for stage in stages:
+        stage.check_with(stages)
     session = _session(configuration, placement, len(listing.files))
     with _holding(store, session, listing, command, connect_first=last is None) as held:
         last = _last_record(store, source, configuration)
-        if like:  # again, since another run may have come between
-            refuse_own_models(store, last)
-        elif record.frozen:
-            refuse_unusable_models(store, configuration.stages, last)
-        run = Run(store, held, session, observer, configuration, listing, record)
-        run.retry_failed, run.given = retry_failed, given or {}
+        if record.frozen:  # again, since another run may have come between
+            frozen.refuse_unusable_models(store, stages, last, like)
+        observer = options.get("observer") or LogObserver()
+        run = Run(store, held, session, observer, configuration, listing, record, last_record=last)
+        run.retry_failed, run.given = options.get("retry_failed", False), given or {}
         if last:
             _carry_over(run, last)
-        _reconcile(run, allow_removals)
+        _reconcile(run, options.get("allow_removals", False))
         record.redo([redo] if redo else [])
         discard_damaged(run)
         if like:
-            copy_models(like, run)
+            frozen.copy_models(like, run)
         run_stages(run, until)
 
 
@@ -156,8 +143,8 @@ def _holding(
     With `connect_first`, a cluster that cannot be reached is refused before anything is written.
     """
     with session:
-        if connect_first:
-            session.connect()
+        if connect_first and session.placement.is_remote:
+            _ = session.client  # which connects
         with lease.hold(store.files, command) as held:
             if session.placement.is_remote:
                 session.check = WorkerCheck.of(held, listing)
@@ -166,7 +153,7 @@ def _holding(
 
 def _carry_over(run: Run, last: RunRecord) -> None:
     """Keep what outlasts a run, and the damage that this one must mend."""
-    record, run.last_record = run.record, last
+    record = run.record
     record.learnt_with, record.next_category_id = last.learnt_with, last.next_category_id
     record.redone, record.like = dict(last.redone), last.like if record.frozen else ""
     record.failures = [failure for failure in last.failures if failure.damaged]
@@ -211,13 +198,8 @@ def _last_record(store: Store, source: str, configuration: Configuration) -> Run
         return store.find_record()
     except CorruptRecordError:
         record = _new_record(source, configuration)
-        record.frozen, record.stages = was_frozen(store, record.stages[-1]), []
+        manifest, record.stages = store.find_manifest(record.stages[-1]), []
+        record.frozen = bool(manifest and frozen.MARK.items() <= (manifest.inputs or {}).items())
         # The models' folders are named by their settings, and are looked for in any case.
         record.learnt_with = {stage.name: stage.fingerprint for stage in configuration.stages}
         return record
-
-
-def stored_record(store: Store) -> RunRecord | None:
-    with contextlib.suppress(CorruptRecordError):  # this run writes it anew
-        return store.find_record()
-    return None

@@ -2,16 +2,14 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from findling.pipeline.runner import frozen
 from findling.pipeline.runner.images import read_images
-from findling.pipeline.runner.iterating import run_iteration
 from findling.pipeline.runner.rounds import Rounds
 from findling.stages.ingest.catalog import Catalog
-from findling.stages.protocol import FeatureExtractor, Given, Iteration
-from findling.stages.sources.listing import Listing
+from findling.stages.protocol import FeatureExtractor, PowerIteration
 from findling.storage_schemas.records import UnitMetadata
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput, Unit, write_unit
@@ -19,27 +17,18 @@ from findling.storage_schemas.units import TaskOutput, Unit, write_unit
 T = TypeVar("T")
 
 
+@dataclass
 class RunningStage(Rounds):
-    @property
-    def listing(self) -> Listing:
-        return self.run.listing
+    def __post_init__(self) -> None:
+        record = self.run.record
+        self.listing, self.given = self.run.listing, self.run.given.get(self.progress.name)
+        self.frozen, self.label_score = record.frozen, record.label_score
+        self.next_category_id = record.next_category_id
 
     @property
     def images(self) -> Table:
         reader = next(name for name, one in self.input_manifests.items() if "images" in one.rounds)
         return self.table(reader, "images")
-
-    @property
-    def frozen(self) -> bool:
-        return self.run.record.frozen
-
-    @property
-    def label_score(self) -> float:
-        return self.run.record.label_score
-
-    @property
-    def next_category_id(self) -> int:
-        return self.run.record.next_category_id
 
     @property
     def last_images(self) -> Table | None:
@@ -48,10 +37,6 @@ class RunningStage(Rounds):
             if last and stage.name == last.image_stage and (manifest := store.find_manifest(stage)):
                 return store.table(manifest, "images")
         return None
-
-    @property
-    def given(self) -> Given | None:
-        return self.run.given.get(self.progress.name)
 
     def has_input(self, stage: str) -> bool:
         return stage in self.input_manifests
@@ -81,7 +66,7 @@ class RunningStage(Rounds):
     def once(
         self, round_name: str, compute: Callable[[], TaskOutput], *, scratch: bool = False
     ) -> Table:
-        return self.map(round_name, partial(_ignore_item, compute), [None], scratch=scratch)
+        return self.map(round_name, lambda _: compute(), [None], scratch=scratch)
 
     def keep(self, round_name: str) -> Table:
         earlier = self.previous(round_name)
@@ -114,9 +99,9 @@ class RunningStage(Rounds):
     def map_images(self, extractor: FeatureExtractor) -> Table:
         return read_images(self, self.table(Catalog.name), extractor)
 
-    def iterate(
-        self, round_name: str, iteration: Iteration[Any, Any, Any], *, span: int = 0
-    ) -> Table:
+    def iterate(self, round_name: str, iteration: PowerIteration, *, span: int = 0) -> Table:
+        from findling.pipeline.runner.iterating import run_iteration  # it loads numba
+
         return run_iteration(self, round_name, iteration, span)
 
     def put(self, round_name: str, outputs: Iterable[TaskOutput], *, span: int = 0) -> Table:
@@ -128,7 +113,3 @@ class RunningStage(Rounds):
             self.progress.units_total += 1
             self.count(written[-1])
         return self.close(round_name, written, span)
-
-
-def _ignore_item(compute: Callable[[], TaskOutput], _: None) -> TaskOutput:
-    return compute()

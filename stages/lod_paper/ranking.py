@@ -13,8 +13,7 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from findling.stages.graph.power_iteration import PowerIteration
-from findling.stages.protocol import Stage, StageContext, Vector
+from findling.stages.protocol import PowerIteration, Stage, StageContext, Vector
 from findling.stages.sampling import generator, key_hashes
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import lod_paper as stored

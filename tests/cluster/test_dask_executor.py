@@ -8,6 +8,7 @@ from distributed import Client, LocalCluster
 
 from findling.cluster import dask_executor
 from findling.cluster.dask_executor import DaskExecutor
+from findling.cluster.executor import Leg
 from findling.cluster.remote import check_cluster
 from findling.storage_schemas.errors import UnreachableError
 
@@ -69,9 +70,9 @@ def test_blocks_that_failed_to_load_are_loaded_again(client, tmp_path, blocks):
     executor = DaskExecutor(client, nothing, 60)
     counting = Counting(tmp_path / "storage", blocks)
     with pytest.raises(UnreachableError):
-        executor.iterate("count", counting, None, 3, 60, nothing)
+        executor.iterate("count", counting, Leg(None, 3, 60), nothing)
     counting.storage.touch()
-    assert executor.iterate("count", counting, None, 3, 60, nothing) == [3] * blocks
+    assert executor.iterate("count", counting, Leg(None, 3, 60), nothing) == [3] * blocks
 
 
 def test_a_check_that_waits_for_storage_does_not_stop_a_worker_s_heartbeat(client, tmp_path):

@@ -36,6 +36,6 @@ def run_bare(location, stages, placement=INLINE, *, observer=None, until=None, *
     store = Store.at(location)
     configuration = Configuration("lod", (Catalog(), *stages), RunSettings(**run_settings))
     listing = Listing("made-up", [ListedFile("none", 0, "")])
-    how = (configuration, placement, observer or Observer())
-    launch("made-up", store, *how, command="test", until=until, listing=listing)
+    options = {"observer": observer or Observer(), "until": until}
+    launch("made-up", store, configuration, placement, "test", options, listing=listing)
     return Snapshot(store, store.record())

@@ -10,7 +10,6 @@ from findling.pipeline.config import configure, recorded_settings
 from findling.pipeline.methods.lod.user_labels import with_files
 from findling.pipeline.operations.discover import choose_placement
 from findling.pipeline.options import ClusterOptions, takes_options
-from findling.pipeline.progress import LogObserver
 from findling.pipeline.runner.launch import launch
 from findling.pipeline.snapshot.name_changes import names_for
 from findling.pipeline.snapshot.snapshot import Snapshot
@@ -76,15 +75,9 @@ def teach(
             raise FindlingError(f"{snapshot.store.url} changed meanwhile.", "Teach it again.")
         return output
 
-    launch(
-        record.source,
-        Store.at(store),
-        configure(record.method, recorded_settings(record)),
-        choose_placement(options),
-        options["observer"] or LogObserver(),
-        command="teach",
-        given={KeepLabels.name: replacing},
-    )
+    configuration = configure(record.method, recorded_settings(record))
+    placement, taught = choose_placement(options), {KeepLabels.name: replacing}
+    launch(record.source, Store.at(store), configuration, placement, "teach", options, given=taught)
     return _taught_classes(Snapshot.of(store))
 
 

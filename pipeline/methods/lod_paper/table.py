@@ -19,7 +19,7 @@ from findling.pipeline.options import FixedMethodOptions, takes_options
 from findling.pipeline.output.files import replacing
 from findling.pipeline.output.folders import claiming
 from findling.pipeline.output.plot import require_matplotlib, write_curves, write_scatter
-from findling.pipeline.progress import LogObserver, log
+from findling.pipeline.progress import log
 from findling.pipeline.results import results
 from findling.pipeline.runner.launch import launch
 from findling.pipeline.snapshot.objects import UNCATEGORISED, FoundImage, FoundObject
@@ -99,7 +99,7 @@ def table(
         variants[_variant_names(configuration)] = variant
         for stage in configuration.stages:
             stage.identity()  # so that a later variant's missing file is refused now
-    placement, observer = choose_placement(options), options["observer"] or LogObserver()
+    placement = choose_placement(options)
     source_url, out = absolute(source, "The source"), local_path(folder, "The table's folder")
     root = absolute(stores or out / "stores", "--stores")
     listing = list_source(source_url, root)
@@ -112,7 +112,7 @@ def table(
 
     def run(name: str, variant: Mapping[str, object], part: Listing) -> str:
         store, configuration = Store.at(f"{root}/{name}"), configure(METHOD, variant, seed)
-        launch(source_url, store, configuration, placement, observer, command="table", listing=part)
+        launch(source_url, store, configuration, placement, "table", options, listing=part)
         return store.url
 
     rows, lod_runs = [], []

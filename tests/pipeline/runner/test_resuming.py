@@ -59,8 +59,9 @@ def test_an_iteration_resumes_from_its_last_whole_checkpoint(store, monkeypatch,
     blocks, applied = 3, itertools.count(1)
     settings = {"ranking.tolerance": 0, "ranking.pagerank_rounds": 100, "matching.block_images": 30}
 
-    def ten_iterations(executor, name, loop, checkpoint, rounds, *others):
-        return real_iterate(executor, name, loop, checkpoint, min(rounds, 10), *others)
+    def ten_iterations(executor, name, loop, leg, tick):
+        shorter = leg._replace(iterations=min(leg.iterations, 10))
+        return real_iterate(executor, name, loop, shorter, tick)
 
     def apply(*arguments):
         if next(applied) == 25 * blocks:

@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 import pytest
 
-from findling.pipeline.runner.partitions import IterationPlan
+from findling.pipeline.runner.iterating import IterationPlan
 from findling.stages.graph import shuffle
-from findling.stages.graph.row_blocks import Pairs, RowBlock, node_starts
+from findling.stages.graph.row_blocks import Pairs, RowBlock, node_starts, pair_bytes
 from findling.stages.lod import ranking
 from findling.stages.lod.ranking import DAMPING, Ranking
 from findling.stages.lod_paper.ranking import PageRank, Quadratic
@@ -102,10 +102,11 @@ ITERATIONS = {
 def test_no_bit_depends_on_the_partitions_or_on_which_blocks_are_held(snapshot, kind):
     graph = snapshot.table("matching")
     iteration = ITERATIONS[kind](graph, snapshot.table("matching", "nodes"))
-    just_the_vector = 2 * iteration.state_bytes
+    just_the_vector = 2 * 8 * IMAGES * NODES
+    block_bytes = max(pair_bytes(unit) + 8 * len(unit.read(DEGREE)) for unit in graph)
 
     def digests(count, memory):
-        plan = IterationPlan(iteration, graph.files, lambda index, _: f"lanes/x/unit-{index}", 0.5)
+        plan = IterationPlan(iteration, lambda index, _: f"lanes/x/unit-{index}", 0.5)
         partitions = [plan.partition(number, count, memory) for number in range(count)]
         parts = [partition.begin([]) for partition in partitions]
         for _ in range(5):
@@ -116,4 +117,4 @@ def test_no_bit_depends_on_the_partitions_or_on_which_blocks_are_held(snapshot, 
     held, plain = digests(1, 1e9)
     assert held == 7
     assert digests(7, just_the_vector) == (0, plain)
-    assert digests(2, just_the_vector + 2 * max(iteration.block_bytes) + 9) == (2, plain)
+    assert digests(2, just_the_vector + 2 * block_bytes + 9) == (2, plain)
