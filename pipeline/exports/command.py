@@ -22,27 +22,25 @@ class Format:
     """None for zarr, which holds arrays as they are stored, and not labels."""
     shapes: tuple[Shape, ...]
     """The first is the default."""
-    suffixes: tuple[str, ...] = ()
-    """File suffixes that select this format when --format is not given."""
     options: tuple[str, ...] = ()
 
 
 _KEEP = "--keep-metadata"
 
 FORMATS = {
-    "coco": Format(coco.write, ("polygons", "masks", "boxes"), (".json",)),
-    "yolo": Format(write_yolo, ("boxes", "polygons"), options=("--val-fraction", _KEEP)),
-    "voc": Format(write_voc, ("boxes",), options=("--val-fraction", _KEEP)),
-    "cvat": Format(write_cvat, ("boxes", "polygons", "masks"), (".xml", ".zip"), (_KEEP,)),
-    "label-studio": Format(
-        write_label_studio, ("boxes", "polygons"), options=("--image-url", _KEEP)
-    ),
-    "parquet": Format(table.write_parquet, ("masks", "boxes"), (".parquet",)),
-    "csv": Format(table.write_csv, ("boxes",), (".csv",)),
+    "coco": Format(coco.write, ("polygons", "masks", "boxes")),
+    "yolo": Format(write_yolo, ("boxes", "polygons"), ("--val-fraction", _KEEP)),
+    "voc": Format(write_voc, ("boxes",), ("--val-fraction", _KEEP)),
+    "cvat": Format(write_cvat, ("boxes", "polygons", "masks"), (_KEEP,)),
+    "label-studio": Format(write_label_studio, ("boxes", "polygons"), ("--image-url", _KEEP)),
+    "parquet": Format(table.write_parquet, ("masks", "boxes")),
+    "csv": Format(table.write_csv, ("boxes",)),
     "counts": Format(table.write_counts, ("boxes",)),
     "crops": Format(write_crops, ("boxes", "masks")),
-    "zarr": Format(None, ("masks",), (".zarr",), ("--stage",)),
+    "zarr": Format(None, ("masks",), ("--stage",)),
 }
+_BY_SUFFIX = {".json": "coco", ".xml": "cvat", ".zip": "cvat"}
+_BY_SUFFIX |= {f".{name}": name for name in ("parquet", "csv", "zarr")}
 
 
 def export(
@@ -97,15 +95,9 @@ def export(
 
 
 def _format(given: str | None, address: str) -> str:
-    if given is None:
-        suffix = posixpath.splitext(address)[1].lower()
-        for name, each in FORMATS.items():
-            if suffix in each.suffixes:
-                return name
-        raise UsageError(
-            f"The name {address} does not tell the format.",
-            f"Add --format, with one of: {', '.join(FORMATS)}.",
-        )
+    if given is None and not (given := _BY_SUFFIX.get(posixpath.splitext(address)[1].lower())):
+        remedy = f"Add --format, with one of: {', '.join(FORMATS)}."
+        raise UsageError(f"The name {address} does not tell the format.", remedy)
     name = given.strip().lower().replace("_", "-")
     if name not in FORMATS:
         raise unknown("format", given, FORMATS)

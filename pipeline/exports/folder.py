@@ -1,4 +1,4 @@
-"""The folder of an export, on a disk or in object storage.
+"""An export's folder, on a disk or in object storage, and names that are valid anywhere.
 
 Files are written to a hidden folder, and moved into place when all are there. A list of
 checksums records the files that findling wrote. Only those are ever replaced or deleted, and only
@@ -12,15 +12,20 @@ import posixpath
 import re
 import sqlite3
 import threading
+import unicodedata
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import IO
 
-from findling.pipeline.exports.file_names import folded
+import numpy as np
+
 from findling.pipeline.output.files import STAGING, claim, keep_access, open_output, replacing
+from findling.pipeline.snapshot.objects import FoundImage
+from findling.stages.decoding.images import IMAGE_SUFFIXES
 from findling.storage_schemas.errors import DiskFullError, FindlingError, UsageError
+from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.io.files import Files, concurrently, explained, filesystem
 from findling.storage_schemas.io.locations import OUTPUT_MARKER, Location, absolute, is_url
 
@@ -38,6 +43,9 @@ _TABLES = """
 _STALE = "SELECT DISTINCT name FROM earlier WHERE name NOT IN (SELECT name FROM new)"
 _STAGED = "SELECT name FROM new WHERE staged"
 _NEW_BELOW = "SELECT 1 FROM new WHERE name > :folder || '/' AND name < :folder || '0' LIMIT 1"
+
+MAX_NAME_BYTES = 150
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
 
 @contextlib.contextmanager
@@ -78,12 +86,8 @@ class Folder:
         if self._add(name, hashlib.sha256(data).hexdigest()):
             staged = f"{self._root}/{self._staging}/{name}"
             with explained("write", f"{self.url}/{name}"):
-                if self._is_remote:
-                    self._opened.pipe_file(staged, data)
-                else:  # it is hidden until it is moved, so the write need not be atomic
-                    self._make_parent(staged)
-                    with open(staged, "wb") as file:
-                        file.write(data)
+                self._make_parent(staged)
+                self._opened.pipe_file(staged, data)  # need not be atomic: it is hidden until moved
 
     @contextlib.contextmanager
     def text(self, name: str) -> Iterator[IO[str]]:
@@ -222,3 +226,48 @@ class Folder:
                         return
                 os.rmdir(f"{self._root}/{folder}")
                 folder = posixpath.dirname(folder)
+
+
+def sanitise(text: str) -> str:
+    """Keep letters, digits, and inner dots and dashes; anything else, `/` too, becomes `_`."""
+    text = unicodedata.normalize("NFC", text)
+    # Combining marks belong to their letters, but `\w` leaves them out.
+    kept = re.sub(r"[^-.\w]", lambda c: c[0] if unicodedata.category(c[0])[0] == "M" else "_", text)
+    name = kept.encode()[-MAX_NAME_BYTES:].decode(errors="ignore")
+    name = re.sub(r"^[-.]|\.$|^$", "_", name)
+    return f"_{name}" if _WINDOWS_DEVICE.fullmatch(name) else name
+
+
+def folded(name: str) -> str:
+    """Return the form in which a case-insensitive file system compares a name."""
+    return unicodedata.normalize("NFD", name).upper().casefold()
+
+
+def _stem(key: str) -> str:
+    stem, suffix = posixpath.splitext(key)
+    return sanitise(stem if suffix.lower() in IMAGE_SUFFIXES else key)
+
+
+class Stems:
+    """Gives each image a unique file stem. On a clash, all but the first get `~` and their id.
+
+    `keys` are all that the store has ever held, by image id, so stems survive changes of source.
+    """
+
+    def __init__(self, keys: Iterable[str]) -> None:
+        hashes = np.fromiter((hash64(folded(_stem(key)).encode()) for key in keys), np.uint64)
+        self._is_first = np.zeros(len(hashes), dtype=bool)
+        self._is_first[np.unique(hashes, return_index=True)[1]] = True
+
+    def __call__(self, image: FoundImage) -> str:
+        return _stem(image.key) + ("" if self._is_first[image.id] else f"~{image.id}")
+
+
+def class_folders(classes: Mapping[int, str], reserved: str) -> dict[int, str]:
+    """Return a folder name for each category. On a clash, all but the first get `~` and the id."""
+    taken, folders = {folded(reserved)}, {}
+    for category, name in classes.items():
+        folder = sanitise(name)
+        folders[category] = f"{folder}~{category}" if folded(folder) in taken else folder
+        taken.add(folded(folder))
+    return folders

@@ -3,6 +3,7 @@
 import io
 import math
 import os
+import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,9 +13,8 @@ from typing import TypeVar
 from PIL import Image
 
 from findling.pipeline.exports.dataset import Dataset
-from findling.pipeline.exports.file_names import Stems
+from findling.pipeline.exports.folder import Stems
 from findling.pipeline.exports.labels import Label
-from findling.pipeline.exports.metadata import without_metadata
 from findling.pipeline.output.text import path_cell
 from findling.pipeline.snapshot.objects import FoundImage
 from findling.stages.decoding.images import decode, formats_like, plain_format
@@ -33,6 +33,16 @@ _REMOTE_THREADS, _PIXELS_PER_THREAD = 16, 4e6
 # Many threads wait for storage, but only a few may each hold a full-size image.
 _DECODERS = min(4, os.cpu_count() or 1)
 _DECODING = threading.Semaphore(_DECODERS)
+
+# Restart markers belong to a scan's data, and decoders pass over codes below 0xC0.
+_MARKER = re.compile(rb"\xff[\xc0-\xcf\xd8-\xfe]")
+_START, _END, _SCAN, _COMMENT = b"\xff\xd8", b"\xff\xd9", b"\xff\xda", b"\xff\xfe"
+_JFIF = (b"\xff\xe0", b"JFIF\0")
+_COLOUR_SEGMENTS = {(b"\xff\xe2", b"ICC_P"), (b"\xff\xee", b"Adobe")}
+
+_PNG_CHUNKS = {b"IHDR", b"PLTE", b"IDAT", b"tRNS", b"bKGD", b"pHYs", b"sBIT"}
+_PNG_CHUNKS |= {b"gAMA", b"cHRM", b"sRGB", b"iCCP", b"cICP", b"mDCV", b"cLLI"}
+_PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 
 
 @dataclass(frozen=True)
@@ -107,3 +117,46 @@ def _encode(picture: Image.Image, lossy: bool) -> tuple[str, bytes]:
         return ".jpg", file.getvalue()
     picture.save(file, "PNG", compress_level=3)
     return ".png", file.getvalue()
+
+
+def without_metadata(data: bytes) -> bytes:
+    """Strip metadata, such as EXIF locations, from an upright, still JPEG or PNG, undecoded.
+
+    Only segments known to be needed stay, because camera makers put metadata in many places.
+    """
+    return b"".join(_jpeg_parts(data) if data.startswith(_START) else _png_parts(data))
+
+
+def _jpeg_parts(data: bytes) -> Iterator[bytes]:
+    yield _START
+    at, in_scan, has_pixels = len(_START), False, False
+    while found := _MARKER.search(data, at):
+        if in_scan:
+            yield data[at : found.start()]
+        marker, at = found[0], found.end()
+        if marker in (_START, _END):
+            if has_pixels:  # previews, depth maps and videos follow, with metadata of their own
+                break
+            continue
+        segment = data[at : at + int.from_bytes(data[at : at + 2])]
+        at += len(segment)
+        in_scan = marker == _SCAN
+        has_pixels |= in_scan
+        kind = (marker, segment[2:7])
+        is_metadata = marker == _COMMENT or 0xE0 <= marker[1] <= 0xEF
+        if kind == _JFIF:  # it tells the colour model, and may end with a thumbnail
+            yield marker + (16).to_bytes(2) + segment[2:14].ljust(14, b"\0")
+        elif kind in _COLOUR_SEGMENTS or not is_metadata:
+            yield marker + segment
+    yield _END
+
+
+def _png_parts(data: bytes) -> Iterator[bytes]:
+    at = 8
+    yield data[:at]
+    while (kind := data[at + 4 : at + 8]) not in (b"IEND", b""):
+        end = at + 12 + int.from_bytes(data[at : at + 4])
+        if kind in _PNG_CHUNKS:
+            yield data[at:end]
+        at = end
+    yield _PNG_END

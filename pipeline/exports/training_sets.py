@@ -8,8 +8,7 @@ from xml.etree.ElementTree import Element
 import yaml
 
 from findling.pipeline.exports.dataset import Dataset, class_list
-from findling.pipeline.exports.file_names import class_folders
-from findling.pipeline.exports.folder import open_folder
+from findling.pipeline.exports.folder import class_folders, open_folder
 from findling.pipeline.exports.labels import Label, Shape
 from findling.pipeline.exports.pictures import IMAGE_COLUMNS, IMAGE_LIST, Picture, map_pictures
 from findling.pipeline.exports.table import COLUMNS, csv_row

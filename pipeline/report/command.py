@@ -4,10 +4,13 @@ The page's JSON data refers to images and objects by index in its own lists.
 """
 
 import base64
+import contextlib
 import heapq
 import json
+import re
 import shlex
-from collections.abc import Collection
+import shutil
+from collections.abc import Collection, Iterator
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
@@ -17,25 +20,16 @@ import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from threadpoolctl import threadpool_limits
 
+from findling.pipeline.output.files import DRAFT, claiming, keep_access
 from findling.pipeline.progress import log
 from findling.pipeline.registry import load_method
 from findling.pipeline.report.embeddings import tsne_layout
-from findling.pipeline.report.folder import DETAILS, PAGE, PICTURES, drafting
 from findling.pipeline.report.pictures import RenderedImage, Renderer
-from findling.pipeline.report.sample import (
-    Ids,
-    StoreCounts,
-    choose_images,
-    count_store,
-    find_rare,
-    level_of,
-    read_sample,
-)
+from findling.pipeline.report.sample import Sample, level_of
 from findling.pipeline.results import results
 from findling.pipeline.snapshot.corrections import edits_by_image
 from findling.pipeline.snapshot.file_statuses import image_statuses, unread_files
 from findling.pipeline.snapshot.names import MAX_BYTES, MAX_NAME_LENGTH, names_for, revisions
-from findling.pipeline.snapshot.objects import image_and_rank
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.storage_schemas.errors import SourceFileError, UsageError
 from findling.storage_schemas.fingerprint import fingerprint
@@ -44,12 +38,17 @@ from findling.storage_schemas.schemas.common import HASHES, REASON
 
 MAX_IMAGES = 2000
 IMAGE_LIMIT = 20_000
-
-_COMPACT: dict[str, Any] = {"separators": (",", ":"), "allow_nan": False}
-
 MAX_FILES = 1000
 
 Json = dict[str, Any]
+_COMPACT: Json = {"separators": (",", ":"), "allow_nan": False}
+
+PAGE = "index.html"
+PICTURES = "pictures"
+DETAILS = "details.js"
+"""Lies among the pictures, and like them is loaded only when a view needs it."""
+
+_OWN_PICTURE = re.compile(rf"(method-|zoomed-)?\d+\.jpg|\d+\.webp|{re.escape(DETAILS)}")
 
 
 def report(
@@ -74,14 +73,12 @@ def report(
     if not 1 <= max_images <= IMAGE_LIMIT:
         raise UsageError(f"--max-images cannot be {max_images}.", f"Give 1 to {IMAGE_LIMIT:,}.")
     # The products here are small, so further BLAS threads would only spin.
-    with drafting(folder) as draft, threadpool_limits(1):
-        counts = count_store(snapshot, start)
-        groups = found.duplicate_groups()
-        rare, searched = find_rare(snapshot, counts, groups, start)
-        rare_images = [image_and_rank(each)[0] for each in rare]
+    with _drafting(folder) as draft, threadpool_limits(1):
+        sample = Sample(snapshot, found.duplicate_groups(), start)
+        rare, searched = sample.rare()
         corrected = edits_by_image(snapshot, named.edits) if named.edits else {}
-        ids = choose_images(snapshot, counts, corrected, rare_images, groups, max_images)
-        floor, examples, images = read_sample(snapshot, ids, start, max_images)
+        ids = sample.choose(corrected, rare, max_images)
+        floor, examples, images = sample.read(ids, max_images)
         rendered = Renderer(snapshot, examples, draft / PICTURES).draw_all(images, len(ids))
         rendered.sort(key=lambda entry: entry.image.key)
         _check_problems(rendered, folder)
@@ -90,7 +87,7 @@ def report(
             titles[file := f"{PICTURES}/method-{number}.jpg"] = title
             picture.save(draft / file, quality=85)
         written = {file.name for file in (draft / PICTURES).iterdir()}
-        objects, details = object_columns(rendered, start, written)
+        objects, details = _object_columns(rendered, start, written)
         edits = [asdict(e) | {"content": e.content and f"{e.content:016x}"} for e in named.edits]
         given = {"names": dict(named.names), "drop": sorted(named.drop)}
         given |= {"objects": edits} if edits else {}
@@ -108,15 +105,18 @@ def report(
             # The browser stores unsaved names under this key and a revision.
             "draftKey": fingerprint([snapshot.store.url, given]),
             "imageCount": snapshot.record.images.ok,
-            "bestLevels": counts.best_levels.tolist(),
-            "duplicateGroupCount": int((np.bincount(groups) > 1).sum()),
-            "categories": category_rows(counts),
-            "images": image_columns(snapshot, rendered, groups, written),
+            "bestLevels": sample.best_levels.tolist(),
+            "duplicateGroupCount": int((np.bincount(sample.groups) > 1).sum()),
+            "categories": [
+                {"id": each, "levels": np.flatnonzero(n).tolist(), "counts": n[n > 0].tolist()}
+                for each, n in sample.by_category.items()
+            ],
+            "images": _image_columns(sample, rendered, written),
             "objects": objects,
             "hasMasks": any(details["outline"]),
             "rare": [(each, round(100 * similarity)) for each, similarity in rare.items()],
             "rareAmong": searched,
-            "files": {each: file_list(snapshot, each) for each in ("failed", "skipped")},
+            "files": {each: _file_list(snapshot, each) for each in ("failed", "skipped")},
             "figures": titles,
         }
         script = f"window.findlingDetails = {json.dumps(details, **_COMPACT)};\n"
@@ -146,9 +146,8 @@ def _render(data: Json) -> str:
     return environment.get_template(PAGE).render(data=data)
 
 
-def image_columns(
-    snapshot: Snapshot, rendered: list[RenderedImage], groups: Ids, files: Collection[str]
-) -> Json:
+def _image_columns(sample: Sample, rendered: list[RenderedImage], files: Collection[str]) -> Json:
+    snapshot, groups = sample.snapshot, sample.groups
     ids = np.array([entry.image.id for entry in rendered], np.int64)
     return {
         "id": ids.tolist(),
@@ -164,7 +163,7 @@ def image_columns(
     }
 
 
-def object_columns(
+def _object_columns(
     rendered: list[RenderedImage], start: int, files: Collection[str]
 ) -> tuple[Json, Json]:
     """Return the objects, best first; and their outlines and embeddings, which load later."""
@@ -189,16 +188,36 @@ def object_columns(
     }
 
 
-def category_rows(counts: StoreCounts) -> list[Json]:
-    return [
-        {"id": each, "levels": np.flatnonzero(sizes).tolist(), "counts": sizes[sizes > 0].tolist()}
-        for each, sizes in counts.by_category.items()
-    ]
-
-
-def file_list(snapshot: Snapshot, status: str) -> Json:
+def _file_list(snapshot: Snapshot, status: str) -> Json:
     """Return how many files are "failed" or "skipped", and the first of them with their reasons."""
     read = image_statuses(snapshot.catalog, snapshot.images, status)
     files = chain(read, unread_files(snapshot.table("catalog", "unread")))
     first = heapq.nsmallest(MAX_FILES, ((f.key, f.reason) for f in files if f.status == status))
     return {"count": getattr(snapshot.record.images, status), "first": first}
+
+
+@contextlib.contextmanager
+def _drafting(folder: Path) -> Iterator[Path]:
+    """Yield a folder to fill, which then replaces an earlier report's own files and no others.
+
+    If the block fails, the earlier report stays as it was.
+    """
+    draft = folder / DRAFT
+    with claiming(folder, "report"):
+        shutil.rmtree(draft, ignore_errors=True)
+        try:
+            draft.mkdir(0o700)  # the files that these replace may be private
+            (draft / PICTURES).mkdir()
+            yield draft
+            made = [*(draft / PICTURES).iterdir(), draft / PAGE]
+            for file in made:
+                keep_access(folder / file.relative_to(draft), file)
+            (folder / PICTURES).mkdir(exist_ok=True)
+            (folder / PAGE).unlink(missing_ok=True)
+            for file in list((folder / PICTURES).iterdir()):
+                if _OWN_PICTURE.fullmatch(file.name):
+                    file.unlink()
+            for file in made:
+                file.replace(folder / file.relative_to(draft))
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)

@@ -15,8 +15,8 @@ from findling.pipeline.method import Box
 from findling.pipeline.progress import log
 from findling.pipeline.registry import load_method
 from findling.pipeline.snapshot.names import Names
-from findling.pipeline.snapshot.object_table import images_in, select
-from findling.pipeline.snapshot.objects import FoundImage, as_found_objects, image_and_rank
+from findling.pipeline.snapshot.object_table import as_found_objects, images_in, select
+from findling.pipeline.snapshot.objects import FoundImage, image_and_rank
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.boxes import areas, pairwise_intersection, pairwise_iou
 from findling.storage_schemas.errors import FindlingError, StorageError, UsageError
@@ -228,8 +228,7 @@ def nearest(
         """Yield matches, best first, after greedy NMS in each image. They have no keys yet."""
         chosen = select(snapshot, index, names, min_score)
         boxes = snapshot.table("objects")[index].read(BOX, chosen.rows)
-        similarities, sizes = similarities[chosen.rows], areas(boxes)
-        images = image_and_rank(chosen.ids)[0]
+        similarities, sizes, images = similarities[chosen.rows], areas(boxes), chosen.images
         order = np.lexsort((~np.isin(images, query.image_ids), -similarities))
         kept: dict[int, list[int]] = {}
         for row in order[similarities[order] >= floor]:

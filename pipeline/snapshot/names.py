@@ -21,7 +21,7 @@ from findling.pipeline.snapshot.objects import UNCATEGORISED, FoundImage, catego
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.categories.id_registry import NOTABLE_SHARE, IdRegistry, Move
 from findling.storage_schemas.errors import StorageError, UsageError
-from findling.storage_schemas.io.files import explained, filesystem
+from findling.storage_schemas.io.files import Files
 from findling.storage_schemas.io.locations import Location, absolute
 from findling.storage_schemas.schemas.categories import CLASS_ID, CLASS_NAME
 
@@ -92,14 +92,12 @@ def read_names(location: Location | None) -> Names:
     if location is None:
         return Names()
     address = absolute(location, "The names file")
-    opened, path = filesystem(address, patient=False)
     try:
-        with explained("read", address):
-            data = opened.cat_file(path, start=0, end=MAX_BYTES + 1)
-    except FileNotFoundError:
-        raise UsageError(f"There is no names file {address}.", "Check --names.") from None
+        data = Files(address, patient=False).read("", 0, MAX_BYTES + 1)
     except StorageError as error:
         raise error.at_start() from None
+    if data is None:
+        raise UsageError(f"There is no names file {address}.", "Check --names.")
     if len(data) > MAX_BYTES:
         raise UsageError(f"{address} is over the 50 MB limit for a names file.", "Check --names.")
     try:

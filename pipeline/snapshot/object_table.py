@@ -1,25 +1,24 @@
 """Reads the table of objects that every method ends in: by image, by unit or by id."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from findling.pipeline.snapshot.names import Names
-from findling.pipeline.snapshot.objects import (
-    FoundImage,
-    as_found_objects,
-    image_and_rank,
-    object_id,
-)
+from findling.pipeline.snapshot.objects import FoundImage, FoundObject, image_and_rank, object_id
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.instances import Instances
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import common as arrays
 from findling.storage_schemas.schemas.common import Status
-from findling.storage_schemas.schemas.encodings import l2_normalise
+from findling.storage_schemas.schemas.encodings import Mask, l2_normalise
 from findling.storage_schemas.schemas.spec import offsets
+
+Rows = np.recarray[Any, Any]
+"""The columns are `rows` in the unit, `ids`, `images`, `scores` and merged `categories`."""
+_UNCHANGED = Names()
 
 
 def images_in(snapshot: Snapshot, ids: Sequence[int], min_score: float = 0) -> Iterator[FoundImage]:
@@ -49,19 +48,17 @@ def images_in(snapshot: Snapshot, ids: Sequence[int], min_score: float = 0) -> I
         yield FoundImage(image_id, key, width, height, tuple(found[rank] for rank in ranks))
 
 
-@dataclass(frozen=True)
-class SelectedObjects:
-    """Some objects of one unit, by image and best first. Every array has one entry per object."""
-
-    rows: NDArray[np.int64]
-    ids: NDArray[np.int64]
-    scores: NDArray[np.float64]
-    categories: NDArray[np.int64]
-    """After the merges in the names file."""
+def as_found_objects(image_id: int, found: Instances[Mask]) -> tuple[FoundObject, ...]:
+    """Return a view of each row. The rows must be categorised, and begin with the image's best."""
+    assert found.categories is not None
+    ids = (object_id(image_id, rank) for rank in range(len(found)))
+    boxes, scores = map(tuple, found.boxes.tolist()), found.scores.tolist()
+    categories = found.categories.tolist()
+    return tuple(map(FoundObject, ids, boxes, scores, categories, found.embeddings, found.masks))
 
 
-def select(snapshot: Snapshot, index: int, names: Names, min_score: float) -> SelectedObjects:
-    """Return the objects of a unit that score at least `min_score` and are not dropped."""
+def select(snapshot: Snapshot, index: int, names: Names = _UNCHANGED, min_score: float = 0) -> Rows:
+    """Return a unit's objects that reach `min_score` and are not dropped, by image, best first."""
     objects = snapshot.table("objects")
     counts = objects[index].read(arrays.OBJECT_COUNT)
     scores = objects[index].read(arrays.SCORE).astype(np.float64)
@@ -72,7 +69,8 @@ def select(snapshot: Snapshot, index: int, names: Names, min_score: float) -> Se
     ids = object_id(index * objects.span + images, rows - offsets(counts)[images])
     distinct, which = np.unique(categories[rows], return_inverse=True)
     merged = np.array([names.merged(category) for category in distinct.tolist()], np.int64)
-    return SelectedObjects(rows, ids, scores[rows], merged[which])
+    columns = [rows, ids, index * objects.span + images, scores[rows], merged[which]]
+    return np.rec.fromarrays(columns, names="rows,ids,images,scores,categories")
 
 
 def embedding_channels(snapshot: Snapshot) -> int:

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from findling.stages.instances import Instances
 from findling.storage_schemas.schemas.encodings import Mask
 
 UNCATEGORISED = -1
@@ -73,15 +72,6 @@ class FoundObject:
                 x = left + 0.5 + mask.sum(0, np.int32) @ np.arange(mask.shape[1]) / area
                 y = top + 0.5 + mask.sum(1, np.int32) @ np.arange(mask.shape[0]) / area
         return round(float(area), 2), round(float(x), 2), round(float(y), 2)
-
-
-def as_found_objects(image_id: int, found: Instances[Mask]) -> tuple[FoundObject, ...]:
-    """Return a view of each row. The rows must be categorised, and begin with the image's best."""
-    assert found.categories is not None
-    ids = (object_id(image_id, rank) for rank in range(len(found)))
-    boxes, scores = map(tuple, found.boxes.tolist()), found.scores.tolist()
-    categories = found.categories.tolist()
-    return tuple(map(FoundObject, ids, boxes, scores, categories, found.embeddings, found.masks))
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import (
-    AfterValidator,
-    AliasPath,
-    BaseModel,
-    ConfigDict,
-    Field,
-    NonNegativeFloat,
-    ValidationError,
-    model_validator,
-)
+from pydantic import AfterValidator, AliasPath, BaseModel, Field, NonNegativeFloat, ValidationError
 
 from findling.stages.annotations.masks import LazyMask, mask_from_coco
 from findling.stages.annotations.pairing import stem
@@ -26,10 +17,10 @@ from findling.storage_schemas.errors import UsageError
 CocoId = Annotated[str, AfterValidator(lambda text: text.removesuffix(".0"))]
 
 
-class CocoRecord(BaseModel):
-    model_config = ConfigDict(
-        str_strip_whitespace=True, coerce_numbers_to_str=True, allow_inf_nan=False
-    )
+class CocoRecord(
+    BaseModel, str_strip_whitespace=True, coerce_numbers_to_str=True, allow_inf_nan=False
+):
+    """Takes the entries of a COCO file as tools really write them."""
 
 
 File = TypeVar("File", bound=CocoRecord)
@@ -72,11 +63,6 @@ class _DetectionFile(CocoRecord):
     images: list[_Image] | None = None
     annotations: list[_Object]
     categories: list[_Category] = Field(default_factory=list)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_results_list(cls, content: object) -> object:
-        return {"annotations": content} if isinstance(content, list) else content
 
 
 def parse_coco_boxes(
@@ -134,7 +120,8 @@ def _without_leading_zeros(image_id: str) -> str:
 def parse_coco(text: str, path: Path, model: type[File], kind: str, remedy: str) -> File:
     """Parse `text` into `model`. An error gives the faulty entry, and calls the format `kind`."""
     try:
-        return model.model_validate(json.loads(text, object_hook=_lower_keys))
+        parsed = json.loads(text, object_hook=_lower_keys)  # a list holds results
+        return model.model_validate({"annotations": parsed} if isinstance(parsed, list) else parsed)
     except RecursionError:
         raise UsageError(f"{path} is nested too deeply to be {kind}.", "Export it again.") from None
     except ValidationError as error:

@@ -8,7 +8,7 @@ from pycocotools import mask as coco_mask
 from scipy.ndimage import binary_fill_holes
 
 from findling.pipeline.exports.dataset import held_out
-from findling.pipeline.exports.file_names import Stems, class_folders, folded, sanitise
+from findling.pipeline.exports.folder import Stems, class_folders, folded, sanitise
 from findling.pipeline.exports.labels import labels_of, polygon_area
 from findling.pipeline.output.text import element, name_cell, path_cell, xml
 from findling.pipeline.snapshot.names import Names

@@ -10,7 +10,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import findling
-from findling.pipeline.report.sample import count_store
+from findling.pipeline.report.sample import Sample
 from findling.pipeline.results import results
 from findling.pipeline.results.notebook import captioned
 from findling.pipeline.snapshot.drawing import category_colour
@@ -64,7 +64,8 @@ def test_exports_keep_the_ids(store, tmp_path):
 
 
 def test_the_gallery_counts_beyond_a_byte_and_keeps_to_its_budget(store, tmp_path):
-    assert count_store(findling.open(store).snapshot, 30).accepted.tolist() == [EACH, EACH]
+    found = findling.open(store)
+    assert Sample(found.snapshot, found.duplicate_groups(), 30).accepted.tolist() == [EACH, EACH]
     page = findling.report(store, tmp_path, max_images=50, min_score=0.82).read_text()
     shown = json.loads(re.search('json">(.*?)</script>', page)[1])["objects"]["id"]
     one_image = len(findling.open(store).objects(0.82)) // 2
