@@ -12,12 +12,11 @@ from findling.stages.context.pyramid import PATCH, Level, Place
 from findling.stages.context.stuff import StuffModel, with_one
 from findling.stages.kernels import simd
 from findling.stages.kernels.context import rings, warp
-from findling.stages.kernels.context.gaussians import Predictors, ThingPrediction, predict_thing
+from findling.stages.kernels.context.gaussians import Predictors, predict_thing
 from findling.stages.kernels.context.rings import MARGIN
 
 _INITIAL_VARIANCE = 2.0
 _UPDATES_PER_RING_CELL = 200
-_PATIENCE = 100
 
 
 @dataclass(frozen=True)
@@ -34,29 +33,19 @@ class WarpParams:
     ] = 3
 
 
-@dataclass(frozen=True, eq=False)
 class HitView:
     """A hit's pyramid level, mirrored if the hit is, in the layouts that the kernels need."""
 
-    level: Level
-    x: int
-    y: int
-    """The patch's top-left cell in `level`."""
-    whitened: NDArray[np.float32]
-    """(row, column, 31): the HOG cells after `StuffModel.whiten`."""
-    planes: NDArray[np.float32]
-    """As `WarpQuery.planes`."""
-    cells: NDArray[np.float32]
-    """As `Predictors.cells`."""
-
-    @classmethod
-    def of(cls, stored: Level, place: Place, stuff: StuffModel) -> "HitView":
-        level = stored.mirrored() if place.flip else stored
-        x = level.shape[1] - PATCH - place.x if place.flip else place.x
-        whitened = stuff.whiten(level.features)
-        cells = with_one(level.features).reshape(level.gate.size, -1)
-        cells[~level.gate.ravel()] = 0
-        return cls(level, x, place.y, whitened, warp.as_planes(whitened), cells)
+    def __init__(self, stored: Level, place: Place, stuff: StuffModel) -> None:
+        self.level = level = stored.mirrored() if place.flip else stored
+        self.x = level.shape[1] - PATCH - place.x if place.flip else place.x
+        self.y = place.y
+        """With `x`, the patch's top-left cell in `level`."""
+        self.whitened = stuff.whiten(level.features)
+        self.planes = warp.as_planes(self.whitened)
+        self.cells = with_one(level.features).reshape(level.gate.size, -1)
+        """As `Predictors.cells`."""
+        self.cells[~level.gate.ravel()] = 0
 
 
 class Alignment:
@@ -78,13 +67,20 @@ class Alignment:
         self.stride = self.shape[1] + 2 * MARGIN
         self.unseen = self.flatten(np.ones(self.shape, dtype=bool))
         self.known = np.zeros_like(self.unseen)
-        planes = [view.planes for view in predictors]
-        self.query, self._warps = warp.new_warps(
-            self.flatten(whitened), self.known, self.stride, planes
+        query, planes = self.flatten(whitened), [view.planes for view in predictors]
+        self.query, self.warps = warp.new_warps(query, self.known, self.stride, planes)
+        self.fields = self.warps.field
+        self.predictor_shapes = np.array([view.level.shape for view in predictors])
+        sizes, cells = self.predictor_shapes.prod(axis=1), [view.cells for view in predictors]
+        gated = [
+            (view.level.gate * (0.5 if thing_prob is None else thing_prob)).ravel()
+            for view, thing_prob in zip(predictors, thing_probs, strict=True)
+        ]
+        self.predictors = Predictors(
+            np.concatenate(cells, out=simd.zeros(sizes.sum(), cells[0].shape[1])),
+            np.concatenate(gated, dtype=np.float32),
+            np.column_stack([np.cumsum(sizes) - sizes, self.predictor_shapes]),
         )
-        self.fields = self._warps.field
-        self.predictor_shapes = [view.level.shape for view in predictors]
-        self._predictors = _pack(predictors, thing_probs)
 
         dy, dx = np.divmod(np.arange(PATCH * PATCH), PATCH)
         self.patch = (corner[1] + MARGIN + dy) * self.stride + corner[0] + MARGIN + dx
@@ -112,9 +108,6 @@ class Alignment:
         x, y = np.rint(point).astype(int) + MARGIN
         return int(y * self.stride + x)
 
-    def next_ring(self, promising: NDArray[np.bool_]) -> NDArray[np.int64]:
-        return rings.next_ring(self.known, self.unseen, promising, self.stride)
-
     def align(
         self, confidence: NDArray[np.float64], ring: NDArray[np.int64], params: WarpParams
     ) -> None:
@@ -128,42 +121,14 @@ class Alignment:
         if params.sweep_depth:
             swept = swept[rings.distances(self._newest, self.stride, swept) <= params.sweep_depth]
         budget = _UPDATES_PER_RING_CELL * len(ring)
-        schedule = warp.Schedule(
-            float(params.rigidity), float(params.affine_rigidity), budget, _PATIENCE, 0.0
-        )
-        warp.optimise_all(self.query, self._warps, swept, schedule)
+        schedule = warp.Schedule(float(params.rigidity), float(params.affine_rigidity), budget)
+        warp.optimise_all(self.query, self.warps, swept, schedule)
         rings.extrapolate(self.fields, self.known, self.stride, ring)
-
-    def predict(
-        self, cells: NDArray[np.int64], expert_weights: NDArray[np.float64]
-    ) -> ThingPrediction:
-        return predict_thing(self._predictors, self.fields, cells, expert_weights)
 
     def add(self, ring: NDArray[np.int64]) -> None:
         self._newest = np.zeros_like(self.known)
         self.known[ring], self._newest[ring], self.unseen[ring] = True, True, False
         self.cells = np.flatnonzero(self.known)
-
-    def set_features(self, whitened: NDArray[np.float32]) -> None:
-        """Replace the known cells' features, and clear the cached match probabilities."""
-        self.query.whitened[self.cells] = whitened
-        self._warps.tiles[:] = self._warps.used[:] = 0
-
-
-def _pack(
-    views: Sequence[HitView], thing_probs: Sequence[NDArray[np.float32] | None]
-) -> Predictors:
-    shapes = np.array([view.level.shape for view in views])
-    sizes, cells = shapes.prod(axis=1), [view.cells for view in views]
-    gated = [
-        (view.level.gate * (0.5 if thing_prob is None else thing_prob)).ravel()
-        for view, thing_prob in zip(views, thing_probs, strict=True)
-    ]
-    return Predictors(
-        np.concatenate(cells, out=simd.zeros(sizes.sum(), cells[0].shape[1])),
-        np.concatenate(gated, dtype=np.float32),
-        np.column_stack([np.cumsum(sizes) - sizes, shapes]),
-    )
 
 
 def generate(
@@ -182,10 +147,12 @@ def generate(
     features = alignment.flatten(blank)
     features[alignment.patch] = patch.reshape(PATCH * PATCH, -1)
     for _ in range(ring_count):
-        ring = alignment.next_ring(alignment.known)
-        alignment.set_features(stuff.whiten(features[alignment.cells]))
+        ring = rings.next_ring(alignment.known, alignment.unseen, alignment.known, alignment.stride)
+        alignment.query.whitened[alignment.cells] = stuff.whiten(features[alignment.cells])
+        alignment.warps.tiles[:] = alignment.warps.used[:] = 0  # the cached matches are now stale
         alignment.align(np.ones(len(alignment.cells)), ring, WarpParams(sweep_depth=0))
         alignment.add(ring)
         equal = np.full((len(alignment.cells), len(predictors)), 1 / len(predictors))
-        features[alignment.cells] = alignment.predict(alignment.cells, equal).moments[:, -1, :-1]
+        thing = predict_thing(alignment.predictors, alignment.fields, alignment.cells, equal)
+        features[alignment.cells] = thing.moments[:, -1, :-1]
     return alignment.as_grid(features), alignment

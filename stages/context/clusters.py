@@ -11,20 +11,14 @@ from pydantic import Field
 from findling.stages.categories.stage import CategoryStage
 from findling.stages.context import masks
 from findling.stages.context.growth import cluster_rows, patches_at, read_clusters
-from findling.stages.context.hog import Pyramids
-from findling.stages.context.pyramid import as_places
+from findling.stages.context.pyramid import Pyramids, as_places
 from findling.stages.context.whitening import Whitening
 from findling.stages.instances import Instances
 from findling.stages.protocol import Stage, StageContext
 from findling.stages.sampling import span_for
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.categories import CATEGORY_ID_ARRAYS, GROUP
-from findling.storage_schemas.schemas.common import (
-    BOX,
-    GEOMETRY,
-    OBJECT_ARRAYS,
-    OBJECT_COUNT,
-)
+from findling.storage_schemas.schemas.common import BOX, GEOMETRY, OBJECT_ARRAYS, OBJECT_COUNT
 from findling.storage_schemas.schemas.encodings import unpack_masks
 from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, pack
 from findling.storage_schemas.tables import Table, spans

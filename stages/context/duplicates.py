@@ -1,6 +1,6 @@
 """Stage: exclude near-duplicate images, which would predict each other perfectly."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from findling.stages.context.hog import Pyramids
-from findling.stages.context.pyramid import Level, decode, mirror
+from findling.stages.context.pyramid import Level, Pyramids, decode, mirror
 from findling.stages.context.verification import MIN_PREDICTORS
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.errors import UsageError
@@ -75,20 +74,17 @@ def signatures(codes: Array) -> NDArray[np.float32]:
     striped the same way, do not look alike.
     """
     features = decode(codes)
-    return l2_normalise(
-        (features - features.mean(axis=(1, 2), keepdims=True)).reshape(len(codes), -1)
-    )
+    features -= features.mean(axis=(1, 2), keepdims=True)
+    return l2_normalise(features.reshape(len(codes), -1))
 
 
 def _roster(hog: Table, copies: Table) -> TaskOutput:
     hashes = hog.read(HASHES)[:, 0]
-    usable = np.flatnonzero(
-        hog.read(arrays.WORKING_SIZE).all(axis=1) & (copies.read(arrays.COPY_OF) < 0)
-    )
+    textured = hog.read(arrays.WORKING_SIZE).all(axis=1)
+    usable = np.flatnonzero(textured & (copies.read(arrays.COPY_OF) < 0))
     roster = usable[np.argsort(hashes[usable], kind="stable")]
-    return TaskOutput(
-        {arrays.ROSTER: roster, arrays.ROSTER_HASH: hashes[roster]}, {"images": len(roster)}
-    )
+    listed = {arrays.ROSTER: roster, arrays.ROSTER_HASH: hashes[roster]}
+    return TaskOutput(listed, {"images": len(roster)})
 
 
 class Purpose(IntEnum):
@@ -101,7 +97,6 @@ class Purpose(IntEnum):
     BASELINE = 4
 
 
-@dataclass(frozen=True)
 class Collection:
     """The images in use (not blank, not copies), ordered by the hashes of their keys.
 
@@ -109,21 +104,17 @@ class Collection:
     and sums and ties come out the same in whatever order images were added to the store.
     """
 
-    hog: Table
-    duplicates: Table
-
-    @classmethod
-    def of(cls, ctx: StageContext) -> "Collection":
-        return cls(ctx.table("hog"), ctx.table("duplicates"))
+    def __init__(self, ctx: StageContext) -> None:
+        self.hog, self.duplicates = ctx.table("hog"), ctx.table("duplicates")
 
     def __len__(self) -> int:
         return self.duplicates.rows(arrays.ROSTER)
 
-    def images(self, positions: range) -> list[int]:
+    def images(self, positions: Sequence[int]) -> list[int]:
         return [int(image) for image in self.duplicates.read(arrays.ROSTER)[positions]]
 
     def draw(
-        self, positions: range, seed: int, purpose: Purpose
+        self, positions: Sequence[int], seed: int, purpose: Purpose
     ) -> Iterator[tuple[int, list[Level], np.random.Generator]]:
         """Yield the id, the pyramid and a seeded generator for each image at `positions`."""
         pyramids = Pyramids(self.hog)

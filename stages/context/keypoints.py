@@ -1,26 +1,45 @@
-"""Keypoint transfer along warps (Doersch et al., section 4.3), and its baseline (appendix D)."""
+"""Stage, run by `findling transfer`: carry keypoints from labelled images to target images.
+
+They follow the warps (Doersch et al., section 4.3), or boxes in the baseline (appendix D).
+"""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import InitVar, dataclass
+from functools import partial
 from itertools import compress
 from statistics import median
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 
 from findling.stages.context.alignment import Alignment
+from findling.stages.context.duplicates import Collection, Purpose
+from findling.stages.context.growth import ClusterGrower, Verify, patches_at, read_clusters
 from findling.stages.context.masks import HitRegion, mask_overlap
-from findling.stages.context.pyramid import Place, cell_side, patch_box
+from findling.stages.context.pyramid import Place, Pyramids, as_places, cell_side, patch_box
+from findling.stages.context.retrieval import NO_HIT, keep_top, sample_patches, search
+from findling.stages.context.stuff import StuffModel
 from findling.stages.context.verification import Verification
+from findling.stages.context.whitening import Whiten, Whitening
 from findling.stages.kernels.context.hog import CELL
+from findling.stages.protocol import Stage, StageContext
+from findling.storage_schemas.schemas import context as arrays
+from findling.storage_schemas.schemas.spec import Arrays, ArraySpec
+from findling.storage_schemas.tables import Table, spans
+from findling.storage_schemas.units import TaskOutput
 
 _MIN_DENSITY = 1e-4  # the density at the edge of a warp's window
 _LINKED_ABOVE = 0.2
 _AGREEMENT_CELLS = 1.5
+_UNIT_VERIFICATIONS = 48
+_BASELINE_PATCHES = 50
+_BASELINE_MATCHES = 20
+_BASELINE_UNIT_IMAGES = 16
+_LDA_RIDGE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,12 +129,11 @@ def transfer_by_warps(
     for index, place in enumerate(predictors):
         labels, points = known.for_transfer(place, query)
         cells = to_cells(points, place, alignment.predictor_shapes[index][1])
-        for label, mapped, anchor in zip(
-            labels, *map_to_query(alignment, index, cells), strict=True
-        ):
+        mapped, anchors = map_to_query(alignment, index, cells)
+        for label, point, anchor in zip(labels, mapped, anchors, strict=True):
             if not np.isnan(anchor[0]) and certainty[cell := alignment.cell_at(anchor)] > 0:
                 weight = certainty[cell] * done.expert_weights(np.array([cell]))[0, index]
-                x, y = to_pixels(mapped, query, alignment.shape[1])
+                x, y = to_pixels(point, query, alignment.shape[1])
                 votes.append(Guess(label, x, y, strength * weight))
     grid = alignment.as_grid(certainty).astype(np.float32)
     region = HitRegion(query, grid[:, ::-1] if query.flip else grid)
@@ -192,3 +210,112 @@ def suppress_in_boxes(proposals: Iterable[tuple[Place, Sequence[Guess]]]) -> lis
         ):
             accepted.append((guess, box))
     return [guess for guess, _ in accepted]
+
+
+@dataclass(frozen=True)
+class Transfer(Stage):
+    """Verify every hit in the target images, and carry keypoints along the warps."""
+
+    name: ClassVar[str] = "transfer"
+    version: ClassVar[int] = 1
+    inputs: ClassVar[tuple[str, ...]] = ("hog", "duplicates", "stuff", "verification", "clusters")
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (*arrays.TRANSFER_TASK, *arrays.GUESSES)
+
+    task: InitVar[Arrays]
+    """`TRANSFER_TASK`: the known keypoints, and the images to predict."""
+    task_digest: str
+    verification: Verify
+    """The verification settings with which the store was made."""
+    least_score: float
+    """A hit gives keypoints only if its unclipped score is above this, which must be 0 or more."""
+    baseline: bool
+    """Whether also to run the paper's exemplar-LDA baseline."""
+    seed: int
+
+    def __post_init__(self, task: Arrays) -> None:
+        object.__setattr__(self, "_task", task)  # not a field, since fields are settings
+
+    def run(self, ctx: StageContext) -> Table:
+        task = ctx.put("task", [TaskOutput(vars(self)["_task"])])
+        collection = Collection(ctx)
+        targets = task.rows(arrays.TARGETS)
+        if self.baseline:
+            lda = Whiten("lda", _LDA_RIDGE, seed=self.seed).learn(ctx, collection, scratch=True)
+            by_boxes = partial(_by_boxes, collection, lda, task, self.seed)
+            ctx.map("baseline", by_boxes, spans(targets, _BASELINE_UNIT_IMAGES))
+        tables = {"task": task, **{name: ctx.table(name) for name in self.inputs}}
+        count, hits, _ = tables["clusters"][0].metadata.shapes[arrays.CLUSTER_HITS.name]
+        units = spans(targets, max(1, _UNIT_VERIFICATIONS * len(collection) // (count * hits)))
+        by_warps = partial(_by_warps, self.verification, self.least_score, tables)
+        return ctx.map("guesses", by_warps, units)
+
+
+def _by_warps(
+    settings: Verify, least_score: float, tables: Mapping[str, Table], positions: range
+) -> TaskOutput:
+    task, ranking = tables["task"], tables["clusters"]
+    known = KnownKeypoints(*map(task.read, arrays.KNOWN_KEYPOINTS))
+    targets = task.read(arrays.TARGETS)[positions].tolist()
+    pyramids, stuff = Pyramids(tables["hog"]), StuffModel.read(tables["stuff"])
+    wanted = np.isin(ranking.read(arrays.CLUSTER_HITS)[..., 0], targets)
+    with_hits = np.flatnonzero(wanted.any(axis=1))
+    per_hit: dict[int, list[HitKeypoints]] = {image: [] for image in targets}
+    clusters = read_clusters(tables["verification"], ranking.read(arrays.CLUSTER_ROW)[with_hits])
+    for row, cluster in zip(with_hits, clusters, strict=True):
+        grower = ClusterGrower(cluster, pyramids, stuff, settings)
+        for query in np.flatnonzero(wanted[row]).tolist():
+            verified = [member.hit for member in cluster.best_members()]
+            ranked = dict.fromkeys([*verified, *range(len(cluster.hits))])
+            predictors = [hit for hit in ranked if hit != query][: settings.predictors]
+            places = [cluster.hits[hit] for hit in predictors]
+            if not any(place.image in known.images for place in places):
+                continue
+            done = grower.start(query, predictors, cluster.members).run()
+            if done.unclipped_score > least_score:
+                place = cluster.hits[query]
+                per_hit[place.image].append(transfer_by_warps(done, place, places, known))
+    return _guess_output(
+        (image, merge_hits(per_hit[image], pyramids.working_size(image))) for image in targets
+    )
+
+
+def _by_boxes(
+    collection: Collection, model: Table, task: Table, seed: int, positions: range
+) -> TaskOutput:
+    """Run the exemplar-LDA baseline on some targets, searching only the labelled images."""
+    known = KnownKeypoints(*map(task.read, arrays.KNOWN_KEYPOINTS))
+    targets = task.read(arrays.TARGETS)[positions].tolist()
+    pyramids, lda = Pyramids(collection.hog), Whitening.read(model)
+    roster = collection.images(range(len(collection)))
+    drawn = collection.draw([*map(roster.index, targets)], seed, Purpose.BASELINE)
+    patches = [
+        Place(image, *found)
+        for image, levels, rng in drawn
+        for found in sample_patches(levels, _BASELINE_PATCHES, rng).tolist()
+    ]
+    own_images = np.array([patch.image for patch in patches])
+    labelled = np.array(roster)[np.isin(roster, known.images)].tolist()
+    mirrors = bool((known.mirrored >= 0).any())
+    hits = search(patches_at(pyramids, patches), own_images, pyramids, labelled, lda, mirrors)
+    scores, places = keep_top(hits, _BASELINE_MATCHES)
+    proposals: dict[int, list[tuple[Place, list[Guess]]]] = {image: [] for image in targets}
+    for patch, found, strengths in zip(patches, places, scores, strict=True):
+        real = strengths > NO_HIT
+        matches = zip(as_places(found[real]), strengths[real].tolist(), strict=True)
+        proposals[patch.image].append((patch, transfer_by_boxes(patch, matches, known)))
+    return _guess_output(
+        (image, [[guess] for guess in suppress_in_boxes(proposals[image])]) for image in targets
+    )
+
+
+def _guess_output(images: Iterable[tuple[int, Sequence[Sequence[Guess]]]]) -> TaskOutput:
+    rows = np.array(
+        [
+            (image, number, *guess)
+            for image, objects in images
+            for number, guesses in enumerate(objects)
+            for guess in guesses
+        ]
+    ).reshape(-1, 6)
+    columns = rows[:, 0], rows[:, 1], rows[:, 2], rows[:, 3:5], rows[:, 5]
+    return TaskOutput(dict(zip(arrays.GUESSES, columns, strict=True)), {"keypoints": len(rows)})

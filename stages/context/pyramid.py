@@ -1,19 +1,26 @@
-"""HOG pyramids, quantised to one byte (a "code") per value, and the positions of patches."""
+"""HOG pyramids, at one byte (a "code") per value: their patches, their stage and their reader."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from PIL import Image
+from pydantic import Field
 from scipy import ndimage
 
 from findling.stages.kernels.context.hog import CELL, CHANNELS, MIRRORED_CHANNELS, hog
-from findling.storage_schemas.schemas.spec import Array, split
+from findling.stages.protocol import Stage, StageContext
+from findling.storage_schemas.schemas import context as arrays
+from findling.storage_schemas.schemas.common import IMAGE_ARRAYS
+from findling.storage_schemas.schemas.context import PAGE_CELLS
+from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, offsets, split
+from findling.storage_schemas.tables import Table
 
 PATCH = 8
 """Cells along the side of a patch."""
@@ -29,6 +36,7 @@ _TEXTURE_CODES_PER_OCTAVE = 16
 _TEXTURES = 2 ** (np.arange(256) / _TEXTURE_CODES_PER_OCTAVE) - 1
 _MIN_TEXTURE = 9.0
 _MIRRORED_CODES = np.append(MIRRORED_CHANNELS, CHANNELS)
+_MAX_PAGES = 1024  # 64 MB
 
 
 class Place(NamedTuple):
@@ -50,12 +58,6 @@ def decode(codes: NDArray[np.uint8]) -> NDArray[np.float32]:
     features = codes[..., :CHANNELS].astype(np.float32, order="C")
     features *= STEPS
     return features
-
-
-def encode(features: NDArray[np.float32], texture: NDArray[np.float32]) -> NDArray[np.uint8]:
-    octaves = _TEXTURE_CODES_PER_OCTAVE * np.log2(1 + texture)
-    codes = np.concatenate([features / STEPS, octaves[..., None]], axis=-1)
-    return np.asarray(np.rint(codes).clip(0, 255), dtype=np.uint8)
 
 
 def mirror(codes: NDArray[np.uint8]) -> NDArray[np.uint8]:
@@ -138,7 +140,9 @@ def level_shapes(width: int, height: int) -> list[tuple[int, int]]:
 
 def hog_level(image: Image.Image) -> Level:
     """Compute the HOG cells of an RGB image whose sides are multiples of 8."""
-    return Level(encode(*hog(np.array(image))))
+    features, texture = hog(np.array(image))
+    codes = np.dstack([features / STEPS, _TEXTURE_CODES_PER_OCTAVE * np.log2(1 + texture)])
+    return Level(np.rint(codes).clip(0, 255).astype(np.uint8))
 
 
 def pyramid(image: Image.Image) -> Iterator[Level]:
@@ -164,3 +168,106 @@ def patch_box(place: Place) -> NDArray[np.float64]:
     """Return x0, y0, x1, y1 in pixels of level 0."""
     x, y = place.x, place.y
     return cells_box(place.level, x - 1, y - 1, x + PATCH + 1, y + PATCH + 1)
+
+
+@dataclass(frozen=True)
+class Hog(Stage):
+    """Describe every image by its gradients, at eight scales to the octave."""
+
+    name: ClassVar[str] = "hog"
+    version: ClassVar[int] = 2
+    inputs: ClassVar[tuple[str, ...]] = ("catalog",)
+    reads_images: ClassVar[bool] = True
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (
+        *IMAGE_ARRAYS,
+        arrays.PAGE_COUNT,
+        arrays.PAGES,
+        arrays.WORKING_SIZE,
+        arrays.SIGNATURE,
+    )
+
+    side: Annotated[
+        int, Field(ge=PATCH_PIXELS, le=2048, description="Images shrink to this side squared.")
+    ] = 448
+
+    def run(self, ctx: StageContext) -> Table:
+        return ctx.map_images(self)
+
+    @property
+    def shorter_side(self) -> int:
+        return self.side
+
+    def extract(self, image: Image.Image, full_size: tuple[int, int]) -> Arrays:
+        scale = min(1.0, self.side / (full_size[0] * full_size[1]) ** 0.5)
+        width, height = (max(1, round(length * scale)) for length in full_size)
+        image = image.resize((width, height), Image.Resampling.BILINEAR)
+        levels = list(pyramid(image))
+        if not any(len(level.corners()) for level in levels):
+            return self.blank()
+        thumbnail = image.resize((PATCH_PIXELS, PATCH_PIXELS), Image.Resampling.BILINEAR)
+        cells = np.concatenate([level.codes.reshape(-1, CODES) for level in levels])
+        padded = np.pad(cells, ((0, -len(cells) % PAGE_CELLS), (0, 0)))
+        return {
+            arrays.PAGES: padded.reshape(-1, PAGE_CELLS, CODES),
+            arrays.WORKING_SIZE: np.array(image.size),
+            arrays.SIGNATURE: hog_level(thumbnail).codes,
+        }
+
+    def blank(self) -> Arrays:
+        return {
+            arrays.PAGES: np.zeros((0, PAGE_CELLS, CODES), dtype=np.uint8),
+            arrays.WORKING_SIZE: np.zeros(2, dtype=np.int64),
+            arrays.SIGNATURE: np.zeros((PATCH, PATCH, CODES), dtype=np.uint8),
+        }
+
+
+class Pyramids:
+    """Reads pyramid levels from the `hog` stage's table, caching pages for the span of one task."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._layouts: dict[int, tuple[Array, Array]] = {}
+        self._pages: dict[tuple[int, int], NDArray[np.uint8]] = {}
+
+    def working_size(self, image: int) -> tuple[int, int]:
+        block, row = divmod(image, self._table.span)
+        if block not in self._layouts:
+            unit = self._table[block]
+            starts = offsets(unit.read(arrays.PAGE_COUNT))
+            self._layouts[block] = unit.read(arrays.WORKING_SIZE), starts
+        width, height = self._layouts[block][0][row].tolist()
+        return width, height
+
+    def levels(self, places: Sequence[Place]) -> list[Level]:
+        """Return the level of each place, as stored."""
+        extents = [self._extent(place) for place in places]
+        if len(self._pages) > _MAX_PAGES:
+            self._pages.clear()
+        missing: defaultdict[int, set[int]] = defaultdict(set)
+        for block, pages, _, _ in extents:
+            missing[block].update(page for page in pages if (block, page) not in self._pages)
+        for block, wanted in missing.items():
+            if rows := sorted(wanted):
+                shard = self._table[block].shard(arrays.PAGES)
+                for row, page in zip(rows, shard.rows(rows), strict=True):
+                    self._pages[block, row] = page
+        levels = []
+        for block, pages, skip, (rows_of_cells, columns) in extents:
+            cells = np.concatenate([self._pages[block, page] for page in pages])
+            codes = cells[skip : skip + rows_of_cells * columns].copy()
+            levels.append(Level(codes.reshape(rows_of_cells, columns, CODES)))
+        return levels
+
+    def whole(self, image: int) -> list[Level]:
+        count = len(level_shapes(*self.working_size(image)))
+        levels = self.levels([Place(image, level, 0, 0) for level in range(count)])
+        self._pages.clear()
+        return levels
+
+    def _extent(self, place: Place) -> tuple[int, range, int, tuple[int, int]]:
+        """Return a level's block, its pages, its offset in cells on the first, and its shape."""
+        shapes = level_shapes(*self.working_size(place.image))[: place.level + 1]
+        block, row = divmod(place.image, self._table.span)
+        stop = int(self._layouts[block][1][row]) * PAGE_CELLS + sum(r * c for r, c in shapes)
+        first, skip = divmod(stop - shapes[-1][0] * shapes[-1][1], PAGE_CELLS)
+        return block, range(first, -(-stop // PAGE_CELLS)), skip, shapes[-1]

@@ -1,4 +1,4 @@
-"""Sliding-window search for each seed's nearest neighbours, one per image."""
+"""The stages that propose clusters: random seed patches, and their best match in each image."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -6,21 +6,28 @@ from functools import partial
 from typing import Annotated, ClassVar, TypeAlias
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from pydantic import Field
 
 from findling.stages.context import sizes
-from findling.stages.context.duplicates import Collection
-from findling.stages.context.hog import Pyramids
-from findling.stages.context.pyramid import PATCH, Level, cut_windows
+from findling.stages.context.duplicates import Collection, Purpose
+from findling.stages.context.pyramid import CODES, PATCH, Level, Place, Pyramids, cut_windows
 from findling.stages.context.verification import MIN_PREDICTORS
 from findling.stages.context.whitening import HALF, Whitening, fold, lengths
 from findling.stages.protocol import Growth, Stage, StageContext
+from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import context as arrays
+from findling.storage_schemas.schemas.context import SEED_PATCH, SEED_PLACE
 from findling.storage_schemas.schemas.spec import ArraySpec
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput
 
+_SEED_UNIT_IMAGES = 256
+_LEVEL_STEP = 4
+_BOX = PATCH + 2
+_MAX_COVER = 0.6
+_TAPS = np.exp(-0.5 * ((np.arange(PATCH) - (PATCH - 1) / 2) / (_BOX / 3)) ** 2)
 _UNIT_IMAGES = 32
 _MERGED_AT_ONCE = 32
 _FOUND = (arrays.FOUND_SCORE, arrays.FOUND_PLACE)
@@ -28,6 +35,85 @@ _WINDOWS_AT_ONCE = 1024
 NO_HIT = np.finfo(np.float32).min
 Hits: TypeAlias = tuple[NDArray[np.float32], NDArray[np.int32]]
 """Scores (seed, hit) and places (seed, hit, 5)."""
+
+
+@dataclass(frozen=True)
+class Seeds(Stage):
+    """Sample patches at several scales, favouring strong edges."""
+
+    name: ClassVar[str] = "seeds"
+    version: ClassVar[int] = 1
+    inputs: ClassVar[tuple[str, ...]] = ("hog", "duplicates")
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (SEED_PLACE, SEED_PATCH)
+
+    count: Annotated[
+        int | None, Field(ge=1, description="By default 1,000 to 11,000, at most 8 an image.")
+    ] = None
+    seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
+
+    def run(self, ctx: StageContext) -> Table:
+        collection = Collection(ctx)
+        count = self.count or sizes.seeds(len(collection))
+        units = spans(min(count, len(collection)), _SEED_UNIT_IMAGES)
+        seeds = ctx.map("patches", partial(self._sample, collection, count), units)
+        if not seeds.rows(SEED_PLACE):
+            raise UsageError(
+                "No image has a patch with enough texture to start a cluster from.",
+                "Use `--method lod`, or raise `seeds.count` so that more images are tried.",
+            )
+        return seeds
+
+    def _sample(self, collection: Collection, count: int, positions: range) -> TaskOutput:
+        each, extra = divmod(count, len(collection))
+        places, patches = [], []
+        drawn = collection.draw(positions, self.seed, Purpose.SEEDS)
+        for position, (image, levels, rng) in zip(positions, drawn, strict=True):
+            for level, x, y in sample_patches(levels, each + (position < extra), rng).tolist():
+                places.append(Place(image, level, x, y))
+                patches.append(levels[level].patch(x, y).codes.copy())
+        return TaskOutput(
+            {
+                SEED_PLACE: np.array(places, dtype=np.int32).reshape(-1, len(Place._fields)),
+                SEED_PATCH: np.array(patches, dtype=np.uint8).reshape(-1, PATCH, PATCH, CODES),
+            },
+            {"seeds": len(places)},
+        )
+
+
+def sample_patches(
+    levels: Sequence[Level], count: int, rng: np.random.Generator
+) -> NDArray[np.int64]:
+    """Return up to `count` patches as (patch, 3): level, x and y.
+
+    On every fourth level, eight candidates are drawn per patch-sized area, with probability
+    proportional to the squared gradient near their centre. A candidate is dropped if an earlier one
+    covers more than 0.6 of it. The result is a uniform sample of the remaining candidates.
+    """
+    candidates = [
+        (index, x, y)
+        for index in range(0, len(levels), _LEVEL_STEP)
+        for x, y in _draw(levels[index], rng)
+    ]
+    chosen = rng.permutation(len(candidates))[:count]
+    return np.array(candidates, dtype=np.int64).reshape(-1, 3)[chosen]
+
+
+def _draw(level: Level, rng: np.random.Generator) -> NDArray[np.int64]:
+    corners = level.corners()
+    if not len(corners):
+        return corners
+    windows = sliding_window_view(level.texture, (PATCH, PATCH))[corners[:, 1], corners[:, 0]]
+    energy = windows @ _TAPS @ _TAPS
+    rows, columns = level.shape
+    draws = 8 * (rows + 2) * (columns + 2) // _BOX**2
+    drawn = corners[rng.choice(len(corners), draws, p=energy / energy.sum())]
+    shared = np.maximum(_BOX - np.abs(drawn[:, None] - drawn), 0).prod(axis=-1)
+    covers = shared > _MAX_COVER * _BOX**2
+    kept = np.ones(draws, dtype=bool)
+    for draw in range(draws):
+        if kept[draw]:
+            kept[draw + 1 :] &= ~covers[draw, draw + 1 :]
+    return np.asarray(drawn[kept])
 
 
 @dataclass(frozen=True)
@@ -46,12 +132,11 @@ class Retrieval(Stage):
 
     def growth(self, stages: Sequence[Stage], sample: int, images: int) -> Growth:
         # Whitening a window costs as much as scoring it against HALF / 2 seeds.
-        return Growth(
-            images / sample * (sizes.seeds(images) + HALF / 2) / (sizes.seeds(sample) + HALF / 2)
-        )
+        whole, sampled = (sizes.seeds(size) + HALF / 2 for size in (images, sample))
+        return Growth(images / sample * whole / sampled)
 
     def run(self, ctx: StageContext) -> Table:
-        collection = Collection.of(ctx)
+        collection = Collection(ctx)
         seeds, whitening = ctx.table("seeds"), ctx.table("whitening")
         others = min(self.hits or sizes.hits(len(collection)), len(collection)) - 1
         in_images = partial(self._search, collection, seeds, whitening)
@@ -66,7 +151,7 @@ class Retrieval(Stage):
     def _search(
         self, collection: Collection, seeds: Table, model: Table, positions: range
     ) -> TaskOutput:
-        patches, own = seeds.read(arrays.SEED_PATCH), seeds.read(arrays.SEED_PLACE)[:, 0]
+        patches, own = seeds.read(SEED_PATCH), seeds.read(SEED_PLACE)[:, 0]
         whitening, images = Whitening.read(model), collection.images(positions)
         found = search(patches, own, Pyramids(collection.hog), images, whitening, self.mirrors)
         return TaskOutput(dict(zip(_FOUND, keep_top(found, len(images)), strict=True)))
@@ -79,9 +164,9 @@ def _merge(found: Table, count: int, units: range) -> TaskOutput:
 
 def _finish(found: Table, count: int, seeds: Table, whitening: Table) -> TaskOutput:
     scores, places = _merge(found, count, range(len(found))).arrays.values()
-    embedded = Whitening.read(whitening).embed(seeds.read(arrays.SEED_PATCH))
+    embedded = Whitening.read(whitening).embed(seeds.read(SEED_PATCH))
     scores = np.column_stack([np.vecdot(embedded, embedded), scores])
-    places = np.hstack([seeds.read(arrays.SEED_PLACE)[:, None], places])
+    places = np.hstack([seeds.read(SEED_PLACE)[:, None], places])
     return TaskOutput({arrays.HIT_SCORE: scores, arrays.HIT_PLACE: places})
 
 

@@ -1,35 +1,33 @@
-"""The stage that trains the stuff (background texture) model, or copies an earlier run's."""
+"""The stage that trains the stuff (background texture) model by EM, or copies an earlier run's."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Annotated, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
+from scipy import sparse
 
 from findling.stages.context import sizes
 from findling.stages.context.duplicates import Collection, Purpose
-from findling.stages.context.mixtures import VARIANCE_FLOOR, Mixture
 from findling.stages.context.pyramid import STEPS, decode, mirror, sample_windows
 from findling.stages.context.stuff import DIAMOND, DIMENSIONS, RADIUS, SHAPES, with_one
 from findling.stages.kernels.context.hog import CHANNELS
 from findling.stages.protocol import Growth, Stage, StageContext
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import context as arrays
-from findling.storage_schemas.schemas.context import (
-    DIAMONDS,
-    STUFF_MEANS,
-    STUFF_PROGRESS,
-    STUFF_VARIANCES,
-)
+from findling.storage_schemas.schemas.context import DIAMONDS, STUFF_PROGRESS
 from findling.storage_schemas.schemas.spec import Array, ArraySpec
 from findling.storage_schemas.store import Store
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput, Unit
 
+_VARIANCE_FLOOR = 1e-3
+_NEGLIGIBLE = 1e-5
+_STARVED = 0.25  # of the average mass
 _MAX_IMAGES = 4000
 _MIN_SAMPLES_PER_COMPONENT = 20
 _MAX_BLOCKS = 32
@@ -44,6 +42,63 @@ _SETTLING_BELOW, _DONE_BELOW = 60 / 2000, 30 / 2000  # squared movement of a com
 _SETTLING_ITERATIONS = 2  # a component that restarts later would end as a mere copy
 _MIN_CENTRE_RESPONSIBILITY = 1e-3
 _PRIOR_SAMPLES, _ENOUGH_SAMPLES = 8.0, 128.0
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """A diagonal Gaussian mixture with equal weights.
+
+    Samples come in batches, as (sample, 2 × dimension) "powers": x, then x². A log density is
+    linear in these, and their weighted sums are the sufficient statistics.
+    """
+
+    means: NDArray[np.float32]
+    """(component, dimension)."""
+    variances: NDArray[np.float32]
+
+    @cached_property
+    def _linear(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        means, variances = self.means, self.variances
+        constants = -0.5 * (means**2 / variances + np.log(2 * np.pi * variances)).sum(axis=1)
+        return np.concatenate([means / variances, -0.5 / variances], axis=1).T, constants
+
+    def responsibilities(self, powers: NDArray[np.float32], floor: float) -> sparse.csr_array:
+        """Soft-assign samples as (component, sample), dropping shares of at most `floor`."""
+        logs = powers @ self._linear[0] + self._linear[1]
+        logs -= logs.max(axis=1, keepdims=True)
+        # In hundreds of dimensions a sample has a few near components, and the rest are far behind.
+        samples, components = np.nonzero(logs > np.log(floor) - 5)
+        shares = np.exp(logs[samples, components])
+        shares /= np.bincount(samples, shares, len(powers))[samples]
+        kept = shares > floor
+        return sparse.csr_array((shares[kept], (components[kept], samples[kept])), logs.shape[::-1])
+
+    def refit(
+        self, batches: Iterable[NDArray[np.float32]]
+    ) -> tuple["Mixture", NDArray[np.float64]]:
+        """Run one iteration of EM. Also returns each component's mass; one with none stays put."""
+        mass, sums = np.zeros(len(self.means)), np.zeros(self._linear[0].T.shape)
+        for powers in batches:
+            assigned = self.responsibilities(powers, _NEGLIGIBLE)
+            mass += assigned.sum(axis=1, dtype=np.float64)
+            sums += assigned @ powers
+        alive, means, variances = mass > 0, self.means.copy(), self.variances.copy()
+        first, second = np.split(sums[alive] / mass[alive, None], 2, axis=1)
+        means[alive], variances[alive] = first, np.maximum(second - first**2, _VARIANCE_FLOOR)
+        return Mixture(means, variances), mass
+
+    def restart_starved(self, mass: NDArray[np.float64], samples: NDArray[np.float32]) -> "Mixture":
+        """Move each component with under ¼ of the average mass next to one of the heaviest.
+
+        `samples` (component, dimension) are random, and nudge the copies apart.
+        """
+        starved = np.flatnonzero(mass < _STARVED * mass.mean())
+        fed = len(mass) - len(starved)
+        heaviest = np.argsort(-mass, kind="stable")[np.arange(len(starved)) % fed]
+        means, variances = self.means.copy(), self.variances.copy()
+        means[starved] = 0.999 * means[heaviest] + 0.001 * samples[starved]
+        variances[starved] = variances[heaviest]
+        return Mixture(means, variances)
 
 
 @dataclass(frozen=True)
@@ -81,7 +136,7 @@ class Stuff(Stage):
     def run(self, ctx: StageContext) -> Table:
         if self.reuse is not None:
             return ctx.once("model", partial(_copy, self._stored_model(self.reuse)))
-        collection = Collection.of(ctx)
+        collection = Collection(ctx)
         components, wanted = self._sizes(len(collection))
         samples = self._sample(ctx, collection, wanted, Purpose.DICTIONARIES)
         components = min(components, samples.rows(DIAMONDS) // _MIN_SAMPLES_PER_COMPONENT)
@@ -156,7 +211,7 @@ class Stuff(Stage):
                 nudges = decode(rng.choice(max(blocks, key=len), components))
                 mixture = mixture.restart_starved(mass, nudges.reshape(components, -1))
             done += 1
-        state = {STUFF_MEANS: mixture.means, STUFF_VARIANCES: mixture.variances}
+        state = {arrays.STUFF_MEANS: mixture.means, arrays.STUFF_VARIANCES: mixture.variances}
         state[STUFF_PROGRESS] = np.array([done, phase])
         return TaskOutput({spec: values[None] for spec, values in state.items()})
 
@@ -168,7 +223,7 @@ class Stuff(Stage):
         pool = np.concatenate([rng.permutation(b)[: int(share * len(b)) + 1] for b in blocks])
         features = decode(pool).reshape(len(pool), -1)
         chosen = [rng.choice(len(pool), components, replace=False) for _ in range(turn + 1)][-1]
-        variances = np.maximum(features.var(axis=0), VARIANCE_FLOOR)
+        variances = np.maximum(features.var(axis=0), _VARIANCE_FLOOR)
         return Mixture(features[chosen], np.tile(variances, (components, 1)))
 
 
@@ -215,12 +270,10 @@ def assemble(
     cells = np.concatenate([_centres(block) for block in blocks], dtype=np.float64)
     average = cells.T @ cells / len(cells)
     # Only light components are shrunk towards the average cell: it would blur regular textures.
-    fitted = [
-        _gaussians(
-            own + _PRIOR_SAMPLES * (1 - own[:, -1:, -1:] / _ENOUGH_SAMPLES).clip(0) * average
-        )
-        for own in centres
-    ]
+    fitted = []
+    for own in centres:
+        prior_samples = _PRIOR_SAMPLES * (1 - own[:, -1:, -1:] / _ENOUGH_SAMPLES).clip(0)
+        fitted.append(_gaussians(own + prior_samples * average))
     return [means, variances, *map(np.array, zip(*fitted, strict=True)), *_gaussians(average)]
 
 
@@ -241,7 +294,7 @@ def _copy(model: Table) -> TaskOutput:
 
 
 def _mixture(unit: Unit) -> Mixture:
-    return Mixture(unit.read(STUFF_MEANS)[0], unit.read(STUFF_VARIANCES)[0])
+    return Mixture(unit.read(arrays.STUFF_MEANS)[0], unit.read(arrays.STUFF_VARIANCES)[0])
 
 
 def _measure_centres(trained: Table, samples: Table, shape: int) -> TaskOutput:

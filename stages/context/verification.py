@@ -15,8 +15,8 @@ from scipy.special import expit
 
 from findling.stages.context.alignment import Alignment, HitView, WarpParams
 from findling.stages.context.stuff import StuffModel, with_one
-from findling.stages.kernels.context import rings
-from findling.stages.kernels.context.gaussians import Floats, log_densities, own_texture
+from findling.stages.kernels.context import gaussians, rings
+from findling.stages.kernels.context.gaussians import Floats, log_densities, predict_thing
 
 MIN_PREDICTORS = 3
 """A predictor's weight is capped at 1/3, and the weights must sum to 1."""
@@ -72,7 +72,7 @@ class Verification:
         stuff: StuffModel,
         params: VerifyParams,
     ) -> None:
-        """`thing_probs` has the `Member.thing_prob` of each predictor, or None if unverified."""
+        """`thing_probs` has each predictor's (row, column) π = sigmoid(ℓ); None if unverified."""
         if len(predictors) < MIN_PREDICTORS:
             raise ValueError(f"a verification needs {MIN_PREDICTORS} predictors")
         self.alignment = Alignment(query.whitened, (query.x, query.y), predictors, thing_probs)
@@ -93,9 +93,8 @@ class Verification:
         # Blurred sums over known cells of: 1, ℓ, own texture's gain, and each expert's log share.
         self._evidence = np.zeros((size, _SHARES + len(predictors)))
         usual_gains = np.full(len(patch), params.own_texture * params.allowance)
-        self._add_evidence(
-            patch, usual_gains, np.full((len(patch), len(predictors)), -np.log(len(predictors)))
-        )
+        equal_shares = np.full((len(patch), len(predictors)), -np.log(len(predictors)))
+        self._add_evidence(patch, usual_gains, equal_shares)
 
     def run(self) -> "Verification":
         while self.step():
@@ -112,7 +111,8 @@ class Verification:
     def next_ring(self) -> NDArray[np.int64]:
         if self.predicted_cells >= self._params.max_cells:
             return np.empty(0, dtype=np.int64)
-        return self.alignment.next_ring(self.trust > self._params.grow_above)
+        alignment, promising = self.alignment, self.trust > self._params.grow_above
+        return rings.next_ring(alignment.known, alignment.unseen, promising, alignment.stride)
 
     def forecast(self, ring: NDArray[np.int64]) -> Forecast:
         """Realign, and predict `ring` from the known cells alone."""
@@ -120,11 +120,13 @@ class Verification:
         known = alignment.cells
         confidence = np.maximum(_MIN_CONFIDENCE, self.confidence(known)) * self._gate[known]
         alignment.align(confidence, ring, self._params)
-        thing = alignment.predict(ring, self.expert_weights(ring))
+        thing = predict_thing(
+            alignment.predictors, alignment.fields, ring, self.expert_weights(ring)
+        )
         support = thing.thing_probs[:, self._verified].mean(axis=1) if self._verified.any() else 0.5
         support = support * self._gate[ring]
         generic = self._stuff.predict(self._seen, alignment.stride, ring)
-        own = own_texture(self._seen, alignment.stride, ring)
+        own = gaussians.own_texture(self._seen, alignment.stride, ring)
         stuff = generic + self._params.own_texture * (own - generic)
         gain = self._evidence[ring, _GAIN] / self._evidence[ring, _WEIGHT]
         allowance, trust = np.minimum(gain, self._params.allowance), support * self.confidence(ring)
@@ -165,8 +167,7 @@ class Verification:
     def expert_weights(self, cells: NDArray[np.int64]) -> NDArray[np.float64]:
         """Return ω (cell, predictor): higher where a predictor did well nearby (appendix B)."""
         evidence = self._evidence[cells]
-        raw = np.exp(evidence[:, _SHARES:] / evidence[:, _WEIGHT, None])
-        return capped(raw)
+        return capped(np.exp(evidence[:, _SHARES:] / evidence[:, _WEIGHT, None]))
 
     @property
     def predicted_cells(self) -> int:

@@ -136,7 +136,7 @@ class Whiten(Stage):
         return Growth(sizes.whitening_windows(images) / sizes.whitening_windows(sample))
 
     def run(self, ctx: StageContext) -> Table:
-        return self.learn(ctx, Collection.of(ctx), scratch=False)
+        return self.learn(ctx, Collection(ctx), scratch=False)
 
     def learn(self, ctx: StageContext, collection: Collection, *, scratch: bool) -> Table:
         windows = self.windows or sizes.whitening_windows(len(collection))

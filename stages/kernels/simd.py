@@ -9,9 +9,10 @@ numba's cache does not notice edits to this file: clear `__pycache__` after one.
 """
 
 import math
-import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from functools import partial
+from operator import add, getitem, iadd, mul, sub, truediv
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from llvmlite import ir
@@ -81,11 +82,13 @@ _types: Any = types
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
 _INTEGERS = ir.VectorType(ir.IntType(32), WIDTH)
 _FUSE = ("contract",)
+_INSTRUCTIONS = {add: "fadd", iadd: "fadd", sub: "fsub", mul: "fmul", truediv: "fdiv"}
+_INDEX = _types.Integer
+_PLACE = (_types.Array, _INDEX)
 
 
 class _LanesType(_types.Type):  # type: ignore[misc]
-    def __init__(self) -> None:
-        super().__init__(name="Lanes")
+    """What numba calls lanes."""
 
 
 class _LanesModel(_numba.models.PrimitiveModel):  # type: ignore[misc]
@@ -94,7 +97,13 @@ class _LanesModel(_numba.models.PrimitiveModel):  # type: ignore[misc]
 
 
 _numba.register_model(_LanesType)(_LanesModel)
-_LANES = _LanesType()
+_LANES = _LanesType("Lanes")
+
+
+def _compiles(function: Any, typer: Any, *parameters: Any) -> Callable[[Any], Any]:
+    """Compile `function` of these types by the decorated emitter. `typer` gives its result type."""
+    _numba.type_callable(function)(lambda context: typer)
+    return cast("Callable[[Any], Any]", _numba.lower_builtin(function, *parameters))
 
 
 def _constant(value: float, vector: Any = _FLOATS) -> Any:
@@ -123,15 +132,18 @@ def _is_flat(array: Any) -> bool:
     return isinstance(array, _types.Array) and (array.dtype, array.layout) == (_types.float32, "C")
 
 
+@_compiles(load, lambda flat, start: _LANES if _is_flat(flat) else None, *_PLACE)
 def _emit_load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.load(_address(context, builder, signature, arguments), align=4, typ=_FLOATS)
 
 
+@_compiles(store, lambda flat, at, lanes: _types.none if _is_flat(flat) else None, *_PLACE, _LANES)
 def _emit_store(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
     return context.get_dummy_value()
 
 
+@_compiles(prefetch, lambda flat, start: _types.none, *_PLACE)
 def _emit_prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     flags = [ir.IntType(32)(flag) for flag in (0, 3, 1)]  # to read, in every cache, data
     values = _address(context, builder, signature, arguments), *flags
@@ -140,20 +152,24 @@ def _emit_prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -
     return context.get_dummy_value()
 
 
+@_compiles(splat, lambda value: _LANES, _types.Number)
 def _emit_splat(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return _as_lanes(context, builder, arguments[0], signature.args[0])
 
 
+@_compiles(ramp, lambda: _LANES)
 def _emit_ramp(*_: Any) -> Any:
     return ir.Constant(_FLOATS, [float(lane) for lane in range(WIDTH)])
 
 
+@_compiles(first, lambda count: _LANES, _INDEX)
 def _emit_first(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     count = _emit_splat(context, builder, signature, arguments)
     below = builder.fcmp_ordered("<", _emit_ramp(), count)
     return builder.select(below, _constant(1.0), _constant(0.0))
 
 
+@_compiles(total, lambda lanes: _types.float64, _LANES)
 def _emit_total(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     sums = arguments[0]
     for step in (8, 4, 2, 1):
@@ -161,6 +177,7 @@ def _emit_total(context: Any, builder: Any, signature: Any, arguments: Any) -> A
     return builder.fpext(builder.extract_element(sums, ir.IntType(32)(0)), ir.DoubleType())
 
 
+@_compiles(exp, lambda lanes: _LANES, _LANES)
 def _emit_exp(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     x = arguments[0]
     for comparison, limit in ((">", _constant(-_EXP_LIMIT)), ("<", _constant(_EXP_LIMIT))):
@@ -178,27 +195,9 @@ def _emit_exp(context: Any, builder: Any, signature: Any, arguments: Any) -> Any
     return builder.bitcast(builder.add(builder.bitcast(power, _INTEGERS), exponent), _FLOATS)
 
 
+@_compiles(getitem, lambda lanes, k: _types.float64 if lanes == _LANES else None, _LANES, _INDEX)
 def _emit_lane(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.fpext(builder.extract_element(*arguments), ir.DoubleType())
-
-
-def _emit_arithmetic(instruction: str) -> Callable[..., Any]:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        left, right = (
-            _as_lanes(context, builder, *pair)
-            for pair in zip(arguments, signature.args, strict=True)
-        )
-        return getattr(builder, instruction)(left, right, flags=_FUSE)
-
-    return emit
-
-
-def _compile_as(
-    function: Any, typer: Callable[..., Any], emit: Callable[..., Any], *signatures: tuple[Any, ...]
-) -> None:
-    _numba.type_callable(function)(lambda context: typer)
-    for signature in signatures:
-        _numba.lower_builtin(function, *signature)(emit)
 
 
 def _type_arithmetic(left: Any, right: Any) -> Any:
@@ -206,38 +205,13 @@ def _type_arithmetic(left: Any, right: Any) -> Any:
     return _LANES if numeric and _LANES in (left, right) else None
 
 
-_PLACE = (_types.Array, _types.Integer)
-_compile_as(load, lambda flat, start: _LANES if _is_flat(flat) else None, _emit_load, _PLACE)
-_compile_as(
-    store,
-    lambda flat, start, lanes: _types.none if _is_flat(flat) else None,
-    _emit_store,
-    (*_PLACE, _LanesType),
-)
-_compile_as(prefetch, lambda flat, start: _types.none, _emit_prefetch, _PLACE)
-_compile_as(splat, lambda value: _LANES, _emit_splat, (_types.Number,))
-_compile_as(ramp, lambda: _LANES, _emit_ramp, ())
-_compile_as(first, lambda count: _LANES, _emit_first, (_types.Integer,))
-_compile_as(total, lambda lanes: _types.float64, _emit_total, (_LanesType,))
-_compile_as(exp, lambda lanes: _LANES, _emit_exp, (_LanesType,))
-_compile_as(
-    operator.getitem,
-    lambda lanes, index: _types.float64 if lanes == _LANES else None,
-    _emit_lane,
-    (_LanesType, _types.Integer),
-)
-for _operator, _instruction in (
-    (operator.add, "fadd"),
-    (operator.iadd, "fadd"),
-    (operator.sub, "fsub"),
-    (operator.mul, "fmul"),
-    (operator.truediv, "fdiv"),
-):
-    _compile_as(
-        _operator,
-        _type_arithmetic,
-        _emit_arithmetic(_instruction),
-        (_LanesType, _LanesType),
-        (_LanesType, _types.Number),
-        (_types.Number, _LanesType),
-    )
+def _emit_arithmetic(name: str, context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    pairs = zip(arguments, signature.args, strict=True)
+    left, right = (_as_lanes(context, builder, *pair) for pair in pairs)
+    return getattr(builder, name)(left, right, flags=_FUSE)
+
+
+for _operator, _instruction in _INSTRUCTIONS.items():
+    _numba.type_callable(_operator)(lambda context: _type_arithmetic)
+    for _sides in (_LANES, _LANES), (_LANES, _types.Number), (_types.Number, _LANES):
+        _numba.lower_builtin(_operator, *_sides)(partial(_emit_arithmetic, _instruction))

@@ -11,8 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.context.alignment import HitView
-from findling.stages.context.hog import Pyramids
-from findling.stages.context.pyramid import as_places
+from findling.stages.context.pyramid import Pyramids, as_places
 from findling.stages.context.retrieval import best_windows
 from findling.stages.context.stuff import StuffModel
 from findling.stages.context.verification import Verification, VerifyParams
@@ -31,7 +30,7 @@ def verification(snapshot, seed, cells):
     """A seed's first verification, with 20 predictors."""
     stuff, pyramids = StuffModel.read(snapshot.table("stuff")), Pyramids(snapshot.images)
     places = as_places(snapshot.table("retrieval")[0].read(arrays.HIT_PLACE, [seed])[0, :21])
-    query, *others = map(HitView.of, pyramids.levels(places), places, [stuff] * len(places))
+    query, *others = map(HitView, pyramids.levels(places), places, [stuff] * len(places))
     task = query, others, [None] * len(others), stuff, VerifyParams(max_cells=cells)
     Verification(*task).run()  # loads the kernels
     fast, seconds = timed(lambda: Verification(*task).run())

@@ -6,8 +6,8 @@ from scipy import ndimage
 
 from findling.stages.context import stuff, stuff_training
 from findling.stages.context.alignment import HitView
-from findling.stages.context.mixtures import Mixture
 from findling.stages.context.pyramid import Place, decode, hog_level, sample_windows
+from findling.stages.context.stuff_training import Mixture
 
 SIDE = 256
 OBJECT = 128
@@ -65,7 +65,7 @@ CENTRE = Place(0, 0, 11, 11)
 
 
 def view(image, model, place=CENTRE):
-    return HitView.of(hog_level(image), place, model)
+    return HitView(hog_level(image), place, model)
 
 
 def small_stuff_model(components=12):

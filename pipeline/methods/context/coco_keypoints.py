@@ -6,11 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
-from findling.pipeline.methods.context.precision import FoundKeypoint, TrueKeypoint
 from findling.pipeline.output.files import open_output, refuse_foreign
 from findling.stages.annotations.coco_json import CocoId, CocoRecord, parse_coco
 from findling.stages.annotations.records import read_text
@@ -47,6 +46,25 @@ class _KeypointJson(CocoRecord):
     images: list[_KeypointImage]
     annotations: list[_KeypointRecord]
     categories: list[KeypointCategory]
+
+
+class TrueKeypoint(NamedTuple):
+    key: str
+    label: int
+    x: float
+    y: float
+    object_side: float
+    """The longer side of its object's box."""
+
+
+class FoundKeypoint(NamedTuple):
+    key: str
+    label: int
+    x: float
+    y: float
+    score: float
+    object: int
+    """Keypoints of one image with the same number belong together."""
 
 
 @dataclass(frozen=True)

@@ -1,29 +1,26 @@
-"""Pictures of each context prediction stage's output, for `findling inspect` and the report."""
+"""Pictures of each stage's output, after Doersch et al., for `findling inspect` and the report.
+
+The functions that draw on a `picture` take the image at pyramid level 0, not mirrored.
+"""
 
 from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
-from PIL import Image
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageOps
+from scipy import ndimage
 
-from findling.pipeline.methods.context import drawing
 from findling.pipeline.output.sheet import COLUMNS, SIDE, Panel, Row, draw_sheet, fitted
 from findling.pipeline.snapshot.snapshot import Snapshot
-from findling.stages.context import masks
-from findling.stages.context.alignment import HitView, generate
-from findling.stages.context.growth import (
-    Cluster,
-    ClusterGrower,
-    Member,
-    cluster_rows,
-    member_images,
-    read_clusters,
-)
-from findling.stages.context.halving import Verify
-from findling.stages.context.hog import Pyramids
-from findling.stages.context.pyramid import Place, as_places
+from findling.stages.context import growth, masks
+from findling.stages.context.alignment import Alignment, HitView, generate
+from findling.stages.context.growth import Cluster, ClusterGrower, Member, Verify, read_clusters
+from findling.stages.context.keypoints import to_pixels
+from findling.stages.context.pyramid import Place, Pyramids, as_places, cell_side, patch_box
 from findling.stages.context.stuff import StuffModel
 from findling.stages.context.verification import Verification
+from findling.stages.kernels.context.hog import CELL
 from findling.storage_schemas.errors import DamagedError, FindlingError
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.categories import GROUP_CATEGORY
@@ -34,6 +31,8 @@ _SHOWN_RINGS = (1, 2, 12)
 _SHOWN_PREDICTORS = 3
 _GENERATED_RINGS = 10
 _LARGEST_SHOWN_WEIGHT = 0.3
+HEAT_LIMIT = 20.0
+_GLYPH = 15
 
 
 def context_rows(snapshot: Snapshot, image_id: int, picture: Image.Image) -> Iterator[Row]:
@@ -42,10 +41,10 @@ def context_rows(snapshot: Snapshot, image_id: int, picture: Image.Image) -> Ite
     if not levels:
         yield Row("hog: too small or too plain to have a patch", [Panel(picture, "")])
         return
-    gate = drawing.grey_map(levels[0].gate.astype(np.float64))
+    gate = grey_map(levels[0].gate.astype(np.float64))
     panels = [Panel(picture, ""), Panel(fitted(gate), "cells with texture, in black")]
     for index in range(0, len(levels), 8):
-        panels.append(Panel(fitted(drawing.glyphs(levels[index].features)), f"level {index}"))
+        panels.append(Panel(fitted(glyphs(levels[index].features)), f"level {index}"))
     yield Row(f"hog: {len(levels)} levels", panels)
     if "duplicates" in snapshot.finished:
         copies = snapshot.table("duplicates", "copies")
@@ -80,7 +79,7 @@ def _seed_rows(drawer: "_FigureDrawer", image_id: int) -> Iterator[Row]:
     snapshot = drawer.snapshot
     places = snapshot.table("seeds").read(arrays.SEED_PLACE)
     own = np.flatnonzero(places[:, 0] == image_id)
-    boxes = drawing.boxed(drawer.picture(image_id), as_places(places[own]))
+    boxes = boxed(drawer.picture(image_id), as_places(places[own]))
     yield Row(f"seeds: {len(own)}", [Panel(fitted(boxes), "")])
     if len(own) and "retrieval" in snapshot.finished:
         unit = snapshot.table("retrieval")[0]
@@ -92,13 +91,13 @@ def _seed_rows(drawer: "_FigureDrawer", image_id: int) -> Iterator[Row]:
 
 def _verification_rows(drawer: "_FigureDrawer", image_id: int) -> Iterator[Row]:
     grown = drawer.snapshot.table("verification")
-    own = member_images(grown) == image_id
+    own = growth.member_images(grown) == image_id
     if not own.any():
         yield Row("verification: no surviving cluster has verified a patch of this image", [])
         return
     scores = np.where(own, grown.read(arrays.MEMBER_SCORE), -np.inf)
     row, index = divmod(int(scores.argmax()), scores.shape[1])
-    cluster = next(read_clusters(grown, cluster_rows(grown)[[row]]))
+    cluster = next(read_clusters(grown, growth.cluster_rows(grown)[[row]]))
     yield from drawer.progress(cluster, cluster.members[index])
     yield drawer.members(cluster, "its cluster")
     yield drawer.generated(cluster, "generative mode")
@@ -129,15 +128,14 @@ class _FigureDrawer:
         return self._pictures[image]
 
     def hit(self, place: Place) -> Image.Image:
-        boxed = drawing.boxed(self.picture(place.image), [place])
-        return fitted(drawing.oriented(boxed, place))
+        return fitted(oriented(boxed(self.picture(place.image), [place]), place))
 
     def members(self, cluster: Cluster, title: str) -> Row:
         panels = []
         for member in cluster.best_members()[:COLUMNS]:
             place = cluster.hits[member.hit]
             mask = masks.member_mask(place, member.maps)
-            shown = drawing.masked_member(self.picture(place.image), place, mask, SIDE)
+            shown = masked_member(self.picture(place.image), place, mask)
             panels.append(Panel(shown, f"{self.snapshot.key(place.image)}: {member.score:.0f}"))
         positives = sum(member.score > 0 for member in cluster.members)
         return Row(f"{title}: {positives} of {len(cluster.members)} members score above 0", panels)
@@ -160,26 +158,26 @@ class _FigureDrawer:
         yield _final_maps(done, most_used)
 
     def _ring(self, state: Verification, shown: dict[int, Place]) -> Row:
-        heat = drawing.heat_map(state.alignment.as_grid(state.log_ratio))
+        heat = heat_map(state.alignment.as_grid(state.log_ratio))
         panels = [Panel(fitted(heat), "log ratio: red thing, blue stuff")]
         for index, place in shown.items():
-            layer = drawing.warped(self.picture(place.image), place, state.alignment, index)
-            panels.append(Panel(fitted(drawing.average([layer])), "warped to the query"))
+            layer = warped(self.picture(place.image), place, state.alignment, index)
+            panels.append(Panel(fitted(average([layer])), "warped to the query"))
         return Row(f"after ring {state.rings}: score {state.score:.0f}", panels)
 
     def generated(self, cluster: Cluster, title: str) -> Row:
         best = cluster.best_members()[: self._settings.predictors]
         places = [cluster.hits[member.hit] for member in best]
         levels = self.pyramids.levels(places)
-        views = [HitView.of(*pair, self._stuff) for pair in zip(levels, places, strict=True)]
+        views = [HitView(*pair, self._stuff) for pair in zip(levels, places, strict=True)]
         features, alignment = generate(views, self._stuff, _GENERATED_RINGS)
         layers = [
-            drawing.warped(self.picture(place.image), place, alignment, index)
+            warped(self.picture(place.image), place, alignment, index)
             for index, place in enumerate(places)
         ]
         panels = [Panel(self.hit(place), "predictor") for place in places[: COLUMNS - 2]]
-        panels.append(Panel(fitted(drawing.glyphs(features)), "generated HOG"))
-        panels.append(Panel(fitted(drawing.average(layers)), f"mean of {len(places)} warped"))
+        panels.append(Panel(fitted(glyphs(features)), "generated HOG"))
+        panels.append(Panel(fitted(average(layers)), f"mean of {len(places)} warped"))
         return Row(title, panels)
 
 
@@ -193,5 +191,92 @@ def _final_maps(done: Verification, predictors: list[int]) -> Row:
     for caption, values in maps:
         flat = np.zeros(len(alignment.known))
         flat[cells] = values
-        panels.append(Panel(fitted(drawing.grey_map(alignment.as_grid(flat))), caption))
+        panels.append(Panel(fitted(grey_map(alignment.as_grid(flat))), caption))
     return Row("at the end, from 0 (white) to 1 (black)", panels)
+
+
+def oriented(picture: Image.Image, place: Place) -> Image.Image:
+    return ImageOps.mirror(picture) if place.flip else picture
+
+
+def boxed(picture: Image.Image, places: list[Place]) -> Image.Image:
+    drawn = picture.copy()
+    for place in places:
+        ImageDraw.Draw(drawn).rectangle(patch_box(place).tolist(), outline="red", width=4)
+    return drawn
+
+
+def masked_member(picture: Image.Image, place: Place, mask: NDArray[np.float32]) -> Image.Image:
+    """Show three times the patch's box, faded to white by `mask`, and black beyond the image."""
+    padded = Image.fromarray(np.rint(255 * np.pad(mask, (1, 2), mode="edge")).astype(np.uint8))
+    shrink = 1 / cell_side(place.level)
+    alpha = padded.transform(
+        picture.size, Image.Transform.AFFINE, (shrink, 0, 0, 0, shrink, 0), Image.Resampling.BICUBIC
+    )
+    faded = Image.composite(picture, Image.new("RGB", picture.size, "white"), alpha)
+    box = patch_box(place)
+    margins = (box[2] - box[0]) * np.array([-1, -1, 1, 1])
+    x0, y0, x1, y1 = np.rint(box + margins).astype(int).tolist()
+    crop = faded.crop((x0, y0, x1, y1)).resize((SIDE - 2, SIDE - 2), Image.Resampling.BICUBIC)
+    return ImageOps.expand(oriented(crop, place), 1, "black")
+
+
+def heat_map(log_ratio: NDArray[np.float64]) -> Image.Image:
+    """Show a grid from -20 (blue) through white to 20 (red)."""
+    stops = [(30, 255, 200), (70, 255, 0), (200, 255, 20)]
+    bands = [np.interp(log_ratio, (-HEAT_LIMIT, 0, HEAT_LIMIT), band) for band in stops]
+    return _enlarged(Image.fromarray(np.stack(bands, axis=-1).astype(np.uint8)))
+
+
+def grey_map(values: NDArray[np.float64]) -> Image.Image:
+    """Show a grid from 0 (white) to 1 (black)."""
+    return _enlarged(Image.fromarray((255 * (1 - values.clip(0, 1))).astype(np.uint8)))
+
+
+def _enlarged(grid: Image.Image) -> Image.Image:
+    size = grid.width * CELL, grid.height * CELL
+    return ImageOps.expand(grid.convert("RGB").resize(size, Image.Resampling.NEAREST), 1, "grey")
+
+
+def glyphs(features: NDArray[np.float32]) -> Image.Image:
+    """Draw (row, column, 31) HOG features as the usual glyphs: a stroke per edge orientation."""
+    y, x = np.mgrid[:_GLYPH, :_GLYPH] - _GLYPH // 2
+    angles = np.radians(20 * np.arange(9))[:, None, None]
+    strokes = np.clip(1 - np.abs(x * np.cos(angles) + y * np.sin(angles)), 0, 1)
+    unsigned = features[..., 18:27]
+    strength = np.maximum(unsigned - unsigned.mean(axis=-1, keepdims=True), 0)
+    drawn = np.einsum("rco,oyx->rycx", strength, strokes).reshape(len(features) * _GLYPH, -1)
+    scaled = drawn / max(float(np.percentile(drawn, 99.5)), 1e-6)
+    return Image.fromarray((255 * scaled.clip(0, 1)).astype(np.uint8)).convert("RGB")
+
+
+def warped(
+    picture: Image.Image, place: Place, alignment: Alignment, index: int
+) -> NDArray[np.float64]:
+    """Warp predictor `index` into the query's frame, as (height, width, 3) at 8 pixels per cell.
+
+    The cells' means are interpolated. Pixels of unknown cells, or beyond the predictor, are NaN.
+    """
+    known = alignment.as_grid(alignment.known)
+    inside = known.repeat(CELL, axis=0).repeat(CELL, axis=1)
+    wanted = (np.argwhere(inside).T + 0.5) / CELL - 0.5
+    # Shifts are interpolated, not positions, so that the map holds out to the rim.
+    shifts = alignment.as_grid(alignment.fields[index]).T[:2] - np.indices(known.T.shape)
+    *sums, weights = (
+        ndimage.map_coordinates(plane.T * known, wanted, order=1, mode="nearest")
+        for plane in (*shifts, np.ones(known.T.shape))
+    )
+    cells = (wanted[::-1] + np.array(sums) / weights).T
+    x, y = to_pixels(cells, place, alignment.predictor_shapes[index][1]).T - 0.5
+    result = np.full((*inside.shape, 3), np.nan)
+    for band, values in enumerate(picture.split()):
+        plane = np.asarray(values, dtype=np.float64)
+        result[inside, band] = ndimage.map_coordinates(plane, [y, x], order=1, cval=np.nan)
+    return result
+
+
+def average(layers: list[NDArray[np.float64]]) -> Image.Image:
+    """Average `warped` predictors where they have pixels; white where none has."""
+    counts = np.isfinite(layers).sum(axis=0)
+    mean = np.where(counts > 0, np.nansum(layers, axis=0) / np.maximum(counts, 1), 255)
+    return ImageOps.expand(Image.fromarray(np.rint(mean).astype(np.uint8)), 1, "grey")

@@ -27,34 +27,20 @@ class Context(Method):
     commands = "findling.pipeline.methods.context.commands"
 
     def stages(self) -> tuple[type[Stage], ...]:
-        from findling.stages.context import (
-            clusters,
-            duplicates,
-            halving,
-            hog,
-            retrieval,
-            seeds,
-            stuff_training,
-            whitening,
-        )
+        from findling.stages.context.clusters import Clusters, ContextCategories, ContextObjects
+        from findling.stages.context.duplicates import Duplicates
+        from findling.stages.context.growth import Verify
+        from findling.stages.context.pyramid import Hog
+        from findling.stages.context.retrieval import Retrieval, Seeds
+        from findling.stages.context.stuff_training import Stuff
+        from findling.stages.context.whitening import Whiten
         from findling.stages.ingest.catalog import Catalog
 
-        return (
-            Catalog,
-            hog.Hog,
-            duplicates.Duplicates,
-            whitening.Whiten,
-            seeds.Seeds,
-            retrieval.Retrieval,
-            stuff_training.Stuff,
-            halving.Verify,
-            clusters.Clusters,
-            clusters.ContextObjects,
-            clusters.ContextCategories,
-        )
+        proposing = Catalog, Hog, Duplicates, Whiten, Seeds, Retrieval
+        return *proposing, Stuff, Verify, Clusters, ContextObjects, ContextCategories
 
     def post_stages(self) -> tuple[type[Stage], ...]:
-        from findling.stages.context.transfer import Transfer
+        from findling.stages.context.keypoints import Transfer
 
         return (Transfer,)
 

@@ -1,6 +1,8 @@
 """Keypoint transfer: runs the transfer stage on a store, then writes and scores its output."""
 
-from collections.abc import Mapping
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Unpack
 
@@ -8,12 +10,7 @@ import numpy as np
 
 from findling.pipeline.config import configure, recorded_settings
 from findling.pipeline.methods.context import coco_keypoints
-from findling.pipeline.methods.context.precision import (
-    FoundKeypoint,
-    PrecisionRecall,
-    TrueKeypoint,
-    precision_recall,
-)
+from findling.pipeline.methods.context.coco_keypoints import FoundKeypoint, TrueKeypoint
 from findling.pipeline.operations.discover import choose_placement
 from findling.pipeline.options import ClusterOptions, takes_options
 from findling.pipeline.output.plot import require_matplotlib, write_curves
@@ -21,8 +18,8 @@ from findling.pipeline.progress import LogObserver
 from findling.pipeline.runner.launch import run_post_stage
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.annotations.pairing import pair_names
-from findling.stages.context.halving import Verify
-from findling.stages.context.transfer import Transfer
+from findling.stages.context.growth import Verify
+from findling.stages.context.keypoints import Transfer
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.fingerprint import fingerprint
 from findling.storage_schemas.io.locations import Location, local_path
@@ -32,6 +29,46 @@ from findling.storage_schemas.schemas.spec import Arrays
 from findling.storage_schemas.tables import Table
 
 TOLERANCES = (0.1, 0.05)
+
+
+@dataclass(frozen=True)
+class PrecisionRecall:
+    """Recall and precision in percent, after each keypoint in order of falling score."""
+
+    recall: list[float]
+    precision: list[float]
+
+    def area(self, up_to_recall: float = 100.0) -> float:
+        """Return the area under the curve up to a recall, in percent and not rescaled."""
+        gains = np.diff(np.minimum(self.recall, up_to_recall), prepend=0)
+        return float(gains @ self.precision / 100)
+
+
+def precision_recall(
+    found: Sequence[FoundKeypoint], truth: Sequence[TrueKeypoint], tolerance: float
+) -> PrecisionRecall:
+    """Match found keypoints to true ones by falling score, then by key (Doersch et al., 4.3).
+
+    A keypoint is correct if the nearest true one with its label is still unmatched, and closer than
+    `tolerance` times its object's longer side. All others, repeats included, are false.
+    """
+    candidates = defaultdict(list)
+    for index, true in enumerate(truth):
+        candidates[true.key, true.label].append(index)
+    claimed: set[int] = set()
+    recall, precision = [], []
+    for count, guess in enumerate(sorted(found, key=lambda one: (-one.score, one.key)), 1):
+        distances = [
+            (math.hypot(truth[index].x - guess.x, truth[index].y - guess.y), index)
+            for index in candidates[guess.key, guess.label]
+        ]
+        if distances:
+            distance, nearest = min(distances)
+            if distance < tolerance * truth[nearest].object_side:
+                claimed.add(nearest)
+        recall.append(100 * len(claimed) / len(truth))
+        precision.append(100 * len(claimed) / count)
+    return PrecisionRecall(recall, precision)
 
 
 @dataclass(frozen=True)
@@ -139,7 +176,7 @@ def _compare(
     tolerance: float,
 ) -> BaselineComparison:
     ours, theirs = (precision_recall(points, truth, tolerance) for points in (found, baseline))
-    recalls = ours.final_recall, theirs.final_recall
+    recalls = max(ours.recall, default=0.0), max(theirs.recall, default=0.0)
     areas = ours.area(min(recalls)), theirs.area(min(recalls))
     return BaselineComparison(tolerance, *areas, *recalls, ours, theirs)
 

@@ -30,7 +30,28 @@ def hog(pixels: NDArray[np.uint8]) -> tuple[NDArray[np.float32], NDArray[np.floa
     that mirroring the image only permutes the channels.
     """
     histograms, texture = _histograms(pixels)
-    return _normalise(histograms), np.ascontiguousarray(texture[2:-2, 2:-2])
+    rows, columns = histograms.shape[:2]
+    energy = np.zeros((rows, columns))
+    for y in range(rows):
+        for x in range(columns):
+            for o in range(9):
+                energy[y, x] += (histograms[y, x, o] + histograms[y, x, o + 9]) ** 2
+    blocks = energy[:-1, :-1] + energy[:-1, 1:] + energy[1:, :-1] + energy[1:, 1:]
+    scales = 1 / np.sqrt(blocks + 1e-4)
+    features = np.zeros((rows - 4, columns - 4, CHANNELS), dtype=np.float32)
+    for y in range(rows - 4):
+        for x in range(columns - 4):
+            for block in range(4):
+                scale = scales[y + 1 + block // 2, x + 1 + block % 2]
+                for o in range(9):
+                    forward = histograms[y + 2, x + 2, o] * scale
+                    backward = histograms[y + 2, x + 2, o + 9] * scale
+                    features[y, x, o] += 0.5 * min(forward, _CLIP)
+                    features[y, x, o + 9] += 0.5 * min(backward, _CLIP)
+                    features[y, x, o + 18] += 0.5 * min(forward + backward, _CLIP)
+                    clipped = min(forward, _CLIP) + min(backward, _CLIP)
+                    features[y, x, 27 + block] += 0.2357 * clipped
+    return features, np.ascontiguousarray(texture[2:-2, 2:-2])
 
 
 @kernel
@@ -67,29 +88,3 @@ def _histograms(pixels: NDArray[np.uint8]) -> tuple[NDArray[np.float32], NDArray
                     histograms[row, column, other] += share * vote
                     texture[row, column] += share * squares * (1 / (3 * 4 * CELL * CELL))
     return histograms, texture
-
-
-@kernel
-def _normalise(histograms: NDArray[np.float32]) -> NDArray[np.float32]:
-    rows, columns = histograms.shape[:2]
-    energy = np.zeros((rows, columns))
-    for y in range(rows):
-        for x in range(columns):
-            for o in range(9):
-                energy[y, x] += (histograms[y, x, o] + histograms[y, x, o + 9]) ** 2
-    blocks = energy[:-1, :-1] + energy[:-1, 1:] + energy[1:, :-1] + energy[1:, 1:]
-    scales = 1 / np.sqrt(blocks + 1e-4)
-    features = np.zeros((rows - 4, columns - 4, CHANNELS), dtype=np.float32)
-    for y in range(rows - 4):
-        for x in range(columns - 4):
-            for block in range(4):
-                scale = scales[y + 1 + block // 2, x + 1 + block % 2]
-                for o in range(9):
-                    forward = histograms[y + 2, x + 2, o] * scale
-                    backward = histograms[y + 2, x + 2, o + 9] * scale
-                    features[y, x, o] += 0.5 * min(forward, _CLIP)
-                    features[y, x, o + 9] += 0.5 * min(backward, _CLIP)
-                    features[y, x, o + 18] += 0.5 * min(forward + backward, _CLIP)
-                    clipped = min(forward, _CLIP) + min(backward, _CLIP)
-                    features[y, x, 27 + block] += 0.2357 * clipped
-    return features

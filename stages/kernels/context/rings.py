@@ -44,7 +44,7 @@ def distances(
             for k, cell in enumerate(cells):
                 if marked[cell + dy * stride + dx]:
                     squares[k] = min(squares[k], dx * dx + dy * dy)
-    return np.sqrt(squares)
+    return np.asarray(np.sqrt(squares), dtype=np.float64)
 
 
 @leaf

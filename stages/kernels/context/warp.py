@@ -36,7 +36,7 @@ _LOG_WINDOW_DENSITY = math.log(1e-4)
 _FIRST_STEP = 0.1
 _HALVINGS = 20
 _ROUNDING = 1e-6  # of a float32 window sum: a smaller rise in E is not a rise
-_SMALL_MOVE = 0.1
+_SMALL_MOVE, _PATIENCE = 0.1, 100  # stop after so many small moves in a row
 _TICKS, _MAX_CELLS = 2**24, 2**22  # see `WarpQuery.queue`
 _VERTICAL = WIDTH // 2  # records hold the horizontal direction in the low lanes, then the vertical
 
@@ -82,9 +82,7 @@ class Schedule(NamedTuple):
     """The weights λ and λ′ in the energy."""
     max_updates: int
     """The limit on cell updates. It counts the first sweep, which always runs to its end."""
-    patience: int
-    """Stop after this many small moves in a row."""
-    reach: float
+    reach: float = 0.0
     """Half-width of every window, or 0 to fit each to its Gaussian."""
 
 
@@ -424,7 +422,7 @@ def optimise(query: WarpQuery, warp: Warp, swept: NDArray[np.int64], schedule: S
     waiting = queue[first : last + 1]
     refit_affines(query, warp, swept)
     updates = small_moves = 0
-    while updates < max(len(swept), schedule.max_updates) and small_moves < schedule.patience:
+    while updates < max(len(swept), schedule.max_updates) and small_moves < _PATIENCE:
         sweeping = updates < len(swept)
         cell = swept[updates] if sweeping else -_largest(waiting) % _MAX_CELLS
         updates += 1

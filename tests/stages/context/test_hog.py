@@ -4,7 +4,7 @@ from PIL import Image
 
 from findling.stages.context import pyramid
 from findling.stages.context.pyramid import Place, hog_level, sample_windows
-from findling.stages.context.seeds import sample_patches
+from findling.stages.context.retrieval import sample_patches
 from findling.stages.context.stuff_training import diamonds
 from findling.stages.kernels.context.hog import MIRRORED_CHANNELS, hog
 from support import context_reference as reference

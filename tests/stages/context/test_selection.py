@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from findling.stages.context import halving, masks, sizes
+from findling.stages.context import growth, masks, sizes
 from findling.stages.context.masks import HitRegion
 from findling.stages.context.pyramid import Place
 from findling.stages.kernels.context import rings
@@ -27,11 +27,11 @@ def test_lazy_greedy_equals_naive_greedy(seed):
         chosen.append(
             max(left, key=lambda k: reference.coverage([clusters[i] for i in [*chosen, k]]))
         )
-    assert halving.choose_greedily(clusters, 15) == chosen
+    assert growth.choose_greedily(clusters, 15) == chosen
 
 
 def test_halving_stops_at_the_floor():
-    assert [halving.survivors(count, 1000) for count in (11_500, 1438, 700)] == [5750, 1000, 700]
+    assert [growth.survivors(count, 1000) for count in (11_500, 1438, 700)] == [5750, 1000, 700]
 
 
 def test_sizes_reach_the_papers_at_11000_images_and_stay_there():

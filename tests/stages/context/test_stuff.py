@@ -6,8 +6,8 @@ from scipy.special import logsumexp, softmax
 from scipy.stats import norm
 
 from findling.stages.context import stuff
-from findling.stages.context.mixtures import Mixture
 from findling.stages.context.pyramid import hog_level
+from findling.stages.context.stuff_training import Mixture
 from findling.stages.kernels.context.gaussians import log_densities, own_texture, predict_mixtures
 from support import context_reference as reference
 from support import planted

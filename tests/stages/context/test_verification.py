@@ -101,7 +101,7 @@ def test_unseen_cells_do_not_leak_into_a_forecast(stuff_model, predictors):
     unseen = honest.alignment.as_grid(honest.alignment.unseen)
     codes = query.level.codes.copy()
     codes[unseen, :31] = np.random.default_rng(0).integers(0, 256, (unseen.sum(), 31))
-    _, actual = third_forecast(type(query).of(Level(codes), CENTRE, stuff_model))
+    _, actual = third_forecast(type(query)(Level(codes), CENTRE, stuff_model))
     for ours, theirs in zip(actual, expected, strict=True):
         np.testing.assert_array_equal(ours, theirs)
 

@@ -54,7 +54,7 @@ class Fast:
 
     def optimise(self, updates=0):
         """Sweep once, and go on to `updates` in all."""
-        schedule = warp.Schedule(0.1, 0.5, updates, 100, float(self.plain.reach))
+        schedule = warp.Schedule(0.1, 0.5, updates, float(self.plain.reach))
         return warp.optimise(self.query, self.warp, self.cells, schedule)
 
     def state(self):

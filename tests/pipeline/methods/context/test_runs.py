@@ -11,10 +11,8 @@ import findling
 from findling.pipeline.registry import load_method
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.context import growth, retrieval, stuff_training
-from findling.stages.context.growth import Cluster, ClusterGrower
-from findling.stages.context.halving import Verify
-from findling.stages.context.hog import Pyramids
-from findling.stages.context.pyramid import pyramid
+from findling.stages.context.growth import Cluster, ClusterGrower, Verify
+from findling.stages.context.pyramid import Pyramids, pyramid
 from findling.stages.context.stuff import StuffModel
 from findling.stages.context.whitening import Whitening
 from findling.storage_schemas.schemas import context as arrays

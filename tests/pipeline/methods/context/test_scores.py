@@ -1,11 +1,8 @@
 import pytest
 
-from findling.pipeline.methods.context.precision import (
-    FoundKeypoint,
-    TrueKeypoint,
-    precision_recall,
-)
+from findling.pipeline.methods.context.coco_keypoints import FoundKeypoint, TrueKeypoint
 from findling.pipeline.methods.context.purity_coverage import curve, shuffled_area
+from findling.pipeline.methods.context.transfer import precision_recall
 
 LABELS = {k: frozenset(names) for k, names in enumerate(["a", "a", "ab", "b", "b", "c", "c", "c"])}
 
