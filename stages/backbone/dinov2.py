@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.stages.backbone.graph import RUNTIME_OPS, GraphWriter
+from findling.stages.backbone.graph import GraphWriter
 from findling.stages.backbone.output import PIXEL_MEAN, PIXEL_SPREAD, tapped_layers
+from findling.stages.backbone.sessions import Tensors
 
-Tensors = Mapping[str, NDArray[np.float32]]
 Layer = tuple[NDArray[np.float32], NDArray[np.float32]]
 
 
@@ -29,30 +29,23 @@ def build_graph(config: Mapping[str, Any], tensors: Tensors, *, int8: bool) -> b
     def normalise(x: str, name: str) -> str:
         return graph.op("LayerNormalization", x, *layer(name), epsilon=config["layer_norm_eps"])
 
+    heads = config["num_attention_heads"]
     x, inputs = _embed(graph, tensors), []
     for index in range(config["num_hidden_layers"]):
         at = f"encoder.layer.{index}"
-        normalised = normalise(x, f"{at}.norm1")
-        inputs.append(normalised)
+        inputs.append(normalise(x, f"{at}.norm1"))
         queries_keys_values = [
-            graph.dense(normalised, *layer(f"{at}.attention.attention.{part}"), int8=int8)
+            graph.dense(inputs[-1], *layer(f"{at}.attention.attention.{part}"), int8=int8)
             for part in ("query", "key", "value")
         ]
-        attended = graph.op(
-            "MultiHeadAttention",
-            *queries_keys_values,
-            num_heads=config["num_attention_heads"],
-            domain=RUNTIME_OPS,
-        )
+        attended = graph.op("MultiHeadAttention", *queries_keys_values, num_heads=heads)
         projection = layer(f"{at}.attention.output.dense", f"{at}.layer_scale1")
         x = graph.op("Add", x, graph.dense(attended, *projection, int8=int8))
         hidden = graph.dense(normalise(x, f"{at}.norm2"), *layer(f"{at}.mlp.fc1"), int8=int8)
-        hidden = graph.op("FastGelu" if int8 else "Gelu", hidden, domain=RUNTIME_OPS)
+        hidden = graph.op("FastGelu" if int8 else "Gelu", hidden)
         fc2 = layer(f"{at}.mlp.fc2", f"{at}.layer_scale2")
-        if int8:
-            x = graph.op("Add", x, _dense_scaled_by_token(graph, hidden, fc2))
-        else:
-            x = graph.op("Add", x, graph.dense(hidden, *fc2, int8=False))
+        out = _dense_by_token(graph, hidden, fc2) if int8 else graph.dense(hidden, *fc2, int8=False)
+        x = graph.op("Add", x, out)
     shapes = {
         "patches": (1, "cells", 3 * config["patch_size"] ** 2),
         "positions": (1, "cells", config["hidden_size"]),
@@ -73,7 +66,7 @@ def _embed(graph: GraphWriter, tensors: Tensors) -> str:
     return graph.op("Concat", leading, graph.op("Add", patches, "positions"), axis=1)
 
 
-def _dense_scaled_by_token(graph: GraphWriter, x: str, layer: Layer) -> str:
+def _dense_by_token(graph: GraphWriter, x: str, layer: Layer) -> str:
     """Add an int8 dense layer with per-token scaling.
 
     Dynamic quantisation has one scale for the whole input, and here a few tokens are far larger
@@ -82,6 +75,5 @@ def _dense_scaled_by_token(graph: GraphWriter, x: str, layer: Layer) -> str:
     weight, bias = layer
     peak = graph.op("Max", graph.op("ReduceMax", x, axes=[-1]), np.array(1, np.float32))
     scaled = graph.op("Mul", x, graph.op("Reciprocal", peak))
-    return graph.op(
-        "Add", graph.op("Mul", graph.dense(scaled, weight, None, int8=True), peak), bias
-    )
+    product = graph.dense(scaled, weight, None, int8=True)
+    return graph.op("Add", graph.op("Mul", product, peak), bias)

@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-RUNTIME_OPS = "com.microsoft"
+RUNTIME_DOMAIN = "com.microsoft"
+RUNTIME_OPS = {"DynamicQuantizeMatMul", "FastGelu", "Gelu", "MultiHeadAttention"}
 
 # Weights use 7 bits: on CPUs without VNNI, sums of full 8-bit products saturate, silently.
 WEIGHT_LIMIT = 63
@@ -25,9 +26,10 @@ class GraphWriter:
         self._constants.append(onnx.numpy_helper.from_array(np.ascontiguousarray(value), name))
         return name
 
-    def op(self, kind: str, *inputs: str | NDArray[Any], domain: str = "", **options: Any) -> str:
+    def op(self, kind: str, *inputs: str | NDArray[Any], **options: Any) -> str:
         names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         output = f"{kind}{len(self._nodes)}"
+        domain = RUNTIME_DOMAIN if kind in RUNTIME_OPS else ""
         self._nodes.append(onnx.helper.make_node(kind, names, [output], domain=domain, **options))
         return output
 
@@ -41,7 +43,7 @@ class GraphWriter:
         scale = np.maximum(np.abs(weight).max(axis=1), np.float32(1e-12)) / WEIGHT_LIMIT
         levels = np.rint(weight.T / scale).astype(np.int8)
         extras = () if bias is None else ("", bias)
-        return self.op("DynamicQuantizeMatMul", x, levels, scale, *extras, domain=RUNTIME_OPS)
+        return self.op("DynamicQuantizeMatMul", x, levels, scale, *extras)
 
     def serialise(self, inputs: Mapping[str, Sequence[int | str]], output: str) -> bytes:
         """Return the model, whose float32 inputs have these names and shapes."""
@@ -53,6 +55,6 @@ class GraphWriter:
             [declare(output, onnx.TensorProto.FLOAT, None)],
             self._constants,
         )
-        opsets = [onnx.helper.make_opsetid("", 17), onnx.helper.make_opsetid(RUNTIME_OPS, 1)]
+        opsets = [onnx.helper.make_opsetid("", 17), onnx.helper.make_opsetid(RUNTIME_DOMAIN, 1)]
         model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=8)
         return bytes(model.SerializeToString())

@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import safetensors.numpy
 from numpy.typing import NDArray
 from PIL import Image
 
-from findling.stages.backbone.cache import built_once, packed, unpacked
+from findling.stages.backbone import sessions
 from findling.stages.backbone.output import BackboneOutput, pixels_for
-from findling.stages.backbone.positions import stretch_positions
-from findling.stages.backbone.sessions import once_per_process, open_session, refuse_disagreement
 from findling.stages.backbone.weights import SIZE_FIELDS, Weights, same_weights
 from findling.storage_schemas.errors import UsageError
 
@@ -44,12 +43,18 @@ def grid_for(width: int, height: int, patches: int) -> tuple[int, int]:
 
 class Backbone:
     def __init__(self, config: dict[str, Any], graph: Path | bytes, positions: NDArray[np.float32]):
-        self._session = open_session(graph)
+        self._session = sessions.open_session(graph)
         self._patch = int(config["patch_size"])
-        antialias = config["model_type"] == "dinov2_with_registers"
-        self._positions = functools.lru_cache(32)(
-            functools.partial(stretch_positions, positions, antialias=antialias)
-        )
+        self._antialias = config["model_type"] == "dinov2_with_registers"
+        self._square = positions
+        self._positions = functools.lru_cache(32)(self._stretch_positions)
+
+    def _stretch_positions(self, rows: int, columns: int) -> NDArray[np.float32]:
+        """Resample the position embeddings to (patch, channel), as PyTorch's bicubic does."""
+        side, _, channels = self._square.shape
+        down, across = (_cubic_weights(side, new, self._antialias) for new in (rows, columns))
+        stretched = (down @ self._square.reshape(side, -1)).reshape(rows, side, channels)
+        return np.reshape(across @ stretched, (-1, channels))
 
     def forward(self, image: Image.Image, rows: int, columns: int) -> BackboneOutput:
         """Run one image. A batch would share one int8 scale, and so change the results."""
@@ -73,23 +78,30 @@ class Backbone:
         return self.forward(Image.merge("RGB", bands), 8, 10).tokens
 
 
-@once_per_process
+def _cubic_weights(old: int, new: int, antialias: bool) -> NDArray[np.float32]:
+    """Return (new, old) weights. Antialiasing drops taps past the edge; else the edge repeats."""
+    taps = np.arange(old) if antialias else np.arange(-2, old + 2)
+    width, a = (max(old / new, 1), -0.5) if antialias else (1, -0.75)
+    x = np.abs(taps + 0.5 - (np.arange(new)[:, None] + 0.5) * old / new) / width
+    near, far = ((a + 2) * x - (a + 3)) * x**2 + 1, a * (((x - 5) * x + 8) * x - 4)
+    weights = np.where(x < 1, near, np.where(x < 2, far, 0)) @ np.eye(old)[taps.clip(0, old - 1)]
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True), dtype=np.float32)
+
+
+@sessions.once_per_process
 def load_backbone(model: str, checksum: str, precision: Precision) -> Backbone:
     """Return this process's one copy of a backbone, whose weights must have this checksum."""
     weights = same_weights(model, checksum)
     stem = f"{weights.checksum}-{precision}-{GRAPH_VERSION}"
-    graph, arrays = built_once(stem, (".onnx", ".npz"), lambda: _build(weights, precision))
-    extras = unpacked(arrays)
-    backbone = Backbone(weights.config, graph, extras["positions"])
-    agreement = float((backbone.trial() * extras["trial"]).sum(axis=1).mean())
-    refuse_disagreement(f"{precision} backbone", agreement)
+    (graph,), arrays = sessions.built_once(stem, [""], lambda: _build(weights, precision))
+    backbone = Backbone(weights.config, graph, arrays["positions"])
+    agreement = float((backbone.trial() * arrays["trial"]).sum(axis=1).mean())
+    sessions.refuse_disagreement(f"{precision} backbone", agreement)
     return backbone
 
 
-def _build(weights: Weights, precision: Precision) -> tuple[bytes, bytes]:
-    """Return the ONNX graph, and an .npz of position embeddings and float32 `trial` tokens."""
-    import safetensors.numpy
-
+def _build(weights: Weights, precision: Precision) -> sessions.Built:
+    """Return the ONNX graph, with the position embeddings and float32 `trial` tokens."""
     from findling.stages.backbone.dinov2 import build_graph
 
     try:
@@ -104,4 +116,4 @@ def _build(weights: Weights, precision: Precision) -> tuple[bytes, bytes]:
     positions = flat.reshape(round(len(flat) ** 0.5), -1, flat.shape[1])
     trial = Backbone(weights.config, exact, positions).trial()
     graph = build_graph(weights.config, tensors, int8=True) if precision == "int8" else exact
-    return graph, packed(positions=positions, trial=trial)
+    return [graph], {"positions": positions, "trial": trial}

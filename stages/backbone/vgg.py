@@ -9,20 +9,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import safetensors
 from numpy.typing import NDArray
 from PIL import Image
 
-from findling.stages.backbone.cache import built_once, packed, unpacked
+from findling.stages.backbone import sessions
 from findling.stages.backbone.graph import WEIGHT_LIMIT, GraphWriter
 from findling.stages.backbone.output import PIXEL_MEAN, PIXEL_SPREAD
 from findling.stages.backbone.runtime import Precision
-from findling.stages.backbone.sessions import once_per_process, open_session, refuse_disagreement
+from findling.stages.backbone.sessions import Tensors, open_session
 from findling.stages.backbone.weights import Weights, same_weights
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas.encodings import l2_normalise
 
 Floats = NDArray[np.float32]
-Tensors = Mapping[str, Floats]
 
 VGG_MODEL = "timm/vgg16.tv_in1k"
 VGG_GRAPH_VERSION = 1
@@ -31,7 +31,7 @@ TO_RELU5_3 = (24, 26, 28)
 AFTER_POOLING = (5, 10, 17, 24)
 """Convolutions are numbered by their index in torchvision's list of modules."""
 FC6 = "pre_logits.fc1"
-PARTS = ("relu4_3", "relu5_3", "fc6")
+SUFFIXES = ("-relu4_3", "-relu5_3", "-fc6")
 
 PIXEL_STEP, PIXEL_ZERO = 0.0187, 114
 """The input's quantisation scale and zero point, which cover every normalised pixel value."""
@@ -64,8 +64,6 @@ class Vgg:
 
 def vgg_widths(weights: Weights) -> tuple[int, int]:
     """Return the channels of relu5_3 and of fc6, refusing a model that is not VGG16."""
-    import safetensors
-
     try:
         with safetensors.safe_open(weights.tensors_path, "np") as tensors:
             for index in (*TO_RELU4_3, *TO_RELU5_3):
@@ -79,21 +77,18 @@ def vgg_widths(weights: Weights) -> tuple[int, int]:
     return channels, outputs
 
 
-@once_per_process
+@sessions.once_per_process
 def load_vgg(model: str, checksum: str, precision: Precision) -> Vgg:
     """Return this process's one copy of the network, whose weights must have this checksum."""
     stem = f"{checksum}-{precision}-{VGG_GRAPH_VERSION}"
-    endings = [*(f"-{part}.onnx" for part in PARTS), ".npz"]
-    *graphs, arrays = built_once(stem, endings, lambda: _build(model, checksum, precision))
+    graphs, arrays = sessions.built_once(stem, SUFFIXES, lambda: _build(model, checksum, precision))
     network = Vgg(graphs)
-    refuse_disagreement(f"{precision} VGG16", float(network.trial() @ unpacked(arrays)["trial"]))
+    sessions.refuse_disagreement(f"{precision} VGG16", float(network.trial() @ arrays["trial"]))
     return network
 
 
-def _build(model: str, checksum: str, precision: Precision) -> list[bytes]:
-    """Return the three graphs, and an .npz of the float32 result of `Vgg.trial`."""
-    import safetensors
-
+def _build(model: str, checksum: str, precision: Precision) -> sessions.Built:
+    """Return the three graphs, and the float32 result of `Vgg.trial`."""
     weights = same_weights(model, checksum, "features.supervised_model")
     with safetensors.safe_open(weights.tensors_path, "np") as file:
         names = [name for name in file.keys() if name.startswith(("features.", FC6))]  # noqa: SIM118
@@ -111,7 +106,7 @@ def _build(model: str, checksum: str, precision: Precision) -> list[bytes]:
     graphs = [_convolutions(tensors, layers, scales) for layers in (TO_RELU4_3, TO_RELU5_3)]
     writer = GraphWriter()
     fc6 = writer.op("Relu", writer.dense("x", dense, bias, int8=scales is not None))
-    return [*graphs, writer.serialise({"x": ("regions", dense.shape[1])}, fc6), packed(trial=trial)]
+    return [*graphs, writer.serialise({"x": ("regions", dense.shape[1])}, fc6)], {"trial": trial}
 
 
 def _convolutions(

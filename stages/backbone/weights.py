@@ -17,7 +17,6 @@ from findling.storage_schemas.errors import FindlingError, UsageError
 DEFAULT_MODEL = "facebook/dinov2-with-registers-small"
 CONFIG_FILE = "config.json"
 TENSORS_FILE = "model.safetensors"
-FOLDER_VARIABLE = "FINDLING_WEIGHTS"
 MAX_CONFIG_BYTES = 1_000_000
 SIZE_FIELDS = ("hidden_size", "num_hidden_layers", "num_attention_heads", "patch_size")
 USED_FIELDS = ("model_type", "layer_norm_eps", *SIZE_FIELDS)
@@ -61,10 +60,8 @@ class Weights:
         try:
             return dict(json.loads(text))
         except (ValueError, TypeError, RecursionError):
-            raise UsageError(
-                f"{self.config_path} is damaged, or is not a model's configuration.",
-                "Fetch it again.",
-            ) from None
+            cause = f"{self.config_path} is damaged, or is not a model's configuration."
+            raise UsageError(cause, "Fetch it again.") from None
 
     @cached_property
     def digest(self) -> str:
@@ -118,7 +115,7 @@ def anchored(model: str) -> str:
 
 def find_weights(model: str, setting: str = "features.model") -> Weights:
     """Return the files of a folder or a Hugging Face name, downloading them the first time."""
-    override = os.environ.get(FOLDER_VARIABLE) if model == DEFAULT_MODEL else None
+    override = os.environ.get("FINDLING_WEIGHTS") if model == DEFAULT_MODEL else None
     folder = model if is_folder(model) else override
     if not folder:
         return _from_hub(model, setting)
@@ -169,9 +166,8 @@ def _download(model: str, name: str, setting: str, force: bool) -> Path:
     except Exception as error:  # the hub's client passes on its HTTP library's errors too
         first = (force and error.__cause__) or error  # a forced download wraps its reason
         reason = str(first).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
-        raise UsageError(
-            f"Cannot get {name} of {model} from Hugging Face: {reason}.", _remedy(model, setting)
-        ) from None
+        cause = f"Cannot get {name} of {model} from Hugging Face: {reason}."
+        raise UsageError(cause, _remedy(model, setting)) from None
 
 
 def _remedy(model: str, setting: str) -> str:

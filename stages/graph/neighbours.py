@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 from threadpoolctl import threadpool_limits
 
-from findling.stages.kernels.topk import merge_best
+from findling.stages.kernels.graph import merge_best
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
 from findling.storage_schemas.schemas.common import HASHES

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from findling.stages.graph.shuffle import Records, ShufflePartition, shuffle
-from findling.stages.kernels.sparse import Vector, add_pair_products, take_runs
+from findling.stages.kernels.graph import Vector, add_pair_products, take_runs
 from findling.stages.protocol import StageContext
 from findling.storage_schemas.schemas import graph as stored
 from findling.storage_schemas.schemas.spec import Array, Arrays, offsets

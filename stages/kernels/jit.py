@@ -21,12 +21,15 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def kernel(function: Callable[P, R]) -> Callable[P, R]:
+def kernel(function: Callable[P, R], **options: Any) -> Callable[P, R]:
     """Compile a serial kernel; Dask supplies the parallelism.
 
     Keep kernels that call each other in one file: numba's cache misses edits to other files.
     """
-    return _compiled(function)
+    dispatcher: Any = numba.njit(nogil=True, **options)(function)
+    with contextlib.suppress(RuntimeError):  # numba has found no folder that it can write
+        dispatcher._cache = _CheckedCache(function)  # where `cache=True` puts numba's own
+    return cast("Callable[P, R]", dispatcher)
 
 
 def leaf(function: Callable[P, R]) -> Callable[P, R]:
@@ -35,14 +38,7 @@ def leaf(function: Callable[P, R]) -> Callable[P, R]:
     Its array arguments are not reference-counted, which would cost more than a short body does,
     and division follows IEEE rather than raising.
     """
-    return _compiled(function, error_model="numpy", forceinline=True, _nrt=False)
-
-
-def _compiled(function: Callable[P, R], **options: Any) -> Callable[P, R]:
-    dispatcher: Any = numba.njit(nogil=True, **options)(function)
-    with contextlib.suppress(RuntimeError):  # numba has found no folder that it can write
-        dispatcher._cache = _CheckedCache(function)  # where `cache=True` puts numba's own
-    return cast("Callable[P, R]", dispatcher)
+    return kernel(function, error_model="numpy", forceinline=True, _nrt=False)
 
 
 class _CheckedFiles(IndexDataCacheFile):

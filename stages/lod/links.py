@@ -79,7 +79,7 @@ class LinkSearch:
 
     def offer(self, targets: Array, first: int, *, own_image: bool = False) -> None:
         """Offer targets, which are numbered from `first`."""
-        from findling.stages.kernels.topk import merge_best
+        from findling.stages.kernels.graph import merge_best
 
         # Whole numbers, so the products are exact in any order.
         merits = self.nodes["token"].astype(np.float32) @ targets["token"].astype(np.float32).T

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from findling.stages.kernels.lod_paper import pooling
-from findling.stages.kernels.lod_paper.pooling import SIDE, STRIDE, Floats
+from findling.stages.kernels.lod_paper.regions import SIDE, STRIDE, Floats, add_expanded, pool_bin
 from findling.storage_schemas.schemas.spec import Array
 
 MARGIN = 0.25
@@ -30,7 +29,7 @@ class Regions:
 
     def bins(self, indices: range = ALL_BINS) -> Iterator[tuple[Floats, Array]]:
         boxes = self.boxes.astype(np.int64)
-        return (pooling.pool_bin(self.cells, boxes, index) for index in indices)
+        return (pool_bin(self.cells, boxes, index) for index in indices)
 
     def take(self, regions: Array) -> "Regions":
         return Regions(self.cells, self.boxes[regions])
@@ -54,11 +53,21 @@ class Regions:
     def affinity(self, other: "Regions", indices: range = ALL_BINS) -> Floats:
         """Return the exact dot products, as a sum over bins."""
         total = np.zeros((len(self.boxes), len(other.boxes)), np.float32)
-        for (ours, rows), (theirs, columns) in zip(
-            self.bins(indices), other.bins(indices), strict=True
-        ):
-            pooling.add_expanded(total, ours @ theirs.T, rows, columns)
+        both = zip(self.bins(indices), other.bins(indices), strict=True)
+        for (ours, rows), (theirs, columns) in both:
+            add_expanded(total, ours @ theirs.T, rows, columns)
         return total
+
+
+def seen_boxes(boxes: Array, full_size: Array, seen_size: Array) -> Array:
+    """Convert boxes from full-size pixels to whole pixels of the network's input."""
+    scale = np.tile(seen_size / np.maximum(full_size, 1), 2)
+    return np.asarray(np.floor(boxes * scale + 0.5), np.int64)
+
+
+def on_grid(cells: Array, size: Array) -> Array:
+    columns, rows = size // STRIDE
+    return cells[: rows * columns].reshape(rows, columns, cells.shape[1])
 
 
 def _landmarks(regions: int, components: int) -> Array:

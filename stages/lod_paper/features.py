@@ -3,7 +3,7 @@
 Boxes are proposed here because they need relu4_3, which is too large to be worth storing.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, ClassVar, Literal
@@ -12,25 +12,83 @@ import numpy as np
 from PIL import Image
 from pydantic import AfterValidator, Field
 
-from findling.stages.backbone.runtime import GRAPH_VERSION, Precision, check_supported
-from findling.stages.backbone.vgg import VGG_GRAPH_VERSION, VGG_MODEL, vgg_widths
+from findling.stages.backbone.runtime import (
+    GRAPH_VERSION,
+    Precision,
+    check_supported,
+    load_backbone,
+)
+from findling.stages.backbone.vgg import VGG_GRAPH_VERSION, VGG_MODEL, load_vgg, vgg_widths
 from findling.stages.backbone.weights import DEFAULT_MODEL, anchored, find_weights
 from findling.stages.decoding.blank import is_blank
-from findling.stages.kernels.lod_paper.pooling import STRIDE
-from findling.stages.lod_paper.networks import FeatureNetwork, SelfSupervised, Supervised
-from findling.stages.lod_paper.regions import propose
+from findling.stages.kernels.lod_paper.regions import STRIDE, Floats
+from findling.stages.lod_paper.affinity import Regions, seen_boxes
+from findling.stages.lod_paper.regions import Layer, propose
 from findling.stages.protocol import Stage, StageContext
+from findling.storage_schemas.errors import FindlingError
 from findling.storage_schemas.schemas import lod_paper as stored
 from findling.storage_schemas.schemas.backbone import BACKBONE, CELL_COUNT
 from findling.storage_schemas.schemas.common import IMAGE_ARRAYS
 from findling.storage_schemas.schemas.encodings import l2_normalise, quantise
-from findling.storage_schemas.schemas.spec import Arrays, ArraySpec
+from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput
 
 Model = Annotated[str, Field(min_length=1), AfterValidator(anchored)]
 
 SUMMARY_LEVELS = 6
+
+
+@dataclass(frozen=True)
+class _Network:
+    model: str
+    checksum: str
+    precision: Precision
+    channels: int
+    """The number of channels in the last feature map."""
+    summary_channels: int
+    """The length of an image's global descriptor (its summary), and of a region's embedding."""
+
+
+class Supervised(_Network):
+    """VGG16, trained on ImageNet's labels."""
+
+    def layers(self, image: Image.Image) -> list[Layer]:
+        """Return the feature maps to propose boxes from. The last has a stride of 16 pixels."""
+        layers = load_vgg(self.model, self.checksum, self.precision).layers(image)
+        return [Layer(cells, cells.sum(axis=2), min_peak=0.3) for cells in layers]
+
+    def summary(self, image: Image.Image) -> Floats:
+        return load_vgg(self.model, self.checksum, self.precision).summary(image)
+
+    def embed(self, descriptors: Floats) -> Floats:
+        """Turn (region, 7, 7, channel) pooled features into (region, summary channel)."""
+        return load_vgg(self.model, self.checksum, self.precision).fc6(descriptors)
+
+
+class SelfSupervised(_Network):
+    """DINOv2, in place of the paper's OBoW.
+
+    Its tokens are signed and normalised, so their sum is no measure of saliency. A patch's saliency
+    is its token's dot product with the class token, and its activations are the positive part.
+    """
+
+    def layers(self, image: Image.Image) -> list[Layer]:
+        grid = (image.height // STRIDE, image.width // STRIDE)
+        output = load_backbone(self.model, self.checksum, self.precision).forward(image, *grid)
+        similarity = (output.tokens @ output.class_token).reshape(grid)
+        cells = np.maximum(output.tokens, 0).reshape(*grid, -1)
+        return [Layer(cells, similarity - similarity.min(), min_peak=0.5)]
+
+    def summary(self, image: Image.Image) -> Floats:
+        backbone = load_backbone(self.model, self.checksum, self.precision)
+        return backbone.forward(image, 16, 16).class_token
+
+    def embed(self, descriptors: Floats) -> Floats:
+        return np.asarray(descriptors.mean(axis=(1, 2)))
+
+
+FeatureNetwork = Supervised | SelfSupervised
 
 
 @dataclass(frozen=True)
@@ -87,7 +145,7 @@ class PaperFeatures(Stage):
         weights = find_weights(model, "features.self_supervised_model")
         check_supported(weights)
         channels = weights.config["hidden_size"]
-        return SelfSupervised(model, weights.checksum, self.precision, channels)
+        return SelfSupervised(model, weights.checksum, self.precision, channels, channels)
 
     def identity(self) -> Mapping[str, object]:
         return {
@@ -139,3 +197,15 @@ class PaperFeatures(Stage):
             stored.FOUND_BOX: np.zeros((0, 4), np.uint16),
             stored.FOUND_GROUP: np.zeros(0, np.int32),
         }
+
+    def embed_query(self, picture: Image.Image, box: Sequence[float], checksum: str) -> Array:
+        """Return a box's (1, channel) embedding, as for the objects of the weights `checksum`."""
+        network = self.networks[0]
+        if not find_weights(network.model).are_called(checksum):
+            raise FindlingError("The network's weights have changed.", "Run `findling resume`.")
+        if is_blank(picture):
+            return np.zeros((1, network.summary_channels))
+        seen = self.seen(picture, picture.size)
+        boxes = seen_boxes(np.array([box]), np.array(picture.size), np.array(seen.size))
+        regions = Regions(network.layers(seen)[-1].cells, boxes)
+        return network.embed(regions.with_margins().descriptors())

@@ -1,4 +1,4 @@
-"""Stages: find each image's neighbours, and match each pair of them once."""
+"""Stages: store each image's descriptors, find its neighbours, and match each such pair once."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,17 +11,18 @@ from pydantic import Field
 
 from findling.stages.graph.neighbours import Neighbours
 from findling.stages.graph.row_blocks import WIDE_GRAPH_ARRAYS, Pairs, build_graph
-from findling.stages.kernels.lod_paper.hough import Geometry
-from findling.stages.lod_paper.affinity import LowRankDescriptors
-from findling.stages.lod_paper.descriptors import has_basis, read_descriptors
-from findling.stages.lod_paper.hough import geometry_of, match
+from findling.stages.kernels.lod_paper.hough import Geometry, geometry_of, match
+from findling.stages.lod_paper.affinity import LowRankDescriptors, Regions, on_grid, principal_basis
+from findling.stages.lod_paper.proposals import block_regions
 from findling.stages.protocol import Growth, Stage, StageContext
+from findling.storage_schemas.schemas import lod_paper as stored
+from findling.storage_schemas.schemas.backbone import CELL_COUNT
 from findling.storage_schemas.schemas.graph import NEIGHBOURS, NODE_COUNT
-from findling.storage_schemas.schemas.lod_paper import PARTNERS, SUMMARY
 from findling.storage_schemas.schemas.spec import Array, ArraySpec
 from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import TaskOutput
+from findling.storage_schemas.units import TaskOutput, Unit
 
+ROWS_AT_ONCE = 16
 SPAN, EXACT_SPAN = 64, 8
 """Images per task. Exact matching is much slower, so its tasks are smaller."""
 VOTERS = 400
@@ -29,10 +30,40 @@ VOTERS = 400
 
 
 @dataclass(frozen=True)
+class PaperDescriptors(Stage):
+    """Scale each image's RoI descriptors, and find the few directions in which they vary."""
+
+    name: ClassVar[str] = "descriptors"
+    version: ClassVar[int] = 2
+    inputs: ClassVar[tuple[str, ...]] = ("features", "proposals")
+    outputs: ClassVar[tuple[ArraySpec, ...]] = (
+        NODE_COUNT,
+        stored.SEEN_SIZE,
+        stored.SCALED_ACTIVATIONS,
+        stored.SEEN_BOX,
+        stored.BASIS,
+    )
+
+    components: Annotated[
+        int, Field(ge=0, le=128, description="Directions kept an image; 0 matches exactly.")
+    ] = 48
+
+    def run(self, ctx: StageContext) -> Table:
+        features = ctx.table("features")
+        return ctx.map(
+            "regions",
+            partial(_describe, self.components),
+            list(zip(features, ctx.table("proposals"), strict=True)),
+            span=features.span,
+            depends_on=lambda blocks: [block.metadata.digest for block in blocks],
+        )
+
+
+@dataclass(frozen=True)
 class PaperNeighbours(Neighbours):
     """Find each image's neighbours by the cosine of their summaries."""
 
-    vector: ClassVar[ArraySpec] = SUMMARY
+    vector: ClassVar[ArraySpec] = stored.SUMMARY
     channels: ClassVar[int] = 4096
 
     count: Annotated[int, Field(ge=1, le=500, description="Neighbours per image.")] = 100
@@ -66,11 +97,51 @@ class PaperMatching(Stage):
         share = partial(_partners, neighbours)
         units = range(len(neighbours))
         partners = ctx.map("partners", share, units, span=neighbours.span, scratch=True)
-        tasks = spans(nodes.rows(NODE_COUNT), SPAN if has_basis(nodes[0]) else EXACT_SPAN)
+        tasks = spans(nodes.rows(NODE_COUNT), SPAN if _has_basis(nodes[0]) else EXACT_SPAN)
         compute = partial(_match_span, self.entries, nodes, partners)
-        return build_graph(
-            ctx, ctx.map("pairs", compute, tasks, scratch=True), nodes, self.block_images
-        )
+        pairs = ctx.map("pairs", compute, tasks, scratch=True)
+        return build_graph(ctx, pairs, nodes, self.block_images)
+
+
+def _describe(components: int, blocks: tuple[Unit, Unit]) -> TaskOutput:
+    """Pad each image's arrays, so that it can be read on its own."""
+    features, proposals = blocks
+    counts, cell_counts = proposals.read(NODE_COUNT), features.read(CELL_COUNT)
+    channels = features.metadata.shapes[stored.ACTIVATIONS.name][1]
+    cells = np.zeros((len(counts), cell_counts.max(initial=1), channels), np.float32)
+    boxes = np.zeros((len(counts), counts.max(initial=1), 4), np.uint16)
+    bases = np.zeros((*boxes.shape[:2], components), np.float16)
+    for row, unscaled in enumerate(block_regions(features, proposals)):
+        regions = unscaled.normalised()
+        cells[row, : cell_counts[row]] = regions.cells.reshape(-1, channels)
+        boxes[row, : counts[row]] = regions.boxes
+        bases[row, : counts[row]] = principal_basis(regions, components)
+    arrays = {
+        NODE_COUNT: counts,
+        stored.SEEN_SIZE: features.read(stored.SEEN_SIZE),
+        stored.SCALED_ACTIVATIONS: cells,
+        stored.SEEN_BOX: boxes,
+    }
+    return TaskOutput(arrays | ({stored.BASIS: bases} if components else {}))
+
+
+def _has_basis(unit: Unit) -> bool:
+    return stored.BASIS.name in unit.metadata.shapes
+
+
+def read_descriptors(
+    unit: Unit, rows: Sequence[int]
+) -> Iterator[tuple[int, Regions, Array, Array | None]]:
+    """Yield the row, regions, input size and basis of each image in `rows` that has a proposal."""
+    counts, sizes = unit.read(NODE_COUNT), unit.read(stored.SEEN_SIZE)
+    rows = [row for row in rows if counts[row]]
+    for start in range(0, len(rows), ROWS_AT_ONCE):
+        batch = rows[start : start + ROWS_AT_ONCE]
+        cells, boxes = (unit.read(s, batch) for s in (stored.SCALED_ACTIVATIONS, stored.SEEN_BOX))
+        bases = unit.read(stored.BASIS, batch).astype(np.float32) if _has_basis(unit) else None
+        for place, row in enumerate(batch):
+            regions = Regions(on_grid(cells[place], sizes[row]), boxes[place, : counts[row]])
+            yield row, regions, sizes[row], None if bases is None else bases[place, : counts[row]]
 
 
 def _partners(neighbours: Table, index: int) -> TaskOutput:
@@ -83,7 +154,7 @@ def _partners(neighbours: Table, index: int) -> TaskOutput:
         asked = may_defer & (unit_of == other)
         theirs = neighbours[other].read(NEIGHBOURS)[listed[asked] % neighbours.span]
         listed[asked] = np.where((theirs == ids[asked][:, None]).any(axis=1), -1, listed[asked])
-    return TaskOutput({PARTNERS: listed})
+    return TaskOutput({stored.PARTNERS: listed})
 
 
 def _prepared(nodes: Table, ids: Array) -> Iterator[tuple[int, Geometry, Any]]:
@@ -99,9 +170,9 @@ def _prepared(nodes: Table, ids: Array) -> Iterator[tuple[int, Geometry, Any]]:
 def _match_span(entries: int, nodes: Table, partners: Table, ids: range) -> TaskOutput:
     """Match some images with their partners, reading and preparing each partner only once."""
     own = list(_prepared(nodes, np.array(ids)))
-    listed = np.stack(partners.per_image(PARTNERS, ids))
+    listed = np.stack(partners.per_image(stored.PARTNERS, ids))
     others = _prepared(nodes, np.setdiff1d(listed, [-1, *ids]))
-    parts, voters = [], VOTERS if has_basis(nodes[0]) else np.inf
+    parts, voters = [], VOTERS if _has_basis(nodes[0]) else np.inf
     for partner, their_geometry, theirs in chain(own, others):
         wants_it = (listed == partner).any(axis=1)
         for image, geometry, ours in own:

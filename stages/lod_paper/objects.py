@@ -9,9 +9,8 @@ from pydantic import Field
 
 from findling.stages.boxes import pairwise_iou
 from findling.stages.instances import Instances
-from findling.stages.lod_paper.descriptors import block_regions
-from findling.stages.lod_paper.features import PaperFeatures
-from findling.stages.lod_paper.networks import FeatureNetwork
+from findling.stages.lod_paper.features import FeatureNetwork, PaperFeatures
+from findling.stages.lod_paper.proposals import block_regions
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.schemas.common import BOX, OBJECT_ARRAYS
 from findling.storage_schemas.schemas.graph import NODE_COUNT, RANK
@@ -19,8 +18,6 @@ from findling.storage_schemas.schemas.lod_paper import NODE_BOX, NODE_GROUP, TOP
 from findling.storage_schemas.schemas.spec import Array, ArraySpec, pack, split
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput, Unit
-
-MAX_OBJECTS = 100
 
 
 @dataclass(frozen=True)
@@ -33,19 +30,37 @@ class PaperObjects(Stage):
     outputs: ClassVar[tuple[ArraySpec, ...]] = OBJECT_ARRAYS
 
     overlap: Annotated[float, Field(ge=0, le=1, description="Most IoU of two objects.")] = 0.3
-    most: Annotated[int, Field(ge=1, le=MAX_OBJECTS, description="M: objects an image.")] = (
-        MAX_OBJECTS
-    )
+    most: Annotated[int, Field(ge=1, le=100, description="M: objects an image.")] = 100
 
     def run(self, ctx: StageContext) -> Table:
-        features, ranks = ctx.table("features"), ctx.table("ranking")
+        features, _, ranks = tables = [ctx.table(name) for name in self.inputs]
         tops = ctx.map("tops", _top_ranks, list(ranks), scratch=True)
         mean_top_rank = tops.total("sum") / max(tops.total("ranked"), 1) or 1.0
         network = PaperFeatures(**ctx.settings("features")).networks[0]
-        find = partial(_find, self, network, mean_top_rank, features, ctx.table("proposals"), ranks)
-        return ctx.map(
-            "objects", find, spans(ranks.rows(NODE_COUNT), features.span), span=features.span
-        )
+        find, span = partial(self._find, network, mean_top_rank, tables), features.span
+        return ctx.map("objects", find, spans(ranks.rows(NODE_COUNT), span), span=span)
+
+    def _find(
+        self, network: FeatureNetwork, mean_top_rank: float, tables: list[Table], ids: range
+    ) -> TaskOutput:
+        """Select, embed and score a block's objects. A rank of `mean_top_rank` scores ½."""
+        features, proposals, ranking = tables
+        index, images = ids.start // features.span, []
+        for regions, nodes, ranks in zip(
+            block_regions(features[index], proposals[index]),
+            proposals.each_image([NODE_BOX, NODE_GROUP], ids),
+            ranking.per_image(RANK, ids),
+            strict=True,
+        ):
+            kept = self.select(nodes[NODE_BOX], nodes[NODE_GROUP], ranks)
+            embeddings = np.zeros((0, network.summary_channels), np.float32)
+            if len(kept):
+                embeddings = network.embed(regions.take(kept).with_margins().descriptors())
+            scores = ranks[kept] / (ranks[kept].astype(np.float64) + mean_top_rank)
+            boxes = nodes[NODE_BOX][kept]
+            images.append(Instances(boxes, scores, [None] * len(kept), embeddings).to_arrays())
+        arrays = pack(images)
+        return TaskOutput(arrays, {"objects": len(arrays[BOX])})
 
     def select(self, boxes: Array, groups: Array, ranks: Array) -> Array:
         """Greedy non-maximum suppression (NMS) that also keeps at most one proposal per group.
@@ -66,32 +81,3 @@ def _top_ranks(block: Unit) -> TaskOutput:
     ranks = split(block.read(RANK), block.read(NODE_COUNT))
     tops = np.array([image.max(initial=0) for image in ranks], np.float64)
     return TaskOutput({TOP_RANK: tops}, {"sum": tops.sum(), "ranked": int(np.count_nonzero(tops))})
-
-
-def _find(
-    stage: PaperObjects,
-    network: FeatureNetwork,
-    mean_top_rank: float,
-    features: Table,
-    proposals: Table,
-    ranking: Table,
-    ids: range,
-) -> TaskOutput:
-    """Select, embed and score a block's objects. A rank of `mean_top_rank` scores ½."""
-    index = ids.start // features.span
-    images = []
-    for regions, boxes, groups, ranks in zip(
-        block_regions(features[index], proposals[index]),
-        proposals.per_image(NODE_BOX, ids),
-        proposals.per_image(NODE_GROUP, ids),
-        ranking.per_image(RANK, ids),
-        strict=True,
-    ):
-        kept = stage.select(boxes, groups, ranks)
-        embeddings = np.zeros((0, network.summary_channels), np.float32)
-        if len(kept):
-            embeddings = network.embed(regions.take(kept).with_margins().descriptors())
-        scores = ranks[kept] / (ranks[kept].astype(np.float64) + mean_top_rank)
-        images.append(Instances(boxes[kept], scores, [None] * len(kept), embeddings).to_arrays())
-    arrays = pack(images)
-    return TaskOutput(arrays, {"objects": len(arrays[BOX])})

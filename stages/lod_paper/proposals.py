@@ -16,15 +16,17 @@ from pydantic import AfterValidator, Field
 from findling.stages.annotations.pairing import pair_names
 from findling.stages.annotations.records import LabelledImage, as_boxes
 from findling.stages.annotations.truth import files_under, read_predictions
+from findling.stages.lod_paper.affinity import Regions, on_grid, seen_boxes
 from findling.stages.protocol import Stage, StageContext
 from findling.stages.sampling import generator
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.io.locations import local_path
 from findling.storage_schemas.schemas import lod_paper as stored
+from findling.storage_schemas.schemas.backbone import CELL_COUNT
 from findling.storage_schemas.schemas.common import GEOMETRY, HASHES, KEY
 from findling.storage_schemas.schemas.graph import NODE_COUNT
-from findling.storage_schemas.schemas.lod_paper import NODE_BOX, NODE_GROUP
-from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, offsets, pack, split
+from findling.storage_schemas.schemas.lod_paper import NODE_BOX, NODE_GROUP, SEEN_SIZE
+from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, offsets, pack, unpack
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput, Unit
 
@@ -34,10 +36,6 @@ SUFFIXES = {".csv", ".tsv", ".json"}
 _BOX_BYTES = 32
 
 log = logging.getLogger("findling")
-
-
-def _absolute(file: str) -> str:
-    return file and os.path.abspath(local_path(file, "proposals.file"))
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,7 @@ class PaperProposals(Stage):
     file: Annotated[
         str,
         Field(description="Boxes to use instead: a box CSV or COCO JSON, or a folder of them."),
-        AfterValidator(_absolute),
+        AfterValidator(lambda file: file and os.path.abspath(local_path(file, "proposals.file"))),
     ] = ""
 
     def identity(self) -> Mapping[str, object]:
@@ -126,36 +124,24 @@ def _digest(path: Path) -> str:
         raise UsageError(cause, "Check proposals.file.") from None
 
 
-def seen_boxes(boxes: Array, full_size: Array, seen_size: Array) -> Array:
-    """Convert boxes from full-size pixels to whole pixels of the network's input."""
-    scale = np.tile(seen_size / np.maximum(full_size, 1), 2)
-    return np.asarray(np.floor(boxes * scale + 0.5), np.int64)
-
-
 def _sampled(most: int, seed: int, block: Unit) -> TaskOutput:
     """Keep at most `most` boxes per image: the whole-image box and a uniform sample of the rest."""
-    counts = block.read(stored.FOUND_COUNT)
+    specs = (stored.FOUND_COUNT, stored.FOUND_BOX, stored.FOUND_GROUP, SEEN_SIZE, GEOMETRY, HASHES)
     images = []
-    for boxes, groups, seen, full, key in zip(
-        split(block.read(stored.FOUND_BOX), counts),
-        split(block.read(stored.FOUND_GROUP), counts),
-        block.read(stored.SEEN_SIZE),
-        block.read(GEOMETRY)[:, :2],
-        block.read(HASHES)[:, 0],
-        strict=True,
-    ):
+    for image in unpack({spec: block.read(spec) for spec in specs}):
+        boxes, seen, full = image[stored.FOUND_BOX], image[SEEN_SIZE], image[GEOMETRY][:2]
         is_whole = (boxes == [0, 0, *seen]).all(axis=1)
-        draws = np.where(is_whole, -1, generator(key, seed).random(len(boxes)))
+        draws = np.where(is_whole, -1, generator(image[HASHES][0], seed).random(len(boxes)))
         kept = np.sort(np.argsort(draws)[:most])
         pixels = np.rint(boxes[kept] * np.tile(full / np.maximum(seen, 1), 2))
-        images.append({NODE_BOX: pixels, NODE_GROUP: groups[kept]})
+        images.append({NODE_BOX: pixels, NODE_GROUP: image[stored.FOUND_GROUP][kept]})
     return _node_output(images)
 
 
 def _supplied(most: int, block: Unit, given: Sequence[Array]) -> TaskOutput:
     """Clip each image's given boxes, drop repeats and those under 2 input pixels, and cap them."""
     images = []
-    sizes = zip(block.read(GEOMETRY)[:, :2], block.read(stored.SEEN_SIZE), strict=True)
+    sizes = zip(block.read(GEOMETRY)[:, :2], block.read(SEEN_SIZE), strict=True)
     for boxes, (full, seen) in zip(given, sizes, strict=True):
         clipped = boxes.clip(0, np.tile(full, 2)).astype(np.float32)
         whole = seen_boxes(clipped, full, seen)
@@ -168,3 +154,13 @@ def _supplied(most: int, block: Unit, given: Sequence[Array]) -> TaskOutput:
 def _node_output(images: Sequence[Arrays], is_supplied: bool = False) -> TaskOutput:
     arrays = pack(images)
     return TaskOutput(arrays, {"nodes": len(arrays[NODE_BOX]), "supplied": is_supplied})
+
+
+def block_regions(features: Unit, proposals: Unit) -> Iterator[Regions]:
+    """Yield each image's feature map, with its nodes' boxes."""
+    read = [(features, spec) for spec in (CELL_COUNT, stored.ACTIVATIONS, SEEN_SIZE, GEOMETRY)]
+    read += [(proposals, NODE_COUNT), (proposals, NODE_BOX)]
+    for image in unpack({spec: unit.read(spec) for unit, spec in read}):
+        seen = image[SEEN_SIZE]
+        boxes = seen_boxes(image[NODE_BOX], image[GEOMETRY][:2], seen)
+        yield Regions(on_grid(image[stored.ACTIVATIONS], seen), boxes)

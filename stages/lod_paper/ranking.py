@@ -178,9 +178,8 @@ def _start_nodes(share: float, best: Table) -> TaskOutput:
     """Keep the top `share` of the images' best nodes, breaking ties by the image's key."""
     scores = best.read(BEST_SCORE)
     chosen = np.lexsort((best.read(BEST_KEY), -scores))[: max(int(share * len(scores) + 0.5), 1)]
-    return TaskOutput(
-        {stored.START_NODES: np.sort(best.read(BEST_NODE)[chosen[scores[chosen] > 0]])}
-    )
+    nodes = best.read(BEST_NODE)[chosen[scores[chosen] > 0]]
+    return TaskOutput({stored.START_NODES: np.sort(nodes)})
 
 
 def _ranked_by(spec: ArraySpec, block: Unit) -> TaskOutput:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.stages.kernels.lod_paper import persistence as kernels
+from findling.stages.kernels.lod_paper.regions import first_roots, level_boxes, persistence
 from findling.storage_schemas.schemas.encodings import l2_normalise
 
 Integers = NDArray[np.int64]
@@ -56,7 +56,7 @@ def _layer_boxes(layer: Layer, width: int, height: int) -> tuple[Integers, Integ
     background = saliency <= FOREGROUND * saliency.mean()  # the border is part of it
 
     salient = np.count_nonzero(saliency > layer.min_peak * layer.saliency.max())
-    lifetimes = kernels.persistence(_argsort_descending(saliency)[:salient], rows, columns)
+    lifetimes = persistence(_argsort_descending(saliency)[:salient], rows, columns)
     peaks = _spaced_peaks(_argsort_descending(lifetimes)[:salient], rows)
 
     cells = l2_normalise(layer.cells.transpose(1, 0, 2).reshape(rows * columns, -1))
@@ -73,13 +73,13 @@ def _layer_boxes(layer: Layer, width: int, height: int) -> tuple[Integers, Integ
         order = _argsort_descending(local)[: np.count_nonzero(local)]
         sizes = (2 * np.arange(1, LEVELS + 1) * len(order) + LEVELS) // (2 * LEVELS)
         sizes = sizes[sizes >= ndimage.label(is_seed)[1]]
-        found = kernels.level_boxes(order, is_seed.sum(), rows, columns, sizes)
+        found = level_boxes(order, is_seed.sum(), rows, columns, sizes)
         found = found[np.lexsort((found[:, 2], found[:, 0]))]
         edges = _ceil_divide(2 * (found[:, 3:] + [0, 0, 1, 1]) * pixels - grid, 2 * grid)
         lows = (edges[:, :2] + 1) * grid[:2] // pixels[:2]
         footprints = np.hstack([lows, _ceil_divide(edges[:, 2:] * grid[2:], pixels[2:])]) - 1
         boxes.append(edges)
-        roots.append(kernels.first_roots(found[:, 0].copy(), found[:, 1].copy(), footprints, rows))
+        roots.append(first_roots(found[:, 0].copy(), found[:, 1].copy(), footprints, rows))
     whole, whole_root = np.array([[0, 0, width, height]]), np.array([saliency.argmax()])
     return np.concatenate([*boxes, whole]), np.concatenate([*roots, whole_root])
 

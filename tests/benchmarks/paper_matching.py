@@ -13,11 +13,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.stages.kernels.lod_paper.hough import geometry_of, match
 from findling.stages.lod_paper.affinity import LowRankDescriptors, Regions
-from findling.stages.lod_paper.descriptors import read_descriptors
 from findling.stages.lod_paper.features import PaperFeatures
-from findling.stages.lod_paper.hough import geometry_of, match
-from findling.stages.lod_paper.matching import VOTERS
+from findling.stages.lod_paper.matching import VOTERS, read_descriptors
 from findling.storage_schemas.schemas.common import GEOMETRY
 from findling.storage_schemas.schemas.graph import NEIGHBOURS
 from support.measure import machine, print_result

@@ -1,1 +1,1 @@
-"""LOD as published: its stages, pictures, search queries and commands."""
+"""LOD as published: its stages, pictures and commands."""

@@ -15,7 +15,7 @@ from findling.pipeline.inspection.graph_rows import (
 )
 from findling.pipeline.output.sheet import COLUMNS, Panel, Row, heat
 from findling.pipeline.snapshot.snapshot import Snapshot
-from findling.stages.kernels.lod_paper.pooling import STRIDE
+from findling.stages.kernels.lod_paper.regions import STRIDE
 from findling.storage_schemas.schemas import lod_paper as stored
 from findling.storage_schemas.schemas.graph import RANK
 from findling.storage_schemas.schemas.spec import Array

@@ -26,9 +26,12 @@ class LodPaper(Method):
     def stages(self) -> tuple[type[Stage], ...]:
         from findling.stages.ingest.catalog import Catalog
         from findling.stages.lod_paper.categories import PaperCategories
-        from findling.stages.lod_paper.descriptors import PaperDescriptors
         from findling.stages.lod_paper.features import PaperFeatures
-        from findling.stages.lod_paper.matching import PaperMatching, PaperNeighbours
+        from findling.stages.lod_paper.matching import (
+            PaperDescriptors,
+            PaperMatching,
+            PaperNeighbours,
+        )
         from findling.stages.lod_paper.objects import PaperObjects
         from findling.stages.lod_paper.proposals import PaperProposals
         from findling.stages.lod_paper.ranking import PaperRanking
@@ -46,7 +49,7 @@ class LodPaper(Method):
         )
 
     def decoded(self, image: Dataset) -> Dataset:
-        from findling.stages.kernels.lod_paper.pooling import STRIDE
+        from findling.stages.kernels.lod_paper.regions import STRIDE
 
         for name in {"activations", "saliency"} & image.keys():
             columns, rows = image.seen_size.values // STRIDE
@@ -60,6 +63,9 @@ class LodPaper(Method):
         return paper_rows(snapshot, image_id, picture)
 
     def embed(self, snapshot: Snapshot, picture: Image, box: Box | None) -> Array:
-        from findling.pipeline.methods.lod_paper.query import paper_query
+        from findling.stages.lod_paper.features import PaperFeatures
+        from findling.storage_schemas.schemas.backbone import BACKBONE
 
-        return paper_query(snapshot, picture, box)
+        features = PaperFeatures(**snapshot.record.settings["features"])
+        checksum = str(snapshot.table("features", "backbone")[0].read(BACKBONE)[0])
+        return features.embed_query(picture, box or (0, 0, *picture.size), checksum)

@@ -11,7 +11,7 @@ from typing import Unpack
 
 import numpy as np
 
-from findling.pipeline.config import Configuration, configure, user_settings
+from findling.pipeline.config import configure, user_settings
 from findling.pipeline.evaluation.command import evaluate, with_failures
 from findling.pipeline.evaluation.scoring import Scores, score_predictions
 from findling.pipeline.operations.discover import choose_placement
@@ -93,12 +93,7 @@ def table(
         raise UsageError("The table has a row for every ranker.", "Leave ranking.ranker out.")
     if boxes is not None and values.get("proposals.file"):
         raise UsageError("--boxes would replace proposals.file.", "Give only one of them.")
-    variants = {}
-    for variant in _variants(values, self_supervised, boxes):
-        configuration = configure(METHOD, variant, seed)
-        variants[_variant_names(configuration)] = variant
-        for stage in configuration.stages:
-            stage.identity()  # so that a later variant's missing file is refused now
+    variants = _variants(values, seed, self_supervised, boxes)
     placement, observer = choose_placement(options), options["observer"] or LogObserver()
     source_url, out = absolute(source, "The source"), local_path(folder, "The table's folder")
     root = absolute(stores or out / "stores", "--stores")
@@ -119,8 +114,7 @@ def table(
     for (proposals, features), variant in variants.items():
         for ranker in RANKERS:
             log.info("Ranker %s, %s proposals, %s features.", ranker, proposals, features)
-            name = f"{proposals}_{features}"
-            url = run(name, {**variant, "ranking.ranker": ranker}, listing)
+            url = run(f"{proposals}_{features}", {**variant, "ranking.ranker": ranker}, listing)
             scores = evaluate(url, paths)
             rows.append(_row(ranker, proposals, "-" if ranker == "none" else features, scores))
         lod_runs.append((url, scores))
@@ -144,23 +138,24 @@ def table(
 
 
 def _variants(
-    values: Mapping[str, object], self_supervised: bool, boxes: Location | None
-) -> list[Mapping[str, object]]:
-    variants = [values]
+    values: Mapping[str, object], seed: int | None, self_supervised: bool, boxes: Location | None
+) -> dict[tuple[str, str], Mapping[str, object]]:
+    """Return each variant's settings, by the names of its proposals' source and its features."""
+    variants, named = [values], {}
     if self_supervised:
         networks = {"features.network": "self-supervised", "features.proposal_network": "same"}
         variants.append({**values, **networks})
     if boxes is not None:
         variants += [{**variant, "proposals.file": os.fspath(boxes)} for variant in variants]
-    return variants
-
-
-def _variant_names(configuration: Configuration) -> tuple[str, str]:
-    """Return the names of a variant's source of proposals, and of its features."""
-    settings = configuration.settings()
-    network, proposing = (settings["features"][key] for key in ("network", "proposal_network"))
-    proposing = network if proposing == "same" else proposing
-    return "supplied" if settings["proposals"]["file"] else proposing, network
+    for variant in variants:
+        configuration = configure(METHOD, variant, seed)
+        for stage in configuration.stages:
+            stage.identity()  # so that a later variant's missing file is refused now
+        settings = configuration.settings()
+        network, proposing = (settings["features"][key] for key in ("network", "proposal_network"))
+        proposing = network if proposing == "same" else proposing
+        named["supplied" if settings["proposals"]["file"] else proposing, network] = variant
+    return named
 
 
 def _nested_samples(listing: Listing, sizes: Sequence[int] | None, seed: int) -> list[Listing]:

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from findling.stages.kernels import sparse
+from findling.stages.kernels import graph
 from findling.storage_schemas.schemas.spec import offsets
 
 SEEDS = st.integers(0, 10_000)
@@ -22,7 +22,7 @@ def test_the_product_matches_a_dense_one(seed, pairs):
     np.add.at(dense, tuple(starts[owners] + [rows, columns]), weights)
 
     product = np.zeros(starts[5] - starts[2])
-    entries = sparse.add_pair_products(
+    entries = graph.add_pair_products(
         *(images, partners, counts, rows, columns, weights, starts),
         *(vector[starts[4] :], starts[4], product, starts[2]),
     )
@@ -33,5 +33,5 @@ def test_the_product_matches_a_dense_one(seed, pairs):
 @given(st.lists(st.tuples(st.integers(0, 20), st.integers(0, 10))))
 def test_runs_are_taken_in_the_order_given(runs):
     starts, counts = np.array(runs, np.int64).reshape(-1, 2).T.copy()
-    taken = sparse.take_runs(np.arange(30, dtype=np.uint8), starts, counts)
+    taken = graph.take_runs(np.arange(30, dtype=np.uint8), starts, counts)
     assert taken.tolist() == [start + step for start, count in runs for step in range(count)]

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from findling.stages.kernels.topk import merge_best
+from findling.stages.kernels.graph import merge_best
 
 seeds = st.integers(0, 10_000)
 

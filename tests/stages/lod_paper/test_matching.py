@@ -1,9 +1,16 @@
 import numpy as np
 import pytest
 
-from findling.stages.kernels.lod_paper.hough import DEPTH, PAD, vote
+from findling.stages.kernels.lod_paper.hough import (
+    DEPTH,
+    PAD,
+    aspect_bands,
+    geometry_of,
+    match,
+    vote,
+    vote_counts,
+)
 from findling.stages.lod_paper.affinity import LowRankDescriptors, Regions, principal_basis
-from findling.stages.lod_paper.hough import aspect_bands, geometry_of, match, vote_counts
 from findling.stages.lod_paper.objects import PaperObjects
 from support import paper_reference as reference
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from findling.stages.kernels.lod_paper.persistence import persistence
+from findling.stages.kernels.lod_paper.regions import persistence
 from findling.stages.lod_paper.regions import Layer, propose
 from support import paper_reference as reference
 

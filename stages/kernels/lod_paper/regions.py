@@ -1,6 +1,6 @@
-"""Union-find kernels for the persistence of saliency peaks, and for the boxes around them.
+"""Kernels for regions: union-find to propose them around saliency peaks, and RoI max pooling.
 
-Maps are flat in column-major order (cell = column × rows + row), which also breaks ties.
+Saliency maps are flat in column-major order (cell = column × rows + row), which also breaks ties.
 """
 
 import numpy as np
@@ -8,11 +8,16 @@ from numpy.typing import NDArray
 
 from findling.stages.kernels.jit import kernel
 
-Cells = NDArray[np.int64]
+STRIDE = 16
+"""Pixels to a cell of the feature map."""
+SIDE = 7
+
+Floats = NDArray[np.float32]
+Integers = NDArray[np.int64]
 
 
 @kernel
-def _root(parents: Cells, cell: int) -> int:
+def _root(parents: Integers, cell: int) -> int:
     while parents[cell] != cell:
         parents[cell] = parents[parents[cell]]
         cell = parents[cell]
@@ -20,10 +25,10 @@ def _root(parents: Cells, cell: int) -> int:
 
 
 @kernel
-def persistence(order: Cells, rows: int, columns: int) -> Cells:
+def persistence(order: Integers, rows: int, columns: int) -> Integers:
     """Add cells in `order`, 8-connected, and return how many steps each one's component lived.
 
-    At a merge the oldest survives. Cells that start no component get 0, and unvisited ones -1.
+    At a merge the oldest survives. Integers that start no component get 0, and unvisited ones -1.
     """
     lifetimes = np.full(rows * columns, -1)
     parents, births = np.full(rows * columns, -1), np.zeros(rows * columns, np.int64)
@@ -47,7 +52,7 @@ def persistence(order: Cells, rows: int, columns: int) -> Cells:
 
 
 @kernel
-def level_boxes(order: Cells, seeds: int, rows: int, columns: int, sizes: Cells) -> Cells:
+def level_boxes(order: Integers, seeds: int, rows: int, columns: int, sizes: Integers) -> Integers:
     """Grow 4-connected components over `order`, which leaves out the border, and box them.
 
     A level has as many cells as one of `sizes`, and boxes the components that hold one of the first
@@ -81,7 +86,7 @@ def level_boxes(order: Cells, seeds: int, rows: int, columns: int, sizes: Cells)
 
 
 @kernel
-def first_roots(levels: Cells, roots: Cells, footprints: Cells, rows: int) -> Cells:
+def first_roots(levels: Integers, roots: Integers, footprints: Integers, rows: int) -> Integers:
     """Return, for each box, the first root of its level that lies in its inclusive footprint."""
     groups = roots.copy()
     start = 0
@@ -94,3 +99,58 @@ def first_roots(levels: Cells, roots: Cells, footprints: Cells, rows: int) -> Ce
                 groups[box] = root
                 break
     return groups
+
+
+@kernel
+def _interval(low: int, high: int, part: int, limit: int) -> tuple[int, int]:
+    """Return the cells of one of the `SIDE` parts between two edges, which are in pixels."""
+    start = (low + STRIDE // 2) // STRIDE
+    length = (high + STRIDE // 2) // STRIDE + 1 - start
+    first, stop = start + part * length // SIDE, start + ((part + 1) * length + SIDE - 1) // SIDE
+    return min(first, limit), min(stop, limit)
+
+
+@kernel
+def pool_bin(cells: Floats, boxes: Integers, index: int) -> tuple[Floats, Integers]:
+    """Return the maxima (window, channel) of bin `index`'s distinct windows, and each box's window.
+
+    `cells` is (row, column, channel), never negative. A box may pass the grid's far edges, and an
+    empty window gives 0.
+    """
+    rows, columns, channels = cells.shape
+    windows, slots = np.empty((len(boxes), 4), np.int64), np.empty(len(boxes), np.int64)
+    # Windows that begin at one cell form a chain.
+    latest, earlier = np.full((rows + 1, columns + 1), -1), np.empty(len(boxes), np.int64)
+    count = 0
+    for region in range(len(boxes)):
+        x0, x1 = _interval(boxes[region, 0], boxes[region, 2], index % SIDE, columns)
+        y0, y1 = _interval(boxes[region, 1], boxes[region, 3], index // SIDE, rows)
+        slot = latest[y0, x0]
+        while slot >= 0 and (windows[slot, 2] != x1 or windows[slot, 3] != y1):
+            slot = earlier[slot]
+        if slot < 0:
+            slot, count = count, count + 1
+            windows[slot, 0], windows[slot, 1], windows[slot, 2], windows[slot, 3] = x0, y0, x1, y1
+            earlier[slot], latest[y0, x0] = latest[y0, x0], slot
+        slots[region] = slot
+    maxima = np.zeros((count, channels), np.float32)
+    for slot in range(count):
+        for y in range(windows[slot, 1], windows[slot, 3]):
+            for x in range(windows[slot, 0], windows[slot, 2]):
+                for channel in range(channels):
+                    kept, value = maxima[slot, channel], cells[y, x, channel]
+                    maxima[slot, channel] = value if value > kept else kept
+    return maxima, slots
+
+
+@kernel
+def add_expanded(total: Floats, products: Floats, rows: Integers, columns: Integers) -> None:
+    """total += products[rows][:, columns]."""
+    wide = np.empty((len(products), len(columns)), np.float32)
+    for row in range(len(products)):
+        for column in range(len(columns)):
+            wide[row, column] = products[row, np.uint64(columns[column])]
+    for row in range(len(rows)):
+        source = rows[row]
+        for column in range(len(columns)):
+            total[row, column] += wide[source, column]
