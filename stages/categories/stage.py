@@ -8,8 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from findling.stages.categories.exemplars import ObjectScan, scan_objects
-from findling.stages.categories.id_registry import IdRegistry
+from findling.stages.categories.id_registry import IdRegistry, ObjectScan, scan_objects
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.errors import DamagedError
 from findling.storage_schemas.schemas.categories import GROUP, GROUP_CATEGORY
@@ -25,10 +24,7 @@ class CategoryStage(Stage):
 
     name: ClassVar[str] = "categories"
     stateful: ClassVar[bool] = True
-
-    @property
-    def backed_up(self) -> tuple[str, ...]:
-        return ("centres", "ledger")
+    backed_up: ClassVar[tuple[str, ...]] = ("centres", "ledger")
 
     @abstractmethod
     def group(self, ctx: StageContext) -> Table:

@@ -46,12 +46,8 @@ class Scorer:
 
     @classmethod
     def read(cls, unit: Unit) -> "Scorer":
-        return cls(
-            from_bytes(unit.read(stored.EXEMPLAR_NODE)),
-            unit.read(stored.EXEMPLAR_RANK),
-            unit.read(stored.TYPICAL_TOKEN),
-            *unit.read(stored.CALIBRATION).tolist(),
-        )
+        nodes, ranks, typical, calibration = map(unit.read, stored.SCORER_ARRAYS)
+        return cls(from_bytes(nodes), ranks, typical, *calibration.tolist())
 
     @classmethod
     def fit(
@@ -108,22 +104,14 @@ class Calibration(Stage):
     name: ClassVar[str] = "calibration"
     version: ClassVar[int] = 3
     inputs: ClassVar[tuple[str, ...]] = ("features", "candidates", "ranking")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (
-        stored.EXEMPLAR_NODE,
-        stored.EXEMPLAR_RANK,
-        stored.TYPICAL_TOKEN,
-        stored.CALIBRATION,
-    )
+    backed_up: ClassVar[tuple[str, ...]] = ("scorer",)
+    outputs: ClassVar[tuple[ArraySpec, ...]] = stored.SCORER_ARRAYS
 
     recurrence: Annotated[
         float,
         Field(ge=0, le=4, description="Higher favours what recurs; 0 ranks by the head alone."),
     ] = 1.0
     seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
-
-    @property
-    def backed_up(self) -> tuple[str, ...]:
-        return ("scorer",)
 
     def run(self, ctx: StageContext) -> Table:
         ranking, images = ctx.table("ranking"), ctx.images
@@ -164,11 +152,6 @@ def _fit(sample: Table, trust: float) -> TaskOutput:
     ranks, support, affinity, say = sample.read(stored.SAMPLE_EVIDENCE)[order].T
     scorer = Scorer.fit(nodes, ranks, support, affinity, int(targets), trust)
     threshold = THRESHOLD_SHARE * usual_strength(scorer.strengths(nodes, support, affinity), say)
-    return TaskOutput(
-        {
-            stored.EXEMPLAR_NODE: as_bytes(scorer.exemplars),
-            stored.EXEMPLAR_RANK: scorer.exemplar_ranks,
-            stored.TYPICAL_TOKEN: scorer.typical,
-            stored.CALIBRATION: np.array([trust, threshold]),
-        }
-    )
+    exemplars = as_bytes(scorer.exemplars), scorer.exemplar_ranks
+    arrays = (*exemplars, scorer.typical, np.array([trust, threshold]))
+    return TaskOutput(dict(zip(stored.SCORER_ARRAYS, arrays, strict=True)))

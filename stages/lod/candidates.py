@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -19,7 +20,6 @@ from findling.stages.lod.tiles import Size, sides_in_patches, tile_side, zoom
 from findling.stages.lod.tuning import tuned_head
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.errors import SourceFileError
-from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.common import BLOCK_IMAGES, GEOMETRY, HASHES
 from findling.storage_schemas.schemas.encodings import l2_normalise, quantise
@@ -68,11 +68,12 @@ class Candidates(Stage):
             detector = replace(detector, tuned_head=tuned)
             models.append(tuned.metadata.digest)
         closer = CloserLook(detector, scale, self.max_objects)
-        task = _Task(closer, SourceImages.of(ctx), hash64(repr(models).encode()))
+        compute = partial(_look, closer, SourceImages.of(ctx))
+        task = PerImageTask(compute, SPECS, ctx.images, HASHES, repr(models))
         span = BLOCK_IMAGES
         while (scale.depth or tuned) and span > 1 and span * MIN_UNITS > ctx.images.rows(HASHES):
             span //= 2
-        found = map_incrementally(ctx, "candidates", task, ctx.images, models, span)
+        found = map_incrementally(ctx, "candidates", task, span)
         if unfinished := int(found.total("unfinished_images")):
             log.warning("%d images could not be read for a closer look. Resume later.", unfinished)
         return found
@@ -125,9 +126,8 @@ class CloserLook:
 
 def crop_shares(boxes: Array, size: Size) -> Array:
     sides = sides_in_patches(boxes, tile_side(size, 0))
-    return np.asarray(
-        CROP_SHARE * ((LARGE_PATCHES - sides) / (LARGE_PATCHES - SMALL_PATCHES)).clip(0, 1)
-    )
+    smallness = (LARGE_PATCHES - sides) / (LARGE_PATCHES - SMALL_PATCHES)
+    return np.asarray(CROP_SHARE * smallness.clip(0, 1))
 
 
 def with_crops(tokens: Array, crops: Array, boxes: Array, size: Size) -> Array:
@@ -141,33 +141,17 @@ def _wants_crop(found: Found, size: Size) -> Array:
     return np.asarray(is_likely & (crop_shares(found.boxes, size) > 0))
 
 
-@dataclass(frozen=True)
-class _Task(PerImageTask):
-    closer: CloserLook
-    source: SourceImages
-    salt: int
-
-    @property
-    def specs(self) -> Sequence[ArraySpec]:
-        return SPECS
-
-    def fingerprints(self, ids: range) -> Array:
-        return np.asarray(
-            np.stack(self.source.images.per_image(HASHES, ids))[:, 1] ^ np.uint64(self.salt)
-        )
-
-    def compute(self, ids: range, rows: Sequence[int]) -> Iterator[Arrays]:
-        images = self.source.images.each_image((GEOMETRY, *stored.CANDIDATE_ARRAYS), ids)
-        wholes = [unpack_candidates(images[row]) for row in rows]
-        sizes = [(int(images[row][GEOMETRY][0]), int(images[row][GEOMETRY][1])) for row in rows]
-        sides = np.array(list(map(self.closer.shorter_side, wholes, sizes)))
-        pixels = self.source.read(ids.start + np.array(rows)[sides > 0], sides[sides > 0])
-        for whole, size, side in zip(wholes, sizes, sides, strict=True):
-            image = next(pixels) if side else None
-            if isinstance(image, SourceFileError):
-                yield {
-                    **self.closer.look(whole, None),
-                    stored.MADE_FROM: np.array(UNFINISHED, np.uint64),
-                }
-            else:
-                yield self.closer.look(whole, Picture(image, size) if image else None)
+def _look(
+    closer: CloserLook, source: SourceImages, ids: range, rows: Sequence[int]
+) -> Iterator[Arrays]:
+    images = source.images.each_image((GEOMETRY, *stored.CANDIDATE_ARRAYS), ids)
+    wholes = [unpack_candidates(images[row]) for row in rows]
+    sizes = [(int(images[row][GEOMETRY][0]), int(images[row][GEOMETRY][1])) for row in rows]
+    sides = np.array(list(map(closer.shorter_side, wholes, sizes)))
+    pixels = source.read(ids.start + np.array(rows)[sides > 0], sides[sides > 0])
+    for whole, size, side in zip(wholes, sizes, sides, strict=True):
+        image = next(pixels) if side else None
+        if isinstance(image, SourceFileError):
+            yield {**closer.look(whole, None), stored.MADE_FROM: np.array(UNFINISHED, np.uint64)}
+        else:
+            yield closer.look(whole, Picture(image, size) if image else None)

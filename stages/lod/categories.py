@@ -3,6 +3,7 @@
 import contextlib
 from dataclasses import asdict, dataclass
 from functools import partial
+from operator import attrgetter
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -14,17 +15,41 @@ from findling.stages.categories.by_embedding import (
     read_sample,
     store_groups,
 )
-from findling.stages.categories.clustering import Groups, find_so_many
-from findling.stages.lod.clustering import fit_centres, update_centres
+from findling.stages.categories.clustering import (
+    Groups,
+    Vectors,
+    find_so_many,
+    members_of,
+    settle,
+    sum_groups,
+    ward,
+)
 from findling.stages.protocol import StageContext
 from findling.storage_schemas.errors import DamagedError
 from findling.storage_schemas.fingerprint import fingerprint
 from findling.storage_schemas.schemas.backbone import BACKBONE
 from findling.storage_schemas.schemas.categories import GROUP_CENTRES
 from findling.storage_schemas.schemas.common import CATEGORY, HASHES
+from findling.storage_schemas.schemas.encodings import l2_normalise
 from findling.storage_schemas.schemas.lod import OBJECT_CLASS
+from findling.storage_schemas.schemas.spec import Array
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput, Unit
+
+SPARE_SHARE = 0.1
+"""Of the most categories, the share that a first run leaves free for kinds that come later."""
+APART = 0.4
+"""Two groups are distinct if their means' squared distance is this share of their own spread."""
+MIN_APART = 0.01
+"""And at least this, or a kind whose objects are all but identical would be split by noise."""
+CHURN = 0.08
+"""As many known objects may change category as this share of the number that were added."""
+YOUNG = 0.2
+"""While more of the known objects than this have no category, giving them one is no change."""
+MIN_GAIN = 1e-4
+"""In the sample's mean cosine to the centres. A move that gains less is not made."""
+STRANGE = 0.05
+"""A new kind's objects fit the old centres as badly as this share of the known objects do."""
 
 
 @dataclass(frozen=True)
@@ -54,13 +79,8 @@ class Categories(CategoriesByEmbedding):
         else:
             self.group_with_ids(ctx)
         objects = ctx.table("objects")
-        return ctx.map(
-            "categories",
-            _taught_classes,
-            list(objects),
-            span=objects.span,
-            depends_on=lambda unit: unit.metadata.digest,
-        )
+        digest, units = attrgetter("metadata.digest"), list(objects)
+        return ctx.map("categories", _taught_classes, units, span=objects.span, depends_on=digest)
 
     def find_centres(self, ctx: StageContext, sample: Table) -> Table:
         weights = str(ctx.table("features", "backbone")[0].read(BACKBONE)[0])
@@ -69,9 +89,9 @@ class Categories(CategoriesByEmbedding):
         stats = {"signature": signature, "ids": ctx.images.rows(HASHES)}
         earlier = ctx.previous("centres")
         # Release 0.1.0 signed none, and its categories are built on as well.
-        if self.count or not earlier or earlier.total("signature") not in (signature, 0):
-            return ctx.once("centres", partial(self._cluster, sample, None, stats))
-        return ctx.once("centres", partial(self._cluster, sample, earlier[0], stats))
+        carries_on = earlier and not self.count and earlier.total("signature") in (signature, 0)
+        old = earlier[0] if earlier and carries_on else None
+        return ctx.once("centres", partial(self._cluster, sample, old, stats))
 
     def _cluster(self, sample: Table, earlier: Unit | None, stats: dict[str, int]) -> TaskOutput:
         embeddings, images = read_sample(sample, self.sample_objects)
@@ -87,3 +107,87 @@ class Categories(CategoriesByEmbedding):
 
 def _taught_classes(objects: Unit) -> TaskOutput:
     return TaskOutput({CATEGORY: objects.read(OBJECT_CLASS)})
+
+
+def fit_centres(sample: Vectors, most: int, fit: float, smallest: int) -> Vectors:
+    """Return (group, channel), largest first. The sample is cut too finely by Ward's method, the
+    pieces are merged again, and objects further than the cosine `fit` from their group leave it.
+    """
+    size = len(sample)
+    pieces = settle(sample, ward(sample, min(int(2 * size**0.5), (size + 1) // 2)), fit, 2)
+    merged = _merge(sample, pieces, most - int(SPARE_SHARE * most))
+    return l2_normalise(sum_groups(sample, settle(sample, merged, fit, smallest), smallest)[0])
+
+
+def _merge(sample: Vectors, labels: Array, most: int) -> Array:
+    """Merge the cheapest pair by Ward's cost, while there are too many or some are not distinct."""
+    members = members_of(labels, 2)
+    sums, sizes = members.astype(np.float64) @ sample, members.sum(axis=1, dtype=np.float64)
+    labels = np.arange(1, len(members) + 1) @ members - 1
+    while len(sums) > 1:
+        products = sums @ sums.T / np.outer(sizes, sizes)
+        squares = products.diagonal()
+        spreads = (1 - squares) * sizes / (sizes - 1)
+        distances = np.maximum(squares[:, None] + squares - 2 * products, 0)
+        unbiased = distances - (spreads / sizes)[:, None] - spreads / sizes
+        is_alike = unbiased < np.maximum(APART * (spreads[:, None] + spreads) / 2, MIN_APART)
+        np.fill_diagonal(is_alike, False)
+        if not is_alike.any() and len(sums) <= most:
+            break
+        costs = distances * np.outer(sizes, sizes) / (sizes[:, None] + sizes)
+        costs[~is_alike if is_alike.any() else np.eye(len(sums), dtype=bool)] = np.inf
+        first, second = sorted(divmod(int(costs.argmin()), len(sums)))
+        sums[first] += sums[second]
+        sizes[first] += sizes[second]
+        sums, sizes = np.delete(sums, second, axis=0), np.delete(sizes, second)
+        labels = np.where(labels == second, first, labels - (labels > second))
+    return np.asarray(labels)
+
+
+def update_centres(
+    centres: Vectors, fresh: Vectors, sample: Vectors, is_known: Array, most: int, fit: float
+) -> Vectors:
+    """Move centres and add some of the `fresh` ones, as far as that leaves known objects in place.
+
+    `is_known` marks the objects whose images were there when `centres` were made. A centre keeps
+    its order, and goes only when it has no member left.
+    """
+    centres = centres[np.isin(np.arange(len(centres)), _nearest(sample @ centres.T, fit)[0])]
+    if not len(centres):
+        return fresh
+    before, changed_so_far = _nearest(sample @ centres.T, fit)[0], 0
+    allowed = CHURN * np.count_nonzero(~is_known)
+    is_young = np.count_nonzero(is_known & (before < 0)) > YOUNG * np.count_nonzero(is_known)
+    is_guarded = is_known & (before >= 0) if is_young else is_known
+    for _ in range(3 * most):
+        # A move takes a centre to its members' mean, or adds a fresh centre in the next row.
+        cosines = sample @ centres.T
+        labels, best = _nearest(cosines, fit)
+        is_member = labels[:, None] == np.arange(len(centres))
+        moves = np.vstack([l2_normalise(is_member.T @ sample + 1e-3 * centres), fresh])
+        rows = np.minimum(np.arange(len(moves)), len(centres))
+        other, second = _nearest(np.where(is_member, -1, cosines), fit)
+        is_own = labels[:, None] == rows
+        rivals, trials = np.where(is_own, second[:, None], best[:, None]), sample @ moves.T
+        after = np.where(trials > rivals, rows, np.where(is_own, other[:, None], labels[:, None]))
+        changed = (after != before[:, None])[is_guarded].sum(axis=0)
+        gains = (np.maximum(trials, rivals) - best[:, None]).mean(axis=0)
+
+        is_taken = trials[:, len(centres) :] > best[:, None]
+        is_misfit = best <= (np.quantile(best[is_known], STRANGE) if is_known.any() else 1)
+        is_new_kind = 2 * is_taken[is_misfit].sum(axis=0) > is_taken.sum(axis=0)
+        has_room = len(centres) < np.where(is_new_kind, most, len(fresh))
+        gains[len(centres) :] *= has_room & (is_taken.sum(axis=0) >= 2)
+        gains *= (gains > MIN_GAIN) & (changed <= allowed)
+        if not gains.any():
+            break
+        move = (gains / (1 + (changed - changed_so_far).clip(0))).argmax()
+        centres = np.vstack([centres[: rows[move]], moves[move], centres[rows[move] + 1 :]])
+        changed_so_far = changed[move]
+    return centres
+
+
+def _nearest(cosines: Array, fit: float) -> tuple[Array, Array]:
+    """Given (object, group), return each object's group or -1, and its cosine to it or `fit`."""
+    cosines = np.hstack([np.full((len(cosines), 1), fit, cosines.dtype), cosines])
+    return cosines.argmax(axis=1) - 1, cosines.max(axis=1)

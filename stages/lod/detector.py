@@ -13,8 +13,8 @@ from findling.stages.backbone.output import BackboneOutput
 from findling.stages.backbone.runtime import Precision, grid_for, load_backbone
 from findling.stages.decoding.blank import is_featureless
 from findling.stages.instances import Instances
-from findling.stages.lod.head.layers import Floats
 from findling.stages.lod.head.model import Head, read_head
+from findling.stages.lod.head.network import Floats
 from findling.stages.lod.stored import Found, no_candidates
 from findling.stages.lod.tiles import Size, Window
 from findling.storage_schemas.errors import FindlingError
@@ -99,17 +99,15 @@ class Detector:
     def forward(self, image: Image.Image, rows: int, columns: int) -> BackboneOutput:
         return self._begin_pass(image, rows, columns)()
 
+    def pass_over(self, picture: Picture, window: Window) -> BackboneOutput:
+        grid = grid_for(window[2] - window[0], window[3] - window[1], self.patches)
+        return self.forward(picture.crop(window), *grid)
+
     def training_view(self, picture: Picture, window: Window) -> tuple[Image.Image, Floats, Found]:
         """Return a window's pixels, its features, and its candidates in shares of its sides."""
-        grid = grid_for(window[2] - window[0], window[3] - window[1], self.patches)
-        output = self.forward(image := picture.crop(window), *grid)
-        image = _within(image, grid, TILE_PIXELS)
+        output = self.pass_over(picture, window)
+        image = _within(picture.crop(window), output.grid, TILE_PIXELS)
         return image, output.layers, find_candidates(self.loaded_head, image, [output])
-
-    def tokens(self, picture: Picture, window: Window) -> Floats:
-        """Return a window's patch tokens, as (row, column, channel) of unit length."""
-        grid = grid_for(window[2] - window[0], window[3] - window[1], self.patches)
-        return self.forward(picture.crop(window), *grid).tokens.reshape(*grid, -1)
 
     def embed_crops(self, picture: Picture, boxes: Array) -> Floats:
         """Return (box, channel): a centre-weighted mean token of each box, seen by itself.
@@ -157,32 +155,26 @@ def find_candidates(head: Head, image: Image.Image, passes: Sequence[BackboneOut
     The first pass is of the image, and any others are of its mirror image.
     """
     from findling.stages.kernels.lod.regions import cover_patches
-    from findling.stages.lod.head.decoding import decode_proposals, matrix_nms, wholeness
-    from findling.stages.lod.head.refining import MaskRefiner
+    from findling.stages.lod.head import decoding
 
-    proposals, *others = (decode_proposals(head.predict(output.layers)) for output in passes)
+    proposals, *others = (decoding.decode_proposals(head.predict(each.layers)) for each in passes)
     proposals += [proposal.mirrored() for mirrored in others for proposal in mirrored]
     tokens, grid = passes[0].tokens, passes[0].grid
-    fine = MaskRefiner(image, len(tokens))
-    coarse = MaskRefiner(_within(image, grid, COARSE_PIXELS), len(tokens))
+    fine = decoding.MaskRefiner(image, len(tokens))
+    coarse = decoding.MaskRefiner(_within(image, grid, COARSE_PIXELS), len(tokens))
     boxes, confidences, masks = [], [], []
-    for proposal in matrix_nms(proposals, MIN_CONFIDENCE):
-        confidence = proposal.confidence * wholeness(proposal.soft_mask)
+    for proposal in decoding.matrix_nms(proposals, MIN_CONFIDENCE):
+        confidence = proposal.confidence * decoding.wholeness(proposal.soft_mask)
         refiner = fine if proposal.confidence > FINE_ABOVE else coarse
-        if confidence >= MIN_CONFIDENCE and (
-            refined := refiner.refine(proposal.soft_mask, proposal.box)
-        ):
+        refined = confidence >= MIN_CONFIDENCE and refiner.refine(proposal.soft_mask, proposal.box)
+        if refined:
             boxes.append(refined.box)
             confidences.append(confidence)
             masks.append(refined.mask)
     covers = [cover_patches(mask, box, *grid) for mask, box in zip(masks, boxes, strict=True)]
     weights = np.array(covers, np.float32).reshape(len(masks), len(tokens)) ** 2
-    return Instances(
-        np.array(boxes, np.float32).reshape(-1, 4),
-        np.array(confidences, np.float32),
-        masks,
-        l2_normalise(weights @ tokens),
-    ).best_first()
+    edges, scores = np.array(boxes, np.float32).reshape(-1, 4), np.array(confidences, np.float32)
+    return Instances(edges, scores, masks, l2_normalise(weights @ tokens)).best_first()
 
 
 def _within(image: Image.Image, grid: tuple[int, int], pixels: int) -> Image.Image:

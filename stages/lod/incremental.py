@@ -1,17 +1,18 @@
 """A round in which each image's rows are computed once, and copied from run to run after that."""
 
 import contextlib
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from findling.stages.protocol import StageContext
 from findling.storage_schemas.errors import DamagedError
+from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.schemas.common import HASHES
 from findling.storage_schemas.schemas.lod import MADE_FROM
-from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, pack
+from findling.storage_schemas.schemas.spec import Arrays, ArraySpec, pack
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput
 
@@ -19,32 +20,26 @@ UNFINISHED = 0
 """The `MADE_FROM` of rows that the next run must compute again."""
 
 
-class PerImageTask(ABC):
-    @property
-    @abstractmethod
-    def specs(self) -> Sequence[ArraySpec]:
-        """The arrays that `compute` returns, without the counts of the ragged ones."""
-
-    @abstractmethod
-    def fingerprints(self, ids: range) -> Array:
-        """Return a uint64 hash of all that each image's rows follow from."""
-
-    @abstractmethod
-    def compute(self, ids: range, rows: Sequence[int]) -> Iterable[Arrays]:
-        """Return the arrays of the images `ids[row]`. One may set `MADE_FROM` to `UNFINISHED`."""
+@dataclass(frozen=True)
+class PerImageTask:
+    compute: Callable[[range, Sequence[int]], Iterable[Arrays]]
+    """Returns the arrays of the images `ids[row]`. One may set `MADE_FROM` to `UNFINISHED`."""
+    specs: Sequence[ArraySpec]
+    """Those arrays, without the counts of the ragged ones."""
+    by_image: Table
+    hashes: ArraySpec
+    """An array of `by_image`, whose last column changes whenever an image's own inputs do."""
+    models: str
+    """Changes whenever anything else that the rows follow from does."""
 
 
-def map_incrementally(
-    ctx: StageContext, name: str, task: PerImageTask, by_image: Table, models: object, span: int
-) -> Table:
-    """Run `task` over ranges of `span` ids.
-
-    A unit is redone when `models` changes, or the units of `by_image` that hold its images do.
-    """
+def map_incrementally(ctx: StageContext, name: str, task: PerImageTask, span: int) -> Table:
+    """Run `task` over ranges of `span` ids."""
+    by_image = task.by_image
 
     def inputs(ids: range) -> object:
         units = by_image.record.units[ids.start // by_image.span : -(-ids.stop // by_image.span)]
-        return [ids.start, ids.stop, models, [unit.digest for unit in units]]
+        return [ids.start, ids.stop, task.models, [unit.digest for unit in units]]
 
     compute = partial(_update, task, ctx.previous(name))
     units = spans(ctx.images.rows(HASHES), span)
@@ -53,7 +48,8 @@ def map_incrementally(
 
 def _update(task: PerImageTask, earlier: Table | None, ids: range) -> TaskOutput:
     """Unchanged rows are copied, and not computed again, since processors round differently."""
-    fingerprints, images = task.fingerprints(ids), dict[int, Arrays]()
+    hashes = np.reshape(task.by_image.per_image(task.hashes, ids), (len(ids), -1))[:, -1]
+    fingerprints, images = hashes ^ np.uint64(hash64(task.models.encode())), dict[int, Arrays]()
     if earlier and (known := ids[: max(earlier.rows(MADE_FROM) - ids.start, 0)]):
         with contextlib.suppress(DamagedError):
             stored = enumerate(earlier.each_image([*task.specs, MADE_FROM], known))

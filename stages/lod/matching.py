@@ -78,9 +78,8 @@ class Matching(Stage):
         fitting = MAX_TASK_NODES * images // (candidates.rows(stored.CANDIDATE_BOX) + 1) + 1
         places = spans(images, min(max(images // 32, MIN_SPAN), MAX_SPAN, fitting))
         lists = shuffle(ctx, "byplace", _Lists, sources, places)
-        links = ctx.map(
-            "links", partial(_link, self.entries, slots, directory), lists, scratch=True
-        )
+        link = partial(_link, self.entries, slots, directory)
+        links = ctx.map("links", link, lists, scratch=True)
 
         sources_by_node = [
             (partial(_read_affinities, unit), 8 * unit.metadata.shapes[stored.AFFINITY.name][0])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -16,15 +16,15 @@ from findling.stages.lod.stored import TOKEN_LEVELS, Found, unpack_candidates
 from findling.stages.lod.teaching.classifier import (
     EVEN_CONFIDENCE,
     EVEN_SCORE,
+    IMAGE_SPECS,
     Classifier,
     Guesses,
+    examples_of,
     guesses,
 )
-from findling.stages.lod.teaching.examples import IMAGE_SPECS, examples_of
 from findling.stages.lod.teaching.labels import Labels, with_own_boxes
 from findling.stages.protocol import Stage, StageContext
 from findling.stages.sampling import span_for
-from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.common import GEOMETRY, HASHES, OBJECT_ARRAYS
 from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
@@ -55,10 +55,12 @@ class Objects(Stage):
 
     def run(self, ctx: StageContext) -> Table:
         candidates, models = ctx.table("candidates"), Models.of(ctx.table)
+        # A frozen run's ranking is of the collection as it was, or absent if it was damaged.
         ranking = ctx.table("ranking") if ctx.has_input("ranking") else None
-        task = _Task(self, ctx.images, candidates, ranking, models)
-        span = span_for(candidates.rows(stored.MADE_FROM))
-        return map_incrementally(ctx, "objects", task, candidates, models.paths, span)
+        compute = partial(_objects, self, models, (ctx.images, candidates, ranking))
+        specs = [spec for spec in self.outputs if spec.counts]
+        task = PerImageTask(compute, specs, candidates, stored.MADE_FROM, models.paths)
+        return map_incrementally(ctx, "objects", task, span_for(candidates.rows(stored.MADE_FROM)))
 
     def select(self, image: Arrays, guessed: Guesses) -> Found:
         """`image` holds its rows of the candidates' `SPECS`, and of `GEOMETRY`."""
@@ -123,38 +125,21 @@ class Models:
         return self._scorer.scores_of_new(nodes_of(image))
 
 
-@dataclass(frozen=True)
-class _Task(PerImageTask):
-    stage: Objects
-    images: Table
-    candidates: Table
-    ranking: Table | None
-    """A frozen run's is of the collection as it was, or absent if it was damaged."""
-    models: Models
-
-    @property
-    def specs(self) -> Sequence[ArraySpec]:
-        return tuple(spec for spec in self.stage.outputs if spec.counts)
-
-    def fingerprints(self, ids: range) -> Array:
-        salt = np.uint64(hash64(self.models.paths.encode()))
-        return np.asarray(np.array(self.candidates.per_image(stored.MADE_FROM, ids)) ^ salt)
-
-    def compute(self, ids: range, rows: Sequence[int]) -> Iterator[Arrays]:
-        images, ranked = self.images.each_image(IMAGE_SPECS, ids), []
-        candidates = self.candidates.each_image((*SPECS, stored.MADE_FROM), ids)
-        if self.ranking and (
-            known := ids[: max(self.ranking.rows(stored.MADE_FROM) - ids.start, 0)]
-        ):
-            specs = (stored.SUPPORT, stored.AFFINITY, stored.MADE_FROM)
-            ranked = self.ranking.each_image(specs, known)
-        for row in rows:
-            image = {**images[row], **candidates[row]}
-            found = self.models.objects(self.stage, image, *ranked[row : row + 1])
-            yield {
-                **found.to_arrays(TOKEN_LEVELS),
-                stored.OBJECT_CLASS: np.asarray(found.categories),
-            }
+def _objects(
+    stage: Objects,
+    models: Models,
+    tables: tuple[Table, Table, Table | None],
+    ids: range,
+    rows: Sequence[int],
+) -> Iterator[Arrays]:
+    images, candidates, ranking = tables
+    about, ranked = images.each_image(IMAGE_SPECS, ids), []
+    seen = candidates.each_image((*SPECS, stored.MADE_FROM), ids)
+    if ranking and (known := ids[: max(ranking.rows(stored.MADE_FROM) - ids.start, 0)]):
+        ranked = ranking.each_image((stored.SUPPORT, stored.AFFINITY, stored.MADE_FROM), known)
+    for row in rows:
+        found = models.objects(stage, {**about[row], **seen[row]}, *ranked[row : row + 1])
+        yield {**found.to_arrays(TOKEN_LEVELS), stored.OBJECT_CLASS: np.asarray(found.categories)}
 
 
 def _is_same(ranked: Arrays, image: Arrays) -> bool:

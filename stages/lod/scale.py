@@ -1,6 +1,6 @@
 """Stage: how many levels of tiles the collection's objects need."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, ClassVar, NamedTuple
@@ -30,7 +30,7 @@ from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.common import GEOMETRY, HASHES, STATUS, Status
 from findling.storage_schemas.schemas.spec import Array, ArraySpec
 from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import TaskOutput, Unit
+from findling.storage_schemas.units import TaskOutput
 
 SAMPLE_IMAGES = 512
 """About this many decide, or all if there are fewer."""
@@ -47,6 +47,7 @@ class ChooseScale(Stage):
     name: ClassVar[str] = "scale"
     version: ClassVar[int] = 1
     inputs: ClassVar[tuple[str, ...]] = ("catalog", "features")
+    backed_up: ClassVar[tuple[str, ...]] = ("scale",)
     outputs: ClassVar[tuple[ArraySpec, ...]] = (stored.SCALE,)
 
     depth: Annotated[
@@ -56,10 +57,6 @@ class ChooseScale(Stage):
         ),
     ] = -1
     seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
-
-    @property
-    def backed_up(self) -> tuple[str, ...]:
-        return ("scale",)
 
     def growth(self, stages: Sequence[Stage], sample: int, images: int) -> Growth:
         return Growth(1.0)
@@ -74,7 +71,7 @@ class ChooseScale(Stage):
         # Below 2^53, so that a statistic can hold it.
         network = hash64(ctx.table("features", "backbone")[0].metadata.path.encode()) >> 12
         if (earlier := ctx.previous("scale")) and _still_holds(earlier, images, network):
-            return ctx.put("scale", [_copy(earlier[0])])
+            return ctx.keep("scale")
         scale = Scale(self.depth, 0) if self.depth >= 0 else self._choose(ctx)
         stats = {"depth": scale.depth, "images": images.total("ok"), "ids": ids, "network": network}
         return ctx.put("scale", [TaskOutput({stored.SCALE: np.array(scale)}, stats)])
@@ -95,9 +92,7 @@ class ChooseScale(Stage):
         def probe_level(level: int) -> Array:
             if level:
                 probes = choose_tiles(sample, [level], PROBED_TILES, self.seed)
-                tasks = [
-                    probes[first::PROBE_TASKS] for first in range(min(len(probes), PROBE_TASKS))
-                ]
+                tasks = [probes[first::PROBE_TASKS] for first in range(PROBE_TASKS)][: len(probes)]
                 probe = partial(_probe, source, detector, level)
                 sums = ctx.map(f"probe{level}", probe, tasks, scratch=True).read(stored.PROBE_SUMS)
             else:
@@ -141,10 +136,6 @@ def _still_holds(earlier: Table, images: Table, network: int) -> bool:
     return is_same and 2 * kept >= max(images.total("ok"), earlier.total("images"))
 
 
-def _copy(unit: Unit) -> TaskOutput:
-    return TaskOutput({stored.SCALE: unit.read(stored.SCALE)}, unit.metadata.stats)
-
-
 def _sample(images: Table, share: float, small: float, seed: int, ids: range) -> TaskOutput:
     """Draw images by their keys, and probe level 0 with the candidates that they already have."""
     rows, draws, sums = [], [], []
@@ -185,12 +176,18 @@ def choose_tiles(sample: Array, levels: Sequence[int], count: int, seed: int) ->
     return probes
 
 
-def _probe(
+def probed_pictures(
     source: SourceImages, detector: Detector, level: int, probes: Sequence[Probe]
-) -> TaskOutput:
-    ids, sums = np.array([probe.image_id for probe in probes]), np.zeros(3)
+) -> Iterator[tuple[Picture, Probe]]:
+    """Yield those that can be read, since the others will do."""
+    ids = np.array([probe.image_id for probe in probes])
     images = source.read(ids, np.full(len(ids), detector.shorter_side * zoom(level)))
-    for image, (_, size, tiles) in zip(images, probes, strict=True):
-        if not isinstance(image, SourceFileError):  # the others will do
-            sums += Pyramid(detector, Picture(image, size)).probe(tiles)
+    for image, probe in zip(images, probes, strict=True):
+        if not isinstance(image, SourceFileError):
+            yield Picture(image, probe.size), probe
+
+
+def _probe(source: SourceImages, detector: Detector, level: int, probes: list[Probe]) -> TaskOutput:
+    seen = probed_pictures(source, detector, level, probes)
+    sums = sum((Pyramid(detector, each).probe(probe.tiles) for each, probe in seen), np.zeros(3))
     return TaskOutput({stored.PROBE_SUMS: sums}, provisional=not sums[0])

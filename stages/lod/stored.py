@@ -21,30 +21,18 @@ TOKEN_LEVELS = 6
 
 
 def no_candidates(channels: int) -> Found:
-    return Instances(
-        np.zeros((0, 4), np.float32),
-        np.zeros(0, np.float32),
-        [],
-        np.zeros((0, channels), np.float32),
-    )
+    boxes, tokens = np.zeros((0, 4), np.float32), np.zeros((0, channels), np.float32)
+    return Instances(boxes, np.zeros(0, np.float32), [], tokens)
 
 
 def pack_candidates(candidates: Found) -> Arrays:
-    shapes, bits = pack_masks(candidates.masks)
-    return {
-        stored.CANDIDATE_BOX: candidates.boxes.astype(np.float32),
-        stored.CANDIDATE_CONFIDENCE: candidates.scores.astype(np.float32),
-        stored.CANDIDATE_TOKEN: quantise(candidates.embeddings, TOKEN_LEVELS),
-        stored.CANDIDATE_SHAPE: shapes,
-        stored.CANDIDATE_BITS: bits,
-    }
+    boxes, confidences = candidates.boxes.astype(np.float32), candidates.scores.astype(np.float32)
+    tokens = quantise(candidates.embeddings, TOKEN_LEVELS)
+    columns = (boxes, confidences, tokens, *pack_masks(candidates.masks))
+    return dict(zip(stored.CANDIDATE_ARRAYS, columns, strict=True))
 
 
 def unpack_candidates(image: Arrays) -> Found:
     """`image` holds its rows of `CANDIDATE_ARRAYS`."""
-    return Instances(
-        image[stored.CANDIDATE_BOX],
-        image[stored.CANDIDATE_CONFIDENCE],
-        unpack_masks(image[stored.CANDIDATE_SHAPE], image[stored.CANDIDATE_BITS]),
-        l2_normalise(image[stored.CANDIDATE_TOKEN]),
-    )
+    boxes, confidences, tokens, shapes, bits = (image[spec] for spec in stored.CANDIDATE_ARRAYS)
+    return Instances(boxes, confidences, unpack_masks(shapes, bits), l2_normalise(tokens))

@@ -1,7 +1,7 @@
 """Stage: self-training, which fine-tunes the instance head on the collection's own best objects."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, ClassVar
 
@@ -10,21 +10,20 @@ from pydantic import Field
 
 from findling.stages.ingest.rereading import SourceImages
 from findling.stages.lod.calibration import Scorer, usual_strength
-from findling.stages.lod.detector import Detector, Picture, load_head
+from findling.stages.lod.detector import Detector, Picture
 from findling.stages.lod.features import run_detector
 from findling.stages.lod.links import LINKS, LinkSearch, nodes_of, targets_of
 from findling.stages.lod.ranking import DAMPING, ITERATIONS
 from findling.stages.lod.scale import (
     Probe,
     choose_tiles,
+    probed_pictures,
     read_scale,
     sample_images,
     unreadable_sample,
 )
 from findling.stages.lod.stored import Found, pack_candidates
-from findling.stages.lod.tiles import zoom
 from findling.stages.protocol import Growth, Stage, StageContext
-from findling.storage_schemas.errors import SourceFileError
 from findling.storage_schemas.fingerprint import fingerprint
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.common import GEOMETRY
@@ -51,16 +50,13 @@ class Tuning(Stage):
     name: ClassVar[str] = "tuning"
     version: ClassVar[int] = 1
     inputs: ClassVar[tuple[str, ...]] = ("catalog", "features", "scale")
+    backed_up: ClassVar[tuple[str, ...]] = ("head",)
     outputs: ClassVar[tuple[ArraySpec, ...]] = (stored.TUNED_HEAD,)
 
     tiles: Annotated[
         int, Field(ge=0, le=256, description="Tiles to learn from; 0 leaves the head as it is.")
     ] = 64
     seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
-
-    @property
-    def backed_up(self) -> tuple[str, ...]:
-        return ("head",)
 
     def growth(self, stages: Sequence[Stage], sample: int, images: int) -> Growth:
         return Growth(1.0, sample / images)
@@ -72,16 +68,16 @@ class Tuning(Stage):
         scale = ctx.table("scale")
         choice = int(fingerprint([scale.record.digest, scale[0].metadata.stats]), 16)
         if (earlier := ctx.previous("head")) and earlier.total("choice") == choice:
-            return ctx.put("head", [_stored(earlier[0].read(stored.TUNED_HEAD).tobytes(), choice)])
+            return ctx.keep("head")
         if not self.tiles:
             return ctx.put("head", [_stored(b"", choice)])
         depth, (drawn, sample) = read_scale(scale).depth, sample_images(ctx, self.seed)
         if not depth and not _is_narrow(drawn):
             return ctx.put("head", [_stored(b"", choice)])
-        tiles = choose_tiles(sample, range(depth + 1), self.tiles, self.seed)
+        probes = choose_tiles(sample, range(depth + 1), self.tiles, self.seed)
         detector = run_detector(ctx)
-        tune = partial(_tune, SourceImages.of(ctx), detector, tiles, depth, self.seed, choice)
-        return ctx.once("head", tune)
+        pictures = partial(probed_pictures, SourceImages.of(ctx), detector, depth, probes)
+        return ctx.once("head", partial(_tune, pictures, detector, self.seed, choice))
 
 
 def tuned_head(result: Table) -> Unit | None:
@@ -100,35 +96,24 @@ def _stored(head: bytes, choice: int) -> TaskOutput:
 
 
 def _tune(
-    source: SourceImages,
-    detector: Detector,
-    probes: Sequence[Probe],
-    depth: int,
-    seed: int,
-    choice: int,
+    pictures: "partial[Iterator[tuple[Picture, Probe]]]", detector: Detector, seed: int, choice: int
 ) -> TaskOutput:
-    from findling.stages.lod.head.refining import InstanceMask
-    from findling.stages.lod.training.guard import has_enough_objects
-    from findling.stages.lod.training.sample import ScoredTile
-    from findling.stages.lod.training.self_training import self_train
+    from findling.stages.lod.training import self_training
 
-    ids, seen, homes = np.array([probe.image_id for probe in probes]), [], []
-    images = source.read(ids, np.full(len(ids), detector.shorter_side * zoom(depth)))
-    for image, (image_id, size, tiles) in zip(images, probes, strict=True):
-        if not isinstance(image, SourceFileError):  # the others will do
-            seen += [detector.training_view(Picture(image, size), tile) for tile in tiles]
-            homes += [image_id] * len(tiles)
+    seen, homes = [], []
+    for picture, (image_id, _, tiles) in pictures():
+        seen += [detector.training_view(picture, tile) for tile in tiles]
+        homes += [image_id] * len(tiles)
     if not seen:
         raise unreadable_sample()
     strengths = _rank_sample([found for _, _, found in seen], homes)
     sample = [
-        ScoredTile(image, features, list(map(InstanceMask, found.boxes, found.masks)), scores)  # type: ignore[arg-type]
+        self_training.ScoredTile(image, features, replace(found, scores=scores))
         for (image, features, found), scores in zip(seen, strengths, strict=True)
     ]
-    start = load_head(detector.head, detector.head_checksum)
-    tuned = (
-        self_train(start, sample, detector.forward, seed) if has_enough_objects(sample) else start
-    )
+    tuned = start = detector.loaded_head
+    if self_training.has_enough_objects(sample):
+        tuned = self_training.self_train(start, sample, detector.forward, seed)
     return _stored(b"" if tuned is start else tuned.to_bytes(), choice)
 
 

@@ -129,6 +129,7 @@ CALIBRATION = ArraySpec(
     ("trust_threshold",),
     "The power of the graph's evidence in a candidate's strength; the strength that scores 0.5.",
 )
+SCORER_ARRAYS = (EXEMPLAR_NODE, EXEMPLAR_RANK, TYPICAL_TOKEN, CALIBRATION)
 
 LABEL_CONTENT = ArraySpec("label_content", "uint64", ("label",), "The hash of its image's file.")
 LABEL_BOX = ArraySpec("label_box", "float32", ("label", "edge"), "As `box`.")

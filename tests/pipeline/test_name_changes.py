@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from findling import UsageError
 from findling.pipeline.snapshot.names import Names, changes
-from findling.stages.categories import exemplars
 from findling.stages.categories.id_registry import IdRegistry
 from findling.storage_schemas.schemas.categories import GROUP
 from findling.storage_schemas.schemas.common import BOX, HASHES, OBJECT_COUNT, SCORE
@@ -40,7 +39,7 @@ def after(*runs):
     ledger = IdRegistry.empty()
     for run in runs:
         table = run if isinstance(run, OneUnit) else OneUnit([int(g, 36) - 10 for g in run])
-        census = exemplars.scan_objects(table, table, table, 0.5, ledger.all_exemplars())
+        census = id_registry.scan_objects(table, table, table, 0.5, ledger.all_exemplars())
         ledger = ledger.revised(census, same_groups=False)
     return ledger
 
@@ -88,7 +87,7 @@ def test_confident_objects_outvote_weak_ones_and_samples_stand_for_their_categor
     assert after(weak, "bbaaaaa").ids.tolist() == [1, 0]
     merged = after("a" * 400 + "b" * 900, "a" * 1300)
     assert merged.ids.tolist() == [1]
-    assert {len(rows) for rows in merged.exemplars.values()} == {exemplars.PER_GROUP}
+    assert {len(rows) for rows in merged.exemplars.values()} == {id_registry.PER_GROUP}
 
 
 @given(st.lists(st.text("9abcd", min_size=12, max_size=12), min_size=2, max_size=5))

@@ -1,6 +1,7 @@
 """Finds the objects of one picture, or embeds a box of it, with a store's models."""
 
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 from PIL import Image
@@ -30,15 +31,14 @@ from findling.storage_schemas.schemas.categories import GROUP_CENTRES, GROUP_REA
 from findling.storage_schemas.schemas.common import GEOMETRY, HASHES
 from findling.storage_schemas.schemas.spec import Array
 
+StageT = TypeVar("StageT")
+
 
 def lod_objects(snapshot: Snapshot, image: Image.Image, content: int) -> Found:
     if "classes" not in snapshot.finished:
         cause = f"{snapshot.store.url} was made by an earlier release, with other models."
         raise UsageError(cause, "Run `findling resume --no-frozen` first.")
-    stages = configure("lod", recorded_settings(snapshot.record)).stages
-    closer, selecting = (
-        next(s for s in stages if isinstance(s, kind)) for kind in (Candidates, Objects)
-    )
+    closer, selecting = _stage(snapshot, Candidates), _stage(snapshot, Objects)
     detector, (scale, head) = _detector(snapshot), learnt_models(snapshot.table)
     whole = WholeImageExtractor(detector).extract(image, image.size)
     look = CloserLook(replace(detector, tuned_head=head), scale, closer.max_objects).look
@@ -62,23 +62,26 @@ def lod_query(snapshot: Snapshot, image: Image.Image, box: Box | None) -> Array:
         return _embed_box(detector, Picture(image, image.size), np.array([box]), scale)
     if is_current:
         return lod_objects(snapshot, image, 0).embeddings[:1]
-    return unpack_candidates(WholeImageExtractor(detector).extract(image, image.size)).embeddings[
-        :1
-    ]
+    whole = WholeImageExtractor(detector).extract(image, image.size)
+    return unpack_candidates(whole).embeddings[:1]
+
+
+def _stage(snapshot: Snapshot, kind: type[StageT]) -> StageT:
+    stages = configure("lod", recorded_settings(snapshot.record)).stages
+    return next(stage for stage in stages if isinstance(stage, kind))
 
 
 def _detector(snapshot: Snapshot) -> Detector:
-    stages = configure("lod", recorded_settings(snapshot.record)).stages
-    features = next(stage for stage in stages if isinstance(stage, Features))
     # For one picture, PyTorch would take longer to load than ONNX takes to answer. With the
     # store's checksum, other weights under the same name are refused.
     checksum = str(snapshot.table("features", "backbone")[0].read(BACKBONE)[0])
-    return replace(features.detector(), backend="onnx", checksum=checksum)
+    return replace(_stage(snapshot, Features).detector(), backend="onnx", checksum=checksum)
 
 
 def _embed_box(detector: Detector, picture: Picture, box: Array, scale: Scale | None) -> Array:
     window = _tile_around(box[0], picture.size, scale.depth_of(picture.size) if scale else 0)
-    tokens = detector.tokens(picture, window)
+    output = detector.pass_over(picture, window)
+    tokens = output.tokens.reshape(*output.grid, -1)
     x0, y0, x1, y1 = (box[0] - window[:2] * 2) / np.tile(np.subtract(window[2:], window[:2]), 2)
     down, across = _arch(y0, y1, tokens.shape[0]), _arch(x0, x1, tokens.shape[1])
     pooled = np.einsum("y,x,yxc->c", down, across, tokens)[None]

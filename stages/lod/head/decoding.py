@@ -1,16 +1,18 @@
-"""Decodes the head's per-patch predictions into instance proposals with soft masks."""
+"""Decodes the head's per-patch predictions into soft masks, and refines them by colour edges."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 from findling.stages.boxes import pairwise_iou
+from findling.stages.kernels.lod.edges import REACH, weigh_colours
 from findling.stages.kernels.lod.regions import group_boxes
-from findling.stages.lod.head.layers import Floats, sigmoid
 from findling.stages.lod.head.model import Prediction
-from findling.stages.lod.head.network import CODE, centres
+from findling.stages.lod.head.network import CODE, Floats, centres, sigmoid
+from findling.storage_schemas.schemas.encodings import Mask
 
 MAX_PROPOSALS = 100
 """In one view. An image that has more objects needs tiles."""
@@ -25,6 +27,16 @@ SMALL, LARGE = 4, 10
 AREA_POWER = 0.1
 SLIVER_DECAY, SLIVER_POWER = 0.4, 10
 PART_DECAY = 0.8
+
+CLEAR_DIFFERENCE = np.array([15, 7.5, 7.5], np.float32)
+"""In brightness, and in each of the two colour bands."""
+PATCHES_REACHED = 1.4
+DEPTH = 5
+WIDENING = 0.4
+"""A mask loses thin parts, which the head's own box often holds."""
+TOUCHING = np.array([[0, 1, 0], [1, 1, 1], [0, 1, 0]], bool)
+SPECK = 0.15
+"""A piece of a mask is dropped if it is less than this share of the largest."""
 
 
 @dataclass(frozen=True)
@@ -121,3 +133,65 @@ def resized(values: Floats, size: tuple[int, ...], box: Sequence[float] | None =
     window = None if box is None else (box[0], box[1], box[2], box[3])
     image = Image.fromarray(values).resize((size[0], size[1]), Image.Resampling.BILINEAR, window)
     return np.asarray(image)
+
+
+@dataclass(frozen=True)
+class InstanceMask:
+    box: Floats
+    """In shares of the picture's sides."""
+    mask: Mask
+    """Over the box."""
+
+
+class MaskRefiner:
+    """A picture's colours, at the resolution that its masks will have."""
+
+    def __init__(self, picture: Image.Image, patches: int) -> None:
+        self.size = picture.size
+        bands = np.stack([np.asarray(band) for band in picture.convert("YCbCr").split()])
+        self._colours = bands / CLEAR_DIFFERENCE[:, None, None]
+        side = (picture.width * picture.height / patches) ** 0.5
+        self._step = max(round(side * PATCHES_REACHED / REACH), 1)
+
+    def refine(self, soft_mask: Floats, predicted_box: Floats | None = None) -> InstanceMask | None:
+        """`soft_mask` covers the whole picture. Return None if no part of it is over a half.
+
+        The box is the mask's, widened part of the way where the head's `predicted_box` is wider.
+        """
+        ys, xs = np.nonzero(soft_mask > 0.4)
+        if not len(ys):
+            return None
+        (rows, columns), (width, height) = soft_mask.shape, self.size
+        x0, x1 = _around(int(xs.min()), int(xs.max()), columns, width)
+        y0, y1 = _around(int(ys[0]), int(ys[-1]), rows, height)
+        window = np.multiply([x0, y0, x1, y1], [columns, rows] * 2) / (self.size * 2)
+        # Deep inside, a change of colour is an eye or a window, and no edge.
+        soft_mask = np.maximum(soft_mask, ndimage.minimum_filter(soft_mask > 0.5, DEPTH))
+        soft = resized(soft_mask, (x1 - x0, y1 - y0), window.tolist()).copy()
+        colours = self._colours[:, y0:y1, x0:x1].copy()
+        weighed = weigh_colours(colours, soft, self._step)
+        mask = ndimage.uniform_filter(weighed, self._step // 4 * 2 + 1) > 0.5
+        labels, count = ndimage.label(mask, TOUCHING)
+        if not count:
+            return None
+        if count > 1:
+            sizes = np.bincount(labels[mask])
+            mask = (sizes >= SPECK * sizes.max())[labels]
+        ys, xs = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
+        left, top, right, bottom = xs[0], ys[0], xs[-1] + 1, ys[-1] + 1
+        box = np.array([x0 + left, y0 + top, x0 + right, y0 + bottom]) / (self.size * 2)
+        tight = InstanceMask(box.astype(np.float32), mask[top:bottom, left:right])
+        return tight if predicted_box is None else self._widened(tight, predicted_box)
+
+    def _widened(self, tight: InstanceMask, predicted_box: Floats) -> InstanceMask:
+        outwards = np.array(self.size * 2) * [-1, -1, 1, 1]
+        growth = np.rint(WIDENING * (predicted_box - tight.box) * outwards).clip(0).astype(int)
+        (left, top, right, bottom), (rows, columns) = growth, tight.mask.shape
+        mask = np.zeros((top + rows + bottom, left + columns + right), bool)
+        mask[top : top + rows, left : left + columns] = tight.mask
+        return InstanceMask((tight.box + growth / outwards).astype(np.float32), mask)
+
+
+def _around(first: int, last: int, patches: int, pixels: int) -> tuple[int, int]:
+    """Return the pixels of a run of patches, and of two more at each end."""
+    return max((first - 2) * pixels // patches, 0), min(-(-(last + 3) * pixels // patches), pixels)

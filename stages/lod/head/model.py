@@ -11,8 +11,15 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from findling.stages.lod.head.layers import Floats, Parameters, sigmoid
-from findling.stages.lod.head.network import CODE, Outputs, decode_boxes, forward
+from findling.stages.lod.head.network import (
+    CODE,
+    Floats,
+    Outputs,
+    Parameters,
+    decode_boxes,
+    forward,
+    sigmoid,
+)
 from findling.storage_schemas.errors import UsageError
 
 BUILT_IN = Path(__file__).with_name("head.safetensors")

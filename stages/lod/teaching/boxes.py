@@ -16,7 +16,7 @@ from findling.stages.lod.features import run_detector
 from findling.stages.lod.pyramid import MAX_DEPTH, Scale
 from findling.stages.lod.scale import read_scale
 from findling.stages.lod.stored import no_candidates
-from findling.stages.lod.teaching.examples import IMAGE_SPECS, examples_of, no_examples, to_arrays
+from findling.stages.lod.teaching.classifier import IMAGE_SPECS, examples_of, no_examples, to_arrays
 from findling.stages.lod.teaching.labels import Kind, Labels, wanted
 from findling.stages.lod.tiles import sides_in_patches, tile_side, zoom
 from findling.stages.lod.tuning import tuned_head
@@ -50,6 +50,7 @@ class Teaching(Stage):
     name: ClassVar[str] = "teaching"
     version: ClassVar[int] = 1
     inputs: ClassVar[tuple[str, ...]] = ("catalog", "labels", "features", "scale", "tuning")
+    backed_up: ClassVar[tuple[str, ...]] = ("head",)
     outputs: ClassVar[tuple[ArraySpec, ...]] = (
         stored.TUNED_HEAD,
         stored.SCALE,
@@ -60,10 +61,6 @@ class Teaching(Stage):
         int, Field(ge=2, le=1024, description="The most windows to learn boxes from.")
     ] = 384
     seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
-
-    @property
-    def backed_up(self) -> tuple[str, ...]:
-        return ("head",)
 
     def growth(self, stages: Sequence[Stage], sample: int, images: int) -> Growth:
         return Growth(1.0, sample / images)
@@ -108,7 +105,7 @@ def _arrays(trial: Array, head: bytes = b"", scale: Sequence[int] = ()) -> Array
 
 
 def _find_images(ctx: StageContext, contents: Array) -> Array:
-    """Return `SAMPLE_IMAGE` rows for these hashes, in their order. Of copies, one is enough."""
+    """Return `SAMPLE_IMAGE` rows for these hashes, by rising hash. Of copies, one is enough."""
     ids = ctx.images.rows(STATUS)
     find = partial(_find, ctx.images, contents)
     found = ctx.map("find", find, spans(ids, span_for(ids)), scratch=True)
@@ -120,10 +117,8 @@ def _find(images: Table, contents: Array, ids: range) -> TaskOutput:
     rows = np.array(ids)
     own = images.at(HASHES, rows)[:, 1]
     is_wanted = np.isin(own, contents) & (images.at(STATUS, rows) == Status.OK)
-    found = np.column_stack([rows, images.at(GEOMETRY, rows)[:, :2]])
-    return TaskOutput(
-        {stored.SAMPLE_IMAGE: found[is_wanted], stored.EXAMPLE_CONTENT: own[is_wanted]}
-    )
+    found = np.column_stack([rows, images.at(GEOMETRY, rows)[:, :2]])[is_wanted]
+    return TaskOutput({stored.SAMPLE_IMAGE: found, stored.EXAMPLE_CONTENT: own[is_wanted]})
 
 
 @dataclass(frozen=True)
@@ -140,13 +135,11 @@ class _Task:
         """Learn the head from all the images, or else hold back one half as a trial."""
         from findling.stages.lod.training.supervised import Lesson, learn_boxes
 
-        labels, contents = (
-            Labels.read(self.labels),
-            self.source.images.at(HASHES, self.images[:, 0]),
-        )
-        rows = [labels.of(content) for content in contents[:, 1]]
+        labels = Labels.read(self.labels)
+        contents = self.source.images.at(HASHES, self.images[:, 0])[:, 1]
+        rows = [labels.of(content) for content in contents]
         classes = wanted(labels.rows[labels.rows["kind"] == Kind.DRAWN])["class"]
-        is_complete = np.array([labels.is_complete(each, classes) for each in contents[:, 1]])
+        is_complete = np.array([labels.is_complete(each, classes) for each in contents])
         scale = self._scale(rows, is_complete.any())
         share = (1 if scale.depth else 1 / 2) if is_complete.any() else 1 / 3
         views = min(math.ceil(share * self.stage.views), VIEWS_A_BOX * len(classes))
@@ -170,13 +163,10 @@ class _Task:
         if head and half is None:
             return TaskOutput(_arrays(found, head.to_bytes(), scale), stats)
         tried = np.flatnonzero(is_held)[: -(-TRIAL_TILES // 4**scale.depth) if head else 0]
-        closer = CloserLook(
-            replace(self.detector, tuned_head=head), scale, Candidates().max_objects
-        )
+        detector, images = replace(self.detector, tuned_head=head), self.source.images
+        closer = CloserLook(detector, scale, Candidates().max_objects)
         for row, picture in zip(tried, self._pictures(tried, scale), strict=True):
-            image = {
-                spec: self.source.images.at(spec, self.images[row, :1])[0] for spec in IMAGE_SPECS
-            }
+            image = {spec: images.at(spec, self.images[row, :1])[0] for spec in IMAGE_SPECS}
             image |= closer.look(no_candidates(channels), picture)
             found = np.concatenate([found, examples_of(image)])
         return TaskOutput(_arrays(found))

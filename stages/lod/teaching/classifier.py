@@ -1,17 +1,29 @@
 """Kernel ridge regression on candidates: whether each is wanted, and which class it has."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from findling.stages.lod.head.layers import sigmoid
-from findling.stages.lod.teaching.examples import SIZE_LEVELS, parts_of, read_examples, to_arrays
+from findling.stages.lod.head.network import sigmoid
+from findling.stages.lod.stored import TOKEN_LEVELS
 from findling.storage_schemas.schemas import lod as stored
-from findling.storage_schemas.schemas.encodings import l2_normalise
+from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
+from findling.storage_schemas.schemas.common import GEOMETRY, HASHES
+from findling.storage_schemas.schemas.encodings import l2_normalise, quantise
 from findling.storage_schemas.schemas.spec import Array, Arrays
 from findling.storage_schemas.units import Unit
+
+IMAGE_SPECS = (HASHES, GEOMETRY, CLASS_TOKEN)
+CANDIDATE_SPECS = (
+    stored.CANDIDATE_BOX,
+    stored.CANDIDATE_CONFIDENCE,
+    stored.CANDIDATE_TOKEN,
+    stored.CANDIDATE_CROP,
+)
+SIZE_LEVELS = 16
 
 BACKGROUND, ANY_CLASS = -1, -2
 """Targets beside the classes, which count from 0."""
@@ -26,6 +38,46 @@ GUESSES, CLOSE_GUESS = 3, 0.25
 """An object has up to so many classes, of those that are at least this likely beside the best."""
 EVEN_CONFIDENCE, EVEN_SCORE = 0.13, 0.35
 """Where a surely wanted candidate is just exported: by a taught head, and else by discovery."""
+
+
+def examples_of(image: Arrays) -> Array:
+    """Return records of an image's candidates, given its `IMAGE_SPECS` and `CANDIDATE_SPECS`.
+
+    The features are the candidate's token, its crop's and its image's, and then its size.
+    """
+    boxes, tokens = image[stored.CANDIDATE_BOX], image[stored.CANDIDATE_TOKEN]
+    scene = np.broadcast_to(quantise(l2_normalise(image[CLASS_TOKEN]), TOKEN_LEVELS), tokens.shape)
+    side = max(np.sqrt(image[GEOMETRY][:2].prod(dtype=float)), 1)
+    sizes = np.rint(SIZE_LEVELS * np.log((boxes[:, 2:] - boxes[:, :2]).clip(1) / side))
+    features = np.hstack([tokens, image[stored.CANDIDATE_CROP], scene, sizes.clip(-127, 127)])
+    contents = np.full(len(boxes), image[HASHES][1])
+    return _records(contents, boxes, image[stored.CANDIDATE_CONFIDENCE], features)
+
+
+def parts_of(examples: Array) -> Array:
+    """Return (example, 3, channel): the three tokens, of unit length or else zero."""
+    tokens = examples["features"][:, :-2]
+    return l2_normalise(tokens.reshape(len(tokens), 3, tokens.shape[1] // 3))
+
+
+def no_examples(channels: int) -> Array:
+    return _records(*map(np.zeros, (0, (0, 4), 0, (0, 3 * channels + 2))))
+
+
+def to_arrays(examples: Array) -> Arrays:
+    return {spec: examples[spec.name.removeprefix("example_")] for spec in stored.EXAMPLE_ARRAYS}
+
+
+def read_examples(units: Iterable[Unit]) -> Array:
+    return np.concatenate([_records(*map(unit.read, stored.EXAMPLE_ARRAYS)) for unit in units])
+
+
+def _records(contents: Array, boxes: Array, confidences: Array, features: Array) -> Array:
+    fields = [("content", "u8"), ("box", "f4", 4), ("confidence", "f4")]
+    records = np.zeros(len(contents), [*fields, ("features", "i1", features.shape[1])])
+    records["content"], records["box"] = contents, boxes
+    records["confidence"], records["features"] = confidences, features
+    return records
 
 
 class Guesses(NamedTuple):
@@ -49,9 +101,8 @@ class Classifier:
         """The less an example's `trust`, which is at most 1, the less it has to be fitted."""
         weights = np.zeros((len(examples), 1 + classes), np.float32)
         kernel = cls(examples, centre, weights).kernel(examples)
-        weights[:, 0] = np.linalg.solve(
-            kernel + np.diag(RIDGE / trust), (targets != BACKGROUND) - 0.5
-        )
+        is_wanted = targets != BACKGROUND
+        weights[:, 0] = np.linalg.solve(kernel + np.diag(RIDGE / trust), is_wanted - 0.5)
         known = np.flatnonzero(targets >= 0)
         # A common class must not drown a rare one.
         shares = np.sqrt(10 / np.bincount(targets[known]).clip(1))[targets[known]]
@@ -79,23 +130,18 @@ class Classifier:
         outputs = self.kernel(candidates) @ self.weights
         has_examples = self.weights[:, 1:].any(axis=0)
         odds = np.exp(CLASS_GAIN * outputs[:, 1:]) * has_examples
-        return sigmoid(WANTED_GAIN * outputs[:, 0]), odds / odds.sum(axis=1, keepdims=True).clip(
-            1e-30
-        )
+        totals = odds.sum(axis=1, keepdims=True).clip(1e-30)
+        return sigmoid(WANTED_GAIN * outputs[:, 0]), odds / totals
 
     @cached_property
     def _own(self) -> tuple[Array, Array]:
         return self._features(self.examples)
 
     def _features(self, candidates: Array) -> tuple[Array, Array]:
-        parts, sizes = (
-            parts_of(candidates),
-            candidates["features"][:, -2:] / np.float32(SIZE_LEVELS),
-        )
-        largeness = sigmoid(3 * (sizes.mean(axis=1) - np.log(LARGE_SIDE)))
-        shares = np.column_stack(
-            [np.ones(len(parts)), parts[:, 1].any(axis=1), SCENE_WEIGHT * largeness]
-        )
+        parts = parts_of(candidates)
+        sizes = candidates["features"][:, -2:] / np.float32(SIZE_LEVELS)
+        scene_shares = SCENE_WEIGHT * sigmoid(3 * (sizes.mean(axis=1) - np.log(LARGE_SIDE)))
+        shares = np.column_stack([np.ones(len(parts)), parts[:, 1].any(axis=1), scene_shares])
         weighted = l2_normalise(parts - self.centre) * shares[..., None]
         return l2_normalise(weighted.reshape(len(parts), self.centre.size)), sizes
 

@@ -142,12 +142,9 @@ class KeepLabels(Stage):
     name: ClassVar[str] = "labels"
     version: ClassVar[int] = 1
     stateful: ClassVar[bool] = True
+    backed_up: ClassVar[tuple[str, ...]] = ("labels",)
     inputs: ClassVar[tuple[str, ...]] = ()
     outputs: ClassVar[tuple[ArraySpec, ...]] = (*stored.LABEL_ARRAYS, CLASS_ID, CLASS_NAME)
-
-    @property
-    def backed_up(self) -> tuple[str, ...]:
-        return ("labels",)
 
     def summary(self, result: Table) -> str:
         boxes, classes = int(result.total("boxes")), int(result.total("classes"))

@@ -4,12 +4,19 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.random import Generator
-from PIL import Image
+from PIL import Image, ImageDraw
+from scipy import ndimage
 
+from findling.stages.lod.tiles import Size
 from findling.stages.lod.training.examples import IGNORE_LABEL, PATCH
-from findling.stages.lod.training.pseudo_labels import LabelledImage
-from findling.stages.lod.training.scenes import BICUBIC, Scene, Size, mosaic, random_crop
-from findling.stages.lod.training.shapes import log_uniform, shape
+from findling.stages.lod.training.scenes import (
+    BICUBIC,
+    LabelledImage,
+    Scene,
+    log_uniform,
+    mosaic,
+    random_crop,
+)
 
 LANDSCAPE, PORTRAIT = (25 * PATCH, 19 * PATCH), (19 * PATCH, 25 * PATCH)
 KINDS = {
@@ -18,6 +25,8 @@ KINDS = {
 }
 ALIKE = 8
 """A crowd is drawn from this many nearest cut-outs, or else repeats one."""
+
+SIDE = 128
 
 
 class CopyPasteSampler:
@@ -53,35 +62,34 @@ class CopyPasteSampler:
     def _group(self, random: Generator, size: Size) -> Scene:
         scene, everything = self._floor(random, size), np.arange(len(self._cut_outs))
         among = self._alike[random.choice(everything)] if random.random() < 0.6 else everything
-        objects = [
-            self._cut_outs[i] for i in random.choice(among, random.choice([2, 2, 3, 3, 4, 5]))
-        ]
-        scene.add_group(random, objects, log_uniform(random, 90, 230))
+        chosen = random.choice(among, random.choice([2, 2, 3, 3, 4, 5]))
+        scene.add_group(random, [self._cut_outs[i] for i in chosen], log_uniform(random, 90, 230))
         return scene
 
     def _shelf(self, random: Generator, size: Size) -> Scene:
         scene = (_plain_floor if random.random() < 0.4 else self._floor)(random, size)
         for _ in range(random.choice([1, 1, 2])):
-            alike = self._alike[random.integers(len(self._alike))]
-            objects = [self._cut_outs[i] for i in (alike[:1] if random.random() < 0.7 else alike)]
-            scene.add_row(random, objects, log_uniform(random, 50, 160))
+            scene.add_row(random, self._some_alike(random, 0.7), log_uniform(random, 50, 160))
         return scene
 
     def _add_crowd(self, random: Generator, scene: Scene, *, of_shapes: bool) -> None:
         if of_shapes:
-            objects = [shape(random, self._any_crop(random, (128, 128), 0.1).image)]
+            objects = [shape(random, random_crop(random, self._photos, (128, 128), 0.1).image)]
             side, most = log_uniform(random, 25, 110), 32
         else:
-            alike = self._alike[random.integers(len(self._alike))]
-            objects = [self._cut_outs[i] for i in (alike[:1] if random.random() < 0.35 else alike)]
+            objects = self._some_alike(random, 0.35)
             side, most = log_uniform(random, 20, 170), int(random.integers(3, 14))
         count = np.clip(random.uniform(0.05, 0.9) * scene.labels.size / side**2, 2, most)
         scene.add_crowd(random, objects, int(count), side)
 
+    def _some_alike(self, random: Generator, chance_of_one: float) -> list[Image.Image]:
+        alike = self._alike[random.integers(len(self._alike))]
+        return [self._cut_outs[i] for i in alike[: 1 if random.random() < chance_of_one else None]]
+
     def _visited(self, random: Generator, size: Size) -> Scene:
         """A photograph, whose own object is joined by a few others."""
         host = random.integers(len(self._homes))
-        scene = random_crop(random, self._homes[host], size, 0.85)
+        scene = random_crop(random, [self._homes[host]], size, 0.85)
         strangers = random.integers(len(self._cut_outs), size=5)
         guests = self._alike[host] if random.random() < 0.6 else strangers
         objects = [self._cut_outs[guest] for guest in guests]
@@ -91,15 +99,10 @@ class CopyPasteSampler:
     def _floor(self, random: Generator, size: Size) -> Scene:
         if random.random() < 0.3:
             return _plain_floor(random, size)
-        crops = (self._any_crop(random, size, 0.3) for _ in range(4))
+        crops = (random_crop(random, self._photos, size, 0.3) for _ in range(4))
         scene = min(crops, key=lambda crop: np.count_nonzero(crop.labels))
         scene.labels[scene.labels > 0] = IGNORE_LABEL
         return scene
-
-    def _any_crop(self, random: Generator, size: Size, least: float) -> Scene:
-        return random_crop(
-            random, self._photos[int(random.integers(len(self._photos)))], size, least
-        )
 
 
 def _plain_floor(random: Generator, size: Size) -> Scene:
@@ -108,3 +111,33 @@ def _plain_floor(random: Generator, size: Size) -> Scene:
     pixels = colour + random.normal(0, log_uniform(random, 0.3, 20), (grain, grain, 1))
     image = Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).resize(size, BICUBIC)
     return Scene(image, np.zeros(size[::-1], np.uint8))
+
+
+def shape(random: Generator, texture: Image.Image) -> Image.Image:
+    """Return a shaded, dented ellipse or rounded box, filled with some of `texture`, as RGBA.
+
+    By these the head also knows cells, pills, fruit and boxes on a shelf.
+    """
+    angles = np.linspace(0, 2 * np.pi, 64, endpoint=False)
+    points = np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    points /= np.linalg.norm(points, random.choice([2, 2, 2, 3, 8]), axis=1, keepdims=True)
+    dents = sum(
+        random.normal(0, 0.06 / waves) * np.cos(waves * angles + random.uniform(0, 2 * np.pi))
+        for waves in range(2, 6)
+    )
+    points *= np.reshape(1 + dents * random.uniform(0, 3), (-1, 1))
+    points[:, 0] *= random.choice([1, log_uniform(random, 0.3, 1)])
+    points = (points - points.min(axis=0)) * SIDE / np.ptp(points, axis=0).max()
+    width, height = (int(side) + 1 for side in points.max(axis=0))
+    alpha = Image.new("L", (width, height))
+    ImageDraw.Draw(alpha).polygon(points.ravel().tolist(), 255)
+
+    depth = ndimage.distance_transform_edt(np.pad(np.asarray(alpha), 1))[1:-1, 1:-1]
+    relief = (depth / depth.max()) ** log_uniform(random, 0.3, 2) - 0.6
+    share = random.random() ** 2
+    colours = share * np.asarray(texture.resize(alpha.size))
+    colours += (1 - share) * random.uniform(30, 240, 3)
+    colours *= 1 + random.uniform(-0.2, 0.35) * relief[..., None]
+    image = Image.fromarray(colours.clip(0, 255).astype(np.uint8))
+    image.putalpha(alpha)
+    return image

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
-from findling.stages.lod.head.layers import Floats
+from findling.stages.lod.head.network import Floats
 
 PATCH = 14
 """The side of a patch, in pixels."""
@@ -73,8 +74,6 @@ class Targets:
         An object's box is that of its pixels, unless `boxes` gives them as (object, 4), in pixels
         and in the order of the labels.
         """
-        from scipy import ndimage
-
         rows, columns = (side // PATCH for side in label_map.shape)
         labels = label_map[PATCH // 2 :: PATCH, PATCH // 2 :: PATCH].flatten()
         quarters = label_map[PATCH // 4 :: PATCH // 2, PATCH // 4 :: PATCH // 2]

@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from findling.stages.boxes import pairwise_iou
-from findling.stages.lod.head.layers import Floats, sigmoid
-from findling.stages.lod.head.network import CODE, Outputs, centres, decode_boxes
+from findling.stages.lod.head.network import CODE, Floats, Outputs, centres, decode_boxes, sigmoid
 from findling.stages.lod.training.examples import Targets
 
 MASKS = 24

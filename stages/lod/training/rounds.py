@@ -1,30 +1,26 @@
 """Learns a head from unlabelled photographs alone, in rounds of pseudo-labels and copy-paste.
 
 Saliency labels the photographs for the first round, and each round's head labels them for the next.
+Saliency needs no model: objects are seldom at a photograph's border, so the mean of inner minus
+border tokens, over a collection, points from background to objects.
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 from findling.stages.backbone.output import pixels_for
 from findling.stages.backbone.runtime import Backbone, grid_for
-from findling.stages.lod.head.decoding import decode_proposals, matrix_nms, resized
-from findling.stages.lod.head.layers import Floats
+from findling.stages.lod.head.decoding import MaskRefiner, decode_proposals, matrix_nms, resized
 from findling.stages.lod.head.model import Head
-from findling.stages.lod.head.refining import MaskRefiner
+from findling.stages.lod.head.network import Floats, sigmoid
 from findling.stages.lod.training.copy_paste import CopyPasteSampler
 from findling.stages.lod.training.examples import PATCH, Example, FeatureScaler, Targets
-from findling.stages.lod.training.pseudo_labels import LabelledImage, label_image
-from findling.stages.lod.training.saliency import (
-    border_contrast,
-    saliency_map,
-    salient_regions,
-)
-from findling.stages.lod.training.sample import output_tokens
+from findling.stages.lod.training.scenes import LabelledImage, label_image, output_tokens
 from findling.stages.lod.training.training import TrainingSettings, train, untrained_head
 from findling.storage_schemas.errors import UsageError
 
@@ -47,6 +43,14 @@ MAX_CONTACT = 0.6
 """The share of a border that a cut-out may have touched."""
 
 log = logging.getLogger("findling")
+
+TEMPERATURE = 0.1
+"""Of the softmax over cosines by which alike patches share their saliency."""
+ZOOM = 4
+LOW_THRESHOLD, THRESHOLD, HIGH_THRESHOLD = 0.45, 0.65, 0.75
+SHARPNESS = 12
+MIN_STABILITY = 0.56
+"""A region's area at the high threshold, over that at the low: near 1 for a distinct object."""
 
 
 @dataclass(frozen=True)
@@ -91,22 +95,19 @@ def learn(
         ]
         if any(photo.cut_outs for photo in labelled):  # a head that finds nothing teaches nothing
             photos = labelled
-        cut_outs = sum(len(photo.cut_outs) for photo in photos)
-        if not cut_outs:
+        cuts = sum(len(photo.cut_outs) for photo in photos)
+        if not cuts:
             raise UsageError(
                 "No photograph has an object that stands clear of its background.",
                 "Give some hundreds of ordinary photographs, and more scenes.",
             )
         sampler, examples = CopyPasteSampler(photos), []
-        log.info(
-            "Round %d of %d: %d scenes of %d cut-outs.", number + 1, len(rounds), count, cut_outs
-        )
+        log.info("Round %d of %d: %d scenes of %d cut-outs.", number + 1, len(rounds), count, cuts)
         for index in range(count):
             scene = sampler.scene(np.random.default_rng([seed, number, index]))
             targets = Targets.of(scene.labels)
-            examples.append(
-                Example(scaler.pack(backbone.forward(scene.image, *targets.grid).layers), targets)
-            )
+            features = backbone.forward(scene.image, *targets.grid).layers
+            examples.append(Example(scaler.pack(features), targets))
         head = train(untrained, examples, scaler, settings, seed)
     assert head is not None
     return head
@@ -131,13 +132,43 @@ def _propose(features: Floats, contrast: Floats, head: Head | None) -> _Proposal
 def _label(
     image: Image.Image, features: Floats, proposals: _Proposals, threshold: float
 ) -> LabelledImage:
-    patches = proposals.possible.size
-    refiner, scored = (
-        MaskRefiner(image, patches),
-        zip(proposals.soft_masks, proposals.scores, strict=True),
-    )
+    refiner = MaskRefiner(image, proposals.possible.size)
+    scored = zip(proposals.soft_masks, proposals.scores, strict=True)
     outlines = (refiner.refine(mask) for mask, score in scored if score >= threshold)
     objects = [each for each in outlines if each and each.mask.sum() >= MIN_PIXELS]
-    tokens = output_tokens(features).reshape(patches, -1)
     ignored = resized(proposals.possible, image.size) > 0.5
-    return label_image(image, tokens, objects, ignored, MAX_CONTACT)
+    return label_image(image, features, objects, ignored, MAX_CONTACT)
+
+
+def border_contrast(pictures: Iterable[Floats]) -> Floats:
+    """Return (channel,), from each picture's tokens as (row, column, channel)."""
+    contrasts = []
+    for tokens in pictures:
+        inner = np.zeros(tokens.shape[:2], bool)
+        inner[1:-1, 1:-1] = True
+        contrasts.append(tokens[inner].mean(axis=0) - tokens[~inner].mean(axis=0))
+    return np.asarray(np.mean(contrasts, axis=0))
+
+
+def saliency_map(tokens: Floats, contrast: Floats) -> Floats:
+    """Return (row, column), from 0 to 1, for unit tokens as (row, column, channel)."""
+    flat = tokens.reshape(-1, len(contrast))
+    affinity = np.exp((flat @ flat.T - 1) / TEMPERATURE)
+    values = affinity @ (flat @ contrast) / affinity.sum(axis=1)
+    low, high = np.percentile(values, [2, 98])
+    scaled = ((values - low) / max(high - low, 1e-6)).clip(0, 1)
+    return np.asarray(scaled.reshape(tokens.shape[:2]), np.float32)
+
+
+def salient_regions(saliency: Floats) -> list[Floats]:
+    """Return the stable connected regions, as soft masks at `ZOOM` times the grid."""
+    fine = resized(saliency, (saliency.shape[1] * ZOOM, saliency.shape[0] * ZOOM))
+    wide = ndimage.label(fine > LOW_THRESHOLD)[0]
+    labels, count = ndimage.label(fine > THRESHOLD)
+    soft, regions = sigmoid(SHARPNESS * (fine - THRESHOLD)), []
+    for label in range(1, count + 1):
+        region = labels == label
+        around = wide == wide[region][0]
+        if np.count_nonzero(fine[region] > HIGH_THRESHOLD) > MIN_STABILITY * around.sum():
+            regions.append(soft * (region | (around & (labels == 0))))
+    return regions

@@ -1,4 +1,7 @@
-"""Copy-paste scenes, in which every object is known though objects touch and hide each other."""
+"""Pictures to train on: photographs under their pseudo-labels, and copy-paste scenes of those.
+
+In a scene every pasted object is known, though objects touch and hide each other.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,14 +10,95 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
+from scipy import ndimage
 
-from findling.stages.lod.training.examples import IGNORE_LABEL
-from findling.stages.lod.training.pseudo_labels import MAX_LABELS, LabelledImage
+from findling.stages.backbone.output import TAPS
+from findling.stages.lod.head.decoding import InstanceMask
+from findling.stages.lod.head.network import Floats
+from findling.stages.lod.tiles import Size
+from findling.stages.lod.training.examples import IGNORE_LABEL, PATCH
+from findling.storage_schemas.schemas.encodings import Mask, l2_normalise
+from findling.storage_schemas.schemas.spec import Array
 
-Size = tuple[int, int]
+MAX_LABELS = 150
+"""In one picture, which leaves labels for the objects that are pasted on it."""
+MAX_SHARED = 0.3
+"""An object is ignored if more than this share of it belongs to better ones."""
+MIN_CUT_OUT_PIXELS = 100
 
 MAX_HIDDEN, MAX_HIDDEN_IN_GROUPS = 0.3, 0.45
 BICUBIC = Image.Resampling.BICUBIC
+
+
+@dataclass(frozen=True)
+class CutOut:
+    image: Image.Image
+    """RGBA."""
+    embedding: Floats
+
+
+@dataclass(frozen=True)
+class LabelledImage:
+    image: Image.Image
+    labels: Image.Image
+    """A label map of the same size; see `IGNORE_LABEL`."""
+    cut_outs: tuple[CutOut, ...]
+
+
+Photos = Sequence[LabelledImage]
+
+
+def output_tokens(features: Floats) -> Floats:
+    """Return the last layer's share of (..., channel), of unit length."""
+    return l2_normalise(features[..., -features.shape[-1] // TAPS :])
+
+
+def label_image(
+    image: Image.Image, layers: Floats, objects: Sequence[InstanceMask], ignored: Mask, rim: float
+) -> LabelledImage:
+    """Label `objects`, which come best first. Nothing else is taught where `ignored` is set.
+
+    `image` has `PATCH` pixels a patch, `ignored` is (y, x), and `layers` are its features. An
+    object that runs along more than the share `rim` of a border is cut off, and gives no cut-out.
+    """
+    labels, taken = np.where(ignored, IGNORE_LABEL, 0).astype(np.uint8), np.zeros_like(ignored)
+    tokens, cut_outs = output_tokens(layers.reshape(-1, layers.shape[-1])), []
+    for label, outline in enumerate(objects[:MAX_LABELS], 1):
+        window, mask = placed(outline, image.size)
+        mask = ndimage.binary_fill_holes(mask)
+        free = mask & ~taken[window]
+        if free.sum() <= (1 - MAX_SHARED) * mask.sum():
+            labels[window][free] = IGNORE_LABEL
+            continue
+        labels[window][free] = label
+        taken[window] |= mask
+        whole = np.zeros_like(taken)
+        whole[window] = mask
+        contact = sum(side.mean() for side in (*whole[[0, -1]], *whole.T[[0, -1]]))
+        if contact <= rim and (cut_out := _cut_out(image, whole, tokens)):
+            cut_outs.append(cut_out)
+    return LabelledImage(image, Image.fromarray(labels), tuple(cut_outs))
+
+
+def placed(outline: InstanceMask, size: tuple[int, int]) -> tuple[tuple[slice, slice], Mask]:
+    """Return an object's window in a picture of this width and height, and its mask there."""
+    x0, y0 = np.minimum(np.rint(outline.box[:2] * size), np.subtract(size, 1)).astype(int)
+    x1, y1 = np.maximum(np.rint(outline.box[2:] * size), [x0 + 1, y0 + 1]).astype(int)
+    mask = Image.fromarray(outline.mask).resize((x1 - x0, y1 - y0), Image.Resampling.NEAREST)
+    return (slice(y0, y1), slice(x0, x1)), np.array(mask)
+
+
+def _cut_out(image: Image.Image, mask: Mask, tokens: Floats) -> CutOut | None:
+    # A rim of its old background would give the object away.
+    inner = ndimage.binary_erosion(mask, border_value=1)
+    if inner.sum() < MIN_CUT_OUT_PIXELS:
+        return None
+    alpha = Image.fromarray(inner).convert("L")
+    box = alpha.getbbox()
+    cut = image.crop(box)
+    cut.putalpha(alpha.crop(box))
+    cover = np.asarray(alpha.reduce(PATCH), np.float32)
+    return CutOut(cut, l2_normalise(cover.ravel() @ tokens))
 
 
 @dataclass
@@ -48,8 +132,7 @@ class Scene:
                     angle = random.choice([sideways, random.uniform(0, 2 * np.pi)])
                     apart = random.uniform(0.55, 1.1) * (size + other) / 2
                     centre = beside + apart * [np.cos(angle), np.sin(angle)]
-                x, y = (centre - size / 2).astype(int).tolist()
-                if self._paste(cut, x, y, feather):
+                if self._paste(cut, centre - size / 2, feather):
                     placed.append((centre, cut.size))
                     break
 
@@ -64,16 +147,13 @@ class Scene:
         corner[axis] = spare * random.random()
         jitter = random.choice([0, 0.08]) * side
         for cut in cuts:
-            x, y = (corner + random.normal(0, [jitter / 4, jitter])).astype(int).tolist()
-            self._paste(cut, x, y, feather)
+            self._paste(cut, corner + random.normal(0, [jitter / 4, jitter]), feather)
             corner[axis] += step * cut.size[axis]
 
     def add_group(self, random: Generator, objects: Sequence[Image.Image], side: float) -> None:
         """Paste each of these over or under the last, as people stand for a photograph."""
-        feather, frame = (
-            ImageFilter.GaussianBlur(random.uniform(0.3, 1.2)),
-            np.array(self.image.size),
-        )
+        feather = ImageFilter.GaussianBlur(random.uniform(0.3, 1.2))
+        frame = np.array(self.image.size)
         centre, placed = frame * random.uniform([0.15, 0.4], [0.4, 0.75]), []
         last = None
         for cut in objects:
@@ -88,27 +168,17 @@ class Scene:
                 apart = random.uniform(0.45, 0.9) * (size + last) / 2
                 centre = centre + apart * [np.cos(angle), np.sin(angle)]
             last = size
-            placed.append((cut, (centre - size / 2).astype(int).tolist()))
+            placed.append((cut, centre - size / 2))
         for index in random.permutation(len(placed)):
-            cut, (x, y) = placed[index]
-            self._paste(cut, x, y, feather, MAX_HIDDEN_IN_GROUPS)
+            self._paste(*placed[index], feather, MAX_HIDDEN_IN_GROUPS)
 
     def _paste(
-        self,
-        cut: Image.Image,
-        x: int,
-        y: int,
-        feather: ImageFilter.Filter,
-        max_hidden: float = MAX_HIDDEN,
+        self, cut: Image.Image, at: Array, feather: ImageFilter.Filter, hidden: float = MAX_HIDDEN
     ) -> bool:
-        """Paste, unless half would be out of the frame or too much of another object hidden."""
-        window = (
-            max(x - 3, 0),
-            max(y - 3, 0),
-            min(x + cut.width + 3, self.image.width),
-            min(y + cut.height + 3, self.image.height),
-        )
-        x0, y0, x1, y1 = window
+        """Paste, unless half would be out of the frame, or over `hidden` of an object covered."""
+        x, y = at.astype(int).tolist()
+        x0, x1 = max(x - 3, 0), min(x + cut.width + 3, self.image.width)
+        y0, y1 = max(y - 3, 0), min(y + cut.height + 3, self.image.height)
         if x1 <= x0 or y1 <= y0 or self.last_label + 1 == IGNORE_LABEL:
             return False
         seen = cut.crop((x0 - x, y0 - y, x1 - x, y1 - y))
@@ -117,11 +187,11 @@ class Scene:
         if 2 * mask.sum() <= np.count_nonzero(np.asarray(cut.getchannel("A")) > 127):
             return False
         areas = 9 * np.bincount(self.labels[::3, ::3].ravel(), minlength=256)
-        if (np.bincount(labels[mask], minlength=256) > max_hidden * areas)[1:IGNORE_LABEL].any():
+        if (np.bincount(labels[mask], minlength=256) > hidden * areas)[1:IGNORE_LABEL].any():
             return False
-        layer = self.image.crop(window)
+        layer = self.image.crop((x0, y0, x1, y1))
         layer.paste(seen, mask=alpha)
-        self.image.paste(layer, window, alpha.filter(feather))
+        self.image.paste(layer, (x0, y0), alpha.filter(feather))
         self.last_label += 1
         labels[mask] = self.last_label
         return True
@@ -138,8 +208,13 @@ class Scene:
             self.image = self.image.filter(ImageFilter.GaussianBlur(random.uniform(0.3, 1.2)))
 
 
-def random_crop(random: Generator, photo: LabelledImage, size: Size, least: float) -> Scene:
-    """Take a window of this shape, at least `least` as wide as the largest that fits."""
+def log_uniform(random: Generator, low: float, high: float) -> float:
+    return float(np.exp(random.uniform(np.log(low), np.log(high))))
+
+
+def random_crop(random: Generator, photos: Photos, size: Size, least: float) -> Scene:
+    """Take a window of one photograph, at least `least` as wide as the largest of this shape."""
+    photo = photos[int(random.integers(len(photos)))]
     frame = np.array(photo.image.size)
     sides = np.multiply(size, min(frame / size) * random.uniform(least, 0.999))
     x0, y0 = random.uniform(0, frame - sides)
@@ -148,16 +223,12 @@ def random_crop(random: Generator, photo: LabelledImage, size: Size, least: floa
     return Scene(photo.image.resize(size, BICUBIC, box), np.array(labels))
 
 
-def mosaic(
-    random: Generator, photos: Sequence[LabelledImage], size: Size, across: int, least: float
-) -> Scene:
+def mosaic(random: Generator, photos: Photos, size: Size, across: int, least: float) -> Scene:
     """A square grid of shrunken `random_crop`s: small objects in their own surroundings."""
     width, height = (-(-side // across) for side in size)
     image, labels, count = Image.new("RGB", size), Image.new("L", size), 0
     for index in range(across**2):
-        part = random_crop(
-            random, photos[int(random.integers(len(photos)))], (width, height), least
-        )
+        part = random_crop(random, photos, (width, height), least)
         on_object = (part.labels > 0) & (part.labels < IGNORE_LABEL)
         present, numbers = np.unique(part.labels[on_object], return_inverse=True)
         numbers += count + 1

@@ -1,7 +1,10 @@
-"""Self-training: fine-tunes a head on its own best-ranked objects in a sample of a collection."""
+"""Self-training: fine-tunes a head on its own best-ranked objects in a sample of a collection.
+
+It decides without labels whether to try, and how much of the result to keep.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
@@ -9,25 +12,59 @@ from PIL import Image, ImageOps
 from threadpoolctl import threadpool_limits
 
 from findling.stages.backbone.output import BackboneOutput, pixels_for
+from findling.stages.boxes import pairwise_iou
+from findling.stages.lod.head.decoding import InstanceMask, decode_proposals, matrix_nms, wholeness
 from findling.stages.lod.head.model import Head
+from findling.stages.lod.head.network import Floats
+from findling.stages.lod.stored import Found
 from findling.stages.lod.training.examples import PATCH, Example, FeatureScaler, Targets
-from findling.stages.lod.training.guard import interpolate, safe_step
-from findling.stages.lod.training.pseudo_labels import LabelledImage, label_image, placed
-from findling.stages.lod.training.sample import (
-    POSSIBLE,
-    SURE,
-    ScoredTile,
-    output_tokens,
-    typical_score,
+from findling.stages.lod.training.scenes import (
+    LabelledImage,
+    Scene,
+    label_image,
+    log_uniform,
+    mosaic,
+    placed,
+    random_crop,
 )
-from findling.stages.lod.training.scenes import Scene, mosaic, random_crop
-from findling.stages.lod.training.shapes import log_uniform
 from findling.stages.lod.training.training import TrainingSettings, train
+
+SURE, POSSIBLE = 0.5, 0.08
+"""Shares of the typical score, from which an object is a pseudo-label, and is ignored."""
 
 SCENES = 96
 TRAINING = TrainingSettings(epochs=2, learning_rate=1e-3)
 ALIKE = 8
 """A pasted crowd is drawn from this many nearest cut-outs."""
+
+MIN_OBJECTS = 40
+"""Pseudo-labels in the sample."""
+STEPS = (1, 0.5)
+"""Shares of the way from the first head's weights to the tuned ones, tried in this order."""
+MIN_AGREEMENT = 0.775
+MIN_CONFIDENCE, SAME_BOX = 0.01, 0.5
+
+
+@dataclass(frozen=True)
+class ScoredTile:
+    """One pass of the backbone and the head, on a tile or on a whole picture."""
+
+    image: Image.Image
+    """RGB, at any size."""
+    features: Floats
+    """(row, column, channel): the backbone's tapped layers."""
+    found: Found
+    """All the head's candidates, weak ones too, with boxes in shares of the tile's sides.
+
+    The scores are from ranking the sample, with no penalty for touching the tile's edge. They must
+    be proportional to the ranking's own scores, and not squashed to probabilities.
+    """
+
+
+def typical_score(tiles: Sequence[ScoredTile]) -> float:
+    """Return the mean of the scores, weighted by themselves, so that weak ones hardly count."""
+    squares = sum(float(tile.found.scores @ tile.found.scores) for tile in tiles)
+    return squares / max(sum(float(tile.found.scores.sum()) for tile in tiles), 1e-30)
 
 
 def self_train(
@@ -85,9 +122,7 @@ def collection_scenes(labelled: Sequence[LabelledImage], count: int, seed: int) 
         if index % 3 == 0:
             scene = mosaic(random, homes, size, across=2, least=0.55)
         else:
-            scene = random_crop(
-                random, labelled[int(random.integers(len(labelled)))], size, least=0.7
-            )
+            scene = random_crop(random, labelled, size, least=0.7)
             for _ in range(2):
                 likeness = embeddings @ embeddings[random.integers(len(cut_outs))]
                 alike = np.argsort(-likeness, kind="stable")[:ALIKE]
@@ -108,11 +143,61 @@ def _label(tile: ScoredTile, typical: float) -> LabelledImage:
     rows, columns, _ = tile.features.shape
     image = Image.fromarray(pixels_for(tile.image, rows, columns, PATCH))
     sure, ignored = [], np.zeros(image.size[::-1], bool)
-    for index in np.argsort(-tile.scores, kind="stable").tolist():
-        if tile.scores[index] > SURE * typical:
-            sure.append(tile.objects[index])
-        elif tile.scores[index] > POSSIBLE * typical:
-            window, mask = placed(tile.objects[index], image.size)
+    found = tile.found.best_first()
+    for box, score, own in zip(found.boxes, found.scores, found.masks, strict=True):
+        assert own is not None
+        if score > SURE * typical:
+            sure.append(InstanceMask(box, own))
+        elif score > POSSIBLE * typical:
+            window, mask = placed(InstanceMask(box, own), image.size)
             ignored[window] |= mask
-    tokens = output_tokens(tile.features).reshape(rows * columns, -1)
-    return label_image(image, tokens, sure, ignored, max_contact=0)
+    return label_image(image, tile.features, sure, ignored, rim=0)
+
+
+def has_enough_objects(tiles: Sequence[ScoredTile]) -> bool:
+    threshold = SURE * typical_score(tiles)
+    return sum(int((tile.found.scores > threshold).sum()) for tile in tiles) >= MIN_OBJECTS
+
+
+def safe_step(start: Head, tuned: Head, tiles: Sequence[ScoredTile]) -> tuple[float, float]:
+    """Return the first of `STEPS` whose head agrees with the sample, or else 0; and its agreement.
+
+    Where the pseudo-labels are of one clear kind, tuning sharpens the same detections. Where they
+    hold clutter it finds more clutter, and its detections no longer match those it was taught.
+    """
+    for step in STEPS:
+        value = agreement(interpolate(start, tuned, step), tiles)
+        if value >= MIN_AGREEMENT:
+            return step, value
+    return 0, value
+
+
+def interpolate(start: Head, tuned: Head, step: float) -> Head:
+    """Mix two heads' weights, as in WiSE-FT (Wortsman et al., 2022).
+
+    The result is rounded to float16, so that it predicts the same before and after it is saved.
+    """
+    tensors = {
+        name: ((1 - step) * values + step * tuned.tensors[name]).astype(np.float16)
+        for name, values in start.tensors.items()
+    }
+    return Head(start.backbone, {name: each.astype(np.float32) for name, each in tensors.items()})
+
+
+def agreement(head: Head, tiles: Sequence[ScoredTile]) -> float:
+    """Return the cosine of the sample's scores and the head's confidences, from 0 to 1.
+
+    Boxes are paired if each is the other's best match. One with no partner counts against 0.
+    """
+    product = own_squares = sample_squares = 0.0
+    for tile in tiles:
+        found = matrix_nms(decode_proposals(head.predict(tile.features)), MIN_CONFIDENCE)
+        confidence = np.array([each.confidence * wholeness(each.soft_mask) for each in found])
+        own_squares += float(confidence @ confidence)
+        sample_squares += float(tile.found.scores @ tile.found.scores)
+        if found and tile.found:
+            iou = pairwise_iou(tile.found.boxes, np.stack([each.box for each in found]))
+            best = iou.argmax(axis=1)
+            paired = (iou.max(axis=1) > SAME_BOX) & (iou.argmax(axis=0)[best] == range(len(best)))
+            product += float(tile.found.scores[paired] @ confidence[best[paired]])
+    return float(product / max(np.sqrt(own_squares * sample_squares), 1e-30))

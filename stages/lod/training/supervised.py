@@ -11,8 +11,8 @@ from findling.stages.backbone.output import BackboneOutput
 from findling.stages.backbone.runtime import grid_for
 from findling.stages.boxes import areas, pairwise_intersection, pairwise_iou
 from findling.stages.lod.detector import Detector, Picture, find_candidates
+from findling.stages.lod.head.decoding import InstanceMask
 from findling.stages.lod.head.model import Head
-from findling.stages.lod.head.refining import InstanceMask
 from findling.stages.lod.stored import Found
 from findling.stages.lod.tiles import windows
 from findling.stages.lod.training.examples import (
@@ -22,7 +22,7 @@ from findling.stages.lod.training.examples import (
     FeatureScaler,
     Targets,
 )
-from findling.stages.lod.training.pseudo_labels import placed
+from findling.stages.lod.training.scenes import placed
 from findling.stages.lod.training.training import TrainingSettings, train
 from findling.storage_schemas.schemas.encodings import Mask
 from findling.storage_schemas.schemas.spec import Array
@@ -80,9 +80,8 @@ def _views(
             corner = (centre - sides * random.uniform(0.1, 0.9, 2)).clip(0, frame - sides)
         rows, columns = grid_for(*tile, detector.patches)
         image = lesson.picture.region([*corner, *(corner + sides)], (columns * PATCH, rows * PATCH))
-        boxes = (np.vstack([objects["box"], lesson.crowds]) - np.tile(corner, 2)) / np.tile(
-            sides, 2
-        )
+        boxes = np.vstack([objects["box"], lesson.crowds])
+        boxes = (boxes - np.tile(corner, 2)) / np.tile(sides, 2)
         masks = list(objects["mask"])
         for axis in np.flatnonzero(random.random(2) < FLIPS).tolist():
             image = Image.fromarray(np.flip(image, 1 - axis))

@@ -5,7 +5,7 @@ import pytest
 from PIL import ImageDraw
 
 import findling
-from findling.stages.lod.clustering import fit_centres, update_centres
+from findling.stages.lod.categories import fit_centres, update_centres
 from findling.storage_schemas.schemas.encodings import l2_normalise
 from support import samples
 

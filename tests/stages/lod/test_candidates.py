@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFilter
 
-from findling.stages.lod.head.decoding import Proposal, decode_proposals, matrix_nms
+from findling.stages.lod.head.decoding import MaskRefiner, Proposal, decode_proposals, matrix_nms
 from findling.stages.lod.head.model import Prediction
 from findling.stages.lod.head.network import CODE, centres
-from findling.stages.lod.head.refining import MaskRefiner
 
 
 def prediction(boxes, grid=(8, 12)):

@@ -3,8 +3,13 @@
 import numpy as np
 import pytest
 
-from findling.stages.lod.head.layers import Parameters
-from findling.stages.lod.head.network import Outputs, decode_boxes, forward, initial_tensors
+from findling.stages.lod.head.network import (
+    Outputs,
+    Parameters,
+    decode_boxes,
+    forward,
+    initial_tensors,
+)
 from findling.stages.lod.training import losses
 from findling.stages.lod.training.examples import IGNORE_LABEL, PATCH, Targets
 

@@ -5,10 +5,10 @@ import pytest
 from PIL import Image
 
 from findling.stages.backbone.output import BackboneOutput
-from findling.stages.lod.head.refining import InstanceMask
-from findling.stages.lod.training import guard, self_training
+from findling.stages.instances import Instances
+from findling.stages.lod.training import self_training
 from findling.stages.lod.training.examples import PATCH, FeatureScaler
-from findling.stages.lod.training.sample import ScoredTile
+from findling.stages.lod.training.self_training import ScoredTile
 from findling.stages.lod.training.training import TrainingSettings, untrained_head
 
 SIDE = 8
@@ -26,8 +26,10 @@ def tile(seed, colour="white"):
     box = np.array([x, y, x + 3, y + 3])
     image = Image.new("RGB", (SIDE * PATCH,) * 2)
     image.paste(colour, (box * PATCH).tolist())
-    outline = InstanceMask((box / SIDE).astype(np.float32), np.ones((5, 5), bool))
-    return ScoredTile(image, forward(image, SIDE, SIDE).layers, [outline], np.ones(1))
+    found = Instances(
+        np.float32([box / SIDE]), np.ones(1), [np.ones((5, 5), bool)], np.ones((1, 3))
+    )
+    return ScoredTile(image, forward(image, SIDE, SIDE).layers, found)
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +41,11 @@ def brief(monkeypatch):
 def test_a_head_that_comes_to_agree_with_the_sample_is_kept():
     tiles = [tile(seed) for seed in range(24)]
     head = self_training.self_train(START, tiles, forward, 0)
-    assert guard.agreement(head, tiles) >= guard.MIN_AGREEMENT > guard.agreement(START, tiles)
+    assert (
+        self_training.agreement(head, tiles)
+        >= self_training.MIN_AGREEMENT
+        > self_training.agreement(START, tiles)
+    )
     assert head.provenance["start"] == START.checksum
 
 
@@ -50,12 +56,12 @@ def test_a_head_is_refused_if_the_pseudo_labels_are_not_in_the_pictures():
 
 @pytest.mark.parametrize("count", [0, 3])
 def test_a_sample_with_no_objects_changes_nothing(count):
-    tiles = [replace(tile(0), objects=[], scores=np.zeros(0))] * count
-    assert not guard.has_enough_objects(tiles)
+    tiles = [replace(tile(0), found=tile(0).found[:0])] * count
+    assert not self_training.has_enough_objects(tiles)
     assert self_training.self_train(START, tiles, forward, 0) is START
 
 
 def test_a_sample_needs_some_tens_of_objects():
-    tiles = [tile(seed) for seed in range(guard.MIN_OBJECTS)]
-    assert guard.has_enough_objects(tiles)
-    assert not guard.has_enough_objects(tiles[1:])
+    tiles = [tile(seed) for seed in range(self_training.MIN_OBJECTS)]
+    assert self_training.has_enough_objects(tiles)
+    assert not self_training.has_enough_objects(tiles[1:])
