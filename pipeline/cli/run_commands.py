@@ -80,9 +80,15 @@ def _summarise(outcome: "RunStatus", store: str) -> None:
 
 def _say_totals(store: str) -> None:
     from findling.pipeline.results.totals import totals
+    from findling.pipeline.snapshot.file_statuses import image_statuses
     from findling.pipeline.snapshot.snapshot import Snapshot
+    from findling.stages.ingest.reading import is_read_in_part
 
-    found = totals(Snapshot.of(store))
+    found = totals(snapshot := Snapshot.of(store))
+    if count := int(snapshot.images.total("in_part")):
+        files = image_statuses(snapshot.catalog, snapshot.images, "in_part")
+        first = next(file for file in files if is_read_in_part(file.reason))
+        say(f"{count} read only in part, such as {first.key}: {first.reason}.")
     about, at_least = ("", "") if found.is_exact else ("about ", "at least ")
     rest = f" ({found.uncategorised:,} uncategorised)" if found.uncategorised else ""
     say(f"Exported by default{'' if found.is_exact else ', estimated from a sample'}:")

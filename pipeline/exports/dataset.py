@@ -13,6 +13,7 @@ from findling.pipeline.progress import LOG_SECONDS, duration, log
 from findling.pipeline.results.results import Results
 from findling.pipeline.snapshot.object_table import select
 from findling.pipeline.snapshot.objects import UNCATEGORISED, FoundImage
+from findling.stages.ingest.catalog import clips
 from findling.storage_schemas.schemas import common as arrays
 
 VAL_FRACTION = 0.2
@@ -56,10 +57,12 @@ class Dataset:
 
     def validation(self) -> NDArray[np.bool_]:
         """Return, by image id, whether the image is held out of training."""
+        from findling.stages.duplicates.grouping import duplicate_groups
+
         images = self.results.snapshot.images
         read = images.read(arrays.STATUS) == arrays.Status.OK
         key_hashes = images.read(arrays.HASHES)[:, 0]
-        groups = self.results.duplicate_groups()
+        groups = duplicate_groups(images, joined=clips(self.results.snapshot.catalog))
         held = held_out(key_hashes[groups], read, self.val_fraction)
         _warn_if_uneven(int(held.sum()), groups[read], self.val_fraction)
         return held
@@ -71,7 +74,7 @@ def _warn_if_uneven(held: int, groups: NDArray[np.int64], fraction: float) -> No
     if abs(held - fraction * total) <= allowed:
         return
     if (largest := int(np.bincount(groups).max())) > allowed:
-        cause = f"Near-duplicates stay on one side, and their largest group has {largest} images"
+        cause = f"Near-duplicates and clips stay whole; their largest group has {largest} images"
         remedy = "See `findling duplicates`, or try another --val-fraction"
     else:
         cause = "Each image's side is drawn from its key, so that it stays as the collection grows"

@@ -72,7 +72,7 @@ class Picture:
         return decode(self.source, max_pixels=self.image.width * self.image.height).image
 
     def _is_lossy(self) -> bool:
-        return formats_like(self.source)[0] in _LOSSY
+        return self.image.time is not None or formats_like(self.source)[0] in _LOSSY
 
 
 def map_pictures(

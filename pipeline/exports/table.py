@@ -25,7 +25,7 @@ COLUMNS = {
     **dict.fromkeys(("x0", "y0", "x1", "y1", "score"), "float64"),
     "category": "int32",
     "name": "string",
-    **dict.fromkeys(("area", "centroid_x", "centroid_y"), "float64"),
+    **dict.fromkeys(("area", "centroid_x", "centroid_y", "time"), "float64"),
 }
 ROW_GROUP = 8192
 
@@ -35,7 +35,8 @@ _SIGNATURE = re.compile(_WRITER.encode() + rb".*PAR1\Z", re.DOTALL)  # the end o
 
 def _row(label: Label, key: str, name: str) -> tuple[object, ...]:
     found, image = label.found, label.image
-    geometry, measures = (image.width, image.height, *label.box), found.area_and_centroid()
+    geometry = image.width, image.height, *label.box
+    measures = *found.area_and_centroid(), image.time
     return found.id, image.id, key, *geometry, found.score, found.category, name, *measures
 
 
@@ -55,11 +56,13 @@ def write_counts(dataset: Dataset, out: str) -> None:
     names, columns = dataset.results.names, ("key", "name", "count")
     named = {names.merged(each): names.name(each) for each in names.names.keys() - names.drop}
     classes = [name for _, name in sorted((dataset.classes | named).items())]
-    with open_output(out, csv_header(columns)) as file:
-        write_rows = csv_rows(file, columns)
+    timed = bool(dataset.results.snapshot.catalog.total("frames"))
+    with open_output(out, csv_header(columns).rstrip()) as file:
+        write_rows = csv_rows(file, [*columns, "time"] if timed else columns)
         for image, labels in dataset:
             key, counts = path_cell(image.key), Counter(label.name for label in labels)
-            write_rows((key, name_cell(name), counts[name]) for name in classes)
+            time = [image.time] if timed else []
+            write_rows((key, name_cell(name), counts[name], *time) for name in classes)
 
 
 @dataclass

@@ -61,7 +61,7 @@ def estimate(source: Location, **options: Unpack[EstimateOptions]) -> Estimate:
         raise UsageError(f"There cannot be {workers} workers.", "Give 1 or more.")
     started = time.monotonic()
     source_url = absolute(source, "The source")
-    listing = list_source(source_url)
+    listing = list_source(source_url, settings=configuration.limits)
     images = len(listing.files)
     sample = random.Random(seed or 0).sample(listing.files, min(images, BLOCK_IMAGES))
     log.info("Timing %d of %d images.", len(sample), images)

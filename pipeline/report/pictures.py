@@ -6,9 +6,10 @@ import time
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from findling.pipeline.progress import LOG_SECONDS, log
@@ -23,7 +24,7 @@ MAX_ZOOMED_SIDE = 4096
 MAX_FAILED_SECONDS = 120
 """After failed reads have taken this long in total, the source is assumed to be down."""
 _MAX_THREADS = 4
-_BATCH = 64
+_BATCH, _RUN = 64, 16
 
 
 @dataclass(frozen=True)
@@ -51,23 +52,29 @@ class Renderer:
         logged = time.monotonic()
         with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:
             while batch := list(islice(images, _BATCH)):
-                rendered += pool.map(self._draw, batch)
+                runs = (batch[start : start + _RUN] for start in range(0, len(batch), _RUN))
+                rendered += chain(*pool.map(self._draw_run, runs))
                 if time.monotonic() - logged > LOG_SECONDS:
                     log.info("report: %d of %d images drawn", len(rendered), count)
                     logged = time.monotonic()
         return rendered
 
-    def _draw(self, image: FoundImage) -> RenderedImage:
+    def _draw_run(self, images: list[FoundImage]) -> list[RenderedImage]:
+        ids, sides = np.array([(image.id, _side_needed(image)) for image in images]).T
+        pictures = self.snapshot.source().read(ids, sides)
+        return [self._draw(image, pictures) for image in images]
+
+    def _draw(
+        self, image: FoundImage, pictures: Iterator[Image.Image | SourceFileError]
+    ) -> RenderedImage:
         outlines = {found.id: outline(found.box_mask) for found in image.objects}
         bare = replace(image, objects=tuple(replace(o, box_mask=None) for o in image.objects))
         if self.failed_seconds > MAX_FAILED_SECONDS:
             return RenderedImage(bare, outlines, "Not tried: the source had stopped answering.")
         started = time.monotonic()
-        try:
-            picture = self.snapshot.picture(image.id, image.key, _side_needed(image))
-        except SourceFileError as error:
+        if isinstance(picture := next(pictures), SourceFileError):
             self.failed_seconds += time.monotonic() - started
-            return RenderedImage(bare, outlines, error.cause)
+            return RenderedImage(bare, outlines, picture.cause)
         for found in image.objects:
             # The page crops the others from the image's picture, which has all their detail.
             if max(picture.size) > IMAGE_SIDE or found.id in self.examples:

@@ -18,7 +18,7 @@ _COLUMNS = {
     "name": "str",
     "image_id": "int64",
     **dict.fromkeys(("image_width", "image_height"), "int32"),
-    **dict.fromkeys(("area", "centroid_x", "centroid_y"), "float64"),
+    **dict.fromkeys(("area", "centroid_x", "centroid_y", "time"), "float64"),
 }
 
 
@@ -26,7 +26,7 @@ def object_frame(images: Iterable[FoundImage], names: Names) -> pd.DataFrame:
     def row(image: FoundImage, found: FoundObject) -> tuple[object, ...]:
         own = (*found.box, found.score, found.category, names.name(found.category))
         size = image.width, image.height
-        return found.id, image.key, *own, image.id, *size, *found.area_and_centroid()
+        return found.id, image.key, *own, image.id, *size, *found.area_and_centroid(), image.time
 
     rows = [row(image, found) for image in images for found in image.objects]
     return pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS).set_index("id")

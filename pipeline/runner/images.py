@@ -3,7 +3,7 @@
 import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 
 import numpy as np
@@ -12,10 +12,10 @@ from findling.cluster.executor import WorkerDiedError
 from findling.pipeline.progress import log
 from findling.pipeline.runner.rounds import Rounds
 from findling.pipeline.snapshot.file_statuses import troubled_images
-from findling.stages.ingest.catalog import Catalog, catalog_rows, is_same_file, warn_of_kept
+from findling.stages.ingest.catalog import catalog_rows, is_same_file, warn_of_kept
 from findling.stages.ingest.reading import STRETCH_VERSION, BlockReader, ImageBlock, may_be_deep
 from findling.stages.protocol import FeatureExtractor
-from findling.stages.sources.listing import ListedFile
+from findling.stages.sources.rows import ListedFile
 from findling.storage_schemas.errors import DamagedError, FindlingError, UsageError
 from findling.storage_schemas.schemas.common import BLOCK_IMAGES, KEY
 from findling.storage_schemas.tables import Table
@@ -46,15 +46,25 @@ def read_images(rounds: Rounds, catalog: Table, extractor: FeatureExtractor) -> 
 
     def block_at(index: int) -> ImageBlock:
         files, (unit, row) = files_in(index), divmod(index * BLOCK_IMAGES, catalog.span)
-        pairs = zip(last_files_of(unit)[row:], files, strict=False)
+        last = tuple(last_files_of(unit)[row : row + BLOCK_IMAGES])
+        pairs = zip(last, files, strict=False)
         unchanged = frozenset(now.key for before, now in pairs if is_same_file(before, now))
         earlier = previous[index] if index < len(previous) else None
         if provisional := rounds.stored.find(stems[index]):
             earlier = Unit(rounds.files, provisional)
-        return ImageBlock(index, files, earlier, unchanged=unchanged)
+        # A unit's path tells which listing it has read. Files that it only kept do not count.
+        made = earlier.metadata if earlier else None
+        path = made.path if made and "kept_unread" not in made.stats else ""
+        read = next((rows for rows in (files, last) if path.startswith(stem(index, rows))), ())
+        current = frozenset(file.key for file in set(files).intersection(read))
+        return ImageBlock(index, files, earlier, unchanged=unchanged, current=current)
+
+    def stem(index: int, files: tuple[ListedFile, ...]) -> str:
+        stretch = [STRETCH_VERSION] if may_be_deep(files) else []
+        return rounds.stem("images", index, [files, limits.size_limits, *stretch])
 
     blocks = range(-(-catalog.rows(KEY) // BLOCK_IMAGES))
-    stems = [rounds.stem("images", i, _block_inputs(files_in(i), limits)) for i in blocks]
+    stems = [stem(i, files_in(i)) for i in blocks]
     reader = BlockReader(extractor, run.listing.base, limits, run.configuration.run.read_seconds)
     opened, parts = rounds.open("images", stems), {}
     if run.session.placement.is_parallel and 0 < len(opened.missing) <= MAX_SPLIT_BLOCKS:
@@ -66,10 +76,6 @@ def read_images(rounds: Rounds, catalog: Table, extractor: FeatureExtractor) -> 
     if kept := int(images.total("kept_unread")):
         warn_of_kept(kept)
     return images
-
-
-def _block_inputs(files: tuple[ListedFile, ...], limits: Catalog) -> list[object]:
-    return [files, asdict(limits), *([STRETCH_VERSION] if may_be_deep(files) else [])]
 
 
 def _read_parts(

@@ -15,10 +15,10 @@ from findling.pipeline.runner.run import Run
 from findling.pipeline.runner.stages import discard_damaged, run_stage, run_stages
 from findling.pipeline.runner.worker_check import WorkerCheck
 from findling.pipeline.snapshot.snapshot import Snapshot
-from findling.stages.ingest.catalog import refuse_suspect_removals, with_unreachable_files
+from findling.stages.ingest import catalog as catalogs
 from findling.stages.protocol import Stage
 from findling.stages.sources.listing import Listing, list_source
-from findling.storage_schemas.errors import FindlingError, UsageError
+from findling.storage_schemas.errors import DamagedError, FindlingError, UsageError
 from findling.storage_schemas.io import lease
 from findling.storage_schemas.records import ImageCounts, Manifest, RunRecord
 from findling.storage_schemas.store import CorruptRecordError, Store
@@ -60,7 +60,7 @@ def launch(
     record.frozen = frozen or bool(last and not last.stages and last.frozen)
     if record.frozen:
         refuse_unusable_models(store, configuration.stages, last)
-    listing = listing or list_source(source, store.url)
+    listing = listing or _list(source, store, last, configuration.limits)
     record.base = listing.base
     for stage in configuration.stages:
         stage.check_with(configuration.stages)
@@ -145,6 +145,17 @@ def _holding(
             yield held
 
 
+def _list(source: str, store: Store, last: RunRecord | None, catalog: catalogs.Catalog) -> Listing:
+    """List the source. An intact catalog with the same settings knows the containers' parts."""
+    is_listed = last and last.stages and last.stages[0].state == "complete"
+    if last and is_listed and last.settings[catalog.name] == asdict(catalog):
+        with contextlib.suppress(DamagedError):
+            manifest = store.manifest(last.stages[0])
+            known = catalogs.stored_listing(store.table(manifest), store.table(manifest, "unread"))
+            return list_source(source, store.url, catalog, known)
+    return list_source(source, store.url, catalog)
+
+
 def _carry_over(run: Run, last: RunRecord) -> None:
     """Keep what outlasts a run, and the damage that this one must mend."""
     record, run.last_record = run.record, last
@@ -156,18 +167,18 @@ def _carry_over(run: Run, last: RunRecord) -> None:
 
 
 def _reconcile(run: Run, allow_removals: bool) -> None:
-    """Refuse a suspect loss of files, and put back known files that are only unreachable."""
+    """Put back known files that are only unreachable, and refuse a suspect loss of others."""
     store, stage = run.store, run.record.stages[0]
     with run.working_on(stage):
         holder = store if store.find_manifest(stage) else store.backup
         manifest = holder.find_manifest(stage)
     catalog = holder.table(manifest) if manifest else None
+    run.listing = catalogs.with_unreachable_files(run.listing, catalog)
     is_unchanged = manifest and (manifest.inputs or {}).get("source") == run.listing.digest
     if not allow_removals and not is_unchanged:
         counts = run.last_record.images if run.last_record else ImageCounts()
-        refuse_suspect_removals(catalog, counts.ok + counts.unread, run.listing)
+        catalogs.refuse_suspect_removals(catalog, counts.ok + counts.unread, run.listing)
     run.last_catalog = store.table(manifest) if manifest else None
-    run.listing = with_unreachable_files(run.listing, catalog)
 
 
 def _new_record(source: str, configuration: Configuration) -> RunRecord:

@@ -67,7 +67,7 @@ def run_stages(run: Run, until: str | None) -> None:
             else:
                 break
         # Content is hashed, so that a stage redone with the same result disturbs no other.
-        limits = asdict(stage) if stage.name == Catalog.name else None
+        limits = stage.size_limits if isinstance(stage, Catalog) else None
         manifests[stage.name] = manifest
         digests[stage.name] = fingerprint([manifest.digest, limits])
         issued = (int(unit.stats.get("next_id", 0)) for unit in manifest.units)

@@ -10,7 +10,7 @@ from itertools import takewhile
 from pathlib import Path
 
 import findling.pipeline
-from findling.stages.sources.listing import Listing, locate
+from findling.stages.sources.rows import Listing, locate
 from findling.storage_schemas.errors import DiskFullError, FindlingError, UsageError
 from findling.storage_schemas.fingerprint import content_digest, fingerprint
 from findling.storage_schemas.io.files import PARTIAL_SUFFIX, Files, explained, filesystem
@@ -46,7 +46,7 @@ class WorkerCheck:
     @classmethod
     def of(cls, held: Lease, listing: Listing) -> "WorkerCheck":
         spread = listing.files[:: -(-len(listing.files) // 4) or 1]
-        samples = tuple(locate(listing.base, file.key) for file in spread)
+        samples = tuple(locate(listing.base, row.file.key) for row in spread)
         return cls(code_digest(), held.files, held.key, held.holder.token, samples)
 
     def __call__(self) -> None:

@@ -14,6 +14,7 @@ from findling.pipeline.snapshot.objects import (
     object_id,
 )
 from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.stages.ingest.catalog import frame_seconds, rows_at
 from findling.stages.instances import Instances
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import common as arrays
@@ -35,6 +36,8 @@ def images_in(snapshot: Snapshot, ids: Sequence[int], min_score: float = 0) -> I
     keys = snapshot.catalog.at(arrays.KEY, wanted).tolist()
     statuses = snapshot.images.at(arrays.STATUS, wanted)
     sizes = snapshot.images.at(arrays.GEOMETRY, wanted).tolist()
+    frames = rows_at(snapshot.catalog, wanted) if snapshot.catalog.total("frames") else []
+    times = {frame.key: frame_seconds(frame) for frame in frames}
     for image_id, key, status, (width, height, _) in zip(ids, keys, statuses, sizes, strict=True):
         if status != Status.OK:
             continue
@@ -46,7 +49,8 @@ def images_in(snapshot: Snapshot, ids: Sequence[int], min_score: float = 0) -> I
         stored = {spec: column[span] for spec, column in columns.items()}
         stored[arrays.MASK_BITS] = bits[first_bytes[row] : first_bytes[row + 1]]
         found = as_found_objects(image_id, Instances.from_arrays(stored, categories[span]))
-        yield FoundImage(image_id, key, width, height, tuple(found[rank] for rank in ranks))
+        best_first = tuple(found[rank] for rank in ranks)
+        yield FoundImage(image_id, key, width, height, best_first, times.get(key))
 
 
 @dataclass(frozen=True)

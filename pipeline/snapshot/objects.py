@@ -92,6 +92,8 @@ class FoundImage:
     height: int
     objects: tuple[FoundObject, ...]
     """Best first."""
+    time: float | None = None
+    """For a frame, the seconds since the start of its video."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ import numpy as np
 from PIL import Image
 
 from findling.pipeline.snapshot.file_statuses import unread_files
+from findling.stages.decoding.images import decode
+from findling.stages.ingest.rereading import SourceImages
 from findling.storage_schemas.errors import FindlingError, UsageError, unknown
 from findling.storage_schemas.io.files import Files
 from findling.storage_schemas.io.locations import Location
@@ -143,21 +145,18 @@ class Snapshot:
                 return UsageError(f"{key} was not read: {file.reason}.")
         return unknown(what, key, self.catalog[0].read(KEY).tolist())
 
-    def picture(self, image_id: int, key: str, at_least: int | None = None) -> Image.Image:
-        from findling.stages.decoding.images import decode
-
+    def source(self, timed: bool = True) -> SourceImages:
         limit = self.record.settings["catalog"]["max_pixels"]
+        seconds = READ_SECONDS if timed else threading.TIMEOUT_MAX
+        return SourceImages(self.record.base, self.catalog, self.images, limit, seconds, False)
+
+    def picture(self, image_id: int, key: str, at_least: int | None = None) -> Image.Image:
         (data,) = self.source_files([image_id])
-        return decode(data, at_least=at_least, max_pixels=limit).image
+        return decode(data, at_least=at_least, max_pixels=self.source().max_pixels).image
 
     def source_files(self, ids: Sequence[int], timed: bool = True) -> Iterator[bytes]:
         """Read images from the source, refusing one that has changed since the run read it."""
-        from findling.stages.ingest.rereading import SourceImages
-
-        limit = self.record.settings["catalog"]["max_pixels"]
-        seconds = READ_SECONDS if timed else threading.TIMEOUT_MAX
-        source = SourceImages(self.record.base, self.catalog, self.images, limit, seconds, False)
-        for data in source.files(np.array(ids)):
+        for data in self.source(timed).files(np.array(ids)):
             if isinstance(data, FindlingError):
                 raise data
             yield data

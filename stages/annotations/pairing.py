@@ -67,6 +67,7 @@ def _path(name: str) -> str:
 
 def _bare_path(name: str) -> str:
     path = unicodedata.normalize("NFKC", _path(name)).casefold()
+    path = re.sub(r"(\.tar|\.zip)#", r"\1/", path)  # an archive is like a folder
     head, dot, suffix = path.rpartition(".")
     return head if dot + suffix in _SUFFIXES else path
 

@@ -51,6 +51,8 @@ class Raster:
 
     @cached_property
     def stretch(self) -> Stretch:
+        if self.values.dtype == np.uint8:
+            return Stretch((0, 255))
         step = int(np.ceil(np.sqrt(self.values[..., 0].size / _SAMPLE_PIXELS)))
         sample = self._floats(np.s_[::step, ::step])
         sample[np.isinf(sample)] = np.nan

@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from PIL import ExifTags, ImageFile
 
 from findling.stages.decoding.bit_depth import Raster
+from findling.stages.decoding.tiff_pages import open_tiff
 
-MAX_CHANNELS = 16
+_PILLOW_COMPRESSIONS = (1, 5, 6, 7, 8, 32773, 32946, 34925, 50000)
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2
 _ALPHAS = (1, 2)
 _GDAL_NODATA = 42113
@@ -41,21 +42,22 @@ class DeepFile:
 
 
 def deep_tiff(data: bytes) -> DeepFile | None:
-    import tifffile
-
-    file = tifffile.TiffFile(io.BytesIO(data))
-    page: Any = file.pages.first
-    bands = page.samplesperpixel * page.imagedepth
+    """Also takes the 8-bit files whose bands or compression Pillow does not know."""
+    file = open_tiff(io.BytesIO(data))
+    page = file.pages.first
+    bands, has_alpha = page.samplesperpixel, any(kind in _ALPHAS for kind in page.extrasamples[:1])
+    is_rgb = page.photometric == _RGB
+    has_alpha &= is_rgb or bands == 2
+    colours = min(bands - has_alpha, 3)
+    suits_pillow = bands - has_alpha == (3 if is_rgb else 1) and page.dtype.kind == "u"
+    suits_pillow &= page.compression in _PILLOW_COMPRESSIONS
     if not (
         isinstance(page.bitspersample, int)
-        and page.bitspersample > 8
+        and page.bitspersample >= 8 + suits_pillow
         and page.dtype.kind in "uif"
         and page.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB)
-        and bands <= MAX_CHANNELS
     ):
         return None
-    colours = 3 if page.photometric == _RGB else 1
-    has_alpha = any(kind in _ALPHAS for kind in page.extrasamples[:1])
 
     def read() -> tuple[Raster, bool]:
         if page.is_final:
@@ -68,7 +70,7 @@ def deep_tiff(data: bytes) -> DeepFile | None:
         channels = planes[0] if len(planes) == 1 else np.moveaxis(planes[..., 0], 0, 2)
         kind = page.dtype.kind
         return Raster(
-            channels[..., : colours + has_alpha],
+            channels[..., [0, 1, 0]] if colours == 2 else channels[..., : colours + has_alpha],
             full_scale=1 if kind == "f" else 2 ** (page.bitspersample - (kind == "i")) - 1,
             no_data=_number(page.tags.valueof(_GDAL_NODATA)),
             white_is_zero=page.photometric == _WHITE_IS_ZERO,
@@ -79,9 +81,9 @@ def deep_tiff(data: bytes) -> DeepFile | None:
     else:  # a strip is held packed, unpacked, and once more if it has a predictor
         strip = math.prod(page.chunks) * page.dtype.itemsize
         memory = page.nbytes + max(page.databytecounts) + strip * (1 + (page.predictor != 1))
-    notes = [f"first of {len(file.pages)} frames"] if len(file.pages) > 1 else []
-    if bands > colours + has_alpha:
-        notes.append(f"first {'3 ' if colours == 3 else ''}of {bands} bands")
+    memory += 3 * page.nbytes // 2 * (colours == 2)  # which are shown as magenta and green
+    bands *= page.imagedepth
+    notes = [f"first {colours} of {bands} bands"] if bands > colours + has_alpha else []
     orientation = int(page.tags.valueof(ExifTags.Base.Orientation, 1))
     size = page.imagewidth, page.imagelength
     return DeepFile(size, page.bitspersample, memory, read, orientation, tuple(notes))

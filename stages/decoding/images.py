@@ -6,19 +6,21 @@ rule for more than 8 bits a channel.
 
 import io
 import math
+import re
 import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from PIL import ExifTags, Image, ImageFile
+from PIL import ExifTags, Image, ImageFile, PngImagePlugin
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 
 from findling.stages.decoding.deep_files import DeepFile, deep_file, deep_tiff
 from findling.stages.decoding.flattening import TO_UPRIGHT, Tiles
+from findling.stages.decoding.tiff_pages import open_tiff, own_pages, page_file
 from findling.storage_schemas.errors import FindlingError
 
 # Only these are ever parsed. Pillow knows more, and some (EPS) launch other programs.
@@ -26,7 +28,7 @@ _FORMATS = {
     "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"),
     "PNG": (".png", ".apng"),
     "WEBP": (".webp",),
-    "TIFF": (".tif", ".tiff"),
+    "TIFF": (".tif", ".tiff", ".btf", ".tf8"),
     "GIF": (".gif",),
     "BMP": (".bmp",),
     "AVIF": (".avif",),
@@ -47,8 +49,10 @@ _USUAL_MAX_PIXELS = 120_000_000
 _HALVED_PIXELS = 32_000_000
 """A deep image with more pixels is decoded at half size, if `at_least` allows."""
 _HUGE_IMAGE_LOCK = threading.Lock()
+_DECODER_GAP = re.compile(r"cannot handle|unsupported|too large|too much|unknown pixel mode", re.I)
 
 Image.init()
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # editors leave megabytes of XMP
 # glibc keeps freed blocks of up to 32 MB, so one huge image would stay on beside the next.
 Image.core.set_block_size(1 << 26)  # type: ignore[attr-defined]
 
@@ -105,6 +109,8 @@ def decode(data: bytes, *, at_least: int | None = None, max_pixels: int = 400_00
     except (TooLargeError, MissingDecoderError, MemoryError):
         raise
     except Exception as error:  # decoders raise almost anything on damaged input
+        if _DECODER_GAP.search(str(error)):
+            raise UndecodableError(f"unsupported kind of {formats[0]} file: {error}") from error
         raise UndecodableError(f"damaged or unsupported {formats[0]} file") from error
 
 
@@ -140,6 +146,8 @@ def formats_like(data: bytes) -> list[str]:
 
 def _open(name: str, data: bytes) -> ImageFile.ImageFile:
     """Read the header. `Image.open` would impose its own pixel limit in place of ours."""
+    if data.startswith(b"MM\0+"):  # Pillow misreads a big-endian BigTIFF
+        data = page_file(open_tiff(io.BytesIO(data)).pages.first)
     if name != "HEIF":
         return Image.OPEN[name][0](io.BytesIO(data), "")
     try:
@@ -169,7 +177,7 @@ def _decode_8_bits(name: str, data: bytes, at_least: int | None, max_pixels: int
         _check_memory(file.size, len(data) + _peak_memory(file, data, at_least), max_pixels)
     # The TIFF and HEIF readers turn the image themselves, and then forget the tag.
     applied = _orientation(file) if name == "TIFF" else file.info.get("original_orientation")
-    notes = _frames_notes(file, name, data)
+    notes = _frames_notes(name, data) if getattr(file, "is_animated", False) else []
 
     with _pillow_pixel_limit(width * height):
         file, truncated = _load(file, name, data, at_least)
@@ -198,10 +206,9 @@ def _decode_deep(
         step += width * height > _HALVED_PIXELS and min(deep.size) >= 2 * at_least
         memory = max(deep.memory + _STRETCH_MEMORY, 4 * width * height // step**2)
         _check_memory(deep.size, len(data) + memory, max_pixels)
-    notes, tag = list(deep.notes), deep.orientation
+    notes, tag = [*_frames_notes(name, data), *deep.notes], deep.orientation
     if tag is None:
         with _open(name, data) as file:
-            notes += _frames_notes(file, name, data)
             # To look for EXIF behind the pixels, Pillow decodes them.
             tag = _orientation(file) if b"eXIf" in data or file.info.keys() & _PNG_METADATA else 1
         del file
@@ -215,7 +222,8 @@ def _decode_deep(
     image = tiles.upright(tag)
     if truncated:
         notes.append(_truncation_note(image))
-    notes.append(f"{deep.bits}-bit values stretched from {black:g} to {white:g}")
+    if (deep.bits, black, white) != (8, 0, 255):
+        notes.append(f"{deep.bits}-bit values stretched from {black:g} to {white:g}")
     if tag >= 5:
         width, height = height, width
     return Decoded(image, width, height, tag, ", ".join(notes))
@@ -322,10 +330,12 @@ def _orientation(image: Image.Image) -> int:
     return int(tag) if tag in TO_UPRIGHT else 1
 
 
-def _frames_notes(file: ImageFile.ImageFile, name: str, data: bytes) -> list[str]:
-    if not getattr(file, "is_animated", False):
-        return []
+def _frames_notes(name: str, data: bytes) -> list[str]:
     try:
-        return [f"first of {getattr(_open(name, data), 'n_frames', 1)} frames"]
+        if name == "TIFF":
+            frames = sum(1 for _ in own_pages(open_tiff(io.BytesIO(data))))
+        else:
+            frames = getattr(_open(name, data), "n_frames", 1)
     except Exception:  # a damaged later frame does not spoil the first
         return ["first of several frames"]
+    return [f"first of {frames} frames"] if frames > 1 else []

@@ -55,7 +55,8 @@ def mismatches(
     """
     mismatch = np.full(len(pairs), np.inf)
     crops = guesses.copy()
-    passed = refine_crops(*thumbnails[pairs.T], crops) <= MAX_UNEXPLAINED
+    unexplained = refine_crops(thumbnails[pairs[:, 0]], thumbnails[pairs[:, 1]], crops)
+    passed = unexplained <= MAX_UNEXPLAINED
     change = np.abs(crops - (1, 0, 1, 0)).max(axis=1)
     passed &= change < MAX_CROP_CHANGE
     if not passed.any():

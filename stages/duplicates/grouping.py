@@ -1,6 +1,7 @@
 """Groups near-duplicate images. A group is its largest image and the direct copies of that one."""
 
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,17 +42,15 @@ EXACT_ITERATIONS = 4
 Mismatches = NDArray[np.float64]
 
 
-def duplicate_groups(images: Table) -> Ids:
-    """Return, by image id, the lowest id in its group."""
+def duplicate_groups(images: Table, joined: Iterable[tuple[int, int]] = ()) -> Ids:
+    """Return, by image id, the lowest id in its group. The pairs in `joined` share one too."""
     statuses = images.read(STATUS)
     read = np.flatnonzero(statuses == Status.OK)
     # One of each set of identical files, in an order that depends on neither keys nor ids.
     _, first, same = np.unique(images.read(HASHES)[read, 1], return_index=True, return_inverse=True)
-    labels = _near_groups(images, read[first])[same]
-    _, lowest, label = np.unique(labels, return_index=True, return_inverse=True)
-    groups = np.arange(len(statuses))
-    groups[read] = read[lowest[label]]
-    return groups
+    copies = np.stack([read, read[first][_near_groups(images, read[first])[same]]], axis=1)
+    labels = _components(np.vstack([copies, np.fromiter(joined, "2i8")]), len(statuses))
+    return np.unique(labels, return_index=True)[1][labels]
 
 
 @dataclass(frozen=True)

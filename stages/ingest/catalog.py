@@ -5,19 +5,21 @@ import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain, compress, count, islice
-from typing import Annotated, ClassVar, TypeVar
+from itertools import chain, compress, count, groupby, islice
+from typing import ClassVar, TypeVar
 
 import numpy as np
-from pydantic import Field
 
 from findling.stages.protocol import Stage, StageContext
-from findling.stages.sources.rows import ListedFile, Listing, SortedRows, UnreadFile
+from findling.stages.sources.containers import SourceSettings
+from findling.stages.sources.fetching import CONTAINERS
+from findling.stages.sources.rows import ListedFile, Listing, Row, SortedRows, UnreadFile, suffix
+from findling.stages.sources.video import Video
 from findling.storage_schemas.errors import DamagedError, UsageError
 from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.schemas import common as arrays
 from findling.storage_schemas.schemas.common import Status
-from findling.storage_schemas.schemas.spec import Arrays, ArraySpec
+from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput, Unit
 
@@ -34,7 +36,7 @@ log = logging.getLogger("findling")
 
 
 @dataclass(frozen=True)
-class Catalog(Stage):
+class Catalog(SourceSettings, Stage):
     """List the source, and give each file an id."""
 
     name: ClassVar[str] = "catalog"
@@ -43,15 +45,17 @@ class Catalog(Stage):
     inputs: ClassVar[tuple[str, ...]] = ("source",)
     outputs: ClassVar[tuple[ArraySpec, ...]] = (*_FILE_ARRAYS, *_UNREAD_ARRAYS)
 
-    max_pixels: Annotated[int, Field(ge=1, description="Larger images are skipped.")] = 120_000_000
-    max_megabytes: Annotated[float, Field(gt=0, description="Larger files are skipped.")] = 500.0
+    @property
+    def size_limits(self) -> dict[str, float]:
+        """The settings that act where images are read. The others act through the listing."""
+        return {"max_pixels": self.max_pixels, "max_megabytes": self.max_megabytes}
 
     @property
     def backed_up(self) -> tuple[str, ...]:
         return ("unread", "files")
 
     def identity(self) -> Mapping[str, object]:
-        return {}  # ids outlive any change of the limits, which act where images are read
+        return {}  # ids outlive any change of settings
 
     def run(self, ctx: StageContext) -> Table:
         ctx.put("unread", map(_unread_output, _batches(ctx.listing.unread, 16 * UNIT_FILES)))
@@ -61,6 +65,31 @@ class Catalog(Stage):
 
 def catalog_rows(unit: Unit) -> list[ListedFile]:
     return list(map(ListedFile, *(unit.read(spec).tolist() for spec in _FILE_ARRAYS)))
+
+
+def stored_listing(files: Table, unread: Table) -> Iterator[Row]:
+    for unit in files:
+        yield from catalog_rows(unit)
+    for unit in unread:
+        yield from map(UnreadFile, *(unit.read(spec).tolist() for spec in _UNREAD_ARRAYS))
+
+
+def frame_seconds(row: ListedFile) -> float | None:
+    """Return the time of a video's frame, or None for any other image."""
+    is_frame = CONTAINERS.get(suffix(row.file.key)) is Video
+    return part.address[0] if is_frame and (part := row.part) else None
+
+
+def clips(catalog: Table) -> Iterator[tuple[int, int]]:
+    """Yield the id of each frame of a video, with that of its first."""
+    first: dict[str, int] = {}
+    for image_id, row in enumerate(_earlier_rows(catalog if catalog.total("frames") else None)):
+        if frame_seconds(row) is not None:
+            yield image_id, first.setdefault(row.file.key, image_id)
+
+
+def rows_at(catalog: Table, ids: Array) -> list[ListedFile]:
+    return list(map(ListedFile, *(catalog.at(spec, ids).tolist() for spec in _FILE_ARRAYS)))
 
 
 def _earlier_rows(previous: Table | None) -> Iterator[ListedFile]:
@@ -89,7 +118,10 @@ def _known_keys(ctx: StageContext) -> list[str]:
 
 
 def assign_ids(keys: Iterable[str], files: SortedRows[ListedFile]) -> Iterator[ListedFile]:
-    """Yield the catalog's rows: known keys where they were, and new ones after, in key order."""
+    """Yield the catalog's rows: known keys where they were, and new ones after, in key order.
+
+    A container's new parts come in the order in which it holds them, so a block's lie together.
+    """
     is_new = np.ones(len(files), bool)
     for key in keys:
         if (position := files.find(key)) is None:
@@ -97,7 +129,8 @@ def assign_ids(keys: Iterable[str], files: SortedRows[ListedFile]) -> Iterator[L
         else:
             is_new[position] = False
             yield files[position]
-    yield from compress(files, is_new)
+    for _, rows in groupby(compress(files, is_new), lambda row: row.file):
+        yield from sorted(rows, key=lambda row: (part := row.part) and (part.offset, part.address))
 
 
 def with_unreachable_files(listing: Listing, previous: Table | None) -> Listing:
@@ -108,14 +141,15 @@ def with_unreachable_files(listing: Listing, previous: Table | None) -> Listing:
     failed = {
         file.key
         for file in listing.unread
-        if file.status == Status.FAILED and not file.reason.startswith("no such file")
+        if file.status == Status.FAILED and not file.reason.startswith(("no such file", "damaged"))
     }
     rows = _earlier_rows(previous if failed else None)
-    known = {row.key: row for row in rows if row.key in failed and row.size != REMOVED}
+    known = {row.key: row for row in rows if row.file.key in failed and row.size != REMOVED}
     if not known:
         return listing
     warn_of_kept(len(known))
-    others = (row for row in listing if row.key not in known)
+    kept = {row.file.key for row in known.values()}
+    others = (row for row in listing if row.key not in kept)
     return Listing(listing.base, chain(others, known.values()))
 
 
@@ -125,7 +159,7 @@ def warn_of_kept(files: int) -> None:
 
 def is_same_file(before: ListedFile, now: ListedFile) -> bool:
     """Compare two listings of a file, ignoring its ctime, which `chmod` also changes."""
-    tags = {re.sub(r"^(-?\d+)-\d+$", r"\1", file.tag) for file in (before, now)}
+    tags = {re.sub(r"^(-?\d+)-\d+(?=\t|$)", r"\1", file.tag) for file in (before, now)}
     return (before.key, before.size) == (now.key, now.size) and len(tags) == 1
 
 
@@ -135,10 +169,15 @@ def refuse_suspect_removals(previous: Table | None, last_count: int, listing: Li
     A lost mount or a wrong path looks like deletion. `last_count` is the last run's number of
     images, which is used if the catalog is damaged.
     """
-    known = [row.key for row in _earlier_rows(previous) if row.size != REMOVED]
-    gone = [key for key in known if listing.files.find(key) is None]
-    before = max(len(known), last_count)
-    left = before - len(gone) if len(known) == before else len(listing.files)
+    known, gone = 0, []
+    for row in (row for row in _earlier_rows(previous) if row.size != REMOVED):
+        known += 1
+        # Other settings take other frames or planes of a file, which is still there.
+        same_file = (row.key, row.file.key, f"{row.file.key}#0")
+        if all(listing.files.find(key) is None for key in same_file):
+            gone.append(row.key)
+    before = max(known, last_count)
+    left = before - len(gone) if known == before else len(listing.files)
     remedy = "If they were removed on purpose, add --allow-removals."
     if left < before / 2:
         raise UsageError(
@@ -169,6 +208,8 @@ def _columns(specs: tuple[ArraySpec, ...], rows: Iterable[tuple[str, int, str]])
 
 def _files_output(rows: list[ListedFile]) -> TaskOutput:
     stats = {"listed": sum(row.size != REMOVED for row in rows)}
+    if frames := sum(frame_seconds(row) is not None for row in rows):
+        stats["frames"] = frames
     return TaskOutput(_columns(_FILE_ARRAYS, rows), stats)
 
 

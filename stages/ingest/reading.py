@@ -13,9 +13,15 @@ from findling.stages.decoding.images import decode
 from findling.stages.duplicates.thumbnails import blank_thumbnail, thumbnail
 from findling.stages.ingest.catalog import REMOVED, Catalog
 from findling.stages.protocol import AsyncExtractor, FeatureExtractor
-from findling.stages.sources.fetching import fetch
-from findling.stages.sources.listing import ListedFile, locate, suffix
-from findling.storage_schemas.errors import DamagedError, StorageError, UnreachableError
+from findling.stages.sources.containers import Refusal
+from findling.stages.sources.fetching import Outcome, fetch
+from findling.stages.sources.rows import ListedFile, locate, suffix
+from findling.storage_schemas.errors import (
+    DamagedError,
+    FindlingError,
+    StorageError,
+    UnreachableError,
+)
 from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.schemas import common as arrays
 from findling.storage_schemas.schemas.common import GEOMETRY, HASHES, REASON, STATUS, Status
@@ -29,6 +35,10 @@ POISON_REASON = "it killed its worker (a crash, or lack of memory); see `resume 
 STRETCH_VERSION = "2"
 """The version of the rule that scales images of over 8 bits. No other image depends on it."""
 _EIGHT_BIT_SUFFIXES = (".jpg", ".jpeg", ".webp", ".gif", ".bmp")
+
+
+def is_read_in_part(note: str) -> bool:
+    return note.startswith(("first ", "truncated"))
 
 
 def may_be_deep(files: Iterable[ListedFile]) -> bool:
@@ -46,6 +56,8 @@ class ImageBlock:
     """Keys of the images that have been shown to kill a worker."""
     unchanged: frozenset[str] = frozenset()
     """Keys of the files that are listed as before. One that cannot be read keeps its results."""
+    current: frozenset[str] = frozenset()
+    """Keys of the files that `earlier` read just as they are now, and that need no fetching."""
 
 
 Pending = Callable[[], Arrays]
@@ -77,19 +89,24 @@ class BlockReader:
             images.append(pending.popleft()())
         images += [finish() for finish in pending]
         counts.update(Status(int(image[STATUS])).name.lower() for image in images)
+        counts.update("in_part" for image in images if is_read_in_part(str(image[REASON])))
         is_provisional = bool(counts.keys() & {"passing_failures", "kept_unread", "no_decoder"})
         return TaskOutput(pack(images), dict(counts), provisional=is_provisional)
 
     def _start_images(self, block: ImageBlock, counts: Counter[str]) -> Iterator[Pending]:
         by_key = self._earlier_images(block.earlier)
         earlier = {int(image[HASHES][1]): image for image in by_key.values()}
-        contents = self._contents([file for file in block.files if not self._refusal(file, block)])
+        current = {key for key in block.current if hash64(key.encode()) in by_key}
+        wanted = (file for file in block.files if file.key not in current)
+        contents = self._contents([file for file in wanted if not self._refusal(file, block)])
         for file in block.files:
-            content = self._refusal(file, block) or next(contents)
-            known = by_key.get(hash64(file.key.encode()))
-            if isinstance(content, tuple):
-                yield self._unread(file.key, *content)
-            elif isinstance(content, bytes):
+            known = by_key.get(hash64(file.key.encode()), {})
+            if file.key in current:
+                counts["reused"] += 1
+                yield partial(dict, known)
+            elif refusal := self._refusal(file, block):
+                yield self._unread(file.key, *refusal)
+            elif not isinstance(content := next(contents), StorageError):
                 yield self._start_image(file.key, content, earlier, counts)
             elif known and file.key in block.unchanged:
                 counts["kept_unread"] += 1
@@ -97,18 +114,18 @@ class BlockReader:
             else:
                 counts["passing_failures"] += 1
                 # Without the address, so that the store does not depend on where the source is.
-                cause = content.cause.replace(f"Cannot read {locate(self.base, file.key)}: ", "")
+                cause = content.cause.rpartition(f"{locate(self.base, file.file.key)}: ")[2]
                 reason = f"could not be read: {cause.rstrip('.')}"
                 yield self._unread(file.key, Status.FAILED, reason)
 
-    def _refusal(self, file: ListedFile, block: ImageBlock) -> tuple[Status, str] | None:
+    def _refusal(self, file: ListedFile, block: ImageBlock) -> Refusal | None:
         if file.size == REMOVED:
             return Status.REMOVED, "no longer in the source"
         if file.size > self.limits.max_megabytes * 1e6:
             return Status.SKIPPED, f"{file.size / 1e6:.4g} MB, over catalog.max_megabytes"
         return (Status.FAILED, POISON_REASON) if file.key in block.poison else None
 
-    def _contents(self, files: list[ListedFile]) -> Iterator[bytes | StorageError]:
+    def _contents(self, files: list[ListedFile]) -> Iterator[Outcome]:
         unanswered = 0
         for file, content in zip(files, fetch(self.base, files, self.read_seconds), strict=True):
             # A list of web addresses has many hosts, and some are always down.
@@ -124,9 +141,11 @@ class BlockReader:
             yield content
 
     def _start_image(
-        self, key: str, data: bytes, earlier: dict[int, Arrays], counts: Counter[str]
+        self, key: str, outcome: Outcome, earlier: dict[int, Arrays], counts: Counter[str]
     ) -> Pending:
-        content = hash64(data)
+        if isinstance(outcome, FindlingError):
+            return self._undecoded(key, outcome, counts)
+        data, content = outcome
         hashes = {HASHES: _hashes(key, content)}
         if content in earlier and not _has_old_stretch(earlier[content], data):
             counts["reused"] += 1
@@ -135,14 +154,8 @@ class BlockReader:
             decoded = decode(
                 data, at_least=self.extractor.shorter_side, max_pixels=self.limits.max_pixels
             )
-        except decoding.NotAnImageError as error:
-            claims_to_be = suffix(key) in decoding.IMAGE_SUFFIXES
-            return self._unread(key, Status.FAILED if claims_to_be else Status.SKIPPED, error.cause)
-        except decoding.UndecodableError as error:
-            counts.update(["no_decoder"] * isinstance(error, decoding.MissingDecoderError))
-            return self._unread(key, Status.FAILED, error.cause)
-        except decoding.TooLargeError as error:
-            return self._unread(key, Status.SKIPPED, f"{error.cause} (catalog.max_pixels)")
+        except FindlingError as error:
+            return self._undecoded(key, error, counts)
         except MemoryError:
             counts["passing_failures"] += 1
             return self._unread(key, Status.FAILED, "not enough memory to decode it")
@@ -161,6 +174,15 @@ class BlockReader:
         }
         counts["described"] += 1
         return lambda: {**finish(), **known, **hashes}
+
+    def _undecoded(self, key: str, error: FindlingError, counts: Counter[str]) -> Pending:
+        if isinstance(error, decoding.TooLargeError):
+            return self._unread(key, Status.SKIPPED, f"{error.cause} (catalog.max_pixels)")
+        claims_to_be = suffix(key) in decoding.IMAGE_SUFFIXES
+        if isinstance(error, decoding.NotAnImageError) and not claims_to_be:
+            return self._unread(key, Status.SKIPPED, error.cause)
+        counts.update(["no_decoder"] * isinstance(error, decoding.MissingDecoderError))
+        return self._unread(key, Status.FAILED, error.cause)
 
     def _unread(self, key: str, status: Status, reason: str) -> Pending:
         return lambda: {

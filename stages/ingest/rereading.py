@@ -6,13 +6,11 @@ from dataclasses import dataclass
 from PIL import Image
 
 from findling.stages.decoding.images import TooLargeError, decode
-from findling.stages.ingest.catalog import Catalog
+from findling.stages.ingest.catalog import Catalog, rows_at
 from findling.stages.protocol import StageContext
 from findling.stages.sources.fetching import fetch
-from findling.stages.sources.listing import ListedFile
 from findling.storage_schemas.errors import FindlingError, SourceFileError
-from findling.storage_schemas.fingerprint import hash64
-from findling.storage_schemas.schemas.common import FILE_BYTES, HASHES, KEY, TAG
+from findling.storage_schemas.schemas.common import HASHES
 from findling.storage_schemas.schemas.spec import Array
 from findling.storage_schemas.tables import Table
 
@@ -37,18 +35,17 @@ class SourceImages:
 
     def files(self, ids: Array) -> Iterator[bytes | SourceFileError]:
         """Yield each image's bytes, or why they are no longer those that the run read."""
-        columns = (self.catalog.at(spec, ids).tolist() for spec in (KEY, FILE_BYTES, TAG))
-        files, hashes = list(map(ListedFile, *columns)), self.images.at(HASHES, ids)[:, 1]
+        files, hashes = rows_at(self.catalog, ids), self.images.at(HASHES, ids)[:, 1]
         contents = fetch(self.base, files, self.read_seconds, patient=self.patient)
-        for file, data, expected in zip(files, contents, hashes, strict=True):
-            if isinstance(data, FindlingError):
+        for file, content, expected in zip(files, contents, hashes, strict=True):
+            if isinstance(content, FindlingError):
                 remedy = "Run `findling resume`, with --source if the source has moved."
-                yield SourceFileError(data.cause, remedy)
-            elif hash64(data) != expected:
+                yield SourceFileError(content.cause, remedy)
+            elif content.hash != expected:
                 cause = f"{file.key} has changed since it was read."
                 yield SourceFileError(cause, "Run `findling resume`.")
             else:
-                yield data
+                yield content.data
 
     def read(self, ids: Array, shorter_sides: Array) -> Iterator[Image.Image | SourceFileError]:
         """Yield each upright image, reduced at most to its shorter side if memory allows."""

@@ -6,8 +6,9 @@ from itertools import islice, product
 from findling.stages.decoding.images import IMAGE_SUFFIXES
 from findling.stages.sources.delimited import SEPARATORS, find_column, read_rows
 from findling.storage_schemas.errors import UsageError
+from findling.storage_schemas.io.locations import refuse_secret
 
-_REMEDY = "Give a folder of images, or a UTF-8 text file with one path or URL on each line."
+_REMEDY = "Give a folder, an image, archive or video, or UTF-8 text with a path on each line."
 # A spreadsheet pads rows with separators when any other column was ever touched.
 _PADDING = " \t\u00a0\ufeff,;"
 _SUFFIXES = tuple(IMAGE_SUFFIXES)
@@ -25,6 +26,8 @@ def parse_key_list(data: bytes, name: str) -> list[str]:
     separators become `/`. Opening lines with no `.` or `/` are dropped as a heading, if every
     later line has one. If the file is a table with a header, its column of paths is read.
     """
+    if data.startswith(b"PAR1"):
+        raise UsageError(f"{name} is a Parquet table.", "Save its column of paths as CSV.")
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -33,12 +36,19 @@ def parse_key_list(data: bytes, name: str) -> list[str]:
     if "\0" in text:
         raise UsageError(f"{name} is not UTF-8 text: it holds NUL bytes.", _REMEDY)
     # Not `splitlines`, which also splits at characters that a file name may hold.
-    lines = [line for line in text.replace("\r", "\n").split("\n") if not line.startswith("```")]
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    lines = [line for line in text.split("\n") if not line.startswith("```")]
     lines = _column_of_paths(lines, name) or lines
     entries = _without_heading([entry for entry in dict.fromkeys(map(_clean, lines)) if entry])
     if not entries:
         raise UsageError(f"{name} lists no files.", _REMEDY)
     _refuse_table(entries, name)
+    for entry in entries:
+        try:
+            refuse_secret(entry, name)
+        except UsageError as error:
+            line = text.count("\n", 0, text.find(entry)) + 1
+            raise UsageError(f"Line {line} of {error.cause}", error.remedy) from None
     return entries
 
 

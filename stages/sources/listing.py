@@ -5,17 +5,23 @@ import os
 import posixpath
 import re
 import stat
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
-from findling.stages.decoding.images import IMAGE_SUFFIXES
+from findling.stages.decoding.images import IMAGE_SUFFIXES, TooLargeError, UndecodableError
+from findling.stages.sources.containers import Refusal, SourceSettings, Tar
+from findling.stages.sources.fetching import CONTAINERS, open_container
 from findling.stages.sources.key_list import parse_key_list
-from findling.stages.sources.rows import ListedFile as ListedFile
+from findling.stages.sources.rows import ListedFile, Part, Row, UnreadFile, locate, suffix
 from findling.stages.sources.rows import Listing as Listing
-from findling.stages.sources.rows import Row, UnreadFile
+from findling.stages.sources.stacks import Stack
+from findling.stages.sources.video import Video
 from findling.storage_schemas.errors import StorageError, UnreachableError, UsageError
+from findling.storage_schemas.io.connections import is_s3, is_web
 from findling.storage_schemas.io.files import (
     Entry,
     concurrently,
@@ -23,54 +29,57 @@ from findling.storage_schemas.io.files import (
     filesystem,
     objects_below,
 )
-from findling.storage_schemas.io.locations import OUTPUT_MARKER, is_url, refuse_secret
+from findling.storage_schemas.io.locations import OUTPUT_MARKER, is_url
 from findling.storage_schemas.records import GROUP_FILE
 from findling.storage_schemas.schemas.common import Status
 
 MAX_KEY_LIST_BYTES = 2 << 30
 STAT_SECONDS = 30
 STAT_BATCH = 16_384
+OPEN_AT_ONCE = 16
+STREAMING_BYTES, MAX_HEADER_BYTES = 8_000_000, 256_000_000
 MIN_KEYS_TO_LIST = 50
 """With this many keys under one prefix, listing it is quicker than a request for each."""
 
-_HIDDEN = re.compile(r"(^|/)(\.|(__MACOSX|@eaDir)(/|$))")
-# Anything else may be an image under an unusual name, and is judged by its content.
+_HIDDEN = re.compile(r"(^|/)(\.(?!\.?/)|(__MACOSX|@eaDir)(/|$))")
+# Anything else may be an image under an unusual name, and is _judged by its content.
 _NOT_IMAGES = re.compile(
     r"\.(txt|csv|tsv|jsonl?|xml|xmp|aae|ya?ml|toml|ini|md|html|log|py|db|pdf|svg|mat|np[yz]|pkl"
-    r"|parquet|xlsx|docx|zip|tar|gz|mp[34]|mov|avi|mkv|wav"
+    r"|parquet|xlsx|docx|mp3|wav|cls2?|id|index|pth|pyd|pickle|msgpack"
     r"|cr[23]|nef|arw|dng|orf|raf|rw2)"  # raw files begin like a TIFF, and would give a thumbnail
 )
+_COMPRESSED = (".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar")
 _ZARR_STORE = "a Zarr store: its folder is left out"
 
 
-def suffix(key: str) -> str:
-    return posixpath.splitext(key)[1].lower()
-
-
-def locate(base: str, key: str) -> str:
-    """Return the path or URL of a key. A key list may also hold absolute ones."""
-    if is_url(key) or (os.path.isabs(key) and not is_url(base)):
-        return key
-    return f"{base}/{key}"
-
-
-def _judged(row: Row, name: str = "") -> Row:
+def _judged(row: Row, name: str | None = None) -> Row:
     """Return the row, or why its `name`, which is by default its key, rules the file out."""
     key = row.key.encode(errors="backslashreplace").decode()
-    if _HIDDEN.search(name or key):
+    ending = suffix(name := key if name is None else name)
+    if _HIDDEN.search(name):
         return UnreadFile(key, Status.SKIPPED, "hidden or system file")
-    if _NOT_IMAGES.fullmatch(suffix(key)):
-        return UnreadFile(key, Status.SKIPPED, f"not an image type ({suffix(key)})")
+    if _NOT_IMAGES.fullmatch(ending):
+        return UnreadFile(key, Status.SKIPPED, f"not an image type ({ending})")
+    if ending in _COMPRESSED:
+        return UnreadFile(key, Status.SKIPPED, "a compressed archive; unpack it, to a tar at least")
     if key != row.key:
         return UnreadFile(key, Status.FAILED, "its name is not UTF-8; rename it")
     return row
 
 
-def list_source(source: str, store: str = "") -> Listing:
-    """List an absolute source, leaving out the store and any other output of findling's."""
+def list_source(
+    source: str, store: str = "", settings: SourceSettings | None = None, known: Iterable[Row] = ()
+) -> Listing:
+    """List an absolute source, leaving out the store and any other output of findling's.
+
+    `known` is the last listing with these settings, which spares opening unchanged containers.
+    """
     try:
         with explained("list", source):
             listing = _list(source, store)
+        if any(suffix(file.key) in CONTAINERS for file in listing.files):
+            rows = _with_parts(listing, settings or SourceSettings(), known)
+            listing = Listing(listing.base, rows)
     except FileNotFoundError:
         raise UsageError(
             f"The source {source} does not exist, or is empty.",
@@ -82,10 +91,8 @@ def list_source(source: str, store: str = "") -> Listing:
         first = min(listing.unread, key=lambda file: -file.status, default=None)
         example = f"{first.key}: {first.reason.rstrip('.')}" if first else ""
         others = f" It lists {len(listing.unread)} file(s), such as {example}." if first else ""
-        raise UsageError(
-            f"The source {source} has no images.{others}",
-            "Check the path, its mount and your credentials.",
-        )
+        remedy = "" if first else "Check the path, its mount and your credentials."
+        raise UsageError(f"The source {source} has no images.{others}", remedy)
     return listing
 
 
@@ -103,7 +110,7 @@ def _list(source: str, store: str) -> Listing:
                 raise
     fs, path = filesystem(source, patient=False)
     size, (base, _, name) = fs.info(path)["size"] or 0, source.rpartition("/")
-    if suffix(source) in IMAGE_SUFFIXES:
+    if suffix(source) in (*IMAGE_SUFFIXES, *_COMPRESSED, *CONTAINERS):
         entries = [name]
     elif size > MAX_KEY_LIST_BYTES:
         raise UsageError(f"{source} is over the 2 GB limit for a key list.", "Give a folder.")
@@ -116,7 +123,7 @@ def _list(source: str, store: str) -> Listing:
 def _remote_file(key: str, info: Mapping[str, Any]) -> Row:
     fields = ("ETag", "etag", "md5Hash", "LastModified", "mtime", "Last-Modified", "created")
     tag = next((str(info[field]) for field in fields if info.get(field)), "")
-    return ListedFile(key, int(info.get("size") or 0), tag)
+    return ListedFile(key, int(info.get("size") or 0), tag.replace("\t", " "))
 
 
 def _list_prefix(base: str, found: Iterator[Entry], store: str) -> Listing:
@@ -191,10 +198,10 @@ def _list_entries(base: str, entries: list[str]) -> Iterator[Row]:
     remote: dict[str, set[str]] = defaultdict(set)
     while entries:
         key = _as_key(base, entries.pop())
-        if is_url(location := locate(base, key)):
+        if is_url(locate(base, key)):
             remote[key[: key.rfind("/") + 1]].add(key)
         else:
-            yield _local_file(key, location)
+            yield _in_any_form(_local_file, base, key)
     singles: list[str] = []
     while remote:
         folder, keys = remote.popitem()
@@ -203,11 +210,20 @@ def _list_entries(base: str, entries: list[str]) -> Iterator[Row]:
         singles += keys
     for start in range(0, len(singles), STAT_BATCH):
         some = singles[start : start + STAT_BATCH]
-        yield from concurrently(lambda key: _stat_remote(key, locate(base, key)), some)
+        yield from concurrently(partial(_in_any_form, _stat_remote, base), some)
+
+
+def _in_any_form(look_up: Callable[[str, str], Row], base: str, key: str) -> Row:
+    """Look a key up as it was typed, or else with its accents stored otherwise, as macOS does."""
+    row = look_up(key, locate(base, key))
+    if isinstance(row, UnreadFile):
+        for other in {unicodedata.normalize(form, key) for form in ("NFD", "NFC")} - {key}:
+            if isinstance(found := look_up(other, locate(base, other)), ListedFile):
+                return found
+    return row
 
 
 def _as_key(base: str, entry: str) -> str:
-    refuse_secret(entry, "An entry of the key list")
     path = entry.removeprefix("file://")
     if not is_url(path):
         path = posixpath.normpath(path if is_url(base) else os.path.expanduser(path))
@@ -233,8 +249,77 @@ def _stat_remote(key: str, url: str) -> Row:
         with explained("read", url):
             return _remote_file(key, fs.info(path))
     except FileNotFoundError:
-        return UnreadFile(key, Status.FAILED, "no such file")
+        return UnreadFile(
+            key, Status.FAILED, "no such file (404)" if is_web(url) else "no such file"
+        )
     except StorageError as error:
         if isinstance(error, UnreachableError) and not url.startswith("http"):
             raise  # a bucket that is down has not lost its files
         return UnreadFile(key, Status.FAILED, error.cause)
+
+
+def _with_parts(listing: Listing, settings: SourceSettings, known: Iterable[Row]) -> Iterator[Row]:
+    """`known` are the last listing's files, then its unread rows. What they cover is not opened."""
+    taken = {row.key for row in listing if "#" in row.key}
+    # A file that is named like one of a container's parts takes that key, so the parts may change.
+    shadowed, unchanged = {start for key in taken for start in _before_each_hash(key)}, set()
+    for row in known:
+        if isinstance(row, UnreadFile):
+            if unchanged.intersection(_before_each_hash(row.key)):
+                yield row
+        elif suffix((file := row.file).key) in CONTAINERS and file.key not in shadowed:
+            position = listing.files.find(file.key)
+            if position is not None and listing.files[position] == file:
+                unchanged.add(file.key)
+                yield row
+    yield from listing.unread
+    waiting, not_opened = [], (None, Stack) if settings.planes == "first" else (None,)
+    for file in (file for file in listing.files if file.key not in unchanged):
+        if CONTAINERS.get(suffix(file.key)) in not_opened:
+            yield file
+        else:
+            waiting.append(file)
+    for start in range(0, len(waiting), OPEN_AT_ONCE):
+        some = waiting[start : start + OPEN_AT_ONCE]
+        yield from chain(*concurrently(partial(_rows_of, listing.base, settings, taken), some))
+
+
+def _before_each_hash(key: str) -> list[str]:
+    return [key[: found.start()] for found in re.finditer("#", key)]
+
+
+def _rows_of(base: str, settings: SourceSettings, taken: set[str], file: ListedFile) -> list[Row]:
+    location, rows, uses = locate(base, file.key), list[Row](), Counter[str]()
+    container = open_container(base, file, STAT_SECONDS, patient=False)
+    container.file.max_read = MAX_HEADER_BYTES
+    if is_url(location) and isinstance(container, Tar | Video):
+        container.file.ahead = STREAMING_BYTES  # these have no index to read
+    try:
+        with contextlib.closing(container), container.explained():
+            for name, found in container.parts(settings):
+                settings.check_parts(len(rows) + 1)
+                name = name.removeprefix("./").replace("\0", "\\0")
+                key = wanted = f"{file.key}#{name}" if name else file.key
+                while uses[key] or (name and key in taken):
+                    uses[wanted] += 1
+                    key = f"{wanted}~{max(uses[wanted], 2)}"
+                uses[key] += 1
+                rows.append(_row(file, key, name, found))
+    except (TooLargeError, MemoryError) as error:
+        return [UnreadFile(file.key, Status.SKIPPED, str(error) or "too many parts for memory")]
+    except (StorageError, UndecodableError) as error:
+        if isinstance(error, UnreachableError) and is_s3(location):
+            raise  # a bucket that is down has not lost its files
+        if isinstance(error, UndecodableError) and isinstance(container, Stack):
+            return [file]  # Pillow may make more of it
+        return [UnreadFile(file.key, Status.FAILED, error.cause)]
+    empty = UnreadFile(file.key, Status.SKIPPED, "an empty archive")
+    return rows or [file if isinstance(container, Stack) else empty]
+
+
+def _row(file: ListedFile, key: str, name: str, found: Part | Refusal) -> Row:
+    if not isinstance(found, Part):
+        return _judged(UnreadFile(key, *found), name)
+    if CONTAINERS.get(suffix(name)) not in (None, Stack):
+        return UnreadFile(key, Status.SKIPPED, "an archive or a video within an archive; unpack it")
+    return _judged(file.with_part(key, found), name)

@@ -1,21 +1,52 @@
 """A source's files as sorted rows, of which millions fit in memory."""
 
 import hashlib
+import json
+import os
+import posixpath
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, groupby
-from typing import NamedTuple, TypeVar, overload
+from typing import Any, NamedTuple, TypeVar, overload
 
+from findling.storage_schemas.io.locations import is_url
 from findling.storage_schemas.schemas.common import Status
 
 T = TypeVar("T")
 
 
+class Part(NamedTuple):
+    """Where an image lies within a container, such as an archive."""
+
+    size: int
+    offset: int
+    address: list[Any]
+    """Whatever else that kind of container needs to read it."""
+
+
 class ListedFile(NamedTuple):
+    """A file, or a part of one. A part's tag is its file's, a tab, and where it lies, in JSON."""
+
     key: str
     size: int
     tag: str
+
+    def with_part(self, key: str, part: Part) -> "ListedFile":
+        place = json.dumps([len(self.key), self.size, *part[1:]], separators=(",", ":"))
+        return ListedFile(key, part.size, f"{self.tag}\t{place}")
+
+    @property
+    def part(self) -> Part | None:
+        place = self.tag.partition("\t")[2]
+        return Part(self.size, *json.loads(place)[2:]) if place else None
+
+    @property
+    def file(self) -> "ListedFile":
+        """The container of a part, or else this file itself."""
+        tag, _, place = self.tag.partition("\t")
+        key_length, size = json.loads(place)[:2] if place else (None, self.size)
+        return ListedFile(self.key[:key_length], size, tag)
 
 
 class UnreadFile(NamedTuple):
@@ -25,6 +56,17 @@ class UnreadFile(NamedTuple):
 
 
 Row = ListedFile | UnreadFile
+
+
+def suffix(key: str) -> str:
+    return posixpath.splitext(key)[1].lower()
+
+
+def locate(base: str, key: str) -> str:
+    """Return the path or URL of a key. A key list may also hold absolute ones."""
+    if is_url(key) or (os.path.isabs(key) and not is_url(base)):
+        return key
+    return f"{base}/{key}"
 
 
 class SortedRows(Sequence[T]):

@@ -81,6 +81,8 @@ def _may_refresh() -> bool:
 @functools.lru_cache(64)
 def _connect(root: str, anonymous: bool, *_credentials: object) -> Any:
     options: dict[str, Any] = {"use_listings_cache": False, "skip_instance_cache": True}
+    if is_web(root):
+        options["client_kwargs"] = {"trust_env": True}  # HTTP_PROXY, HTTPS_PROXY and NO_PROXY
     if not is_s3(root):
         return fsspec.core.url_to_fs(root, **options)[0]
     # One quick retry, so that a long upload need not start again for one lost part.

@@ -19,9 +19,11 @@ class Status(IntEnum):
     REMOVED = 3
 
 
-KEY = ArraySpec("key", "str", ("image",), "Path relative to the source, with `/`.")
+KEY = ArraySpec("key", "str", ("image",), "Path relative to the source, with `/`; or FILE#PART.")
 FILE_BYTES = ArraySpec("bytes", "int64", ("image",), "File size; -1 once it has left the source.")
-TAG = ArraySpec("tag", "str", ("image",), "Changes with the file: its ETag, or its times on disk.")
+TAG = ArraySpec(
+    "tag", "str", ("image",), "The file's ETag or times on disk, and where a part lies."
+)
 
 UNREAD_KEY = ArraySpec("unread_key", "str", ("file",), "A listed file that got no image id.")
 UNREAD_STATUS = ArraySpec("unread_status", "uint8", ("file",), "1 skipped by rule, 2 failed.")
@@ -39,7 +41,7 @@ HASHES = ArraySpec(
     "hashes",
     "uint64",
     ("image", "key_content"),
-    "Hash of the key, which seeds samples and breaks ties, and hash of the file's bytes.",
+    "Hash of the key, which seeds samples and breaks ties, and hash of the image's content.",
 )
 THUMBNAIL = ArraySpec(
     "thumbnail",

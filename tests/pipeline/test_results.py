@@ -20,7 +20,7 @@ def results(finished):
 def test_the_frame_holds_what_the_images_hold(results):
     frame = results.objects(min_score=0)
     pairs = [(image, found) for image in results.images() for found in image.objects]
-    assert [tuple(row) for row in frame.iloc[:, :-3].drop(columns="name").itertuples()] == [
+    assert [tuple(row) for row in frame.iloc[:, :-4].drop(columns="name").itertuples()] == [
         (f.id, image.key, *f.box, f.score, f.category, image.id, image.width, image.height)
         for image, f in pairs
     ]

@@ -58,7 +58,7 @@ def test_it_exports_what_it_did(folder, tmp_path):
     release.export_all(folder, now)
     assert samples.files_below(folder / "store") == before
     old, new = ((each / "objects.csv").read_bytes().splitlines() for each in (then, now))
-    assert [line.rsplit(b",", 3)[0] for line in new] == old  # the three measures are new
+    assert [line.rsplit(b",", 4)[0] for line in new] == old  # the measures and the time are new
     shutil.copy(then / "objects.csv", now)
     findling.export(folder / "store", now / "objects.csv")  # and it knows its earlier table
     tables = [pyarrow.parquet.read_table(each / "objects.parquet") for each in (then, now)]

@@ -164,9 +164,19 @@ def test_a_float_pnm_is_upright():
     assert np.array_equal(shown(data)[..., 0], SCENE)
 
 
-def test_bands_that_are_left_out_are_noted():
-    data = tiff(COLOUR, photometric="minisblack", planarconfig="contig")
-    assert decode(data).note.startswith("first of 3 bands, ")
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+@pytest.mark.parametrize("planar", ["contig", "separate"])
+@pytest.mark.parametrize(
+    ("bands", "colours", "note"),
+    [(2, [0, 1, 0], ""), (3, [0, 1, 2], ""), (20, [0, 1, 2], "first 3 of 20 bands")],
+)
+def test_bands_make_one_picture(dtype, planar, bands, colours, note):
+    values = np.tile(COLOUR, 7)[..., :bands]
+    stored = values if planar == "contig" else np.moveaxis(values, 2, 0)
+    data = tiff(stored, dtype, photometric="minisblack", planarconfig=planar, compression="lzw")
+    assert np.array_equal(shown(data), COLOUR[..., colours])
+    stretched = "16-bit values stretched from 0 to 255" * (dtype == "u2")
+    assert decode(data).note == ", ".join(filter(None, [note, stretched]))
 
 
 def test_only_stretched_files_are_deep_and_no_header_raises():

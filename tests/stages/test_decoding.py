@@ -4,10 +4,11 @@ import subprocess
 import sys
 import zlib
 
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, PngImagePlugin
 
 from findling.stages.decoding import images as decoding
 from findling.stages.decoding.images import (
@@ -146,6 +147,37 @@ def test_deep_tiffs_as_scientists_write_them(dtype, white):
         (scientific(white - planes[0], photometric="miniswhite"), grey),
     ):
         assert difference(decode(data).image, expected) < 2  # 252 may become white
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"byteorder": ">", "bigtiff": True},
+        {"byteorder": ">", "bigtiff": True, "compression": "jpeg", "tile": (32, 32)},
+        {"compression": "jpeg2000"},
+        {"compression": "jpegxl"},
+        {"compression": "lerc"},
+        {"compression": "webp"},
+        {"compression": "zstd"},
+    ],
+    ids=str,
+)
+def test_sound_tiffs_that_pillow_cannot_read(options):
+    result = decode(scientific(np.asarray(scene()), photometric="rgb", **options))
+    assert (difference(result.image, scene()) < 3, result.note) == (True, "")
+
+
+def test_large_metadata_is_no_damage():
+    text = PngImagePlugin.PngInfo()
+    text.add_itxt("XML:com.adobe.xmp", "history " * 500_000, zip=True)
+    data = saved(scene(), "PNG", pnginfo=text, icc_profile=bytes(3_000_000))
+    assert difference(decode(data).image, scene()) == 0
+
+
+def test_a_gap_in_a_decoder_is_named_and_not_called_damage():
+    data = bytes(imagecodecs.jpeg8_encode(np.zeros((32, 32), "u2"), bitspersample=12))
+    with pytest.raises(UndecodableError, match=r"^unsupported kind of JPEG file: .*12-bit"):
+        decode(data)
 
 
 def test_a_deep_tiff_keeps_every_other_rule():

@@ -56,14 +56,41 @@ def test_a_key_list_resolves_against_its_own_folder(tmp_path):
     assert unread(listing) == {"gone.jpg": "failed"}
 
 
+def test_accents_in_a_key_list_match_however_the_disk_stores_them(tmp_path):
+    make(tmp_path, "cafe\u0301.jpg", "M\u00fcller.jpg")
+    (tmp_path / "keys.txt").write_text("caf\u00e9.jpg\nMu\u0308ller.jpg\n\u00e9.jpg", "utf-8")
+    listing = list_source(f"{tmp_path}/keys.txt")
+    assert keys(listing) == ["M\u00fcller.jpg", "cafe\u0301.jpg"]
+    assert unread(listing) == {"\u00e9.jpg": "failed"}
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("a.parquet", "is a Parquet table"),
+        ("a.tar.gz", "a compressed archive; unpack it"),
+        ("a.zip", "damaged or unsupported zip file"),
+        ("a.mp4", "damaged or unsupported video"),
+    ],
+)
+def test_a_source_that_is_no_text_is_named_for_what_it_is(tmp_path, name, cause):
+    (tmp_path / name).write_bytes(b"PAR1\xff\0" * 9)
+    with pytest.raises(UsageError, match=cause):
+        list_source(str(tmp_path / name))
+
+
 def test_one_image_is_a_source(tmp_path):
     listing = list_source(make(tmp_path, "a.jpg", "b.jpg") + "/b.jpg")
     assert (listing.base, keys(listing)) == (str(tmp_path), ["b.jpg"])
 
 
 def test_signed_urls_are_refused_without_being_shown(tmp_path):
-    (tmp_path / "keys.txt").write_text("http://127.0.0.1:1/a.jpg?X-Amz-Signature=hunter2")
-    with pytest.raises(UsageError, match="signature") as raised:
+    (tmp_path / "keys.txt").write_bytes(
+        b"a.jpg\r\n\r\nhttp://127.0.0.1:1/a?X-Amz-Signature=hunter2"
+    )
+    with pytest.raises(
+        UsageError, match=r"Line 3 of .*keys.txt has a password or a signature"
+    ) as raised:
         list_source(f"{tmp_path}/keys.txt")
     assert "hunter2" not in str(raised.value)
 

@@ -75,7 +75,7 @@ def test_real_encodings_are_all_read(shared_data, tmp_path, tiny):
         "LICENSE",
         "LICENSE.txt",
         "SOURCE.txt",
-        "multipage.tiff",  # 10 × 10 pixels
+        *("multipage.tiff#0", "multipage.tiff#1"),  # 10 × 10 pixels
     }
 
 
@@ -84,16 +84,18 @@ def faults(monkeypatch):
     """Maps a file's name to what happens in place of reading it."""
     planned, real = {}, fetching.read_file
     monkeypatch.setattr(
-        fetching, "read_file", lambda path, *_: planned.get(path.rpartition("/")[2], real)(path)
+        fetching,
+        "read_file",
+        lambda path, *rest: planned.get(path.rpartition("/")[2], real)(path, *rest),
     )
     return planned
 
 
-def denied(path):
+def denied(path, *_):
     raise StorageError(f"Cannot read {path}: Permission denied.")
 
 
-def never(path):
+def never(*_):
     threading.Event().wait()
 
 
@@ -135,7 +137,10 @@ def test_a_large_file_that_is_no_image_is_not_read_whole(tmp_path):
     Image.fromarray(noise).save(tmp_path / "image.bin", "PNG")
     (tmp_path / "film.raw").write_bytes(noise.tobytes())
     files = list_source(str(tmp_path)).files
-    assert list(map(len, fetching.fetch(str(tmp_path), files, 60))) == [32, files[1].size]
+    assert [len(data) for data, _ in fetching.fetch(str(tmp_path), files, 60)] == [
+        32,
+        files[1].size,
+    ]
 
 
 def test_a_changed_source_file_is_not_drawn_under_old_boxes(store, source, tmp_path):

@@ -150,7 +150,8 @@ def web_server(answer):
 
 
 def fetched(address, count, seconds):
-    return list(fetch(address, [ListedFile(f"{n}.jpg", 1, "") for n in range(count)], seconds))
+    files = [ListedFile(f"{n}.jpg", 1, "") for n in range(count)]
+    return [content.data for content in fetch(address, files, seconds)]
 
 
 def test_a_web_server_is_waited_for_beyond_read_seconds():
@@ -158,6 +159,14 @@ def test_a_web_server_is_waited_for_beyond_read_seconds():
     with web_server(lambda _: (200 if back.is_set() else 503, {})) as (address, _):
         threading.Timer(3, back.set).start()
         assert fetched(address, 6, 2) == [b"x"] * 6
+
+
+def test_a_web_proxy_is_used(monkeypatch):
+    with web_server(lambda _: (200, {})) as (proxy, gets):
+        address = f"http://127.0.0.1:{free_ports(1)[0]}"
+        for name, value in {"http_proxy": proxy, "no_proxy": ""}.items():
+            monkeypatch.setenv(name, value)
+        assert (fetched(address, 1, 60), list(gets)) == ([b"x"], [f"{address}/0.jpg"])
 
 
 def test_retry_after_is_honoured(monkeypatch):
@@ -179,6 +188,6 @@ def test_dead_hosts_and_broken_files_do_not_hold_up_a_list(tmp_path, monkeypatch
     reasons = {file.key: file.reason for file in listing.unread}
     assert ([file.key for file in listing.files], len(reasons)) == (urls[:1], 203)
     assert "answered 403" in reasons[urls[1]]
-    assert reasons[urls[2]] == "no such file"
+    assert reasons[urls[2]] == "no such file (404)"
     assert "answered 503" in reasons[urls[3]]
     assert gets["/503.jpg"] <= 4

@@ -69,16 +69,17 @@ def learn_head(
 
 def _pictures(source: str, configuration: Configuration) -> Iterator[tuple[bytes, Image.Image]]:
     """Yield the SHA-256 of each usable file, and its picture."""
-    listing, limits = list_source(source), configuration.limits
+    limits = configuration.limits
+    listing = list_source(source, settings=limits)
     fitting = (file for file in listing.files if file.size <= limits.max_megabytes * 1e6)
     files = heapq.nsmallest(MAX_PHOTOGRAPHS, fitting, key=lambda file: hash64(file.key.encode()))
     for content in fetch(listing.base, files, configuration.run.read_seconds):
-        if isinstance(content, FindlingError):
-            raise content
         try:
-            image = decode(content, at_least=LONGER_SIDE, max_pixels=limits.max_pixels).image
+            if isinstance(content, FindlingError):
+                raise content
+            image = decode(content.data, at_least=LONGER_SIDE, max_pixels=limits.max_pixels).image
         except (NotAnImageError, TooLargeError, UndecodableError):
             continue
         image.thumbnail((LONGER_SIDE, LONGER_SIDE))
         if not is_blank(image):
-            yield hashlib.sha256(content).digest(), image
+            yield hashlib.sha256(content.data).digest(), image

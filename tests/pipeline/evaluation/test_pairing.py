@@ -44,3 +44,9 @@ def test_ambiguity_is_an_error(left, right):
     for lists in ((left, right), (right, left)):
         with pytest.raises(UsageError, match="is ambiguous: it could be"):
             pair_names(*lists)
+
+
+def test_parts_pair_by_their_own_names_and_by_those_of_exports():
+    keys = ["s/0.tar#a.jpg", "b.zip#val/b.png", "s/1.tar#c.jpg", "x/c.mp4#12", "p.tif#0", "d.mp4#7"]
+    names = ["a.jpg", "val/b.txt", "s_1.tar_c.jpg", "x_c.mp4_12.jpg", "p.tif#0", "7.jpg"]
+    assert pair_names(keys, names) == {index: index for index in range(5)}
