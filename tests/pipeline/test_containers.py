@@ -17,6 +17,8 @@ from findling.storage_schemas.errors import StorageError
 from support import samples
 from support.containers import write_tar, write_video, write_zip
 
+pytestmark = pytest.mark.slow
+
 AWKWARD = ["../x.png", "/x.png", "x.png", "x.png"]
 
 
