@@ -15,11 +15,14 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from PIL.Image import Image
+    from xarray import Dataset
 
     from findling.pipeline.output.curves import PurityCoverage
     from findling.pipeline.output.sheet import Row
     from findling.pipeline.snapshot.snapshot import Snapshot
+    from findling.stages.instances import Instances
     from findling.stages.protocol import Stage
+    from findling.storage_schemas.schemas.encodings import Mask
     from findling.storage_schemas.schemas.spec import Array
 
 Box = tuple[float, float, float, float]
@@ -36,6 +39,8 @@ class Method(ABC):
     """Sets of settings by name, beside "default"."""
     retired_stages: ClassVar[tuple[str, ...]] = ()
     """Stages of earlier releases, whose folders `clean` deletes once they are superseded."""
+    node_boxes: ClassVar[tuple[str, str]] = ("", "")
+    """The stage and the array that hold the boxes of the graph's nodes, if there is a graph."""
     commands: ClassVar[str | None] = None
     """The module that adds this method's own commands to the command line."""
 
@@ -68,6 +73,10 @@ class Method(ABC):
         """Return functions that choose hardware-dependent settings, once, for a new store."""
         return {}
 
+    def decoded(self, image: Dataset) -> Dataset:
+        """Return one image's rows of a stage, with the method's own packed features unpacked."""
+        return image
+
     def inspection_rows(self, snapshot: Snapshot, image_id: int, picture: Image) -> Iterable[Row]:
         """Return the rows of pictures that `inspect --image` draws for one image."""
         return ()
@@ -85,6 +94,13 @@ class Method(ABC):
         count_crowds: bool,
     ) -> PurityCoverage | None:
         """Return the scores of the best `clusters`, if the method ranks its clusters."""
+        return None
+
+    def detect(self, snapshot: Snapshot, picture: Image, content: int) -> Instances[Mask] | None:
+        """Return a picture's objects as a frozen run would find them; None if it cannot be.
+
+        `content` is the hash of its file.
+        """
         return None
 
     def embed(self, snapshot: Snapshot, picture: Image, box: Box | None) -> Array | None:

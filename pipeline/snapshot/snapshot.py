@@ -108,6 +108,12 @@ class Snapshot:
         return self.store.table(self.manifest(stage), round_name)
 
     @property
+    def next_category_id(self) -> int:
+        """Release 0.1.0 kept it in the id registry alone."""
+        ledgers = [self.table("categories", "ledger")] if "categories" in self.finished else []
+        return max([self.record.next_category_id, *(int(t.total("next_id")) for t in ledgers)])
+
+    @property
     def catalog(self) -> Table:
         return self.table("catalog")
 

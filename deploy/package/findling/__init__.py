@@ -20,11 +20,13 @@ _NAMES_BY_MODULE = {
     "pipeline.inspection.arrays": ("inspect",),
     "pipeline.inspection.image": ("inspect_image",),
     "pipeline.methods.lod.learn_head": ("learn_head",),
+    "pipeline.methods.lod.teach": ("teach",),
     "pipeline.operations.clean": ("clean",),
     "pipeline.operations.verify": ("verify",),
     "pipeline.evaluation.command": ("evaluate",),
     "pipeline.report.command": ("report",),
     "pipeline.methods.lod_paper.table": ("table",),
+    "pipeline.results.graph": ("open_graph",),
     "pipeline.results.results": ("Results", "open"),
     "pipeline.results.searching": ("duplicates", "search"),
     "pipeline.search.nearest": ("Match",),
@@ -50,6 +52,7 @@ __all__ = [
     "inspect_image",
     "learn_head",
     "open",
+    "open_graph",
     "prepare",
     "report",
     "resume",
@@ -57,6 +60,7 @@ __all__ = [
     "status",
     "submit",
     "table",
+    "teach",
     "transfer",
     "verify",
 ]
@@ -68,6 +72,7 @@ if TYPE_CHECKING:
     from findling.pipeline.inspection.image import inspect_image
     from findling.pipeline.methods.context.transfer import transfer
     from findling.pipeline.methods.lod.learn_head import learn_head
+    from findling.pipeline.methods.lod.teach import teach
     from findling.pipeline.methods.lod_paper.table import table
     from findling.pipeline.operations.clean import clean
     from findling.pipeline.operations.demo import demo, prepare
@@ -78,6 +83,7 @@ if TYPE_CHECKING:
     from findling.pipeline.operations.verify import verify
     from findling.pipeline.options import Tls
     from findling.pipeline.report.command import report
+    from findling.pipeline.results.graph import open_graph
     from findling.pipeline.results.results import Results, open
     from findling.pipeline.results.searching import duplicates, search
     from findling.pipeline.search.nearest import Match
