@@ -45,8 +45,8 @@ class WorkerCheck:
 
     @classmethod
     def of(cls, held: Lease, listing: Listing) -> "WorkerCheck":
-        spread = listing.files[:: -(-len(listing.files) // 4) or 1]
-        samples = tuple(locate(listing.base, row.file.key) for row in spread)
+        spread = range(0, len(listing.files), -(-len(listing.files) // 4) or 1)
+        samples = tuple(locate(listing.base, listing.files[row].file.key) for row in spread)
         return cls(code_digest(), held.files, held.key, held.holder.token, samples)
 
     def __call__(self) -> None:

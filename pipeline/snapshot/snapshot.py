@@ -12,7 +12,7 @@ from PIL import Image
 
 from findling.pipeline.snapshot.file_statuses import unread_files
 from findling.stages.decoding.images import decode
-from findling.stages.ingest.rereading import SourceImages
+from findling.stages.ingest.reading import SourceImages
 from findling.storage_schemas.errors import FindlingError, UsageError, unknown
 from findling.storage_schemas.io.files import Files
 from findling.storage_schemas.io.locations import Location

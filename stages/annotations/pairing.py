@@ -57,6 +57,11 @@ def pair_names(left: Sequence[str], right: Sequence[str]) -> dict[int, int]:
     return pairs
 
 
+def forms(name: str) -> set[str]:
+    """Two names can pair only if they have one of these in common."""
+    return {stem(name), *_as_renamed(name), *_renamings(name)}
+
+
 def stem(name: str) -> str:
     return _bare_path(name).rpartition("/")[2]
 

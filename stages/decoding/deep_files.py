@@ -3,6 +3,7 @@
 Pillow keeps only the top 8 bits of colour, and refuses or garbles many TIFFs that scientists write.
 """
 
+import contextlib
 import io
 import math
 import re
@@ -10,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, ImageFile
@@ -68,11 +70,13 @@ def deep_tiff(data: bytes) -> DeepFile | None:
             truncated = False
         planes = stored[:, 0]  # plane, row, column, sample
         channels = planes[0] if len(planes) == 1 else np.moveaxis(planes[..., 0], 0, 2)
-        kind = page.dtype.kind
+        kind, no_data = page.dtype.kind, math.nan
+        with contextlib.suppress(ValueError):
+            no_data = float(str(page.tags.valueof(_GDAL_NODATA)).replace(",", "."))
         return Raster(
             channels[..., [0, 1, 0]] if colours == 2 else channels[..., : colours + has_alpha],
             full_scale=1 if kind == "f" else 2 ** (page.bitspersample - (kind == "i")) - 1,
-            no_data=_number(page.tags.valueof(_GDAL_NODATA)),
+            no_data=no_data,
             white_is_zero=page.photometric == _WHITE_IS_ZERO,
         ), truncated
 
@@ -106,8 +110,6 @@ def _png(file: ImageFile.ImageFile, data: bytes) -> DeepFile:
     shape = (file.height, file.width, channels)
 
     def read() -> tuple[Raster, bool]:
-        import imagecodecs
-
         values, truncated = np.zeros(shape, np.uint16), False
         try:
             imagecodecs.png_decode(data, out=values if channels > 1 else values[..., 0])
@@ -125,8 +127,6 @@ def _jpeg_2000(file: ImageFile.ImageFile, data: bytes) -> DeepFile | None:
     bits, is_signed = (depth & 0x7F) + 1, depth >> 7
 
     def read() -> tuple[Raster, bool]:
-        import imagecodecs
-
         values = imagecodecs.jpeg2k_decode(data, planar=False, numthreads=1)
         return Raster(np.atleast_3d(values), 2 ** (bits - is_signed) - 1), False
 
@@ -167,10 +167,3 @@ def _raw(
 
 def _raw_memory(data: bytes, offset: int, size: int) -> int:
     return size if offset + size > len(data) else 0
-
-
-def _number(text: str | None) -> float:
-    try:
-        return float(str(text).replace(",", "."))
-    except ValueError:
-        return math.nan

@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from PIL import ExifTags, Image, ImageFile, PngImagePlugin
+from PIL import ExifTags, Image, PngImagePlugin
+from PIL.ImageFile import ImageFile
 from PIL.JpegImagePlugin import JpegImageFile
-from PIL.PngImagePlugin import PngImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 
 from findling.stages.decoding.deep_files import DeepFile, deep_file, deep_tiff
@@ -144,7 +144,7 @@ def formats_like(data: bytes) -> list[str]:
     return [name for name, accepts in tests.items() if accepts and accepts(data[:16]) is True]
 
 
-def _open(name: str, data: bytes) -> ImageFile.ImageFile:
+def _open(name: str, data: bytes) -> ImageFile:
     """Read the header. `Image.open` would impose its own pixel limit in place of ours."""
     if data.startswith(b"MM\0+"):  # Pillow misreads a big-endian BigTIFF
         data = page_file(open_tiff(io.BytesIO(data)).pages.first)
@@ -251,14 +251,12 @@ def _check_memory(size: tuple[int, int], memory: float, max_pixels: int) -> None
         )
 
 
-def _peak_memory(file: ImageFile.ImageFile, data: bytes, at_least: int) -> float:
+def _peak_memory(file: ImageFile, data: bytes, at_least: int) -> float:
     """Estimate the bytes that decoding takes at its peak, besides the file's, erring high."""
     pixels, bands = file.width * file.height, len(file.getbands())
     stored = pixels * (4 if bands > 1 else 1)
     if isinstance(file, JpegImageFile):
-        shrunk = max(
-            scale for scale in (1, 2, 4, 8) if scale == 1 or min(file.size) >= scale * at_least
-        )
+        shrunk = next((scale for scale in (8, 4, 2) if min(file.size) >= scale * at_least), 1)
         samples = [across * down for _, across, down, _ in file.layer]
         coefficients = 2 * pixels * sum(samples) / max(samples) * ("progressive" in file.info)
         return coefficients + 4 * pixels / shrunk**2
@@ -268,21 +266,14 @@ def _peak_memory(file: ImageFile.ImageFile, data: bytes, at_least: int) -> float
         strip = tags.get(tag.TileWidth, tags[tag.ImageWidth]) * tags.get(tag.TileLength, rows)
         buffer = strip * (4 if bands > 1 else 1) if file.use_load_libtiff else 0
         return max(4 * pixels, stored + max(buffer, stored * (_orientation(file) != 1)))
-    per_pixel: dict[str | None, float] = {
-        "WEBP": 16,
-        "AVIF": 2 + 4 * bands,
-        "HEIF": 16,
-        "JPEG2000": 4 + 5 * bands,
-        "GIF": 5,
-    }
-    if (bands, file.info.get("bit_depth"), file.info.get("chroma")) == (3, 8, 420):
-        per_pixel["HEIF"] = 7.5  # as phones write it
-    if file.format in per_pixel:
+    is_from_phone = (bands, file.info.get("bit_depth"), file.info.get("chroma")) == (3, 8, 420)
+    per_pixel = {"WEBP": 16, "AVIF": 2 + 4 * bands, "JPEG2000": 4 + 5 * bands, "GIF": 5.0}
+    per_pixel["HEIF"] = 7.5 if is_from_phone else 16
+    if file.format and file.format in per_pixel:
         return len(data) + per_pixel[file.format] * pixels
     # The first frame of an animation can come with the background that will replace it.
-    return max(
-        4 * pixels, stored * (2 if isinstance(file, PngImageFile) and file.is_animated else 1)
-    )
+    is_animated = isinstance(file, PngImagePlugin.PngImageFile) and file.is_animated
+    return max(4 * pixels, stored * (2 if is_animated else 1))
 
 
 @contextmanager
@@ -300,9 +291,7 @@ def _pillow_pixel_limit(pixels: int) -> Iterator[None]:
             Image.MAX_IMAGE_PIXELS = limit
 
 
-def _load(
-    file: ImageFile.ImageFile, name: str, data: bytes, at_least: int | None
-) -> tuple[ImageFile.ImageFile, bool]:
+def _load(file: ImageFile, name: str, data: bytes, at_least: int | None) -> tuple[ImageFile, bool]:
     """Decode the pixels, or as many as there are. Also return whether some were missing."""
     wanted = None if at_least is None else (at_least, at_least)
     if name == "JPEG":

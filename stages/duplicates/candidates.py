@@ -11,8 +11,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from findling.stages.duplicates.comparison import MAX_CROP_CHANGE, cropped, refine_crops
-from findling.stages.duplicates.thumbnails import SIDE
+from findling.stages.duplicates.comparison import MAX_CROP_CHANGE, Bytes, Ids, cropped, refine_crops
+from findling.storage_schemas.schemas.common import THUMBNAIL_SIDE as SIDE
 
 VIEWS = np.array(
     [
@@ -32,7 +32,7 @@ QUERY_BATCH = 2048
 _OTHER, _NO_MATCH = (1 << 32) - 1, (1 << 40) - 1
 """A match is one number: the distance, and in its low 32 bits the other image."""
 
-Ids = NDArray[np.int64]
+Hashes = NDArray[np.uint64]
 
 
 @functools.cache
@@ -55,7 +55,7 @@ def _projections() -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     return np.hstack(bases).astype(np.float32), np.linalg.qr(planes)[0].T.astype(np.float32)
 
 
-def perceptual_hashes(thumbnails: NDArray[np.uint8 | np.float32]) -> NDArray[np.uint64]:
+def perceptual_hashes(thumbnails: NDArray[np.uint8 | np.float32]) -> Hashes:
     """Return (image, view, word) hashes of (image, SIDE, SIDE) thumbnails."""
     bases, planes = _projections()
     coefficients = thumbnails.reshape(-1, SIDE * SIDE).astype(np.float32) @ bases
@@ -63,7 +63,7 @@ def perceptual_hashes(thumbnails: NDArray[np.uint8 | np.float32]) -> NDArray[np.
     return bits.view(np.uint64).reshape(-1, len(VIEWS), WORDS)
 
 
-def nearest_candidates(hashes: NDArray[np.uint64], queries: Ids, groups: Ids) -> Ids:
+def nearest_candidates(hashes: Hashes, queries: Ids, groups: Ids) -> Ids:
     """Return (image, candidate): the closest images of other groups by Hamming distance, or -1."""
     closest, random = np.full((len(hashes), CANDIDATES), _NO_MATCH), np.random.default_rng(0)
     for leading in range(PERMUTATIONS):
@@ -101,16 +101,7 @@ def _keep_closest(closest: Ids, images: Ids, matches: Ids) -> None:
         images, matches = images[is_left], matches[is_left]
 
 
-def likeliest_view(first: NDArray[np.uint64], second: NDArray[np.uint64]) -> NDArray[np.int32]:
-    """Return the view of each `first` closest to the whole `second`, or `~view` for the reverse."""
-    differing = np.hstack([first ^ second[:, :1], second ^ first[:, :1]])
-    view = np.bitwise_count(differing).sum(axis=2).argmin(axis=1).astype(np.int32)
-    return np.asarray(np.where(view < len(VIEWS), view, ~(view - len(VIEWS))))
-
-
-def foreground_hashes(
-    thumbnails: NDArray[np.uint8], background: NDArray[np.uint8]
-) -> NDArray[np.uint64]:
+def foreground_hashes(thumbnails: Bytes, background: Bytes) -> Hashes:
     """Return (image, 1, word) hashes of a scene's frames, after subtracting its background."""
     backgrounds, count = np.broadcast_to(background, thumbnails.shape), len(thumbnails)
     hashes = perceptual_hashes(np.concatenate([thumbnails, background[None]]))

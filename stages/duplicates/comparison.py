@@ -37,17 +37,14 @@ CROPPING_ERROR = 0.9
 BRIGHTENING_ERROR = 0.65
 """Multiplies the local brightness and the gain above 1, since sub-pixel highlights saturate."""
 
+Bytes = NDArray[np.uint8]
+Ids = NDArray[np.int64]
 Images = NDArray[np.float32]
 Floats = NDArray[np.float64]
 _INNER = np.s_[:, 1:-1, 1:-1]
 
 
-def mismatches(
-    thumbnails: NDArray[np.uint8],
-    tints: NDArray[np.uint8],
-    pairs: NDArray[np.int64],
-    guesses: NDArray[np.float64],
-) -> NDArray[np.float64]:
+def mismatches(thumbnails: Bytes, tints: Bytes, pairs: Ids, guesses: Floats) -> Floats:
     """Score each (original, copy) pair of row indices, given an initial guess of its crop.
 
     The score is at most 1 for a copy, above 1 for the same scene with something changed in it, and
@@ -75,7 +72,7 @@ def mismatches(
     return mismatch
 
 
-def refine_crops(originals: NDArray[np.uint8], copies: NDArray[np.uint8], crops: Floats) -> Floats:
+def refine_crops(originals: Bytes, copies: Bytes, crops: Floats) -> Floats:
     """Refine, in place, each copy's crop of its original by Lucas-Kanade (Gauss-Newton) steps.
 
     Gain and offset are fitted too. Returns the unexplained fraction of each copy's variance.
@@ -138,9 +135,8 @@ def _band_pass(pictures: Images) -> Images:
     pixels = np.arange(-LOBES, side + LOBES, dtype=np.float32)
     blur = np.exp(-0.5 * ((pixels[LOBES:-LOBES, None] - pixels) / BLUR) ** 2)
     # Slopes carry on past the edge, or a plain gradient would have detail there.
-    extend = np.pad(
-        np.eye(side, dtype="f4"), ((LOBES, LOBES), (0, 0)), "reflect", reflect_type="odd"
-    )
+    identity = np.eye(side, dtype=np.float32)
+    extend = np.pad(identity, ((LOBES, LOBES), (0, 0)), "reflect", reflect_type="odd")
     blur = blur / blur.sum(axis=1, keepdims=True) @ extend
     inner, around = blur[1:-1], (blur[:-2] + blur[1:-1] + blur[2:]) / 3
     return np.asarray(inner @ pictures @ inner.T - around @ pictures @ around.T)

@@ -5,32 +5,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from findling.stages.duplicates.candidates import (
-    CANDIDATES,
-    VIEWS,
-    WORDS,
-    Ids,
-    foreground_hashes,
-    likeliest_view,
-    nearest_candidates,
-    perceptual_hashes,
-)
-from findling.stages.duplicates.comparison import mismatches
+from findling.stages.duplicates import candidates
+from findling.stages.duplicates.candidates import CANDIDATES, VIEWS, WORDS, Hashes
+from findling.stages.duplicates.comparison import Floats, Ids, mismatches
 from findling.storage_schemas.errors import FindlingError
-from findling.storage_schemas.schemas.common import (
-    GEOMETRY,
-    HASHES,
-    STATUS,
-    THUMBNAIL,
-    TINT,
-    Status,
-)
+from findling.storage_schemas.schemas import common
+from findling.storage_schemas.schemas.common import GEOMETRY, HASHES, STATUS, THUMBNAIL, TINT
 from findling.storage_schemas.schemas.spec import Array, ArraySpec
-from findling.storage_schemas.tables import Table
+from findling.storage_schemas.tables import Table, spans
 
 BATCH = 96
 """Pairs or images at a time: few enough for their temporary arrays to stay in the cache."""
@@ -39,13 +24,11 @@ BACKGROUND_FRAMES = 256
 EXACT_ITERATIONS = 4
 """After these, clustering drops the weakest quarter of the links in each iteration."""
 
-Mismatches = NDArray[np.float64]
-
 
 def duplicate_groups(images: Table, joined: Iterable[tuple[int, int]] = ()) -> Ids:
     """Return, by image id, the lowest id in its group. The pairs in `joined` share one too."""
     statuses = images.read(STATUS)
-    read = np.flatnonzero(statuses == Status.OK)
+    read = np.flatnonzero(statuses == common.Status.OK)
     # One of each set of identical files, in an order that depends on neither keys nor ids.
     _, first, same = np.unique(images.read(HASHES)[read, 1], return_index=True, return_inverse=True)
     copies = np.stack([read, read[first][_near_groups(images, read[first])[same]]], axis=1)
@@ -59,15 +42,17 @@ class _Thumbnails:
     tints: Array
     row: Ids
     """Each image's row in `thumbnails` and `tints`."""
-    hashes: NDArray[np.uint64]
+    hashes: Hashes
 
-    def compare(self, pairs: Ids) -> Mismatches:
+    def compare(self, pairs: Ids) -> Floats:
         found = np.empty(len(pairs))
-        for batch in _batches(len(pairs)):
-            view = likeliest_view(*self.hashes[pairs[batch].T])
-            rows = self.row[np.where(view[:, None] < 0, pairs[batch, ::-1], pairs[batch])]
-            guesses = VIEWS[np.maximum(view, ~view)]
-            found[batch] = mismatches(self.thumbnails, self.tints, rows, guesses)
+        for batch in spans(len(pairs), BATCH):
+            # Whichever image has the view closest to the other's whole is taken for the original.
+            first, second = self.hashes[pairs[batch].T]
+            differing = np.bitwise_count(np.hstack([first ^ second[:, :1], second ^ first[:, :1]]))
+            is_reversed, view = np.divmod(differing.sum(axis=2).argmin(axis=1), len(VIEWS))
+            rows = self.row[np.where(is_reversed[:, None], pairs[batch, ::-1], pairs[batch])]
+            found[batch] = mismatches(self.thumbnails, self.tints, rows, VIEWS[view])
         return found
 
 
@@ -78,10 +63,10 @@ def _near_groups(images: Table, ids: Ids) -> Ids:
     ascending, row = np.unique(ids, return_inverse=True)
     thumbnails, tints = (_memory_mapped(images, spec, ascending) for spec in (THUMBNAIL, TINT))
     hashes = np.empty((len(ids), len(VIEWS), WORDS), np.uint64)
-    for batch in _batches(len(ids)):
-        hashes[batch] = perceptual_hashes(thumbnails[row[batch]])
+    for batch in spans(len(ids), BATCH):
+        hashes[batch] = candidates.perceptual_hashes(thumbnails[row[batch]])
     data = _Thumbnails(thumbnails, tints, row, hashes)
-    pairs, mismatch = _same_scene_pairs(data, indices, hashes, indices)
+    pairs, mismatch = _scene_pairs(data, indices, hashes, indices)
 
     # The frames of a fixed camera have nearly the same hash, and would crowd out true copies.
     chains, scenes = _components(pairs[mismatch <= 1], len(ids)), _components(pairs, len(ids))
@@ -89,7 +74,7 @@ def _near_groups(images: Table, ids: Ids) -> Ids:
     frames = np.flatnonzero(variety[scenes] > CANDIDATES)
     if len(frames):
         foregrounds = _hash_foregrounds(thumbnails, row[frames], scenes[frames])
-        more, more_mismatch = _same_scene_pairs(data, frames, foregrounds, chains[frames])
+        more, more_mismatch = _scene_pairs(data, frames, foregrounds, chains[frames])
         pairs, mismatch = np.vstack([pairs, more]), np.append(mismatch, more_mismatch)
 
     links = pairs[np.argsort(mismatch, kind="stable")[: np.count_nonzero(mismatch <= 1)]]
@@ -97,32 +82,29 @@ def _near_groups(images: Table, ids: Ids) -> Ids:
     return _star_clusters(data, links, pixels)
 
 
-def _same_scene_pairs(
-    data: _Thumbnails, among: Ids, hashes: NDArray[np.uint64], groups: Ids
-) -> tuple[Ids, Mismatches]:
+def _scene_pairs(data: _Thumbnails, among: Ids, hashes: Hashes, groups: Ids) -> tuple[Ids, Floats]:
     """Return verified (pair, 2) indices and their mismatches, among images of different `groups`.
 
     An image whose candidates were all copies may have more, so it is queried again.
     """
     queries, found = np.arange(len(among)), []
     while len(queries):
-        candidates = nearest_candidates(hashes, queries, groups)
-        pairs = _pairs(candidates)
+        nearest = candidates.nearest_candidates(hashes, queries, groups)
+        pairs = np.stack([np.nonzero(nearest >= 0)[0], nearest[nearest >= 0]], axis=1)
+        pairs = pairs[np.unique(_pair_keys(pairs), return_index=True)[1]]
         mismatch = data.compare(among[pairs])
         found.append((among[pairs[mismatch < np.inf]], mismatch[mismatch < np.inf]))
         groups = _components(groups[pairs[mismatch <= 1]], len(data.row))[groups]
-        queries = np.flatnonzero(
-            ((candidates >= 0) & (groups[candidates] == groups[:, None])).all(1)
-        )
+        queries = np.flatnonzero(((nearest >= 0) & (groups[nearest] == groups[:, None])).all(1))
     return np.vstack([pairs for pairs, _ in found]), np.hstack([each for _, each in found])
 
 
-def _hash_foregrounds(thumbnails: Array, rows: Ids, scenes: Ids) -> NDArray[np.uint64]:
+def _hash_foregrounds(thumbnails: Array, rows: Ids, scenes: Ids) -> Hashes:
     hashes, order = np.empty((len(rows), 1, WORDS), np.uint64), np.argsort(scenes, kind="stable")
     for scene in np.split(order, np.flatnonzero(np.diff(scenes[order])) + 1):
         background = np.median(thumbnails[rows[scene[:BACKGROUND_FRAMES]]], axis=0).astype(np.uint8)
-        for batch in _batches(len(scene)):
-            hashes[scene[batch]] = foreground_hashes(thumbnails[rows[scene[batch]]], background)
+        for batch in np.split(scene, range(BATCH, len(scene), BATCH)):
+            hashes[batch] = candidates.foreground_hashes(thumbnails[rows[batch]], background)
     return hashes
 
 
@@ -159,13 +141,6 @@ def _pair_keys(pairs: Ids) -> Ids:
     return np.asarray(pairs.min(axis=1) << 32 | pairs.max(axis=1))
 
 
-def _pairs(candidates: Ids) -> Ids:
-    """Return each candidate pair once."""
-    found = candidates >= 0
-    pairs = np.stack([np.nonzero(found)[0], candidates[found]], axis=1)
-    return pairs[np.unique(_pair_keys(pairs), return_index=True)[1]]
-
-
 def _memory_mapped(images: Table, spec: ArraySpec, ids: Ids) -> Array:
     """Return the rows of ascending ids, mapped from a file: they can be too many for memory."""
     try:
@@ -179,7 +154,3 @@ def _memory_mapped(images: Table, spec: ArraySpec, ids: Ids) -> Array:
             f"Cannot keep thumbnails in {tempfile.gettempdir()}: {error.strerror}.",
             "Set TMPDIR to a folder with 1.2 kB free for each image.",
         ) from None
-
-
-def _batches(count: int) -> list[slice]:
-    return [slice(start, start + BATCH) for start in range(0, count, BATCH)]

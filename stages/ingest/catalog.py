@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain, compress, count, groupby, islice
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -22,8 +22,6 @@ from findling.storage_schemas.schemas.common import Status
 from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput, Unit
-
-T = TypeVar("T")
 
 UNIT_FILES = 64 * arrays.BLOCK_IMAGES
 REMOVED = -1
@@ -58,9 +56,9 @@ class Catalog(SourceSettings, Stage):
         return {}  # ids outlive any change of settings
 
     def run(self, ctx: StageContext) -> Table:
-        ctx.put("unread", map(_unread_output, _batches(ctx.listing.unread, 16 * UNIT_FILES)))
+        ctx.put("unread", _unread_units(iter(ctx.listing.unread)))
         rows = assign_ids(_known_keys(ctx), ctx.listing.files)
-        return ctx.put("files", map(_files_output, _batches(rows, UNIT_FILES)), span=UNIT_FILES)
+        return ctx.put("files", _file_units(rows), span=UNIT_FILES)
 
 
 def catalog_rows(unit: Unit) -> list[ListedFile]:
@@ -138,11 +136,8 @@ def with_unreachable_files(listing: Listing, previous: Table | None) -> Listing:
 
     Such a file counts as removed only if the source says that it does not exist.
     """
-    failed = {
-        file.key
-        for file in listing.unread
-        if file.status == Status.FAILED and not file.reason.startswith(("no such file", "damaged"))
-    }
+    failures = (file for file in listing.unread if file.status == Status.FAILED)
+    failed = {key for key, _, why in failures if not why.startswith(("no such file", "damaged"))}
     rows = _earlier_rows(previous if failed else None)
     known = {row.key: row for row in rows if row.file.key in failed and row.size != REMOVED}
     if not known:
@@ -180,23 +175,14 @@ def refuse_suspect_removals(previous: Table | None, last_count: int, listing: Li
     left = before - len(gone) if known == before else len(listing.files)
     remedy = "If they were removed on purpose, add --allow-removals."
     if left < before / 2:
-        raise UsageError(
-            f"{listing.base} now lists only {left} of the {before} images that this store knows.",
-            f"Check the path and the mount. {remedy}",
-        )
+        cause = f"{listing.base} now lists only {left} of the {before} images that this store knows"
+        raise UsageError(f"{cause}.", f"Check the path and the mount. {remedy}")
     locked = tuple(file.key for file in listing.unread if file.key.endswith("/"))
     if hidden := [key for key in gone if key.startswith(locked)]:
-        raise UsageError(
-            f"{len(hidden)} known images, such as {hidden[0]}, are in an unreadable folder.",
-            f"Check its permissions. {remedy}",
-        )
+        cause = f"{len(hidden)} known images, such as {hidden[0]}, are in an unreadable folder."
+        raise UsageError(cause, f"Check its permissions. {remedy}")
     if gone:
         log.warning("%d images have left the source, such as %s.", len(gone), gone[0])
-
-
-def _batches(rows: Iterable[T], size: int) -> Iterator[list[T]]:
-    rest = iter(rows)
-    return iter(lambda: list(islice(rest, size)), [])
 
 
 def _columns(specs: tuple[ArraySpec, ...], rows: Iterable[tuple[str, int, str]]) -> Arrays:
@@ -206,14 +192,16 @@ def _columns(specs: tuple[ArraySpec, ...], rows: Iterable[tuple[str, int, str]])
     return dict(zip(specs, columns, strict=True))
 
 
-def _files_output(rows: list[ListedFile]) -> TaskOutput:
-    stats = {"listed": sum(row.size != REMOVED for row in rows)}
-    if frames := sum(frame_seconds(row) is not None for row in rows):
-        stats["frames"] = frames
-    return TaskOutput(_columns(_FILE_ARRAYS, rows), stats)
+def _file_units(rest: Iterator[ListedFile]) -> Iterator[TaskOutput]:
+    while rows := list(islice(rest, UNIT_FILES)):
+        stats = {"listed": sum(row.size != REMOVED for row in rows)}
+        if frames := sum(frame_seconds(row) is not None for row in rows):
+            stats["frames"] = frames
+        yield TaskOutput(_columns(_FILE_ARRAYS, rows), stats)
 
 
-def _unread_output(rows: list[UnreadFile]) -> TaskOutput:
-    failed = sum(row.status == Status.FAILED for row in rows)
-    stats = {"listed": len(rows), "skipped": len(rows) - failed, "failed": failed}
-    return TaskOutput(_columns(_UNREAD_ARRAYS, rows), stats)
+def _unread_units(rest: Iterator[UnreadFile]) -> Iterator[TaskOutput]:
+    while rows := list(islice(rest, 16 * UNIT_FILES)):
+        failed = sum(row.status == Status.FAILED for row in rows)
+        stats = {"listed": len(rows), "skipped": len(rows) - failed, "failed": failed}
+        yield TaskOutput(_columns(_UNREAD_ARRAYS, rows), stats)

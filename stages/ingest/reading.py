@@ -1,4 +1,4 @@
-"""Reads a block of images for any method, and gives each file a status and a reason."""
+"""Reads images: first in blocks, giving each file a status and a reason, and later by their ids."""
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
@@ -7,25 +7,21 @@ from functools import partial
 from itertools import islice
 
 import numpy as np
+from PIL import Image
 
 from findling.stages.decoding import images as decoding
 from findling.stages.decoding.images import decode
-from findling.stages.duplicates.thumbnails import blank_thumbnail, thumbnail
-from findling.stages.ingest.catalog import REMOVED, Catalog
-from findling.stages.protocol import AsyncExtractor, FeatureExtractor
-from findling.stages.sources.containers import Refusal
+from findling.stages.ingest.catalog import REMOVED, Catalog, rows_at
+from findling.stages.protocol import AsyncExtractor, FeatureExtractor, StageContext
 from findling.stages.sources.fetching import Outcome, fetch
-from findling.stages.sources.rows import ListedFile, locate, suffix
-from findling.storage_schemas.errors import (
-    DamagedError,
-    FindlingError,
-    StorageError,
-    UnreachableError,
-)
+from findling.stages.sources.rows import ListedFile, Refusal, locate, suffix
+from findling.storage_schemas import errors
+from findling.storage_schemas.errors import FindlingError, SourceFileError, StorageError
 from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.schemas import common as arrays
 from findling.storage_schemas.schemas.common import GEOMETRY, HASHES, REASON, STATUS, Status
-from findling.storage_schemas.schemas.spec import Arrays, ArraySpec, pack, unpack
+from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, pack, unpack
+from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput, Unit
 
 MIN_SIDE = 16
@@ -130,9 +126,9 @@ class BlockReader:
         for file, content in zip(files, fetch(self.base, files, self.read_seconds), strict=True):
             # A list of web addresses has many hosts, and some are always down.
             is_web = locate(self.base, file.key).startswith("http")
-            is_down = isinstance(content, UnreachableError) and not is_web
+            is_down = isinstance(content, errors.UnreachableError) and not is_web
             unanswered = unanswered + 1 if is_down else 0
-            if isinstance(content, UnreachableError) and unanswered == OUTAGE_READS:
+            if isinstance(content, errors.UnreachableError) and unanswered == OUTAGE_READS:
                 raise StorageError(
                     f"The source has stopped answering, or has gone. {content.cause}",
                     "When it is back, run `findling resume`. If it is only slow, raise "
@@ -143,19 +139,25 @@ class BlockReader:
     def _start_image(
         self, key: str, outcome: Outcome, earlier: dict[int, Arrays], counts: Counter[str]
     ) -> Pending:
-        if isinstance(outcome, FindlingError):
-            return self._undecoded(key, outcome, counts)
-        data, content = outcome
-        hashes = {HASHES: _hashes(key, content)}
-        if content in earlier and not _has_old_stretch(earlier[content], data):
-            counts["reused"] += 1
-            return lambda: {**earlier[content], **hashes}
         try:
-            decoded = decode(
-                data, at_least=self.extractor.shorter_side, max_pixels=self.limits.max_pixels
-            )
+            if isinstance(outcome, FindlingError):
+                raise outcome
+            data, content = outcome
+            hashes = {HASHES: _hashes(key, content)}
+            # Release 0.1.0 scaled deep images by their brightest pixel, and left no note of it.
+            same = earlier.get(content)
+            if same and ("stretched" in str(same[REASON]) or not decoding.is_deep(data)):
+                counts["reused"] += 1
+                return partial(dict, {**same, **hashes})
+            side = self.extractor.shorter_side
+            decoded = decode(data, at_least=side, max_pixels=self.limits.max_pixels)
+        except decoding.TooLargeError as error:
+            return self._unread(key, Status.SKIPPED, f"{error.cause} (catalog.max_pixels)")
         except FindlingError as error:
-            return self._undecoded(key, error, counts)
+            counts.update(["no_decoder"] * isinstance(error, decoding.MissingDecoderError))
+            claims_to_be = suffix(key) in decoding.IMAGE_SUFFIXES
+            is_other = isinstance(error, decoding.NotAnImageError) and not claims_to_be
+            return self._unread(key, Status.SKIPPED if is_other else Status.FAILED, error.cause)
         except MemoryError:
             counts["passing_failures"] += 1
             return self._unread(key, Status.FAILED, "not enough memory to decode it")
@@ -175,19 +177,11 @@ class BlockReader:
         counts["described"] += 1
         return lambda: {**finish(), **known, **hashes}
 
-    def _undecoded(self, key: str, error: FindlingError, counts: Counter[str]) -> Pending:
-        if isinstance(error, decoding.TooLargeError):
-            return self._unread(key, Status.SKIPPED, f"{error.cause} (catalog.max_pixels)")
-        claims_to_be = suffix(key) in decoding.IMAGE_SUFFIXES
-        if isinstance(error, decoding.NotAnImageError) and not claims_to_be:
-            return self._unread(key, Status.SKIPPED, error.cause)
-        counts.update(["no_decoder"] * isinstance(error, decoding.MissingDecoderError))
-        return self._unread(key, Status.FAILED, error.cause)
-
     def _unread(self, key: str, status: Status, reason: str) -> Pending:
         return lambda: {
             **self.extractor.blank(),
-            **blank_thumbnail(),
+            arrays.THUMBNAIL: np.zeros((arrays.THUMBNAIL_SIDE, arrays.THUMBNAIL_SIDE), np.uint8),
+            arrays.TINT: np.zeros((arrays.TINT_SIDE, arrays.TINT_SIDE, 2), np.uint8),
             STATUS: np.array(status),
             REASON: np.array(reason),
             GEOMETRY: np.zeros(3, np.int32),
@@ -200,7 +194,7 @@ class BlockReader:
             return {}
         try:
             images = unpack({spec: unit.read(spec) for spec in self.specs})
-        except DamagedError:
+        except errors.DamagedError:
             return {}  # it is being replaced anyway
         return {
             int(image[HASHES][0]): image
@@ -210,10 +204,59 @@ class BlockReader:
         }
 
 
-def _has_old_stretch(image: Arrays, data: bytes) -> bool:
-    """Release 0.1.0 scaled deep images by their brightest pixel, and left no note of it."""
-    return "stretched" not in str(image[REASON]) and decoding.is_deep(data)
+def thumbnail(image: Image.Image) -> Arrays:
+    """Return the luma and the coarser chroma by which near-duplicates are found."""
+    side = arrays.THUMBNAIL_SIDE
+    small = image.resize((side, side), Image.Resampling.BILINEAR, reducing_gap=4).convert("YCbCr")
+    tint = np.asarray(small.reduce(side // arrays.TINT_SIDE))[..., 1:]
+    return {arrays.THUMBNAIL: np.asarray(small)[..., 0], arrays.TINT: tint}
 
 
 def _hashes(key: str, content: int) -> np.ndarray:
     return np.array([hash64(key.encode()), content], dtype=np.uint64)
+
+
+@dataclass(frozen=True)
+class SourceImages:
+    """Reads a store's images again. It holds only addresses, so it can go into a task."""
+
+    base: str
+    catalog: Table
+    images: Table
+    max_pixels: int
+    read_seconds: float
+    patient: bool = True
+
+    @classmethod
+    def of(cls, ctx: StageContext) -> "SourceImages":
+        """The stage's inputs must include the catalog, and the stage that reads the images."""
+        limit = ctx.settings(Catalog.name)["max_pixels"]
+        seconds = ctx.settings("run")["read_seconds"]
+        return cls(ctx.listing.base, ctx.table(Catalog.name), ctx.images, limit, seconds)
+
+    def files(self, ids: Array) -> Iterator[bytes | SourceFileError]:
+        """Yield each image's bytes, or why they are no longer those that the run read."""
+        files, hashes = rows_at(self.catalog, ids), self.images.at(HASHES, ids)[:, 1]
+        contents = fetch(self.base, files, self.read_seconds, patient=self.patient)
+        for file, content, expected in zip(files, contents, hashes, strict=True):
+            if isinstance(content, FindlingError):
+                remedy = "Run `findling resume`, with --source if the source has moved."
+                yield SourceFileError(content.cause, remedy)
+            elif content.hash != expected:
+                cause = f"{file.key} has changed since it was read."
+                yield SourceFileError(cause, "Run `findling resume`.")
+            else:
+                yield content.data
+
+    def read(self, ids: Array, shorter_sides: Array) -> Iterator[Image.Image | SourceFileError]:
+        """Yield each upright image, reduced at most to its shorter side if memory allows."""
+        for data, side in zip(self.files(ids), shorter_sides, strict=True):
+            yield self._decode(data, int(side)) if isinstance(data, bytes) else data
+
+    def _decode(self, data: bytes, side: int) -> Image.Image:
+        try:
+            return decode(data, at_least=side, max_pixels=self.max_pixels).image
+        except (decoding.TooLargeError, MemoryError):
+            if side < 2:
+                raise
+        return self._decode(data, side // 2)  # it did fit at the size of its first reading

@@ -8,7 +8,7 @@ from typing import Annotated, ClassVar, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from findling.stages.ingest.rereading import SourceImages
+from findling.stages.ingest.reading import SourceImages
 from findling.stages.lod.detector import Detector, Picture
 from findling.stages.lod.features import run_detector
 from findling.stages.lod.pyramid import (

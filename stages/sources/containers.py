@@ -14,7 +14,7 @@ from fsspec.spec import AbstractBufferedFile
 from pydantic import Field
 
 from findling.stages.decoding.images import TooLargeError, UndecodableError
-from findling.stages.sources.rows import Part
+from findling.stages.sources.rows import Part, Refusal
 from findling.storage_schemas.errors import FindlingError, StorageError
 from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.schemas.common import Status
@@ -25,7 +25,6 @@ _SEARCH_BYTES, _MAGIC_AT = 1 << 20, 257
 _ENCRYPTED, _UTF_8 = 0x1, 0x800
 _IRREGULAR = Status.SKIPPED, "not a regular file"
 
-Refusal = tuple[Status, str]
 Named = tuple[str, Part | Refusal]
 """A part under its name, which is "" if the part stands for the whole file."""
 

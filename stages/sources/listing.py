@@ -13,22 +13,16 @@ from itertools import chain, islice
 from typing import Any
 
 from findling.stages.decoding.images import IMAGE_SUFFIXES, TooLargeError, UndecodableError
-from findling.stages.sources.containers import Refusal, SourceSettings, Tar
+from findling.stages.sources.containers import SourceSettings, Tar
+from findling.stages.sources.delimited import parse_key_list
 from findling.stages.sources.fetching import CONTAINERS, open_container
-from findling.stages.sources.key_list import parse_key_list
-from findling.stages.sources.rows import ListedFile, Part, Row, UnreadFile, locate, suffix
+from findling.stages.sources.rows import ListedFile, Row, UnreadFile, locate, suffix
 from findling.stages.sources.rows import Listing as Listing
 from findling.stages.sources.stacks import Stack
 from findling.stages.sources.video import Video
 from findling.storage_schemas.errors import StorageError, UnreachableError, UsageError
 from findling.storage_schemas.io.connections import is_s3, is_web
-from findling.storage_schemas.io.files import (
-    Entry,
-    concurrently,
-    explained,
-    filesystem,
-    objects_below,
-)
+from findling.storage_schemas.io.files import concurrently, explained, filesystem, objects_below
 from findling.storage_schemas.io.locations import OUTPUT_MARKER, is_url
 from findling.storage_schemas.records import GROUP_FILE
 from findling.storage_schemas.schemas.common import Status
@@ -42,7 +36,7 @@ MIN_KEYS_TO_LIST = 50
 """With this many keys under one prefix, listing it is quicker than a request for each."""
 
 _HIDDEN = re.compile(r"(^|/)(\.(?!\.?/)|(__MACOSX|@eaDir)(/|$))")
-# Anything else may be an image under an unusual name, and is _judged by its content.
+# Anything else may be an image under an unusual name, and is judged by its content.
 _NOT_IMAGES = re.compile(
     r"\.(txt|csv|tsv|jsonl?|xml|xmp|aae|ya?ml|toml|ini|md|html|log|py|db|pdf|svg|mat|np[yz]|pkl"
     r"|parquet|xlsx|docx|mp3|wav|cls2?|id|index|pth|pyd|pickle|msgpack"
@@ -102,9 +96,8 @@ def _list(source: str, store: str) -> Listing:
     if is_url(source) and not source.startswith("http"):
         # Before `info`, whose HEAD request cannot say why it was refused.
         try:
-            below = objects_below(source, recursive=True, patient=False)
-            if first := list(islice(below, 1)):
-                return _list_prefix(source, chain(first, below), store.removeprefix(f"{source}/"))
+            if listing := _list_prefix(source, store.removeprefix(f"{source}/")):
+                return listing
         except PermissionError:
             if not suffix(source):  # a key list may be readable where listing is not allowed
                 raise
@@ -126,12 +119,14 @@ def _remote_file(key: str, info: Mapping[str, Any]) -> Row:
     return ListedFile(key, int(info.get("size") or 0), tag.replace("\t", " "))
 
 
-def _list_prefix(base: str, found: Iterator[Entry], store: str) -> Listing:
+def _list_prefix(base: str, store: str) -> Listing | None:
     """List object storage, skipping `store`: the run's store, relative to `base` if below it."""
-    markers = []
+    found, markers = objects_below(base, recursive=True, patient=False), list[str]()
+    if not (first := list(islice(found, 1))):
+        return None
 
     def rows() -> Iterator[Row]:
-        for key, info in found:
+        for key, info in chain(first, found):
             if not key or key.endswith("/") or key.startswith(f"{store}/"):
                 continue
             if posixpath.basename(key) in (OUTPUT_MARKER, GROUP_FILE):
@@ -197,7 +192,10 @@ def _list_entries(base: str, entries: list[str]) -> Iterator[Row]:
     """List the entries of a key list. This empties `entries`, since there may be millions."""
     remote: dict[str, set[str]] = defaultdict(set)
     while entries:
-        key = _as_key(base, entries.pop())
+        path = entries.pop().removeprefix("file://")
+        if not is_url(path):
+            path = posixpath.normpath(path if is_url(base) else os.path.expanduser(path))
+        key = path.removeprefix(f"{base}/")
         if is_url(locate(base, key)):
             remote[key[: key.rfind("/") + 1]].add(key)
         else:
@@ -205,8 +203,9 @@ def _list_entries(base: str, entries: list[str]) -> Iterator[Row]:
     singles: list[str] = []
     while remote:
         folder, keys = remote.popitem()
-        if len(keys) >= MIN_KEYS_TO_LIST:
-            yield from _take_listed(locate(base, folder).rstrip("/"), folder, keys)
+        parent = locate(base, folder).rstrip("/")
+        if len(keys) >= MIN_KEYS_TO_LIST and not parent.startswith("http"):
+            yield from _take_listed(parent, folder, keys)
         singles += keys
     for start in range(0, len(singles), STAT_BATCH):
         some = singles[start : start + STAT_BATCH]
@@ -223,17 +222,8 @@ def _in_any_form(look_up: Callable[[str, str], Row], base: str, key: str) -> Row
     return row
 
 
-def _as_key(base: str, entry: str) -> str:
-    path = entry.removeprefix("file://")
-    if not is_url(path):
-        path = posixpath.normpath(path if is_url(base) else os.path.expanduser(path))
-    return path.removeprefix(f"{base}/")
-
-
 def _take_listed(parent: str, folder: str, keys: set[str]) -> Iterator[Row]:
     """Yield those of `keys` that a listing of their parent has, and remove them from the set."""
-    if parent.startswith("http"):
-        return
     with contextlib.suppress(StorageError, FileNotFoundError), explained("list", parent):
         for name, info in objects_below(parent, recursive=False, patient=False):
             if (key := folder + name) in keys:
@@ -249,9 +239,8 @@ def _stat_remote(key: str, url: str) -> Row:
         with explained("read", url):
             return _remote_file(key, fs.info(path))
     except FileNotFoundError:
-        return UnreadFile(
-            key, Status.FAILED, "no such file (404)" if is_web(url) else "no such file"
-        )
+        reason = "no such file (404)" if is_web(url) else "no such file"
+        return UnreadFile(key, Status.FAILED, reason)
     except StorageError as error:
         if isinstance(error, UnreachableError) and not url.startswith("http"):
             raise  # a bucket that is down has not lost its files
@@ -304,7 +293,9 @@ def _rows_of(base: str, settings: SourceSettings, taken: set[str], file: ListedF
                     uses[wanted] += 1
                     key = f"{wanted}~{max(uses[wanted], 2)}"
                 uses[key] += 1
-                rows.append(_row(file, key, name, found))
+                if CONTAINERS.get(suffix(name)) not in (None, Stack):
+                    found = Status.SKIPPED, "an archive or a video within an archive; unpack it"
+                rows.append(_judged(file.with_part(key, found), name))
     except (TooLargeError, MemoryError) as error:
         return [UnreadFile(file.key, Status.SKIPPED, str(error) or "too many parts for memory")]
     except (StorageError, UndecodableError) as error:
@@ -315,11 +306,3 @@ def _rows_of(base: str, settings: SourceSettings, taken: set[str], file: ListedF
         return [UnreadFile(file.key, Status.FAILED, error.cause)]
     empty = UnreadFile(file.key, Status.SKIPPED, "an empty archive")
     return rows or [file if isinstance(container, Stack) else empty]
-
-
-def _row(file: ListedFile, key: str, name: str, found: Part | Refusal) -> Row:
-    if not isinstance(found, Part):
-        return _judged(UnreadFile(key, *found), name)
-    if CONTAINERS.get(suffix(name)) not in (None, Stack):
-        return UnreadFile(key, Status.SKIPPED, "an archive or a video within an archive; unpack it")
-    return _judged(file.with_part(key, found), name)

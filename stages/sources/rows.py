@@ -8,12 +8,13 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, groupby
-from typing import Any, NamedTuple, TypeVar, overload
+from typing import Any, NamedTuple, TypeVar
 
 from findling.storage_schemas.io.locations import is_url
 from findling.storage_schemas.schemas.common import Status
 
 T = TypeVar("T")
+Refusal = tuple[Status, str]
 
 
 class Part(NamedTuple):
@@ -32,7 +33,9 @@ class ListedFile(NamedTuple):
     size: int
     tag: str
 
-    def with_part(self, key: str, part: Part) -> "ListedFile":
+    def with_part(self, key: str, part: Part | Refusal) -> "Row":
+        if not isinstance(part, Part):
+            return UnreadFile(key, *part)
         place = json.dumps([len(self.key), self.size, *part[1:]], separators=(",", ":"))
         return ListedFile(key, part.size, f"{self.tag}\t{place}")
 
@@ -78,13 +81,7 @@ class SortedRows(Sequence[T]):
     def __len__(self) -> int:
         return len(self.packed)
 
-    @overload
-    def __getitem__(self, index: int) -> T: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[T]: ...
-    def __getitem__(self, index: int | slice) -> T | list[T]:
-        if isinstance(index, slice):
-            return [self[position] for position in range(len(self))[index]]
+    def __getitem__(self, index: int) -> T:  # type: ignore[override]
         key, number, text, _ = self.packed[index].decode().rsplit("\0", 3)
         return self._make(key, int(number), text)
 

@@ -11,14 +11,8 @@ from typing import Any
 import numpy as np
 
 from findling.stages.decoding.tiff_pages import open_tiff, own_pages, page_at, page_file
-from findling.stages.sources.containers import (
-    Container,
-    Content,
-    Named,
-    Refusal,
-    SourceSettings,
-)
-from findling.stages.sources.rows import Part
+from findling.stages.sources.containers import Container, Content, Named, SourceSettings
+from findling.stages.sources.rows import Part, Refusal
 from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.schemas.common import Status
 

@@ -43,6 +43,7 @@ HASHES = ArraySpec(
     ("image", "key_content"),
     "Hash of the key, which seeds samples and breaks ties, and hash of the image's content.",
 )
+THUMBNAIL_SIDE, TINT_SIDE = 32, 8
 THUMBNAIL = ArraySpec(
     "thumbnail",
     "uint8",

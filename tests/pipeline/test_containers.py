@@ -16,6 +16,7 @@ from findling.stages.sources import fetching
 from findling.storage_schemas.errors import StorageError
 from support import samples
 from support.containers import write_tar, write_video, write_zip
+from support.labels import true_label, write_coco
 
 pytestmark = pytest.mark.slow
 
@@ -126,6 +127,31 @@ def test_parts_are_drawn_and_searched(mixed, tmp_path):
     assert "has changed since it was read" not in page
     matches = findling.search(mixed / "store", "1.mp4#5", box=(30, 30, 150, 100), count=3)
     assert len(matches) == 3
+
+
+@pytest.mark.parametrize("named_by", ["key", "export"])
+def test_parts_are_taught_and_labelled_like_another_store(named_by, tmp_path, tiny):
+    source, store, out = (tmp_path / name for name in ("source", "store", "out"))
+    source.mkdir()
+    write_tar(source / "a.tar", [(f"deep/{number}.png", png(number)) for number in range(3)])
+    first, *others = (samples.picture(number)[0] for number in range(3, 6))
+    first.save(source / "a.tif", save_all=True, append_images=others)
+    findling.discover(source, store, settings=tiny | {"teaching.views": 36}, workers=0)
+    keys = names = [*(f"a.tar#deep/{n}.png" for n in range(3)), *(f"a.tif#{n}" for n in range(3))]
+    if named_by == "export":
+        findling.export(store, out, format="yolo", min_score=0)
+        with open(out / "images.csv", encoding="utf-8-sig") as file:
+            files = {row["key"]: Path(row["file"]).name for row in csv.DictReader(file)}
+        names = [files[key] for key in keys]
+    labels = {name: [true_label(number)] for number, name in enumerate(names)}
+    findling.teach(store, write_coco(tmp_path / "labels.json", labels), workers=0)
+    findling.discover(source, tmp_path / "like", like=store, workers=0)
+    taught, like = findling.open(store), findling.open(tmp_path / "like")
+    for number, key in enumerate(keys):
+        box, name = true_label(number)
+        own, alike = (each.image(key).objects[0] for each in (taught, like))
+        assert (list(own.box), taught.names.name(own.category)) == (box, name)
+        assert like.names.name(alike.category) == name
 
 
 def test_only_new_or_changed_containers_are_opened(copied, reads):

@@ -15,7 +15,7 @@ WIDTH, HEIGHT = 11_900, 10_000
 PROGRAM = """
 import json, pathlib, re, sys
 from findling.stages.decoding.images import TooLargeError, decode
-from findling.stages.duplicates.thumbnails import thumbnail
+from findling.stages.ingest.reading import thumbnail
 
 def peak():
     return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])

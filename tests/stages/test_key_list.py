@@ -1,6 +1,6 @@
 import pytest
 
-from findling.stages.sources.key_list import parse_key_list
+from findling.stages.sources.delimited import parse_key_list
 from findling.storage_schemas.errors import UsageError
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageEnhance
 
 from findling.stages.duplicates.grouping import duplicate_groups
-from findling.stages.duplicates.thumbnails import thumbnail
+from findling.stages.ingest.reading import thumbnail
 from findling.storage_schemas.schemas.common import (
     BLOCK_IMAGES,
     GEOMETRY,

@@ -8,7 +8,6 @@ import numpy as np
 from PIL import Image
 
 from findling.stages.categories.id_registry import IdRegistry
-from findling.stages.duplicates.thumbnails import SIDE, TINT_SIDE
 from findling.stages.instances import Instances
 from findling.stages.sampling import span_for
 from findling.storage_schemas.fingerprint import hash64
@@ -66,8 +65,8 @@ def write_store(folder, files, *, channels=32, size=SIZE, revisions=(1,)):
             arrays.REASON: np.array(file.reason),
             arrays.GEOMETRY: np.array([*size, 1]),
             arrays.HASHES: np.array([hash64(file.key.encode()), hash64(content)], np.uint64),
-            arrays.THUMBNAIL: random.integers(0, 256, (SIDE, SIDE)),
-            arrays.TINT: random.integers(0, 256, (TINT_SIDE, TINT_SIDE, 2)),
+            arrays.THUMBNAIL: random.integers(0, 256, (arrays.THUMBNAIL_SIDE,) * 2),
+            arrays.TINT: random.integers(0, 256, (arrays.TINT_SIDE, arrays.TINT_SIDE, 2)),
         }
 
     def found(file):

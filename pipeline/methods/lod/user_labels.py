@@ -17,7 +17,7 @@ from findling.pipeline.snapshot.object_table import images_in
 from findling.pipeline.snapshot.objects import UNCATEGORISED
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.annotations.masks import LazyMask
-from findling.stages.annotations.pairing import pair_names, stem
+from findling.stages.annotations.pairing import forms, pair_names
 from findling.stages.annotations.records import LabelledImage
 from findling.stages.annotations.truth import read_truth
 from findling.stages.lod.teaching.labels import ROW, UNWANTED, Kind, Labels, is_same_box
@@ -151,10 +151,10 @@ class _Lesson:
 
 def _image_ids(snapshot: Snapshot, keys: Sequence[str]) -> Mapping[int, int]:
     """Map places in `keys` to the ids of images that were read, by rising id."""
-    stems, known = set(map(stem, keys)), {}
+    wanted, known = {form for key in keys for form in forms(key)}, {}
     for index, own in enumerate(snapshot.catalog.stream(lambda unit: unit.read(KEY).tolist())):
         rows = enumerate(own, index * snapshot.catalog.span)
-        known |= {image_id: key for image_id, key in rows if stem(key) in stems}
+        known |= {image_id: key for image_id, key in rows if wanted & forms(key)}
     ids = np.array(list(known), np.int64)
     ids = ids[snapshot.images.at(STATUS, ids) == Status.OK].tolist()
     pairs = pair_names(keys, [known[image_id] for image_id in ids])

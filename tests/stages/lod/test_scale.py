@@ -11,7 +11,7 @@ import findling
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.boxes import pairwise_iou
 from findling.stages.decoding import images
-from findling.stages.ingest import rereading
+from findling.stages.ingest import reading
 from findling.stages.lod.detector import Detector
 from findling.storage_schemas.errors import StorageError
 from findling.storage_schemas.schemas.lod import IMAGE_DEPTH
@@ -69,13 +69,14 @@ def hits(store, key, boxes):
 
 def unreadable(monkeypatch, ending):
     """Fail the second reading, and only that, of the files whose names end so."""
-    fetch = rereading.fetch
+    fetch = reading.fetch
 
     def failing(base, files, *others, **options):
         for file, data in zip(files, fetch(base, files, *others, **options), strict=True):
-            yield StorageError("Cannot read it.") if file.key.endswith(ending) else data
+            fails = "patient" in options and file.key.endswith(ending)
+            yield StorageError("Cannot read it.") if fails else data
 
-    monkeypatch.setattr(rereading, "fetch", failing)
+    monkeypatch.setattr(reading, "fetch", failing)
 
 
 def test_large_objects_get_no_tiles(finished):

@@ -7,7 +7,7 @@ import yaml
 
 import findling
 from findling.pipeline.progress import Observer
-from findling.stages.ingest.rereading import SourceImages
+from findling.stages.ingest.reading import SourceImages
 from support import samples
 from support.command import findling_command
 from support.labels import CLASSES, true_label, write_coco, write_labels
