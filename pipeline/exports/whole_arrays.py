@@ -4,7 +4,6 @@ import math
 import warnings
 from typing import Any
 
-import xarray as xr
 import zarr
 from zarr.storage import MemoryStore
 
@@ -34,10 +33,18 @@ def write(store: Location, stage: str | None, out: str) -> int:
             coordinates = " ".join(map(str, dataset.coords))  # as xarray marks them
             group = root.create_group(name, attributes={"coordinates": coordinates})
             for array_name, variable in dataset.variables.items():
-                array = _create_like(group, str(array_name), variable)
-                for start in range(0, len(variable) if variable.size else 0, array.chunks[0]):
-                    rows = slice(start, start + array.chunks[0])
-                    array[rows] = variable[rows].values
+                length, *row_shape = (max(size, 1) for size in variable.shape)
+                step = max(CHUNK_BYTES // (math.prod(row_shape) * variable.dtype.itemsize), 1)
+                array = group.create_array(
+                    str(array_name),
+                    shape=variable.shape,
+                    dtype=variable.dtype,
+                    chunks=(min(step, length), *row_shape),
+                    dimension_names=list(map(str, variable.dims)),
+                    attributes=variable.attrs,
+                )
+                for start in range(0, length if variable.size else 0, step):
+                    array[start : start + step] = variable[start : start + step].values
                     for key in [key for key in written if not key.endswith(GROUP_FILE)]:
                         folder.write(key, written.pop(key).to_bytes())
         with warnings.catch_warnings(action="ignore"):  # that not every reader makes use of it
@@ -45,16 +52,3 @@ def write(store: Location, stage: str | None, out: str) -> int:
         for key, metadata in written.items():
             folder.write(key, metadata.to_bytes())
     return len(dataset.variables) if stage else groups["objects"].sizes["object"]
-
-
-def _create_like(group: zarr.Group, name: str, variable: xr.Variable) -> Any:
-    length, *row_shape = (max(size, 1) for size in variable.shape)
-    rows = max(CHUNK_BYTES // (math.prod(row_shape) * variable.dtype.itemsize), 1)
-    return group.create_array(
-        name,
-        shape=variable.shape,
-        dtype=variable.dtype,
-        chunks=(min(rows, length), *row_shape),
-        dimension_names=list(map(str, variable.dims)),
-        attributes=variable.attrs,
-    )
