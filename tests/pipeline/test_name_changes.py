@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from findling import UsageError
 from findling.pipeline.snapshot.names import Names, changes
+from findling.stages.categories import id_registry
 from findling.stages.categories.id_registry import IdRegistry
 from findling.storage_schemas.schemas.categories import GROUP
 from findling.storage_schemas.schemas.common import BOX, HASHES, OBJECT_COUNT, SCORE

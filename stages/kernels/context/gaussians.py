@@ -147,7 +147,7 @@ def predict_thing(
                 weight = min(scale * weights[sample], 1.0)  # only cells that are all 0 exceed 1
                 starts[kept], weights[kept] = starts[sample], weight
                 kept += np.uint64(weight > _NEGLIGIBLE)
-        _moments(flat, samples, np.int64(kept), size, moments[k].ravel())
+        _moments(flat, samples, int(kept), size, moments[k].ravel())
     return ThingPrediction(moments, expert_sums, thing_probs)
 
 
@@ -183,15 +183,15 @@ def predict_mixtures(
     count, size = components.shape[1:3]
     logs = np.empty((len(terms), count), dtype=np.float32)
     for mixture in range(len(components)):
-        cases = np.flatnonzero(mixtures == mixture)
+        rows = np.flatnonzero(mixtures == mixture)
         for k in range(count):
-            for case in cases:
-                logs[case, k] = _dot(terms, case, coefficients, mixture * count + k)
+            for row in rows:
+                logs[row, k] = _dot(terms, int(row), coefficients, mixture * count + k)
     moments = np.zeros((len(terms), size, size), dtype=np.float32)
     for case, mixture in enumerate(mixtures):
         weights = np.exp(np.maximum(logs[case] - logs[case].max(), np.float32(-50)))
-        for k in np.flatnonzero(weights > _MIN_RESPONSIBILITY * weights.sum()):
-            _add_multiple(moments[case].ravel(), components[mixture, k].ravel(), weights[k])
+        for j in np.flatnonzero(weights > _MIN_RESPONSIBILITY * weights.sum()):
+            _add_multiple(moments[case].ravel(), components[mixture, j].ravel(), weights[j])
         _normalise(moments[case].ravel())
     return moments
 

@@ -169,8 +169,8 @@ class Scene:
                 centre = centre + apart * [np.cos(angle), np.sin(angle)]
             last = size
             placed.append((cut, centre - size / 2))
-        for index in random.permutation(len(placed)):
-            self._paste(*placed[index], feather, MAX_HIDDEN_IN_GROUPS)
+        for cut, corner in (placed[index] for index in random.permutation(len(placed))):
+            self._paste(cut, corner, feather, MAX_HIDDEN_IN_GROUPS)
 
     def _paste(
         self, cut: Image.Image, at: Array, feather: ImageFilter.Filter, hidden: float = MAX_HIDDEN
