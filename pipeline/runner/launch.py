@@ -19,7 +19,7 @@ from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.ingest import catalog as catalogs
 from findling.stages.protocol import Given, Stage
 from findling.stages.sources.listing import Listing, list_source
-from findling.storage_schemas.errors import DamagedError, FindlingError, UsageError
+from findling.storage_schemas.errors import FindlingError, UsageError
 from findling.storage_schemas.io import lease
 from findling.storage_schemas.records import ImageCounts, Manifest, RunRecord
 from findling.storage_schemas.store import CorruptRecordError, Store
@@ -155,7 +155,7 @@ def _list(source: str, store: Store, last: RunRecord | None, catalog: catalogs.C
     """List the source. An intact catalog with the same settings knows the containers' parts."""
     is_listed = last and last.stages and last.stages[0].state == "complete"
     if last and is_listed and last.settings[catalog.name] == asdict(catalog):
-        with contextlib.suppress(DamagedError):
+        with contextlib.suppress(FindlingError):  # which the catalog stage meets and records
             manifest = store.manifest(last.stages[0])
             known = catalogs.stored_listing(store.table(manifest), store.table(manifest, "unread"))
             return list_source(source, store.url, catalog, known)

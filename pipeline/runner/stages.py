@@ -61,7 +61,8 @@ def run_stages(run: Run, until: str | None) -> None:
             if manifest and (is_kept or (_is_current(run, manifest, inputs) and not retry)):
                 record.stages[index] = _reuse(run, stage, manifest, inputs)
             elif may_compute:
-                if not record.frozen and not all(s.supports_inference for s in stages[: index + 1]):
+                so_far = [stage, *(earlier for earlier in stages[:index] if earlier.inputs)]
+                if not record.frozen and not all(each.supports_inference for each in so_far):
                     record.learnt_with = {}
                 sources = {name: manifests[name] for name in stage.inputs if name in manifests}
                 manifest = run_stage(run, stage, progress, inputs, sources, manifest)

@@ -29,9 +29,8 @@ def test_from_a_folder_to_labels_on_two_workers(pictures, tmp_path, tiny, expect
     status = json.loads(findling_command("status", store, "--json").stdout)
     assert status["state"] == "complete"
     assert status["images"] == {"listed": 70, "ok": 70, "skipped": 0, "failed": 0}
-    assert all(
-        s["units_done"] == s["units_total"] > 0 < s["core_seconds"] for s in status["stages"]
-    )
+    busy = [stage for stage in status["stages"] if stage["name"] != "classes"]  # it has no labels
+    assert all(s["units_done"] == s["units_total"] > 0 < s["core_seconds"] for s in busy)
 
     labels = tmp_path / "labels.json"
     findling_command("export", store, labels, "--format=coco", "--min-score=0", check=True)

@@ -7,7 +7,7 @@ from findling.pipeline.progress import Observer
 
 def test_arrays_are_described(finished, expected):
     stages = {stage.name: stage for stage in findling.inspect(finished)}
-    assert all(stage.rounds for stage in stages.values())
+    assert [name for name, stage in stages.items() if not stage.rounds] == ["classes"]  # untaught
     (array,) = findling.inspect(finished, "objects/score")[0].rounds[0].arrays
     scores = [found[1] for objects in expected.values() for found in objects]
     assert (array.dtype, array.dims, array.shape) == ("float32", ["object"], [len(scores)])

@@ -6,7 +6,8 @@ import findling
 from findling.pipeline.registry import load_method
 from support import samples
 
-STAGES = [stage.name for stage in load_method("lod").stages()]
+STAGES = [stage.name for stage in load_method("lod").stages() if stage.name != "classes"]
+"""Those that store something without labels."""
 
 
 def chunks(folder):
@@ -31,7 +32,7 @@ def test_verify_names_damage_in_every_stage_and_resume_repairs_it(store, expecte
     units = {"/".join(victim.relative_to(store).parts[:3]) for victim in victims}
     for _ in range(2):
         assert {failure.unit for failure in findling.verify(store).damaged} == units
-    assert {stage.state for stage in findling.status(store).stages} == {"failed"}
+    assert [each.name for each in findling.status(store).stages if each.state == "failed"] == STAGES
     assert findling.resume(store, workers=0).state == "complete"
     assert findling.verify(store).damaged == []
     assert samples.objects_by_key(store) == expected

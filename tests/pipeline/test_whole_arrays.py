@@ -17,6 +17,7 @@ import findling
 from findling.pipeline.exports import whole_arrays
 from findling.pipeline.progress import Observer
 from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.stages.lod.teaching.classes import Classes
 from findling.storage_schemas.io.files import Files, concurrently
 from findling.storage_schemas.records import RoundRecord
 from findling.storage_schemas.schemas.spec import ArraySpec
@@ -39,7 +40,8 @@ def released(tmp_path_factory):
 
 
 def test_every_declared_array_is_what_findling_reads(finished):
-    assert all(name.startswith("unread") for name in assert_declared_arrays_are_whole(finished))
+    absent = assert_declared_arrays_are_whole(finished)  # test_teaching.py has a taught store
+    assert all(name.startswith("unread") for name in absent - {s.name for s in Classes.outputs})
     assert_images_are_decoded(finished)
 
 

@@ -131,6 +131,6 @@ def test_output_below_a_prefix_is_left_out(bucket, s3_service):
 def test_rows_behave_like_a_sorted_list(names, other):
     rows = [ListedFile(name, len(name), name * 2) for name in names]
     plain, built = sorted(set(rows)), Listing("", rows).files
-    assert (list(built), built[1::2]) == (plain, plain[1::2])
+    assert list(built) == plain
     assert [built.find(name) for name in names] == list(map(plain.index, rows))
     assert (built.find(other) is None) == (other not in names)

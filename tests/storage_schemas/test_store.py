@@ -59,4 +59,4 @@ def test_plain_zarr_and_xarray_open_it_and_every_array_is_declared(finished, pic
     never_seen = set(declared) - {
         (path.partition("/")[0], a.basename) for path, a in arrays.items()
     }
-    assert all(name.startswith("unread") for _, name in never_seen)
+    assert all(name.startswith("unread") or stage == "classes" for stage, name in never_seen)

@@ -105,7 +105,7 @@ def test_status_gives_the_progress_and_time_left_that_observers_see(store, monke
     with pytest.raises(Killed):
         findling.resume(store, redo="features", workers=0, observer=Onlooker())
     assert seen == [(1, 3, None), (2, 3, 10), (3, 3, 0)]
-    last, stage = saved[-1], saved[-1].stages[1]  # saved just before the last unit
+    last, stage = saved[-1], saved[-1].stages[2]  # saved just before the last unit
     assert (stage.units_done, stage.units_total, last.seconds_left) == seen[1]
     assert str(last.images) == "70 files: 64 ok, 0 skipped, 0 failed, 6 not yet read"
     assert findling.status(store).seconds_left is None

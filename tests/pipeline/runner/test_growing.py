@@ -76,7 +76,7 @@ def test_blocks_read_in_parts_are_those_read_whole(store, source, tiny, tmp_path
         patched.setattr(Placement, "is_parallel", True)
         grown = findling.resume(store, until="features", workers=0)
     whole = findling.discover(source, tmp_path / "new", settings=tiny, until="features", workers=0)
-    assert (grown.stages[1].rounds, whole.stages[1].rounds) == (3, 2)
+    assert (grown.stages[2].rounds, whole.stages[2].rounds) == (3, 2)
     assert (grown.images, grown.images.failed) == (whole.images, 1)
     ours, theirs = (Snapshot.of(each).images for each in (store, tmp_path / "new"))
     assert ours.record.digest == theirs.record.digest

@@ -106,7 +106,7 @@ def test_other_weights_redo_the_features(store, tmp_path):
 
 def test_until_stops_and_resume_carries_on(pictures, tmp_path, tiny, expected):
     outcome = findling.discover(pictures, tmp_path, settings=tiny, until="scale", workers=0)
-    assert [stage.state for stage in outcome.stages[2:4]] == ["complete", "pending"]
+    assert [stage.state for stage in outcome.stages[3:5]] == ["complete", "pending"]
     assert findling.resume(tmp_path, workers=0).state == "complete"
     assert findling.resume(tmp_path, until="catalog").state == "complete"
     assert samples.objects_by_key(tmp_path) == expected
@@ -144,7 +144,14 @@ def test_a_moved_source_is_not_described_again(store, pictures, tmp_path, expect
     monkeypatch.setattr(Detector, "begin_view", lambda *_: pytest.fail("a view"))
     before = samples.files_below(store)
     findling.resume(store, source=shutil.copytree(pictures, tmp_path / "moved"), workers=0)
-    assert rewritten(store, before) == {"catalog", "features", "scale", "tuning", "candidates"}
+    assert rewritten(store, before) == {
+        "catalog",
+        "features",
+        "scale",
+        "tuning",
+        "teaching",
+        "candidates",
+    }
     assert findling.inspect(store, "features/class_token")[0].rounds[0].totals["reused"] == 70
     assert samples.objects_by_key(store) == expected
 

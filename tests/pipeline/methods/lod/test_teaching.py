@@ -11,6 +11,7 @@ from findling.stages.ingest.reading import SourceImages
 from support import samples
 from support.command import findling_command
 from support.labels import CLASSES, true_label, write_coco, write_labels
+from support.whole_arrays import assert_declared_arrays_are_whole
 
 TAUGHT, PICTURES = range(9), range(24)
 
@@ -76,6 +77,11 @@ def test_own_boxes_come_back_exactly_and_the_rest_get_their_classes(taught, tmp_
     assert findling.evaluate(taught, rest).map50 > 95
     assert yolo_names(taught, tmp_path / "yolo") == dict(enumerate(sorted(CLASSES)))
     assert findling.verify(taught).damaged == []
+
+
+def test_every_array_of_a_taught_store_opens_whole(made):
+    absent = assert_declared_arrays_are_whole(made[0] / "taught")
+    assert all(name.startswith("unread") for name in absent)
 
 
 def test_each_class_is_reported_from_held_back_labels(made):
