@@ -1,7 +1,7 @@
 """Runs the backbone with PyTorch, on a GPU if there is one, batching in a background thread."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -15,6 +15,7 @@ from findling.stages.backbone.devices import own_device
 from findling.stages.backbone.output import (
     PIXEL_MEAN,
     PIXEL_SPREAD,
+    TAPS,
     BackboneOutput,
     pixels_for,
     tapped_layers,
@@ -45,10 +46,13 @@ class TorchBackbone:
         self._lock = threading.Lock()
         self._thread = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,))
 
-    def request(self, image: Image.Image, rows: int, columns: int) -> Callable[[], BackboneOutput]:
+    def request(
+        self, image: Image.Image, rows: int, columns: int, merge: bool = False
+    ) -> Callable[[], BackboneOutput]:
         """Queue an image, and return a function that waits for its output.
 
         Images with the same patch grid share a batch, which runs when it is full or waited for.
+        No tokens are merged, since a GPU runs the layers sooner than a core clusters them.
         """
         grid, pixels = (rows, columns), pixels_for(image, rows, columns, self._patch)
         with self._lock:
@@ -64,6 +68,12 @@ class TorchBackbone:
             return BackboneOutput.of(output.result()[index_in_batch], rows, columns)
 
         return wait
+
+    def tapped(
+        self, images: Sequence[Image.Image], rows: int, columns: int, tap: int
+    ) -> NDArray[np.float32]:
+        waits = [self.request(image, rows, columns) for image in images]
+        return np.stack([np.split(wait().layers, TAPS, axis=2)[tap] for wait in waits])
 
     def _submit(self, grid: tuple[int, int]) -> Future[NDArray[np.float32]]:
         batch = self._open_batches.pop(grid)

@@ -1,8 +1,7 @@
-"""DINOv2 (Oquab et al. 2023; with registers, Darcet et al. 2023) as an ONNX graph.
+"""DINOv2's transformer layers (Oquab et al. 2023; with registers, Darcet et al. 2023) in ONNX.
 
-The graph takes one image as raw patches and their position embeddings, so it does no resizing. Its
-output is (1, token, channel). The tokens are the class token, any registers and the patches. The
-channels are those of each of `tapped_layers`, followed by the network's own output.
+The layers are cut into one graph for each tap, so that a caller can stop early, or merge tokens in
+between. Each graph maps "tokens" (image, token, channel) to the same shape.
 """
 
 from collections.abc import Mapping
@@ -18,8 +17,9 @@ from findling.stages.backbone.sessions import Tensors
 Layer = tuple[NDArray[np.float32], NDArray[np.float32]]
 
 
-def build_graph(config: Mapping[str, Any], tensors: Tensors, *, int8: bool) -> bytes:
-    graph = GraphWriter()
+def build_graph(config: Mapping[str, Any], tensors: Tensors, tap: int, *, int8: bool) -> bytes:
+    """Return the layers that lead up to a tap. After the first, "bias" is added to attention."""
+    graph, depth = GraphWriter(), config["num_hidden_layers"]
 
     def layer(name: str, scaled_by: str | None = None) -> Layer:
         weight, bias = tensors[f"{name}.weight"], tensors[f"{name}.bias"]
@@ -29,16 +29,16 @@ def build_graph(config: Mapping[str, Any], tensors: Tensors, *, int8: bool) -> b
     def normalise(x: str, name: str) -> str:
         return graph.op("LayerNormalization", x, *layer(name), epsilon=config["layer_norm_eps"])
 
-    heads = config["num_attention_heads"]
-    x, inputs = _embed(graph, tensors), []
-    for index in range(config["num_hidden_layers"]):
+    heads, x = config["num_attention_heads"], graph.op("Identity", "tokens")
+    extras = ("", "", "bias") if tap else ()  # without one, the runtime has a quicker kernel
+    for index in range(*(0, *tapped_layers(depth), depth)[tap : tap + 2]):
         at = f"encoder.layer.{index}"
-        inputs.append(normalise(x, f"{at}.norm1"))
+        normal = normalise(x, f"{at}.norm1")
         queries_keys_values = [
-            graph.dense(inputs[-1], *layer(f"{at}.attention.attention.{part}"), int8=int8)
+            graph.dense(normal, *layer(f"{at}.attention.attention.{part}"), int8=int8)
             for part in ("query", "key", "value")
         ]
-        attended = graph.op("MultiHeadAttention", *queries_keys_values, num_heads=heads)
+        attended = graph.op("MultiHeadAttention", *queries_keys_values, *extras, num_heads=heads)
         projection = layer(f"{at}.attention.output.dense", f"{at}.layer_scale1")
         x = graph.op("Add", x, graph.dense(attended, *projection, int8=int8))
         hidden = graph.dense(normalise(x, f"{at}.norm2"), *layer(f"{at}.mlp.fc1"), int8=int8)
@@ -46,24 +46,26 @@ def build_graph(config: Mapping[str, Any], tensors: Tensors, *, int8: bool) -> b
         fc2 = layer(f"{at}.mlp.fc2", f"{at}.layer_scale2")
         out = _dense_by_token(graph, hidden, fc2) if int8 else graph.dense(hidden, *fc2, int8=False)
         x = graph.op("Add", x, out)
-    shapes = {
-        "patches": (1, "cells", 3 * config["patch_size"] ** 2),
-        "positions": (1, "cells", config["hidden_size"]),
-    }
-    tapped = [inputs[index] for index in tapped_layers(len(inputs))]
-    return graph.serialise(shapes, graph.op("Concat", *tapped, normalise(x, "layernorm"), axis=2))
+    shapes = {"tokens": ("image", "token", config["hidden_size"]), "bias": (1, 1, "token", "token")}
+    return graph.serialise(shapes, x)
 
 
-def _embed(graph: GraphWriter, tensors: Tensors) -> str:
-    """Project patches of 0..255 values; the usual normalisation is folded into the weights."""
+def outer_tensors(config: Mapping[str, Any], tensors: Tensors) -> dict[str, NDArray[np.float32]]:
+    """Return what lies outside the graphs: the embedding of 0..255 pixels, and the taps' norms."""
     name = "embeddings.patch_embeddings.projection"
     weight = tensors[f"{name}.weight"].transpose(0, 2, 3, 1) / PIXEL_SPREAD
     bias = tensors[f"{name}.bias"] - (weight * PIXEL_MEAN).sum(axis=(1, 2, 3))
-    patches = graph.dense("patches", weight.reshape(len(weight), -1), bias, int8=False)
-    leading = tensors["embeddings.cls_token"] + tensors["embeddings.position_embeddings"][:, :1]
-    if "embeddings.register_tokens" in tensors:
-        leading = np.concatenate([leading, tensors["embeddings.register_tokens"]], axis=1)
-    return graph.op("Concat", leading, graph.op("Add", patches, "positions"), axis=1)
+    positions = tensors["embeddings.position_embeddings"][0]
+    registers = tensors.get("embeddings.register_tokens", [positions[:0]])[0]
+    norms = [f"encoder.layer.{index}.norm1" for index in tapped_layers(config["num_hidden_layers"])]
+    return {
+        "projection": weight.reshape(len(weight), -1).T.copy(),
+        "positions": (positions[1:] + bias).reshape(round(len(positions) ** 0.5), -1, len(bias)),
+        "leading": np.vstack([tensors["embeddings.cls_token"][0] + positions[0], registers]),
+        "norms": np.array(
+            [[tensors[f"{norm}.weight"], tensors[f"{norm}.bias"]] for norm in (*norms, "layernorm")]
+        ),
+    }
 
 
 def _dense_by_token(graph: GraphWriter, x: str, layer: Layer) -> str:

@@ -1,6 +1,7 @@
-"""Runs DINOv2 with ONNX Runtime on one core. Each machine builds the graph once."""
+"""Runs DINOv2 with ONNX Runtime on one core. Each machine builds the graphs once."""
 
 import functools
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,13 +11,16 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from findling.stages.backbone import sessions
-from findling.stages.backbone.output import BackboneOutput, pixels_for
+from findling.stages.backbone.output import TAPS, BackboneOutput, pixels_for
+from findling.stages.backbone.token_merging import cluster_tokens, group_means
 from findling.stages.backbone.weights import SIZE_FIELDS, Weights, same_weights
 from findling.storage_schemas.errors import UsageError
 
 Precision = Literal["int8", "float32"]
 
 GRAPH_VERSION = 2
+KEPT_SHARES = {1: 0.55, 2: 0.35}
+"""With merging, the tokens on the way to these taps, as shares of the patches."""
 
 
 def check_supported(weights: Weights) -> None:
@@ -42,30 +46,79 @@ def grid_for(width: int, height: int, patches: int) -> tuple[int, int]:
 
 
 class Backbone:
-    def __init__(self, config: dict[str, Any], graph: Path | bytes, positions: NDArray[np.float32]):
-        self._session = sessions.open_session(graph)
-        self._patch = int(config["patch_size"])
-        self._antialias = config["model_type"] == "dinov2_with_registers"
-        self._square = positions
+    def __init__(
+        self, config: dict[str, Any], graphs: Sequence[Path | bytes], outer: sessions.Tensors
+    ) -> None:
+        self._sessions = [sessions.open_session(graph) for graph in graphs]
+        self._config, self._outer = config, outer
         self._positions = functools.lru_cache(32)(self._stretch_positions)
 
     def _stretch_positions(self, rows: int, columns: int) -> NDArray[np.float32]:
         """Resample the position embeddings to (patch, channel), as PyTorch's bicubic does."""
-        side, _, channels = self._square.shape
-        down, across = (_cubic_weights(side, new, self._antialias) for new in (rows, columns))
-        stretched = (down @ self._square.reshape(side, -1)).reshape(rows, side, channels)
+        square, antialias = self._outer["positions"], self._config["model_type"] != "dinov2"
+        side, _, channels = square.shape
+        down, across = (_cubic_weights(side, new, antialias) for new in (rows, columns))
+        stretched = (down @ square.reshape(side, -1)).reshape(rows, side, channels)
         return np.reshape(across @ stretched, (-1, channels))
 
-    def forward(self, image: Image.Image, rows: int, columns: int) -> BackboneOutput:
-        """Run one image. A batch would share one int8 scale, and so change the results."""
-        side = self._patch
-        pixels = pixels_for(image, rows, columns, side)
-        patches = pixels.reshape(rows, side, columns, side * 3).transpose(0, 2, 1, 3)
-        inputs = {
-            "patches": patches.reshape(1, rows * columns, -1).astype(np.float32),
-            "positions": self._positions(rows, columns)[None],
-        }
-        return BackboneOutput.of(self._session.run(None, inputs)[0][0], rows, columns)
+    def request(
+        self, image: Image.Image, rows: int, columns: int, merge: bool
+    ) -> Callable[[], BackboneOutput]:
+        return functools.partial(self.forward, image, rows, columns, merge)
+
+    def forward(
+        self, image: Image.Image, rows: int, columns: int, merge: bool = False
+    ) -> BackboneOutput:
+        """Run one image. With `merge`, alike patches share what the late layers add to them."""
+        tokens = self._embed(image, rows, columns)
+        groups, leading = np.arange(len(tokens)), len(tokens) - rows * columns
+        output = np.empty((len(tokens), TAPS, tokens.shape[1]), np.float32)
+        for tap in range(TAPS):
+            if merge and tap in KEPT_SHARES:
+                features = group_means(output[:, tap - 1], groups)[leading:]
+                coarser = cluster_tokens(features, int(KEPT_SHARES[tap] * rows * columns))
+                groups = np.append(np.arange(leading), leading + coarser)[groups]
+            if merge and tap:
+                merged = group_means(tokens, groups)
+                tokens += (self._run(tap, merged[None], np.bincount(groups))[0] - merged)[groups]
+            else:
+                tokens = self._run(tap, tokens[None])[0]
+            output[:, tap] = self._normalise(tokens, tap)
+        return BackboneOutput.of(output.reshape(len(tokens), -1), rows, columns)
+
+    def tapped(
+        self, images: Sequence[Image.Image], rows: int, columns: int, tap: int
+    ) -> NDArray[np.float32]:
+        """Return (image, row, column, channel): one tap, without running the layers after it.
+
+        The images share one int8 scale, so their company changes the rounding.
+        """
+        tokens = np.stack([self._embed(image, rows, columns) for image in images])
+        for step in range(tap + 1):
+            tokens = self._run(step, tokens)
+        patches = self._normalise(tokens[:, -rows * columns :], tap)
+        return patches.reshape(len(images), rows, columns, -1)
+
+    def _embed(self, image: Image.Image, rows: int, columns: int) -> NDArray[np.float32]:
+        """Return (token, channel): the class token, any registers, and the patches."""
+        side = self._config["patch_size"]
+        pixels = pixels_for(image, rows, columns, side).reshape(rows, side, columns, side * 3)
+        patches = pixels.transpose(0, 2, 1, 3).reshape(rows * columns, -1).astype(np.float32)
+        embedded = patches @ self._outer["projection"] + self._positions(rows, columns)
+        return np.vstack([self._outer["leading"], embedded])
+
+    def _run(self, tap: int, tokens: NDArray[np.float32], sizes: Any = 1) -> NDArray[np.float32]:
+        """A merged token draws as much attention as the `sizes` tokens that it stands for."""
+        bias = np.empty((1, 1, tokens.shape[1], tokens.shape[1]), np.float32)
+        if tap:
+            bias[:] = np.log(sizes, dtype=np.float32)
+        return np.asarray(self._sessions[tap].run(None, {"tokens": tokens, "bias": bias})[0])
+
+    def _normalise(self, tokens: NDArray[np.float32], tap: int) -> NDArray[np.float32]:
+        (weight, bias), normal = self._outer["norms"][tap], tokens - tokens.mean(-1, keepdims=True)
+        variances = np.vecdot(normal, normal)[..., None] / len(weight)
+        normal /= np.sqrt(variances + self._config["layer_norm_eps"])
+        return np.asarray(normal * weight + bias)
 
     def trial(self) -> NDArray[np.float32]:
         """Return the tokens of a synthetic image, with which each worker checks its graph."""
@@ -92,28 +145,29 @@ def _cubic_weights(old: int, new: int, antialias: bool) -> NDArray[np.float32]:
 def load_backbone(model: str, checksum: str, precision: Precision) -> Backbone:
     """Return this process's one copy of a backbone, whose weights must have this checksum."""
     weights = same_weights(model, checksum)
-    stem = f"{weights.checksum}-{precision}-{GRAPH_VERSION}"
-    (graph,), arrays = sessions.built_once(stem, [""], lambda: _build(weights, precision))
-    backbone = Backbone(weights.config, graph, arrays["positions"])
+    stem = f"{weights.checksum}-{precision}-{GRAPH_VERSION}-taps"
+    suffixes = [f"-{tap}" for tap in range(TAPS)]
+    graphs, arrays = sessions.built_once(stem, suffixes, lambda: _build(weights, precision))
+    backbone = Backbone(weights.config, graphs, arrays)
     agreement = float((backbone.trial() * arrays["trial"]).sum(axis=1).mean())
     sessions.refuse_disagreement(f"{precision} backbone", agreement)
     return backbone
 
 
 def _build(weights: Weights, precision: Precision) -> sessions.Built:
-    """Return the ONNX graph, with the position embeddings and float32 `trial` tokens."""
-    from findling.stages.backbone.dinov2 import build_graph
+    """Return the ONNX graphs, with the tensors outside them and float32 `trial` tokens."""
+    from findling.stages.backbone.dinov2 import build_graph, outer_tensors
 
     try:
         loaded = safetensors.numpy.load_file(weights.tensors_path)
         tensors = {name: values.astype(np.float32, copy=False) for name, values in loaded.items()}
-        flat = tensors["embeddings.position_embeddings"][0, 1:]
-        exact = build_graph(weights.config, tensors, int8=False)
+        outer = outer_tensors(weights.config, tensors)
+        graphs = [build_graph(weights.config, tensors, tap, int8=False) for tap in range(TAPS)]
     except (safetensors.SafetensorError, KeyError) as error:
         raise UsageError(
             f"{weights.tensors_path} is damaged, or is not DINOv2's: {error}.", "Fetch it again."
         ) from None
-    positions = flat.reshape(round(len(flat) ** 0.5), -1, flat.shape[1])
-    trial = Backbone(weights.config, exact, positions).trial()
-    graph = build_graph(weights.config, tensors, int8=True) if precision == "int8" else exact
-    return [graph], {"positions": positions, "trial": trial}
+    trial = Backbone(weights.config, graphs, outer).trial()
+    if precision == "int8":
+        graphs = [build_graph(weights.config, tensors, tap, int8=True) for tap in range(TAPS)]
+    return graphs, outer | {"trial": trial}

@@ -4,13 +4,13 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from findling.stages.backbone.output import BackboneOutput
-from findling.stages.backbone.runtime import Precision, grid_for, load_backbone
+from findling.stages.backbone.runtime import Backbone, Precision, grid_for, load_backbone
 from findling.stages.decoding.blank import is_featureless
 from findling.stages.instances import Instances
 from findling.stages.lod.head.model import Head, read_head
@@ -23,6 +23,9 @@ from findling.storage_schemas.schemas.lod import TUNED_HEAD
 from findling.storage_schemas.schemas.spec import Array
 from findling.storage_schemas.units import Unit
 
+if TYPE_CHECKING:
+    from findling.stages.backbone.accelerated import TorchBackbone
+
 Backend = Literal["onnx", "torch"]
 
 MIN_CONFIDENCE = 0.01
@@ -32,6 +35,7 @@ FINE_PIXELS, TILE_PIXELS, COARSE_PIXELS = 32, 14, 7
 """A mask's pixels across a patch: at most, in a whole picture and in a tile; and at least."""
 CROP_GRID, CROP_MARGIN = 5, 1.05
 """A crop is stretched to this many patches each way, and is this much larger than its box."""
+CROPS_AT_ONCE = 16
 CROP_TAP = 1
 """Of the backbone's tapped layers. The later ones say less about a small object's kind."""
 
@@ -70,6 +74,7 @@ class Detector:
     checksum: str
     backend: Backend
     precision: Precision
+    merge: bool
     channels: int
     patches: int
     close_patches: int
@@ -88,16 +93,16 @@ class Detector:
         size = (window[2] - window[0], window[3] - window[1])
         grid, is_whole = grid_for(*size, self.patches), size == picture.size
         image = picture.crop(window)
-        passes = [self._begin_pass(image, *grid)]
+        passes = [self._backbone.request(image, *grid, self.merge)]
         if self.close_patches:
             # Mirrored, so that its mistakes are not those of the first pass.
             close = grid_for(*size, self.close_patches)
-            passes.append(self._begin_pass(ImageOps.mirror(image), *close))
+            passes.append(self._backbone.request(ImageOps.mirror(image), *close, self.merge))
         image = _within(image, grid, FINE_PIXELS if is_whole else TILE_PIXELS)
         return lambda: self._view(image, window, [wait() for wait in passes])
 
     def forward(self, image: Image.Image, rows: int, columns: int) -> BackboneOutput:
-        return self._begin_pass(image, rows, columns)()
+        return self._backbone.request(image, rows, columns, self.merge)()
 
     def pass_over(self, picture: Picture, window: Window) -> BackboneOutput:
         grid = grid_for(window[2] - window[0], window[3] - window[1], self.patches)
@@ -117,22 +122,21 @@ class Detector:
         middles = np.tile((boxes[:, :2] + boxes[:, 2:]) / 2, 2)
         halves = np.tile(np.maximum(boxes[:, 2:] - boxes[:, :2], 2) * CROP_MARGIN / 2, 2)
         crops = (middles + halves * [-1, -1, 1, 1]).clip(0, picture.size * 2)
-        size = (CROP_GRID * 14,) * 2
-        passes = [self._begin_pass(picture.region(c, size), CROP_GRID, CROP_GRID) for c in crops]
         bell = np.exp(-1.5 * (CROP_MARGIN * ((2 * np.arange(CROP_GRID) + 1) / CROP_GRID - 1)) ** 2)
-        tap = slice(CROP_TAP * self.channels, (CROP_TAP + 1) * self.channels)
-        pooled = [np.einsum("y,x,yxc->c", bell, bell, wait().layers[..., tap]) for wait in passes]
-        return l2_normalise(np.reshape(pooled, (len(boxes), self.channels)))
+        pooled = np.zeros((len(boxes), self.channels))
+        for at in range(0, len(boxes), CROPS_AT_ONCE):
+            images = [picture.region(c, (CROP_GRID * 14,) * 2) for c in crops[at:][:CROPS_AT_ONCE]]
+            tokens = self._backbone.tapped(images, CROP_GRID, CROP_GRID, CROP_TAP)
+            pooled[at : at + len(images)] = np.einsum("yx,iyxc->ic", np.outer(bell, bell), tokens)
+        return l2_normalise(pooled)
 
-    def _begin_pass(
-        self, image: Image.Image, rows: int, columns: int
-    ) -> Callable[[], BackboneOutput]:
-        network = (self.model, self.checksum, self.precision)
+    @property
+    def _backbone(self) -> "Backbone | TorchBackbone":
         if self.backend == "torch":
             from findling.stages.backbone.accelerated import load_torch_backbone
 
-            return load_torch_backbone(*network).request(image, rows, columns)
-        return functools.partial(load_backbone(*network).forward, image, rows, columns)
+            return load_torch_backbone(self.model, self.checksum, self.precision)
+        return load_backbone(self.model, self.checksum, self.precision)
 
     @functools.cached_property
     def loaded_head(self) -> Head:

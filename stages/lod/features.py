@@ -34,7 +34,7 @@ class Features(Stage):
     """Read each image, and run DINOv2 and the instance head on the whole of it."""
 
     name: ClassVar[str] = "features"
-    version: ClassVar[int] = 4
+    version: ClassVar[int] = 5
     supports_inference: ClassVar[bool] = True
     inputs: ClassVar[tuple[str, ...]] = ("catalog",)
     reads_images: ClassVar[bool] = True
@@ -60,6 +60,9 @@ class Features(Stage):
     precision: Annotated[
         Precision, Field(description="int8 (with torch, bfloat16), or the slower float32.")
     ] = "int8"
+    merge: Annotated[
+        bool, Field(description="Whether onnx merges alike patches, which saves a third of a pass.")
+    ] = True
     cells: Annotated[int, Field(ge=64, le=4096, description="Patches of 14 pixels a view.")] = 480
     close_cells: Annotated[
         int, Field(ge=0, le=4096, description="Patches of a second pass over a view; 0: none.")
@@ -116,6 +119,7 @@ class Features(Stage):
             checksum=self._head.backbone,
             backend=self.backend,
             precision=self.precision,
+            merge=self.merge,
             channels=self.weights.config["hidden_size"],
             patches=self.cells,
             close_patches=self.close_cells,

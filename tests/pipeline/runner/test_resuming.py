@@ -144,14 +144,8 @@ def test_a_moved_source_is_not_described_again(store, pictures, tmp_path, expect
     monkeypatch.setattr(Detector, "begin_view", lambda *_: pytest.fail("a view"))
     before = samples.files_below(store)
     findling.resume(store, source=shutil.copytree(pictures, tmp_path / "moved"), workers=0)
-    assert rewritten(store, before) == {
-        "catalog",
-        "features",
-        "scale",
-        "tuning",
-        "teaching",
-        "candidates",
-    }
+    readers = {"features", "scale", "tuning", "teaching", "candidates"}
+    assert rewritten(store, before) == {"catalog", *readers}
     assert findling.inspect(store, "features/class_token")[0].rounds[0].totals["reused"] == 70
     assert samples.objects_by_key(store) == expected
 

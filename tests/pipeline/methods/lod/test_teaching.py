@@ -81,7 +81,7 @@ def test_own_boxes_come_back_exactly_and_the_rest_get_their_classes(taught, tmp_
 
 def test_every_array_of_a_taught_store_opens_whole(made):
     absent = assert_declared_arrays_are_whole(made[0] / "taught")
-    assert all(name.startswith("unread") for name in absent)
+    assert all(name.startswith("unread") for name in absent - {"group"})  # classes replace groups
 
 
 def test_each_class_is_reported_from_held_back_labels(made):
