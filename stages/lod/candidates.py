@@ -46,7 +46,7 @@ class Candidates(Stage):
     """Add the candidates of each image's tiles, merge them, and embed the small ones' crops."""
 
     name: ClassVar[str] = "candidates"
-    version: ClassVar[int] = 2
+    version: ClassVar[int] = 3
     supports_inference: ClassVar[bool] = True
     inputs: ClassVar[tuple[str, ...]] = ("catalog", "features", "scale", "tuning", "teaching")
     outputs: ClassVar[tuple[ArraySpec, ...]] = (
@@ -61,13 +61,12 @@ class Candidates(Stage):
     ] = 3000
 
     def run(self, ctx: StageContext) -> Table:
-        (scale, tuned), detector = learnt_models(ctx.table), run_detector(ctx)
+        closer = CloserLook.of(ctx.table, run_detector(ctx), self.max_objects)
+        scale, tuned = closer.scale, closer.detector.tuned_head
         # The path holds the hash of the features' settings.
         models = [ctx.table("features", "backbone")[0].metadata.path, scale]
-        if tuned:
-            detector = replace(detector, tuned_head=tuned)
+        if isinstance(tuned, Unit):
             models.append(tuned.metadata.digest)
-        closer = CloserLook(detector, scale, self.max_objects)
         compute = partial(_look, closer, SourceImages.of(ctx))
         task = PerImageTask(compute, SPECS, ctx.images, HASHES, repr(models))
         span = BLOCK_IMAGES
@@ -79,18 +78,21 @@ class Candidates(Stage):
         return found
 
 
-def learnt_models(table: Callable[[str], Table]) -> tuple[Scale, Unit | None]:
-    """Return the scale and the head to use, given the stages' results. Labels come first."""
-    if taught := tuned_head(table("teaching")):
-        return read_scale(table("teaching")), taught
-    return read_scale(table("scale")), tuned_head(table("tuning"))
-
-
 @dataclass(frozen=True)
 class CloserLook:
     detector: Detector
     scale: Scale
     max_objects: int
+    is_taught: bool = False
+
+    @classmethod
+    def of(cls, table: Callable[[str], Table], detector: Detector, most: int) -> "CloserLook":
+        """Take the scale and the head from the stages' results. Labels come first."""
+        taught = tuned_head(table("teaching"))
+        detector = replace(detector, tuned_head=taught or tuned_head(table("tuning")))
+        return cls(
+            detector, read_scale(table("teaching" if taught else "scale")), most, bool(taught)
+        )
 
     def shorter_side(self, whole: Found, size: Size) -> int:
         """Return the pixels that a picture's shorter side needs, or 0 if it needs no look."""
@@ -109,7 +111,8 @@ class CloserLook:
             pyramid, depth = Pyramid(self.detector, picture), self.scale.depth_of(picture.size)
             if self.scale.is_giant(picture.size):
                 depth = max(depth, pyramid.own_depth(whole))
-            if self.detector.tuned_head:
+            # Where tiles find the objects, the first head's view of the whole is as good.
+            if self.is_taught or (self.detector.tuned_head and not depth):
                 whole = begin_whole(self.detector, picture)().candidates
             found = pyramid.find(whole, depth)
         found = found[: self.max_objects]

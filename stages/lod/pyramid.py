@@ -38,7 +38,7 @@ BLIND_SIDE = 1200
 """A tile of more file pixels across can hide objects altogether."""
 BLIND_MASS = 0.25
 """Nothing is clear in views whose squared confidences sum to less than this each."""
-HINT_PATCHES, HINT_CONFIDENCE = 3.0, 0.03
+HINT_PATCHES, HINT_CONFIDENCE = 3.0, 0.1
 """Below level 1, a tile is seen only if the level above has so small a candidate in it."""
 GIANT = 8
 """A picture with this many times the usual pixels has its depth chosen from itself."""

@@ -35,6 +35,7 @@ from findling.storage_schemas.units import TaskOutput
 SAMPLE_IMAGES = 512
 """About this many decide, or all if there are fewer."""
 PROBE_TASKS = 8
+MIN_PROBED_TILES = 40
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,8 @@ class ChooseScale(Stage):
 
         def probe_level(level: int) -> Array:
             if level:
-                probes = choose_tiles(sample, [level], PROBED_TILES, self.seed)
+                count = min(max(len(sample) // 2, MIN_PROBED_TILES), PROBED_TILES)
+                probes = choose_tiles(sample, [level], count, self.seed)
                 tasks = [probes[first::PROBE_TASKS] for first in range(PROBE_TASKS)][: len(probes)]
                 probe = partial(_probe, source, detector, level)
                 sums = ctx.map(f"probe{level}", probe, tasks, scratch=True).read(stored.PROBE_SUMS)

@@ -4,6 +4,7 @@ An ablation resumes a copy of the store with one setting changed, so it reads no
 """
 
 import argparse
+import os
 import shutil
 import sys
 import tempfile
@@ -18,6 +19,7 @@ from findling.stages.average_precision import MIN_IOU
 from findling.stages.boxes import pairwise_iou
 from findling.stages.lod.scale import read_scale
 from support.measure import SHARED_DATA, machine, print_result
+from support.reference import baseline_cpu_seconds
 
 DOMAINS = ("aerial_cars", "aerial_nwpu", "chess", "groceries", "nuclei", "pears", "thermal_drone")
 SETS = {
@@ -73,6 +75,11 @@ def costs(store):
     }
 
 
+def cpu_seconds():
+    """Of this process, and of the workers that have ended."""
+    return sum(os.times()[:4])
+
+
 def ablated(store, truth, settings, workers):
     with tempfile.TemporaryDirectory() as scratch:
         copy = shutil.copytree(store, Path(scratch, "store"))
@@ -82,9 +89,16 @@ def ablated(store, truth, settings, workers):
 
 def score(name, store, options):
     images, *truth = (options.data / part for part in SETS[name])
+    is_new, paths = not store.exists(), sorted(p for p in images.rglob("*") if p.is_file())
+    before, started = baseline_cpu_seconds(paths), cpu_seconds()
     findling.discover(images, store, preset=options.preset, workers=options.workers)
+    an_image = (cpu_seconds() - started) / len(paths)
     findling.clean(store)  # what an earlier run left would count in its size
     figures = evaluated(store, truth, MEASURES) | costs(store)
+    if is_new:
+        baseline = (before + baseline_cpu_seconds(paths)) / 2
+        figures["cpu_seconds_an_image"] = round(an_image, 2)
+        figures["baseline_passes_an_image"] = round(an_image / baseline, 2)
     for ablation in options.ablations if "ap50" in figures else ():
         without = ablated(store, truth, ABLATIONS[ablation], options.workers)
         figures |= {f"{ablation}_{measure}": value for measure, value in without.items()}

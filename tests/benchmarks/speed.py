@@ -10,28 +10,18 @@ import tempfile
 import time
 from pathlib import Path
 
-from PIL import Image
-
 import findling
 from benchmarks.accuracy import costs
-from findling.stages.backbone.runtime import grid_for
-from findling.stages.lod.features import Features
 from support.measure import CORES, SHARED_DATA, machine, measured_findling, print_result
-from support.reference import reference_backbone
+from support.reference import baseline_pass
 
 
 def time_reference(paths, ready):
-    tokens = reference_backbone(Features().model)
-
-    def describe(path):
-        image = Image.open(path).convert("RGB")
-        tokens(image, *grid_for(*image.size, Features().cells))
-
-    describe(paths[0])
+    baseline_pass(paths[0])
     ready.wait()
     started = time.monotonic()
     for path in paths:
-        describe(path)
+        baseline_pass(path)
     return time.monotonic() - started
 
 

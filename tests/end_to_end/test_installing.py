@@ -72,7 +72,7 @@ def test_the_manuals_commands_work(shell, folder):
     for name in ("chelsea.png", "views/chelsea-1.jpg", "coffee.png", "views/coffee-1.jpg"):
         shutil.copy(folder / "findling-demo/images" / name, folder / "own")
     (folder / "saved.json").write_text('{"names": {"0": "cat"}}')
-    stand_ins = {"~/photos": "own", "~/Downloads/names.json": "saved.json"}
+    stand_ins = {"~/photos": "own", "~/cells": "own", "~/Downloads/names.json": "saved.json"}
     stand_ins |= {"STORE": "findling-demo/store", "KEY": "chelsea.png"}
     tasks = ("browse-and-name", "export-labels", "search", "run-in-production", "add-images")
     tasks += ("whole-arrays",)

@@ -12,13 +12,7 @@ from findling.pipeline.snapshot.names import read_registry
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.categories.clustering import Groups
 from findling.stages.decoding.blank import is_blank
-from findling.stages.lod.candidates import (
-    Candidates,
-    CloserLook,
-    crop_shares,
-    learnt_models,
-    with_crops,
-)
+from findling.stages.lod.candidates import Candidates, CloserLook, crop_shares, with_crops
 from findling.stages.lod.detector import Detector, Picture
 from findling.stages.lod.features import Features, WholeImageExtractor
 from findling.stages.lod.objects import Models, Objects
@@ -38,11 +32,10 @@ def lod_objects(snapshot: Snapshot, image: Image.Image, content: int) -> Found:
     if "classes" not in snapshot.finished:
         cause = f"{snapshot.store.url} was made by an earlier release, with other models."
         raise UsageError(cause, "Run `findling resume --no-frozen` first.")
-    closer, selecting = _stage(snapshot, Candidates), _stage(snapshot, Objects)
-    detector, (scale, head) = _detector(snapshot), learnt_models(snapshot.table)
+    detector, selecting = _detector(snapshot), _stage(snapshot, Objects)
     whole = WholeImageExtractor(detector).extract(image, image.size)
-    look = CloserLook(replace(detector, tuned_head=head), scale, closer.max_objects).look
-    seen = look(unpack_candidates(whole), Picture(image, image.size))
+    closer = CloserLook.of(snapshot.table, detector, _stage(snapshot, Candidates).max_objects)
+    seen = closer.look(unpack_candidates(whole), Picture(image, image.size))
     about = {GEOMETRY: np.array([*image.size, 1]), HASHES: np.array([0, content], np.uint64)}
     found = Models.of(snapshot.table).objects(selecting, {**whole, **seen, **about})
     if snapshot.table("classes"):
@@ -58,7 +51,7 @@ def lod_query(snapshot: Snapshot, image: Image.Image, box: Box | None) -> Array:
         return np.zeros((0, detector.channels))
     if box is not None:
         # A store of release 0.1.0 has neither tiles nor crops.
-        scale = learnt_models(snapshot.table)[0] if is_current else None
+        scale = CloserLook.of(snapshot.table, detector, 0).scale if is_current else None
         return _embed_box(detector, Picture(image, image.size), np.array([box]), scale)
     if is_current:
         return lod_objects(snapshot, image, 0).embeddings[:1]

@@ -164,7 +164,7 @@ class _Task:
             return TaskOutput(_arrays(found, head.to_bytes(), scale), stats)
         tried = np.flatnonzero(is_held)[: -(-TRIAL_TILES // 4**scale.depth) if head else 0]
         detector, images = replace(self.detector, tuned_head=head), self.source.images
-        closer = CloserLook(detector, scale, Candidates().max_objects)
+        closer = CloserLook(detector, scale, Candidates().max_objects, is_taught=True)
         for row, picture in zip(tried, self._pictures(tried, scale), strict=True):
             image = {spec: images.at(spec, self.images[row, :1])[0] for spec in IMAGE_SPECS}
             image |= closer.look(no_candidates(channels), picture)

@@ -44,7 +44,7 @@ class Fast:
         whitened = np.pad(plain.query, ((MARGIN,) * 2, (MARGIN,) * 2, (0, 0))).reshape(-1, 31)
         known, planes = np.isin(np.arange(STRIDE**2), self.cells), warp.as_planes(plain.predictor)
         self.query, warps = warp.new_warps(whitened, known, STRIDE, [planes[:3], planes])
-        self.warp = warp.one_of(warps, 1)
+        self.warp = warp.Warp(*(each[1] for each in warps))
         field = self.warp.field
         for p in plain.known:
             upper, spread = np.triu_indices(2), plain.spreads[p]
