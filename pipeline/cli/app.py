@@ -29,9 +29,6 @@ Source = Annotated[
 ]
 Store = Annotated[str, Argument(help="A folder or URL for findling's arrays.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-MinScore = Annotated[
-    float | None, Option(help="Least score. By default, that of a usable label; 0 gives all.")
-]
 
 
 def parse_settings(assignments: list[str] | None) -> dict[str, object]:

@@ -1,83 +1,48 @@
 """Commands that show, export, search or score the objects of a finished store."""
 
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Annotated, Unpack
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 import findling
-from findling.pipeline.cli.app import Json, MinScore, Store, app
+from findling.pipeline.cli.app import Json, Store, app, command
 from findling.pipeline.cli.terminal import say, say_json, say_table
-from findling.pipeline.registry import ranking_methods
+from findling.pipeline.results.options import (
+    EvaluateOptions,
+    ExportOptions,
+    ReportOptions,
+    SearchOptions,
+)
 from findling.storage_schemas.errors import UsageError
 
 
-def _parameters(context: Context, *left_out: str) -> dict[str, Any]:
-    """Return a command's parameters, which are named as its Python function's are."""
-    return {name: value for name, value in context.params.items() if name not in left_out}
-
-
-@app.command()
+@command
 def report(
     store: Store,
     folder: Annotated[str, Argument(help="A new or empty folder, or an earlier report.")],
-    min_score: MinScore = None,
-    names: Annotated[
-        str | None, Option(metavar="FILE", help="Start from the names that a gallery saved.")
-    ] = None,
-    max_images: Annotated[int, Option(help="Of a larger collection, draw a sample.")] = 2000,
+    **options: Unpack[ReportOptions],
 ) -> None:
     """Write the offline gallery, FOLDER/index.html, in which to browse and name the objects."""
-    page = findling.report(store, folder, min_score=min_score, names=names, max_images=max_images)
+    page = findling.report(store, folder, **options)
     say(f"Open the report in a browser: {page}")
 
 
-@app.command()
+@command
 def export(
-    context: Context,
     store: Store,
     out: Annotated[
         str, Argument(help="A path or URL: a folder for yolo, voc, label-studio, crops and zarr.")
     ],
-    format: Annotated[
-        str | None,
-        Option(
-            help="coco, yolo, voc, cvat, label-studio, parquet, csv, counts, crops or zarr. "
-            "By default, what OUT's suffix suggests."
-        ),
-    ] = None,
-    names: Annotated[
-        str | None, Option(metavar="FILE.json", help="Name, merge and drop categories.")
-    ] = None,
-    min_score: MinScore = None,
-    shapes: Annotated[
-        str | None,
-        Option(
-            help="boxes, polygons or masks. "
-            "By default polygons in coco, masks in parquet, and otherwise boxes."
-        ),
-    ] = None,
-    val_fraction: Annotated[
-        float | None, Option(help="For yolo and voc: the share to hold out; 0.2 by default.")
-    ] = None,
-    image_url: Annotated[
-        str | None, Option(help="For label-studio: where it will find OUT/images.")
-    ] = None,
-    keep_metadata: Annotated[
-        bool, Option("--keep-metadata", help="Copy images with their metadata, locations included.")
-    ] = False,
-    stage: Annotated[
-        str | None, Option(help="For zarr: the stage to write; by default the results.")
-    ] = None,
+    **options: Unpack[ExportOptions],
 ) -> None:
     """Write the objects as labels; see docs/export-labels.md."""
-    count = findling.export(**context.params)
-    say(f"Wrote {count} {'arrays' if stage else 'objects'} to {out}")
+    count = findling.export(store, out, **options)
+    say(f"Wrote {count} {'arrays' if options['stage'] else 'objects'} to {out}")
 
 
-@app.command()
+@command
 def search(
-    context: Context,
     store: Store,
     images: Annotated[
         list[str], Argument(help="Examples: images' keys in the store, or any files or URLs.")
@@ -89,18 +54,13 @@ def search(
             help="In pixels; repeatable, in the images' order. By default, each one's best object.",
         ),
     ] = None,
-    count: Annotated[
-        int | None, Option(help="How many to list: 20, or with --min-similarity all.")
-    ] = None,
-    min_similarity: Annotated[float | None, Option(help="The least cosine to list.")] = None,
-    min_score: Annotated[float, Option(help="Search only objects that score this much.")] = 0,
     names: Annotated[str | None, Option(metavar="FILE", help="The gallery's names file.")] = None,
     json: Json = False,
+    **options: Unpack[SearchOptions],
 ) -> None:
     """List the discovered objects that are most like some examples."""
-    options = _parameters(context, "store", "images", "box", "json")
     boxes = [*map(_parse_box, box)] if box else None
-    matches = findling.search(store, images, box=boxes, **options)
+    matches = findling.search(store, images, box=boxes, names=names, **options)
     if json:
         say_json([asdict(match) for match in matches])
     elif matches:
@@ -138,9 +98,8 @@ def duplicates(store: Store, json: Json = False) -> None:
     say(f"\n{images} images in {len(groups)} group(s)." if groups else "No near-duplicates.")
 
 
-@app.command()
+@command
 def evaluate(
-    context: Context,
     predictions: Annotated[str, Argument(help="A store, a COCO JSON file or a box CSV.")],
     truth: Annotated[
         list[str], Option(help="COCO, YOLO, VOC, CVAT, CSV, masks or class folders; repeatable.")
@@ -148,24 +107,13 @@ def evaluate(
     classes: Annotated[
         list[str] | None, Option(metavar="A,B", help="Score only these classes.")
     ] = None,
-    names: Annotated[str | None, Option(metavar="FILE", help="The gallery's names file.")] = None,
-    images: Annotated[str | None, Option(help="The images' folder, for their sizes.")] = None,
-    count_crowds: Annotated[
-        bool, Option("--count-crowds", help="Count COCO's iscrowd annotations as objects.")
-    ] = False,
-    clusters: Annotated[
-        int, Option(help=f"For --method {ranking_methods()}: how many to score.")
-    ] = 50,
-    plot: Annotated[
-        str | None,
-        Option(metavar="FILE.svg", help=f"For --method {ranking_methods()}: purity by coverage."),
-    ] = None,
     json: Json = False,
+    **options: Unpack[EvaluateOptions],
 ) -> None:
     """Score predictions against truth."""
     listed = ",".join(classes or ()).split(",")
     chosen = [name.strip() for name in listed if name.strip()]
-    scores = findling.evaluate(classes=chosen, **_parameters(context, "classes", "json"))
+    scores = findling.evaluate(predictions, truth, classes=chosen, **options)
     if json:
         say_json(asdict(scores))
         return

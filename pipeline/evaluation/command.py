@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
+from typing import Unpack
 
 import numpy as np
 from pycocotools import mask as coco_mask
@@ -15,9 +16,11 @@ from findling.pipeline.evaluation import metrics
 from findling.pipeline.evaluation.metrics import Pair
 from findling.pipeline.evaluation.selection import ScoredImageCounts, select_images
 from findling.pipeline.exports.labels import labels_of
-from findling.pipeline.output.plot import CLUSTERS, PurityCoverage, require_matplotlib
+from findling.pipeline.options import takes_options
+from findling.pipeline.output.plot import PurityCoverage, require_matplotlib
 from findling.pipeline.registry import load_method, ranking_methods
 from findling.pipeline.results import results
+from findling.pipeline.results.options import EvaluateOptions
 from findling.pipeline.snapshot.names import Names
 from findling.pipeline.snapshot.objects import FoundImage, FoundObject
 from findling.stages.annotations.masks import Rle, encode_rle, mask_from_box
@@ -65,16 +68,13 @@ class Scores:
     """What was left out or assumed, and what to do if that is wrong."""
 
 
+@takes_options
 def evaluate(
     predictions: Location,
     truth: Location | Sequence[Location],
     *,
     classes: Sequence[str] = (),
-    names: Location | None = None,
-    images: Location | None = None,
-    count_crowds: bool = False,
-    clusters: int = CLUSTERS,
-    plot: Location | None = None,
+    **options: Unpack[EvaluateOptions],
 ) -> Scores:
     """Score a store, or a file of boxes, against one or more sources of truth.
 
@@ -89,32 +89,29 @@ def evaluate(
     A store of `--method context` also gets the purity and coverage of its best `clusters`, which
     are drawn in the SVG file `plot`.
     """
+    plot, count_crowds = options["plot"], options["count_crowds"]
     if plot is not None:
         require_matplotlib("--plot")
     where = absolute(predictions, "The predictions")
-    truths = [truth] if isinstance(truth, str | os.PathLike) else truth
     is_store = is_url(where) or os.path.isdir(where)
-    found = results.open(where, names=names) if is_store else None
-    if names is not None and not found:
+    found = results.open(where, names=options["names"]) if is_store else None
+    if options["names"] is not None and not found:
         raise UsageError("--names is for the categories of a store.", "Leave --names out.")
     method = load_method(found.snapshot.record.method) if found else None
     if plot is not None and not (method and method.ranks_clusters):
         raise UsageError(
             f"--plot needs a store of --method {ranking_methods()}.", "Leave --plot out."
         )
+    truths = [truth] if isinstance(truth, str | os.PathLike) else truth
     paths = [local_path(path, "The truth") for path in truths]
-    scores = score_predictions(
-        with_failures(found) if found else where,
-        paths,
-        classes=classes,
-        images=None if images is None else local_path(images, "--images"),
-        count_crowds=count_crowds,
-        min_score=found.label_score if found else -math.inf,
-        names=found.names if found else None,
+    score = partial(
+        score_predictions, classes=classes, images=options["images"], count_crowds=count_crowds
     )
-    curves = None
-    if found and method:
-        curves = method.purity_coverage(found.snapshot, paths, classes, clusters, count_crowds)
+    if not found or not method:
+        return score(Path(where), paths)
+    scores = score(with_failures(found), paths, min_score=found.label_score, names=found.names)
+    clusters = options["clusters"]
+    curves = method.purity_coverage(found.snapshot, paths, classes, clusters, count_crowds)
     if curves and plot is not None:
         curves.plot(plot)
     return replace(scores, purity_coverage=curves)
@@ -129,11 +126,11 @@ def with_failures(found: results.Results) -> Iterator[FoundImage]:
 
 
 def score_predictions(
-    predictions: str | Path | Iterable[FoundImage],
+    predictions: Path | Iterable[FoundImage],
     truth: Sequence[str | Path],
     *,
     classes: Sequence[str] = (),
-    images: str | Path | None = None,
+    images: Location | None = None,
     count_crowds: bool = False,
     min_score: float = -math.inf,
     names: Names | None = None,
@@ -148,14 +145,13 @@ def score_predictions(
     true = read_truth(truth, count_crowds=count_crowds)
     if classes:
         true = only_classes(true, classes)
-    if isinstance(predictions, str | Path):
-        path = Path(predictions).expanduser()
-        predicted, lists_every_image = read_predictions(path, true, count_crowds=count_crowds)
+    if isinstance(predictions, Path):
+        predicted, lists_every_image = read_predictions(predictions, true, count_crowds)
     else:
         with_masks = any(image.masks for image in true)
         predicted = [_as_labelled(image, names or Names(), with_masks) for image in predictions]
         lists_every_image = True
-    folder = None if images is None else Path(images).expanduser()
+    folder = None if images is None else local_path(images, "--images")
     pairs, counts, crowds, notes = select_images(
         predicted, true, folder, lists_every_image, only_with_objects=bool(classes)
     )

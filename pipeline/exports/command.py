@@ -4,14 +4,17 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Unpack
 
 from findling.pipeline.exports import coco, table
 from findling.pipeline.exports.dataset import VAL_FRACTION, Dataset
 from findling.pipeline.exports.labelling_tools import write_cvat, write_label_studio
 from findling.pipeline.exports.labels import Shape
 from findling.pipeline.exports.training_sets import write_crops, write_voc, write_yolo
+from findling.pipeline.options import takes_options
 from findling.pipeline.progress import log
 from findling.pipeline.results import results
+from findling.pipeline.results.options import ExportOptions
 from findling.storage_schemas.errors import UsageError, unknown
 from findling.storage_schemas.io.locations import Location, absolute, refuse_secret
 
@@ -43,19 +46,8 @@ _BY_SUFFIX = {".json": "coco", ".xml": "cvat", ".zip": "cvat"}
 _BY_SUFFIX |= {f".{name}": name for name in ("parquet", "csv", "zarr")}
 
 
-def export(
-    store: Location,
-    out: Location,
-    *,
-    format: str | None = None,
-    names: Location | None = None,
-    min_score: float | None = None,
-    shapes: str | None = None,
-    val_fraction: float | None = None,
-    image_url: str | None = None,
-    keep_metadata: bool = False,
-    stage: str | None = None,
-) -> int:
+@takes_options
+def export(store: Location, out: Location, **options: Unpack[ExportOptions]) -> int:
     """Write the objects that score at least `min_score`, and return how many there were.
 
     `format` is one of `FORMATS`; by default the one that the suffix of `out` suggests. `names` is a
@@ -66,26 +58,28 @@ def export(
     that stage's arrays instead of the results, and their number is returned.
     """
     address = absolute(out, "The output")
-    chosen = _format(format, address)
-    shape = _shape(chosen, shapes)
-    given = {"--val-fraction": val_fraction, "--image-url": image_url, _KEEP: keep_metadata or None}
-    for option, value in (given | {"--stage": stage}).items():
-        if value is not None and option not in FORMATS[chosen].options:
-            formats = " and ".join(name for name, each in FORMATS.items() if option in each.options)
-            raise UsageError(f"{option} does not apply to {chosen}.", f"It is for {formats}.")
+    chosen = _format(options["format"], address)
+    shape, names = _shape(chosen, options["shapes"]), options["names"]
+    for key, value in options.items():
+        flag = f"--{key.replace('_', '-')}"
+        formats = [name for name, each in FORMATS.items() if flag in each.options]
+        if formats and chosen not in formats and value is not None and value is not False:
+            remedy = f"It is for {' and '.join(formats)}."
+            raise UsageError(f"{flag} does not apply to {chosen}.", remedy)
     if (write := FORMATS[chosen].write) is None:
         from findling.pipeline.exports import whole_arrays  # xarray is slow to import
 
-        if names is not None or min_score is not None:
+        if names is not None or options["min_score"] is not None:
             option = "--min-score" if names is None else "--names"
             raise UsageError(f"{option} does not apply to zarr.", "It holds every candidate.")
-        return whole_arrays.write(store, stage, address)
-    fraction = VAL_FRACTION if val_fraction is None else val_fraction
+        return whole_arrays.write(store, options["stage"], address)
+    fraction = VAL_FRACTION if options["val_fraction"] is None else options["val_fraction"]
     if not 0 <= fraction < 1:
         raise UsageError(f"--val-fraction cannot be {fraction}.", "Give a share such as 0.2.")
-    refuse_secret(image_url or "", "--image-url")
+    refuse_secret(options["image_url"] or "", "--image-url")
     found = results.open(store, names=names)
-    dataset = Dataset(found, found.threshold(min_score), shape, fraction, image_url, keep_metadata)
+    least = found.threshold(options["min_score"])
+    dataset = Dataset(found, least, shape, fraction, options["image_url"], options["keep_metadata"])
     if names is not None:
         _warn_about_spelling(dataset)
     write(dataset, address)

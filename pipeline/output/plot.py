@@ -28,9 +28,6 @@ _STYLE = {
 }
 _MAX_LABELS = 30
 
-CLUSTERS = 50
-"""How many of the best clusters are scored by default."""
-
 
 def require_matplotlib(purpose: str) -> None:
     """Call this before the work whose result is to be plotted."""

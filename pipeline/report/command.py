@@ -14,12 +14,13 @@ from collections.abc import Collection, Iterator
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from threadpoolctl import threadpool_limits
 
+from findling.pipeline.options import takes_options
 from findling.pipeline.output.files import DRAFT, claiming, keep_access
 from findling.pipeline.progress import log
 from findling.pipeline.registry import load_method
@@ -27,6 +28,7 @@ from findling.pipeline.report.embeddings import tsne_layout
 from findling.pipeline.report.pictures import RenderedImage, Renderer
 from findling.pipeline.report.sample import Sample, level_of
 from findling.pipeline.results import results
+from findling.pipeline.results.options import ReportOptions
 from findling.pipeline.snapshot.corrections import edits_by_image
 from findling.pipeline.snapshot.file_statuses import image_statuses, unread_files
 from findling.pipeline.snapshot.names import MAX_BYTES, MAX_NAME_LENGTH, names_for, revisions
@@ -36,7 +38,6 @@ from findling.storage_schemas.fingerprint import fingerprint
 from findling.storage_schemas.io.locations import Location, local_path
 from findling.storage_schemas.schemas.common import HASHES, REASON
 
-MAX_IMAGES = 2000
 IMAGE_LIMIT = 20_000
 MAX_FILES = 1000
 
@@ -51,14 +52,8 @@ DETAILS = "details.js"
 _OWN_PICTURE = re.compile(rf"(method-|zoomed-)?\d+\.jpg|\d+\.webp|{re.escape(DETAILS)}")
 
 
-def report(
-    store: Location,
-    folder: Location,
-    *,
-    min_score: float | None = None,
-    names: Location | None = None,
-    max_images: int = MAX_IMAGES,
-) -> Path:
+@takes_options
+def report(store: Location, folder: Location, **options: Unpack[ReportOptions]) -> Path:
     """Write the offline gallery, and return the path of its page.
 
     Its slider starts at `min_score`, and its names from the names file `names`. It counts the
@@ -67,8 +62,8 @@ def report(
     """
     found = results.open(store)
     folder = local_path(folder, "The report's folder")
-    snapshot, start = found.snapshot, int(level_of(found.threshold(min_score)))
-    named = names_for(snapshot, names)
+    snapshot, start = found.snapshot, int(level_of(found.threshold(options["min_score"])))
+    named, max_images = names_for(snapshot, options["names"]), options["max_images"]
     figures = load_method(snapshot.record.method).report_figures(snapshot)
     if not 1 <= max_images <= IMAGE_LIMIT:
         raise UsageError(f"--max-images cannot be {max_images}.", f"Give 1 to {IMAGE_LIMIT:,}.")

@@ -1,17 +1,19 @@
 """The objects of a finished store, whichever method found them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 from threadpoolctl import threadpool_limits
 
+from findling.pipeline.options import takes_options
+from findling.pipeline.results.options import SearchOptions
+from findling.pipeline.search.nearest import Boxes, Images, Match, labelled, nearest, query_for
 from findling.pipeline.snapshot.corrections import corrected
+from findling.pipeline.snapshot.drawing import cut_out
 from findling.pipeline.snapshot.file_statuses import image_statuses, unread_files
 from findling.pipeline.snapshot.names import Names, names_for
 from findling.pipeline.snapshot.object_table import embeddings_of, images_in, no_such_object
@@ -25,14 +27,35 @@ from findling.storage_schemas.tables import spans
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from findling.pipeline.search.nearest import Boxes, Images, Match
 
-
-def open(store: Location, *, names: Location | None = None) -> Results:
+def open(store: Location, *, names: Location | None = None) -> "Results":
     """Return the results in a finished store; a names file renames, merges and drops categories."""
     snapshot = Snapshot.of(store)
     snapshot.pin_results()
     return Results(*corrected(snapshot, names_for(snapshot, names)))
+
+
+@takes_options
+def search(
+    store: Location,
+    image: Images,
+    *,
+    box: Boxes = None,
+    names: Location | None = None,
+    **options: Unpack[SearchOptions],
+) -> list[Match]:
+    """Return the objects most like an image's best one, or like what is in `box`; best first.
+
+    `image` is a key in the store, or any file or URL, and `box` is x0, y0, x1, y1 in its upright
+    pixels. For several examples give a list of images, of boxes, or of both. `count` is 20 by
+    default, and unlimited with `min_similarity`.
+    """
+    return open(store, names=names).search(image, box=box, **options)
+
+
+def duplicates(store: Location) -> list[list[str]]:
+    """Return the keys of each group of near-duplicate images, the most pixels first in each."""
+    return open(store).duplicates()
 
 
 @dataclass(frozen=True)
@@ -67,13 +90,13 @@ class Results:
             raise UsageError(f"--min-score cannot be {min_score}.", "Scores lie between 0 and 1.")
         return self.label_score if min_score is None else min_score
 
-    def objects(self, min_score: float | None = None) -> DataFrame:
+    def objects(self, min_score: float | None = None) -> "DataFrame":
         """Return a row per object, indexed by its id: by image, and within one, best first."""
         from findling.pipeline.results.frames import object_frame
 
         return object_frame(self.images(self.threshold(min_score)), self.names)
 
-    def categories(self, min_score: float | None = None) -> DataFrame:
+    def categories(self, min_score: float | None = None) -> "DataFrame":
         """Return a row per category, indexed by its id, the largest first."""
         from findling.pipeline.results.frames import category_frame
 
@@ -83,10 +106,7 @@ class Results:
         """Return a unit vector for each object id; by default, for each row of `objects()`."""
         if ids is None:
             ids = (found.id for image in self.images(self.label_score) for found in image.objects)
-        wanted = np.fromiter(ids, np.int64)
-        for absent in wanted[wanted < 0]:
-            raise no_such_object(absent)
-        return embeddings_of(self.snapshot, wanted)
+        return embeddings_of(self.snapshot, np.fromiter(ids, np.int64))
 
     def mask(self, object_id: int) -> NDArray[np.bool_]:
         """Return a (height, width) mask of the upright image. Without a mask, the box is filled."""
@@ -95,12 +115,11 @@ class Results:
 
     def cut_out(self, object_id: int, side: int = 256) -> Image.Image:
         """Return the object as RGBA, its longer side `side`, with what surrounds it faded."""
-        from findling.pipeline.snapshot.drawing import cut_out
-
         image, found = self._object(object_id)
         x0, y0, x1, y1 = found.box
         needed_side = side * min(image.width, image.height) / max(x1 - x0, y1 - y0)
-        return cut_out(self.picture(image, int(needed_side) + 1), image, found, side)
+        picture = self.snapshot.picture(image.id, image.key, int(needed_side) + 1)
+        return cut_out(picture, image, found, side)
 
     def draw(self, key: Location, min_score: float | None = None, side: int = 1024) -> Image.Image:
         """Return an image with its objects' masks, boxes and names, at most `side` pixels long."""
@@ -108,7 +127,8 @@ class Results:
 
         image, threshold = self.image(key), self.threshold(min_score)
         shown = [found for found in image.objects if found.score >= threshold]
-        return captioned(self.picture(image, side), image, shown, self.names, side)
+        picture = self.snapshot.picture(image.id, image.key, side)
+        return captioned(picture, image, shown, self.names, side)
 
     def image(self, key: Location) -> FoundImage:
         """Return one image, with all its candidates."""
@@ -116,8 +136,6 @@ class Results:
 
     def label(self, image: Location | Image.Image, min_score: float | None = None) -> FoundImage:
         """Find the objects of any file or picture, in this process, with the store's models."""
-        from findling.pipeline.search.nearest import labelled
-
         threshold, found = self.threshold(min_score), labelled(self.snapshot, image)
         kept = tuple(each for each in found.objects if each.score >= threshold)
         return self.names.apply(replace(found, objects=kept))
@@ -134,19 +152,13 @@ class Results:
         yield from image_statuses(self.snapshot.catalog, self.snapshot.images)
         yield from unread_files(self.snapshot.table("catalog", "unread"))
 
+    @takes_options
     def search(
-        self,
-        image: Images,
-        *,
-        box: Boxes = None,
-        count: int | None = None,
-        min_similarity: float | None = None,
-        min_score: float = 0,
+        self, image: Images, *, box: Boxes = None, **options: Unpack[SearchOptions]
     ) -> list[Match]:
         """Return the objects most like some examples, as `findling.search` does."""
-        from findling.pipeline.search.nearest import nearest, query_for
-
-        threshold, floor = self.threshold(min_score), min_similarity
+        threshold = self.threshold(options["min_score"])
+        count, floor = options["count"], options["min_similarity"]
         if count is not None and count < 1:
             raise UsageError(f"--count cannot be {count}.", "Give 1 or more.")
         if floor is None:
@@ -176,10 +188,6 @@ class Results:
         for _, key, group in sorted(zip(-pixels, keys, groups[ids].tolist(), strict=True)):
             members.setdefault(group, []).append(key)
         return sorted(members.values(), key=lambda group: (-len(group), group))
-
-    def picture(self, image: FoundImage, at_least: int | None = None) -> Image.Image:
-        """Return the upright image; with `at_least`, perhaps reduced to that shorter side."""
-        return self.snapshot.picture(image.id, image.key, at_least)
 
     def _object(self, object_id: int) -> tuple[FoundImage, FoundObject]:
         image_id, _ = image_and_rank(int(object_id))

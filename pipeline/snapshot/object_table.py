@@ -85,7 +85,7 @@ def embedding_channels(snapshot: Snapshot) -> int:
 def embeddings_of(snapshot: Snapshot, ids: NDArray[np.int64]) -> NDArray[np.float32]:
     objects = snapshot.table("objects")
     images, ranks = image_and_rank(ids)
-    for absent in ids[(images < 0) | (images >= objects.rows(arrays.OBJECT_COUNT))]:
+    for absent in ids[(ids < 0) | (images >= objects.rows(arrays.OBJECT_COUNT))]:
         raise no_such_object(absent)
     embeddings = np.empty((len(ids), embedding_channels(snapshot)), np.float32)
     for index, places in objects.units_of(images).items():

@@ -26,7 +26,7 @@ _NOT_CLASSES = {"train", "training", "val", "valid", "validation", "test", "imag
 
 
 def read_predictions(
-    path: Path, truth: Sequence[LabelledImage], *, count_crowds: bool = False
+    path: Path, truth: Sequence[LabelledImage], count_crowds: bool = False
 ) -> tuple[list[LabelledImage], bool]:
     """Read a COCO or CSV file. Also return whether it lists the images where nothing was found."""
     text = read_text(path)
@@ -137,7 +137,7 @@ def _read(path: Path, count_crowds: bool) -> list[LabelledImage]:
         if path.suffix.lower() not in (".json", ".csv", ".tsv"):
             remedy = "Unpack it." if path.suffix.lower() == ".zip" else _FORMATS
             raise UsageError(f"The truth {path} is not a folder, JSON, XML or CSV.", remedy)
-        return read_predictions(path, (), count_crowds=count_crowds)[0]
+        return read_predictions(path, (), count_crowds)[0]
     labels = label_files(files_under(path, {".txt"}))
     if annotations := files_under(path, {".xml"}):
         truth = _in_pixels([image for file in annotations for image in read_xml(file, path)], path)

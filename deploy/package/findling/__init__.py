@@ -27,8 +27,7 @@ _NAMES_BY_MODULE = {
     "pipeline.report.command": ("report",),
     "pipeline.methods.lod_paper.table": ("table",),
     "pipeline.results.graph": ("open_graph",),
-    "pipeline.results.results": ("Results", "open"),
-    "pipeline.results.searching": ("duplicates", "search"),
+    "pipeline.results.results": ("Results", "duplicates", "open", "search"),
     "pipeline.search.nearest": ("Match",),
     "pipeline.operations.status": ("status",),
     "pipeline.methods.context.transfer": ("transfer",),
@@ -84,8 +83,7 @@ if TYPE_CHECKING:
     from findling.pipeline.options import Tls
     from findling.pipeline.report.command import report
     from findling.pipeline.results.graph import open_graph
-    from findling.pipeline.results.results import Results, open
-    from findling.pipeline.results.searching import duplicates, search
+    from findling.pipeline.results.results import Results, duplicates, open, search
     from findling.pipeline.search.nearest import Match
     from findling.storage_schemas.errors import DamagedError, FindlingError, UsageError
 else:

@@ -7,7 +7,6 @@ import pytest
 from playwright.sync_api import expect
 
 import findling
-from findling.pipeline.report.command import MAX_IMAGES
 from findling.pipeline.snapshot.names import read_names
 from findling.storage_schemas.errors import UsageError
 from support.browser import visiting
@@ -271,7 +270,7 @@ def test_with_no_object_or_no_category_every_view_opens(things, said, browser, t
 def test_100000_objects_load_under_5_mb_and_say_that_they_are_a_sample(browser, tmp_path):
     """Draws a tenth of the default sample, and so counts the sample's data ten times."""
     store = write_store(tmp_path, crowd(5000, 20, 300, mask=None))
-    index = findling.report(store, tmp_path / "report", max_images=MAX_IMAGES // 10)
+    index = findling.report(store, tmp_path / "report", max_images=200)
     with visiting(browser, index) as visit:
         expect(visit.page.locator("h1")).to_have_text("100,000 objects in 5,000 images")
         data = json.loads(visit.page.locator("#data").text_content())
