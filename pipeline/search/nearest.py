@@ -19,6 +19,7 @@ from findling.pipeline.snapshot.object_table import as_found_objects, images_in,
 from findling.pipeline.snapshot.objects import FoundImage, image_and_rank
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.boxes import areas, pairwise_intersection, pairwise_iou
+from findling.stages.decoding.images import decode
 from findling.storage_schemas.errors import FindlingError, StorageError, UsageError
 from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.io.files import explained, filesystem
@@ -101,17 +102,16 @@ def labelled(snapshot: Snapshot, image: Location | Image.Image) -> FoundImage:
 def _query_from_store(
     snapshot: Snapshot, image_id: int, wanted: Sequence[float] | None, data: bytes | None
 ) -> Query:
-    """Use a stored embedding. The image is read only if a box matches no discovered object."""
+    """Use a stored embedding. The image is read only if the box matches no object that has one."""
     image = next(images_in(snapshot, [image_id]))
-    box = _clipped(wanted, image.width, image.height)
-    if box is None:
-        if not image.objects:
-            raise UsageError(f"No object was found in {image.key}.", _NO_OBJECT_REMEDY)
-        return Query(image.objects[0].embedding[None], (image_id,))
-    boxes = np.array([box, *(found.box for found in image.objects)])
+    if wanted is None and not image.objects:
+        raise UsageError(f"No object was found in {image.key}.", _NO_OBJECT_REMEDY)
+    box = _clipped(wanted, image.width, image.height) or image.objects[0].box
+    embedded = [found for found in image.objects if found.embedding.any()]  # a drawn box is not
+    boxes = np.array([box, *(found.box for found in embedded)])
     iou = pairwise_iou(boxes[:1], boxes[1:])[0]
     if iou.max(initial=0) >= MIN_QUERY_IOU:
-        return Query(image.objects[iou.argmax()].embedding[None], (image_id,))
+        return Query(embedded[iou.argmax()].embedding[None], (image_id,))
     picture = _decode(snapshot, data, image.key) if data else snapshot.picture(image_id, image.key)
     return Query(_embed(snapshot, picture, box, image.key), (image_id,))
 
@@ -172,8 +172,6 @@ def _read(snapshot: Snapshot, name: str) -> bytes:
 
 
 def _decode(snapshot: Snapshot, data: bytes, name: str) -> Image.Image:
-    from findling.stages.decoding.images import decode
-
     try:
         return decode(data, max_pixels=snapshot.record.settings["catalog"]["max_pixels"]).image
     except FindlingError as error:

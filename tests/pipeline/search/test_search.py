@@ -103,6 +103,17 @@ def test_only_a_new_box_needs_the_source(store, source):
         findling.search(store, "0003.jpg", box=part)
 
 
+def test_a_drawn_box_is_an_example_like_any_new_box(finished, tmp_path):
+    x0, y0, x1, y1 = samples.picture(3)[1]
+    part = (x0 + 12, y0 + 12, x1 - 12, y1 - 12)
+    edit = {"key": "0003.jpg", "was": None, "box": np.array(part).tolist(), "name": "part"}
+    (names := tmp_path / "names.json").write_text(json.dumps({"objects": [edit]}))
+    assert not findling.open(finished, names=names).image("0003.jpg").objects[0].embedding.any()
+    wanted = findling.search(finished, "0003.jpg", box=part, count=5)
+    for box in (part, None):  # it scores 1, so it is also the image's best object
+        assert findling.search(finished, "0003.jpg", box=box, count=5, names=names) == wanted
+
+
 def test_a_key_wins_over_a_file_of_its_name(finished, pictures, tmp_path, monkeypatch, caplog):
     shutil.copy(pictures / "0002.jpg", tmp_path / "0001.jpg")
     monkeypatch.chdir(tmp_path)
