@@ -1,30 +1,31 @@
 """Draws a contact sheet of what each finished stage computed for one image."""
 
 import os
+import re
 import tempfile
 from pathlib import Path
 
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from findling.pipeline.output.files import replacing
+from findling.pipeline.output.files import open_binary_output
 from findling.pipeline.output.sheet import COLUMNS, SIDE, Panel, Row, draw_sheet, fitted
 from findling.pipeline.registry import load_method
 from findling.pipeline.snapshot.drawing import cut_out, overlay
 from findling.pipeline.snapshot.object_table import images_in
 from findling.pipeline.snapshot.objects import FoundObject, category_name
 from findling.pipeline.snapshot.snapshot import Snapshot
-from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.io.locations import Location, local_path
 
 _SOFTWARE = "findling inspect"
+_SIGNATURE = re.compile(rb"\A\x89PNG.*tEXtSoftware\0" + _SOFTWARE.encode(), re.DOTALL)
 _SMALL_SHARE = 0.1
 """An object under this share of the image's longer side is lost in a panel of the whole."""
 
 
 def inspect_image(store: Location, key: Location, out: Location | None = None) -> Path:
     """Write a PNG to `out`, or else to a temporary file, and return its path."""
-    path = None if out is None else _checked_output_path(out)
+    path = None if out is None else local_path(out, "--out")
     snapshot = Snapshot.of(store)
     image_id = snapshot.image_id(key := os.fspath(key))
     picture = fitted(snapshot.picture(image_id, key, SIDE))
@@ -36,26 +37,13 @@ def inspect_image(store: Location, key: Location, out: Location | None = None) -
     signature.add_text("Software", _SOFTWARE)
     # Not the current folder by default, which may be the source.
     path = path or Path(tempfile.mkdtemp(prefix="findling-"), "inspect.png")
-    with replacing(str(path.absolute())) as file:
+    with open_binary_output(path, _SIGNATURE) as file:
         draw_sheet(rows).save(file, "PNG", pnginfo=signature)
     return path
 
 
-def _checked_output_path(out: Location) -> Path:
-    path = local_path(out, "--out")
-    try:
-        with Image.open(path, formats=["PNG"]) as existing:
-            if existing.info.get("Software") == _SOFTWARE:
-                return path
-    except FileNotFoundError:
-        return path
-    except OSError:
-        pass
-    raise UsageError(f"{path} exists, and `inspect` did not write it.", "Give another --out.")
-
-
 def _objects(snapshot: Snapshot, image_id: int, picture: Image.Image) -> list[Row]:
-    image = next(images_in(snapshot, range(image_id, image_id + 1)))
+    image = next(images_in(snapshot, [image_id]))
     accepted = [found for found in image.objects if found.score >= snapshot.record.label_score]
     best, large = image.objects[: COLUMNS - 1], 4 * SIDE
 

@@ -42,7 +42,7 @@ def test_the_picture_of_an_image_has_a_row_for_each_stage(finished, tmp_path):
         path = findling.inspect_image(finished, "0069.jpg", tmp_path / "out.png")
     assert Image.open(path).height > 7 * 200
     Image.new("L", (1, 1)).save(path)
-    with pytest.raises(findling.UsageError, match="did not write it"):
+    with pytest.raises(findling.UsageError, match="not an earlier findling export"):
         findling.inspect_image(finished, "0069.jpg", path)
 
 
