@@ -6,7 +6,7 @@ import pandas as pd
 
 from findling.pipeline.snapshot.names import Names
 from findling.pipeline.snapshot.object_table import select
-from findling.pipeline.snapshot.objects import FoundImage, FoundObject, image_and_rank
+from findling.pipeline.snapshot.objects import FoundImage, FoundObject
 from findling.pipeline.snapshot.snapshot import Snapshot
 
 _COLUMNS = {
@@ -36,28 +36,18 @@ def category_frame(snapshot: Snapshot, names: Names, min_score: float) -> pd.Dat
     """Aggregate unit by unit, so that memory stays small for a store of any size."""
     parts = []
     for index in range(len(snapshot.table("objects"))):
-        chosen = select(snapshot, index, names, min_score)
-        columns = {"category": chosen.categories, "score": chosen.scores, "id": chosen.ids}
-        frame = pd.DataFrame(columns | {"image": image_and_rank(chosen.ids)[0]})
-        parts.append(
-            _best_first(frame).agg(
-                objects=("id", "size"),
-                images=("image", "nunique"),
-                total=("score", "sum"),
-                score=("score", "first"),
-                id=("id", "first"),
-            )
-        )
-    frame = _best_first(pd.concat(parts).reset_index()).agg(
-        objects=("objects", "sum"),
-        images=("images", "sum"),
-        mean_score=("total", "sum"),
-        best_object=("id", "first"),
-    )
+        rows = pd.DataFrame(select(snapshot, index, names, min_score))
+        is_first = ~rows.duplicated(["images", "categories"])
+        parts.append(_summed(rows.assign(objects=1, images=is_first, mean_score=rows["scores"])))
+    frame = _summed(pd.concat(parts).reset_index()).drop(columns="scores")
     frame["mean_score"] /= frame["objects"]
     frame.insert(0, "name", [names.name(category) for category in frame.index])
+    frame = frame.rename(columns={"ids": "best_object"}).rename_axis("category")
     return frame.sort_values("objects", ascending=False, kind="stable")
 
 
-def _best_first(frame: pd.DataFrame) -> "pd.api.typing.DataFrameGroupBy":
-    return frame.sort_values("score", ascending=False, kind="stable").groupby("category")
+def _summed(rows: pd.DataFrame) -> pd.DataFrame:
+    """Add up each category's rows, and keep its best object. The result can be summed again."""
+    groups = rows.sort_values("scores", ascending=False, kind="stable").groupby("categories")
+    sums = dict.fromkeys(("objects", "images", "mean_score"), "sum")
+    return groups.agg(sums | {"scores": "first", "ids": "first"})

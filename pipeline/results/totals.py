@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from findling.pipeline.snapshot.names import Names
 from findling.pipeline.snapshot.object_table import select
-from findling.pipeline.snapshot.objects import UNCATEGORISED, image_and_rank
+from findling.pipeline.snapshot.objects import UNCATEGORISED
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.storage_schemas.io.files import concurrently
 from findling.storage_schemas.schemas.common import OBJECT_COUNT, SCORE
@@ -31,9 +30,9 @@ def totals(snapshot: Snapshot) -> Totals:
     snapshot.manifest("categories")  # read once, and not by each thread
     step = math.ceil(max(len(table) / MAX_UNITS, table.rows(SCORE) / MAX_CANDIDATES))
     units, least = range(min(step, len(table)) // 2, len(table), step), snapshot.record.label_score
-    parts = concurrently(lambda index: select(snapshot, index, Names(), least), units)
+    parts = concurrently(lambda index: select(snapshot, index, min_score=least), units)
     categories = np.concatenate([part.categories for part in parts])
-    with_objects = sum(len(np.unique(image_and_rank(part.ids)[0])) for part in parts)
+    with_objects = sum(len(np.unique(part.images)) for part in parts)
     sampled = sum(table[index].metadata.shapes[OBJECT_COUNT.name][0] for index in units)
     factor = table.rows(OBJECT_COUNT) / sampled
     return Totals(
