@@ -84,7 +84,7 @@ def report(store: Location, folder: Location, **options: Unpack[ReportOptions]) 
         written = {file.name for file in (draft / PICTURES).iterdir()}
         objects, details = _object_columns(rendered, start, written)
         edits = [asdict(e) | {"content": e.content and f"{e.content:016x}"} for e in named.edits]
-        given = {"names": dict(named.names), "drop": sorted(named.drop)}
+        given: Json = {"names": dict(named.names), "drop": sorted(named.drop)}
         given |= {"objects": edits} if edits else {}
         data = {
             "source": snapshot.record.source,

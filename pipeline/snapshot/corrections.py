@@ -63,7 +63,8 @@ def edits_by_image(snapshot: Snapshot, edits: Sequence[Edit]) -> dict[int, list[
     for image in np.flatnonzero(np.isin(hashes, wanted).any(axis=1) & is_read)[::-1].tolist():
         key, content = hashes[image].tolist()
         ids[key, content] = ids[None, content] = ids[key, None] = image
-    found, lost = defaultdict(list), []
+    found: dict[int, list[Edit]] = defaultdict(list)
+    lost: list[Edit] = []
     for key, edit in zip(keys, edits, strict=True):
         tries = [(None, edit.content)] if edit.content else []
         known = [ids[each] for each in [(key, edit.content), *tries, (key, None)] if each in ids]

@@ -18,7 +18,8 @@ from findling.storage_schemas.schemas.encodings import Mask, l2_normalise
 from findling.storage_schemas.schemas.spec import offsets
 
 Rows = np.recarray[Any, Any]
-"""The columns are `rows` in the unit, `ids`, `images`, `scores` and merged `categories`."""
+"""With the columns of `_ROW`. `rows` are those in the unit, and `categories` are merged."""
+_ROW = [("rows", "i8"), ("ids", "i8"), ("images", "i8"), ("scores", "f8"), ("categories", "i8")]
 _UNCHANGED = Names()
 
 
@@ -74,7 +75,7 @@ def select(snapshot: Snapshot, index: int, names: Names = _UNCHANGED, min_score:
     distinct, which = np.unique(categories[rows], return_inverse=True)
     merged = np.array([names.merged(category) for category in distinct.tolist()], np.int64)
     columns = [rows, ids, index * objects.span + images, scores[rows], merged[which]]
-    return np.rec.fromarrays(columns, names="rows,ids,images,scores,categories")
+    return np.rec.fromarrays(columns, _ROW)
 
 
 def embedding_channels(snapshot: Snapshot) -> int:
