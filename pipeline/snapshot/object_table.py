@@ -18,7 +18,8 @@ from findling.storage_schemas.schemas.encodings import Mask, l2_normalise
 from findling.storage_schemas.schemas.spec import offsets
 
 Rows = np.recarray[Any, Any]
-"""The columns are `rows` in the unit, `ids`, `images`, `scores` and merged `categories`."""
+"""With the columns of `_ROW`. `rows` are those in the unit, and `categories` are merged."""
+_ROW = [("rows", "i8"), ("ids", "i8"), ("images", "i8"), ("scores", "f8"), ("categories", "i8")]
 _UNCHANGED = Names()
 
 
@@ -74,7 +75,7 @@ def select(snapshot: Snapshot, index: int, names: Names = _UNCHANGED, min_score:
     distinct, which = np.unique(categories[rows], return_inverse=True)
     merged = np.array([names.merged(category) for category in distinct.tolist()], np.int64)
     columns = [rows, ids, index * objects.span + images, scores[rows], merged[which]]
-    return np.rec.fromarrays(columns, names="rows,ids,images,scores,categories")
+    return np.rec.fromarrays(columns, _ROW)
 
 
 def embedding_channels(snapshot: Snapshot) -> int:
@@ -85,7 +86,7 @@ def embedding_channels(snapshot: Snapshot) -> int:
 def embeddings_of(snapshot: Snapshot, ids: NDArray[np.int64]) -> NDArray[np.float32]:
     objects = snapshot.table("objects")
     images, ranks = image_and_rank(ids)
-    for absent in ids[(images < 0) | (images >= objects.rows(arrays.OBJECT_COUNT))]:
+    for absent in ids[(ids < 0) | (images >= objects.rows(arrays.OBJECT_COUNT))]:
         raise no_such_object(absent)
     embeddings = np.empty((len(ids), embedding_channels(snapshot)), np.float32)
     for index, places in objects.units_of(images).items():
