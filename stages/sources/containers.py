@@ -139,7 +139,7 @@ class Tar(Container):
             self.file.seek(start)
             if not (rest := self.file.read(_SEARCH_BYTES)):
                 break
-            if not rest.strip(b"\0"):
+            if not rest.strip(b"\0") and self.file.tell() == self.file.size:
                 return
             found = rest.find(b"ustar", _MAGIC_AT + 1)
             skipped = found - _MAGIC_AT if found > 0 else len(rest)

@@ -33,8 +33,8 @@ class Stack(Container):
     def parts(self, settings: SourceSettings) -> Iterator[Named]:
         self.file.seek(self._tiff.pages.next_page_offset)
         is_whole = not any(self.file.read(self._tiff.tiff.offsetsize))
-        is_plain = len(self._tiff.pages) == 1 and not self._tiff.is_imagej
-        if is_whole and is_plain and not settings.channels:
+        may_share_header = self._tiff.is_imagej or "truncated" in self._tiff.pages.first.description
+        if is_whole and len(self._tiff.pages) == 1 and not (may_share_header or settings.channels):
             return
         merged = "CZIQ" if settings.planes == "max" else "C"  # I and Q are axes with no name
         pictures: dict[object, list[tuple[int, Plane]]] = defaultdict(list)
@@ -43,7 +43,7 @@ class Stack(Container):
             picture = (series, *(index for axis, index in place if axis not in merged))
             pictures[picture].append((dict(place).get("C", 0), plane))
         for number, planes in enumerate(pictures.values()):
-            part = self._part(planes, settings.channels)
+            part = self._part(planes, settings)
             if len(pictures) > 1 or not is_whole:
                 yield str(number), part
             elif not isinstance(part, Part) or part.address[1]:
@@ -59,6 +59,8 @@ class Stack(Container):
             return
         for number, series in enumerate(self._tiff.series):
             first, shape = series.keyframe, series.shape
+            if number and first.is_reduced:  # a thumbnail
+                continue
             depth = next(n for n in range(len(shape)) if math.prod(shape[n:]) == first.size)
             for index, place in enumerate(np.ndindex(shape[:depth])):
                 indices = list(zip(series.axes, place, strict=False))
@@ -67,12 +69,15 @@ class Stack(Container):
                 elif (page := series[index]) is not None:  # OME may have it in another file
                     yield number, indices, (page.offset, 0)
 
-    def _part(self, planes: list[tuple[int, Plane]], chosen: str) -> Part | Refusal:
+    def _part(self, planes: list[tuple[int, Plane]], settings: SourceSettings) -> Part | Refusal:
         header, shift = first = planes[0][1]
-        page = page_at(self._tiff, header)
+        page, chosen = page_at(self._tiff, header), settings.channels
         offset, samples = page.dataoffsets[0] + shift, page.samplesperpixel
         if len(planes) == 1 and not (chosen and samples > 1):
             return Part(sum(page.databytecounts), offset, [first, []])
+        width, height = page.imagewidth, page.imagelength
+        if width * height > settings.max_pixels:  # `read` decodes these before `decode` sees them
+            return Status.SKIPPED, f"{width} × {height} pixels (catalog.max_pixels)"
         by_channel = defaultdict(list)
         for channel, plane in planes:
             for sample in range(samples if chosen else 3 if samples >= 3 else 1):
@@ -96,7 +101,8 @@ class Stack(Container):
         values = np.stack([reduce(np.fmax, starmap(self._band, each)) for each in colours])
         tags = [page.tags[code].astuple() for code in _KEPT_TAGS if code in page.tags]
         layout = "separate" if len(values) > 1 else None
-        tifffile.imwrite(out, values, photometric="minisblack", planarconfig=layout, extratags=tags)
+        greys = "miniswhite" if page.photometric == 0 else "minisblack"
+        tifffile.imwrite(out, values, photometric=greys, planarconfig=layout, extratags=tags)
         return Content(out.getvalue(), hash64(values.tobytes()))
 
     def _band(self, header: int, shift: int, sample: int) -> Any:

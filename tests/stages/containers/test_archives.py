@@ -131,3 +131,14 @@ def test_a_vast_zip_is_refused_from_its_last_bytes(tmp_path, members, directory,
         assert tracemalloc.get_traced_memory()[1] < 5e6
     finally:
         tracemalloc.stop()
+
+
+def test_a_tar_is_read_beyond_a_long_hole(tmp_path):
+    members = [MEMBERS[0], ("big.jpg", b"x" * 3_000_000), *MEMBERS[2:]]
+    with open(write_tar(tmp_path / "a.tar", members), "r+b") as file:
+        file.seek(1536)
+        file.write(bytes(2_500_000))  # as a download in several parts can leave
+    found = contents(tmp_path)
+    (failed,) = (key for key in found if key.startswith("a.tar#byte"))
+    assert "damaged" in found.pop(failed)
+    assert found == {f"a.tar#{name}": data for name, data in members if name != "big.jpg"}

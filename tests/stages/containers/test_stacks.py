@@ -124,3 +124,29 @@ def test_a_stack_that_is_cut_short_gives_its_whole_pages_and_says_so(tmp_path):
         "damaged or unsupported stack file",
         "damaged or cut short from here on",
     )
+
+
+@pytest.mark.parametrize("ome", [False, True])
+def test_a_thumbnail_with_a_series_of_its_own_is_left_out(tmp_path, ome):
+    with tifffile.TiffWriter(tmp_path / "a.tif", ome=ome) as file:
+        file.write(PLANES[0, 0, 0])
+        file.write(PLANES[0, 0, 0, :3, :17], subfiletype=1)
+    assert list(read_all(tmp_path)) == ["a.tif"]
+
+
+def test_tifffiles_planes_under_one_header_are_all_read(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", PLANES[0, 0], truncate=True, photometric="minisblack")
+    assert_pictures(shown(tmp_path), PLANES[0, 0, :, None].repeat(3, axis=1))
+
+
+def test_a_projection_keeps_white_as_zero(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", PLANES[0, :, 0], photometric="miniswhite")
+    projected = shown(tmp_path, planes="max")["a.tif"]
+    assert np.array_equal(projected[..., 0], 255 - PLANES[0, :, 0].max(axis=0))
+
+
+def test_channels_over_the_pixel_limit_are_not_decoded(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", PLANES[0, 0], imagej=True, metadata={"axes": "CYX"})
+    assert list(read_all(tmp_path, max_pixels=480)) == ["a.tif"]
+    with pytest.raises(UsageError, match=r"24 × 20 pixels \(catalog.max_pixels\)"):
+        read_all(tmp_path, max_pixels=479)
