@@ -29,6 +29,8 @@ REMOVED = -1
 
 _FILE_ARRAYS = (arrays.KEY, arrays.FILE_BYTES, arrays.TAG)
 _UNREAD_ARRAYS = (arrays.UNREAD_KEY, arrays.UNREAD_STATUS, arrays.UNREAD_REASON)
+_LASTING_FAILURES = ("no such file", "damaged", "has only", "holds no")
+"""How the reasons begin that tell of the file itself, and not of the way to it."""
 
 log = logging.getLogger("findling")
 
@@ -134,10 +136,10 @@ def assign_ids(keys: Iterable[str], files: SortedRows[ListedFile]) -> Iterator[L
 def with_unreachable_files(listing: Listing, previous: Table | None) -> Listing:
     """Return the listing with the last catalog's rows for known files that could not be listed.
 
-    Such a file counts as removed only if the source says that it does not exist.
+    Such a file counts as removed only if it does not exist, or was opened and has no image.
     """
     failures = (file for file in listing.unread if file.status == Status.FAILED)
-    failed = {key for key, _, why in failures if not why.startswith(("no such file", "damaged"))}
+    failed = {key for key, _, why in failures if not why.startswith(_LASTING_FAILURES)}
     rows = _earlier_rows(previous if failed else None)
     known = {row.key: row for row in rows if row.file.key in failed and row.size != REMOVED}
     if not known:

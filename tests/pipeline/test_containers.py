@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 import findling
@@ -183,6 +184,14 @@ def test_a_container_that_cannot_be_read_keeps_its_results(copied, monkeypatch):
         path.chmod(0o600)
     assert findling.resume(store, workers=0).images.ok == 29
     assert samples.objects_by_key(store) == before
+
+
+def test_a_file_that_lacks_the_chosen_channel_does_not_keep_its_results(tmp_path, tiny):
+    source, store = samples.write_pictures(tmp_path / "source", range(3)), tmp_path / "store"
+    tifffile.imwrite(source / "a.tif", np.asarray(samples.picture(3)[0]))
+    findling.discover(source, store, settings=tiny, until="features", workers=0)
+    after = findling.resume(store, settings={"catalog.channels": 4}, until="features", workers=0)
+    assert (after.images.ok, after.images.failed) == (3, 1)
 
 
 def test_a_retry_fetches_only_the_files_that_failed(tmp_path, tiny, reads, monkeypatch):
