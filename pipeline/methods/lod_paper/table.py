@@ -95,7 +95,7 @@ def table(
     placement = choose_placement(options)
     source_url, out = absolute(source, "The source"), local_path(folder, "The table's folder")
     root = absolute(stores or out / "stores", "--stores")
-    listing = list_source(source_url, root)
+    listing = list_source(source_url, root, configure(METHOD, values, seed).limits)
     parts = _nested_samples(listing, sizes, seed or 0)
     truths = [truth] if isinstance(truth, str | os.PathLike) else truth
     paths = [local_path(path, "The truth") for path in truths]

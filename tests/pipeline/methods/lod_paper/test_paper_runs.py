@@ -215,6 +215,14 @@ def test_the_table_refuses_before_any_work(dozen, paper, tmp_path):
     assert not out.exists()
 
 
+def test_the_table_lists_its_source_with_the_catalogs_settings(paper, tmp_path):
+    first, *others = (samples.picture(number)[0] for number in range(3))
+    first.save(tmp_path / "a.tif", save_all=True, append_images=others)
+    options = {"sizes": [99], "settings": paper | {"catalog.planes": "first"}}
+    with pytest.raises(findling.UsageError, match="the source's 1 images"):
+        findling.table(tmp_path / "a.tif", tmp_path / "out", tmp_path / "truth.json", **options)
+
+
 def test_killed_and_resumed_on_s3_with_one_or_two_workers(bucket, pictures, paper, tmp_path):
     discover(pictures, tmp_path / "unbroken", paper)
     store, log = f"{bucket}/store", tmp_path / "log"
