@@ -185,12 +185,9 @@ def _join(pod: KubeObject, name: str, env: Mapping[str, str], options: Kubernete
 class _Dumper(yaml.SafeDumper):
     """Also quotes what kubectl, unlike PyYAML, reads as a number or a boolean: 1e3, 0o7, y."""
 
-    def represent_text(self, text: str) -> yaml.ScalarNode:
-        ambiguous = re.fullmatch(r"[yYnN]|[-+]?[.0-9][-+.0-9a-fA-FoOxX_]*", text)
-        return self.represent_scalar("tag:yaml.org,2002:str", text, "'" if ambiguous else None)
-
     def ignore_aliases(self, data: object) -> bool:
         return True
 
 
-_Dumper.add_representer(str, _Dumper.represent_text)
+# PyYAML quotes any text that would otherwise be read as another type.
+_Dumper.add_implicit_resolver("!", re.compile(r"([yYnN]|[-+]?[.0-9][-+.0-9a-fA-FoOxX_]*)$"), None)

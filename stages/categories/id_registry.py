@@ -29,7 +29,7 @@ from findling.storage_schemas.units import TaskOutput, Unit
 PER_GROUP = 200
 SAME_OBJECT_IOU = 0.5
 NOT_FOUND = -2
-"""The group of a exemplar that is no longer found."""
+"""The group of an exemplar that is no longer found."""
 
 _CONFIDENT = 1_000_000
 """The weight of an object at or above the label score. Others weigh 1, so they barely count."""
@@ -55,10 +55,6 @@ class ObjectScan:
     """(1 + groups,): the total weight of the ungrouped objects, then that of each group."""
     current_groups: NDArray[np.int64]
     """The group that each earlier exemplar is in now, or `NOT_FOUND`."""
-
-    @property
-    def groups(self) -> int:
-        return len(self.weights) - 1
 
     def exemplars(self, ids: Array) -> Arrays:
         """Return the sample, weighted to stand for whole groups. `ids` maps group to category."""
@@ -284,12 +280,11 @@ class IdRegistry:
         """
         past, last = self.all_exemplars(), len(self.revisions) - 1
         earlier = _flows_by_revision(past, scan.current_groups)
-        revision_flows = earlier.pop(last, [])
+        revision_flows, groups = earlier.pop(last, []), len(scan.weights) - 1
         if same_groups:
-            unseen = max(scan.groups - len(self.ids), 0)
-            ids = np.pad(self.ids, (0, unseen), constant_values=-1)
+            ids = np.pad(self.ids, (0, max(groups - len(self.ids), 0)), constant_values=-1)
         else:
-            ids = inherit(revision_flows, scan.groups)
+            ids = inherit(revision_flows, groups)
             revive(ids, revision_flows, list(earlier.values()))
         new = np.flatnonzero(ids < 0)
         ids[new] = self.next_id + np.arange(len(new))

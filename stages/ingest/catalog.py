@@ -44,15 +44,12 @@ class Catalog(SourceSettings, Stage):
     supports_inference: ClassVar[bool] = True
     inputs: ClassVar[tuple[str, ...]] = ("source",)
     outputs: ClassVar[tuple[ArraySpec, ...]] = (*_FILE_ARRAYS, *_UNREAD_ARRAYS)
+    backed_up: ClassVar[tuple[str, ...]] = ("unread", "files")
 
     @property
     def size_limits(self) -> dict[str, float]:
         """The settings that act where images are read. The others act through the listing."""
         return {"max_pixels": self.max_pixels, "max_megabytes": self.max_megabytes}
-
-    @property
-    def backed_up(self) -> tuple[str, ...]:
-        return ("unread", "files")
 
     def identity(self) -> Mapping[str, object]:
         return {}  # ids outlive any change of settings

@@ -121,7 +121,7 @@ def _remote_file(key: str, info: Mapping[str, Any]) -> Row:
 
 def _list_prefix(base: str, store: str) -> Listing | None:
     """List object storage, skipping `store`: the run's store, relative to `base` if below it."""
-    found, markers = objects_below(base, recursive=True, patient=False), list[str]()
+    found, markers = objects_below(base, recursive=True), list[str]()
     if not (first := list(islice(found, 1))):
         return None
 
@@ -225,7 +225,7 @@ def _in_any_form(look_up: Callable[[str, str], Row], base: str, key: str) -> Row
 def _take_listed(parent: str, folder: str, keys: set[str]) -> Iterator[Row]:
     """Yield those of `keys` that a listing of their parent has, and remove them from the set."""
     with contextlib.suppress(StorageError, FileNotFoundError), explained("list", parent):
-        for name, info in objects_below(parent, recursive=False, patient=False):
+        for name, info in objects_below(parent, recursive=False):
             if (key := folder + name) in keys:
                 keys.remove(key)
                 yield _remote_file(key, info)

@@ -30,9 +30,9 @@ def concurrently(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return list(pool.map(function, items))
 
 
-def objects_below(url: str, *, recursive: bool, patient: bool = True) -> Iterator[Entry]:
+def objects_below(url: str, *, recursive: bool) -> Iterator[Entry]:
     """Yield the objects below a prefix, each by its relative key, with fsspec's details."""
-    entries = _entries(url, recursive=recursive, patient=patient)
+    entries = _entries(url, recursive=recursive, patient=False)
     return ((key, info) for key, info in entries if info["type"] == "file")
 
 

@@ -28,7 +28,7 @@ def _root(parents: Integers, cell: int) -> int:
 def persistence(order: Integers, rows: int, columns: int) -> Integers:
     """Add cells in `order`, 8-connected, and return how many steps each one's component lived.
 
-    At a merge the oldest survives. Integers that start no component get 0, and unvisited ones -1.
+    At a merge the oldest survives. Cells that start no component get 0, and unvisited ones -1.
     """
     lifetimes = np.full(rows * columns, -1)
     parents, births = np.full(rows * columns, -1), np.zeros(rows * columns, np.int64)
