@@ -76,7 +76,8 @@ def connect(namespace: str | None) -> Iterator[Namespace]:
     default_namespace = _load_credentials(settings)
     try:
         with ApiClient(settings) as api, tempfile.TemporaryDirectory() as cache:
-            yield Namespace(namespace or default_namespace, _Client(api, f"{cache}/resources.json"))
+            client = _Client(api, f"{cache}/resources.json")  # type: ignore[no-untyped-call]
+            yield Namespace(namespace or default_namespace, client)
     except ResourceNotFoundError:
         cause = "This cluster has no DaskJob resource."
         raise UsageError(cause, "Install the Dask Kubernetes operator.") from None

@@ -127,7 +127,7 @@ def assign_ids(keys: Iterable[str], files: SortedRows[ListedFile]) -> Iterator[L
             is_new[position] = False
             yield files[position]
     for _, rows in groupby(compress(files, is_new), lambda row: row.file):
-        yield from sorted(rows, key=lambda row: (part := row.part) and (part.offset, part.address))
+        yield from sorted(rows, key=lambda row: part[1:] if (part := row.part) else ())
 
 
 def with_unreachable_files(listing: Listing, previous: Table | None) -> Listing:

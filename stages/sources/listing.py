@@ -251,7 +251,8 @@ def _with_parts(listing: Listing, settings: SourceSettings, known: Iterable[Row]
     """`known` are the last listing's files, then its unread rows. What they cover is not opened."""
     taken = {row.key for row in listing if "#" in row.key}
     # A file that is named like one of a container's parts takes that key, so the parts may change.
-    shadowed, unchanged = {start for key in taken for start in _before_each_hash(key)}, set()
+    shadowed = {start for key in taken for start in _before_each_hash(key)}
+    unchanged: set[str] = set()
     for row in known:
         if isinstance(row, UnreadFile):
             if unchanged.intersection(_before_each_hash(row.key)):
