@@ -29,6 +29,8 @@ REMOVED = -1
 
 _FILE_ARRAYS = (arrays.KEY, arrays.FILE_BYTES, arrays.TAG)
 _UNREAD_ARRAYS = (arrays.UNREAD_KEY, arrays.UNREAD_STATUS, arrays.UNREAD_REASON)
+_LASTING_FAILURES = ("no such file", "damaged", "has only", "holds no")
+"""How the reasons begin that tell of the file itself, and not of the way to it."""
 
 log = logging.getLogger("findling")
 
@@ -42,15 +44,12 @@ class Catalog(SourceSettings, Stage):
     supports_inference: ClassVar[bool] = True
     inputs: ClassVar[tuple[str, ...]] = ("source",)
     outputs: ClassVar[tuple[ArraySpec, ...]] = (*_FILE_ARRAYS, *_UNREAD_ARRAYS)
+    backed_up: ClassVar[tuple[str, ...]] = ("unread", "files")
 
     @property
     def size_limits(self) -> dict[str, float]:
         """The settings that act where images are read. The others act through the listing."""
         return {"max_pixels": self.max_pixels, "max_megabytes": self.max_megabytes}
-
-    @property
-    def backed_up(self) -> tuple[str, ...]:
-        return ("unread", "files")
 
     def identity(self) -> Mapping[str, object]:
         return {}  # ids outlive any change of settings
@@ -128,16 +127,16 @@ def assign_ids(keys: Iterable[str], files: SortedRows[ListedFile]) -> Iterator[L
             is_new[position] = False
             yield files[position]
     for _, rows in groupby(compress(files, is_new), lambda row: row.file):
-        yield from sorted(rows, key=lambda row: (part := row.part) and (part.offset, part.address))
+        yield from sorted(rows, key=lambda row: part[1:] if (part := row.part) else ())
 
 
 def with_unreachable_files(listing: Listing, previous: Table | None) -> Listing:
     """Return the listing with the last catalog's rows for known files that could not be listed.
 
-    Such a file counts as removed only if the source says that it does not exist.
+    Such a file counts as removed only if it does not exist, or was opened and has no image.
     """
     failures = (file for file in listing.unread if file.status == Status.FAILED)
-    failed = {key for key, _, why in failures if not why.startswith(("no such file", "damaged"))}
+    failed = {key for key, _, why in failures if not why.startswith(_LASTING_FAILURES)}
     rows = _earlier_rows(previous if failed else None)
     known = {row.key: row for row in rows if row.file.key in failed and row.size != REMOVED}
     if not known:
