@@ -111,8 +111,8 @@ class CloserLook:
             pyramid, depth = Pyramid(self.detector, picture), self.scale.depth_of(picture.size)
             if self.scale.is_giant(picture.size):
                 depth = max(depth, pyramid.own_depth(whole))
-            # Where tiles find the objects, the first head's view of the whole is as good.
-            if self.is_taught or (self.detector.tuned_head and not depth):
+            # Where the objects are tiny, the first head's view of the whole is as good.
+            if self.is_taught or (self.detector.tuned_head and depth < 2):
                 whole = begin_whole(self.detector, picture)().candidates
             found = pyramid.find(whole, depth)
         found = found[: self.max_objects]

@@ -74,13 +74,13 @@ class Detector:
     checksum: str
     backend: Backend
     precision: Precision
-    merge: bool
     channels: int
     patches: int
     close_patches: int
     """Of a second, mirrored pass over each window; 0 for none."""
     head: str
     head_checksum: str
+    merge: bool = False
     tuned_head: Unit | Head | None = None
     """A head that the store has tuned, which then takes the other's place."""
 

@@ -1,7 +1,7 @@
 """Stage: one pass over each whole image, which gives its class token and its first candidates."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Annotated, ClassVar
 
@@ -61,7 +61,7 @@ class Features(Stage):
         Precision, Field(description="int8 (with torch, bfloat16), or the slower float32.")
     ] = "int8"
     merge: Annotated[
-        bool, Field(description="Whether onnx merges alike patches, which saves a third of a pass.")
+        bool, Field(description="Whether onnx merges alike patches in this first, whole view.")
     ] = True
     cells: Annotated[int, Field(ge=64, le=4096, description="Patches of 14 pixels a view.")] = 480
     close_cells: Annotated[
@@ -119,7 +119,6 @@ class Features(Stage):
             checksum=self._head.backbone,
             backend=self.backend,
             precision=self.precision,
-            merge=self.merge,
             channels=self.weights.config["hidden_size"],
             patches=self.cells,
             close_patches=self.close_cells,
@@ -127,10 +126,14 @@ class Features(Stage):
             head_checksum=self._head.checksum,
         )
 
+    def extractor(self) -> "WholeImageExtractor":
+        """Only this first view merges tokens: among small objects it would cost accuracy."""
+        return WholeImageExtractor(replace(self.detector(), merge=self.merge))
+
     def run(self, ctx: StageContext) -> Table:
         checksums = {BACKBONE: [self._head.backbone], stored.HEAD: [self._head.checksum]}
         ctx.put("backbone", [TaskOutput({spec: np.array(one) for spec, one in checksums.items()})])
-        return ctx.map_images(WholeImageExtractor(self.detector()))
+        return ctx.map_images(self.extractor())
 
 
 @dataclass(frozen=True)
