@@ -28,6 +28,8 @@ class Label:
     name: str
     box: tuple[float, float, float, float]
     """x0, y0, x1, y1, clipped to the image and rounded to 0.01 pixel. Never empty."""
+    keypoints: NDArray[np.float64] | None = None
+    """(keypoint, 3): x, y and COCO's visibility."""
 
     @property
     def has_mask(self) -> bool:

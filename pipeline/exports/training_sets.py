@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from itertools import cycle
+from itertools import count, cycle
 from xml.etree.ElementTree import Element
 
 import yaml
@@ -24,10 +24,12 @@ VOC_CLASSES = "dataset_meta.json"
 CROP_LIST = "crops.csv"
 
 
-def write_yolo(dataset: Dataset, out: str) -> None:
+def write_yolo(dataset: Dataset, out: str, classes: Sequence[str] = (), header: str = "") -> None:
+    """`classes` take the place of the store's categories, and `header` begins `data.yaml`."""
     with open_folder(out, "yolo") as folder:
         held_out, earlier = dataset.validation(), folder.earlier(DATA_YAML)
-        numbers = class_list(dataset, yaml.safe_load(earlier)["names"].values() if earlier else ())
+        known = yaml.safe_load(earlier)["names"].values() if earlier else ()
+        numbers = dict(zip(classes, count())) or class_list(dataset, known)
 
         def write_image(picture: Picture) -> Sequence[object]:
             split = "val" if held_out[picture.image.id] else "train"
@@ -48,7 +50,7 @@ def write_yolo(dataset: Dataset, out: str) -> None:
             # Always quoted: which bare words are text differs between versions of YAML.
             quoted = yaml.safe_dump(name, default_style='"', allow_unicode=True, width=10_000)
             description += f"  {number}: {quoted}"
-        folder.write(DATA_YAML, description.encode())
+        folder.write(DATA_YAML, (header + description).encode())
 
 
 def _yolo_row(label: Label, number: int, shapes: Shape) -> str:
@@ -58,6 +60,8 @@ def _yolo_row(label: Label, number: int, shapes: Shape) -> str:
         values = label.polygon().ravel().tolist()
     sides = cycle((label.image.width, label.image.height))
     shares = " ".join(f"{value / side:.6f}" for value, side in zip(values, sides, strict=False))
+    for x, y, visibility in () if label.keypoints is None else label.keypoints:
+        shares += f" {x / label.image.width:.6f} {y / label.image.height:.6f} {visibility:.0f}"
     return f"{number} {shares}\n"
 
 

@@ -82,7 +82,7 @@ def read_yolo(paths: Sequence[Path], folder: Path) -> list[LabelledImage]:
         names = {str(number): name for number, name in enumerate(names)}
     if data.task in ("pose", "segment", "obb"):
         boxed = data.task == "pose"
-    elif data.kpt_shape or nearest_file(folder, OUTPUT_MARKER):  # findling exports no keypoints
+    elif data.kpt_shape or nearest_file(folder, OUTPUT_MARKER):  # whose poses have a kpt_shape
         boxed = data.kpt_shape is not None
     else:
         boxed = _begin_with_boxes([row for rows in files for row in rows])

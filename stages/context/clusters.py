@@ -11,7 +11,7 @@ from pydantic import Field
 from findling.stages.categories.stage import CategoryStage
 from findling.stages.context import masks
 from findling.stages.context.growth import cluster_rows, patches_at, read_clusters
-from findling.stages.context.pyramid import Pyramids, as_places
+from findling.stages.context.pyramid import Place, Pyramids, as_places
 from findling.stages.context.whitening import Whitening
 from findling.stages.instances import Instances
 from findling.stages.protocol import Stage, StageContext
@@ -57,36 +57,44 @@ class Clusters(Stage):
     shared: Annotated[
         int, Field(ge=0, description="Clusters that share more hits are the same.")
     ] = 12
+    exclusive: Annotated[
+        bool, Field(description="Whether members that overlap yield to the best of them.")
+    ] = False
 
     def run(self, ctx: StageContext) -> Table:
         return ctx.once("ranking", partial(self._rank, ctx.table("verification")))
 
     def _rank(self, grown: Table) -> TaskOutput:
         order = np.argsort(-grown.read(arrays.CLUSTER_SCORE), kind="stable")
-        positives = (grown.read(arrays.MEMBER_SCORE)[order] > 0).sum(axis=1)
-        rows = cluster_rows(grown)[order]
-        viable = np.flatnonzero(positives >= _MIN_MEMBERS)
+        scores, rows = grown.read(arrays.MEMBER_SCORE)[order], cluster_rows(grown)[order]
+        viable = np.flatnonzero((scores > 0).sum(axis=1) >= _MIN_MEMBERS)
         regions = map(masks.hit_regions, read_clusters(grown, rows[viable]))
         originals = np.fromiter(masks.find_originals(regions, self.overlap, self.shared), dtype=int)
         kept = viable[originals == np.arange(len(viable))]
+        if self.exclusive:
+            scores[kept] = masks.suppress(
+                read_clusters(grown, rows[kept]), scores[kept], self.overlap
+            )
+            kept = kept[(scores[kept] > 0).any(axis=1)]
         categories = np.full(len(rows), -1)
         categories[kept] = np.arange(len(kept))
         return TaskOutput(
             {
                 **{spec: grown.read(spec)[order] for spec in _COPIED},
+                arrays.MEMBER_SCORE: scores,
                 arrays.CLUSTER_ROW: rows,
                 arrays.CLUSTER_CATEGORY: categories,
-                **_finds(grown, rows[kept]),
+                **_finds(grown, rows[kept], scores[kept]),
             },
             {"clusters": len(rows), "categories": len(kept)},
         )
 
 
-def _finds(grown: Table, rows: Array) -> Arrays:
+def _finds(grown: Table, rows: Array, member_scores: Array) -> Arrays:
     places, scores, categories, boxes, shapes, bits = [], [], [], [], [], [np.zeros(0, np.uint8)]
     for category, cluster in enumerate(read_clusters(grown, rows)):
         for member in cluster.best_members():
-            if member.score > 0:
+            if member_scores[category, cluster.members.index(member)] > 0:
                 place = cluster.hits[member.hit]
                 box, cells = masks.box_and_mask(place, masks.member_mask(place, member.maps))
                 places.append(place)
@@ -117,7 +125,8 @@ class ContextObjects(Stage):
     def run(self, ctx: StageContext) -> Table:
         hog = ctx.table("hog")
         span = span_for(hog.rows(GEOMETRY))
-        collect = partial(_objects, hog, ctx.table("whitening"), ctx.table("clusters"))
+        has_tokens = ctx.settings("hog")["features"] == "dinov2"
+        collect = partial(_objects, hog, has_tokens, ctx.table("whitening"), ctx.table("clusters"))
         return ctx.map("objects", collect, spans(hog.rows(GEOMETRY), span), span=span)
 
 
@@ -143,13 +152,18 @@ def _members_by_image(clusters: Table, images: range) -> list[NDArray[np.int64]]
     return [order[image_ids[order] == image][:MAX_OBJECTS] for image in images]
 
 
-def _objects(hog: Table, model: Table, clusters: Table, images: range) -> TaskOutput:
+def _objects(
+    hog: Table, has_tokens: bool, model: Table, clusters: Table, images: range
+) -> TaskOutput:
     pyramids, whitening = Pyramids(hog), Whitening.read(model)
     places, scores, _, boxes, shapes, bits = (clusters.read(spec) for spec in arrays.FINDS)
-    cells = unpack_masks(shapes, bits)
+    cells, boxes = unpack_masks(shapes, bits), boxes.copy()
     sizes = hog.per_image(GEOMETRY, images)
     each = []
     for image, rows, size in zip(images, _members_by_image(clusters, images), sizes, strict=True):
+        for row in rows if has_tokens else ():
+            (finest,) = pyramids.levels([Place(image, 0, 0, 0)])
+            boxes[row], cells[row] = masks.on_foreground(boxes[row], cells[row], finest)
         scale = size[:2] / np.maximum(pyramids.working_size(image), 1)
         found = Instances(
             boxes=np.rint(boxes[rows] * np.tile(scale, 2)),

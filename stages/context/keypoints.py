@@ -1,13 +1,14 @@
 """Stage, run by `findling transfer`: carry keypoints from labelled images to target images.
 
-They follow the warps (Doersch et al., section 4.3), or boxes in the baseline (appendix D).
+They follow the warps (Doersch et al., section 4.3), or boxes in the baseline (appendix D). In a
+store of tokens, the warps give first guesses of poses, and the baseline is the nearest token.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import InitVar, dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import compress
 from statistics import median
 from typing import ClassVar, NamedTuple
@@ -20,6 +21,7 @@ from findling.stages.context.alignment import Alignment
 from findling.stages.context.duplicates import Collection, Purpose
 from findling.stages.context.growth import ClusterGrower, Verify, patches_at, read_clusters
 from findling.stages.context.masks import HitRegion, mask_overlap
+from findling.stages.context.poses import Pose, PoseModel, token_maps
 from findling.stages.context.pyramid import Place, Pyramids, as_places, cell_side, patch_box
 from findling.stages.context.retrieval import NO_HIT, keep_top, sample_patches, search
 from findling.stages.context.stuff import StuffModel
@@ -40,6 +42,7 @@ _BASELINE_PATCHES = 50
 _BASELINE_MATCHES = 20
 _BASELINE_UNIT_IMAGES = 16
 _LDA_RIDGE = 0.01
+_POSE_IMAGES, _POSE_EXAMPLES = 256, 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +51,7 @@ class KnownKeypoints:
     labels: NDArray[np.int64]
     points: NDArray[np.float64]
     """(keypoint, 2): x and y, in pixels of level 0."""
+    objects: NDArray[np.int64]
     mirrored: NDArray[np.int64]
     """(label,): the label that each becomes in a mirror image, or -1 if that is not known."""
 
@@ -217,7 +221,7 @@ class Transfer(Stage):
     """Verify every hit in the target images, and carry keypoints along the warps."""
 
     name: ClassVar[str] = "transfer"
-    version: ClassVar[int] = 1
+    version: ClassVar[int] = 2
     inputs: ClassVar[tuple[str, ...]] = ("hog", "duplicates", "stuff", "verification", "clusters")
     outputs: ClassVar[tuple[ArraySpec, ...]] = (*arrays.TRANSFER_TASK, *arrays.GUESSES)
 
@@ -229,7 +233,7 @@ class Transfer(Stage):
     least_score: float
     """A hit gives keypoints only if its unclipped score is above this, which must be 0 or more."""
     baseline: bool
-    """Whether also to run the paper's exemplar-LDA baseline."""
+    """Whether also to run a baseline: the paper's exemplar LDA, or the nearest token."""
     seed: int
 
     def __post_init__(self, task: Arrays) -> None:
@@ -238,8 +242,11 @@ class Transfer(Stage):
     def run(self, ctx: StageContext) -> Table:
         task = ctx.put("task", [TaskOutput(vars(self)["_task"])])
         collection = Collection(ctx)
-        targets = task.rows(arrays.TARGETS)
-        if self.baseline:
+        targets, has_tokens = (
+            task.rows(arrays.TARGETS),
+            ctx.settings("hog").get("features") == "dinov2",
+        )
+        if self.baseline and not has_tokens:
             lda = Whiten("lda", _LDA_RIDGE, seed=self.seed).learn(ctx, collection, scratch=True)
             by_boxes = partial(_by_boxes, collection, lda, task, self.seed)
             ctx.map("baseline", by_boxes, spans(targets, _BASELINE_UNIT_IMAGES))
@@ -247,7 +254,12 @@ class Transfer(Stage):
         count, hits, _ = tables["clusters"][0].metadata.shapes[arrays.CLUSTER_HITS.name]
         units = spans(targets, max(1, _UNIT_VERIFICATIONS * len(collection) // (count * hits)))
         by_warps = partial(_by_warps, self.verification, self.least_score, tables)
-        return ctx.map("guesses", by_warps, units)
+        if not has_tokens:
+            return ctx.map("guesses", by_warps, units)
+        warps, units = ctx.map("warps", by_warps, units, scratch=True), spans(targets, _POSE_IMAGES)
+        if self.baseline:
+            ctx.map("baseline", partial(_by_tokens, ctx.images, task, None), units)
+        return ctx.map("guesses", partial(_by_tokens, ctx.images, task, warps), units)
 
 
 def _by_warps(
@@ -266,7 +278,11 @@ def _by_warps(
         for query in np.flatnonzero(wanted[row]).tolist():
             verified = [member.hit for member in cluster.best_members()]
             ranked = dict.fromkeys([*verified, *range(len(cluster.hits))])
-            predictors = [hit for hit in ranked if hit != query][: settings.predictors]
+            others = [hit for hit in ranked if hit != query]
+            # Where few images are labelled, the best members alone might hold none of them.
+            labelled = [hit for hit in others if cluster.hits[hit].image in known.images]
+            chosen = [*dict.fromkeys([*labelled[: settings.predictors // 2], *others])]
+            predictors = [hit for hit in others if hit in chosen[: settings.predictors]]
             places = [cluster.hits[hit] for hit in predictors]
             if not any(place.image in known.images for place in places):
                 continue
@@ -306,6 +322,36 @@ def _by_boxes(
     return _guess_output(
         (image, [[guess] for guess in suppress_in_boxes(proposals[image])]) for image in targets
     )
+
+
+def _by_tokens(images: Table, task: Table, warps: Table | None, positions: range) -> TaskOutput:
+    """Fit whole poses, starting from the warps' guesses. Without those, run the baseline."""
+    known = KnownKeypoints(*map(task.read, arrays.KNOWN_KEYPOINTS))
+    numbers, firsts, rows = np.unique(known.objects, return_index=True, return_inverse=True)
+    shapes = np.full((len(numbers), len(known.mirrored), 2), np.nan)
+    shapes[rows, known.labels] = known.points
+    # In turns, so that each category has its share of the examples.
+    kinds = known.labels[firsts]
+    chosen = np.argsort(np.tril(kinds[:, None] == kinds).sum(axis=1), stable=True)[:_POSE_EXAMPLES]
+    shapes, homes = shapes[chosen], known.images[firsts[chosen]]
+    maps = dict(token_maps(images, homes))
+
+    @cache
+    def model(without: int) -> PoseModel:
+        return PoseModel.fit(shapes[homes != without], [maps[i] for i in homes[homes != without]])
+
+    ids, objects, *columns = (warps.read(spec) if warps else np.zeros(0) for spec in arrays.GUESSES)
+    found = []
+    for image, tokens in token_maps(images, task.read(arrays.TARGETS)[positions]):
+        if (homes != image).any():
+            own = [(ids == image) & (objects == k) for k in np.unique(objects[ids == image])]
+            guesses = [Pose(*(column[rows] for column in columns)) for rows in own]
+            fitted = model(image if image in maps else -1)
+            poses = fitted.poses(tokens, guesses) if warps else [fitted.nearest_tokens(tokens)]
+            found.append(
+                (image, [list(map(Guess, p.labels, *p.points.T, p.scores)) for p in poses])
+            )
+    return _guess_output(found)
 
 
 def _guess_output(images: Iterable[tuple[int, Sequence[Sequence[Guess]]]]) -> TaskOutput:

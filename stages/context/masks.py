@@ -11,8 +11,11 @@ from scipy.special import expit
 
 from findling.stages.boxes import pairwise_iou
 from findling.stages.context.growth import Cluster
-from findling.stages.context.pyramid import PATCH, Place, cell_side, cells_box, patch_box
+from findling.stages.context.pyramid import PATCH, Level, Place, cell_side, cells_box, patch_box
+from findling.stages.kernels.context.hog import CELL
 from findling.stages.kernels.context.rings import BLUR_TAPS
+from findling.storage_schemas.schemas.encodings import Mask
+from findling.storage_schemas.schemas.spec import Array
 
 _PATCH_LOG_RATIO = 20.0
 _MASK_THRESHOLD = 0.9  # where thing and stuff predict equally well, a mask is already 0.4 to 0.7
@@ -51,6 +54,30 @@ def box_and_mask(
     rows, columns = ndimage.find_objects(own.astype(np.uint8))[0]
     box = cells_box(place.level, columns.start, rows.start, columns.stop, rows.stop)
     return box, own[rows, columns]
+
+
+def on_foreground(box: Array, mask: Mask, finest: Level) -> tuple[Array, Mask]:
+    """Cut a `box_and_mask` down to its largest piece of foreground, if it has any.
+
+    A token has seen the whole picture, so verification predicts an object's surroundings too.
+    """
+    down, across = (
+        np.floor(((np.arange(cells) + 1.5) * CELL - start) / (stop - start) * length).astype(int)
+        for cells, start, stop, length in zip(
+            finest.shape, box[1::-1], box[:1:-1], mask.shape, strict=True
+        )
+    )
+    # The first and last cells of a coarser level stand for its missing border too.
+    inside = np.pad(mask, 1, "edge")
+    inside = np.pad(inside, 1)[(down + 2).clip(0, len(mask) + 3)][
+        :, (across + 2).clip(0, mask.shape[1] + 3)
+    ]
+    labels, count = ndimage.label(inside & (finest.texture > 0))
+    if not count:
+        return box, mask
+    own = labels == 1 + np.bincount(labels.ravel())[1:].argmax()
+    rows, columns = ndimage.find_objects(own.astype(np.uint8))[0]
+    return cells_box(0, columns.start, rows.start, columns.stop, rows.stop), own[rows, columns]
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,3 +150,17 @@ def find_originals(
             for hit in cluster:
                 kept[hit.place.image].append((index, hit))
         yield original
+
+
+def suppress(clusters: Iterable[Cluster], scores: Array, max_overlap: float) -> Array:
+    """Return (cluster, member) `scores`, with 0 where a better member covers the same object."""
+    regions = [(hit_regions(cluster), cluster) for cluster in clusters]
+    kept, scores = defaultdict[int, list[HitRegion]](list), scores.copy()
+    for row, turn in sorted(np.argwhere(scores > 0).tolist(), key=lambda at: -scores[*at]):
+        hits, cluster = regions[row]
+        region = hits[cluster.members[turn].hit]
+        if any(overlap(region, other) > max_overlap for other in kept[region.place.image]):
+            scores[row, turn] = 0
+        else:
+            kept[region.place.image].append(region)
+    return scores

@@ -1,25 +1,22 @@
-"""HOG pyramids, at one byte (a "code") per value: their patches, their stage and their reader."""
+"""HOG pyramids, at one byte (a "code") per value: their patches, and their reader."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from PIL import Image
-from pydantic import Field
 from scipy import ndimage
 
 from findling.stages.kernels.context.hog import CELL, CHANNELS, MIRRORED_CHANNELS, hog
-from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.schemas import context as arrays
-from findling.storage_schemas.schemas.common import IMAGE_ARRAYS
 from findling.storage_schemas.schemas.context import PAGE_CELLS
-from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, offsets, split
+from findling.storage_schemas.schemas.spec import Array, offsets, split
 from findling.storage_schemas.tables import Table
 
 PATCH = 8
@@ -145,13 +142,19 @@ def hog_level(image: Image.Image) -> Level:
     return Level(np.rint(codes).clip(0, 255).astype(np.uint8))
 
 
+def level_windows(width: int, height: int) -> Iterator[tuple[float, float]]:
+    """Yield the width and height in level 0 of each level, which is cropped to whole cells."""
+    for level, (rows, columns) in enumerate(level_shapes(width, height)):
+        side = cell_side(level)
+        yield min((columns + 2) * side, width), min((rows + 2) * side, height)
+
+
 def pyramid(image: Image.Image) -> Iterator[Level]:
-    """Yield an RGB image's HOG levels, each cropped at the right and bottom to whole cells."""
-    for level, (rows, columns) in enumerate(level_shapes(*image.size)):
+    """Yield an RGB image's HOG levels."""
+    shapes, windows = level_shapes(*image.size), level_windows(*image.size)
+    for (rows, columns), window in zip(shapes, windows, strict=True):
         size = (columns + 2) * CELL, (rows + 2) * CELL
-        scale = level_scale(level)
-        box = 0, 0, min(size[0] * scale, image.width), min(size[1] * scale, image.height)
-        yield hog_level(image.resize(size, Image.Resampling.BILINEAR, box))
+        yield hog_level(image.resize(size, Image.Resampling.BILINEAR, (0, 0, *window)))
 
 
 def cell_side(level: int) -> float:
@@ -168,57 +171,6 @@ def patch_box(place: Place) -> NDArray[np.float64]:
     """Return x0, y0, x1, y1 in pixels of level 0."""
     x, y = place.x, place.y
     return cells_box(place.level, x - 1, y - 1, x + PATCH + 1, y + PATCH + 1)
-
-
-@dataclass(frozen=True)
-class Hog(Stage):
-    """Describe every image by its gradients, at eight scales to the octave."""
-
-    name: ClassVar[str] = "hog"
-    version: ClassVar[int] = 2
-    inputs: ClassVar[tuple[str, ...]] = ("catalog",)
-    reads_images: ClassVar[bool] = True
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (
-        *IMAGE_ARRAYS,
-        arrays.PAGE_COUNT,
-        arrays.PAGES,
-        arrays.WORKING_SIZE,
-        arrays.SIGNATURE,
-    )
-
-    side: Annotated[
-        int, Field(ge=PATCH_PIXELS, le=2048, description="Images shrink to this side squared.")
-    ] = 448
-
-    def run(self, ctx: StageContext) -> Table:
-        return ctx.map_images(self)
-
-    @property
-    def shorter_side(self) -> int:
-        return self.side
-
-    def extract(self, image: Image.Image, full_size: tuple[int, int]) -> Arrays:
-        scale = min(1.0, self.side / (full_size[0] * full_size[1]) ** 0.5)
-        width, height = (max(1, round(length * scale)) for length in full_size)
-        image = image.resize((width, height), Image.Resampling.BILINEAR)
-        levels = list(pyramid(image))
-        if not any(len(level.corners()) for level in levels):
-            return self.blank()
-        thumbnail = image.resize((PATCH_PIXELS, PATCH_PIXELS), Image.Resampling.BILINEAR)
-        cells = np.concatenate([level.codes.reshape(-1, CODES) for level in levels])
-        padded = np.pad(cells, ((0, -len(cells) % PAGE_CELLS), (0, 0)))
-        return {
-            arrays.PAGES: padded.reshape(-1, PAGE_CELLS, CODES),
-            arrays.WORKING_SIZE: np.array(image.size),
-            arrays.SIGNATURE: hog_level(thumbnail).codes,
-        }
-
-    def blank(self) -> Arrays:
-        return {
-            arrays.PAGES: np.zeros((0, PAGE_CELLS, CODES), dtype=np.uint8),
-            arrays.WORKING_SIZE: np.zeros(2, dtype=np.int64),
-            arrays.SIGNATURE: np.zeros((PATCH, PATCH, CODES), dtype=np.uint8),
-        }
 
 
 class Pyramids:

@@ -31,6 +31,17 @@ SIGNATURE = ArraySpec(
     "HOG of the whole image at 80×80 pixels, by which copies are recognised.",
 )
 
+TOKEN_COUNT = ArraySpec("token_count", "int32", ("image",), "With `dinov2`: tokens per image.")
+TOKEN_GRID = ArraySpec("token_grid", "int32", ("image", "rows_columns"), "Their grid.")
+TOKENS = ArraySpec(
+    "patch_tokens", "int8", ("token", "feature"), "The tokens row by row, up to scale.", TOKEN_COUNT
+)
+TOKEN_MOMENTS = ArraySpec("token_moments", "float64", ("value", "other"), "Sums of products.")
+TOKEN_PROJECTION = ArraySpec(
+    "token_projection", "float32", ("value", "code"), "From [token, 1] to a cell's codes."
+)
+TOKEN_ARRAYS = (TOKEN_COUNT, TOKEN_GRID, TOKENS, TOKEN_PROJECTION)
+
 COPY_OF = ArraySpec("copy_of", "int32", ("image",), "An image that this one repeats, or -1.")
 ROSTER = ArraySpec("roster", "int32", ("used_image",), "Ids of the images in use, by key hash.")
 ROSTER_HASH = ArraySpec("roster_hash", "uint64", ("used_image",), "The hash of each one's key.")
@@ -185,6 +196,7 @@ KNOWN_KEYPOINTS = (
     ArraySpec("known_image", "int64", ("keypoint",), "The image of a given keypoint."),
     ArraySpec("known_label", "int64", ("keypoint",), "Its label, counted across categories."),
     ArraySpec("known_point", "float64", ("keypoint", "x_y"), "Its place, in pixels of level 0."),
+    ArraySpec("known_object", "int64", ("keypoint",), "Those of one object have one number."),
     ArraySpec("mirrored_label", "int64", ("label",), "Each label in a mirror; -1 if not known."),
 )
 TARGETS = ArraySpec("targets", "int32", ("target",), "The images to find keypoints in.")

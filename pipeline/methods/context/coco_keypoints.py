@@ -55,6 +55,7 @@ class TrueKeypoint(NamedTuple):
     y: float
     object_side: float
     """The longer side of its object's box."""
+    object: int = 0
 
 
 class FoundKeypoint(NamedTuple):
@@ -110,7 +111,7 @@ def read_keypoints(path: Path) -> KeypointFile:
                 f"names {len(own.keypoints) if own else 0} keypoints.",
                 "Give x, y and visibility for each name in the category's `keypoints`.",
             )
-        keypoints += _visible(annotation, names[annotation.image_id], first_label[own.id])
+        keypoints += _visible(annotation, names[annotation.image_id], first_label[own.id], number)
     if not keypoints:
         raise UsageError(
             f"{path} has no keypoint with a visibility above 0.", "Give COCO keypoint JSON."
@@ -119,7 +120,9 @@ def read_keypoints(path: Path) -> KeypointFile:
     return KeypointFile(list(categories.values()), keypoints, sizes, mirrored)
 
 
-def _visible(annotation: _KeypointRecord, name: str, first_label: int) -> Iterator[TrueKeypoint]:
+def _visible(
+    annotation: _KeypointRecord, name: str, first_label: int, number: int
+) -> Iterator[TrueKeypoint]:
     """Yield the visible keypoints. Without a `bbox`, their own extent gives the object's size."""
     numbers = annotation.keypoints or []
     triples = zip(numbers[0::3], numbers[1::3], numbers[2::3], strict=True)
@@ -127,7 +130,7 @@ def _visible(annotation: _KeypointRecord, name: str, first_label: int) -> Iterat
     spans = [max(axis) - min(axis) for axis in zip(*points.values(), strict=True)]
     side = max((annotation.bbox or [])[2:], default=0) or max(spans, default=0)
     for index, (x, y) in points.items():
-        yield TrueKeypoint(name, first_label + index, x, y, side)
+        yield TrueKeypoint(name, first_label + index, x, y, side, number)
 
 
 def _mirrored(category: KeypointCategory, path: Path) -> list[int]:
@@ -159,6 +162,18 @@ def _mirrored(category: KeypointCategory, path: Path) -> list[int]:
     return mirrored
 
 
+def by_object(
+    categories: Sequence[KeypointCategory], found: Sequence[FoundKeypoint]
+) -> list[tuple[tuple[str, int, int], dict[int, FoundKeypoint]]]:
+    """Return each object's key, number and category index, with its keypoints by their slots."""
+    owners = [(c, slot) for c, one in enumerate(categories) for slot in range(len(one.keypoints))]
+    objects: defaultdict[tuple[str, int, int], dict[int, FoundKeypoint]] = defaultdict(dict)
+    for point in found:
+        category, slot = owners[point.label]
+        objects[point.key, point.object, category][slot] = point
+    return sorted(objects.items())
+
+
 def write_keypoints(
     out: Location,
     categories: Sequence[KeypointCategory],
@@ -167,11 +182,6 @@ def write_keypoints(
 ) -> None:
     """Write the images of `sizes`, with an annotation for each object and category found."""
     ids = {key: number for number, key in enumerate(sorted(sizes), 1)}
-    owners = [(c, slot) for c, one in enumerate(categories) for slot in range(len(one.keypoints))]
-    objects: defaultdict[tuple[int, int, int], dict[int, FoundKeypoint]] = defaultdict(dict)
-    for point in found:
-        category, slot = owners[point.label]
-        objects[ids[point.key], point.object, category][slot] = point
     content = {
         "images": [
             {"id": number, "file_name": key, "width": sizes[key][0], "height": sizes[key][1]}
@@ -181,8 +191,8 @@ def write_keypoints(
             one.model_dump(exclude_none=True) | {"id": _json_id(one.id)} for one in categories
         ],
         "annotations": [
-            {"id": number, "image_id": image} | _annotation(categories[category], points)
-            for number, ((image, _, category), points) in enumerate(sorted(objects.items()), 1)
+            {"id": number, "image_id": ids[key]} | _annotation(categories[category], points)
+            for number, ((key, _, category), points) in enumerate(by_object(categories, found), 1)
         ],
     }
     with open_output(out, _SIGNATURE) as file:

@@ -14,8 +14,9 @@ from findling.pipeline.options import ClusterOptions
 @command
 def transfer(
     store: Store,
-    out: Annotated[str, Argument(help="The COCO keypoint file or URL to write.")],
+    out: Annotated[str, Argument(help="The COCO keypoint file, or YOLO folder, to write.")],
     keypoints: Annotated[str, Option(metavar="FILE", help="COCO keypoint JSON of some images.")],
+    format: Annotated[str, Option(help="coco, or yolo for a pose dataset.")] = "coco",
     leave_one_out: Annotated[
         bool, Option("--leave-one-out", help="Predict and score the labelled images instead.")
     ] = False,
@@ -31,6 +32,7 @@ def transfer(
         store,
         keypoints,
         out,
+        format=format,
         leave_one_out=leave_one_out,
         least_score=least_score,
         plot=plot,
@@ -52,6 +54,6 @@ def transfer(
         rows = [
             ("", "area to the lower recall", "recall"),
             ("context prediction", f"{score.area:.1f}", f"{score.recall:.1f}"),
-            ("exemplar LDA", f"{score.baseline_area:.1f}", f"{score.baseline_recall:.1f}"),
+            (done.baseline, f"{score.baseline_area:.1f}", f"{score.baseline_recall:.1f}"),
         ]
         say_table(rows, indent=2)

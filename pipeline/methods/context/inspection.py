@@ -106,7 +106,7 @@ def _verification_rows(drawer: "_FigureDrawer", image_id: int) -> Iterator[Row]:
 class _FigureDrawer:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
-        self.pyramids = Pyramids(snapshot.images)
+        self.pyramids = Pyramids(snapshot.table("hog"))
         self._settings = Verify(**snapshot.record.settings[Verify.name])
         self._pictures: dict[int, Image.Image] = {}
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from findling.pipeline.method import Box, Method
 
@@ -23,14 +23,24 @@ if TYPE_CHECKING:
 class Context(Method):
     worker_bytes = 2e9
     label_score = 0.33
+    presets: ClassVar = {
+        "dinov2": {
+            "hog.features": "dinov2",
+            "hog.side": 224,
+            "whitening.ridge": 0.01,
+            "verification.predictors": 12,
+            "clusters.shared": 48,
+            "clusters.exclusive": True,
+        }
+    }
     ranks_clusters = True
     commands = "findling.pipeline.methods.context.commands"
 
     def stages(self) -> tuple[type[Stage], ...]:
         from findling.stages.context.clusters import Clusters, ContextCategories, ContextObjects
         from findling.stages.context.duplicates import Duplicates
+        from findling.stages.context.features import Hog
         from findling.stages.context.growth import Verify
-        from findling.stages.context.pyramid import Hog
         from findling.stages.context.retrieval import Retrieval, Seeds
         from findling.stages.context.stuff_training import Stuff
         from findling.stages.context.whitening import Whiten

@@ -11,24 +11,27 @@ import numpy as np
 from findling.pipeline.config import configure, recorded_settings
 from findling.pipeline.methods.context import coco_keypoints
 from findling.pipeline.methods.context.coco_keypoints import FoundKeypoint, TrueKeypoint
+from findling.pipeline.methods.context.yolo_pose import write_yolo_pose
 from findling.pipeline.operations.discover import choose_placement
 from findling.pipeline.options import ClusterOptions, takes_options
 from findling.pipeline.output.plot import require_matplotlib, write_curves
 from findling.pipeline.progress import LogObserver
+from findling.pipeline.results import results
 from findling.pipeline.runner.launch import run_post_stage
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.annotations.pairing import pair_names
 from findling.stages.context.growth import Verify
 from findling.stages.context.keypoints import Transfer
-from findling.storage_schemas.errors import UsageError
+from findling.storage_schemas.errors import UsageError, unknown
 from findling.storage_schemas.fingerprint import fingerprint
-from findling.storage_schemas.io.locations import Location, local_path
+from findling.storage_schemas.io.locations import Location, absolute, local_path
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.common import GEOMETRY, KEY
 from findling.storage_schemas.schemas.spec import Arrays
 from findling.storage_schemas.tables import Table
 
 TOLERANCES = (0.1, 0.05)
+FORMATS = ("coco", "yolo")
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ def precision_recall(
 
 @dataclass(frozen=True)
 class BaselineComparison:
-    """Precision-recall beside exemplar LDA, in percent. Both areas end at the lower recall."""
+    """Precision-recall beside the baseline, in percent. Both areas end at the lower recall."""
 
     tolerance: float
     """How far off a keypoint may be, as a share of the longer side of the object's box."""
@@ -95,6 +98,8 @@ class TransferResult:
     keypoints: int
     mirrors: bool
     """Whether the file's flip pairs let keypoints be carried to mirrored matches."""
+    baseline: str
+    """Its name: exemplar LDA, or for a store of tokens the nearest token."""
     scores: list[BaselineComparison]
     """One for each tolerance if labelled images were predicted from each other, else none."""
 
@@ -105,6 +110,7 @@ def transfer(
     keypoints: Location,
     out: Location,
     *,
+    format: str = "coco",
     leave_one_out: bool = False,
     least_score: float = 0.0,
     plot: Location | None = None,
@@ -112,10 +118,13 @@ def transfer(
 ) -> TransferResult:
     """Carry the keypoints of a COCO file to the store's other images, and write them to `out`.
 
+    `format` is "coco", or "yolo" for a pose dataset that has the labelled images too.
     With `leave_one_out`, or if there are no other images, each labelled image is predicted from
-    the rest instead, and scored beside the exemplar-LDA baseline; `plot` then gets the curves.
+    the rest instead, and scored beside a baseline; `plot` then gets the curves.
     A hit gives keypoints only if it verifies with more than `least_score`.
     """
+    if format not in FORMATS:
+        raise unknown("format", format, FORMATS)
     if plot is not None:
         require_matplotlib("--plot")
     snapshot = Snapshot.of(store)
@@ -129,7 +138,8 @@ def transfer(
         raise UsageError(f"--least-score cannot be {least_score}.", "Give 0 or more.")
     snapshot.manifest("categories")
     file = coco_keypoints.read_keypoints(local_path(keypoints, "--keypoints"))
-    coco_keypoints.check_output(out)
+    if format == "coco":
+        coco_keypoints.check_output(out)
     images = _Images(snapshot)
     truth = images.true_keypoints(file)
     labelled = {point.key for point in truth}
@@ -148,14 +158,19 @@ def transfer(
     manifest = run_post_stage(snapshot, configuration, stage, placement, observer)
 
     found = images.predicted_keypoints(snapshot.store.table(manifest, "guesses"))
-    sizes = {key: images.size(key) for key in targets}
-    coco_keypoints.write_keypoints(out, file.categories, sizes, found)
+    if format == "coco":
+        sizes = {key: images.size(key) for key in targets}
+        coco_keypoints.write_keypoints(out, file.categories, sizes, found)
+    else:
+        poses = [FoundKeypoint(*point[:4], 1, point.object) for point in truth]
+        poses += [point for point in found if point.key not in labelled]
+        write_yolo_pose(results.open(store), absolute(out, "The output"), file, poses)
     scores = []
     if leave_one_out:
         baseline = images.predicted_keypoints(snapshot.store.table(manifest, "baseline"))
         scores = [_compare(found, baseline, truth, tolerance) for tolerance in TOLERANCES]
     if plot is not None:
-        curves = {"context prediction": scores[0].curve, "exemplar LDA": scores[0].baseline_curve}
+        curves = {"context prediction": scores[0].curve, images.baseline: scores[0].baseline_curve}
         points = {name: (curve.recall, curve.precision) for name, curve in curves.items()}
         write_curves(plot, "recall (%)", "precision (%)", points)
     return TransferResult(
@@ -165,6 +180,7 @@ def transfer(
         images_with_keypoints=len({point.key for point in found}),
         keypoints=len(found),
         mirrors=max(file.mirrored) >= 0,
+        baseline=images.baseline,
         scores=scores,
     )
 
@@ -187,6 +203,10 @@ class _Images:
     def __init__(self, snapshot: Snapshot) -> None:
         self._keys: list[str] = snapshot.catalog.read(KEY).tolist()
         used = snapshot.table("duplicates").read(arrays.ROSTER).tolist()
+        self.baseline = "exemplar LDA"
+        if snapshot.record.settings["hog"].get("features") == "dinov2":  # copies have tokens too
+            used = np.flatnonzero(snapshot.images.read(arrays.TOKEN_COUNT)).tolist()
+            self.baseline = "nearest token"
         self.ids: Mapping[str, int] = {self._keys[image]: image for image in used}
         self._sizes = snapshot.images.read(GEOMETRY)[:, :2]
         self._scales = self._sizes / np.maximum(snapshot.images.read(arrays.WORKING_SIZE), 1)
@@ -223,6 +243,7 @@ class _Images:
             image_ids,
             np.array([point.label for point in truth]),
             np.array([(point.x, point.y) for point in truth]) / self._scales[image_ids],
+            np.array([point.object for point in truth]),
             np.array(mirrored),
             np.array([self.ids[key] for key in targets]),
         )

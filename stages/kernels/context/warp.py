@@ -443,7 +443,7 @@ def optimise(query: WarpQuery, warp: Warp, swept: NDArray[np.int64], schedule: S
 
 
 @leaf
-def one_of(warps: Warp, k: int) -> Warp:
+def _one_of(warps: Warp, k: int) -> Warp:
     field, edges, affines, layout, tiles, matches, used = warps
     return Warp(field[k], edges[k], affines[k], layout[k], tiles[k], matches[k], used[k])
 
@@ -454,7 +454,7 @@ def optimise_all(
 ) -> None:
     share_edges(query, swept)
     for k in range(len(warps.field)):
-        optimise(query, one_of(warps, k), swept, schedule)
+        optimise(query, _one_of(warps, k), swept, schedule)
 
 
 @leaf
