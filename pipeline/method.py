@@ -1,31 +1,35 @@
 """What a method tells the rest of findling: its stages, and what it adds to pictures and scores.
 
-A subclass imports its modules inside the functions that use them, so that `--help`, and commands
+A subclass imports its modules only when they are used, so that `--help`, and commands
 that only read a store, do not wait for them.
 """
 
 from __future__ import annotations
 
 import importlib
+import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
     from PIL.Image import Image
     from xarray import Dataset
 
     from findling.pipeline.output.plot import PurityCoverage
     from findling.pipeline.output.sheet import Row
     from findling.pipeline.snapshot.snapshot import Snapshot
+    from findling.stages.annotations.records import LabelledImage
     from findling.stages.instances import Instances
     from findling.stages.protocol import Stage
-    from findling.storage_schemas.schemas.encodings import Mask
     from findling.storage_schemas.schemas.spec import Array
 
 Box = tuple[float, float, float, float]
+
+
+def lazy(path: str) -> staticmethod[..., Any]:
+    """Return the function "MODULE:NAME", which is imported when it is first called."""
+    return staticmethod(lambda *given: pkgutil.resolve_name(path)(*given))
 
 
 class Method(ABC):
@@ -33,8 +37,6 @@ class Method(ABC):
     """The memory to allow for each worker."""
     label_score: ClassVar[float]
     """Objects that score at least this are exported and shown by default."""
-    ranks_clusters: ClassVar[bool] = False
-    """Whether `purity_coverage` returns curves."""
     presets: ClassVar[Mapping[str, Mapping[str, object]]] = {}
     """Sets of settings by name, beside "default"."""
     retired_stages: ClassVar[tuple[str, ...]] = ()
@@ -43,6 +45,20 @@ class Method(ABC):
     """The stage and the array that hold the boxes of the graph's nodes, if there is a graph."""
     commands: ClassVar[str | None] = None
     """The module that adds this method's own commands to the command line."""
+
+    # Optional hooks. Give them with `lazy`.
+    inspection_rows: Callable[[Snapshot, int, Image], Iterable[Row]] | None = None
+    """The rows of pictures that `inspect --image` draws, given an image's id and picture."""
+    report_figures: Callable[[Snapshot], Iterable[tuple[str, Image]]] | None = None
+    """Further titled pictures for the gallery."""
+    purity_coverage: Callable[[Snapshot, Sequence[LabelledImage], int], PurityCoverage] | None = (
+        None
+    )
+    """The scores of so many of the best clusters, if the method ranks its clusters."""
+    detect: Callable[[Snapshot, Image, int], Instances] | None = None
+    """A picture's objects as a frozen run would find them, given the hash of its file too."""
+    embed: Callable[[Snapshot, Image, Box | None], Array] | None = None
+    """A `search` query as (views, channels): a box in pixels, or else the best object, if any."""
 
     @abstractmethod
     def stages(self) -> tuple[type[Stage], ...]:
@@ -76,37 +92,3 @@ class Method(ABC):
     def decoded(self, image: Dataset) -> Dataset:
         """Return one image's rows of a stage, with the method's own packed features unpacked."""
         return image
-
-    def inspection_rows(self, snapshot: Snapshot, image_id: int, picture: Image) -> Iterable[Row]:
-        """Return the rows of pictures that `inspect --image` draws for one image."""
-        return ()
-
-    def report_figures(self, snapshot: Snapshot) -> Iterable[tuple[str, Image]]:
-        """Return further titled pictures for the gallery."""
-        return ()
-
-    def purity_coverage(
-        self,
-        snapshot: Snapshot,
-        truth: Sequence[Path],
-        classes: Sequence[str],
-        clusters: int,
-        count_crowds: bool,
-    ) -> PurityCoverage | None:
-        """Return the scores of the best `clusters`, if the method ranks its clusters."""
-        return None
-
-    def detect(self, snapshot: Snapshot, picture: Image, content: int) -> Instances[Mask] | None:
-        """Return a picture's objects as a frozen run would find them; None if it cannot be.
-
-        `content` is the hash of its file.
-        """
-        return None
-
-    def embed(self, snapshot: Snapshot, picture: Image, box: Box | None) -> Array | None:
-        """Embed a `search` query: `box` (x0, y0, x1, y1 in pixels), or else the best object.
-
-        The result is (views, channels), with a row for each view of the query, and no rows if no
-        object was found. None means that the method cannot embed a new picture.
-        """
-        return None

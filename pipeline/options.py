@@ -52,7 +52,7 @@ class SetOption(TypedDict, total=False):
 
 class MethodOptions(TypedDict, total=False):
     method: Annotated[str | None, Flag(_METHOD_HELP)]
-    preset: Annotated[str | None, Flag("default, or thorough: more small objects, for more time.")]
+    preset: Annotated[str | None, Flag("default; thorough, for lod; or dinov2, for context.")]
 
 
 class SettingsOptions(TypedDict, total=False):
@@ -121,8 +121,19 @@ class EstimateOptions(MethodOptions, SettingsOptions, total=False):
     workers: Annotated[int | None, Flag("By default, as many as fit here.")]
 
 
-class FixedMethodOptions(SettingsOptions, ClusterOptions):
-    """For a command that always runs one method."""
+class TransferOptions(ClusterOptions, total=False):
+    format: Annotated[str, Flag("coco, or yolo for a pose dataset.", default="coco")]
+    leave_one_out: Annotated[
+        bool, Flag("Predict and score the labelled images instead.", default=False)
+    ]
+    least_score: Annotated[float, Flag("Use only hits that verify above this.", default=0.0)]
+    plot: Annotated[Location | None, Flag("Draw precision against recall.", "FILE.svg")]
+
+
+class TableOptions(SettingsOptions, ClusterOptions, total=False):
+    self_supervised: Annotated[bool, Flag("Add rows with no supervised weights.", default=False)]
+    boxes: Annotated[Location | None, Flag("Add rows with these boxes as the proposals.", "FILE")]
+    stores: Annotated[Location | None, Flag("A folder or URL to keep the stores in.")]
 
 
 def split_signature(

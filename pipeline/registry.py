@@ -28,4 +28,4 @@ def alternatives(names: Iterable[str]) -> str:
 
 def ranking_methods() -> str:
     """Name, for a message, the methods that rank their clusters."""
-    return alternatives(name for name in METHODS if load_method(name).ranks_clusters)
+    return alternatives(name for name in METHODS if load_method(name).purity_coverage)

@@ -4,37 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
 
+from findling.storage_schemas.schemas import encodings
 from findling.storage_schemas.schemas.common import BOX, EMBEDDING, MASK_BITS, MASK_SHAPE, SCORE
-from findling.storage_schemas.schemas.encodings import (
-    Mask,
-    l2_normalise,
-    pack_masks,
-    quantise,
-    unpack_masks,
-)
 from findling.storage_schemas.schemas.spec import Array, Arrays
-
-MaskT = TypeVar("MaskT")
 
 
 @dataclass(frozen=True, eq=False)
-class Instances(Generic[MaskT]):
-    """Columns with one row for each of n objects. Indexing filters all the columns together.
-
-    Methods and stores use `Instances[Mask]`, where each mask is a boolean (rows, columns) array
-    that is stretched over its box. Evaluation holds functions that draw the masks on demand.
-    """
+class Instances:
+    """Columns with one row for each of n objects. Indexing filters all the columns together."""
 
     boxes: Array
     """(n, 4): x0, y0, x1, y1 in pixels."""
     scores: Array
     """(n,): higher is better."""
-    masks: Sequence[MaskT | None]
-    """None for an object that has only a box."""
+    masks: Sequence[encodings.Mask | None]
+    """Each is (row, column), stretched over its box; None for an object that has only a box."""
     embeddings: Array
     """(n, channels)."""
     categories: Array | None = None
@@ -49,7 +36,7 @@ class Instances(Generic[MaskT]):
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __getitem__(self, index: slice | Array) -> Instances[MaskT]:
+    def __getitem__(self, index: slice | Array) -> Instances:
         """Select rows by a slice, an array of indices or a boolean array."""
         return Instances(
             self.boxes[index],
@@ -60,7 +47,7 @@ class Instances(Generic[MaskT]):
         )
 
     @staticmethod
-    def concatenate(parts: Sequence[Instances[MaskT]]) -> Instances[MaskT]:
+    def concatenate(parts: Sequence[Instances]) -> Instances:
         """Join one or more records. Either all of them have categories, or none does."""
         categories = [part.categories for part in parts if part.categories is not None]
         return Instances(
@@ -71,28 +58,28 @@ class Instances(Generic[MaskT]):
             np.concatenate(categories) if categories else None,
         )
 
-    def best_first(self) -> Instances[MaskT]:
+    def best_first(self) -> Instances:
         """Sort by falling score. Ties keep their order."""
         return self[np.argsort(-self.scores, kind="stable")]
 
-    def to_arrays(self: Instances[Mask], levels: float = 2) -> Arrays:
+    def to_arrays(self, levels: float = 2) -> Arrays:
         """Return the arrays that an "objects" stage stores. The rows must be best first.
 
         Embeddings are normalised and quantised, and masks are packed as bits. Categories are
         left out, because the "categories" stage stores them.
         """
-        shapes, bits = pack_masks(self.masks)
+        shapes, bits = encodings.pack_masks(self.masks)
         return {
             BOX: self.boxes.reshape(-1, 4),
             SCORE: self.scores,
-            EMBEDDING: quantise(l2_normalise(self.embeddings), levels),
+            EMBEDDING: encodings.quantise(encodings.l2_normalise(self.embeddings), levels),
             MASK_SHAPE: shapes,
             MASK_BITS: bits,
         }
 
     @staticmethod
-    def from_arrays(stored: Arrays, categories: Array | None = None) -> Instances[Mask]:
+    def from_arrays(stored: Arrays, categories: Array | None = None) -> Instances:
         """The inverse of `to_arrays`, up to quantisation. Embeddings come back with unit length."""
-        masks = unpack_masks(stored[MASK_SHAPE], stored[MASK_BITS])
-        embeddings = l2_normalise(stored[EMBEDDING])
+        masks = encodings.unpack_masks(stored[MASK_SHAPE], stored[MASK_BITS])
+        embeddings = encodings.l2_normalise(stored[EMBEDDING])
         return Instances(stored[BOX], stored[SCORE], masks, embeddings, categories)

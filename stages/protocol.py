@@ -11,7 +11,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, runtime_checkable
+from typing import (
+    Any,
+    ClassVar,
+    NamedTuple,
+    Protocol,
+    TypeVar,
+    dataclass_transform,
+    runtime_checkable,
+)
 
 import numpy as np
 from numpy.typing import NDArray
@@ -180,9 +188,9 @@ class Growth(NamedTuple):
     bytes_per_image: float = 1.0
 
 
-@dataclass(frozen=True)
+@dataclass_transform(frozen_default=True)
 class Stage(ABC):
-    """Fields are the stage's settings, checked by pydantic. A `seed` field follows `--seed`."""
+    """A subclass is a frozen dataclass of the stage's settings. A `seed` field follows `--seed`."""
 
     __pydantic_config__: ClassVar[ConfigDict] = {"allow_inf_nan": False}
 
@@ -199,6 +207,12 @@ class Stage(ABC):
     these stages. The others learn from the whole collection, and are kept as they are."""
     stateful: ClassVar[bool] = False
     """Whether it keeps one folder for all settings and methods, so that it sees its last run."""
+    fixed_cost: ClassVar[bool] = False
+    """Whether it learns from a sample, so that its time and size do not grow with the images."""
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
 
     @property
     def backed_up(self) -> tuple[str, ...]:
@@ -231,7 +245,7 @@ class Stage(ABC):
 
     def growth(self, stages: Sequence["Stage"], sample: int, images: int) -> Growth:
         """For `estimate`: how the cost grows from `sample` images to `images`, in this method."""
-        return Growth(images / sample)
+        return Growth(1.0, sample / images) if self.fixed_cost else Growth(images / sample)
 
     def summary(self, result: Table) -> str:
         """Return a few words on what the stage chose, for `status` and `inspect`."""

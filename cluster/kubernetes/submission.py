@@ -11,15 +11,8 @@ from typing import Any, Literal
 from kubernetes.dynamic.exceptions import ForbiddenError, NotFoundError
 
 from findling.cluster.kubernetes import keeper
+from findling.cluster.kubernetes import manifests as jobs
 from findling.cluster.kubernetes.client import Namespace, connect
-from findling.cluster.kubernetes.manifests import (
-    KEEPER_ACCOUNT,
-    LABELS,
-    STORE_ANNOTATION,
-    KubeObject,
-    Manifests,
-    manifest,
-)
 from findling.storage_schemas.errors import FindlingError, UsageError
 from findling.storage_schemas.io.locations import is_url
 
@@ -42,7 +35,9 @@ class Submission:
         return f"{self.action} DaskJob {self.name}. Follow it with: {follow}"
 
 
-def submit_job(manifests: Manifests, locations: Sequence[str], workers: int | None) -> Submission:
+def submit_job(
+    manifests: jobs.Manifests, locations: Sequence[str], workers: int | None
+) -> Submission:
     """Start a job that reads `locations`, or give a live one `workers`. Checks come first."""
     policy, job, keeper_job = manifests
     name, cluster = job["metadata"]["name"], job["spec"]["cluster"]["spec"]
@@ -51,11 +46,13 @@ def submit_job(manifests: Manifests, locations: Sequence[str], workers: int | No
     with connect(job["metadata"].get("namespace")) as namespace:
         old_job = namespace.find("DaskJob", name)
         for found in filter(None, [namespace.find("NetworkPolicy", name), *_ours(namespace, name)]):
-            if not LABELS.items() <= dict(found.metadata.labels or {}).items():
+            if not jobs.LABELS.items() <= dict(found.metadata.labels or {}).items():
                 cause = f"{_title(found)} already exists, and findling did not create it."
                 raise UsageError(cause, "Choose another job name.")
         if keeper.job_state(namespace, old_job) in ("new", "live"):
-            _resize(namespace, old_job, job["metadata"]["annotations"][STORE_ANNOTATION], workers)
+            _resize(
+                namespace, old_job, job["metadata"]["annotations"][jobs.STORE_ANNOTATION], workers
+            )
             return Submission(name, namespace.name, "Resized")
         for pod in pods:
             _check_pod(namespace, pod)
@@ -77,7 +74,7 @@ def submit_job(manifests: Manifests, locations: Sequence[str], workers: int | No
         return Submission(name, namespace.name, "Resubmitted" if old_job else "Submitted")
 
 
-def _start(namespace: Namespace, job: KubeObject, keeper_job: KubeObject) -> None:
+def _start(namespace: Namespace, job: jobs.KubeObject, keeper_job: jobs.KubeObject) -> None:
     created = namespace.create(job)
     try:
         keeper.create_key(namespace, created)  # so that the pods need not wait for the keeper
@@ -87,7 +84,7 @@ def _start(namespace: Namespace, job: KubeObject, keeper_job: KubeObject) -> Non
         namespace.delete(created)
         raise
     with suppress(ForbiddenError):
-        if not namespace.find("ServiceAccount", KEEPER_ACCOUNT):
+        if not namespace.find("ServiceAccount", jobs.KEEPER_ACCOUNT):
             log.warning("To have a lost runner replaced, apply deploy/kubernetes/namespace.yaml.")
     runner = f"{created.metadata.name}-runner"
     if not _poll(lambda: namespace.find("Pod", runner), PICKUP_SECONDS):
@@ -95,7 +92,7 @@ def _start(namespace: Namespace, job: KubeObject, keeper_job: KubeObject) -> Non
 
 
 def _resize(namespace: Namespace, job: Any, store: str, workers: int | None) -> None:
-    name, its_store = job.metadata.name, job.metadata.annotations[STORE_ANNOTATION]
+    name, its_store = job.metadata.name, job.metadata.annotations[jobs.STORE_ANNOTATION]
     before = job.spec.cluster.spec.worker.replicas
     if its_store != store or workers in (None, before):
         raise FindlingError(
@@ -114,7 +111,7 @@ def _resize(namespace: Namespace, job: Any, store: str, workers: int | None) -> 
     log.info("The job goes from %d to %d worker(s), and keeps its other options.", before, workers)
 
 
-def _check_paths(locations: Sequence[str], pods: Sequence[KubeObject]) -> None:
+def _check_paths(locations: Sequence[str], pods: Sequence[jobs.KubeObject]) -> None:
     for pod in pods:
         own = [each["name"] for each in pod["spec"]["volumes"] if "emptyDir" in each]
         mounts = pod["spec"]["containers"][0]["volumeMounts"]
@@ -127,10 +124,10 @@ def _check_paths(locations: Sequence[str], pods: Sequence[KubeObject]) -> None:
                 )
 
 
-def _check_pod(namespace: Namespace, pod: KubeObject) -> None:
+def _check_pod(namespace: Namespace, pod: jobs.KubeObject) -> None:
     """Raise if the pod could not start. The server accepts a DaskJob whatever its pods are."""
     spec, metadata = pod["spec"], {**pod.get("metadata", {}), "generateName": "findling-"}
-    namespace.create(manifest("Pod", metadata, spec=spec), dry_run="All")
+    namespace.create(jobs.manifest("Pod", metadata, spec=spec), dry_run="All")
     secrets = [each.get("secretRef") for each in spec["containers"][0].get("envFrom", [])]
     secrets += spec.get("imagePullSecrets", [])
     claims = [each.get("persistentVolumeClaim") for each in spec["volumes"]]

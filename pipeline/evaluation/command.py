@@ -97,8 +97,8 @@ def evaluate(
     found = results.open(where, names=options["names"]) if is_store else None
     if options["names"] is not None and not found:
         raise UsageError("--names is for the categories of a store.", "Leave --names out.")
-    method = load_method(found.snapshot.record.method) if found else None
-    if plot is not None and not (method and method.ranks_clusters):
+    score_clusters = load_method(found.snapshot.record.method).purity_coverage if found else None
+    if plot is not None and not score_clusters:
         raise UsageError(
             f"--plot needs a store of --method {ranking_methods()}.", "Leave --plot out."
         )
@@ -107,12 +107,15 @@ def evaluate(
     score = partial(
         score_predictions, classes=classes, images=options["images"], count_crowds=count_crowds
     )
-    if not found or not method:
+    if not found:
         return score(Path(where), paths)
     scores = score(with_failures(found), paths, min_score=found.label_score, names=found.names)
-    clusters = options["clusters"]
-    curves = method.purity_coverage(found.snapshot, paths, classes, clusters, count_crowds)
-    if curves and plot is not None:
+    if not score_clusters:
+        return scores
+    wanted = read_truth(paths, count_crowds=count_crowds)
+    wanted = only_classes(wanted, classes) if classes else wanted
+    curves = score_clusters(found.snapshot, wanted, options["clusters"])
+    if plot is not None:
         curves.plot(plot)
     return replace(scores, purity_coverage=curves)
 

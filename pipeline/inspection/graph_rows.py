@@ -33,7 +33,7 @@ class Subject:
 
     def other(self, image_id: int) -> "Subject":
         try:
-            picture = fitted(self.snapshot.picture(image_id, self.snapshot.key(image_id), SIDE))
+            picture = fitted(self.snapshot.picture(image_id, SIDE))
         except SourceFileError:  # what was stored can still be shown
             picture = Image.new("RGB", (SIDE, SIDE * 3 // 4), "grey")
         return Subject(self.snapshot, image_id, picture)

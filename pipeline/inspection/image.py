@@ -28,9 +28,9 @@ def inspect_image(store: Location, key: Location, out: Location | None = None) -
     path = None if out is None else local_path(out, "--out")
     snapshot = Snapshot.of(store)
     image_id = snapshot.image_id(key := os.fspath(key))
-    picture = fitted(snapshot.picture(image_id, key, SIDE))
-    method = load_method(snapshot.record.method)
-    rows = [Row(key, []), *method.inspection_rows(snapshot, image_id, picture)]
+    picture = fitted(snapshot.picture(image_id, SIDE))
+    draw = load_method(snapshot.record.method).inspection_rows
+    rows = [Row(key, []), *(draw(snapshot, image_id, picture) if draw else ())]
     if "categories" in snapshot.finished:
         rows.extend(_objects(snapshot, image_id, picture))
     signature = PngInfo()
@@ -52,7 +52,7 @@ def _objects(snapshot: Snapshot, image_id: int, picture: Image.Image) -> list[Ro
         return max(x1 - x0, y1 - y0) < _SMALL_SHARE * max(image.width, image.height)
 
     if any(map(is_small, [*best, *accepted])):
-        picture = snapshot.picture(image_id, image.key, 2 * large)
+        picture = snapshot.picture(image_id, 2 * large)
     panels = [Panel(fitted(overlay(picture, image, accepted, SIDE)), "exported by default")]
     for found in best:
         if is_small(found):

@@ -5,17 +5,10 @@ from dataclasses import dataclass
 
 from findling.pipeline.progress import log
 from findling.pipeline.runner.stored_units import StoredUnits
-from findling.storage_schemas import backup
+from findling.storage_schemas import backup, records
 from findling.storage_schemas.errors import DamagedError, DiskFullError, ReadOnlyError
 from findling.storage_schemas.io import lease
 from findling.storage_schemas.io.locations import Location
-from findling.storage_schemas.records import (
-    GROUP_FILE,
-    Failure,
-    RunRecord,
-    StageProgress,
-    UnitMetadata,
-)
 from findling.storage_schemas.store import BACKUP_FOLDER, Store, stage_folder
 from findling.storage_schemas.units import damage_among
 
@@ -23,7 +16,7 @@ from findling.storage_schemas.units import damage_among
 @dataclass(frozen=True)
 class VerifyResult:
     units: int
-    damaged: list[Failure]
+    damaged: list[records.Failure]
 
 
 def verify(store: Location) -> VerifyResult:
@@ -50,10 +43,12 @@ def verify(store: Location) -> VerifyResult:
     return checked
 
 
-def _check(store: Store, record: RunRecord) -> VerifyResult:
+def _check(store: Store, record: records.RunRecord) -> VerifyResult:
     copies = {"": store, f"{BACKUP_FOLDER}/": store.backup}
     damaged = [
-        Failure.of_damage(DamagedError(f"{prefix}{GROUP_FILE} is missing or corrupt.", GROUP_FILE))
+        records.Failure.of_damage(
+            DamagedError(f"{prefix}{records.GROUP_FILE} is missing or corrupt.", records.GROUP_FILE)
+        )
         for prefix, copy in copies.items()
         if copy.own_record() is None and copy.files.names()
     ]
@@ -65,13 +60,13 @@ def _check(store: Store, record: RunRecord) -> VerifyResult:
             problems += backup.damage(store, stage)
         log.info("%s: %d unit(s) read, %d damaged", stage.name, len(units_of_stage), len(problems))
         units += len(units_of_stage)
-        damaged += map(Failure.of_damage, problems)
+        damaged += map(records.Failure.of_damage, problems)
     return VerifyResult(units, damaged)
 
 
 def _units_to_check(
-    store: Store, stage: StageProgress
-) -> tuple[list[UnitMetadata], list[DamagedError]]:
+    store: Store, stage: records.StageProgress
+) -> tuple[list[records.UnitMetadata], list[DamagedError]]:
     folder, problems = stage_folder(stage), []
     if stage.state == "complete":
         problems += store.group_damage(stage)
@@ -86,7 +81,7 @@ def _units_to_check(
     return list({unit.path: unit for unit in units}.values()), problems
 
 
-def _with_damage(record: RunRecord, damaged: list[Failure]) -> RunRecord:
+def _with_damage(record: records.RunRecord, damaged: list[records.Failure]) -> records.RunRecord:
     failures = [failure for failure in record.failures if not failure.damaged] + damaged
     state = "failed" if failures else "complete" if record.is_whole else "interrupted"
     return record.model_copy(update={"failures": failures, "state": state})

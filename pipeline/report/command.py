@@ -64,7 +64,8 @@ def report(store: Location, folder: Location, **options: Unpack[ReportOptions]) 
     folder = local_path(folder, "The report's folder")
     snapshot, start = found.snapshot, int(level_of(found.threshold(options["min_score"])))
     named, max_images = names_for(snapshot, options["names"]), options["max_images"]
-    figures = load_method(snapshot.record.method).report_figures(snapshot)
+    draw = load_method(snapshot.record.method).report_figures
+    figures = draw(snapshot) if draw else ()
     if not 1 <= max_images <= IMAGE_LIMIT:
         raise UsageError(f"--max-images cannot be {max_images}.", f"Give 1 to {IMAGE_LIMIT:,}.")
     # The products here are small, so further BLAS threads would only spin.

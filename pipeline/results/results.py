@@ -118,7 +118,7 @@ class Results:
         image, found = self._object(object_id)
         x0, y0, x1, y1 = found.box
         needed_side = side * min(image.width, image.height) / max(x1 - x0, y1 - y0)
-        picture = self.snapshot.picture(image.id, image.key, int(needed_side) + 1)
+        picture = self.snapshot.picture(image.id, int(needed_side) + 1)
         return cut_out(picture, image, found, side)
 
     def draw(self, key: Location, min_score: float | None = None, side: int = 1024) -> Image.Image:
@@ -127,7 +127,7 @@ class Results:
 
         image, threshold = self.image(key), self.threshold(min_score)
         shown = [found for found in image.objects if found.score >= threshold]
-        picture = self.snapshot.picture(image.id, image.key, side)
+        picture = self.snapshot.picture(image.id, side)
         return captioned(picture, image, shown, self.names, side)
 
     def image(self, key: Location) -> FoundImage:

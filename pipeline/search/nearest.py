@@ -93,9 +93,9 @@ def labelled(snapshot: Snapshot, image: Location | Image.Image) -> FoundImage:
     else:
         data = _read(snapshot, name := os.fspath(image))
     picture, method = _decode(snapshot, data, name), snapshot.record.method
-    found = load_method(method).detect(snapshot, picture, hash64(data))
-    if found is None:
+    if not (detect := load_method(method).detect):
         raise UsageError(f"--method {method} has no model for a new picture.", "Use the default.")
+    found = detect(snapshot, picture, hash64(data))
     return FoundImage(-1, name, *picture.size, as_found_objects(0, found))
 
 
@@ -112,20 +112,19 @@ def _query_from_store(
     iou = pairwise_iou(boxes[:1], boxes[1:])[0]
     if iou.max(initial=0) >= MIN_QUERY_IOU:
         return Query(embedded[iou.argmax()].embedding[None], (image_id,))
-    picture = _decode(snapshot, data, image.key) if data else snapshot.picture(image_id, image.key)
+    picture = _decode(snapshot, data, image.key) if data else snapshot.picture(image_id)
     return Query(_embed(snapshot, picture, box, image.key), (image_id,))
 
 
 def _embed(
     snapshot: Snapshot, picture: Image.Image, box: Box | None, name: str
 ) -> NDArray[np.float32]:
-    embedded = load_method(snapshot.record.method).embed(snapshot, picture, box)
-    if embedded is None:
+    if not (embed := load_method(snapshot.record.method).embed):
         raise UsageError(
             f"--method {snapshot.record.method} can search only for the objects that it found.",
             "Give an image of the store, and no --box or the box of one of its objects.",
         )
-    embeddings = l2_normalise(embedded)
+    embeddings = l2_normalise(embed(snapshot, picture, box))
     if embeddings.any():
         return embeddings
     if box is None:

@@ -14,7 +14,7 @@ from findling.stages.instances import Instances
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import common as arrays
 from findling.storage_schemas.schemas.common import Status
-from findling.storage_schemas.schemas.encodings import Mask, l2_normalise
+from findling.storage_schemas.schemas.encodings import l2_normalise
 from findling.storage_schemas.schemas.spec import offsets
 
 Rows = np.recarray[Any, Any]
@@ -53,7 +53,7 @@ def images_in(snapshot: Snapshot, ids: Sequence[int], min_score: float = 0) -> I
         yield FoundImage(image_id, key, width, height, best_first, times.get(key))
 
 
-def as_found_objects(image_id: int, found: Instances[Mask]) -> tuple[FoundObject, ...]:
+def as_found_objects(image_id: int, found: Instances) -> tuple[FoundObject, ...]:
     """Return a view of each row. The rows must be categorised, and begin with the image's best."""
     assert found.categories is not None
     ids = (object_id(image_id, rank) for rank in range(len(found)))

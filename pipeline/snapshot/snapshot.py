@@ -150,7 +150,7 @@ class Snapshot:
         seconds = READ_SECONDS if timed else threading.TIMEOUT_MAX
         return SourceImages(self.record.base, self.catalog, self.images, limit, seconds, False)
 
-    def picture(self, image_id: int, key: str, at_least: int | None = None) -> Image.Image:
+    def picture(self, image_id: int, at_least: int | None = None) -> Image.Image:
         (data,) = self.source_files([image_id])
         return decode(data, at_least=at_least, max_pixels=self.source().max_pixels).image
 

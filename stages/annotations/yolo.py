@@ -11,13 +11,7 @@ import yaml
 from numpy.typing import NDArray
 from pydantic import BaseModel, PositiveInt, ValidationError
 
-from findling.stages.annotations.records import (
-    Annotation,
-    LabelledImage,
-    nearest_file,
-    parse_number,
-    read_text,
-)
+from findling.stages.annotations import records
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.io.locations import OUTPUT_MARKER
 
@@ -73,16 +67,20 @@ def _has_row(path: Path) -> bool:
     return bool(_ROW.search(path.read_bytes().replace(b"\0", b"")))
 
 
-def read_yolo(paths: Sequence[Path], folder: Path) -> list[LabelledImage]:
-    data, files = _read_yaml(nearest_file(folder, *_DATA_FILES)), [*map(_rows, paths)]
-    names, classes = data.names, nearest_file(folder, *_NAME_LISTS)
-    if classes and (not names or nearest_file(folder, *_NAME_LISTS, *_DATA_FILES) == classes):
-        names = list(filter(None, map(str.strip, read_text(classes).splitlines())))
+def read_yolo(paths: Sequence[Path], folder: Path) -> list[records.LabelledImage]:
+    data, files = _read_yaml(records.nearest_file(folder, *_DATA_FILES)), [*map(_rows, paths)]
+    names, classes = data.names, records.nearest_file(folder, *_NAME_LISTS)
+    if classes and (
+        not names or records.nearest_file(folder, *_NAME_LISTS, *_DATA_FILES) == classes
+    ):
+        names = list(filter(None, map(str.strip, records.read_text(classes).splitlines())))
     if isinstance(names, list):
         names = {str(number): name for number, name in enumerate(names)}
     if data.task in ("pose", "segment", "obb"):
         boxed = data.task == "pose"
-    elif data.kpt_shape or nearest_file(folder, OUTPUT_MARKER):  # whose poses have a kpt_shape
+    elif data.kpt_shape or records.nearest_file(
+        folder, OUTPUT_MARKER
+    ):  # whose poses have a kpt_shape
         boxed = data.kpt_shape is not None
     else:
         boxed = _begin_with_boxes([row for rows in files for row in rows])
@@ -90,15 +88,15 @@ def read_yolo(paths: Sequence[Path], folder: Path) -> list[LabelledImage]:
     truth = []
     for path, rows in zip(paths, files, strict=True):
         boxes = [_box(row, boxed, keypoint_values) for row in rows]
-        objects = map(Annotation, boxes, (names.get(row.label, row.label) for row in rows))
+        objects = map(records.Annotation, boxes, (names.get(row.label, row.label) for row in rows))
         notes = (_CONFIDENCE,) if not boxed and any(len(row.values) % 2 for row in rows) else ()
         key = path.relative_to(folder).as_posix()
-        truth.append(LabelledImage.of(key, objects, normalised=True, notes=notes))
+        truth.append(records.LabelledImage.of(key, objects, normalised=True, notes=notes))
     return truth
 
 
 def _read_yaml(path: Path | None) -> _DataYaml:
-    text = read_text(path) if path else "{}"
+    text = records.read_text(path) if path else "{}"
     try:
         if len(text) <= MAX_YAML_CHARACTERS:
             return _DataYaml.model_validate(yaml.load(text, yaml.BaseLoader))  # all as strings
@@ -115,7 +113,7 @@ def _read_yaml(path: Path | None) -> _DataYaml:
 
 def _rows(path: Path) -> list[_Row]:
     rows = []
-    for number, line in enumerate(read_text(path).splitlines(), start=1):
+    for number, line in enumerate(records.read_text(path).splitlines(), start=1):
         if not line.strip() or line.lstrip().startswith("#"):
             continue
         where = f"{path}, line {number}"
@@ -123,7 +121,7 @@ def _rows(path: Path) -> list[_Row]:
         if "." in line or len(cells) < 5:  # otherwise a comma is decimal
             cells = " ".join(cells).replace(",", " ").split()
         try:
-            index, *values = map(parse_number, cells)
+            index, *values = map(records.parse_number, cells)
         except ValueError:
             raise UsageError(f"{where} is not numbers with spaces between.", _ROW_REMEDY) from None
         if not index.is_integer() or len(values) < 4:

@@ -17,8 +17,10 @@ from findling.stages.backbone.sessions import Tensors
 Layer = tuple[NDArray[np.float32], NDArray[np.float32]]
 
 
-def build_graph(config: Mapping[str, Any], tensors: Tensors, tap: int, *, int8: bool) -> bytes:
-    """Return the layers that lead up to a tap. After the first, "bias" is added to attention."""
+def build_graph(
+    config: Mapping[str, Any], tensors: Tensors, tap: int, biased: bool, *, int8: bool
+) -> bytes:
+    """Return the layers up to a tap. If `biased`, the input "bias" is added to attention."""
     graph, depth = GraphWriter(), config["num_hidden_layers"]
 
     def layer(name: str, scaled_by: str | None = None) -> Layer:
@@ -30,7 +32,7 @@ def build_graph(config: Mapping[str, Any], tensors: Tensors, tap: int, *, int8: 
         return graph.op("LayerNormalization", x, *layer(name), epsilon=config["layer_norm_eps"])
 
     heads, x = config["num_attention_heads"], graph.op("Identity", "tokens")
-    extras = ("", "", "bias") if tap else ()  # without one, the runtime has a quicker kernel
+    extras = ("", "", "bias") if biased else ()
     for index in range(*(0, *tapped_layers(depth), depth)[tap : tap + 2]):
         at = f"encoder.layer.{index}"
         normal = normalise(x, f"{at}.norm1")
@@ -46,8 +48,8 @@ def build_graph(config: Mapping[str, Any], tensors: Tensors, tap: int, *, int8: 
         fc2 = layer(f"{at}.mlp.fc2", f"{at}.layer_scale2")
         out = _dense_by_token(graph, hidden, fc2) if int8 else graph.dense(hidden, *fc2, int8=False)
         x = graph.op("Add", x, out)
-    shapes = {"tokens": ("image", "token", config["hidden_size"]), "bias": (1, 1, "token", "token")}
-    return graph.serialise(shapes, x)
+    shapes = {"tokens": ("image", "token", config["hidden_size"])}
+    return graph.serialise(shapes | ({"bias": (1, 1, "token", "token")} if biased else {}), x)
 
 
 def outer_tensors(config: Mapping[str, Any], tensors: Tensors) -> dict[str, NDArray[np.float32]]:

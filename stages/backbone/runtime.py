@@ -19,6 +19,8 @@ from findling.storage_schemas.errors import UsageError
 Precision = Literal["int8", "float32"]
 
 GRAPH_VERSION = 2
+GRAPHS = [(tap, biased) for tap in range(TAPS) for biased in (False, True) if tap or not biased]
+"""Merged tokens need a bias on attention, and without one the runtime has a quicker kernel."""
 KEPT_SHARES = {1: 0.55, 2: 0.35}
 """With merging, the tokens on the way to these taps, as shares of the patches."""
 
@@ -49,7 +51,7 @@ class Backbone:
     def __init__(
         self, config: dict[str, Any], graphs: Sequence[Path | bytes], outer: sessions.Tensors
     ) -> None:
-        self._sessions = [sessions.open_session(graph) for graph in graphs]
+        self._sessions = dict(zip(GRAPHS, map(sessions.open_session, graphs), strict=True))
         self._config, self._outer = config, outer
         self._positions = functools.lru_cache(32)(self._stretch_positions)
 
@@ -107,12 +109,12 @@ class Backbone:
         embedded = patches @ self._outer["projection"] + self._positions(rows, columns)
         return np.vstack([self._outer["leading"], embedded])
 
-    def _run(self, tap: int, tokens: NDArray[np.float32], sizes: Any = 1) -> NDArray[np.float32]:
+    def _run(self, tap: int, tokens: NDArray[np.float32], sizes: Any = None) -> NDArray[np.float32]:
         """A merged token draws as much attention as the `sizes` tokens that it stands for."""
-        bias = np.empty((1, 1, tokens.shape[1], tokens.shape[1]), np.float32)
-        if tap:
-            bias[:] = np.log(sizes, dtype=np.float32)
-        return np.asarray(self._sessions[tap].run(None, {"tokens": tokens, "bias": bias})[0])
+        inputs = {"tokens": tokens}
+        if sizes is not None:
+            inputs["bias"] = np.tile(np.log(sizes, dtype=np.float32), (1, 1, len(sizes), 1))
+        return np.asarray(self._sessions[tap, sizes is not None].run(None, inputs)[0])
 
     def _normalise(self, tokens: NDArray[np.float32], tap: int) -> NDArray[np.float32]:
         (weight, bias), normal = self._outer["norms"][tap], tokens - tokens.mean(-1, keepdims=True)
@@ -145,8 +147,8 @@ def _cubic_weights(old: int, new: int, antialias: bool) -> NDArray[np.float32]:
 def load_backbone(model: str, checksum: str, precision: Precision) -> Backbone:
     """Return this process's one copy of a backbone, whose weights must have this checksum."""
     weights = same_weights(model, checksum)
-    stem = f"{weights.checksum}-{precision}-{GRAPH_VERSION}-taps"
-    suffixes = [f"-{tap}" for tap in range(TAPS)]
+    stem = f"{weights.checksum}-{precision}-{GRAPH_VERSION}-parts"
+    suffixes = [f"-{number}" for number in range(len(GRAPHS))]
     graphs, arrays = sessions.built_once(stem, suffixes, lambda: _build(weights, precision))
     backbone = Backbone(weights.config, graphs, arrays)
     agreement = float((backbone.trial() * arrays["trial"]).sum(axis=1).mean())
@@ -162,12 +164,12 @@ def _build(weights: Weights, precision: Precision) -> sessions.Built:
         loaded = safetensors.numpy.load_file(weights.tensors_path)
         tensors = {name: values.astype(np.float32, copy=False) for name, values in loaded.items()}
         outer = outer_tensors(weights.config, tensors)
-        graphs = [build_graph(weights.config, tensors, tap, int8=False) for tap in range(TAPS)]
+        graphs = [build_graph(weights.config, tensors, *part, int8=False) for part in GRAPHS]
     except (safetensors.SafetensorError, KeyError) as error:
         raise UsageError(
             f"{weights.tensors_path} is damaged, or is not DINOv2's: {error}.", "Fetch it again."
         ) from None
     trial = Backbone(weights.config, graphs, outer).trial()
     if precision == "int8":
-        graphs = [build_graph(weights.config, tensors, tap, int8=True) for tap in range(TAPS)]
+        graphs = [build_graph(weights.config, tensors, *part, int8=True) for part in GRAPHS]
     return graphs, outer | {"trial": trial}

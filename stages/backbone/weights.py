@@ -8,9 +8,10 @@ import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import safetensors
+from pydantic import AfterValidator, Field
 
 from findling.storage_schemas.errors import FindlingError, UsageError
 
@@ -108,9 +109,13 @@ def is_folder(model: str) -> bool:
     return model.startswith(("/", "~", ".")) or os.path.isdir(model)
 
 
-def anchored(model: str) -> str:
+def _anchored(model: str) -> str:
     """Make a model's folder absolute, since workers and later runs start in other folders."""
     return os.path.abspath(os.path.expanduser(model)) if is_folder(model) else model
+
+
+Model = Annotated[str, Field(min_length=1), AfterValidator(_anchored)]
+"""The type of a setting that names weights."""
 
 
 def find_weights(model: str, setting: str = "features.model") -> Weights:

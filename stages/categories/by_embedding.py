@@ -1,9 +1,8 @@
 """Groups objects by appearance: finds groups in a sample, then assigns every object."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -13,17 +12,10 @@ from findling.stages.categories.stage import CategoryStage
 from findling.stages.protocol import StageContext
 from findling.stages.sampling import generator, key_hashes
 from findling.storage_schemas.records import Stats
-from findling.storage_schemas.schemas.categories import (
-    CATEGORY_ID_ARRAYS,
-    GROUP,
-    GROUP_CENTRES,
-    GROUP_REACH,
-    SAMPLE_IMAGE_ID,
-    SAMPLE_ORDER,
-)
+from findling.storage_schemas.schemas import categories as stored
 from findling.storage_schemas.schemas.common import EMBEDDING, OBJECT_COUNT, SCORE
 from findling.storage_schemas.schemas.encodings import l2_normalise
-from findling.storage_schemas.schemas.spec import Array, ArraySpec, offsets
+from findling.storage_schemas.schemas.spec import Array, offsets
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput, Unit
 
@@ -33,13 +25,11 @@ FROM_ONE_IMAGE = 8
 Cosine = Annotated[float, Field(gt=0, le=1)]
 
 
-@dataclass(frozen=True)
 class CategoriesByEmbedding(CategoryStage):
     """Find groups among the confident objects, and give each object the one that it fits."""
 
-    supports_inference: ClassVar[bool] = True
-    inputs: ClassVar[tuple[str, ...]] = ("features", "objects")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (GROUP_CENTRES, GROUP_REACH, *CATEGORY_ID_ARRAYS)
+    supports_inference = True
+    outputs = (stored.GROUP_CENTRES, stored.GROUP_REACH, *stored.CATEGORY_ID_ARRAYS)
 
     count: Annotated[
         int, Field(ge=0, description="How many categories to make; 0 finds that out.")
@@ -59,6 +49,17 @@ class CategoriesByEmbedding(CategoryStage):
     @abstractmethod
     def find_centres(self, ctx: StageContext, sample: Table) -> Table:
         """Run the round "centres", which calls `read_sample` and `store_groups`."""
+
+    def read_sample(self, sample: Table) -> tuple[Vectors, Array]:
+        """Return embeddings of unit length, and the id of each one's image."""
+        chosen = np.argsort(sample.read(stored.SAMPLE_ORDER))[: self.sample_objects]
+        images = sample.read(stored.SAMPLE_IMAGE_ID)[chosen]
+        return l2_normalise(sample.read(EMBEDDING)[chosen]), images
+
+    def store_groups(self, groups: Groups, sampled: Array, stats: Stats) -> TaskOutput:
+        arrays = {stored.GROUP_CENTRES: groups.centres, stored.GROUP_REACH: groups.reach}
+        counts = {"groups": len(groups.centres), "sampled_objects": len(sampled)}
+        return TaskOutput(arrays, {**counts, **stats})
 
     def group(self, ctx: StageContext) -> Table:
         objects = ctx.table("objects")
@@ -97,26 +98,13 @@ def _sample(
     return TaskOutput(
         {
             EMBEDDING: unit.read(EMBEDDING)[chosen],
-            SAMPLE_ORDER: np.concatenate(draws),
-            SAMPLE_IMAGE_ID: ids.start + np.searchsorted(starts, chosen, "right") - 1,
+            stored.SAMPLE_ORDER: np.concatenate(draws),
+            stored.SAMPLE_IMAGE_ID: ids.start + np.searchsorted(starts, chosen, "right") - 1,
         }
     )
 
 
-def read_sample(sample: Table, size: int) -> tuple[Vectors, Array]:
-    """Return up to `size` embeddings of unit length, and the id of each one's image."""
-    chosen = np.argsort(sample.read(SAMPLE_ORDER))[:size]
-    return l2_normalise(sample.read(EMBEDDING)[chosen]), sample.read(SAMPLE_IMAGE_ID)[chosen]
-
-
-def store_groups(groups: Groups, sampled: Array, stats: Stats) -> TaskOutput:
-    counts = {"groups": len(groups.centres), "sampled_objects": len(sampled)}
-    return TaskOutput(
-        {GROUP_CENTRES: groups.centres, GROUP_REACH: groups.reach}, {**counts, **stats}
-    )
-
-
 def _assign(model: Unit, objects: Unit) -> TaskOutput:
-    groups = Groups(model.read(GROUP_CENTRES), model.read(GROUP_REACH))
+    groups = Groups(model.read(stored.GROUP_CENTRES), model.read(stored.GROUP_REACH))
     numbers = groups.assign(objects.read(EMBEDDING))
-    return TaskOutput({GROUP: numbers}, {"ungrouped": (numbers < 0).sum()})
+    return TaskOutput({stored.GROUP: numbers}, {"ungrouped": (numbers < 0).sum()})

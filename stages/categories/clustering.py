@@ -1,5 +1,6 @@
 """The steps of clustering embeddings of unit length that the methods share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,8 @@ from findling.storage_schemas.schemas.encodings import l2_normalise
 from findling.storage_schemas.schemas.spec import Array
 
 Vectors = NDArray[np.float32]
+Costs = Callable[[Array, Array, Array], Array]
+"""Of merging each pair of groups, from their means' dot products, their spreads and their sizes."""
 
 PASSES = 5
 LOOSE_REACH = 0.7
@@ -21,6 +24,10 @@ class Groups:
     """Largest group first."""
     reach: Vectors
     """The least cosine between a member and the centre."""
+
+    @classmethod
+    def within(cls, centres: Vectors, reach: float) -> "Groups":
+        return cls(centres, np.full(len(centres), reach, np.float32))
 
     def assign(self, embeddings: Array) -> Array:
         """Return the nearest group of each embedding, or -1 if it is out of that group's reach."""
@@ -79,3 +86,28 @@ def settle(embeddings: Vectors, labels: Array, fit: float, smallest: int) -> Arr
         cosines = (dots - members) / np.sqrt(np.maximum(squares, 1e-6))
         labels = np.where(cosines.max(axis=0) >= fit, cosines.argmax(axis=0), -1)
     return labels
+
+
+def find_centres(
+    embeddings: Vectors, pieces: int, costs: Costs, fit: float, smallest: int
+) -> Vectors:
+    """Return (group, channel), largest first. Ward's method cuts the sample too finely, and the
+    cheapest pairs merge until every cost is infinite. Members further than `fit` then leave.
+    """
+    pieces = min(pieces, int(2 * len(embeddings) ** 0.5))
+    members = members_of(settle(embeddings, ward(embeddings, pieces), fit, 2), 2)
+    sums, sizes = members.astype(np.float64) @ embeddings, members.sum(axis=1, dtype=np.float64)
+    labels = np.arange(1, len(members) + 1) @ members - 1
+    while len(sums) > 1:
+        products = sums @ sums.T / np.outer(sizes, sizes)
+        pairs = costs(products, (1 - products.diagonal()) * sizes / (sizes - 1), sizes)
+        np.fill_diagonal(pairs, np.inf)
+        if np.isinf(pairs).all():
+            break
+        first, second = sorted(divmod(int(pairs.argmin()), len(sums)))
+        sums[first] += sums[second]
+        sizes[first] += sizes[second]
+        sums, sizes = np.delete(sums, second, axis=0), np.delete(sizes, second)
+        labels = np.where(labels == second, first, labels - (labels > second))
+    settled = settle(embeddings, labels, fit, smallest)
+    return l2_normalise(sum_groups(embeddings, settled, smallest)[0])

@@ -2,9 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import ClassVar
 
 import numpy as np
 
@@ -18,13 +17,12 @@ from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput, Unit
 
 
-@dataclass(frozen=True)
 class CategoryStage(Stage):
     """A subclass takes "objects" and the images as inputs, and outputs `CATEGORY_ID_ARRAYS`."""
 
-    name: ClassVar[str] = "categories"
-    stateful: ClassVar[bool] = True
-    backed_up: ClassVar[tuple[str, ...]] = ("centres", "ledger")
+    name = "categories"
+    stateful = True
+    backed_up = ("centres", "ledger")
 
     @abstractmethod
     def group(self, ctx: StageContext) -> Table:

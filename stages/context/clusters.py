@@ -1,8 +1,7 @@
 """The stages that turn verified clusters into categories, and their members into objects."""
 
-from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +19,7 @@ from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.categories import CATEGORY_ID_ARRAYS, GROUP
 from findling.storage_schemas.schemas.common import BOX, GEOMETRY, OBJECT_ARRAYS, OBJECT_COUNT
 from findling.storage_schemas.schemas.encodings import unpack_masks
-from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, pack
+from findling.storage_schemas.schemas.spec import Array, Arrays, pack
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput
 
@@ -37,19 +36,13 @@ _COPIED = (
 )
 
 
-@dataclass(frozen=True)
 class Clusters(Stage):
     """Make a category of each cluster that does not repeat a better one."""
 
-    name: ClassVar[str] = "clusters"
-    version: ClassVar[int] = 1
-    inputs: ClassVar[tuple[str, ...]] = ("verification",)
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (
-        *_COPIED,
-        arrays.CLUSTER_ROW,
-        arrays.CLUSTER_CATEGORY,
-        *arrays.FINDS,
-    )
+    name = "clusters"
+    version = 1
+    inputs = ("verification",)
+    outputs = (*_COPIED, arrays.CLUSTER_ROW, arrays.CLUSTER_CATEGORY, *arrays.FINDS)
 
     overlap: Annotated[
         float, Field(ge=0, le=1, description="Hits that overlap more are the same.")
@@ -113,14 +106,13 @@ def _finds(grown: Table, rows: Array, member_scores: Array) -> Arrays:
     }
 
 
-@dataclass(frozen=True)
 class ContextObjects(Stage):
     """Give each image the members that were verified in it, best first."""
 
-    name: ClassVar[str] = "objects"
-    version: ClassVar[int] = 1
-    inputs: ClassVar[tuple[str, ...]] = ("hog", "whitening", "clusters")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = OBJECT_ARRAYS
+    name = "objects"
+    version = 1
+    inputs = ("hog", "whitening", "clusters")
+    outputs = OBJECT_ARRAYS
 
     def run(self, ctx: StageContext) -> Table:
         hog = ctx.table("hog")
@@ -130,13 +122,12 @@ class ContextObjects(Stage):
         return ctx.map("objects", collect, spans(hog.rows(GEOMETRY), span), span=span)
 
 
-@dataclass(frozen=True)
 class ContextCategories(CategoryStage):
     """Give each object the category of its cluster."""
 
-    version: ClassVar[int] = 2
-    inputs: ClassVar[tuple[str, ...]] = ("hog", "clusters", "objects")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = CATEGORY_ID_ARRAYS
+    version = 2
+    inputs = ("hog", "clusters", "objects")
+    outputs = CATEGORY_ID_ARRAYS
 
     def group(self, ctx: StageContext) -> Table:
         objects = ctx.table("objects")

@@ -1,10 +1,9 @@
 """Stage: exclude near-duplicate images, which would predict each other perfectly."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,21 +16,20 @@ from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.common import HASHES
 from findling.storage_schemas.schemas.encodings import l2_normalise
-from findling.storage_schemas.schemas.spec import Array, ArraySpec
+from findling.storage_schemas.schemas.spec import Array
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput
 
 _SPAN = 4096
 
 
-@dataclass(frozen=True)
 class Duplicates(Stage):
     """List the images to work on: those with texture, less resized, resaved or mirrored copies."""
 
-    name: ClassVar[str] = "duplicates"
-    version: ClassVar[int] = 1
-    inputs: ClassVar[tuple[str, ...]] = ("hog",)
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (arrays.COPY_OF, arrays.ROSTER, arrays.ROSTER_HASH)
+    name = "duplicates"
+    version = 1
+    inputs = ("hog",)
+    outputs = (arrays.COPY_OF, arrays.ROSTER, arrays.ROSTER_HASH)
 
     similarity: Annotated[
         float, Field(gt=0, description="Correlation of copies; above 1 keeps all.")

@@ -1,31 +1,24 @@
 """Stage: reads each image, and stores its pyramid of cells."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import cached_property, partial
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from PIL import Image
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from findling.stages.backbone.output import TAPS
 from findling.stages.backbone.runtime import GRAPH_VERSION, check_supported
-from findling.stages.backbone.weights import DEFAULT_MODEL, anchored, find_weights
+from findling.stages.backbone.weights import DEFAULT_MODEL, Model, find_weights
 from findling.stages.context import tokens
-from findling.stages.context.pyramid import (
-    CODES,
-    PATCH,
-    PATCH_PIXELS,
-    Level,
-    hog_level,
-    pyramid,
-)
+from findling.stages.context.pyramid import CODES, PATCH, PATCH_PIXELS, Level, hog_level, pyramid
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.common import GEOMETRY, HASHES, IMAGE_ARRAYS
 from findling.storage_schemas.schemas.context import PAGE_CELLS
-from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, pack
+from findling.storage_schemas.schemas.spec import Array, Arrays, pack
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput
 
@@ -33,15 +26,14 @@ _BLOCKS_A_SUM = 16
 _DESCRIPTION = (arrays.WORKING_SIZE, arrays.SIGNATURE)
 
 
-@dataclass(frozen=True)
 class Hog(Stage):
     """Describe every image by its gradients or its tokens, at eight scales to the octave."""
 
-    name: ClassVar[str] = "hog"
-    version: ClassVar[int] = 2
-    inputs: ClassVar[tuple[str, ...]] = ("catalog",)
-    reads_images: ClassVar[bool] = True
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (
+    name = "hog"
+    version = 2
+    inputs = ("catalog",)
+    reads_images = True
+    outputs = (
         *IMAGE_ARRAYS,
         arrays.PAGE_COUNT,
         arrays.PAGES,
@@ -55,21 +47,17 @@ class Hog(Stage):
     features: Annotated[
         Literal["hog", "dinov2"], Field(description="What a cell holds. See the `dinov2` preset.")
     ] = "hog"
-    model: Annotated[
-        str,
-        Field(min_length=1, description="For dinov2: a Hugging Face name, or a folder."),
-        AfterValidator(anchored),
-    ] = DEFAULT_MODEL
+    model: Annotated[Model, Field(description="For dinov2: a name or a folder.")] = DEFAULT_MODEL
     tap: Annotated[
         int, Field(ge=0, lt=TAPS, description="For dinov2: after layer 6, 9, 11 or 12 of 12.")
-    ] = 3
+    ] = 1
     patches: Annotated[int, Field(ge=64, le=4096, description="For dinov2: tokens an image.")] = 784
 
     @cached_property
     def tokeniser(self) -> tokens.Tokeniser | None:
         if self.features == "hog":
             return None
-        check_supported(weights := find_weights(self.model))
+        check_supported(weights := find_weights(self.model, "hog.model"))
         channels = weights.config["hidden_size"]
         return tokens.Tokeniser(self.model, weights.checksum, self.tap, self.patches, channels)
 

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +25,7 @@ from findling.stages.context.verification import MIN_PREDICTORS, Verification, V
 from findling.stages.context.whitening import Whitening
 from findling.stages.protocol import Growth, Stage, StageContext
 from findling.storage_schemas.schemas import context as arrays
-from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, split
+from findling.storage_schemas.schemas.spec import Array, Arrays, split
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput, Unit
 
@@ -183,14 +183,13 @@ def cluster_rows(table: Table) -> NDArray[np.int64]:
     return np.array([(unit, row) for unit, count in enumerate(counts) for row in range(count)])
 
 
-@dataclass(frozen=True)
 class Verify(VerifyParams, Stage):
     """Predict each member's surroundings from the other members, halving the clusters by rounds."""
 
-    name: ClassVar[str] = "verification"
-    version: ClassVar[int] = 1
-    inputs: ClassVar[tuple[str, ...]] = ("hog", "duplicates", "whitening", "retrieval", "stuff")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (*arrays.CLUSTER_STATE, arrays.CLUSTER_SCORE)
+    name = "verification"
+    version = 1
+    inputs = ("hog", "duplicates", "whitening", "retrieval", "stuff")
+    outputs = (*arrays.CLUSTER_STATE, arrays.CLUSTER_SCORE)
 
     rounds: Annotated[
         int, Field(ge=1, le=8, description="Each doubles the verifications: 1, 2, 4, ...")

@@ -11,7 +11,7 @@ from dataclasses import InitVar, dataclass
 from functools import cache, partial
 from itertools import compress
 from statistics import median
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +30,7 @@ from findling.stages.context.whitening import Whiten, Whitening
 from findling.stages.kernels.context.hog import CELL
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.schemas import context as arrays
-from findling.storage_schemas.schemas.spec import Arrays, ArraySpec
+from findling.storage_schemas.schemas.spec import Arrays
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput
 
@@ -216,14 +216,13 @@ def suppress_in_boxes(proposals: Iterable[tuple[Place, Sequence[Guess]]]) -> lis
     return [guess for guess, _ in accepted]
 
 
-@dataclass(frozen=True)
 class Transfer(Stage):
     """Verify every hit in the target images, and carry keypoints along the warps."""
 
-    name: ClassVar[str] = "transfer"
-    version: ClassVar[int] = 2
-    inputs: ClassVar[tuple[str, ...]] = ("hog", "duplicates", "stuff", "verification", "clusters")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (*arrays.TRANSFER_TASK, *arrays.GUESSES)
+    name = "transfer"
+    version = 2
+    inputs = ("hog", "duplicates", "stuff", "verification", "clusters")
+    outputs = (*arrays.TRANSFER_TASK, *arrays.GUESSES)
 
     task: InitVar[Arrays]
     """`TRANSFER_TASK`: the known keypoints, and the images to predict."""

@@ -1,9 +1,8 @@
 """The stages that propose clusters: random seed patches, and their best match in each image."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, ClassVar, TypeAlias
+from typing import Annotated, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -19,7 +18,6 @@ from findling.stages.protocol import Growth, Stage, StageContext
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.context import SEED_PATCH, SEED_PLACE
-from findling.storage_schemas.schemas.spec import ArraySpec
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput
 
@@ -37,14 +35,13 @@ Hits: TypeAlias = tuple[NDArray[np.float32], NDArray[np.int32]]
 """Scores (seed, hit) and places (seed, hit, 5)."""
 
 
-@dataclass(frozen=True)
 class Seeds(Stage):
     """Sample patches at several scales, favouring strong edges."""
 
-    name: ClassVar[str] = "seeds"
-    version: ClassVar[int] = 1
-    inputs: ClassVar[tuple[str, ...]] = ("hog", "duplicates")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (SEED_PLACE, SEED_PATCH)
+    name = "seeds"
+    version = 1
+    inputs = ("hog", "duplicates")
+    outputs = (SEED_PLACE, SEED_PATCH)
 
     count: Annotated[
         int | None, Field(ge=1, description="By default 1,000 to 11,000, at most 8 an image.")
@@ -116,14 +113,13 @@ def _draw(level: Level, rng: np.random.Generator) -> NDArray[np.int64]:
     return np.asarray(drawn[kept])
 
 
-@dataclass(frozen=True)
 class Retrieval(Stage):
     """Search every position, scale and mirror of every image for every seed."""
 
-    name: ClassVar[str] = "retrieval"
-    version: ClassVar[int] = 1
-    inputs: ClassVar[tuple[str, ...]] = ("hog", "duplicates", "whitening", "seeds")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (arrays.HIT_SCORE, arrays.HIT_PLACE)
+    name = "retrieval"
+    version = 1
+    inputs = ("hog", "duplicates", "whitening", "seeds")
+    outputs = (arrays.HIT_SCORE, arrays.HIT_PLACE)
 
     hits: Annotated[
         int | None, Field(gt=MIN_PREDICTORS, description="Images a seed; by default 64 to 200.")

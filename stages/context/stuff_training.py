@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,7 @@ from findling.stages.protocol import Growth, Stage, StageContext
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.context import DIAMONDS, STUFF_PROGRESS
-from findling.storage_schemas.schemas.spec import Array, ArraySpec
+from findling.storage_schemas.schemas.spec import Array
 from findling.storage_schemas.store import Store
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput, Unit
@@ -101,14 +101,13 @@ class Mixture:
         return Mixture(means, variances)
 
 
-@dataclass(frozen=True)
 class Stuff(Stage):
     """Learn how generic texture continues: 16 dictionaries, one for each side it is seen from."""
 
-    name: ClassVar[str] = "stuff"
-    version: ClassVar[int] = 1
-    inputs: ClassVar[tuple[str, ...]] = ("hog", "duplicates")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (*arrays.STUFF_MODEL, STUFF_PROGRESS)
+    name = "stuff"
+    version = 1
+    inputs = ("hog", "duplicates")
+    outputs = (*arrays.STUFF_MODEL, STUFF_PROGRESS)
 
     components: Annotated[
         int | None, Field(ge=1, description="Per dictionary; by default 200 to 2,000.")

@@ -92,10 +92,10 @@ def token_levels(tokens: Array, projection: Array, size: tuple[int, int]) -> Ite
     projected = tokens @ projection[:-1] + projection[-1]
     planes = [Image.fromarray(projected[..., code]) for code in range(CODES)]
     for (rows, columns), window in zip(level_shapes(*size), level_windows(*size), strict=True):
-        box = 0, 0, *np.divide(window, size) * planes[0].size
-        cells = [
-            each.resize((columns + 2, rows + 2), Image.Resampling.BILINEAR, box) for each in planes
-        ]
-        features, foreground = np.split(np.dstack(cells)[1:-1, 1:-1], [CHANNELS], axis=2)
-        codes = np.dstack([features / STEPS, FOREGROUND_CODE * (foreground > FOREGROUND)])
+        right, bottom = np.divide(window, size) * planes[0].size
+        resizing = (columns + 2, rows + 2), Image.Resampling.BILINEAR, (0, 0, right, bottom)
+        cells = np.dstack([np.asarray(plane.resize(*resizing)) for plane in planes])[1:-1, 1:-1]
+        codes = np.dstack(
+            [cells[..., :-1] / STEPS, FOREGROUND_CODE * (cells[..., -1] > FOREGROUND)]
+        )
         yield Level(np.rint(codes).clip(0, 255).astype(np.uint8))

@@ -127,7 +127,7 @@ class Verification:
         support = support * self._gate[ring]
         generic = self._stuff.predict(self._seen, alignment.stride, ring)
         own = gaussians.own_texture(self._seen, alignment.stride, ring)
-        stuff = generic + self._params.own_texture * (own - generic)
+        stuff = np.asarray(generic + self._params.own_texture * (own - generic), np.float32)
         gain = self._evidence[ring, _GAIN] / self._evidence[ring, _WEIGHT]
         allowance, trust = np.minimum(gain, self._params.allowance), support * self.confidence(ring)
         return Forecast(thing.moments, thing.expert_sums, generic, stuff, allowance, support, trust)

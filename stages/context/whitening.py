@@ -7,7 +7,7 @@ part (see `fold`). That halves the work, and one product scores a window and its
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, ClassVar, Literal, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,6 @@ from findling.stages.context.pyramid import PATCH, decode, mirror, sample_window
 from findling.stages.kernels.context.hog import CHANNELS
 from findling.stages.protocol import Growth, Stage, StageContext
 from findling.storage_schemas.schemas import context as arrays
-from findling.storage_schemas.schemas.spec import ArraySpec
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput
 
@@ -112,14 +111,13 @@ class Whitening:
         return np.stack(np.split(self.embed(patches), 2, axis=1)) @ self.roots
 
 
-@dataclass(frozen=True)
 class Whiten(Stage):
     """Learn what is common to all patches, so that retrieval can discount it."""
 
-    name: ClassVar[str] = "whitening"
-    version: ClassVar[int] = 1
-    inputs: ClassVar[tuple[str, ...]] = ("hog", "duplicates")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (arrays.WINDOW_CENTRE, arrays.WHITENING_ROOTS)
+    name = "whitening"
+    version = 1
+    inputs = ("hog", "duplicates")
+    outputs = (arrays.WINDOW_CENTRE, arrays.WHITENING_ROOTS)
 
     metric: Annotated[
         Metric, Field(description="Whitened `cosine`, or the paper's exemplar `lda`.")

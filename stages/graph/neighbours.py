@@ -1,7 +1,6 @@
 """The kNN graph of images: by exact search, or in a large collection by an inverted file."""
 
 import time
-from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, ClassVar
 
@@ -24,14 +23,13 @@ PROBED_OVER_EXACT = 4
 """The cost of a candidate in the inverted file, as a multiple of its cost in exact search."""
 
 
-@dataclass(frozen=True)
 class Neighbours(Stage):
     """Find each image's neighbours by the cosine of their class tokens."""
 
-    name: ClassVar[str] = "neighbours"
-    version: ClassVar[int] = 2
-    inputs: ClassVar[tuple[str, ...]] = ("features",)
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (NEIGHBOURS, NEIGHBOUR_COSINE, PLACE)
+    name = "neighbours"
+    version = 2
+    inputs = ("features",)
+    outputs = (NEIGHBOURS, NEIGHBOUR_COSINE, PLACE)
     vector: ClassVar[ArraySpec] = CLASS_TOKEN
     """The int8 feature that is compared. An image whose vector is zero is left out of the graph."""
     channels: ClassVar[int] = 384

@@ -4,9 +4,7 @@ import contextlib
 import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from itertools import chain, compress, count, groupby, islice
-from typing import ClassVar
 
 import numpy as np
 
@@ -35,16 +33,15 @@ _LASTING_FAILURES = ("no such file", "damaged", "has only", "holds no")
 log = logging.getLogger("findling")
 
 
-@dataclass(frozen=True)
 class Catalog(SourceSettings, Stage):
     """List the source, and give each file an id."""
 
-    name: ClassVar[str] = "catalog"
-    version: ClassVar[int] = 1
-    supports_inference: ClassVar[bool] = True
-    inputs: ClassVar[tuple[str, ...]] = ("source",)
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (*_FILE_ARRAYS, *_UNREAD_ARRAYS)
-    backed_up: ClassVar[tuple[str, ...]] = ("unread", "files")
+    name = "catalog"
+    version = 1
+    supports_inference = True
+    inputs = ("source",)
+    outputs = (*_FILE_ARRAYS, *_UNREAD_ARRAYS)
+    backed_up = ("unread", "files")
 
     @property
     def size_limits(self) -> dict[str, float]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -14,7 +14,7 @@ from findling.stages.sampling import generator, key_hashes, span_for
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.encodings import l2_normalise
 from findling.storage_schemas.schemas.graph import NODE_COUNT, RANK
-from findling.storage_schemas.schemas.spec import Array, ArraySpec
+from findling.storage_schemas.schemas.spec import Array
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput, Unit
 
@@ -97,15 +97,14 @@ def say_in_threshold(confidences: Array) -> Array:
     return np.asarray(cubes / (cubes.sum() or 1) * confidences.max(initial=0) ** 2)
 
 
-@dataclass(frozen=True)
 class Calibration(Stage):
     """Find the collection's export threshold, and keep exemplars by which to score new images."""
 
-    name: ClassVar[str] = "calibration"
-    version: ClassVar[int] = 3
-    inputs: ClassVar[tuple[str, ...]] = ("features", "candidates", "ranking")
-    backed_up: ClassVar[tuple[str, ...]] = ("scorer",)
-    outputs: ClassVar[tuple[ArraySpec, ...]] = stored.SCORER_ARRAYS
+    name = "calibration"
+    version = 3
+    inputs = ("features", "candidates", "ranking")
+    backed_up = ("scorer",)
+    outputs = stored.SCORER_ARRAYS
 
     recurrence: Annotated[
         float,

@@ -4,18 +4,19 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
 from findling.stages.ingest.reading import SourceImages
+from findling.stages.instances import Instances
 from findling.stages.lod.detector import Detector, Picture
 from findling.stages.lod.features import run_detector
 from findling.stages.lod.incremental import UNFINISHED, PerImageTask, map_incrementally
 from findling.stages.lod.pyramid import Pyramid, Scale, begin_whole
 from findling.stages.lod.scale import read_scale
-from findling.stages.lod.stored import TOKEN_LEVELS, Found, pack_candidates, unpack_candidates
+from findling.stages.lod.stored import TOKEN_LEVELS, pack_candidates, unpack_candidates
 from findling.stages.lod.tiles import Size, sides_in_patches, tile_side, zoom
 from findling.stages.lod.tuning import tuned_head
 from findling.stages.protocol import Stage, StageContext
@@ -23,7 +24,7 @@ from findling.storage_schemas.errors import SourceFileError
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.common import BLOCK_IMAGES, GEOMETRY, HASHES
 from findling.storage_schemas.schemas.encodings import l2_normalise, quantise
-from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
+from findling.storage_schemas.schemas.spec import Array, Arrays
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import Unit
 
@@ -41,20 +42,14 @@ SPECS = (*stored.CANDIDATE_ARRAYS, stored.CANDIDATE_CROP, stored.IMAGE_DEPTH)
 log = logging.getLogger("findling")
 
 
-@dataclass(frozen=True)
 class Candidates(Stage):
     """Add the candidates of each image's tiles, merge them, and embed the small ones' crops."""
 
-    name: ClassVar[str] = "candidates"
-    version: ClassVar[int] = 3
-    supports_inference: ClassVar[bool] = True
-    inputs: ClassVar[tuple[str, ...]] = ("catalog", "features", "scale", "tuning", "teaching")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (
-        stored.CANDIDATE_COUNT,
-        stored.CANDIDATE_BYTE_COUNT,
-        *SPECS,
-        stored.MADE_FROM,
-    )
+    name = "candidates"
+    version = 3
+    supports_inference = True
+    inputs = ("catalog", "features", "scale", "tuning", "teaching")
+    outputs = (stored.CANDIDATE_COUNT, stored.CANDIDATE_BYTE_COUNT, *SPECS, stored.MADE_FROM)
 
     max_objects: Annotated[
         int, Field(ge=1, le=20_000, description="The most candidates that an image keeps.")
@@ -94,7 +89,7 @@ class CloserLook:
             detector, read_scale(table("teaching" if taught else "scale")), most, bool(taught)
         )
 
-    def shorter_side(self, whole: Found, size: Size) -> int:
+    def shorter_side(self, whole: Instances, size: Size) -> int:
         """Return the pixels that a picture's shorter side needs, or 0 if it needs no look."""
         if not min(size):
             return 0
@@ -104,7 +99,7 @@ class CloserLook:
         is_wanted = depth or self.detector.tuned_head or _wants_crop(whole, size).any()
         return round(self.detector.shorter_side * max(zoom(depth), 1.5)) if is_wanted else 0
 
-    def look(self, whole: Found, picture: Picture | None) -> Arrays:
+    def look(self, whole: Instances, picture: Picture | None) -> Arrays:
         """Return an image's `SPECS`, given the candidates that a view of all of it found."""
         found, depth = whole, 0
         if picture:
@@ -139,7 +134,7 @@ def with_crops(tokens: Array, crops: Array, boxes: Array, size: Size) -> Array:
     return l2_normalise((1 - shares) * l2_normalise(tokens) + shares * l2_normalise(crops))
 
 
-def _wants_crop(found: Found, size: Size) -> Array:
+def _wants_crop(found: Instances, size: Size) -> Array:
     is_likely = (found.scores >= CROP_CONFIDENCE) | (np.arange(len(found)) == 0)
     return np.asarray(is_likely & (crop_shares(found.boxes, size) > 0))
 

@@ -1,29 +1,16 @@
 """Stage: categories that stay as the collection grows, with new ones for what does not fit."""
 
 import contextlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
 from operator import attrgetter
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
-from findling.stages.categories.by_embedding import (
-    CategoriesByEmbedding,
-    Cosine,
-    read_sample,
-    store_groups,
-)
-from findling.stages.categories.clustering import (
-    Groups,
-    Vectors,
-    find_so_many,
-    members_of,
-    settle,
-    sum_groups,
-    ward,
-)
+from findling.stages.categories.by_embedding import CategoriesByEmbedding, Cosine
+from findling.stages.categories.clustering import Groups, Vectors, find_centres, find_so_many
 from findling.stages.protocol import StageContext
 from findling.storage_schemas.errors import DamagedError
 from findling.storage_schemas.fingerprint import fingerprint
@@ -52,15 +39,14 @@ STRANGE = 0.05
 """A new kind's objects fit the old centres as badly as this share of the known objects do."""
 
 
-@dataclass(frozen=True)
 class Categories(CategoriesByEmbedding):
     """Cluster the confident objects, and give each object the category that it fits.
 
     In a store that has been taught, an object's category is its class.
     """
 
-    version: ClassVar[int] = 3
-    inputs: ClassVar[tuple[str, ...]] = ("labels", "features", "objects")
+    version = 3
+    inputs = ("labels", "features", "objects")
 
     fit: Annotated[
         Cosine, Field(description="Least cosine to its group's centre; others are uncategorised.")
@@ -94,15 +80,16 @@ class Categories(CategoriesByEmbedding):
         return ctx.once("centres", partial(self._cluster, sample, old, stats))
 
     def _cluster(self, sample: Table, earlier: Unit | None, stats: dict[str, int]) -> TaskOutput:
-        embeddings, images = read_sample(sample, self.sample_objects)
+        embeddings, images = self.read_sample(sample)
         if self.count:
-            return store_groups(find_so_many(embeddings, self.count, fit=self.fit), images, stats)
+            groups = find_so_many(embeddings, self.count, fit=self.fit)
+            return self.store_groups(groups, images, stats)
         centres = fit_centres(embeddings, self.most, self.fit, self.smallest)
         with contextlib.suppress(DamagedError):  # the ids still follow the majority
             if earlier and (old := earlier.read(GROUP_CENTRES)).shape[1] == centres.shape[1]:
                 is_known = images < earlier.metadata.stats.get("ids", np.inf)
                 centres = update_centres(old, centres, embeddings, is_known, self.most, self.fit)
-        return store_groups(Groups(centres, np.full(len(centres), self.fit, "f4")), images, stats)
+        return self.store_groups(Groups.within(centres, self.fit), images, stats)
 
 
 def _taught_classes(objects: Unit) -> TaskOutput:
@@ -110,38 +97,18 @@ def _taught_classes(objects: Unit) -> TaskOutput:
 
 
 def fit_centres(sample: Vectors, most: int, fit: float, smallest: int) -> Vectors:
-    """Return (group, channel), largest first. The sample is cut too finely by Ward's method, the
-    pieces are merged again, and objects further than the cosine `fit` from their group leave it.
-    """
-    size = len(sample)
-    pieces = settle(sample, ward(sample, min(int(2 * size**0.5), (size + 1) // 2)), fit, 2)
-    merged = _merge(sample, pieces, most - int(SPARE_SHARE * most))
-    return l2_normalise(sum_groups(sample, settle(sample, merged, fit, smallest), smallest)[0])
+    costs = partial(_ward_costs, most - int(SPARE_SHARE * most))
+    return find_centres(sample, (len(sample) + 1) // 2, costs, fit, smallest)
 
 
-def _merge(sample: Vectors, labels: Array, most: int) -> Array:
-    """Merge the cheapest pair by Ward's cost, while there are too many or some are not distinct."""
-    members = members_of(labels, 2)
-    sums, sizes = members.astype(np.float64) @ sample, members.sum(axis=1, dtype=np.float64)
-    labels = np.arange(1, len(members) + 1) @ members - 1
-    while len(sums) > 1:
-        products = sums @ sums.T / np.outer(sizes, sizes)
-        squares = products.diagonal()
-        spreads = (1 - squares) * sizes / (sizes - 1)
-        distances = np.maximum(squares[:, None] + squares - 2 * products, 0)
-        unbiased = distances - (spreads / sizes)[:, None] - spreads / sizes
-        is_alike = unbiased < np.maximum(APART * (spreads[:, None] + spreads) / 2, MIN_APART)
-        np.fill_diagonal(is_alike, False)
-        if not is_alike.any() and len(sums) <= most:
-            break
-        costs = distances * np.outer(sizes, sizes) / (sizes[:, None] + sizes)
-        costs[~is_alike if is_alike.any() else np.eye(len(sums), dtype=bool)] = np.inf
-        first, second = sorted(divmod(int(costs.argmin()), len(sums)))
-        sums[first] += sums[second]
-        sizes[first] += sizes[second]
-        sums, sizes = np.delete(sums, second, axis=0), np.delete(sizes, second)
-        labels = np.where(labels == second, first, labels - (labels > second))
-    return np.asarray(labels)
+def _ward_costs(most: int, products: Array, spreads: Array, sizes: Array) -> Array:
+    """Groups merge while some are not distinct, and then while there are too many."""
+    distances = np.maximum(products.diagonal()[:, None] + products.diagonal() - 2 * products, 0)
+    unbiased = distances - (spreads / sizes)[:, None] - spreads / sizes
+    is_alike = unbiased < np.maximum(APART * (spreads[:, None] + spreads) / 2, MIN_APART)
+    np.fill_diagonal(is_alike, False)
+    costs = distances * np.outer(sizes, sizes) / (sizes[:, None] + sizes)
+    return np.where(is_alike if is_alike.any() else len(sizes) > most, costs, np.inf)
 
 
 def update_centres(

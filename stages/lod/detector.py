@@ -15,7 +15,7 @@ from findling.stages.decoding.blank import is_featureless
 from findling.stages.instances import Instances
 from findling.stages.lod.head.model import Head, read_head
 from findling.stages.lod.head.network import Floats
-from findling.stages.lod.stored import Found, no_candidates
+from findling.stages.lod.stored import no_candidates
 from findling.stages.lod.tiles import Size, Window
 from findling.storage_schemas.errors import FindlingError
 from findling.storage_schemas.schemas.encodings import l2_normalise
@@ -62,7 +62,7 @@ class Picture(NamedTuple):
 
 class View(NamedTuple):
     class_token: Floats
-    candidates: Found
+    candidates: Instances
     """Boxes are in the picture's pixels, and embeddings are mean patch tokens of unit length."""
 
 
@@ -108,7 +108,9 @@ class Detector:
         grid = grid_for(window[2] - window[0], window[3] - window[1], self.patches)
         return self.forward(picture.crop(window), *grid)
 
-    def training_view(self, picture: Picture, window: Window) -> tuple[Image.Image, Floats, Found]:
+    def training_view(
+        self, picture: Picture, window: Window
+    ) -> tuple[Image.Image, Floats, Instances]:
         """Return a window's pixels, its features, and its candidates in shares of its sides."""
         output = self.pass_over(picture, window)
         image = _within(picture.crop(window), output.grid, TILE_PIXELS)
@@ -153,7 +155,7 @@ class Detector:
         return View(passes[0].class_token, replace(found, boxes=boxes))
 
 
-def find_candidates(head: Head, image: Image.Image, passes: Sequence[BackboneOutput]) -> Found:
+def find_candidates(head: Head, image: Image.Image, passes: Sequence[BackboneOutput]) -> Instances:
     """Return what the head finds, with boxes in shares of the image's sides.
 
     The first pass is of the image, and any others are of its mirror image.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 from PIL import Image
@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 
 from findling.stages.backbone.devices import gpu_workers, has_torch
 from findling.stages.backbone.runtime import GRAPH_VERSION, Precision, check_supported
-from findling.stages.backbone.weights import DEFAULT_MODEL, Weights, anchored, find_weights
+from findling.stages.backbone.weights import DEFAULT_MODEL, Model, Weights, find_weights
 from findling.stages.decoding.blank import is_blank
 from findling.stages.lod.detector import Backend, Detector, Picture, View
 from findling.stages.lod.head.model import Head, anchored_head, read_head
@@ -24,21 +24,20 @@ from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.backbone import BACKBONE, CLASS_TOKEN
 from findling.storage_schemas.schemas.common import IMAGE_ARRAYS
 from findling.storage_schemas.schemas.encodings import quantise
-from findling.storage_schemas.schemas.spec import Arrays, ArraySpec
+from findling.storage_schemas.schemas.spec import Arrays
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput
 
 
-@dataclass(frozen=True)
 class Features(Stage):
     """Read each image, and run DINOv2 and the instance head on the whole of it."""
 
-    name: ClassVar[str] = "features"
-    version: ClassVar[int] = 5
-    supports_inference: ClassVar[bool] = True
-    inputs: ClassVar[tuple[str, ...]] = ("catalog",)
-    reads_images: ClassVar[bool] = True
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (
+    name = "features"
+    version = 5
+    supports_inference = True
+    inputs = ("catalog",)
+    reads_images = True
+    outputs = (
         BACKBONE,
         stored.HEAD,
         *IMAGE_ARRAYS,
@@ -48,11 +47,7 @@ class Features(Stage):
         *stored.CANDIDATE_ARRAYS,
     )
 
-    model: Annotated[
-        str,
-        Field(min_length=1, description="A Hugging Face name, or a folder."),
-        AfterValidator(anchored),
-    ] = DEFAULT_MODEL
+    model: Annotated[Model, Field(description="A Hugging Face name, or a folder.")] = DEFAULT_MODEL
     backend: Annotated[
         Backend,
         Field(description="torch uses a GPU, and is chosen for a new store if there is one."),

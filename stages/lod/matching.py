@@ -7,31 +7,21 @@ most of their neighbours, and fetches just those images' nodes, each in at most 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
 from findling.stages.graph.row_blocks import WIDE_GRAPH_ARRAYS, Pairs, build_graph
 from findling.stages.graph.shuffle import Records, ShufflePartition, shuffle
-from findling.stages.lod.links import (
-    LINKS,
-    MAX_TARGETS,
-    NODE_SPECS,
-    Links,
-    LinkSearch,
-    as_bytes,
-    from_bytes,
-    nodes_of,
-    targets_of,
-)
+from findling.stages.lod import links as knn
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.io.chunks import read_rows
 from findling.storage_schemas.io.files import concurrently
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.common import BLOCK_IMAGES, GEOMETRY
 from findling.storage_schemas.schemas.graph import NEIGHBOURS, NODE_COUNT, PLACE
-from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
+from findling.storage_schemas.schemas.spec import Array, Arrays
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput, Unit
 
@@ -44,21 +34,15 @@ ROWS_A_PAIR = 1000
 """A pair of images holds at most 65,535 entries, so one with more rows than this is repeated."""
 
 
-@dataclass(frozen=True)
 class Matching(Stage):
     """Link each candidate to those most like it, in its own image and in its neighbours."""
 
-    name: ClassVar[str] = "matching"
-    version: ClassVar[int] = 3
-    inputs: ClassVar[tuple[str, ...]] = ("features", "candidates", "neighbours")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (
-        *WIDE_GRAPH_ARRAYS,
-        stored.CONFIDENCE,
-        stored.AFFINITY,
-        stored.MADE_FROM,
-    )
+    name = "matching"
+    version = 3
+    inputs = ("features", "candidates", "neighbours")
+    outputs = (*WIDE_GRAPH_ARRAYS, stored.CONFIDENCE, stored.AFFINITY, stored.MADE_FROM)
 
-    entries: Annotated[int, Field(ge=1, le=64, description="Links of each candidate.")] = LINKS
+    entries: Annotated[int, Field(ge=1, le=64, description="Links of each candidate.")] = knn.LINKS
     block_images: Annotated[int, Field(ge=1, description="Images per row block.")] = 8192
 
     def run(self, ctx: StageContext) -> Table:
@@ -94,12 +78,12 @@ class Matching(Stage):
 def read_nodes(images: Table, candidates: Table, ids: range) -> list[Array]:
     """Return each image's nodes, as records."""
     sizes = images.per_image(GEOMETRY, ids)
-    found = zip(candidates.each_image(NODE_SPECS, ids), sizes, strict=True)
-    return [nodes_of({**image, GEOMETRY: size}) for image, size in found]
+    found = zip(candidates.each_image(knn.NODE_SPECS, ids), sizes, strict=True)
+    return [knn.nodes_of({**image, GEOMETRY: size}) for image, size in found]
 
 
 def _slots(images: Table, candidates: Table, ids: range) -> TaskOutput:
-    nodes = [as_bytes(own) for own in read_nodes(images, candidates, ids)]
+    nodes = [knn.as_bytes(own) for own in read_nodes(images, candidates, ids)]
     counts = np.array([len(own) for own in nodes])
     slots = np.zeros((len(ids), max(counts.max(), 1), nodes[0].shape[1]), np.uint8)
     for row, own in zip(slots, nodes, strict=True):
@@ -136,7 +120,7 @@ def _fetch_nodes(slots: Table, directory: Table, ids: Array) -> Iterator[Array]:
             for index, at in slots.units_of(ids[some]).items()
         ]
         for row, count in zip(read_rows(wanted), counts[some], strict=True):
-            yield from_bytes(row[:count].copy())
+            yield knn.from_bytes(row[:count].copy())
 
 
 def _link(
@@ -144,7 +128,7 @@ def _link(
 ) -> TaskOutput:
     """Go by partner, so that each is read once and offered to all the images that list it."""
     lists = partition.read()  # by id
-    searches = [LinkSearch(nodes, count) for nodes in _fetch_nodes(slots, directory, lists.ids)]
+    searches = [knn.LinkSearch(nodes, count) for nodes in _fetch_nodes(slots, directory, lists.ids)]
     held = {image: search.nodes for image, search in zip(lists.ids.tolist(), searches, strict=True)}
     listed = np.column_stack([lists.ids, lists.neighbours])
     rows, ranks = np.nonzero(listed >= 0)
@@ -152,14 +136,16 @@ def _link(
     partners, starts = np.unique(listed[rows, ranks][by_partner], return_index=True)
     fetched = _fetch_nodes(slots, directory, np.setdiff1d(partners, lists.ids))
 
-    confidences, log_sides = np.zeros((2, len(partners), MAX_TARGETS), np.float32)
+    confidences, log_sides = np.zeros((2, len(partners), knn.MAX_TARGETS), np.float32)
     for place, listers in enumerate(np.split(rows[by_partner], starts[1:])):
         partner = int(partners[place])
-        targets = targets_of(held[partner] if partner in held else next(fetched))
+        targets = knn.targets_of(held[partner] if partner in held else next(fetched))
         confidences[place, : len(targets)] = targets["confidence"]
         log_sides[place, : len(targets)] = targets["log_side"]
         for row in listers if len(targets) else ():
-            searches[row].offer(targets, place * MAX_TARGETS, own_image=lists.ids[row] == partner)
+            searches[row].offer(
+                targets, place * knn.MAX_TARGETS, own_image=lists.ids[row] == partner
+            )
 
     links = [search.links(confidences.ravel(), log_sides.ravel()) for search in searches]
     pairs = Pairs.join(list(map(partial(_as_pairs, partners), lists.ids, links)))
@@ -170,9 +156,9 @@ def _link(
     return TaskOutput({**pairs.arrays(), **by_node})
 
 
-def _as_pairs(partners: Array, image: int, links: Links) -> Pairs:
+def _as_pairs(partners: Array, image: int, links: knn.Links) -> Pairs:
     rows, ranks = np.nonzero(links.targets >= 0)
-    places, columns = np.divmod(links.targets[rows, ranks], MAX_TARGETS)
+    places, columns = np.divmod(links.targets[rows, ranks], knn.MAX_TARGETS)
     codes = rows // ROWS_A_PAIR * len(partners) + places
     order = np.argsort(codes, kind="stable")
     pairs, counts = np.unique(codes, return_counts=True)

@@ -11,7 +11,6 @@ import numpy as np
 
 from findling.stages.instances import Instances
 from findling.stages.lod.detector import MIN_CONFIDENCE
-from findling.stages.lod.stored import Found
 from findling.stages.lod.tiles import PANE_OVERLAP, Size, Window, is_cut
 from findling.storage_schemas.schemas.encodings import l2_normalise
 
@@ -24,7 +23,7 @@ CUT_PANE_SHARE = 0.3
 the level above sees the whole object."""
 
 
-def without_cut(found: Found, window: Window, size: Size, level: int) -> Found:
+def without_cut(found: Instances, window: Window, size: Size, level: int) -> Instances:
     # The next pane sees more of a piece that is shorter than the two panes' overlap.
     along = int(size[1] > size[0])
     lengths = found.boxes[:, along + 2] - found.boxes[:, along]
@@ -33,7 +32,7 @@ def without_cut(found: Found, window: Window, size: Size, level: int) -> Found:
     return _confident(replace(found, scores=(found.scores * share).astype(np.float32)))
 
 
-def merge(levels: Sequence[Found], size: Size) -> Found:
+def merge(levels: Sequence[Instances], size: Size) -> Instances:
     """Return one candidate for each object, best first, given each level's candidates.
 
     It has the mask of its most confident view. Levels that agree add to its confidence.
@@ -63,5 +62,5 @@ def merge(levels: Sequence[Found], size: Size) -> Found:
     return _confident(Instances(boxes, confidences, found[leaders].masks, tokens))
 
 
-def _confident(found: Found) -> Found:
+def _confident(found: Instances) -> Instances:
     return found[found.scores >= MIN_CONFIDENCE].best_first()

@@ -3,16 +3,17 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
+from findling.stages.instances import Instances
 from findling.stages.lod.calibration import Scorer
 from findling.stages.lod.candidates import SPECS, with_crops
 from findling.stages.lod.incremental import PerImageTask, map_incrementally
 from findling.stages.lod.links import nodes_of
-from findling.stages.lod.stored import TOKEN_LEVELS, Found, unpack_candidates
+from findling.stages.lod.stored import TOKEN_LEVELS, unpack_candidates
 from findling.stages.lod.teaching.classifier import (
     EVEN_CONFIDENCE,
     EVEN_SCORE,
@@ -27,27 +28,19 @@ from findling.stages.protocol import Stage, StageContext
 from findling.stages.sampling import span_for
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.common import GEOMETRY, HASHES, OBJECT_ARRAYS
-from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
+from findling.storage_schemas.schemas.spec import Array, Arrays
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import Unit
 
 
-@dataclass(frozen=True)
 class Objects(Stage):
     """Score each image's candidates, and keep them best first."""
 
-    name: ClassVar[str] = "objects"
-    version: ClassVar[int] = 5
-    supports_inference: ClassVar[bool] = True
-    inputs: ClassVar[tuple[str, ...]] = (
-        *("labels", "features", "candidates"),
-        *("ranking", "calibration", "classes"),
-    )
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (
-        *OBJECT_ARRAYS,
-        stored.OBJECT_CLASS,
-        stored.MADE_FROM,
-    )
+    name = "objects"
+    version = 5
+    supports_inference = True
+    inputs = ("labels", "features", "candidates", "ranking", "calibration", "classes")
+    outputs = (*OBJECT_ARRAYS, stored.OBJECT_CLASS, stored.MADE_FROM)
 
     least_score: Annotated[
         float, Field(gt=0, lt=1, description="Weaker candidates are not kept.")
@@ -62,7 +55,7 @@ class Objects(Stage):
         task = PerImageTask(compute, specs, candidates, stored.MADE_FROM, models.paths)
         return map_incrementally(ctx, "objects", task, span_for(candidates.rows(stored.MADE_FROM)))
 
-    def select(self, image: Arrays, guessed: Guesses) -> Found:
+    def select(self, image: Arrays, guessed: Guesses) -> Instances:
         """`image` holds its rows of the candidates' `SPECS`, and of `GEOMETRY`."""
         found, (width, height, _) = unpack_candidates(image), image[GEOMETRY].tolist()
         if not len(found):
@@ -103,7 +96,7 @@ class Models:
     def _taught(self) -> tuple[Classifier, Labels]:
         return Classifier.read(self.classes[0]), Labels.read(self.stored_labels)
 
-    def objects(self, stage: Objects, image: Arrays, ranked: Arrays | None = None) -> Found:
+    def objects(self, stage: Objects, image: Arrays, ranked: Arrays | None = None) -> Instances:
         """`image` holds its `IMAGE_SPECS` and `SPECS`, and `ranked` any rows in the ranking."""
         # A head that was taught knows better than recurrence does what is wanted.
         is_taught = self.classes.total("has_head")

@@ -11,7 +11,6 @@ import numpy as np
 from findling.stages.instances import Instances
 from findling.stages.lod.detector import Detector, Picture, View
 from findling.stages.lod.merging import merge, without_cut
-from findling.stages.lod.stored import Found
 from findling.stages.lod.tiles import (
     PATCHES,
     Size,
@@ -85,19 +84,11 @@ def small_side(detector: Detector) -> float:
     return SMALL_PATCHES * math.sqrt(PATCHES / max(PATCHES, detector.close_patches))
 
 
-def probe(found: Found, window: Window, size: Size, small: float) -> Array:
-    """Return a view's `PROBE_SUMS`."""
-    mass = found.scores.astype(np.float64) ** 2 * ~is_cut(found.boxes, window, size)
-    is_small = sides_in_patches(found.boxes, window_side(window)) < small
-    return np.array([1, mass.sum(), mass @ is_small])
-
-
-def probe_whole(found: Found, size: Size, small: float) -> Array:
-    """The same for level 0, where a strip's panes have been merged already."""
-    panes = windows(size, 0)
+def probe(found: Instances, views: Sequence[Window], small: float) -> Array:
+    """Return the `PROBE_SUMS` of the candidates of some views that have one size."""
     mass = found.scores.astype(np.float64) ** 2
-    is_small = sides_in_patches(found.boxes, window_side(panes[0])) < small
-    return np.array([len(panes), mass.sum(), mass @ is_small])
+    is_small = sides_in_patches(found.boxes, window_side(views[0])) < small
+    return np.array([len(views), mass.sum(), mass @ is_small])
 
 
 def choose_depth(sizes: Sequence[Size], probe_level: Callable[[int], Array]) -> int:
@@ -122,9 +113,9 @@ class Pyramid:
 
     detector: Detector
     picture: Picture
-    _seen: dict[Window, Found] = field(default_factory=dict)
+    _seen: dict[Window, Instances] = field(default_factory=dict)
 
-    def views(self, tiles: Iterable[Window]) -> Iterator[tuple[Window, Found]]:
+    def views(self, tiles: Iterable[Window]) -> Iterator[tuple[Window, Instances]]:
         waiting = iter(tiles)
         while batch := list(islice(waiting, TILES_AT_ONCE)):
             unseen = [tile for tile in batch if tile not in self._seen]
@@ -133,24 +124,26 @@ class Pyramid:
             yield from ((tile, self._seen[tile]) for tile in batch)
 
     def probe(self, tiles: Iterable[Window]) -> Array:
-        small = small_side(self.detector)
-        sums = [probe(found, tile, self.picture.size, small) for tile, found in self.views(tiles)]
+        small, size = small_side(self.detector), self.picture.size
+        sums = [
+            probe(f[~is_cut(f.boxes, tile, size)], [tile], small) for tile, f in self.views(tiles)
+        ]
         return np.asarray(np.sum(sums, axis=0))
 
-    def own_depth(self, whole: Found) -> int:
+    def own_depth(self, whole: Instances) -> int:
         """Choose a depth from this picture alone, given its candidates of level 0."""
         size = self.picture.size
 
         def probe_level(level: int) -> Array:
             if not level:
-                return probe_whole(whole, size, small_side(self.detector))
+                return probe(whole, windows(size, 0), small_side(self.detector))
             tiles = windows(size, level)
             chosen = np.random.default_rng(level).permutation(len(tiles))[:PROBED_TILES]
             return self.probe(tiles[i] for i in chosen)
 
         return choose_depth([size], probe_level)
 
-    def find(self, whole: Found, depth: int) -> Found:
+    def find(self, whole: Instances, depth: int) -> Instances:
         """Return the candidates of all levels down to `depth`, merged, given those of level 0."""
         size, levels, hints = self.picture.size, [whole], np.zeros((0, 2))
         for level in range(1, depth + 1):
@@ -164,7 +157,7 @@ class Pyramid:
         return merge(levels, size) if depth else whole
 
 
-def _hints(tile: Window, found: Found) -> Array:
+def _hints(tile: Window, found: Instances) -> Array:
     """Return the (n, 2) centres of the candidates that a closer view might see better."""
     is_small = sides_in_patches(found.boxes, window_side(tile)) < HINT_PATCHES
     boxes = found.boxes[is_small & (found.scores >= HINT_CONFIDENCE)]

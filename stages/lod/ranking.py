@@ -8,7 +8,7 @@ not from being common.
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
@@ -17,7 +17,7 @@ from findling.stages.protocol import PowerIteration, Stage, StageContext, Vector
 from findling.stages.sampling import generator, key_hashes
 from findling.storage_schemas.schemas.graph import NODE_COUNT, RANK
 from findling.storage_schemas.schemas.lod import AFFINITY, CONFIDENCE, MADE_FROM, SUPPORT
-from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
+from findling.storage_schemas.schemas.spec import Array, Arrays
 from findling.storage_schemas.tables import Table
 
 DAMPING = 0.8
@@ -25,14 +25,13 @@ DAMPING = 0.8
 ITERATIONS = 20
 
 
-@dataclass(frozen=True)
 class Ranking(Stage):
     """Rank each candidate by how confident it is, and by how well its links are ranked."""
 
-    name: ClassVar[str] = "ranking"
-    version: ClassVar[int] = 3
-    inputs: ClassVar[tuple[str, ...]] = ("features", "matching")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (NODE_COUNT, RANK, SUPPORT, AFFINITY, MADE_FROM)
+    name = "ranking"
+    version = 3
+    inputs = ("features", "matching")
+    outputs = (NODE_COUNT, RANK, SUPPORT, AFFINITY, MADE_FROM)
 
     ranker: Annotated[
         Literal["lod", "none"], Field(description="lod: power iteration. none: random ranks.")

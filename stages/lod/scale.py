@@ -1,25 +1,16 @@
 """Stage: how many levels of tiles the collection's objects need."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, ClassVar, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
 from findling.stages.ingest.reading import SourceImages
+from findling.stages.lod import pyramid
 from findling.stages.lod.detector import Detector, Picture
 from findling.stages.lod.features import run_detector
-from findling.stages.lod.pyramid import (
-    MAX_DEPTH,
-    PROBED_TILES,
-    Pyramid,
-    Scale,
-    choose_depth,
-    probe_whole,
-    small_side,
-)
 from findling.stages.lod.stored import unpack_candidates
 from findling.stages.lod.tiles import Size, Window, tile_side, windows, zoom
 from findling.stages.protocol import Growth, Stage, StageContext
@@ -28,7 +19,7 @@ from findling.storage_schemas.errors import SourceFileError
 from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.common import GEOMETRY, HASHES, STATUS, Status
-from findling.storage_schemas.schemas.spec import Array, ArraySpec
+from findling.storage_schemas.schemas.spec import Array
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput
 
@@ -38,23 +29,24 @@ PROBE_TASKS = 8
 MIN_PROBED_TILES = 40
 
 
-@dataclass(frozen=True)
 class ChooseScale(Stage):
     """Choose, from a sample, how many levels of tiles the collection's objects need.
 
     A choice stands until most of the images are new, since another one redoes every tile.
     """
 
-    name: ClassVar[str] = "scale"
-    version: ClassVar[int] = 1
-    inputs: ClassVar[tuple[str, ...]] = ("catalog", "features")
-    backed_up: ClassVar[tuple[str, ...]] = ("scale",)
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (stored.SCALE,)
+    name = "scale"
+    version = 1
+    inputs = ("catalog", "features")
+    backed_up = ("scale",)
+    outputs = (stored.SCALE,)
 
     depth: Annotated[
         int,
         Field(
-            ge=-1, le=MAX_DEPTH, description="Levels of tiles; 0 is none, and -1 finds that out."
+            ge=-1,
+            le=pyramid.MAX_DEPTH,
+            description="Levels of tiles; 0 is none, and -1 finds that out.",
         ),
     ] = -1
     seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
@@ -73,14 +65,14 @@ class ChooseScale(Stage):
         network = hash64(ctx.table("features", "backbone")[0].metadata.path.encode()) >> 12
         if (earlier := ctx.previous("scale")) and _still_holds(earlier, images, network):
             return ctx.keep("scale")
-        scale = Scale(self.depth, 0) if self.depth >= 0 else self._choose(ctx)
+        scale = pyramid.Scale(self.depth, 0) if self.depth >= 0 else self._choose(ctx)
         stats = {"depth": scale.depth, "images": images.total("ok"), "ids": ids, "network": network}
         return ctx.put("scale", [TaskOutput({stored.SCALE: np.array(scale)}, stats)])
 
-    def _choose(self, ctx: StageContext) -> Scale:
+    def _choose(self, ctx: StageContext) -> pyramid.Scale:
         drawn, sample = sample_images(ctx, self.seed)
         pixels = [tile_side((width, height), 0) ** 2 for _, width, height in sample.tolist()]
-        usual = Scale(0, round(np.median(pixels)))
+        usual = pyramid.Scale(0, round(np.median(pixels)))
 
         def is_usual(rows: Array) -> list[bool]:
             """A giant chooses for itself, and its many objects would outvote all the others."""
@@ -92,7 +84,7 @@ class ChooseScale(Stage):
 
         def probe_level(level: int) -> Array:
             if level:
-                count = min(max(len(sample) // 2, MIN_PROBED_TILES), PROBED_TILES)
+                count = min(max(len(sample) // 2, MIN_PROBED_TILES), pyramid.PROBED_TILES)
                 probes = choose_tiles(sample, [level], count, self.seed)
                 tasks = [probes[first::PROBE_TASKS] for first in range(PROBE_TASKS)][: len(probes)]
                 probe = partial(_probe, source, detector, level)
@@ -104,11 +96,11 @@ class ChooseScale(Stage):
                 raise unreadable_sample()
             return np.asarray(sums.reshape(-1, 3).sum(axis=0))
 
-        return Scale(choose_depth(sizes, probe_level), usual.usual_pixels)
+        return pyramid.Scale(pyramid.choose_depth(sizes, probe_level), usual.usual_pixels)
 
 
-def read_scale(table: Table) -> Scale:
-    return Scale(*table[0].read(stored.SCALE).tolist())
+def read_scale(table: Table) -> pyramid.Scale:
+    return pyramid.Scale(*table[0].read(stored.SCALE).tolist())
 
 
 def unreadable_sample() -> SourceFileError:
@@ -122,7 +114,7 @@ def unreadable_sample() -> SourceFileError:
 def sample_images(ctx: StageContext, seed: int) -> tuple[Table, Array]:
     """Run the round "sample". Return it, and its `SAMPLE_IMAGE` rows in a random order."""
     images, ids = ctx.images, ctx.images.rows(STATUS)
-    small = small_side(run_detector(ctx))
+    small = pyramid.small_side(run_detector(ctx))
     draw = partial(_sample, images, SAMPLE_IMAGES / images.total("ok"), small, seed)
     drawn = ctx.map("sample", draw, spans(ids, span_for(ids)), scratch=True)
     return drawn, drawn.read(stored.SAMPLE_IMAGE)[np.argsort(drawn.read(stored.SAMPLE_DRAW))]
@@ -150,7 +142,7 @@ def _sample(images: Table, share: float, small: float, seed: int, ids: range) ->
             rows.append((image_id, width, height))
             draws.append(draw)
             found = unpack_candidates(image)
-            sums.append(probe_whole(found, (width, height), small))
+            sums.append(pyramid.probe(found, windows((width, height), 0), small))
             token_sum += found.scores**2 @ found.embeddings
     return TaskOutput(
         {
@@ -191,5 +183,7 @@ def probed_pictures(
 
 def _probe(source: SourceImages, detector: Detector, level: int, probes: list[Probe]) -> TaskOutput:
     seen = probed_pictures(source, detector, level, probes)
-    sums = sum((Pyramid(detector, each).probe(probe.tiles) for each, probe in seen), np.zeros(3))
+    sums = sum(
+        (pyramid.Pyramid(detector, each).probe(probe.tiles) for each, probe in seen), np.zeros(3)
+    )
     return TaskOutput({stored.PROBE_SUMS: sums}, provisional=not sums[0])

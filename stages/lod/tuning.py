@@ -1,14 +1,15 @@
 """Stage: self-training, which fine-tunes the instance head on the collection's own best objects."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
 from findling.stages.ingest.reading import SourceImages
+from findling.stages.instances import Instances
 from findling.stages.lod.calibration import Scorer, usual_strength
 from findling.stages.lod.detector import Detector, Picture
 from findling.stages.lod.features import run_detector
@@ -22,12 +23,12 @@ from findling.stages.lod.scale import (
     sample_images,
     unreadable_sample,
 )
-from findling.stages.lod.stored import Found, pack_candidates
-from findling.stages.protocol import Growth, Stage, StageContext
+from findling.stages.lod.stored import pack_candidates
+from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.fingerprint import fingerprint
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.common import GEOMETRY
-from findling.storage_schemas.schemas.spec import Array, ArraySpec
+from findling.storage_schemas.schemas.spec import Array
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput, Unit
 
@@ -39,7 +40,6 @@ LABEL_SHARE = 0.4
 """Of the sample's usual strength. Self-training counts strengths in this unit."""
 
 
-@dataclass(frozen=True)
 class Tuning(Stage):
     """Fine-tune the head on a sample of tiles, and keep it only if it has not drifted.
 
@@ -47,19 +47,17 @@ class Tuning(Stage):
     tuned head stands for as long as the choice of scale does.
     """
 
-    name: ClassVar[str] = "tuning"
-    version: ClassVar[int] = 1
-    inputs: ClassVar[tuple[str, ...]] = ("catalog", "features", "scale")
-    backed_up: ClassVar[tuple[str, ...]] = ("head",)
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (stored.TUNED_HEAD,)
+    name = "tuning"
+    version = 1
+    fixed_cost = True
+    inputs = ("catalog", "features", "scale")
+    backed_up = ("head",)
+    outputs = (stored.TUNED_HEAD,)
 
     tiles: Annotated[
         int, Field(ge=0, le=256, description="Tiles to learn from; 0 leaves the head as it is.")
     ] = 64
     seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
-
-    def growth(self, stages: Sequence[Stage], sample: int, images: int) -> Growth:
-        return Growth(1.0, sample / images)
 
     def summary(self, result: Table) -> str:
         return "the head is tuned to this collection" if tuned_head(result) else ""
@@ -71,7 +69,10 @@ class Tuning(Stage):
             return ctx.keep("head")
         if not self.tiles:
             return ctx.put("head", [_stored(b"", choice)])
-        depth, (drawn, sample) = read_scale(scale).depth, sample_images(ctx, self.seed)
+        depth, (drawn, sample) = (
+            read_scale(scale).depth,
+            sample_images(ctx, self.seed),
+        )
         if not depth and not _is_narrow(drawn):
             return ctx.put("head", [_stored(b"", choice)])
         probes = choose_tiles(sample, range(depth + 1), self.tiles, self.seed)
@@ -96,7 +97,10 @@ def _stored(head: bytes, choice: int) -> TaskOutput:
 
 
 def _tune(
-    pictures: "partial[Iterator[tuple[Picture, Probe]]]", detector: Detector, seed: int, choice: int
+    pictures: "partial[Iterator[tuple[Picture, Probe]]]",
+    detector: Detector,
+    seed: int,
+    choice: int,
 ) -> TaskOutput:
     from findling.stages.lod.training import self_training
 
@@ -117,7 +121,7 @@ def _tune(
     return _stored(b"" if tuned is start else tuned.to_bytes(), choice)
 
 
-def _rank_sample(tiles: Sequence[Found], homes: Sequence[int]) -> Iterator[Array]:
+def _rank_sample(tiles: Sequence[Instances], homes: Sequence[int]) -> Iterator[Array]:
     """Yield the strengths of each tile's candidates, ranked in memory as a run would rank them.
 
     `homes` are the tiles' image ids. Two tiles of one image may show the same object, so they are

@@ -6,11 +6,11 @@ Boxes are proposed here because they need relu4_3, which is too large to be wort
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from PIL import Image
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from findling.stages.backbone.runtime import (
     GRAPH_VERSION,
@@ -19,7 +19,7 @@ from findling.stages.backbone.runtime import (
     load_backbone,
 )
 from findling.stages.backbone.vgg import VGG_GRAPH_VERSION, VGG_MODEL, load_vgg, vgg_widths
-from findling.stages.backbone.weights import DEFAULT_MODEL, anchored, find_weights
+from findling.stages.backbone.weights import DEFAULT_MODEL, Model, find_weights
 from findling.stages.decoding.blank import is_blank
 from findling.stages.kernels.lod_paper.regions import STRIDE, Floats
 from findling.stages.lod_paper.affinity import Regions, seen_boxes
@@ -30,11 +30,9 @@ from findling.storage_schemas.schemas import lod_paper as stored
 from findling.storage_schemas.schemas.backbone import BACKBONE, CELL_COUNT
 from findling.storage_schemas.schemas.common import IMAGE_ARRAYS
 from findling.storage_schemas.schemas.encodings import l2_normalise, quantise
-from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
+from findling.storage_schemas.schemas.spec import Array, Arrays
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput
-
-Model = Annotated[str, Field(min_length=1), AfterValidator(anchored)]
 
 SUMMARY_LEVELS = 6
 
@@ -91,15 +89,14 @@ class SelfSupervised(_Network):
 FeatureNetwork = Supervised | SelfSupervised
 
 
-@dataclass(frozen=True)
 class PaperFeatures(Stage):
     """Read each image, keep a network's activations, and propose boxes around their peaks."""
 
-    name: ClassVar[str] = "features"
-    version: ClassVar[int] = 1
-    inputs: ClassVar[tuple[str, ...]] = ("catalog",)
-    reads_images: ClassVar[bool] = True
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (
+    name = "features"
+    version = 1
+    inputs = ("catalog",)
+    reads_images = True
+    outputs = (
         BACKBONE,
         *IMAGE_ARRAYS,
         stored.SEEN_SIZE,

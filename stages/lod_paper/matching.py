@@ -1,7 +1,6 @@
 """Stages: store each image's descriptors, find its neighbours, and match each such pair once."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import Annotated, Any, ClassVar
@@ -29,14 +28,13 @@ VOTERS = 400
 """The most boxes of an image that vote in a pair, unless matching is exact."""
 
 
-@dataclass(frozen=True)
 class PaperDescriptors(Stage):
     """Scale each image's RoI descriptors, and find the few directions in which they vary."""
 
-    name: ClassVar[str] = "descriptors"
-    version: ClassVar[int] = 2
-    inputs: ClassVar[tuple[str, ...]] = ("features", "proposals")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (
+    name = "descriptors"
+    version = 2
+    inputs = ("features", "proposals")
+    outputs = (
         NODE_COUNT,
         stored.SEEN_SIZE,
         stored.SCALED_ACTIVATIONS,
@@ -59,7 +57,6 @@ class PaperDescriptors(Stage):
         )
 
 
-@dataclass(frozen=True)
 class PaperNeighbours(Neighbours):
     """Find each image's neighbours by the cosine of their summaries."""
 
@@ -69,14 +66,13 @@ class PaperNeighbours(Neighbours):
     count: Annotated[int, Field(ge=1, le=500, description="Neighbours per image.")] = 100
 
 
-@dataclass(frozen=True)
 class PaperMatching(Stage):
     """Keep the strongest Hough matches of each pair of neighbours, as a symmetric graph."""
 
-    name: ClassVar[str] = "matching"
-    version: ClassVar[int] = 2
-    inputs: ClassVar[tuple[str, ...]] = ("descriptors", "neighbours")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = WIDE_GRAPH_ARRAYS
+    name = "matching"
+    version = 2
+    inputs = ("descriptors", "neighbours")
+    outputs = WIDE_GRAPH_ARRAYS
 
     entries: Annotated[int, Field(ge=1, le=5000, description="Matches kept per pair.")] = 1000
     block_images: Annotated[int, Field(ge=1, description="Images per row block.")] = 128

@@ -1,8 +1,7 @@
 """Selects each image's objects from its ranked proposals."""
 
-from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -15,19 +14,18 @@ from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.schemas.common import BOX, OBJECT_ARRAYS
 from findling.storage_schemas.schemas.graph import NODE_COUNT, RANK
 from findling.storage_schemas.schemas.lod_paper import NODE_BOX, NODE_GROUP, TOP_RANK
-from findling.storage_schemas.schemas.spec import Array, ArraySpec, pack, split
+from findling.storage_schemas.schemas.spec import Array, pack, split
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput, Unit
 
 
-@dataclass(frozen=True)
 class PaperObjects(Stage):
     """Walk the proposals by rank, keeping those that overlap little and start a new group."""
 
-    name: ClassVar[str] = "objects"
-    version: ClassVar[int] = 2
-    inputs: ClassVar[tuple[str, ...]] = ("features", "proposals", "ranking")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = OBJECT_ARRAYS
+    name = "objects"
+    version = 2
+    inputs = ("features", "proposals", "ranking")
+    outputs = OBJECT_ARRAYS
 
     overlap: Annotated[float, Field(ge=0, le=1, description="Most IoU of two objects.")] = 0.3
     most: Annotated[int, Field(ge=1, le=100, description="M: objects an image.")] = 100

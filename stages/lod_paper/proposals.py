@@ -5,10 +5,10 @@ import logging
 import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 from pydantic import AfterValidator, Field
@@ -26,7 +26,7 @@ from findling.storage_schemas.schemas.backbone import CELL_COUNT
 from findling.storage_schemas.schemas.common import GEOMETRY, HASHES, KEY
 from findling.storage_schemas.schemas.graph import NODE_COUNT
 from findling.storage_schemas.schemas.lod_paper import NODE_BOX, NODE_GROUP, SEEN_SIZE
-from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, offsets, pack, unpack
+from findling.storage_schemas.schemas.spec import Array, Arrays, offsets, pack, unpack
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput, Unit
 
@@ -38,14 +38,13 @@ _BOX_BYTES = 32
 log = logging.getLogger("findling")
 
 
-@dataclass(frozen=True)
 class PaperProposals(Stage):
     """Cap each image's proposals, or take them from a file."""
 
-    name: ClassVar[str] = "proposals"
-    version: ClassVar[int] = 1
-    inputs: ClassVar[tuple[str, ...]] = ("catalog", "features")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (NODE_COUNT, NODE_BOX, NODE_GROUP)
+    name = "proposals"
+    version = 1
+    inputs = ("catalog", "features")
+    outputs = (NODE_COUNT, NODE_BOX, NODE_GROUP)
 
     most: Annotated[int, Field(ge=1, le=5000, description="Proposals an image.")] = 2000
     seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0

@@ -8,7 +8,7 @@ convergence, PageRank would forget Q and come close to plain degree.
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
@@ -33,14 +33,13 @@ RESTART = 1e-4
 """β: the chance of jumping back to a start node."""
 
 
-@dataclass(frozen=True)
 class PaperRanking(Stage):
     """Rank proposals by how well they match other well-matched proposals."""
 
-    name: ClassVar[str] = "ranking"
-    version: ClassVar[int] = 3
-    inputs: ClassVar[tuple[str, ...]] = ("features", "matching", "proposals")
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (NODE_COUNT, EIGENVECTOR, stored.START_NODES, RANK)
+    name = "ranking"
+    version = 3
+    inputs = ("features", "matching", "proposals")
+    outputs = (NODE_COUNT, EIGENVECTOR, stored.START_NODES, RANK)
 
     ranker: Annotated[
         Literal["none", "degree", "q", "p", "lod"],

@@ -4,15 +4,7 @@ import contextlib
 import errno
 from collections.abc import Iterator
 
-from findling.storage_schemas.errors import (
-    CredentialsError,
-    DiskFullError,
-    FindlingError,
-    ReadOnlyError,
-    StorageError,
-    UnreachableError,
-    UsageError,
-)
+from findling.storage_schemas import errors
 
 _BAD_CREDENTIALS = {
     *("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken"),
@@ -42,7 +34,7 @@ def explained(action: str, url: str) -> Iterator[None]:
 
 def translate(error: Exception, action: str, url: str) -> Exception | None:
     """Return the error to raise in place of `error`, if any."""
-    if isinstance(error, FindlingError):
+    if isinstance(error, errors.FindlingError):
         return None
     origin = error.__cause__ or error
     response = getattr(origin, "response", None)
@@ -63,26 +55,32 @@ def translate(error: Exception, action: str, url: str) -> Exception | None:
     if "PreconditionFailed" in kinds:
         return FileExistsError(url)
     if "NoSuchBucket" in kinds:
-        return UsageError(cause, "Check the bucket's name, or create it.")
+        return errors.UsageError(cause, "Check the bucket's name, or create it.")
     if kinds & _BAD_CREDENTIALS:
-        return CredentialsError(
+        return errors.CredentialsError(
             cause, "Check the credentials (AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, or a role)."
         )
     if number in (errno.ENOSPC, errno.EDQUOT) or status == _INSUFFICIENT_STORAGE:
-        return DiskFullError(
+        return errors.DiskFullError(
             cause, "Free some space (in a store, `findling clean` may), then run it again."
         )
     if kinds & _TRANSIENT or status in (408, 429) or (status >= 500 and status != _NOT_IMPLEMENTED):
-        return UnreachableError(cause, "Check the network and the service (AWS_ENDPOINT_URL).")
+        return errors.UnreachableError(
+            cause, "Check the network and the service (AWS_ENDPOINT_URL)."
+        )
     if web_status >= 400 and web_status != 404:
-        return StorageError(cause, "Check the address, and whether it is public.")
+        return errors.StorageError(cause, "Check the address, and whether it is public.")
     if isinstance(error, FileNotFoundError | FileExistsError):
         return None
     is_forbidden = isinstance(error, PermissionError) or number == errno.EROFS
     if is_forbidden and action in ("write", "delete"):
-        return ReadOnlyError(cause, "Get permission to write there, or choose another place.")
+        return errors.ReadOnlyError(
+            cause, "Get permission to write there, or choose another place."
+        )
     if "AzureError" in kinds:
-        return StorageError(cause, "Check the container's name, and the AZURE_STORAGE_* variables.")
+        return errors.StorageError(
+            cause, "Check the container's name, and the AZURE_STORAGE_* variables."
+        )
     if isinstance(error, OSError) or kinds & {"BotoCoreError", "ClientError"}:
-        return StorageError(cause, "Check the path and its permissions.")
+        return errors.StorageError(cause, "Check the path and its permissions.")
     return None

@@ -18,14 +18,7 @@ from dataclasses import dataclass, field
 import psutil
 from pydantic import BaseModel, ValidationError
 
-from findling.storage_schemas.errors import (
-    DiskFullError,
-    FindlingError,
-    ReadOnlyError,
-    StorageError,
-    UnreachableError,
-    UsageError,
-)
+from findling.storage_schemas import errors
 from findling.storage_schemas.io.files import Files
 
 LEASE_PREFIX = "findling-lease-"
@@ -35,11 +28,11 @@ EXPIRY_SECONDS = 60.0
 log = logging.getLogger("findling")
 
 
-class LeaseLostError(FindlingError):
+class LeaseLostError(errors.FindlingError):
     """Another run may now be writing, so this one must not write again."""
 
 
-class ReadOnlyStoreError(ReadOnlyError, UsageError):
+class ReadOnlyStoreError(errors.ReadOnlyError, errors.UsageError):
     """The store was read-only from the start, so it is the argument that is wrong."""
 
 
@@ -111,8 +104,10 @@ def live_holder(files: Files) -> Holder | None:
     return holder if holder and holder.is_alive() else None
 
 
-def _in_use(files: Files, holder: Holder) -> FindlingError:
-    return FindlingError(f"{files.url} is in use by {holder}.", "Wait for that to end, or stop it.")
+def _in_use(files: Files, holder: Holder) -> errors.FindlingError:
+    return errors.FindlingError(
+        f"{files.url} is in use by {holder}.", "Wait for that to end, or stop it."
+    )
 
 
 def refuse_if_held(files: Files) -> None:
@@ -187,7 +182,7 @@ class Lease:
 
     def keep_renewing(self, released: threading.Event) -> None:
         while not released.wait(RENEW_SECONDS) and not self.lost:
-            with contextlib.suppress(FindlingError, OSError):  # `check` acts if this goes on
+            with contextlib.suppress(errors.FindlingError, OSError):  # `check` acts if this goes on
                 self.renew()
 
     def release(self) -> None:
@@ -228,7 +223,7 @@ def _acquire(files: Files, command: str) -> Lease:
         # The next iteration decides: a retried request can report a conflict with itself.
         created = files.create(_lease_file(number + 1), ours.model_dump_json().encode())
         if not created and max(_numbers(files), default=0) == number:
-            raise StorageError(f"Cannot create a file in {files.url}.", "Check the path.")
+            raise errors.StorageError(f"Cannot create a file in {files.url}.", "Check the path.")
 
 
 @contextlib.contextmanager
@@ -239,13 +234,15 @@ def hold(files: Files, command: str) -> Iterator[Lease]:
     """
     try:
         lease = _acquire(files, command)
-    except (UnreachableError, DiskFullError):
+    except (errors.UnreachableError, errors.DiskFullError):
         raise
-    except StorageError as error:
+    except errors.StorageError as error:
         cause = f"The store cannot be written. {error.cause}"
         raise ReadOnlyStoreError(cause, error.remedy) from None
     except OSError as error:
-        raise UsageError(f"The store cannot be written: {error}.", "Check the path.") from None
+        raise errors.UsageError(
+            f"The store cannot be written: {error}.", "Check the path."
+        ) from None
     released = threading.Event()
     threading.Thread(target=lease.keep_renewing, args=(released,), daemon=True).start()
     # A write that has waited out an outage must not land in what is now another run's store.
@@ -254,5 +251,5 @@ def hold(files: Files, command: str) -> Iterator[Lease]:
             yield lease
         finally:
             released.set()
-            with contextlib.suppress(FindlingError):  # a lease that is left behind expires
+            with contextlib.suppress(errors.FindlingError):  # a lease that is left behind expires
                 lease.release()

@@ -59,37 +59,31 @@ TINT = ArraySpec(
 IMAGE_ARRAYS = (STATUS, REASON, GEOMETRY, HASHES, THUMBNAIL, TINT)
 
 OBJECT_COUNT = ArraySpec("object_count", "int32", ("image",), "Objects per image, best first.")
-BOX = ArraySpec(
+BOX = OBJECT_COUNT.rows(
     "box",
     "float32",
-    ("object", "edge"),
+    ("edge",),
     "x0, y0, x1, y1: 0-based pixel edges of the upright, full-size image.",
-    OBJECT_COUNT,
 )
-SCORE = ArraySpec(
-    "score", "float32", ("object",), "From 0 to 1; compares across images.", OBJECT_COUNT
-)
-EMBEDDING = ArraySpec(
+SCORE = OBJECT_COUNT.rows("score", "float32", (), "From 0 to 1; compares across images.")
+EMBEDDING = OBJECT_COUNT.rows(
     "embedding",
     "int8",
-    ("object", "channel"),
+    ("channel",),
     "Appearance, up to scale: divide by the length, then compare by dot product.",
-    OBJECT_COUNT,
 )
-MASK_SHAPE = ArraySpec(
+MASK_SHAPE = OBJECT_COUNT.rows(
     "mask_shape",
     "int32",
-    ("object", "rows_columns"),
+    ("rows_columns",),
     "Size of the object's mask, which is stretched over its box; 0, 0 if it has none.",
-    OBJECT_COUNT,
 )
 MASK_BYTE_COUNT = ArraySpec("mask_byte_count", "int32", ("image",), "Mask bytes per image.")
-MASK_BITS = ArraySpec(
+MASK_BITS = MASK_BYTE_COUNT.rows(
     "mask_bits",
     "uint8",
-    ("mask_byte",),
+    (),
     "Each object's mask in turn, row by row, as `numpy.packbits` gives it.",
-    MASK_BYTE_COUNT,
 )
 OBJECT_ARRAYS = (OBJECT_COUNT, BOX, SCORE, EMBEDDING, MASK_SHAPE, MASK_BYTE_COUNT, MASK_BITS)
 MASKS_OF_BOXES = {

@@ -10,12 +10,11 @@ PAGE_CELLS = 2048
 """HOG cells that are read together. A level lies on one or two pages, seldom more."""
 
 PAGE_COUNT = ArraySpec("page_count", "int32", ("image",), "Pages of HOG cells per image.")
-PAGES = ArraySpec(
+PAGES = PAGE_COUNT.rows(
     "pages",
     "uint8",
-    ("page", "cell", "code"),
+    ("cell", "code"),
     "An image's HOG levels in turn, row by row: 31 channels and the log of texture per cell.",
-    PAGE_COUNT,
     by_row=True,
 )
 WORKING_SIZE = ArraySpec(
@@ -33,8 +32,8 @@ SIGNATURE = ArraySpec(
 
 TOKEN_COUNT = ArraySpec("token_count", "int32", ("image",), "With `dinov2`: tokens per image.")
 TOKEN_GRID = ArraySpec("token_grid", "int32", ("image", "rows_columns"), "Their grid.")
-TOKENS = ArraySpec(
-    "patch_tokens", "int8", ("token", "feature"), "The tokens row by row, up to scale.", TOKEN_COUNT
+TOKENS = TOKEN_COUNT.rows(
+    "patch_tokens", "int8", ("feature",), "The tokens row by row, up to scale."
 )
 TOKEN_MOMENTS = ArraySpec("token_moments", "float64", ("value", "other"), "Sums of products.")
 TOKEN_PROJECTION = ArraySpec(

@@ -33,11 +33,9 @@ WIDE_ENTRY_COLUMN = ArraySpec("wide_entry_column", "uint16", ("entry",), "Node w
 WIDE_ENTRY_WEIGHT = ArraySpec(
     "wide_entry_weight", "float32", ("entry",), "The match's score.", zstd_level=QUICK
 )
-DEGREE = ArraySpec(
-    "degree", "float64", ("node",), "Sum of the node's weights.", NODE_COUNT, zstd_level=QUICK
-)
+DEGREE = NODE_COUNT.rows("degree", "float64", (), "Sum of the node's weights.", zstd_level=QUICK)
 
-RANK = ArraySpec("rank", "float32", ("node",), "The ranker's score; higher is better.", NODE_COUNT)
+RANK = NODE_COUNT.rows("rank", "float32", (), "The ranker's score; higher is better.")
 
 CHECKPOINT_SLICE = ArraySpec(
     "sweep_part", "float64", ("node",), "A block's part of a checkpoint.", zstd_level=QUICK

@@ -10,29 +10,23 @@ from findling.storage_schemas.schemas.spec import QUICK, ArraySpec
 HEAD = ArraySpec("head", "str", ("model",), "Checksum of the instance head.")
 
 CANDIDATE_COUNT = ArraySpec("candidate_count", "int32", ("image",), "Candidates per image.")
-CANDIDATE_BOX = ArraySpec(
+CANDIDATE_BOX = CANDIDATE_COUNT.rows(
     "candidate_box",
     "float32",
-    ("candidate", "edge"),
+    ("edge",),
     "x0, y0, x1, y1, in pixels of the upright, full-size image.",
-    CANDIDATE_COUNT,
 )
-CANDIDATE_CONFIDENCE = ArraySpec(
+CANDIDATE_CONFIDENCE = CANDIDATE_COUNT.rows(
     "candidate_confidence",
     "float32",
-    ("candidate",),
+    (),
     "The head's confidence that it is one whole object, from this image alone. Best first.",
-    CANDIDATE_COUNT,
 )
-CANDIDATE_TOKEN = ArraySpec(
-    "candidate_token",
-    "int8",
-    ("candidate", "channel"),
-    "The mean patch token under its mask, up to scale.",
-    CANDIDATE_COUNT,
+CANDIDATE_TOKEN = CANDIDATE_COUNT.rows(
+    "candidate_token", "int8", ("channel",), "The mean patch token under its mask, up to scale."
 )
-CANDIDATE_SHAPE = ArraySpec(
-    "candidate_shape", "int32", ("candidate", "rows_columns"), "As `mask_shape`.", CANDIDATE_COUNT
+CANDIDATE_SHAPE = CANDIDATE_COUNT.rows(
+    "candidate_shape", "int32", ("rows_columns",), "As `mask_shape`."
 )
 CANDIDATE_BYTE_COUNT = ArraySpec(
     "candidate_byte_count", "int32", ("image",), "Mask bytes per image."
@@ -72,12 +66,11 @@ TUNED_HEAD = ArraySpec(
 )
 
 IMAGE_DEPTH = ArraySpec("image_depth", "uint8", ("image",), "The deepest level of its tiles.")
-CANDIDATE_CROP = ArraySpec(
+CANDIDATE_CROP = CANDIDATE_COUNT.rows(
     "candidate_crop",
     "int8",
-    ("candidate", "channel"),
+    ("channel",),
     "The token of a crop of it, up to scale; zeros unless it is small and confident.",
-    CANDIDATE_COUNT,
 )
 MADE_FROM = ArraySpec(
     "made_from", "uint64", ("image",), "Hash of the file and the models that made these rows."
@@ -94,19 +87,16 @@ SHARD_ENTRY = ArraySpec(
     "shard_entry", "uint32", ("image", "offset_length"), "Where its nodes lie in their shard."
 )
 NODE_IMAGE = ArraySpec("node_image", "int32", ("node",), "The id of the node's image.")
-CONFIDENCE = ArraySpec(
-    "confidence", "float32", ("node",), "As `candidate_confidence`.", NODE_COUNT, zstd_level=QUICK
+CONFIDENCE = NODE_COUNT.rows(
+    "confidence", "float32", (), "As `candidate_confidence`.", zstd_level=QUICK
 )
-AFFINITY = ArraySpec(
+AFFINITY = NODE_COUNT.rows(
     "affinity",
     "float32",
-    ("node",),
+    (),
     "The mean cosine to its links, lowered if it is smaller than they are.",
-    NODE_COUNT,
 )
-SUPPORT = ArraySpec(
-    "support", "float32", ("node",), "The weighted mean rank of its links.", NODE_COUNT
-)
+SUPPORT = NODE_COUNT.rows("support", "float32", (), "The weighted mean rank of its links.")
 
 SAMPLE_NODE = ArraySpec("sample_node", "uint8", ("sample", "node_byte"), "A node, as a record.")
 SAMPLE_EVIDENCE = ArraySpec(
@@ -172,6 +162,4 @@ HELD_BACK = ArraySpec(
     "class; and the AP50 on fully labelled images, or -1.",
 )
 CLASSIFIER_ARRAYS = (CLASSIFIER_CENTRE, CLASSIFIER_WEIGHTS)
-OBJECT_CLASS = ArraySpec(
-    "object_class", "int32", ("object",), "Its `class_id`; -1 without labels.", OBJECT_COUNT
-)
+OBJECT_CLASS = OBJECT_COUNT.rows("object_class", "int32", (), "Its `class_id`; -1 without labels.")

@@ -11,36 +11,26 @@ from findling.storage_schemas.schemas.spec import ArraySpec
 SEEN_SIZE = ArraySpec(
     "seen_size", "int32", ("image", "width_height"), "As the networks saw it; 0, 0 if they did not."
 )
-ACTIVATIONS = ArraySpec(
+ACTIVATIONS = CELL_COUNT.rows(
     "activations",
     "float32",
-    ("cell", "channel"),
+    ("channel",),
     "relu5_3, or the positive part of DINOv2's tokens; cells go row by row.",
-    CELL_COUNT,
 )
-SALIENCY = ArraySpec(
-    "saliency", "float16", ("cell",), "The proposal network's, over its greatest.", CELL_COUNT
-)
+SALIENCY = CELL_COUNT.rows("saliency", "float16", (), "The proposal network's, over its greatest.")
 SUMMARY = ArraySpec(
     "summary", "int8", ("image", "summary_channel"), "fc6, or DINOv2's class token, up to scale."
 )
 FOUND_COUNT = ArraySpec("found_count", "int32", ("image",), "Boxes that the network proposed.")
-FOUND_BOX = ArraySpec(
-    "found_box", "uint16", ("found", "edge"), "x0, y0, x1, y1, in seen pixels.", FOUND_COUNT
-)
-FOUND_GROUP = ArraySpec(
-    "found_group", "int32", ("found",), "The layer and cell that it grew from.", FOUND_COUNT
-)
+FOUND_BOX = FOUND_COUNT.rows("found_box", "uint16", ("edge",), "x0, y0, x1, y1, in seen pixels.")
+FOUND_GROUP = FOUND_COUNT.rows("found_group", "int32", (), "The layer and cell that it grew from.")
 
-NODE_BOX = ArraySpec(
-    "node_box", "float32", ("node", "edge"), "x0, y0, x1, y1, in full-size pixels.", NODE_COUNT
-)
-NODE_GROUP = ArraySpec(
+NODE_BOX = NODE_COUNT.rows("node_box", "float32", ("edge",), "x0, y0, x1, y1, in full-size pixels.")
+NODE_GROUP = NODE_COUNT.rows(
     "node_group",
     "int32",
-    ("node",),
+    (),
     "An image gives at most one object per group. A box from a file has a group to itself.",
-    NODE_COUNT,
 )
 
 SCALED_ACTIVATIONS = ArraySpec(
@@ -69,9 +59,7 @@ PARTNERS = ArraySpec(
     "partners", "int32", ("image", "rank"), "Neighbours; -1 where the other image does the work."
 )
 
-EIGENVECTOR = ArraySpec(
-    "eigenvector", "float64", ("node",), "Q: the graph's leading eigenvector.", NODE_COUNT
-)
+EIGENVECTOR = NODE_COUNT.rows("eigenvector", "float64", (), "Q: the graph's leading eigenvector.")
 BEST_NODE = ArraySpec("best_node", "int64", ("best",), "An image's best node by Q.")
 BEST_SCORE = ArraySpec("best_score", "float64", ("best",), "Its value in the eigenvector.")
 BEST_KEY = ArraySpec("best_key", "uint64", ("best",), "Hash of its image's key.")

@@ -33,6 +33,13 @@ class ArraySpec:
     def numpy_dtype(self) -> np.dtype[Any]:
         return np.dtypes.StringDType() if self.dtype == "str" else np.dtype(self.dtype)
 
+    def rows(
+        self, name: str, dtype: str, row_dims: tuple[str, ...], meaning: str, **storage: Any
+    ) -> "ArraySpec":
+        """Declare a ragged array whose rows this array, DIMENSION_count, counts for each image."""
+        dims = (self.name.removesuffix("_count"), *row_dims)
+        return ArraySpec(name, dtype, dims, meaning, self, **storage)
+
     def conform(self, values: Array) -> Array:
         """Cast `values` to the declared dtype. Raise a ValueError if they do not fit it."""
         if values.ndim != len(self.dims):

@@ -1,17 +1,30 @@
-"""`--method context` with its defaults on the VOC images of six classes: cost, purity and coverage.
+"""`--method context` on the VOC images of six classes: cost, purity and coverage.
 
 Times cover only what this run has to compute, so give a new store for the whole cost.
 """
 
 import argparse
+from pathlib import Path
+from statistics import fmean
 
 import findling
-from findling.pipeline.methods.context.purity_coverage import purity_coverage
-from findling.pipeline.snapshot.snapshot import Snapshot
+from benchmarks.accuracy import matched
+from findling.stages.annotations.truth import read_truth
 from support.measure import SHARED_DATA, machine, measured_findling, print_result
 
 VOC = SHARED_DATA / "voc"
 CLASSES = ["bus", "diningtable", "horse", "motorbike", "sofa", "train"]
+
+
+def best_boxes(store, truth):
+    """Count the images that have an object, and how often its best box is on one of any class."""
+    boxes = {Path(image.key).stem: image.boxes for image in read_truth(truth)}
+    hits = [
+        bool(matched([image.objects[0].box], boxes[Path(image.key).stem]))
+        for image in findling.open(store).images()
+        if image.objects
+    ]
+    return {"images_with_objects": len(hits), "best_box_right": round(100 * fmean(hits), 1)}
 
 
 def main():
@@ -23,7 +36,6 @@ def main():
     effort = findling.inspect(options.store, "verification")[0].rounds[-1].totals
     truth = [VOC / "truth", VOC / "more_truth"]
     scores = findling.evaluate(options.store, truth, classes=CLASSES)
-    repeating = purity_coverage(Snapshot.of(options.store), truth, CLASSES, 50, repeats=True)
     curves = scores.purity_coverage
     print_result(
         machine=machine(),
@@ -43,10 +55,8 @@ def main():
         },
         shuffled_area=round(curves.shuffled_area, 1),
         times_shuffled=round(curves.verified.area / curves.shuffled_area, 2),
-        areas_with_repeats={
-            name: round(curve.area, 1) for name, curve in repeating.named_curves().items()
-        },
         corloc=round(scores.corloc, 1),
+        **best_boxes(options.store, truth),
     )
 
 

@@ -66,7 +66,7 @@ def main():
         _, regions, size, basis = next(read_descriptors(nodes[unit], [row]))
         default = timed("preparing", Prepared, regions, size, basis)
         if options.float32:
-            seen = extractor.seen(snapshot.picture(image, snapshot.key(image)), sizes[image])
+            seen = extractor.seen(snapshot.picture(image), sizes[image])
             regions = Regions(extractor.networks[0].layers(seen)[-1].cells, regions.boxes)
         return default, Prepared(regions.normalised(), size, None)
 

@@ -1,6 +1,5 @@
 """What `clean` does on a full disk, and with the stages of other methods."""
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -55,7 +54,6 @@ def test_a_run_that_fills_the_disk_says_so_and_resumes(pictures, tiny, expected,
     assert samples.objects_by_key(tmp_path) == expected
 
 
-@dataclass(frozen=True)
 class Retired(Stage):
     name: ClassVar[str] = "extra"
     version: ClassVar[int] = 1
@@ -66,7 +64,6 @@ class Retired(Stage):
         return ctx.put("labels", [TaskOutput({self.outputs[0]: np.arange(3)})])
 
 
-@dataclass(frozen=True)
 class Stateful(Retired):
     stateful: ClassVar[bool] = True
     backed_up: ClassVar[tuple[str, ...]] = ("labels",)

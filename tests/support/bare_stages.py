@@ -1,7 +1,5 @@
 """Runs stages on made-up arrays, with no images behind them."""
 
-from dataclasses import dataclass
-
 from findling.cluster.session import Placement
 from findling.pipeline.config import Configuration, RunSettings
 from findling.pipeline.progress import Observer
@@ -20,7 +18,6 @@ INLINE = Placement(workers=0)
 def given(stage_name, arrays, span):
     """Return a stage that stores per-image arrays."""
 
-    @dataclass(frozen=True)
     class Given(Stage):
         name, version, inputs, outputs = stage_name, 1, (), tuple(arrays)
 

@@ -3,7 +3,6 @@
 import os
 import signal
 import time
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -33,7 +32,6 @@ class _Extractor:
         return {WIDTH: np.array(0)}
 
 
-@dataclass(frozen=True)
 class Widths(Stage):
     name: ClassVar = "widths"
     version: ClassVar = 1

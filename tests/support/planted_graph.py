@@ -4,7 +4,6 @@ The planted nodes link to each other. One node of each image is a decoy: the hea
 but it links to clutter, so only the ranking can put the planted node first.
 """
 
-from dataclasses import dataclass
 from functools import lru_cache, partial
 
 import numpy as np
@@ -31,7 +30,6 @@ def layout(images):
     return random.integers(0, NODES, images), places, np.argsort(places)
 
 
-@dataclass(frozen=True)
 class Images(Stage):
     name, version, inputs, outputs = "features", 1, (), (HASHES,)
 
@@ -46,7 +44,6 @@ def _images(ids):
     return TaskOutput({HASHES: hashes})
 
 
-@dataclass(frozen=True)
 class Graph(Stage):
     name, version, inputs, outputs = "matching", 1, ("features",), Matching.outputs
 

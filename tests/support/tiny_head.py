@@ -12,10 +12,10 @@ from PIL import Image, ImageDraw
 
 from findling.stages.backbone.runtime import load_backbone
 from findling.stages.backbone.weights import find_weights
-from findling.stages.lod.head import network
 from findling.stages.lod.training.examples import PATCH, Example, FeatureScaler, Targets
-from findling.stages.lod.training.training import TrainingSettings, train, untrained_head
+from findling.stages.lod.training.training import TrainingSettings, train
 from support import samples
+from support.random_head import untrained_head
 
 WIDTH, SCENES, EPOCHS = 32, 3000, 5
 GRIDS = [(8, 12), (9, 11), (10, 10), (11, 9), (12, 8)]
@@ -55,9 +55,8 @@ def main():
     scaler = FeatureScaler.fit(layers for layers, _ in seen[:200])
     examples = [Example(scaler.pack(layers), Targets.of(labels)) for layers, labels in seen]
     # A narrower head is a small file. Every label here is right, so background counts in full.
-    network.WIDTH = WIDTH
     settings = TrainingSettings(EPOCHS, learning_rate=0.01, background_weight=1)
-    head = train(untrained_head("", scaler, 0), examples, scaler, settings, 0)
+    head = train(untrained_head("", scaler, 0, WIDTH), examples, scaler, settings, 0)
     samples.TINY_HEAD.write_bytes(head.to_bytes())
 
 

@@ -8,7 +8,7 @@ from typer import Argument, Option
 import findling
 from findling.pipeline.cli.app import Json, Store, command, with_progress
 from findling.pipeline.cli.terminal import say, say_json, say_table
-from findling.pipeline.options import ClusterOptions
+from findling.pipeline.options import TransferOptions
 
 
 @command
@@ -16,28 +16,11 @@ def transfer(
     store: Store,
     out: Annotated[str, Argument(help="The COCO keypoint file, or YOLO folder, to write.")],
     keypoints: Annotated[str, Option(metavar="FILE", help="COCO keypoint JSON of some images.")],
-    format: Annotated[str, Option(help="coco, or yolo for a pose dataset.")] = "coco",
-    leave_one_out: Annotated[
-        bool, Option("--leave-one-out", help="Predict and score the labelled images instead.")
-    ] = False,
-    least_score: Annotated[float, Option(help="Use only hits that verify above this.")] = 0.0,
-    plot: Annotated[
-        str | None, Option(metavar="FILE.svg", help="Draw precision against recall.")
-    ] = None,
     json: Json = False,
-    **options: Unpack[ClusterOptions],
+    **options: Unpack[TransferOptions],
 ) -> None:
     """Carry keypoints from labelled images to the others, in a store of --method context."""
-    done = with_progress(findling.transfer)(
-        store,
-        keypoints,
-        out,
-        format=format,
-        leave_one_out=leave_one_out,
-        least_score=least_score,
-        plot=plot,
-        **options,
-    )
+    done = with_progress(findling.transfer)(store, keypoints, out, **options)
     if json:
         say_json(asdict(done))
         return

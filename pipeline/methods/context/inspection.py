@@ -44,7 +44,7 @@ def context_rows(snapshot: Snapshot, image_id: int, picture: Image.Image) -> Ite
     gate = grey_map(levels[0].gate.astype(np.float64))
     panels = [Panel(picture, ""), Panel(fitted(gate), "cells with texture, in black")]
     for index in range(0, len(levels), 8):
-        panels.append(Panel(fitted(glyphs(levels[index].features)), f"level {index}"))
+        panels.append(Panel(fitted(drawer.cells(levels[index].features)), f"level {index}"))
     yield Row(f"hog: {len(levels)} levels", panels)
     if "duplicates" in snapshot.finished:
         copies = snapshot.table("duplicates", "copies")
@@ -108,6 +108,7 @@ class _FigureDrawer:
         self.snapshot = snapshot
         self.pyramids = Pyramids(snapshot.table("hog"))
         self._settings = Verify(**snapshot.record.settings[Verify.name])
+        self.cells = colours if "projection" in snapshot.manifest("hog").rounds else glyphs
         self._pictures: dict[int, Image.Image] = {}
 
     @cached_property
@@ -119,7 +120,7 @@ class _FigureDrawer:
         if image not in self._pictures:
             size = self.pyramids.working_size(image)
             try:
-                read = self.snapshot.picture(image, self.snapshot.key(image), min(size))
+                read = self.snapshot.picture(image, min(size))
             except DamagedError:
                 raise
             except FindlingError:
@@ -176,7 +177,7 @@ class _FigureDrawer:
             for index, place in enumerate(places)
         ]
         panels = [Panel(self.hit(place), "predictor") for place in places[: COLUMNS - 2]]
-        panels.append(Panel(fitted(glyphs(features)), "generated HOG"))
+        panels.append(Panel(fitted(self.cells(features)), "generated cells"))
         panels.append(Panel(fitted(average(layers)), f"mean of {len(places)} warped"))
         return Row(title, panels)
 
@@ -236,6 +237,11 @@ def grey_map(values: NDArray[np.float64]) -> Image.Image:
 def _enlarged(grid: Image.Image) -> Image.Image:
     size = grid.width * CELL, grid.height * CELL
     return ImageOps.expand(grid.convert("RGB").resize(size, Image.Resampling.NEAREST), 1, "grey")
+
+
+def colours(features: NDArray[np.float32]) -> Image.Image:
+    """Draw (row, column, 31) projected tokens by their three leading components."""
+    return _enlarged(Image.fromarray((features[..., :3] * 640).clip(0, 255).astype(np.uint8)))
 
 
 def glyphs(features: NDArray[np.float32]) -> Image.Image:

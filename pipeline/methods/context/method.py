@@ -2,22 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
-from findling.pipeline.method import Box, Method
+from findling.pipeline.method import Method, lazy
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
-    from PIL.Image import Image
     from xarray import Dataset
 
-    from findling.pipeline.output.plot import PurityCoverage
-    from findling.pipeline.output.sheet import Row
-    from findling.pipeline.snapshot.snapshot import Snapshot
     from findling.stages.protocol import Stage
-    from findling.storage_schemas.schemas.spec import Array
 
 
 class Context(Method):
@@ -33,8 +25,11 @@ class Context(Method):
             "clusters.exclusive": True,
         }
     }
-    ranks_clusters = True
     commands = "findling.pipeline.methods.context.commands"
+    inspection_rows = lazy("findling.pipeline.methods.context.inspection:context_rows")
+    report_figures = lazy("findling.pipeline.methods.context.inspection:context_figures")
+    purity_coverage = lazy("findling.pipeline.methods.context.purity_coverage:purity_coverage")
+    embed = lazy("findling.pipeline.methods.context.query:context_query")
 
     def stages(self) -> tuple[type[Stage], ...]:
         from findling.stages.context.clusters import Clusters, ContextCategories, ContextObjects
@@ -65,30 +60,3 @@ class Context(Method):
             features = Level(codes.reshape(rows, columns, CODES).copy()).features
             image[f"hog_{level}"] = (f"row_{level}", f"column_{level}", "channel"), features
         return image.drop_dims("page")
-
-    def inspection_rows(self, snapshot: Snapshot, image_id: int, picture: Image) -> Iterable[Row]:
-        from findling.pipeline.methods.context.inspection import context_rows
-
-        return context_rows(snapshot, image_id, picture)
-
-    def embed(self, snapshot: Snapshot, picture: Image, box: Box | None) -> Array:
-        from findling.pipeline.methods.context.query import context_query
-
-        return context_query(snapshot, picture, box)
-
-    def report_figures(self, snapshot: Snapshot) -> Iterable[tuple[str, Image]]:
-        from findling.pipeline.methods.context.inspection import context_figures
-
-        return context_figures(snapshot)
-
-    def purity_coverage(
-        self,
-        snapshot: Snapshot,
-        truth: Sequence[Path],
-        classes: Sequence[str],
-        clusters: int,
-        count_crowds: bool,
-    ) -> PurityCoverage:
-        from findling.pipeline.methods.context.purity_coverage import purity_coverage
-
-        return purity_coverage(snapshot, truth, classes, clusters, count_crowds=count_crowds)

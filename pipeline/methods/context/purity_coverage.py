@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from statistics import fmean
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from findling.pipeline.output.plot import Curve, PurityCoverage
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.annotations.pairing import pair_names
-from findling.stages.annotations.truth import only_classes, read_truth
+from findling.stages.annotations.records import LabelledImage
 from findling.stages.context.growth import member_images
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import context as arrays
@@ -56,22 +55,11 @@ def shuffled_area(clusters: Sequence[Sequence[int]], labels: Classes) -> float:
 
 
 def purity_coverage(
-    snapshot: Snapshot,
-    truth_paths: Sequence[Path],
-    classes: Sequence[str],
-    count: int,
-    *,
-    repeats: bool = False,
-    count_crowds: bool = False,
+    snapshot: Snapshot, truth: Sequence[LabelledImage], count: int
 ) -> PurityCoverage:
-    """Score the `count` best clusters of a `context` store, over the images that have a class.
-
-    Clusters that duplicate a better one are skipped, unless `repeats` is set.
-    """
+    """Score the `count` best clusters of a `context` store, over the images that have a class."""
     if count < 1:
         raise UsageError(f"--clusters cannot be {count}.", "Give 1 or more.")
-    truth = read_truth(truth_paths, count_crowds=count_crowds)
-    truth = only_classes(truth, classes) if classes else truth
     keys = snapshot.catalog.read(KEY).tolist()
     read = np.flatnonzero(snapshot.images.read(STATUS) == Status.OK).tolist()
     read.sort(key=keys.__getitem__)
@@ -82,7 +70,7 @@ def purity_coverage(
         if truth[matches[row]].classes
     }
     ranking, retrieval = snapshot.table("clusters"), snapshot.table("retrieval")
-    best = np.flatnonzero((ranking.read(arrays.CLUSTER_CATEGORY) >= 0) | repeats)[:count]
+    best = np.flatnonzero(ranking.read(arrays.CLUSTER_CATEGORY) >= 0)[:count]
     images = ranking.read(arrays.CLUSTER_HITS)[best, :, 0]
     members = _best_first(ranking.read(arrays.MEMBER_SCORE)[best])[:, :PATCHES]
     verified = np.take_along_axis(member_images(ranking)[best], members, axis=1).tolist()

@@ -7,9 +7,12 @@ from PIL import Image
 
 from findling.pipeline.method import Box
 from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.stages.context.features import Hog
 from findling.stages.context.pyramid import PATCH_PIXELS, mirror, pyramid
+from findling.stages.context.tokens import token_levels
 from findling.stages.context.whitening import Whitening
 from findling.storage_schemas.errors import UsageError
+from findling.storage_schemas.schemas.context import TOKEN_PROJECTION
 from findling.storage_schemas.schemas.spec import Array
 
 SIDE = 200
@@ -26,7 +29,11 @@ def context_query(snapshot: Snapshot, picture: Image.Image, box: Box | None) -> 
     aspect = math.sqrt((box[2] - box[0]) / (box[3] - box[1]))
     width = round(min(max(SIDE * aspect, PATCH_PIXELS), SIDE**2 / PATCH_PIXELS))
     inside = picture.resize((width, round(SIDE**2 / width)), Image.Resampling.BILINEAR, box)
-    patches = [level.patch(x, y).codes for level in pyramid(inside) for x, y in level.corners()]
+    levels = pyramid(inside)
+    if tokeniser := Hog(**snapshot.record.settings["hog"]).tokeniser:
+        projection = snapshot.table("hog", "projection").read(TOKEN_PROJECTION)
+        levels = token_levels(tokeniser(picture.crop(box)), projection, inside.size)
+    patches = [level.patch(x, y).codes for level in levels for x, y in level.corners()]
     return Whitening.read(snapshot.table("whitening")).embed(
         np.array([*patches, *map(mirror, patches)])
     )

@@ -13,7 +13,7 @@ from findling.pipeline.methods.context import coco_keypoints
 from findling.pipeline.methods.context.coco_keypoints import FoundKeypoint, TrueKeypoint
 from findling.pipeline.methods.context.yolo_pose import write_yolo_pose
 from findling.pipeline.operations.discover import choose_placement
-from findling.pipeline.options import ClusterOptions, takes_options
+from findling.pipeline.options import TransferOptions, takes_options
 from findling.pipeline.output.plot import require_matplotlib, write_curves
 from findling.pipeline.progress import LogObserver
 from findling.pipeline.results import results
@@ -106,15 +106,7 @@ class TransferResult:
 
 @takes_options
 def transfer(
-    store: Location,
-    keypoints: Location,
-    out: Location,
-    *,
-    format: str = "coco",
-    leave_one_out: bool = False,
-    least_score: float = 0.0,
-    plot: Location | None = None,
-    **options: Unpack[ClusterOptions],
+    store: Location, keypoints: Location, out: Location, **options: Unpack[TransferOptions]
 ) -> TransferResult:
     """Carry the keypoints of a COCO file to the store's other images, and write them to `out`.
 
@@ -123,6 +115,7 @@ def transfer(
     the rest instead, and scored beside a baseline; `plot` then gets the curves.
     A hit gives keypoints only if it verifies with more than `least_score`.
     """
+    format, least_score, plot = options["format"], options["least_score"], options["plot"]
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
     if plot is not None:
@@ -143,7 +136,7 @@ def transfer(
     images = _Images(snapshot)
     truth = images.true_keypoints(file)
     labelled = {point.key for point in truth}
-    leave_one_out = leave_one_out or len(labelled) == len(images.ids)
+    leave_one_out = options["leave_one_out"] or len(labelled) == len(images.ids)
     if plot is not None and not leave_one_out:
         raise UsageError("--plot draws the scores of --leave-one-out.", "Give both, or neither.")
     targets = [key for key in images.ids if (key in labelled) == leave_one_out]

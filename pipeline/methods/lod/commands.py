@@ -49,7 +49,7 @@ def teach(
 def learn_head(
     source: Source,
     out: Annotated[str, Argument(help="The safetensors file to write.")],
-    scenes: Annotated[int, Option(help="Made-up scenes in the last round.")] = 3600,
+    scenes: Annotated[int, Option(help="Made-up scenes to train on.")] = 3600,
     seed: Annotated[int, Option(help="Seed of the scenes and the training.")] = 0,
     **options: Unpack[SetOption],
 ) -> None:

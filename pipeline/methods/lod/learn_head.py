@@ -11,7 +11,6 @@ from PIL import Image
 
 from findling.pipeline.config import Configuration, configure, flatten
 from findling.pipeline.output.files import open_binary_output
-from findling.stages.backbone.runtime import load_backbone
 from findling.stages.decoding.blank import is_blank
 from findling.stages.decoding.images import NotAnImageError, TooLargeError, UndecodableError, decode
 from findling.stages.lod.features import Features
@@ -43,16 +42,16 @@ def learn_head(
     if not 10 <= scenes <= MAX_SCENES:
         raise UsageError(f"There cannot be {scenes} scenes.", f"Give 10 to {MAX_SCENES:,}.")
     features = next(stage for stage in configuration.stages if isinstance(stage, Features))
-    checksum = features.weights.checksum
     with open_binary_output(out, _SIGNATURE) as file:
         found = list(_pictures(absolute(source, "The source"), configuration))
         if not found:
             raise UsageError(f"No picture in {source} could be read.")
-        from findling.stages.lod.training import rounds
+        from findling.stages.lod.training.distillation import TRAINING, distil
 
         digests, pictures = zip(*found, strict=True)
-        backbone = load_backbone(features.model, checksum, "int8")
-        head = rounds.learn(pictures, backbone, checksum, scenes, seed)
+        teacher = Features().detector()
+        student = replace(teacher, model=features.model, checksum=features.weights.checksum)
+        head = distil(pictures, teacher, student, scenes, seed)
         provenance = {
             "method": "learn-head",
             "version": importlib.metadata.version("findling"),
@@ -60,9 +59,8 @@ def learn_head(
             "images_sha256": hashlib.sha256(b"".join(sorted(digests))).hexdigest(),
             "seed": seed,
             "scenes": scenes,
-            "rounds": [
-                {"scenes": count, **asdict(each)} for count, each in rounds.schedule(scenes)
-            ],
+            "teacher": teacher.head_checksum,
+            "training": asdict(TRAINING),
         }
         file.write(replace(head, provenance=provenance).to_bytes())
 

@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, ClassVar
 
-from findling.pipeline.method import Box, Method
+from findling.pipeline.method import Method, lazy
 
 if TYPE_CHECKING:
-    from PIL.Image import Image
     from xarray import Dataset
 
-    from findling.pipeline.output.sheet import Row
-    from findling.pipeline.snapshot.snapshot import Snapshot
-    from findling.stages.instances import Instances
     from findling.stages.protocol import Stage
-    from findling.storage_schemas.schemas.encodings import Mask
-    from findling.storage_schemas.schemas.spec import Array
 
 _LASTING_SETTINGS = (
     *("run.", "catalog.", "neighbours.", "matching.block_images"),
@@ -32,6 +26,9 @@ class Lod(Method):
     retired_stages = ("proposals", "orientation", "descriptors", "foreground")
     node_boxes = ("candidates", "candidate_box")
     commands = "findling.pipeline.methods.lod.commands"
+    inspection_rows = lazy("findling.pipeline.methods.lod.inspection:lod_rows")
+    detect = lazy("findling.pipeline.methods.lod.query:lod_objects")
+    embed = lazy("findling.pipeline.methods.lod.query:lod_query")
 
     def stages(self) -> tuple[type[Stage], ...]:
         from findling.stages.graph.neighbours import Neighbours
@@ -49,22 +46,8 @@ class Lod(Method):
         from findling.stages.lod.teaching.labels import KeepLabels
         from findling.stages.lod.tuning import Tuning
 
-        return (
-            Catalog,
-            KeepLabels,
-            Features,
-            ChooseScale,
-            Tuning,
-            Teaching,
-            Candidates,
-            Neighbours,
-            Matching,
-            Ranking,
-            Calibration,
-            Classes,
-            Objects,
-            Categories,
-        )
+        finding = Catalog, KeepLabels, Features, ChooseScale, Tuning, Teaching, Candidates
+        return *finding, Neighbours, Matching, Ranking, Calibration, Classes, Objects, Categories
 
     def migrate_settings(self, values: Mapping[str, object]) -> Mapping[str, object]:
         if "foreground.prior" not in values:
@@ -92,18 +75,3 @@ class Lod(Method):
             tokens=(("row", "column", "channel"), grid, meaning),
             candidate_box=(("candidate", "edge"), boxes, {"meaning": "x0, y0, x1, y1, in pixels."}),
         )
-
-    def inspection_rows(self, snapshot: Snapshot, image_id: int, picture: Image) -> Iterable[Row]:
-        from findling.pipeline.methods.lod.inspection import lod_rows
-
-        return lod_rows(snapshot, image_id, picture)
-
-    def detect(self, snapshot: Snapshot, picture: Image, content: int) -> Instances[Mask]:
-        from findling.pipeline.methods.lod.query import lod_objects
-
-        return lod_objects(snapshot, picture, content)
-
-    def embed(self, snapshot: Snapshot, picture: Image, box: Box | None) -> Array:
-        from findling.pipeline.methods.lod.query import lod_query
-
-        return lod_query(snapshot, picture, box)

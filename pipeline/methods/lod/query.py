@@ -12,12 +12,13 @@ from findling.pipeline.snapshot.names import read_registry
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.categories.clustering import Groups
 from findling.stages.decoding.blank import is_blank
+from findling.stages.instances import Instances
 from findling.stages.lod.candidates import Candidates, CloserLook, crop_shares, with_crops
 from findling.stages.lod.detector import Detector, Picture
 from findling.stages.lod.features import Features, WholeImageExtractor
 from findling.stages.lod.objects import Models, Objects
 from findling.stages.lod.pyramid import Scale
-from findling.stages.lod.stored import Found, unpack_candidates
+from findling.stages.lod.stored import unpack_candidates
 from findling.stages.lod.tiles import Size, Window, windows
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas.backbone import BACKBONE
@@ -28,7 +29,7 @@ from findling.storage_schemas.schemas.spec import Array
 StageT = TypeVar("StageT")
 
 
-def lod_objects(snapshot: Snapshot, image: Image.Image, content: int) -> Found:
+def lod_objects(snapshot: Snapshot, image: Image.Image, content: int) -> Instances:
     if "classes" not in snapshot.finished:
         cause = f"{snapshot.store.url} was made by an earlier release, with other models."
         raise UsageError(cause, "Run `findling resume --no-frozen` first.")

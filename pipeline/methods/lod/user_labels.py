@@ -150,7 +150,7 @@ class _Lesson:
 
 def _image_ids(snapshot: Snapshot, keys: Sequence[str]) -> Mapping[int, int]:
     """Map places in `keys` to the ids of images that were read, by rising id."""
-    wanted, known = {form for key in keys for form in forms(key)}, {}
+    wanted, known = {form for key in keys for form in forms(key)}, dict[int, str]()
     for index, own in enumerate(snapshot.catalog.stream(lambda unit: unit.read(KEY).tolist())):
         rows = enumerate(own, index * snapshot.catalog.span)
         known |= {image_id: key for image_id, key in rows if wanted & forms(key)}

@@ -8,7 +8,7 @@ from typer import Argument, Option
 import findling
 from findling.pipeline.cli.app import Json, Source, command, with_progress
 from findling.pipeline.cli.terminal import say, say_json, say_table
-from findling.pipeline.options import FixedMethodOptions
+from findling.pipeline.options import TableOptions
 from findling.storage_schemas.errors import UsageError
 
 
@@ -19,31 +19,16 @@ def table(
         str, Argument(help="For the plots and stores: new, empty or an earlier one.")
     ],
     truth: Annotated[list[str], Option(help="VOC XML, COCO JSON or YOLO text; repeatable.")],
-    self_supervised: Annotated[
-        bool, Option("--self-supervised", help="Add rows that use no supervised weights.")
-    ] = False,
-    boxes: Annotated[
-        str | None, Option(metavar="FILE", help="Add rows with these boxes as the proposals.")
-    ] = None,
     sizes: Annotated[
         str | None,
         Option(metavar="N,N", help="Smaller runs to time, or `none`; by default 1/8, 1/4 and 1/2."),
     ] = None,
-    stores: Annotated[str | None, Option(help="A folder or URL to keep the stores in.")] = None,
     json: Json = False,
-    **options: Unpack[FixedMethodOptions],
+    **options: Unpack[TableOptions],
 ) -> None:
     """Run --method lod-paper with each ranker, and give the paper's table and plots."""
-    result = with_progress(findling.table)(
-        source,
-        folder,
-        truth,
-        self_supervised=self_supervised,
-        boxes=boxes,
-        sizes=None if sizes is None else _parse_sizes(sizes),
-        stores=stores,
-        **options,
-    )
+    counts = None if sizes is None else _parse_sizes(sizes)
+    result = with_progress(findling.table)(source, folder, truth, sizes=counts, **options)
     if json:
         say_json(asdict(result))
         return

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from findling.pipeline.method import Box, Method
+from findling.pipeline.method import Method, lazy
 
 if TYPE_CHECKING:
-    from PIL.Image import Image
     from xarray import Dataset
 
-    from findling.pipeline.output.sheet import Row
-    from findling.pipeline.snapshot.snapshot import Snapshot
     from findling.stages.protocol import Stage
-    from findling.storage_schemas.schemas.spec import Array
 
 
 class LodPaper(Method):
@@ -22,31 +17,21 @@ class LodPaper(Method):
     label_score = 0.3
     node_boxes = ("proposals", "node_box")
     commands = "findling.pipeline.methods.lod_paper.commands"
+    inspection_rows = lazy("findling.pipeline.methods.lod_paper.inspection:paper_rows")
+    embed = lazy("findling.pipeline.methods.lod_paper.query:paper_query")
 
     def stages(self) -> tuple[type[Stage], ...]:
         from findling.stages.ingest.catalog import Catalog
+        from findling.stages.lod_paper import matching
         from findling.stages.lod_paper.categories import PaperCategories
         from findling.stages.lod_paper.features import PaperFeatures
-        from findling.stages.lod_paper.matching import (
-            PaperDescriptors,
-            PaperMatching,
-            PaperNeighbours,
-        )
         from findling.stages.lod_paper.objects import PaperObjects
         from findling.stages.lod_paper.proposals import PaperProposals
         from findling.stages.lod_paper.ranking import PaperRanking
 
-        return (
-            Catalog,
-            PaperFeatures,
-            PaperProposals,
-            PaperDescriptors,
-            PaperNeighbours,
-            PaperMatching,
-            PaperRanking,
-            PaperObjects,
-            PaperCategories,
-        )
+        graph = matching.PaperDescriptors, matching.PaperNeighbours, matching.PaperMatching
+        ranking = PaperRanking, PaperObjects, PaperCategories
+        return Catalog, PaperFeatures, PaperProposals, *graph, *ranking
 
     def decoded(self, image: Dataset) -> Dataset:
         from findling.stages.kernels.lod_paper.regions import STRIDE
@@ -56,16 +41,3 @@ class LodPaper(Method):
             grid = image[name].values.reshape(rows, columns, *image[name].shape[1:])
             image[name] = ("row", "column", *image[name].dims[1:]), grid, image[name].attrs
         return image
-
-    def inspection_rows(self, snapshot: Snapshot, image_id: int, picture: Image) -> Iterable[Row]:
-        from findling.pipeline.methods.lod_paper.inspection import paper_rows
-
-        return paper_rows(snapshot, image_id, picture)
-
-    def embed(self, snapshot: Snapshot, picture: Image, box: Box | None) -> Array:
-        from findling.stages.lod_paper.features import PaperFeatures
-        from findling.storage_schemas.schemas.backbone import BACKBONE
-
-        features = PaperFeatures(**snapshot.record.settings["features"])
-        checksum = str(snapshot.table("features", "backbone")[0].read(BACKBONE)[0])
-        return features.embed_query(picture, box or (0, 0, *picture.size), checksum)

@@ -14,7 +14,7 @@ import numpy as np
 from findling.pipeline.config import configure, user_settings
 from findling.pipeline.evaluation.command import Scores, evaluate, score_predictions, with_failures
 from findling.pipeline.operations.discover import choose_placement
-from findling.pipeline.options import FixedMethodOptions, takes_options
+from findling.pipeline.options import TableOptions, takes_options
 from findling.pipeline.output.files import claiming, replacing
 from findling.pipeline.output.plot import require_matplotlib, write_curves, write_scatter
 from findling.pipeline.progress import log
@@ -73,11 +73,8 @@ def table(
     folder: Location,
     truth: Location | Sequence[Location],
     *,
-    self_supervised: bool = False,
-    boxes: Location | None = None,
     sizes: Sequence[int] | None = None,
-    stores: Location | None = None,
-    **options: Unpack[FixedMethodOptions],
+    **options: Unpack[TableOptions],
 ) -> PaperTable:
     """Run `--method lod-paper` with each ranker, and score it. Run again, it does what is missing.
 
@@ -89,12 +86,12 @@ def table(
     values, seed = user_settings(options["config"], options["settings"]), options["seed"]
     if "ranking.ranker" in values:
         raise UsageError("The table has a row for every ranker.", "Leave ranking.ranker out.")
-    if boxes is not None and values.get("proposals.file"):
+    if options["boxes"] is not None and values.get("proposals.file"):
         raise UsageError("--boxes would replace proposals.file.", "Give only one of them.")
-    variants = _variants(values, seed, self_supervised, boxes)
+    variants = _variants(values, seed, options["self_supervised"], options["boxes"])
     placement = choose_placement(options)
     source_url, out = absolute(source, "The source"), local_path(folder, "The table's folder")
-    root = absolute(stores or out / "stores", "--stores")
+    root = absolute(options["stores"] or out / "stores", "--stores")
     listing = list_source(source_url, root, configure(METHOD, values, seed).limits)
     parts = _nested_samples(listing, sizes, seed or 0)
     truths = [truth] if isinstance(truth, str | os.PathLike) else truth

@@ -55,7 +55,7 @@ class Proposal:
         return Proposal(box, self.soft_mask[:, ::-1].copy(), self.confidence)
 
 
-def decode_proposals(patches: Prediction, caution: float = CAUTION) -> list[Proposal]:
+def decode_proposals(patches: Prediction) -> list[Proposal]:
     """Group the patches that predict the same box, and return a proposal for each group.
 
     Its confidence is its best patch's, lowered as far as its votes fail to fill its mask, and as
@@ -71,7 +71,7 @@ def decode_proposals(patches: Prediction, caution: float = CAUTION) -> list[Prop
     shares = votes**2 / (votes**2).sum(axis=1, keepdims=True)
     boxes = shares @ patches.boxes
     agreement = pairwise_iou(boxes, patches.boxes)
-    soft_masks = _soft_masks(patches, shares, boxes, agreement, caution)
+    soft_masks = _soft_masks(patches, shares, boxes, agreement)
     cover = soft_masks.mean(axis=2)
     areas = cover.sum(axis=1) + 1e-6
     confidence = votes.max(axis=1) * np.sqrt(np.minimum(votes.sum(axis=1) / areas, 1))
@@ -82,9 +82,7 @@ def decode_proposals(patches: Prediction, caution: float = CAUTION) -> list[Prop
     return list(map(Proposal, boxes / sides, fine, confidence.tolist()))
 
 
-def _soft_masks(
-    patches: Prediction, shares: Floats, boxes: Floats, agreement: Floats, caution: float
-) -> Floats:
+def _soft_masks(patches: Prediction, shares: Floats, boxes: Floats, agreement: Floats) -> Floats:
     """Return (group, patch, quarter of the patch)."""
     x, y = centres(*patches.grid).T
     x0, y0, x1, y1 = boxes.T[..., None]
@@ -93,7 +91,7 @@ def _soft_masks(
     outside /= np.maximum(side / SMALL, 1)
     by_patch = (shares @ patches.box_weight)[:, None] * (agreement - 0.5)
     by_patch += (shares @ patches.bias)[:, None] - OUTSIDE_PENALTY * np.log1p(outside)
-    by_patch -= caution * ((LARGE - side) / (LARGE - SMALL)).clip(0, 1)
+    by_patch -= CAUTION * ((LARGE - side) / (LARGE - SMALL)).clip(0, 1)
     by_key = (shares @ patches.queries) @ patches.keys.reshape(-1, CODE).T / np.float32(CODE**0.5)
     return sigmoid(by_key.reshape(len(boxes), -1, 4) + by_patch[..., None])
 
@@ -153,7 +151,7 @@ class MaskRefiner:
         side = (picture.width * picture.height / patches) ** 0.5
         self._step = max(round(side * PATCHES_REACHED / REACH), 1)
 
-    def refine(self, soft_mask: Floats, predicted_box: Floats | None = None) -> InstanceMask | None:
+    def refine(self, soft_mask: Floats, predicted_box: Floats) -> InstanceMask | None:
         """`soft_mask` covers the whole picture. Return None if no part of it is over a half.
 
         The box is the mask's, widened part of the way where the head's `predicted_box` is wider.
@@ -181,7 +179,7 @@ class MaskRefiner:
         left, top, right, bottom = xs[0], ys[0], xs[-1] + 1, ys[-1] + 1
         box = np.array([x0 + left, y0 + top, x0 + right, y0 + bottom]) / (self.size * 2)
         tight = InstanceMask(box.astype(np.float32), mask[top:bottom, left:right])
-        return tight if predicted_box is None else self._widened(tight, predicted_box)
+        return self._widened(tight, predicted_box)
 
     def _widened(self, tight: InstanceMask, predicted_box: Floats) -> InstanceMask:
         outwards = np.array(self.size * 2) * [-1, -1, 1, 1]

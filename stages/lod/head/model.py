@@ -11,15 +11,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from findling.stages.lod.head.network import (
-    CODE,
-    Floats,
-    Outputs,
-    Parameters,
-    decode_boxes,
-    forward,
-    sigmoid,
-)
+from findling.stages.lod.head import network
 from findling.storage_schemas.errors import UsageError
 
 BUILT_IN = Path(__file__).with_name("head.safetensors")
@@ -33,15 +25,15 @@ class Prediction:
     """
 
     grid: tuple[int, int]
-    queries: Floats
+    queries: network.Floats
     """(patch, code)."""
-    keys: Floats
+    keys: network.Floats
     """(patch, quarter, code), the quarters row by row."""
-    boxes: Floats
+    boxes: network.Floats
     """(patch, 4): of the whole object, in patches."""
-    bias: Floats
-    box_weight: Floats
-    confidence: Floats
+    bias: network.Floats
+    box_weight: network.Floats
+    confidence: network.Floats
     """That the patch is on an object, and has its box right."""
 
 
@@ -49,7 +41,7 @@ class Prediction:
 class Head:
     backbone: str
     """Checksum of the weights whose features it reads; it means nothing for others."""
-    tensors: dict[str, Floats]
+    tensors: dict[str, network.Floats]
     provenance: Mapping[str, object] = field(default_factory=dict)
     """How it was made, as JSON values. Empty in older files."""
 
@@ -77,12 +69,15 @@ class Head:
         metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]
         return cls(metadata["backbone"], tensors, json.loads(metadata.get("provenance", "{}")))
 
-    def predict(self, features: Floats) -> Prediction:
+    def predict(self, features: network.Floats) -> Prediction:
         """`features` is (row, column, channel): the backbone's tapped layers for one picture."""
         grid = (features.shape[0], features.shape[1])
-        out = Outputs.of(forward(Parameters(self.tensors), features)[0])
-        keys, boxes = out.keys.reshape(-1, 4, CODE), decode_boxes(out.log_distances, grid)[0]
-        confidence = sigmoid(out.confidence_logits)
+        out = network.Outputs.of(network.forward(network.Parameters(self.tensors), features)[0])
+        keys, boxes = (
+            out.keys.reshape(-1, 4, network.CODE),
+            network.decode_boxes(out.log_distances, grid)[0],
+        )
+        confidence = network.sigmoid(out.confidence_logits)
         return Prediction(grid, out.queries, keys, boxes, out.bias, out.box_weight, confidence)
 
     def _without_provenance(self) -> bytes:

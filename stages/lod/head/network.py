@@ -1,6 +1,6 @@
 """The instance head's network in NumPy, for both prediction and training.
 
-Backbone features are projected to `WIDTH` channels, and pass through four residual blocks that mix
+Backbone features are projected to 128 channels, and pass through four residual blocks that mix
 nearby patches and one layer of global attention. Activations are (patch, channel).
 
 Each layer returns its output and its backward pass: a function that takes the gradient of that
@@ -19,7 +19,6 @@ Backward = Callable[[Floats], Floats]
 
 DIRECTIONS = tuple((y, x) for y in (-1, 0, 1) for x in (-1, 0, 1) if y or x)
 
-WIDTH = 128
 STRIDES = (1, 2, 4, 1)
 """How many patches away each block looks."""
 ATTENTION_BEFORE = 2
@@ -28,8 +27,6 @@ HEADS, KEY, VALUE = 2, 29, 28
 """With positions appended, queries, keys and values are 32 wide."""
 CODE = 24
 """The width of the queries and keys from which masks are made."""
-OUTPUT_BIASES = (1, 1, 1, 1, 0, 2, -1)
-"""Initial values of the last outputs, from `log_distances` on."""
 
 
 @dataclass(frozen=True)
@@ -140,29 +137,6 @@ class Outputs(NamedTuple):
 def centres(rows: int, columns: int) -> Floats:
     """Return (patch, 2): the x and y of each patch's centre, in patches."""
     return np.asarray(np.mgrid[:rows, :columns][::-1].reshape(2, -1).T + 0.5, np.float32)
-
-
-def initial_tensors(channels: int, random: np.random.Generator) -> dict[str, Floats]:
-    """Return an untrained network for standardised features with this many channels."""
-    blocks = [f"blocks.{index}" for index in range(len(STRIDES))]
-    shapes = {
-        "layers": (WIDTH, channels),
-        "margins": (WIDTH, 4),
-        **{f"{block}.mix": (WIDTH, 2 * WIDTH) for block in blocks},
-        **{f"{block}.add": (WIDTH, WIDTH) for block in blocks},
-        "attention.parts": (HEADS * (2 * KEY + VALUE + 1), WIDTH),
-        "attention.add": (WIDTH, HEADS * (VALUE + 4)),
-        "output": (5 * CODE + len(OUTPUT_BIASES), WIDTH),
-    }
-    tensors = {}
-    for name, (outputs, inputs) in shapes.items():
-        tensors[f"{name}.weight"] = random.uniform(-1, 1, (outputs, inputs)) / inputs**0.5
-        tensors[f"{name}.bias"] = random.uniform(-1, 1, outputs) / inputs**0.5
-    for name in ("norm", "attention.norm", *(f"{block}.norm" for block in blocks)):
-        tensors |= {f"{name}.weight": np.ones(WIDTH), f"{name}.bias": np.zeros(WIDTH)}
-    tensors["layers.weight"] *= 0.5
-    tensors["output.bias"][-len(OUTPUT_BIASES) :] = OUTPUT_BIASES
-    return {name: values.astype(np.float32) for name, values in tensors.items()}
 
 
 def forward(parameters: Parameters, features: Floats) -> tuple[Floats, Backward]:

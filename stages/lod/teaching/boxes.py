@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field
@@ -20,13 +20,13 @@ from findling.stages.lod.teaching.classifier import IMAGE_SPECS, examples_of, no
 from findling.stages.lod.teaching.labels import Kind, Labels, wanted
 from findling.stages.lod.tiles import sides_in_patches, tile_side, zoom
 from findling.stages.lod.tuning import tuned_head
-from findling.stages.protocol import Growth, Stage, StageContext
+from findling.stages.protocol import Stage, StageContext
 from findling.stages.sampling import span_for
 from findling.storage_schemas.errors import SourceFileError
 from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.common import GEOMETRY, HASHES, STATUS, Status
-from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
+from findling.storage_schemas.schemas.spec import Array, Arrays
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput, Unit
 
@@ -39,7 +39,6 @@ TRIAL_VIEWS, TRIAL_TILES = 1 / 3, 128
 """A trial's head gets this share of the views, and is tried on about this many tiles."""
 
 
-@dataclass(frozen=True)
 class Teaching(Stage):
     """Fine-tune the head on the boxes that the user drew. It stands until those change.
 
@@ -47,23 +46,17 @@ class Teaching(Stage):
     half. What they find there shows the next stages how the head does on images that are new to it.
     """
 
-    name: ClassVar[str] = "teaching"
-    version: ClassVar[int] = 1
-    inputs: ClassVar[tuple[str, ...]] = ("catalog", "labels", "features", "scale", "tuning")
-    backed_up: ClassVar[tuple[str, ...]] = ("head",)
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (
-        stored.TUNED_HEAD,
-        stored.SCALE,
-        *stored.EXAMPLE_ARRAYS,
-    )
+    name = "teaching"
+    version = 1
+    fixed_cost = True
+    inputs = ("catalog", "labels", "features", "scale", "tuning")
+    backed_up = ("head",)
+    outputs = (stored.TUNED_HEAD, stored.SCALE, *stored.EXAMPLE_ARRAYS)
 
     views: Annotated[
         int, Field(ge=2, le=1024, description="The most windows to learn boxes from.")
     ] = 384
     seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
-
-    def growth(self, stages: Sequence[Stage], sample: int, images: int) -> Growth:
-        return Growth(1.0, sample / images)
 
     def summary(self, result: Table) -> str:
         if not tuned_head(result):
@@ -140,7 +133,7 @@ class _Task:
         rows = [labels.of(content) for content in contents]
         classes = wanted(labels.rows[labels.rows["kind"] == Kind.DRAWN])["class"]
         is_complete = np.array([labels.is_complete(each, classes) for each in contents])
-        scale = self._scale(rows, is_complete.any())
+        scale = self._scale(rows, bool(is_complete.any()))
         share = (1 if scale.depth else 1 / 2) if is_complete.any() else 1 / 3
         views = min(math.ceil(share * self.stage.views), VIEWS_A_BOX * len(classes))
         # Alternate in the order of the images' classes, so that each half has every class.

@@ -4,9 +4,7 @@ The classifier is fitted to labelled and unlabelled candidates, and tried on hel
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
 
 import numpy as np
 
@@ -29,12 +27,12 @@ from findling.stages.lod.teaching.classifier import (
 )
 from findling.stages.lod.teaching.labels import Kind, Labels, wanted
 from findling.stages.lod.tuning import tuned_head
-from findling.stages.protocol import Growth, Stage, StageContext
+from findling.stages.protocol import Stage, StageContext
 from findling.stages.sampling import span_for
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.common import HASHES, STATUS, Status
 from findling.storage_schemas.schemas.encodings import l2_normalise
-from findling.storage_schemas.schemas.spec import Array, ArraySpec
+from findling.storage_schemas.schemas.spec import Array
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput, Unit
 
@@ -53,22 +51,15 @@ NEIGHBOURS, NEIGHBOUR_COSINE, ALIKE, UNLIKE = 30, 0.65, 0.74, 0.68
 FOLDS = 5
 
 
-@dataclass(frozen=True)
 class Classes(Stage):
     """Fit a classifier to the candidates of the labelled images, and of some of the rest."""
 
-    name: ClassVar[str] = "classes"
-    version: ClassVar[int] = 1
-    inputs: ClassVar[tuple[str, ...]] = ("labels", "features", "scale", "teaching", "candidates")
-    backed_up: ClassVar[tuple[str, ...]] = ("classifier",)
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (
-        *stored.EXAMPLE_ARRAYS,
-        *stored.CLASSIFIER_ARRAYS,
-        stored.HELD_BACK,
-    )
-
-    def growth(self, stages: Sequence[Stage], sample: int, images: int) -> Growth:
-        return Growth(1.0, sample / images)
+    name = "classes"
+    version = 1
+    fixed_cost = True
+    inputs = ("labels", "features", "scale", "teaching", "candidates")
+    backed_up = ("classifier",)
+    outputs = (*stored.EXAMPLE_ARRAYS, *stored.CLASSIFIER_ARRAYS, stored.HELD_BACK)
 
     def run(self, ctx: StageContext) -> Table:
         labels, images, ids = ctx.table("labels"), ctx.images, ctx.images.rows(STATUS)

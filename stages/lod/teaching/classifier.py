@@ -61,7 +61,7 @@ def parts_of(examples: Array) -> Array:
 
 
 def no_examples(channels: int) -> Array:
-    return _records(*map(np.zeros, (0, (0, 4), 0, (0, 3 * channels + 2))))
+    return _records(np.zeros(0), np.zeros((0, 4)), np.zeros(0), np.zeros((0, 3 * channels + 2)))
 
 
 def to_arrays(examples: Array) -> Arrays:

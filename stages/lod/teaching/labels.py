@@ -3,19 +3,17 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import ClassVar
 
 import numpy as np
 
 from findling.stages.average_precision import MIN_IOU
 from findling.stages.boxes import pairwise_iou
 from findling.stages.instances import Instances
-from findling.stages.lod.stored import Found
 from findling.stages.protocol import Stage, StageContext
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.categories import CLASS_ID, CLASS_NAME
 from findling.storage_schemas.schemas.encodings import pack_masks, unpack_masks
-from findling.storage_schemas.schemas.spec import Array, ArraySpec
+from findling.storage_schemas.schemas.spec import Array
 from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput, Unit
 
@@ -57,7 +55,8 @@ class Labels:
 
     def to_output(self) -> TaskOutput:
         columns = [self.rows[name] for name in ("content", "box", "class", "kind")]
-        arrays = dict(zip(stored.LABEL_ARRAYS, [*columns, *pack_masks(self.rows["mask"])]))  # noqa: B905
+        columns += pack_masks(self.rows["mask"].tolist())
+        arrays = dict(zip(stored.LABEL_ARRAYS, columns, strict=True))
         arrays[CLASS_ID] = np.array(list(self.names))
         arrays[CLASS_NAME] = np.array(list(self.names.values()))
         stats = {"classes": len(self.names), "next_id": max(self.names, default=-1) + 1}
@@ -97,7 +96,7 @@ def is_same_box(boxes: Array, others: Array) -> Array:
     return np.asarray((np.abs(boxes[:, None] - others) < 0.06).all(axis=2))
 
 
-def with_own_boxes(found: Found, rows: Array) -> Found:
+def with_own_boxes(found: Instances, rows: Array) -> Instances:
     """Put an image's labels, with a score of 1, in place of the objects that they speak of."""
     own, judged = wanted(rows), rows[rows["kind"] <= Kind.JUDGED]
     iou = pairwise_iou(own["box"], found.boxes)
@@ -135,16 +134,15 @@ def _merged(old: Array, new: Array) -> Array:
     return np.concatenate([boxes[boxes["kind"] != Kind.COMPLETE], complete[once]])
 
 
-@dataclass(frozen=True)
 class KeepLabels(Stage):
     """Keep the labels that `teach` was given, whatever else changes."""
 
-    name: ClassVar[str] = "labels"
-    version: ClassVar[int] = 1
-    stateful: ClassVar[bool] = True
-    backed_up: ClassVar[tuple[str, ...]] = ("labels",)
-    inputs: ClassVar[tuple[str, ...]] = ()
-    outputs: ClassVar[tuple[ArraySpec, ...]] = (*stored.LABEL_ARRAYS, CLASS_ID, CLASS_NAME)
+    name = "labels"
+    version = 1
+    stateful = True
+    backed_up = ("labels",)
+    inputs = ()
+    outputs = (*stored.LABEL_ARRAYS, CLASS_ID, CLASS_NAME)
 
     def summary(self, result: Table) -> str:
         boxes, classes = int(result.total("boxes")), int(result.total("classes"))

@@ -25,8 +25,7 @@ MAX_LABELS = 150
 MAX_SHARED = 0.3
 """An object is ignored if more than this share of it belongs to better ones."""
 MIN_CUT_OUT_PIXELS = 100
-
-MAX_HIDDEN, MAX_HIDDEN_IN_GROUPS = 0.3, 0.45
+MAX_HIDDEN = 0.3
 BICUBIC = Image.Resampling.BICUBIC
 
 
@@ -48,21 +47,16 @@ class LabelledImage:
 Photos = Sequence[LabelledImage]
 
 
-def output_tokens(features: Floats) -> Floats:
-    """Return the last layer's share of (..., channel), of unit length."""
-    return l2_normalise(features[..., -features.shape[-1] // TAPS :])
-
-
 def label_image(
-    image: Image.Image, layers: Floats, objects: Sequence[InstanceMask], ignored: Mask, rim: float
+    image: Image.Image, layers: Floats, objects: Sequence[InstanceMask], ignored: Mask
 ) -> LabelledImage:
     """Label `objects`, which come best first. Nothing else is taught where `ignored` is set.
 
     `image` has `PATCH` pixels a patch, `ignored` is (y, x), and `layers` are its features. An
-    object that runs along more than the share `rim` of a border is cut off, and gives no cut-out.
+    object that touches a border is cut off, and gives no cut-out.
     """
     labels, taken = np.where(ignored, IGNORE_LABEL, 0).astype(np.uint8), np.zeros_like(ignored)
-    tokens, cut_outs = output_tokens(layers.reshape(-1, layers.shape[-1])), []
+    tokens, cut_outs = l2_normalise(np.split(layers, TAPS, axis=2)[-1]), []
     for label, outline in enumerate(objects[:MAX_LABELS], 1):
         window, mask = placed(outline, image.size)
         mask = ndimage.binary_fill_holes(mask)
@@ -74,8 +68,7 @@ def label_image(
         taken[window] |= mask
         whole = np.zeros_like(taken)
         whole[window] = mask
-        contact = sum(side.mean() for side in (*whole[[0, -1]], *whole.T[[0, -1]]))
-        if contact <= rim and (cut_out := _cut_out(image, whole, tokens)):
+        if whole.sum() == whole[1:-1, 1:-1].sum() and (cut_out := _cut_out(image, whole, tokens)):
             cut_outs.append(cut_out)
     return LabelledImage(image, Image.fromarray(labels), tuple(cut_outs))
 
@@ -98,7 +91,7 @@ def _cut_out(image: Image.Image, mask: Mask, tokens: Floats) -> CutOut | None:
     cut = image.crop(box)
     cut.putalpha(alpha.crop(box))
     cover = np.asarray(alpha.reduce(PATCH), np.float32)
-    return CutOut(cut, l2_normalise(cover.ravel() @ tokens))
+    return CutOut(cut, l2_normalise(cover.ravel() @ tokens.reshape(cover.size, -1)))
 
 
 @dataclass
@@ -136,46 +129,8 @@ class Scene:
                     placed.append((centre, cut.size))
                     break
 
-    def add_row(self, random: Generator, objects: Sequence[Image.Image], side: float) -> None:
-        """Paste some of these in a line, as on a shelf, each touching the last or nearly."""
-        axis, step = int(random.random() < 0.15), random.uniform(0.78, 1.08)
-        feather = ImageFilter.GaussianBlur(random.uniform(0.2, 1))
-        chosen = random.integers(len(objects), size=random.choice([2, 3, 3, 4, 5, 7]))
-        cuts = [_scaled(objects[index], side / max(objects[index].size)) for index in chosen]
-        corner = (np.array(self.image.size) - side) * random.random(2)
-        spare = self.image.size[axis] - step * sum(cut.size[axis] for cut in cuts)
-        corner[axis] = spare * random.random()
-        jitter = random.choice([0, 0.08]) * side
-        for cut in cuts:
-            self._paste(cut, corner + random.normal(0, [jitter / 4, jitter]), feather)
-            corner[axis] += step * cut.size[axis]
-
-    def add_group(self, random: Generator, objects: Sequence[Image.Image], side: float) -> None:
-        """Paste each of these over or under the last, as people stand for a photograph."""
-        feather = ImageFilter.GaussianBlur(random.uniform(0.3, 1.2))
-        frame = np.array(self.image.size)
-        centre, placed = frame * random.uniform([0.15, 0.4], [0.4, 0.75]), []
-        last = None
-        for cut in objects:
-            scale = side * np.exp(random.normal(0, 0.2)) / np.sqrt(cut.width * cut.height)
-            cut = _scaled(cut, min(scale, *(1.1 * frame / cut.size)))
-            if random.random() < 0.5:
-                cut = cut.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-            size = np.array(cut.size)
-            if last is not None:
-                is_beside = random.random() < 0.75
-                angle = random.normal(0, 0.25) if is_beside else random.uniform(0, 2 * np.pi)
-                apart = random.uniform(0.45, 0.9) * (size + last) / 2
-                centre = centre + apart * [np.cos(angle), np.sin(angle)]
-            last = size
-            placed.append((cut, centre - size / 2))
-        for cut, corner in (placed[index] for index in random.permutation(len(placed))):
-            self._paste(cut, corner, feather, MAX_HIDDEN_IN_GROUPS)
-
-    def _paste(
-        self, cut: Image.Image, at: Array, feather: ImageFilter.Filter, hidden: float = MAX_HIDDEN
-    ) -> bool:
-        """Paste, unless half would be out of the frame, or over `hidden` of an object covered."""
+    def _paste(self, cut: Image.Image, at: Array, feather: ImageFilter.Filter) -> bool:
+        """Paste, unless half would be out of the frame, or too much of an object hidden."""
         x, y = at.astype(int).tolist()
         x0, x1 = max(x - 3, 0), min(x + cut.width + 3, self.image.width)
         y0, y1 = max(y - 3, 0), min(y + cut.height + 3, self.image.height)
@@ -187,7 +142,7 @@ class Scene:
         if 2 * mask.sum() <= np.count_nonzero(np.asarray(cut.getchannel("A")) > 127):
             return False
         areas = 9 * np.bincount(self.labels[::3, ::3].ravel(), minlength=256)
-        if (np.bincount(labels[mask], minlength=256) > hidden * areas)[1:IGNORE_LABEL].any():
+        if (np.bincount(labels[mask], minlength=256) > MAX_HIDDEN * areas)[1:IGNORE_LABEL].any():
             return False
         layer = self.image.crop((x0, y0, x1, y1))
         layer.paste(seen, mask=alpha)
@@ -195,17 +150,6 @@ class Scene:
         self.last_label += 1
         labels[mask] = self.last_label
         return True
-
-    def augment_colours(self, random: Generator) -> None:
-        """Add haze, noise and blur, as water and microscopes do."""
-        pixels = np.asarray(self.image, np.float64)
-        if random.random() < 0.25:
-            haze = random.uniform(30, 220) + random.normal(0, 25, 3)
-            pixels = pixels + random.uniform(0.1, 0.6) * (haze - pixels)
-        pixels = pixels + random.normal(0, random.uniform(0, 3), (*self.labels.shape, 1))
-        self.image = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
-        if random.random() < 0.4:
-            self.image = self.image.filter(ImageFilter.GaussianBlur(random.uniform(0.3, 1.2)))
 
 
 def log_uniform(random: Generator, low: float, high: float) -> float:

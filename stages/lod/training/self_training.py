@@ -3,7 +3,7 @@
 It decides without labels whether to try, and how much of the result to keep.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
@@ -13,21 +13,16 @@ from threadpoolctl import threadpool_limits
 
 from findling.stages.backbone.output import BackboneOutput, pixels_for
 from findling.stages.boxes import pairwise_iou
+from findling.stages.instances import Instances
 from findling.stages.lod.head.decoding import InstanceMask, decode_proposals, matrix_nms, wholeness
 from findling.stages.lod.head.model import Head
 from findling.stages.lod.head.network import Floats
-from findling.stages.lod.stored import Found
+from findling.stages.lod.training import scenes as pasting
 from findling.stages.lod.training.examples import PATCH, Example, FeatureScaler, Targets
-from findling.stages.lod.training.scenes import (
-    LabelledImage,
-    Scene,
-    label_image,
-    log_uniform,
-    mosaic,
-    placed,
-    random_crop,
-)
 from findling.stages.lod.training.training import TrainingSettings, train
+
+Forward = Callable[[Image.Image, int, int], BackboneOutput]
+"""Runs the backbone on an image and a grid."""
 
 SURE, POSSIBLE = 0.5, 0.08
 """Shares of the typical score, from which an object is a pseudo-label, and is ignored."""
@@ -53,7 +48,7 @@ class ScoredTile:
     """RGB, at any size."""
     features: Floats
     """(row, column, channel): the backbone's tapped layers."""
-    found: Found
+    found: Instances
     """All the head's candidates, weak ones too, with boxes in shares of the tile's sides.
 
     The scores are from ranking the sample, with no penalty for touching the tile's edge. They must
@@ -67,19 +62,14 @@ def typical_score(tiles: Sequence[ScoredTile]) -> float:
     return squares / max(sum(float(tile.found.scores.sum()) for tile in tiles), 1e-30)
 
 
-def self_train(
-    start: Head,
-    tiles: Sequence[ScoredTile],
-    forward: Callable[[Image.Image, int, int], BackboneOutput],
-    seed: int,
-) -> Head:
+def self_train(start: Head, tiles: Sequence[ScoredTile], forward: Forward, seed: int) -> Head:
     """Return a head for this collection, or `start` itself if tuning is impossible or drifts.
 
-    `tiles` hold what `start` found. `forward` runs the backbone on an image and a grid.
+    `tiles` hold what `start` found.
     """
     with threadpool_limits(1):
         typical = typical_score(tiles)
-        labelled = [_label(tile, typical) for tile in tiles]
+        labelled = [label_tile(tile, typical) for tile in tiles]
         if not any(each.cut_outs for each in labelled):
             return start
         scaler = FeatureScaler.fit(tile.features for tile in tiles)
@@ -87,10 +77,7 @@ def self_train(
             Example(scaler.pack(tile.features), Targets.of(np.asarray(each.labels)))
             for tile, each in zip(tiles, labelled, strict=True)
         ]
-        for scene in collection_scenes(labelled, SCENES, seed):
-            targets = Targets.of(scene.labels)
-            features = forward(scene.image, *targets.grid).layers
-            examples.append(Example(scaler.pack(features), targets))
+        examples += scene_examples(collection_scenes(labelled, SCENES, seed), forward, scaler)
         tuned = train(start, examples, scaler, TRAINING, seed)
         step, agreement = safe_step(start, tuned, tiles)
     if not step:
@@ -108,7 +95,9 @@ def self_train(
     return replace(interpolate(start, tuned, step), provenance=provenance)
 
 
-def collection_scenes(labelled: Sequence[LabelledImage], count: int, seed: int) -> Iterator[Scene]:
+def collection_scenes(
+    labelled: Sequence[pasting.LabelledImage], count: int, seed: int
+) -> Iterator[pasting.Scene]:
     """Yield mosaics of shrunken tiles, and tiles with crowds of the collection's cut-outs.
 
     Both are harder than the pictures on which the labels were found. One tile must have a cut-out.
@@ -120,26 +109,34 @@ def collection_scenes(labelled: Sequence[LabelledImage], count: int, seed: int) 
         random = np.random.default_rng([seed, index])
         size = homes[random.integers(len(homes))].image.size
         if index % 3 == 0:
-            scene = mosaic(random, homes, size, across=2, least=0.55)
+            scene = pasting.mosaic(random, homes, size, across=2, least=0.55)
         else:
-            scene = random_crop(random, labelled, size, least=0.7)
+            scene = pasting.random_crop(random, labelled, size, least=0.7)
             for _ in range(2):
                 likeness = embeddings @ embeddings[random.integers(len(cut_outs))]
                 alike = np.argsort(-likeness, kind="stable")[:ALIKE]
                 _add_crowd(random, scene, [cut_outs[each].image for each in alike])
         if random.random() < 0.5:
-            scene = Scene(ImageOps.mirror(scene.image), scene.labels[:, ::-1].copy())
+            scene = pasting.Scene(ImageOps.mirror(scene.image), scene.labels[:, ::-1].copy())
         yield scene
 
 
-def _add_crowd(random: Generator, scene: Scene, objects: Sequence[Image.Image]) -> None:
+def scene_examples(
+    scenes: Iterable[pasting.Scene], forward: Forward, scaler: FeatureScaler
+) -> Iterator[Example]:
+    for scene in scenes:
+        targets = Targets.of(scene.labels)
+        yield Example(scaler.pack(forward(scene.image, *targets.grid).layers), targets)
+
+
+def _add_crowd(random: Generator, scene: pasting.Scene, objects: Sequence[Image.Image]) -> None:
     """Paste up to ten, at about the first one's own size or smaller."""
-    side = (objects[0].width * objects[0].height) ** 0.5 * log_uniform(random, 0.6, 1.3)
+    side = (objects[0].width * objects[0].height) ** 0.5 * pasting.log_uniform(random, 0.6, 1.3)
     count = np.clip(random.uniform(0.03, 0.25) * scene.labels.size / side**2, 1, 10)
     scene.add_crowd(random, objects, int(count), side)
 
 
-def _label(tile: ScoredTile, typical: float) -> LabelledImage:
+def label_tile(tile: ScoredTile, typical: float) -> pasting.LabelledImage:
     rows, columns, _ = tile.features.shape
     image = Image.fromarray(pixels_for(tile.image, rows, columns, PATCH))
     sure, ignored = [], np.zeros(image.size[::-1], bool)
@@ -149,9 +146,9 @@ def _label(tile: ScoredTile, typical: float) -> LabelledImage:
         if score > SURE * typical:
             sure.append(InstanceMask(box, own))
         elif score > POSSIBLE * typical:
-            window, mask = placed(InstanceMask(box, own), image.size)
+            window, mask = pasting.placed(InstanceMask(box, own), image.size)
             ignored[window] |= mask
-    return label_image(image, tile.features, sure, ignored, rim=0)
+    return pasting.label_image(image, tile.features, sure, ignored)
 
 
 def has_enough_objects(tiles: Sequence[ScoredTile]) -> bool:

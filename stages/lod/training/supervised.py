@@ -10,10 +10,10 @@ from PIL import Image
 from findling.stages.backbone.output import BackboneOutput
 from findling.stages.backbone.runtime import grid_for
 from findling.stages.boxes import areas, pairwise_intersection, pairwise_iou
+from findling.stages.instances import Instances
 from findling.stages.lod.detector import Detector, Picture, find_candidates
 from findling.stages.lod.head.decoding import InstanceMask
 from findling.stages.lod.head.model import Head
-from findling.stages.lod.stored import Found
 from findling.stages.lod.tiles import windows
 from findling.stages.lod.training.examples import (
     IGNORE_LABEL,
@@ -84,7 +84,7 @@ def _views(
         boxes = (boxes - np.tile(corner, 2)) / np.tile(sides, 2)
         masks = list(objects["mask"])
         for axis in np.flatnonzero(random.random(2) < FLIPS).tolist():
-            image = Image.fromarray(np.flip(image, 1 - axis))
+            image = Image.fromarray(np.flip(np.asarray(image), 1 - axis))
             boxes[:, [axis, axis + 2]] = 1 - boxes[:, [axis + 2, axis]]
             masks = [None if mask is None else np.flip(mask, 1 - axis) for mask in masks]
         output = detector.forward(image, rows, columns)
@@ -97,7 +97,7 @@ def _views(
 
 
 def _with_pseudo_labels(
-    labels: Array, boxes: Array, masks: list[Mask | None], found: Found, output: BackboneOutput
+    labels: Array, boxes: Array, masks: list[Mask | None], found: Instances, output: BackboneOutput
 ) -> tuple[Array, list[Mask | None]]:
     """Add the head's own clear objects, and mark in `labels` what may be further examples."""
     rows, columns = output.grid
@@ -113,12 +113,12 @@ def _with_pseudo_labels(
     return np.vstack([boxes, sure.boxes]), [*masks, *sure.masks]
 
 
-def _targets(labels: Array, boxes: Array, masks: list[Mask | None], found: Found) -> Targets:
+def _targets(labels: Array, boxes: Array, masks: list[Mask | None], found: Instances) -> Targets:
     """Draw the objects on `labels`. `boxes` are in shares of its sides, and end with the crowds.
 
     An object that has no mask takes the head's own, so that boxes do not blunt the outlines.
     """
-    size, seen, drawn = labels.shape[::-1], boxes.clip(0, 1), []
+    size, seen, drawn = labels.shape[::-1], boxes.clip(0, 1), list[Array]()
     iou, seen_areas = pairwise_iou(seen, found.boxes), areas(seen)
     is_sliver = seen_areas < np.minimum(0.3 * areas(boxes), 0.1)
     is_unclear = is_sliver | (seen_areas * labels.size < (PATCH / 2) ** 2)

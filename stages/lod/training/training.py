@@ -1,4 +1,4 @@
-"""Fits the head to examples, from scratch or from an existing head."""
+"""Fits a head to examples."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from numpy.random import Generator
 from threadpoolctl import threadpool_limits
 
 from findling.stages.lod.head.model import Head
-from findling.stages.lod.head.network import Floats, Parameters, forward, initial_tensors
+from findling.stages.lod.head.network import Floats, Parameters, forward
 from findling.stages.lod.training.examples import LEVELS, Example, FeatureScaler
 from findling.stages.lod.training.losses import total_loss, weigh_batch
 
@@ -29,12 +29,6 @@ class TrainingSettings:
     """The share of the features' channels that each example loses in each step."""
     background_weight: float = 0.15
     """Low for pseudo-labels, whose background holds objects that nothing has found yet."""
-
-
-def untrained_head(backbone: str, scaler: FeatureScaler, seed: int) -> Head:
-    """Return a random head for the backbone with this checksum."""
-    tensors = initial_tensors(len(scaler.mean), np.random.default_rng(seed))
-    return Head(backbone, scaler.for_raw(tensors))
 
 
 def train(

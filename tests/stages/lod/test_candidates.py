@@ -6,6 +6,8 @@ from findling.stages.lod.head.decoding import MaskRefiner, Proposal, decode_prop
 from findling.stages.lod.head.model import Prediction
 from findling.stages.lod.head.network import CODE, centres
 
+NO_BOX = np.float32([1, 1, 0, 0])  # inside out, so it widens nothing
+
 
 def prediction(boxes, grid=(8, 12)):
     """Cells that know their box, and nothing more."""
@@ -48,7 +50,7 @@ def test_a_misplaced_outline_moves_to_the_edge():
     ImageDraw.Draw(disc).ellipse((40, 40, 119, 119), 255)
     shifted = disc.rotate(0, translate=(4, 3)).filter(ImageFilter.GaussianBlur(6)).reduce(8)
     picture = Image.merge("RGB", (disc, disc.point(lambda _: 90), disc.point(lambda _: 40)))
-    outline = MaskRefiner(picture, 100).refine(np.asarray(shifted, np.float32) / 255)
+    outline = MaskRefiner(picture, 100).refine(np.asarray(shifted, np.float32) / 255, NO_BOX)
     np.testing.assert_allclose(outline.box * 160, (40, 40, 120, 120), atol=1.01)
     assert outline.mask.mean() == pytest.approx(np.pi / 4, abs=0.04)
 
@@ -58,7 +60,9 @@ def test_a_second_guess_widens_the_box_and_never_cuts_the_mask(guess, box):
     picture, soft_mask = Image.new("RGB", (200, 200)), np.zeros((20, 20), np.float32)
     picture.paste("red", (40, 40, 120, 120))
     soft_mask[4:12, 4:12] = 1
-    outline = MaskRefiner(picture, 400).refine(soft_mask, guess and np.float32(guess) / 200)
+    outline = MaskRefiner(picture, 400).refine(
+        soft_mask, np.float32(guess) / 200 if guess else NO_BOX
+    )
     x0, y0, x1, y1 = box or (40, 40, 120, 120)
     np.testing.assert_allclose(outline.box * 200, (x0, y0, x1, y1), atol=1e-3)
     assert (outline.mask == (np.asarray(picture)[y0:y1, x0:x1, 0] > 0)).mean() > 0.995
@@ -69,4 +73,4 @@ def test_a_patch_of_the_background_colour_makes_no_hole():
     picture.paste("red", (60, 60, 140, 140))
     picture.paste("black", (90, 90, 110, 110))
     soft_mask[6:14, 6:14], soft_mask[9:11, 9:11] = 0.95, 0.55
-    assert MaskRefiner(picture, 100).refine(soft_mask).mask[10:-10, 10:-10].all()
+    assert MaskRefiner(picture, 100).refine(soft_mask, NO_BOX).mask[10:-10, 10:-10].all()

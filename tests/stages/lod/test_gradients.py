@@ -8,10 +8,10 @@ from findling.stages.lod.head.network import (
     Parameters,
     decode_boxes,
     forward,
-    initial_tensors,
 )
 from findling.stages.lod.training import losses
 from findling.stages.lod.training.examples import IGNORE_LABEL, PATCH, Targets
+from support.random_head import initial_tensors
 
 GRID, CHANNELS, STEP = (6, 9), 16, 1e-6
 

@@ -9,7 +9,8 @@ from findling.stages.instances import Instances
 from findling.stages.lod.training import self_training
 from findling.stages.lod.training.examples import PATCH, FeatureScaler
 from findling.stages.lod.training.self_training import ScoredTile
-from findling.stages.lod.training.training import TrainingSettings, untrained_head
+from findling.stages.lod.training.training import TrainingSettings
+from support.random_head import untrained_head
 
 SIDE = 8
 START = untrained_head("any", FeatureScaler(np.zeros(12, np.float32), np.ones(12, np.float32)), 0)

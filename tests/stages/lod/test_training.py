@@ -12,7 +12,8 @@ from findling.stages.lod.training.examples import (
     FeatureScaler,
     Targets,
 )
-from findling.stages.lod.training.training import TrainingSettings, train, untrained_head
+from findling.stages.lod.training.training import TrainingSettings, train
+from support.random_head import untrained_head
 
 SCALER = FeatureScaler(np.full(8, 0.5, np.float32), np.full(8, 2, np.float32))
 SETTINGS = TrainingSettings(epochs=6, batch_size=4, dropout=0)
