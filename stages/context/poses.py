@@ -28,7 +28,7 @@ SIMILARITY_PRIOR = 0.05
 ITERATIONS = 3
 MIN_RESPONSE, HALF_EXAMPLES = 0.55, 1.5
 """Of a pose's detectors, which give 0 on background and 1 on the labelled points. They respond less
-when they have had few examples, so with this many only half as much is asked."""
+after few examples. With this many, half as much will do, if a verified hit supports the image."""
 
 
 class TokenMap(NamedTuple):
@@ -117,7 +117,8 @@ class PoseModel:
             *((np.flatnonzero(k), peaks[k]) for k in kinds),
         ]
         fitted = filter(None, (self._refine(image, responses, *start) for start in starts))
-        kept, least = list[Pose](), MIN_RESPONSE / (1 + HALF_EXAMPLES / len(self.shapes))
+        doubt = HALF_EXAMPLES / len(self.shapes) if guesses else 0
+        kept, least = list[Pose](), MIN_RESPONSE / (1 + doubt)
         for pose in sorted(fitted, key=lambda each: -each.scores.sum()):
             if pose.scores.mean() >= least and not any(_meet(pose, k, image) for k in kept):
                 kept.append(pose)

@@ -118,3 +118,4 @@ SMALL_RUN = {
     "verification.predictors": 5,
 }
 """Settings for a whole run on `write_collection`."""
+SMALL_TOKEN_RUN = SMALL_RUN | {"hog.patches": 300}

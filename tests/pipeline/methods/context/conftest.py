@@ -31,6 +31,16 @@ def discovered(tmp_path_factory, scenes):
     return store
 
 
+@pytest.fixture(scope="session")
+def with_tokens(tmp_path_factory, scenes):
+    """The same with the preset `dinov2`, and the real weights."""
+    store, settings = tmp_path_factory.mktemp("tokens") / "store", planted.SMALL_TOKEN_RUN
+    findling.discover(
+        scenes[0], store, method="context", preset="dinov2", settings=settings, workers=0
+    )
+    return store
+
+
 @pytest.fixture
 def own_store(discovered, tmp_path):
     return Path(shutil.copytree(discovered, tmp_path / "store"))

@@ -57,7 +57,7 @@ def test_every_stored_array_is_declared(discovered):
     snapshot = Snapshot.of(discovered)
     for stage in load_method("context").stages()[1:]:
         kept = {name for unit in snapshot.manifest(stage.name).units for name in unit.shapes}
-        assert kept == {spec.name for spec in stage.outputs}
+        assert kept == {spec.name for spec in stage.outputs if spec not in arrays.TOKEN_ARRAYS}
     assert findling.verify(discovered).damaged == []
 
 
@@ -190,12 +190,14 @@ def test_a_run_in_which_nothing_verifies_has_no_objects(own_store, tmp_path):
     assert json.loads((tmp_path / "labels.json").read_text())["annotations"] == []
 
 
+@pytest.mark.parametrize("preset", ["default", "dinov2"])
 def test_killed_on_s3_and_resumed_with_other_workers_it_gives_the_same(
-    discovered, scenes, bucket, tmp_path
+    request, preset, scenes, bucket, tmp_path
 ):
-    store = f"{bucket}/store"
-    command = [*FINDLING, "discover", scenes[0], store, "--method=context"]
-    command += samples.set_options(planted.SMALL_RUN)
+    store, has_tokens = f"{bucket}/store", preset == "dinov2"
+    discovered = request.getfixturevalue("with_tokens" if has_tokens else "discovered")
+    command = [*FINDLING, "discover", scenes[0], store, "--method=context", f"--preset={preset}"]
+    command += samples.set_options(planted.SMALL_TOKEN_RUN if has_tokens else planted.SMALL_RUN)
     for workers, moment in ((2, "retrieval: done"), (1, "verification: ")):
         log = tmp_path / f"{workers}.log"
         with background([*command, f"--workers={workers}"], log) as run:

@@ -132,7 +132,9 @@ def test_hidden_keypoints_are_left_out_and_the_rest_size_the_object(tmp_path):
 
 def test_the_baseline_scales_box_to_box_and_suppresses_within_boxes():
     points = np.array([[40.0, 80], [300, 300]])
-    known = KnownKeypoints(np.array([1, 1]), np.array([0, 1]), points, np.array([1, 0]))
+    known = KnownKeypoints(
+        np.array([1, 1]), np.array([0, 1]), points, np.zeros(2), np.array([1, 0])
+    )
     patch = Place(0, 0, 10, 0)
     matches = [(Place(1, 8, 0, 0), 2.0), (Place(1, 8, 1, 0), 1.0), (Place(1, 8, 0, 0, 1), 3.0)]
     assert keypoints.transfer_by_boxes(patch, matches, known) == [(0, 100, 40, 2), (1, 140, 40, 3)]
