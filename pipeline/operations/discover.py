@@ -29,7 +29,7 @@ def discover(source: Location, store: Location, **options: Unpack[DiscoverOption
 
     A new store gets the default method and settings, and an existing one keeps its own unless
     `reset` is set. `settings`, such as {"neighbours.count": 20}, override those in the TOML
-    file `config`, and those the `preset`'s: "thorough" finds more small objects, and takes longer.
+    file `config`, and those the `preset`'s: "thorough" for lod, or "dinov2" for context.
     The work runs on `client` or `scheduler` if given, and otherwise on this machine.
     Progress goes to the logger "findling".
     With `frozen`, new and changed images are labelled with the store's models and settings, and

@@ -4,18 +4,19 @@ import numpy as np
 import pytest
 
 from findling.stages.context.poses import Pose, PoseModel, TokenMap
+from findling.storage_schemas.schemas.encodings import l2_normalise
 
 PARTS = np.random.default_rng(0).normal(size=(6, 48))
 SHAPE = np.array([[0, 0], [10, 0], [0, 6], [10, 6], [5, 3], [5, -3]])
 SIDE, STEP = 32, 8
 
 
-def picture(seed, *objects, decoys=()):
-    """Each object is its parts' cells. A decoy is a part's number and a cell, and is clearer."""
+def picture(seed, *objects):
+    """Each object is its parts' cells."""
     grid = np.random.default_rng(seed).normal(np.eye(48)[0] * 7, 0.2, (SIDE, SIDE, 48))
     parts = [(0.8 * PARTS[part], cell) for cells in objects for part, cell in enumerate(cells)]
     y, x = np.mgrid[:SIDE, :SIDE, :1][:2]
-    for token, cell in parts + [(PARTS[part], cell) for part, cell in decoys]:
+    for token, cell in parts:
         grid += 0.5 * token * np.exp(-0.5 * ((x - cell[0]) ** 2 + (y - cell[1]) ** 2))
     return TokenMap.of(grid, np.array([SIDE * STEP] * 2))
 
@@ -32,7 +33,8 @@ def model():
 
 def test_the_other_parts_overrule_a_decoy_that_misleads_the_nearest_token(model):
     cells = SHAPE + 12
-    image = picture(9, cells, decoys=[(1, (2, 29))])
+    image = picture(9, cells)
+    image.tokens[29 * SIDE + 2] = l2_normalise(model.prototypes[1])
     (pose,) = model.poses(image, [])
     np.testing.assert_allclose(pose.points, pixels(cells), atol=2)
     assert model.nearest_tokens(image).points[1].tolist() == pixels(np.array([2, 29])).tolist()
