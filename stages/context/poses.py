@@ -23,9 +23,9 @@ TARGET_WIDTH, PEAK_REACH = 0.8, 2.5
 SOFTNESS = 0.2
 SLACK, STIFFNESS = 0.1, 0.35
 """A keypoint loses this much response, times log(1 + d²), where d counts such shares of a pose."""
-SIMILARITY_PRIOR = 0.05
+SIMILARITY_PRIOR = 0.15
 """Draws a pose's affine map towards a rotation and scaling."""
-ITERATIONS = 3
+ITERATIONS, REWEIGHTINGS = 5, 3
 MIN_RESPONSE, HALF_EXAMPLES = 0.55, 1.5
 """Of a pose's detectors, which give 0 on background and 1 on the labelled points. They respond less
 after few examples. With this many, half as much will do, if a verified hit supports the image."""
@@ -137,7 +137,7 @@ class PoseModel:
         found = found[every]
         for _ in range(ITERATIONS):
             weights = np.ones(len(every))
-            for _ in range(ITERATIONS):  # reweighted, since some of the points are far off
+            for _ in range(REWEIGHTINGS):  # since some of the points are far off
                 expected = np.nanmean([_aligned(each, found, weights) for each in shapes], axis=0)
                 slack = max(SLACK * np.ptp(expected, axis=0).max(), image.step) ** 2
                 weights = 1 / (1 + np.square(expected - found).sum(axis=1) / slack)
