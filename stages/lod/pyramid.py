@@ -38,7 +38,7 @@ BLIND_SIDE = 1200
 BLIND_MASS = 0.25
 """Nothing is clear in views whose squared confidences sum to less than this each."""
 HINT_PATCHES, HINT_CONFIDENCE = 3.0, 0.1
-"""Below level 1, a tile is seen only if the level above has so small a candidate in it."""
+"""From depth 2, a last tile is seen only if the level above has so small a candidate in it."""
 GIANT = 8
 """A picture with this many times the usual pixels has its depth chosen from itself."""
 TILES_AT_ONCE = 16
@@ -148,7 +148,8 @@ class Pyramid:
         size, levels, hints = self.picture.size, [whole], np.zeros((0, 2))
         for level in range(1, depth + 1):
             tiles = windows(size, level)
-            if level > 1 and tile_side(size, level - 1) <= BLIND_SIDE:
+            # Further up, the objects are too small to leave even a hint.
+            if 1 < level == depth and tile_side(size, level - 1) <= BLIND_SIDE:
                 tiles = [t for t in tiles if ((hints >= t[:2]) & (hints < t[2:])).all(1).any()]
             views = list(self.views(tiles))
             hints = np.concatenate([hints[:0], *(_hints(*view) for view in views)])
