@@ -50,7 +50,7 @@ class Hog(Stage):
     model: Annotated[Model, Field(description="For dinov2: a name or a folder.")] = DEFAULT_MODEL
     tap: Annotated[
         int, Field(ge=0, lt=TAPS, description="For dinov2: after layer 6, 9, 11 or 12 of 12.")
-    ] = 1
+    ] = 3
     patches: Annotated[int, Field(ge=64, le=4096, description="For dinov2: tokens an image.")] = 784
 
     @cached_property

@@ -67,7 +67,7 @@ def token_maps(images: Table, ids: Array) -> Iterator[tuple[int, TokenMap]]:
     """Yield images' ids and tokens, a block at a time. Their pixels are those of level 0."""
     for block, positions in images.units_of(ids).items():
         first, sizes = block * images.span, images[block].read(WORKING_SIZE)
-        grids = list(stored_tokens(images, range(first, first + len(sizes))))
+        grids = list(stored_tokens(images, range(first, first + len(sizes)), use=1))
         for image in ids[positions].tolist():
             yield image, TokenMap.of(grids[image - first], sizes[image - first])
 

@@ -25,6 +25,8 @@ FOREGROUND = 0.6
 """Standard deviations away from that. The foreground takes the place of HOG's texture."""
 FOREGROUND_CODE = 80
 """The texture of such a cell: a patch that has 30% of them counts as textured."""
+POSE_TAP = 1
+"""The last layer knows best what a thing is, and this earlier one where its parts are."""
 _LEVELS = 12
 
 
@@ -37,21 +39,23 @@ class Tokeniser:
     channels: int
 
     def __call__(self, image: Image.Image) -> Array:
-        """Return (row, column, channel): the image's tokens, quantised."""
+        """Return (row, column, 2, channel): the quantised tokens for cells, and for poses."""
         backbone = load_backbone(self.model, self.checksum, "int8")
-        (tokens,) = backbone.tapped([image], *grid_for(*image.size, self.patches), self.tap)
-        return quantise(l2_normalise(tokens), _LEVELS)
+        output = backbone.forward(image, *grid_for(*image.size, self.patches))
+        taps = output.layers.reshape(*output.grid, -1, self.channels)
+        return quantise(l2_normalise(taps[:, :, [self.tap, POSE_TAP]]), _LEVELS)
 
     def arrays(self, image: Image.Image | None) -> Arrays:
-        tokens = self(image) if image else np.zeros((0, 0, self.channels), np.int8)
-        flat = tokens.reshape(-1, self.channels)
+        tokens = self(image) if image else np.zeros((0, 0, 2, self.channels), np.int8)
+        flat = tokens.reshape(-1, 2, self.channels)
         return {arrays.TOKENS: flat, arrays.TOKEN_GRID: np.array(tokens.shape[:2])}
 
 
-def stored_tokens(images: Table, ids: range) -> Iterator[Array]:
-    """Yield each image's (row, column, channel) tokens."""
+def stored_tokens(images: Table, ids: range, use: int = 0) -> Iterator[Array]:
+    """Yield each image's (row, column, channel) tokens for cells, or with `use` 1 for poses."""
     for image in images.each_image((arrays.TOKENS, arrays.TOKEN_GRID), ids):
-        yield image[arrays.TOKENS].reshape(*image[arrays.TOKEN_GRID], image[arrays.TOKENS].shape[1])
+        tokens = image[arrays.TOKENS][:, use]
+        yield tokens.reshape(*image[arrays.TOKEN_GRID], tokens.shape[1])
 
 
 def token_moments(images: Table, blocks: range) -> TaskOutput:
@@ -59,7 +63,7 @@ def token_moments(images: Table, blocks: range) -> TaskOutput:
 
     They are whole numbers, so the order of the images does not matter.
     """
-    moments = np.zeros((images.shapes(arrays.TOKENS.name)[0, 1] + 2,) * 2)
+    moments = np.zeros((images.shapes(arrays.TOKENS.name)[0, 2] + 2,) * 2)
     for ids in spans(images.rows(arrays.TOKEN_GRID), images.span)[blocks.start : blocks.stop]:
         for tokens in stored_tokens(images, ids):
             y, x = (0.5 - np.abs((np.arange(n) + 0.5) / n - 0.5) for n in tokens.shape[:2])

@@ -33,7 +33,7 @@ SIGNATURE = ArraySpec(
 TOKEN_COUNT = ArraySpec("token_count", "int32", ("image",), "With `dinov2`: tokens per image.")
 TOKEN_GRID = ArraySpec("token_grid", "int32", ("image", "rows_columns"), "Their grid.")
 TOKENS = TOKEN_COUNT.rows(
-    "patch_tokens", "int8", ("feature",), "The tokens row by row, up to scale."
+    "patch_tokens", "int8", ("use", "feature"), "Row by row, up to scale: for cells, and for poses."
 )
 TOKEN_MOMENTS = ArraySpec("token_moments", "float64", ("value", "other"), "Sums of products.")
 TOKEN_PROJECTION = ArraySpec(

@@ -32,7 +32,7 @@ def context_query(snapshot: Snapshot, picture: Image.Image, box: Box | None) -> 
     levels = pyramid(inside)
     if tokeniser := Hog(**snapshot.record.settings["hog"]).tokeniser:
         projection = snapshot.table("hog", "projection").read(TOKEN_PROJECTION)
-        levels = token_levels(tokeniser(picture.crop(box)), projection, inside.size)
+        levels = token_levels(tokeniser(picture.crop(box))[:, :, 0], projection, inside.size)
     patches = [level.patch(x, y).codes for level in levels for x, y in level.corners()]
     return Whitening.read(snapshot.table("whitening")).embed(
         np.array([*patches, *map(mirror, patches)])

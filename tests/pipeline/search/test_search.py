@@ -152,7 +152,7 @@ def test_bad_queries_are_explained(finished, tmp_path, monkeypatch, image, optio
 
 
 def test_a_method_with_no_hook_still_finds_its_own(finished, pictures, monkeypatch):
-    monkeypatch.setattr(type(load_method("lod")), "embed", lambda *_: None)
+    monkeypatch.setattr(type(load_method("lod")), "embed", None)
     assert findling.search(finished, pictures / "0001.jpg")[0].key == "0001.jpg"
     with pytest.raises(findling.UsageError, match="only for the objects that it found"):
         findling.search(finished, "0001.jpg", box=(0, 0, 9, 9))

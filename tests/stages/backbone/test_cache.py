@@ -24,7 +24,7 @@ def trial(model, load=runtime.load_backbone):
 @pytest.mark.parametrize("ending", [".onnx", ".npz"])
 def test_a_damaged_file_is_built_again(cache, tiny, ending, harm):
     expected = trial(tiny["features.model"])
-    (path,) = cache.glob(f"*{ending}")
+    path = max(cache.glob(f"*{ending}"))
     damaged = samples.HARMS[harm](path.read_bytes())
     path.write_bytes(damaged)
     np.testing.assert_array_equal(trial(tiny["features.model"]), expected)
