@@ -86,7 +86,7 @@ def real(name, count, folder):
     timer.both("resume", read, store)
     timer.both("evaluate", walk, store, truth=truth)
     timer.both("clean", read, store)
-    if name != "voc":  # of which every image is labelled
+    if name != "voc" and count >= len(list(images.iterdir())):  # so that it has the labelled ones
         timer.both(
             "teach", network, folder / "{who}.zarr-store", labels=truth.with_name("teach.json")
         )

@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import cache
 from itertools import count, product
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -77,7 +78,7 @@ def _tiny_network():
     return load_backbone(model, find_weights(model).checksum, "int8")
 
 
-def begin_pass(_detector, image, rows, columns):
+def request(image, rows, columns, _merge=False):
     """The last channels are both the tokens and the crops' tap. The first are the head's."""
     by_colour, noise = _tables()
     patches = np.asarray(image.resize((columns, rows), Image.Resampling.BOX)).reshape(-1, 3)
@@ -89,6 +90,10 @@ def begin_pass(_detector, image, rows, columns):
     layers = np.zeros((rows, columns, 2 * CHANNELS), np.float32)
     layers[..., CHANNELS:] = found.reshape(rows, columns, -1)
     return lambda: BackboneOutput(l2_normalise(whole), layers)
+
+
+def tapped(images, rows, columns, _tap):
+    return np.stack([request(image, rows, columns)().layers[..., CHANNELS:] for image in images])
 
 
 def find_in_every(nth):
@@ -128,6 +133,6 @@ def count_reads(folder):
 
 
 def dask_setup(_worker):
-    detector.Detector._begin_pass = begin_pass
+    detector.Detector._backbone = SimpleNamespace(request=request, tapped=tapped)
     detector.find_candidates = find_in_every(int(os.environ[HEAD_EVERY_VARIABLE]))
     count_reads(os.environ[COUNTERS_VARIABLE])
