@@ -4,10 +4,10 @@ An ablation resumes a copy of the store with one setting changed, so it reads no
 """
 
 import argparse
-import os
 import shutil
 import sys
 import tempfile
+import time
 from pathlib import Path
 from statistics import fmean
 
@@ -75,11 +75,6 @@ def costs(store):
     }
 
 
-def cpu_seconds():
-    """Of this process, and of the workers that have ended."""
-    return sum(os.times()[:4])
-
-
 def ablated(store, truth, settings, workers):
     with tempfile.TemporaryDirectory() as scratch:
         copy = shutil.copytree(store, Path(scratch, "store"))
@@ -89,13 +84,14 @@ def ablated(store, truth, settings, workers):
 
 def score(name, store, options):
     images, *truth = (options.data / part for part in SETS[name])
-    is_new, paths = not store.exists(), sorted(p for p in images.rglob("*") if p.is_file())
-    before, started = baseline_cpu_seconds(paths), cpu_seconds()
+    is_timed = options.workers == 0 and not store.exists()  # workers' time is not this process's
+    paths = sorted(path for path in images.rglob("*") if path.is_file())
+    before, started = baseline_cpu_seconds(paths) if is_timed else 0, time.process_time()
     findling.discover(images, store, preset=options.preset, workers=options.workers)
-    an_image = (cpu_seconds() - started) / len(paths)
+    an_image = (time.process_time() - started) / len(paths)
     findling.clean(store)  # what an earlier run left would count in its size
     figures = evaluated(store, truth, MEASURES) | costs(store)
-    if is_new:
+    if is_timed:
         baseline = (before + baseline_cpu_seconds(paths)) / 2
         figures["cpu_seconds_an_image"] = round(an_image, 2)
         figures["baseline_passes_an_image"] = round(an_image / baseline, 2)

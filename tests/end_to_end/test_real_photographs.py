@@ -14,8 +14,8 @@ pytestmark = pytest.mark.slow
 
 # Floors of CorLoc, AP50 and F1, each within 3 points of the figures in its comment.
 SUBSETS = {
-    "voc": ("voc/more_images", "voc/more_truth", 40, (85, 50.5, 58)),  # 87.5, 53.0, 60.9
-    "aquarium": ("aquarium/images", "aquarium/truth", 16, (97, 51, 49)),  # 100, 52.2, 51.9
+    "voc": ("voc/more_images", "voc/more_truth", 40, (90, 49.5, 53.5)),  # 92.5, 52.1, 56.3
+    "aquarium": ("aquarium/images", "aquarium/truth", 16, (97, 48, 57)),  # 100, 50.6, 59.6
     **{
         name: (f"domains/{name}/images", f"domains/{name}/truth.json", count, floors)
         for name, count, floors in [

@@ -127,7 +127,7 @@ def test_hidden_keypoints_are_left_out_and_the_rest_size_the_object(tmp_path):
     content = coco({"a": PARTS})
     content["annotations"][0]["keypoints"][5] = 0
     found = read_keypoints(written(tmp_path, content)).keypoints
-    assert found == [("a", 0, 40, 50, 40), ("a", 2, 64, 90, 40)]
+    assert found == [("a", 0, 40, 50, 40, 0), ("a", 2, 64, 90, 40, 0)]
 
 
 def test_the_baseline_scales_box_to_box_and_suppresses_within_boxes():
