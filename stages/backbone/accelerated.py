@@ -46,13 +46,10 @@ class TorchBackbone:
         self._lock = threading.Lock()
         self._thread = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,))
 
-    def request(
-        self, image: Image.Image, rows: int, columns: int, merge: bool = False
-    ) -> Callable[[], BackboneOutput]:
+    def request(self, image: Image.Image, rows: int, columns: int) -> Callable[[], BackboneOutput]:
         """Queue an image, and return a function that waits for its output.
 
         Images with the same patch grid share a batch, which runs when it is full or waited for.
-        No tokens are merged, since a GPU runs the layers sooner than a core clusters them.
         """
         grid, pixels = (rows, columns), pixels_for(image, rows, columns, self._patch)
         with self._lock:

@@ -1,83 +1,87 @@
-"""DINOv2's transformer layers (Oquab et al. 2023; with registers, Darcet et al. 2023) in ONNX.
+"""DINOv2's transformer layers (Oquab et al. 2023; with registers, Darcet et al. 2023).
 
-The layers are cut into one graph for each tap, so that a caller can stop early, or merge tokens in
-between. Each graph maps "tokens" (image, token, channel) to the same shape.
+ONNX Runtime computes the matrix products, attention's too, and kernels do all that lies between.
+Each token has a scale of its own, since a few are far larger than the rest.
 """
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from findling.stages.backbone.graph import GraphWriter
-from findling.stages.backbone.output import PIXEL_MEAN, PIXEL_SPREAD, tapped_layers
-from findling.stages.backbone.sessions import Tensors
+from findling.stages.backbone import sessions
+from findling.stages.kernels import simd
+from findling.stages.kernels import transformer as kernels
+from findling.stages.kernels.transformer import Floats, Levels, Sums
 
-Layer = tuple[NDArray[np.float32], NDArray[np.float32]]
-
-
-def build_graph(
-    config: Mapping[str, Any], tensors: Tensors, tap: int, biased: bool, *, int8: bool
-) -> bytes:
-    """Return the layers up to a tap. If `biased`, the input "bias" is added to attention."""
-    graph, depth = GraphWriter(), config["num_hidden_layers"]
-
-    def layer(name: str, scaled_by: str | None = None) -> Layer:
-        weight, bias = tensors[f"{name}.weight"], tensors[f"{name}.bias"]
-        scale = tensors[f"{scaled_by}.lambda1"] if scaled_by else None
-        return (weight, bias) if scale is None else (weight * scale[:, None], bias * scale)
-
-    def normalise(x: str, name: str) -> str:
-        return graph.op("LayerNormalization", x, *layer(name), epsilon=config["layer_norm_eps"])
-
-    heads, x = config["num_attention_heads"], graph.op("Identity", "tokens")
-    extras = ("", "", "bias") if biased else ()
-    for index in range(*(0, *tapped_layers(depth), depth)[tap : tap + 2]):
-        at = f"encoder.layer.{index}"
-        normal = normalise(x, f"{at}.norm1")
-        queries_keys_values = [
-            graph.dense(normal, *layer(f"{at}.attention.attention.{part}"), int8=int8)
-            for part in ("query", "key", "value")
-        ]
-        attended = graph.op("MultiHeadAttention", *queries_keys_values, *extras, num_heads=heads)
-        projection = layer(f"{at}.attention.output.dense", f"{at}.layer_scale1")
-        x = graph.op("Add", x, graph.dense(attended, *projection, int8=int8))
-        hidden = graph.dense(normalise(x, f"{at}.norm2"), *layer(f"{at}.mlp.fc1"), int8=int8)
-        hidden = graph.op("FastGelu" if int8 else "Gelu", hidden)
-        fc2 = layer(f"{at}.mlp.fc2", f"{at}.layer_scale2")
-        out = _dense_by_token(graph, hidden, fc2) if int8 else graph.dense(hidden, *fc2, int8=False)
-        x = graph.op("Add", x, out)
-    shapes = {"tokens": ("image", "token", config["hidden_size"])}
-    return graph.serialise(shapes | ({"bias": (1, 1, "token", "token")} if biased else {}), x)
+SCORES_AT_ONCE = 100_000
+"""So that they stay in a core's own cache."""
 
 
-def outer_tensors(config: Mapping[str, Any], tensors: Tensors) -> dict[str, NDArray[np.float32]]:
-    """Return what lies outside the graphs: the embedding of 0..255 pixels, and the taps' norms."""
-    name = "embeddings.patch_embeddings.projection"
-    weight = tensors[f"{name}.weight"].transpose(0, 2, 3, 1) / PIXEL_SPREAD
-    bias = tensors[f"{name}.bias"] - (weight * PIXEL_MEAN).sum(axis=(1, 2, 3))
-    positions = tensors["embeddings.position_embeddings"][0]
-    registers = tensors.get("embeddings.register_tokens", [positions[:0]])[0]
-    norms = [f"encoder.layer.{index}.norm1" for index in tapped_layers(config["num_hidden_layers"])]
-    return {
-        "projection": weight.reshape(len(weight), -1).T.copy(),
-        "positions": (positions[1:] + bias).reshape(round(len(positions) ** 0.5), -1, len(bias)),
-        "leading": np.vstack([tensors["embeddings.cls_token"][0] + positions[0], registers]),
-        "norms": np.array(
-            [[tensors[f"{norm}.weight"], tensors[f"{norm}.bias"]] for norm in (*norms, "layernorm")]
-        ),
-    }
+class Transformer:
+    def __init__(
+        self, config: Mapping[str, Any], graphs: Sequence[Path | bytes], arrays: sessions.Tensors
+    ) -> None:
+        """`graphs` and `arrays` are from `conversion.convert`."""
+        self._scores, self._weigh, *self._dense = map(sessions.open_session, graphs)
+        self._heads, self._epsilon = config["num_attention_heads"], config["layer_norm_eps"]
+        self._terms = [arrays[f"terms{number}"] for number in range(len(self._dense))]
+        self._norms = arrays["norms"]
+        self._is_rounded = self._weigh.get_inputs()[0].type == "tensor(uint8)"
+        self._unsigned = np.uint8 if self._is_rounded else np.float32
+
+    def run(self, tokens: Floats, layers: range) -> None:
+        """Pass (image, token, channel) through these layers, in place."""
+        flat = tokens.reshape(-1, tokens.shape[2])
+        ranges = np.empty((len(flat), 2), np.float32)
+
+        def product(session: Any, values: Floats, norm: Floats) -> Sums:
+            levels = np.empty(values.shape, self._unsigned)
+            kernels.quantise(values, norm, self._epsilon, levels, ranges)
+            return _multiply(session, x=levels)
+
+        for layer in layers:
+            into, out_of, up, down = self._dense[4 * layer :][:4]
+            terms, (first, second) = self._terms[4 * layer :], self._norms[2 * layer :][:2]
+            attended = self._attend(product(into, flat, first), ranges, terms[0], *tokens.shape[:2])
+            kernels.accumulate(product(out_of, attended, first[:0]), ranges, terms[1], flat)
+            sums = product(up, flat, second)
+            hidden = np.empty(sums.shape, self._unsigned)
+            kernels.activate(sums, ranges, terms[2], hidden)
+            kernels.accumulate(_multiply(down, x=hidden), ranges, terms[3], flat)
+
+    def normalise(self, tokens: Floats, layer: int, out: Floats, column: int = 0) -> None:
+        """Write (token, channel) as this layer would see them, or past the last as the output."""
+        kernels.normalise(tokens, self._norms[2 * layer], self._epsilon, out, column)
+
+    def _attend(self, sums: Sums, ranges: Floats, terms: Floats, images: int, count: int) -> Floats:
+        attended = np.empty((len(sums), sums.shape[1] // 3), np.float32)
+        groups, size = images * self._heads, attended.shape[1] // self._heads
+        padded = count + -count % simd.WIDTH
+        queries = np.empty((groups, count, size), self._unsigned)
+        own_ranges = np.empty((groups, count, 2), np.float32)
+        pairs = np.zeros((2, groups, padded, size), np.int8 if self._is_rounded else np.float32)
+        steps = np.zeros((2, groups, 2, padded), np.float32)
+        kernels.split_heads(sums, ranges, terms, queries, own_ranges, pairs, steps)
+        dither = _dither(padded) * self._is_rounded
+        at_once = max(SCORES_AT_ONCE // count**2, 1)
+        for first in range(0, groups, at_once):
+            some = slice(first, first + at_once)
+            scores = _multiply(self._scores, x=queries[some], y=pairs[0, some])
+            weights = np.empty(scores.shape, self._unsigned)
+            kernels.softmax(scores, own_ranges[some], *steps[:, some], dither, weights)
+            means = _multiply(self._weigh, x=weights, y=pairs[1, some])
+            kernels.join_heads(means, own_ranges[some], first, attended)
+        return attended
 
 
-def _dense_by_token(graph: GraphWriter, x: str, layer: Layer) -> str:
-    """Add an int8 dense layer with per-token scaling.
+@functools.lru_cache(32)
+def _dither(count: int) -> Floats:
+    """The golden ratio spreads any run of neighbours evenly over a level."""
+    return np.asarray(0.99 * (np.arange(count) * 0.618034 % 1 - 0.5), np.float32)
 
-    Dynamic quantisation has one scale for the whole input, and here a few tokens are far larger
-    than the rest. So each token is divided by its own peak first, and the result multiplied back.
-    """
-    weight, bias = layer
-    peak = graph.op("Max", graph.op("ReduceMax", x, axes=[-1]), np.array(1, np.float32))
-    scaled = graph.op("Mul", x, graph.op("Reciprocal", peak))
-    product = graph.dense(scaled, weight, None, int8=True)
-    return graph.op("Add", graph.op("Mul", product, peak), bias)
+
+def _multiply(session: Any, **factors: Levels) -> Sums:
+    return np.asarray(session.run(None, factors)[0])

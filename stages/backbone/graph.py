@@ -1,6 +1,6 @@
-"""Writes ONNX graphs node by node, with dense layers in float32 or int8."""
+"""Writes ONNX graphs node by node."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,15 @@ import onnx
 from numpy.typing import NDArray
 
 RUNTIME_DOMAIN = "com.microsoft"
-RUNTIME_OPS = {"DynamicQuantizeMatMul", "FastGelu", "Gelu", "MultiHeadAttention"}
 
 # Weights use 7 bits: on CPUs without VNNI, sums of full 8-bit products saturate, silently.
 WEIGHT_LIMIT = 63
+
+
+def weight_levels(weights: NDArray[np.float32]) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
+    """Return the levels of (input, output) weights, and each output's step."""
+    steps = np.maximum(np.abs(weights).max(axis=0), np.float32(1e-12)) / WEIGHT_LIMIT
+    return np.rint(weights / steps).astype(np.int8), steps
 
 
 class GraphWriter:
@@ -29,32 +34,16 @@ class GraphWriter:
     def op(self, kind: str, *inputs: str | NDArray[Any], **options: Any) -> str:
         names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
         output = f"{kind}{len(self._nodes)}"
-        domain = RUNTIME_DOMAIN if kind in RUNTIME_OPS else ""
+        domain = RUNTIME_DOMAIN if kind == "DynamicQuantizeMatMul" else ""
         self._nodes.append(onnx.helper.make_node(kind, names, [output], domain=domain, **options))
         return output
 
-    def dense(
-        self, x: str, weight: NDArray[np.float32], bias: NDArray[np.float32] | None, *, int8: bool
-    ) -> str:
-        """Return x · weightᵀ + bias, for a weight of shape (outputs, inputs)."""
-        if not int8:
-            product = self.op("MatMul", x, weight.T)
-            return product if bias is None else self.op("Add", product, bias)
-        scale = np.maximum(np.abs(weight).max(axis=1), np.float32(1e-12)) / WEIGHT_LIMIT
-        levels = np.rint(weight.T / scale).astype(np.int8)
-        extras = () if bias is None else ("", bias)
-        return self.op("DynamicQuantizeMatMul", x, levels, scale, *extras)
-
-    def serialise(self, inputs: Mapping[str, Sequence[int | str]], output: str) -> bytes:
-        """Return the model, whose float32 inputs have these names and shapes."""
-        declare = onnx.helper.make_tensor_value_info
-        graph = onnx.helper.make_graph(
-            self._nodes,
-            "backbone",
-            [declare(name, onnx.TensorProto.FLOAT, shape) for name, shape in inputs.items()],
-            [declare(output, onnx.TensorProto.FLOAT, None)],
-            self._constants,
-        )
+    def serialise(self, types: Mapping[str, Any], output: str) -> bytes:
+        """Return the model, whose inputs have these names and NumPy types."""
+        codes = [onnx.helper.np_dtype_to_tensor_dtype(np.dtype(each)) for each in types.values()]
+        inputs = list(map(onnx.helper.make_tensor_value_info, types, codes, [None] * len(codes)))
+        outputs = [onnx.helper.make_empty_tensor_value_info(output)]
+        graph = onnx.helper.make_graph(self._nodes, "backbone", inputs, outputs, self._constants)
         opsets = [onnx.helper.make_opsetid("", 17), onnx.helper.make_opsetid(RUNTIME_DOMAIN, 1)]
         model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=8)
         return bytes(model.SerializeToString())

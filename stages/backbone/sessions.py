@@ -99,6 +99,7 @@ def open_session(graph: Path | bytes) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.enable_mem_pattern = False  # it keeps a plan, and its memory, for every shape
+    options.enable_cpu_mem_arena = False  # else each of many sessions would keep its own
     return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from findling.stages.backbone import sessions
-from findling.stages.backbone.graph import WEIGHT_LIMIT, GraphWriter
+from findling.stages.backbone.graph import WEIGHT_LIMIT, GraphWriter, weight_levels
 from findling.stages.backbone.output import PIXEL_MEAN, PIXEL_SPREAD
 from findling.stages.backbone.runtime import Precision
 from findling.stages.backbone.sessions import Tensors, open_session
@@ -105,8 +105,11 @@ def _build(model: str, checksum: str, precision: Precision) -> sessions.Built:
     scales = _calibrate(tensors) if precision == "int8" else None
     graphs = [_convolutions(tensors, layers, scales) for layers in (TO_RELU4_3, TO_RELU5_3)]
     writer = GraphWriter()
-    fc6 = writer.op("Relu", writer.dense("x", dense, bias, int8=scales is not None))
-    return [*graphs, writer.serialise({"x": ("regions", dense.shape[1])}, fc6)], {"trial": trial}
+    if scales is None:
+        fc6 = writer.op("Add", writer.op("MatMul", "x", dense.T), bias)
+    else:
+        fc6 = writer.op("DynamicQuantizeMatMul", "x", *weight_levels(dense.T), "", bias)
+    return [*graphs, writer.serialise({"x": np.float32}, writer.op("Relu", fc6))], {"trial": trial}
 
 
 def _convolutions(
@@ -136,8 +139,7 @@ def _convolutions(
     x = graph.op("Transpose", x, perm=[0, 2, 3, 1])
     if scales is not None:
         x = graph.op("DequantizeLinear", x, *scale)
-    channels = tensors[f"features.{layers[0]}.weight"].shape[1]
-    return graph.serialise({"x": (1, "rows", "columns", channels)}, x)
+    return graph.serialise({"x": np.float32}, x)
 
 
 def _scale(step: float, zero: int = 0) -> tuple[NDArray[Any], NDArray[Any]]:

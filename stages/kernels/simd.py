@@ -25,6 +25,7 @@ Lanes: TypeAlias = NDArray[Any]
 _EXP_LIMIT = 80.0  # keeps results normal numbers: denormals are slow
 # 2^f on [-½, ½], highest power first, to a relative error of 2e-7.
 _EXP2_COEFFICIENTS = (1.3276472e-3, 9.6755413e-3, 5.5507133e-2, 0.24022120, 0.69314697, 1.0000001)
+_ROUGH_COEFFICIENTS = (5.517167e-2, 0.2426111, 0.693261, 0.9999281)
 
 
 def zeros(*shape: int) -> NDArray[np.float32]:
@@ -33,13 +34,14 @@ def zeros(*shape: int) -> NDArray[np.float32]:
     return spare[-spare.ctypes.data // 4 % WIDTH :][: math.prod(shape)].reshape(shape)
 
 
-def load(array: NDArray[np.float32], start: int) -> Lanes:
-    """Return `array.flat[start : start + WIDTH]` of a C-contiguous array."""
-    return _span(array, start).copy()
+def load(array: NDArray[Any], start: int) -> Lanes:
+    """Return `array.flat[start : start + WIDTH]` of a C-contiguous float32 or signed array."""
+    return _span(array, start).astype(np.float32)
 
 
-def store(array: NDArray[np.float32], start: int, lanes: Lanes) -> None:
-    _span(array, start)[:] = lanes
+def store(array: NDArray[Any], start: int, lanes: Lanes) -> None:
+    """Into integers, lanes are rounded, and must fit."""
+    _span(array, start)[:] = lanes if array.dtype == np.float32 else np.rint(lanes)
 
 
 def prefetch(array: NDArray[Any], start: Any) -> None:
@@ -64,12 +66,29 @@ def total(lanes: Lanes) -> float:
     return float(lanes.sum())
 
 
+def peak(lanes: Lanes) -> float:
+    return float(lanes.max())
+
+
+def maximum(left: Lanes, right: Lanes) -> Lanes:
+    return np.where(left > right, left, right)
+
+
+def minimum(left: Lanes, right: Lanes) -> Lanes:
+    return np.where(left < right, left, right)
+
+
 def exp(lanes: Lanes) -> Lanes:
     """Return the exponential of `lanes`, which are first clipped to ±80."""
     return np.asarray(np.exp(np.clip(lanes, -_EXP_LIMIT, _EXP_LIMIT)))
 
 
-def _span(array: NDArray[np.float32], start: int) -> Lanes:
+def rough_exp2(lanes: Lanes) -> Lanes:
+    """Return 2 to the power of `lanes`, which lie within ±120, to a relative error of 8e-5."""
+    return np.asarray(np.exp2(lanes))
+
+
+def _span(array: NDArray[Any], start: int) -> Lanes:
     if not 0 <= start <= array.size - WIDTH:
         raise IndexError(f"lanes at {start} leave an array of {array.size}")
     return array.ravel()[start : start + WIDTH]
@@ -81,6 +100,8 @@ _numba: Any = extending
 _types: Any = types
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
 _INTEGERS = ir.VectorType(ir.IntType(32), WIDTH)
+# Adding this rounds to an integer, and leaves that in the low bits.
+_ROUNDER = ir.Constant(_FLOATS, [1.5 * 2**23] * WIDTH)
 _FUSE = ("contract",)
 _INSTRUCTIONS = {add: "fadd", iadd: "fadd", sub: "fsub", mul: "fmul", truediv: "fdiv"}
 _INDEX = _types.Integer
@@ -125,21 +146,28 @@ def _as_lanes(context: Any, builder: Any, value: Any, numba_type: Any) -> Any:
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
     start = context.cast(builder, arguments[1], signature.args[1], _types.intp)
-    return builder.bitcast(builder.gep(array.data, [start]), _FLOATS.as_pointer())
+    vector = ir.VectorType(context.get_data_type(signature.args[0].dtype), WIDTH)
+    return builder.bitcast(builder.gep(array.data, [start]), vector.as_pointer())
 
 
 def _is_flat(array: Any) -> bool:
-    return isinstance(array, _types.Array) and (array.dtype, array.layout) == (_types.float32, "C")
+    return isinstance(array, _types.Array) and array.layout == "C" and array.dtype.bitwidth <= 32
 
 
 @_compiles(load, lambda flat, start: _LANES if _is_flat(flat) else None, *_PLACE)
 def _emit_load(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    return builder.load(_address(context, builder, signature, arguments), align=4, typ=_FLOATS)
+    address = _address(context, builder, signature, arguments)
+    values = builder.load(address, align=1, typ=address.type.pointee)
+    return values if values.type == _FLOATS else builder.sitofp(values, _FLOATS)
 
 
 @_compiles(store, lambda flat, at, lanes: _types.none if _is_flat(flat) else None, *_PLACE, _LANES)
 def _emit_store(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
+    address, values = _address(context, builder, signature, arguments), arguments[2]
+    if (vector := address.type.pointee) != _FLOATS:
+        rounded = builder.fadd(values, _ROUNDER, flags=_FUSE)
+        values = builder.trunc(builder.bitcast(rounded, _INTEGERS), vector)
+    builder.store(values, address, align=1)
     return context.get_dummy_value()
 
 
@@ -169,26 +197,44 @@ def _emit_first(context: Any, builder: Any, signature: Any, arguments: Any) -> A
     return builder.select(below, _constant(1.0), _constant(0.0))
 
 
-@_compiles(total, lambda lanes: _types.float64, _LANES)
-def _emit_total(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    sums = arguments[0]
+def _choose(comparison: str, builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(comparison, left, right), left, right)
+
+
+def _emit_choice(comparison: str, context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+    return _choose(comparison, builder, *arguments)
+
+
+def _emit_reduction(combine: Any, context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+    lanes = arguments[0]
     for step in (8, 4, 2, 1):
-        sums = builder.fadd(sums, _shuffle(builder, sums, [k ^ step for k in range(WIDTH)]))
-    return builder.fpext(builder.extract_element(sums, ir.IntType(32)(0)), ir.DoubleType())
+        lanes = combine(builder, lanes, _shuffle(builder, lanes, [k ^ step for k in range(WIDTH)]))
+    return builder.fpext(builder.extract_element(lanes, ir.IntType(32)(0)), ir.DoubleType())
+
+
+for _function, _comparison in (maximum, ">"), (minimum, "<"):
+    _compiles(_function, lambda a, b: _LANES, _LANES, _LANES)(partial(_emit_choice, _comparison))
+for _reduction, _combine in (total, ir.IRBuilder.fadd), (peak, partial(_choose, ">")):
+    _compiles(_reduction, lambda lanes: _types.float64, _LANES)(partial(_emit_reduction, _combine))
 
 
 @_compiles(exp, lambda lanes: _LANES, _LANES)
 def _emit_exp(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    x = arguments[0]
-    for comparison, limit in ((">", _constant(-_EXP_LIMIT)), ("<", _constant(_EXP_LIMIT))):
-        x = builder.select(builder.fcmp_ordered(comparison, x, limit), x, limit)
-    x = builder.fmul(x, _constant(math.log2(math.e)))
-    # Adding 1.5 × 2²³ rounds to an integer and leaves it in the low bits, ready to be an exponent.
-    rounder = _constant(1.5 * 2**23)
-    shifted = builder.fadd(x, rounder)
-    fraction = builder.fsub(x, builder.fsub(shifted, rounder))
-    power = _constant(_EXP2_COEFFICIENTS[0])
-    for coefficient in _EXP2_COEFFICIENTS[1:]:
+    x = _choose(">", builder, arguments[0], _constant(-_EXP_LIMIT))
+    x = _choose("<", builder, x, _constant(_EXP_LIMIT))
+    return _exp2(builder, builder.fmul(x, _constant(math.log2(math.e))), _EXP2_COEFFICIENTS)
+
+
+@_compiles(rough_exp2, lambda lanes: _LANES, _LANES)
+def _emit_rough_exp2(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return _exp2(builder, arguments[0], _ROUGH_COEFFICIENTS)
+
+
+def _exp2(builder: Any, x: Any, coefficients: tuple[float, ...]) -> Any:
+    shifted = builder.fadd(x, _ROUNDER)
+    fraction = builder.fsub(x, builder.fsub(shifted, _ROUNDER))
+    power = _constant(coefficients[0])
+    for coefficient in coefficients[1:]:
         product = builder.fmul(power, fraction, flags=_FUSE)
         power = builder.fadd(product, _constant(coefficient), flags=_FUSE)
     exponent = builder.shl(builder.bitcast(shifted, _INTEGERS), _constant(23, _INTEGERS))

@@ -80,7 +80,6 @@ class Detector:
     """Of a second, mirrored pass over each window; 0 for none."""
     head: str
     head_checksum: str
-    merge: bool = False
     tuned_head: Unit | Head | None = None
     """A head that the store has tuned, which then takes the other's place."""
 
@@ -93,16 +92,16 @@ class Detector:
         size = (window[2] - window[0], window[3] - window[1])
         grid, is_whole = grid_for(*size, self.patches), size == picture.size
         image = picture.crop(window)
-        passes = [self._backbone.request(image, *grid, self.merge)]
+        passes = [self._backbone.request(image, *grid)]
         if self.close_patches:
             # Mirrored, so that its mistakes are not those of the first pass.
             close = grid_for(*size, self.close_patches)
-            passes.append(self._backbone.request(ImageOps.mirror(image), *close, self.merge))
+            passes.append(self._backbone.request(ImageOps.mirror(image), *close))
         image = _within(image, grid, FINE_PIXELS if is_whole else TILE_PIXELS)
         return lambda: self._view(image, window, [wait() for wait in passes])
 
     def forward(self, image: Image.Image, rows: int, columns: int) -> BackboneOutput:
-        return self._backbone.request(image, rows, columns, self.merge)()
+        return self._backbone.request(image, rows, columns)()
 
     def pass_over(self, picture: Picture, window: Window) -> BackboneOutput:
         grid = grid_for(window[2] - window[0], window[3] - window[1], self.patches)

@@ -1,7 +1,7 @@
 """Stage: one pass over each whole image, which gives its class token and its first candidates."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Annotated
 
@@ -55,9 +55,6 @@ class Features(Stage):
     precision: Annotated[
         Precision, Field(description="int8 (with torch, bfloat16), or the slower float32.")
     ] = "int8"
-    merge: Annotated[
-        bool, Field(description="Whether onnx merges alike patches in this first, whole view.")
-    ] = True
     cells: Annotated[int, Field(ge=64, le=4096, description="Patches of 14 pixels a view.")] = 480
     close_cells: Annotated[
         int, Field(ge=0, le=4096, description="Patches of a second pass over a view; 0: none.")
@@ -122,8 +119,7 @@ class Features(Stage):
         )
 
     def extractor(self) -> "WholeImageExtractor":
-        """Only this first view merges tokens: among small objects it would cost accuracy."""
-        return WholeImageExtractor(replace(self.detector(), merge=self.merge))
+        return WholeImageExtractor(self.detector())
 
     def run(self, ctx: StageContext) -> Table:
         checksums = {BACKBONE: [self._head.backbone], stored.HEAD: [self._head.checksum]}

@@ -50,7 +50,7 @@ def main():
         cosine, rate = backbone_figures(sorted(source.iterdir()), options.passes)
         if own_device() != "cpu":
             cut_views(source)
-        common = [f"scale.depth={options.depth}", "tuning.tiles=0", "features.merge=false"]
+        common = [f"scale.depth={options.depth}", "tuning.tiles=0"]
         for backend, precision in (("torch", "int8"), ("onnx", "float32")):
             settings = [*common, f"features.backend={backend}", f"features.precision={precision}"]
             store, words = Path(name, backend), [f"--set={each}" for each in settings]

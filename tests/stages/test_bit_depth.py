@@ -206,8 +206,7 @@ def test_a_scene_has_the_same_best_object_in_any_depth(tmp_path):
         }
         for form, data in forms.items():
             (source / f"{name}-{form}.tif").write_bytes(data)
-    # Merged tokens fall into other groups at the least change, such as the rows without data.
-    findling.discover(source, tmp_path / "store", settings={"features.merge": False}, workers=0)
+    findling.discover(source, tmp_path / "store", workers=0)
     results = findling.open(tmp_path / "store")
     for name in names:
         expected = results.image(f"{name}-8.tif").objects[0].box

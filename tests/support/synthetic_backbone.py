@@ -78,7 +78,7 @@ def _tiny_network():
     return load_backbone(model, find_weights(model).checksum, "int8")
 
 
-def request(image, rows, columns, _merge=False):
+def request(image, rows, columns):
     """The last channels are both the tokens and the crops' tap. The first are the head's."""
     by_colour, noise = _tables()
     patches = np.asarray(image.resize((columns, rows), Image.Resampling.BOX)).reshape(-1, 3)

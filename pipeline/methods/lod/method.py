@@ -22,7 +22,7 @@ _LASTING_SETTINGS = (
 class Lod(Method):
     worker_bytes = 1.5e9
     label_score = 0.5
-    presets: ClassVar = {"thorough": {"features.close_cells": 1100, "features.merge": False}}
+    presets: ClassVar = {"thorough": {"features.close_cells": 1100}}
     retired_stages = ("proposals", "orientation", "descriptors", "foreground")
     node_boxes = ("candidates", "candidate_box")
     commands = "findling.pipeline.methods.lod.commands"

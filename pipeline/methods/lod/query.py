@@ -34,8 +34,7 @@ def lod_objects(snapshot: Snapshot, image: Image.Image, content: int) -> Instanc
         cause = f"{snapshot.store.url} was made by an earlier release, with other models."
         raise UsageError(cause, "Run `findling resume --no-frozen` first.")
     detector, selecting = _detector(snapshot), _stage(snapshot, Objects)
-    first = replace(detector, merge=_stage(snapshot, Features).merge)
-    whole = WholeImageExtractor(first).extract(image, image.size)
+    whole = WholeImageExtractor(detector).extract(image, image.size)
     closer = CloserLook.of(snapshot.table, detector, _stage(snapshot, Candidates).max_objects)
     seen = closer.look(unpack_candidates(whole), Picture(image, image.size))
     about = {GEOMETRY: np.array([*image.size, 1]), HASHES: np.array([0, content], np.uint64)}

@@ -23,7 +23,7 @@ def test_the_graph_agrees_with_pytorch(model, tmp_path):
         pytest.importorskip(package, reason="needs the `reference` extra")
     image = Image.open(copy_photographs(tmp_path) / "chelsea.png").convert("RGB")
     class_token, tokens = reference_backbone(model)(image, 18, 27)
-    for precision, least in {"float32": 0.9999, "int8": 0.97}.items():
+    for precision, least in {"float32": 0.9999, "int8": 0.985}.items():
         ours = load(model, precision).forward(image, 18, 27)
         assert ours.class_token @ class_token > least
         assert (ours.tokens * tokens).sum(axis=1).mean() > least
@@ -37,14 +37,16 @@ def test_int8_stays_close_to_float32(tiny):
     assert 0.99 < (exact.tokens * fast.tokens).sum(axis=1).min() < 1
 
 
+def test_a_tap_alone_is_that_of_the_whole_pass(tiny):
+    backbone, images = load(tiny["features.model"], "float32"), [samples.picture(0)[0]] * 2
+    images.append(samples.picture(1)[0])
+    whole = np.stack([backbone.forward(image, 5, 6).layers for image in images])
+    for tap, expected in enumerate(np.split(whole, 4, axis=3)):
+        np.testing.assert_allclose(backbone.tapped(images, 5, 6, tap), expected, atol=1e-3)
+
+
 def test_a_backbone_that_computes_nonsense_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(graph, "WEIGHT_LIMIT", 3000)  # wraps round, as saturated sums mislead
-    real_dense = graph.GraphWriter.dense
-    monkeypatch.setattr(
-        graph.GraphWriter,
-        "dense",
-        lambda self, x, w, b, *, int8: real_dense(self, x, w * 1000 if int8 else w, b, int8=int8),
-    )
     with pytest.raises(findling.FindlingError, match="wrong results here"):
         load(samples.write_tiny_model(tmp_path, seed=7), "int8")
 
