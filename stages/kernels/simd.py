@@ -174,7 +174,8 @@ def _emit_store(context: Any, builder: Any, signature: Any, arguments: Any) -> A
 @_compiles(prefetch, lambda flat, start: _types.none, *_PLACE)
 def _emit_prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     flags = [ir.IntType(32)(flag) for flag in (0, 3, 1)]  # to read, in every cache, data
-    values = _address(context, builder, signature, arguments), *flags
+    address = _address(context, builder, signature, arguments)
+    values = builder.bitcast(address, _FLOATS.as_pointer()), *flags
     kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
     builder.call(builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind), values)
     return context.get_dummy_value()

@@ -74,7 +74,7 @@ def test_normalised_tokens_go_to_their_columns_alone():
     out = np.zeros((5, 80), np.float32)
     kernels.normalise(tokens, norm, 1e-6, out, 16)
     np.testing.assert_allclose(out[:, 16:48], plain_normal(tokens) * norm[0] + norm[1], atol=1e-5)
-    assert not out[:, :16].any() and not out[:, 48:].any()
+    assert not np.delete(out, np.s_[16:48], axis=1).any()
 
 
 def test_levels_span_each_row_and_a_flat_row_stays_itself():
