@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from findling.stages.backbone import sessions
 from findling.stages.kernels import simd
@@ -18,6 +19,7 @@ from findling.stages.kernels.transformer import Floats, Levels, Sums
 
 SCORES_AT_ONCE = 100_000
 """So that they stay in a core's own cache."""
+_NO_NORM = np.zeros((0, 0), np.float32)
 
 
 class Transformer:
@@ -32,29 +34,36 @@ class Transformer:
         self._is_rounded = self._weigh.get_inputs()[0].type == "tensor(uint8)"
         self._unsigned = np.uint8 if self._is_rounded else np.float32
 
+    def embed(self, patches: NDArray[np.uint8], tokens: Floats) -> None:
+        """Add the embeddings of (patch, value) pixels to `tokens`."""
+        # The weights for the padding are 0, and repeats do not widen a range.
+        values = np.pad(patches, [(0, 0), (0, -patches.shape[1] % simd.WIDTH)], "edge")
+        kernels.accumulate(*self._product(0, values.astype(np.float32)), tokens)
+
     def run(self, tokens: Floats, layers: range) -> None:
         """Pass (image, token, channel) through these layers, in place."""
         flat = tokens.reshape(-1, tokens.shape[2])
-        ranges = np.empty((len(flat), 2), np.float32)
-
-        def product(session: Any, values: Floats, norm: Floats) -> Sums:
-            levels = np.empty(values.shape, self._unsigned)
-            kernels.quantise(values, norm, self._epsilon, levels, ranges)
-            return _multiply(session, x=levels)
-
         for layer in layers:
-            into, out_of, up, down = self._dense[4 * layer :][:4]
-            terms, (first, second) = self._terms[4 * layer :], self._norms[2 * layer :][:2]
-            attended = self._attend(product(into, flat, first), ranges, terms[0], *tokens.shape[:2])
-            kernels.accumulate(product(out_of, attended, first[:0]), ranges, terms[1], flat)
-            sums = product(up, flat, second)
+            into, out_of, up, down = range(4 * layer + 1, 4 * layer + 5)
+            parts = self._product(into, flat, self._norms[2 * layer])
+            attended = self._attend(*parts, *tokens.shape[:2])
+            kernels.accumulate(*self._product(out_of, attended), flat)
+            sums, ranges, terms = self._product(up, flat, self._norms[2 * layer + 1])
             hidden = np.empty(sums.shape, self._unsigned)
-            kernels.activate(sums, ranges, terms[2], hidden)
-            kernels.accumulate(_multiply(down, x=hidden), ranges, terms[3], flat)
+            kernels.activate(sums, ranges, terms, hidden)
+            sums = _multiply(self._dense[down], x=hidden)
+            kernels.accumulate(sums, ranges, self._terms[down], flat)
 
     def normalise(self, tokens: Floats, layer: int, out: Floats, column: int = 0) -> None:
         """Write (token, channel) as this layer would see them, or past the last as the output."""
         kernels.normalise(tokens, self._norms[2 * layer], self._epsilon, out, column)
+
+    def _product(
+        self, number: int, values: Floats, norm: Floats = _NO_NORM
+    ) -> tuple[Sums, Floats, Floats]:
+        levels, ranges = np.empty(values.shape, self._unsigned), np.empty((len(values), 2), "f4")
+        kernels.quantise(values, norm, self._epsilon, levels, ranges)
+        return _multiply(self._dense[number], x=levels), ranges, self._terms[number]
 
     def _attend(self, sums: Sums, ranges: Floats, terms: Floats, images: int, count: int) -> Floats:
         attended = np.empty((len(sums), sums.shape[1] // 3), np.float32)

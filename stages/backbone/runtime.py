@@ -18,7 +18,7 @@ from findling.storage_schemas.errors import UsageError
 
 Precision = Literal["int8", "float32"]
 
-GRAPH_VERSION = 3
+GRAPH_VERSION = 4
 
 
 def check_supported(weights: Weights) -> None:
@@ -67,7 +67,7 @@ class Backbone:
         return functools.partial(self.forward, image, rows, columns)
 
     def forward(self, image: Image.Image, rows: int, columns: int) -> BackboneOutput:
-        tokens = self._embed(image, rows, columns)
+        (tokens,) = self._embed([image], rows, columns)
         output = np.empty((len(tokens), TAPS * tokens.shape[1]), np.float32)
         for tap, (start, end) in enumerate(pairwise((0, *self._taps))):
             self._transformer.run(tokens[None], range(start, end))
@@ -78,19 +78,20 @@ class Backbone:
         self, images: Sequence[Image.Image], rows: int, columns: int, tap: int
     ) -> NDArray[np.float32]:
         """Return (image, row, column, channel): one tap, without running the layers after it."""
-        tokens = np.stack([self._embed(image, rows, columns) for image in images])
+        tokens = self._embed(images, rows, columns)
         self._transformer.run(tokens, range(self._taps[tap]))
         patches = np.concatenate(tokens[:, -rows * columns :])
         self._transformer.normalise(patches, self._taps[tap], patches)
         return patches.reshape(len(images), rows, columns, -1)
 
-    def _embed(self, image: Image.Image, rows: int, columns: int) -> NDArray[np.float32]:
-        """Return (token, channel): the class token, any registers, and the patches."""
-        side = self._config["patch_size"]
-        pixels = pixels_for(image, rows, columns, side).reshape(rows, side, columns, side * 3)
-        patches = pixels.transpose(0, 2, 1, 3).reshape(rows * columns, -1).astype(np.float32)
-        embedded = patches @ self._outer["projection"] + self._positions(rows, columns)
-        return np.vstack([self._outer["leading"], embedded])
+    def _embed(self, images: Sequence[Image.Image], rows: int, columns: int) -> NDArray[np.float32]:
+        """Return (image, token, channel): the class token, any registers, and the patches."""
+        side, leading = self._config["patch_size"], self._outer["leading"]
+        pixels = np.stack([pixels_for(image, rows, columns, side) for image in images])
+        patches = pixels.reshape(-1, side, columns, side * 3).transpose(0, 2, 1, 3)
+        own = np.tile(self._positions(rows, columns), (len(images), 1))
+        self._transformer.embed(patches.reshape(len(own), -1), own)
+        return np.stack([np.vstack([leading, each]) for each in np.split(own, len(images))])
 
     def trial(self) -> NDArray[np.float32]:
         """Return the tokens of a synthetic image, with which each worker checks its graph."""
@@ -118,7 +119,7 @@ def load_backbone(model: str, checksum: str, precision: Precision) -> Backbone:
     """Return this process's one copy of a backbone, whose weights must have this checksum."""
     weights = same_weights(model, checksum)
     stem = f"{weights.checksum}-{precision}-{GRAPH_VERSION}"
-    suffixes = [f"-{number}" for number in range(2 + 4 * weights.config["num_hidden_layers"])]
+    suffixes = [f"-{number}" for number in range(3 + 4 * weights.config["num_hidden_layers"])]
     graphs, arrays = sessions.built_once(stem, suffixes, lambda: _build(weights, precision))
     backbone = Backbone(weights.config, graphs, arrays)
     agreement = float((backbone.trial() * arrays["trial"]).sum(axis=1).mean())

@@ -46,7 +46,7 @@ class Candidates(Stage):
     """Add the candidates of each image's tiles, merge them, and embed the small ones' crops."""
 
     name = "candidates"
-    version = 3
+    version = 4
     supports_inference = True
     inputs = ("catalog", "features", "scale", "tuning", "teaching")
     outputs = (stored.CANDIDATE_COUNT, stored.CANDIDATE_BYTE_COUNT, *SPECS, stored.MADE_FROM)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import compress, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from findling.stages.lod.tiles import (
     PATCHES,
     Size,
     Window,
+    by_tile,
     is_cut,
     sides_in_patches,
     tile_side,
@@ -37,8 +38,9 @@ BLIND_SIDE = 1200
 """A tile of more file pixels across can hide objects altogether."""
 BLIND_MASS = 0.25
 """Nothing is clear in views whose squared confidences sum to less than this each."""
-HINT_PATCHES, HINT_CONFIDENCE = 3.0, 0.1
-"""From depth 2, a last tile is seen only if the level above has so small a candidate in it."""
+HINT_PATCHES, HINT_MASS = 2.5, 0.02
+"""A tile of the last level is seen only if the level above has candidates so small there, whose
+squared confidences sum to this."""
 GIANT = 8
 """A picture with this many times the usual pixels has its depth chosen from itself."""
 TILES_AT_ONCE = 16
@@ -145,21 +147,15 @@ class Pyramid:
 
     def find(self, whole: Instances, depth: int) -> Instances:
         """Return the candidates of all levels down to `depth`, merged, given those of level 0."""
-        size, levels, hints = self.picture.size, [whole], np.zeros((0, 2))
+        size, levels, above = self.picture.size, [whole], whole
         for level in range(1, depth + 1):
-            tiles = windows(size, level)
+            tiles, side = windows(size, level), tile_side(size, level - 1)
             # Further up, the objects are too small to leave even a hint.
-            if 1 < level == depth and tile_side(size, level - 1) <= BLIND_SIDE:
-                tiles = [t for t in tiles if ((hints >= t[:2]) & (hints < t[2:])).all(1).any()]
+            if level == depth and side <= BLIND_SIDE:
+                mass = above.scores**2 * (sides_in_patches(above.boxes, side) < HINT_PATCHES)
+                tiles = list(compress(tiles, by_tile(above.boxes, mass, size, level) >= HINT_MASS))
             views = list(self.views(tiles))
-            hints = np.concatenate([hints[:0], *(_hints(*view) for view in views)])
+            above = Instances.concatenate([whole[:0], *(found for _, found in views)])
             uncut = [without_cut(found, tile, size, level) for tile, found in views]
             levels.append(Instances.concatenate([whole[:0], *uncut]))
         return merge(levels, size) if depth else whole
-
-
-def _hints(tile: Window, found: Instances) -> Array:
-    """Return the (n, 2) centres of the candidates that a closer view might see better."""
-    is_small = sides_in_patches(found.boxes, window_side(tile)) < HINT_PATCHES
-    boxes = found.boxes[is_small & (found.scores >= HINT_CONFIDENCE)]
-    return np.asarray((boxes[:, :2] + boxes[:, 2:]) / 2)

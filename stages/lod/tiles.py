@@ -4,6 +4,7 @@ along both sides.
 
 import math
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -35,6 +36,15 @@ def windows(size: Size, level: int) -> list[Window]:
     """Return the tiles of a level, row by row."""
     across, down = (_intervals(length, other, level) for length, other in (size, size[::-1]))
     return [(x0, y0, x1, y1) for y0, y1 in down for x0, x1 in across]
+
+
+def by_tile(boxes: Array, weights: Array, size: Size, level: int) -> Array:
+    """Sum the weights of (n, 4) boxes for `windows`. Each counts in the tile that it is best in."""
+    edges = [
+        [0, *((a[1] + b[0]) / 2 for a, b in pairwise(_intervals(length, other, level))), length]
+        for length, other in (size, size[::-1])
+    ]
+    return np.histogramdd((boxes[:, :2] + boxes[:, 2:]) / 2, edges, weights=weights)[0].T.ravel()
 
 
 def _intervals(length: int, other: int, level: int) -> list[tuple[int, int]]:

@@ -27,7 +27,7 @@ Forward = Callable[[Image.Image, int, int], BackboneOutput]
 SURE, POSSIBLE = 0.5, 0.08
 """Shares of the typical score, from which an object is a pseudo-label, and is ignored."""
 
-SCENES = 96
+SCENES = 64
 TRAINING = TrainingSettings(epochs=2, learning_rate=1e-3)
 ALIKE = 8
 """A pasted crowd is drawn from this many nearest cut-outs."""

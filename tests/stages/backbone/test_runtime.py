@@ -6,7 +6,7 @@ from PIL import Image
 
 import findling
 from findling.pipeline.operations.demo import copy_photographs
-from findling.stages.backbone import graph, runtime
+from findling.stages.backbone import conversion, graph, runtime
 from findling.stages.backbone.weights import DEFAULT_MODEL, find_weights
 from support import samples
 from support.reference import reference_backbone
@@ -46,7 +46,11 @@ def test_a_tap_alone_is_that_of_the_whole_pass(tiny):
 
 
 def test_a_backbone_that_computes_nonsense_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(graph, "WEIGHT_LIMIT", 3000)  # wraps round, as saturated sums mislead
+    def saturated(weights):
+        levels, steps = graph.weight_levels(weights)
+        return levels.clip(0), 1000 * steps
+
+    monkeypatch.setattr(conversion, "weight_levels", saturated)
     with pytest.raises(findling.FindlingError, match="wrong results here"):
         load(samples.write_tiny_model(tmp_path, seed=7), "int8")
 
