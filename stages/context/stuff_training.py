@@ -15,7 +15,7 @@ from findling.stages.context import sizes
 from findling.stages.context.duplicates import Collection, Purpose
 from findling.stages.context.pyramid import STEPS, decode, mirror, sample_windows
 from findling.stages.context.stuff import DIAMOND, DIMENSIONS, RADIUS, SHAPES, with_one
-from findling.stages.kernels.context.hog import CHANNELS
+from findling.stages.kernels.context.hog import CHANNELS, MIRRORED_CHANNELS
 from findling.stages.protocol import Growth, Stage, StageContext
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import context as arrays
@@ -38,6 +38,12 @@ _STREAM_COMPONENTS = 3200  # consecutive dictionaries draw this many from one ra
 _SAMPLES_AT_ONCE = 1024
 _TASK_WORK = 4 * 10**9  # samples × components × iterations between checkpoints: some minutes
 _RESTARTING, _SETTLING, _DONE = range(3)  # phases of EM
+
+TRAINED_SHAPES = 9
+"""The others are mirror images of these, and the samples come both ways round."""
+_ACROSS = np.lexsort((-DIAMOND[:, 0], DIAMOND[:, 1]))
+"""The row of `DIAMOND` at each row's mirror image."""
+_OPPOSITE = [[set(other) for other in SHAPES].index(set(_ACROSS[cells])) for cells in SHAPES]
 _SETTLING_BELOW, _DONE_BELOW = 60 / 2000, 30 / 2000  # squared movement of a component's mean
 _SETTLING_ITERATIONS = 2  # a component that restarts later would end as a mere copy
 _MIN_CENTRE_RESPONSIBILITY = 1e-3
@@ -105,7 +111,7 @@ class Stuff(Stage):
     """Learn how generic texture continues: 16 dictionaries, one for each side it is seen from."""
 
     name = "stuff"
-    version = 1
+    version = 2
     inputs = ("hog", "duplicates")
     outputs = (*arrays.STUFF_MODEL, STUFF_PROGRESS)
 
@@ -145,7 +151,7 @@ class Stuff(Stage):
                 f"{samples.rows(DIAMONDS)} textured windows of 88×88 pixels.",
                 "Add larger images, or borrow a model with `--set stuff.reuse=STORE`.",
             )
-        shapes, trained = range(len(SHAPES)), None
+        shapes, trained = range(TRAINED_SHAPES), None
         for turn in spans(self.rounds, max(1, _TASK_WORK // (wanted * components))):
             train = partial(self._train, samples, components, trained, turn.stop)
             trained = ctx.map(f"em{turn.stop}", train, shapes, scratch=True)
@@ -260,7 +266,13 @@ def centre_moments(blocks: Iterable[Array], shape: int, mixture: Mixture) -> NDA
 def assemble(
     mixtures: Sequence[Mixture], centres: Iterable[Array], blocks: Iterable[Array]
 ) -> list[Array]:
-    """Return `STUFF_MODEL`, given each shape's mixture and `centre_moments`, and `DIAMONDS`."""
+    """Return `STUFF_MODEL`, given the trained mixtures, their `centre_moments`, and `DIAMONDS`."""
+    mixtures, centres, swap = list(mixtures), list(centres), np.append(MIRRORED_CHANNELS, CHANNELS)
+    for shape, source in zip(SHAPES[TRAINED_SHAPES:], _OPPOSITE[TRAINED_SHAPES:], strict=True):
+        places, given = np.searchsorted(SHAPES[source], _ACROSS[shape]), mixtures[source]
+        order = np.add.outer(places * CHANNELS, MIRRORED_CHANNELS).ravel()
+        mixtures.append(Mixture(given.means[:, order], given.variances[:, order]))
+        centres.append(centres[source][:, swap[:, None], swap])
     means = np.zeros((len(SHAPES), len(mixtures[0].means), DIMENSIONS), dtype=np.float32)
     variances = np.ones_like(means)
     for shape, mixture in enumerate(mixtures):
@@ -304,4 +316,5 @@ def _measure_centres(trained: Table, samples: Table, shape: int) -> TaskOutput:
 def _assemble(trained: Table, centres: Table, samples: Table) -> TaskOutput:
     moments = (unit.read(arrays.CENTRE_MOMENTS) for unit in centres)
     model = assemble([*map(_mixture, trained)], moments, (u.read(DIAMONDS) for u in samples))
-    return TaskOutput(dict(zip(Stuff.outputs, [*model, trained.read(STUFF_PROGRESS)], strict=True)))
+    progress = trained.read(STUFF_PROGRESS)[[*range(TRAINED_SHAPES), *_OPPOSITE[TRAINED_SHAPES:]]]
+    return TaskOutput(dict(zip(Stuff.outputs, [*model, progress], strict=True)))

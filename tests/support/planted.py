@@ -74,7 +74,7 @@ def small_stuff_model(components=12):
     levels = [hog_level(make(rng)) for make in [clutter] * 4 + [noise] * 2 + [stripes] * 2]
     samples = stuff_training.diamonds(sample_windows(levels, 3500, 9, rng, textured=True), rng)
     mixtures, centres = [], []
-    for shape, cells in enumerate(stuff.SHAPES):
+    for shape, cells in enumerate(stuff.SHAPES[: stuff_training.TRAINED_SHAPES]):
         features = decode(samples[:, cells]).reshape(len(samples), -1)
         start = features[:: len(features) // components][:components]
         mixture = Mixture(start, np.tile(features.var(axis=0) + 1e-3, (components, 1)))

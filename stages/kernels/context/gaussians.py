@@ -53,16 +53,21 @@ def _moments(cells: Floats, samples: Samples, count: int, size: int, out: Floats
     BLAS is slow on a result this small, as it spends most of its time in copying the samples.
     """
     starts, weights = samples
-    for row in range(0, size, 4):
-        for column in range(0, size, WIDTH):
-            a = b = c = d = simd.splat(0.0)
+    for row in range(0, size, 8):  # eight sums, so that none waits for its last addition
+        for column in range(0, row + 1, WIDTH):
+            a = b = c = d = e = f = g = h = simd.splat(0.0)
             for k in range(count):
                 weighted = simd.load(cells, starts[k] + column) * weights[k]
                 at = np.uint32(starts[k] + row)  # unsigned, which spares a check on every index
                 a, b = a + weighted * cells[at], b + weighted * cells[at + 1]
                 c, d = c + weighted * cells[at + 2], d + weighted * cells[at + 3]
-            for step, sums in enumerate((a, b, c, d)):
+                e, f = e + weighted * cells[at + 4], f + weighted * cells[at + 5]
+                g, h = g + weighted * cells[at + 6], h + weighted * cells[at + 7]
+            for step, sums in enumerate((a, b, c, d, e, f, g, h)):
                 simd.store(out, (row + step) * size + column, sums)
+    for row in range(WIDTH, size):
+        for column in range(row - row % WIDTH):
+            out[column * size + row] = out[row * size + column]
     _normalise(out)
 
 

@@ -30,7 +30,7 @@ Window: TypeAlias = tuple[int, int, int, int]
 
 MAX_REACH = 30
 MAX_WINDOW_SIDE = 2 * MAX_REACH + 2
-_CACHED_MATCHES = 2**18  # about a thousand cells' worth
+_CACHED_MATCHES = 2**17  # some 500 cells' worth; with more, malloc maps fresh pages each time
 _LOG_MATCH_ODDS = math.log(100)
 _LOG_WINDOW_DENSITY = math.log(1e-4)
 _FIRST_STEP = 0.1

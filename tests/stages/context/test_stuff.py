@@ -5,10 +5,11 @@ import pytest
 from scipy.special import logsumexp, softmax
 from scipy.stats import norm
 
-from findling.stages.context import stuff
+from findling.stages.context import stuff, stuff_training
 from findling.stages.context.pyramid import hog_level
 from findling.stages.context.stuff_training import Mixture
 from findling.stages.kernels.context.gaussians import log_densities, own_texture, predict_mixtures
+from findling.stages.kernels.context.hog import MIRRORED_CHANNELS
 from support import context_reference as reference
 from support import planted
 
@@ -110,3 +111,17 @@ def test_a_starved_component_restarts_beside_the_heaviest():
     restarted = mixture.restart_starved(np.array([30.0, 1, 60, 9]), samples[10:14])
     np.testing.assert_allclose(restarted.means[1], 0.999 * samples[2] + 0.001 * samples[11])
     np.testing.assert_array_equal(restarted.means[[0, 2, 3]], mixture.means[[0, 2, 3]])
+
+
+def test_a_mirrored_dictionary_predicts_the_mirror_image():
+    model, side = planted.small_stuff_model(), 2 * stuff.RADIUS + 1
+    swap, middle = np.append(MIRRORED_CHANNELS, 31), np.array([side * side // 2])
+    cells = stuff.with_one(hog_level(planted.clutter(np.random.default_rng(5))).features)
+    for shape in stuff.SHAPES[stuff_training.TRAINED_SHAPES :]:
+        seen, (x, y) = np.zeros((side, side, 32), np.float32), stuff.DIAMOND[shape].T + stuff.RADIUS
+        seen[y, x] = cells[y, x]
+        own, mirrored = (
+            model.predict(grid.reshape(-1, 32).copy(), side, middle)[0]
+            for grid in (seen, seen[:, ::-1][..., swap])
+        )
+        np.testing.assert_allclose(own, mirrored[swap[:, None], swap], atol=2e-3)

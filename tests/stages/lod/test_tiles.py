@@ -101,6 +101,12 @@ def test_deep_tiles_are_seen_only_where_something_is_small():
     assert detector.asked[5:] == windows((1000, 1000), 2)[:1]
 
 
+def test_a_hint_in_an_overlap_calls_for_the_one_tile_that_holds_it_best():
+    detector = Planted([(880, 500, 940, 560)])
+    assert_each_once(detector.find((1000, 1200), 1), detector.boxes)
+    assert detector.asked[1:] == [windows((1000, 1200), 1)[1]]
+
+
 def test_a_part_falls_far_below_its_whole_and_a_neighbour_does_not():
     whole, part, neighbour = (100, 100, 300, 300), (120, 120, 180, 180), (310, 100, 370, 160)
     found = merge([candidates([whole], 0.8), candidates([part, neighbour], 0.7)], (500, 500))
