@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 from PIL import Image, ImageOps
 
-from findling.stages.backbone.output import BackboneOutput
+from findling.stages.backbone.output import BackboneOutput, pixels_for
 from findling.stages.backbone.runtime import Backbone, Precision, grid_for, load_backbone
 from findling.stages.decoding.blank import is_featureless
 from findling.stages.instances import Instances
@@ -92,13 +92,14 @@ class Detector:
         size = (window[2] - window[0], window[3] - window[1])
         grid, is_whole = grid_for(*size, self.patches), size == picture.size
         image = picture.crop(window)
-        passes = [self._backbone.request(image, *grid)]
+        fine = _within(image, grid, FINE_PIXELS if is_whole else TILE_PIXELS)
+        # A reduced tile is already of the backbone's size.
+        passes = [self._backbone.request(image if fine.width > image.width else fine, *grid)]
         if self.close_patches:
             # Mirrored, so that its mistakes are not those of the first pass.
             close = grid_for(*size, self.close_patches)
             passes.append(self._backbone.request(ImageOps.mirror(image), *close))
-        image = _within(image, grid, FINE_PIXELS if is_whole else TILE_PIXELS)
-        return lambda: self._view(image, window, [wait() for wait in passes])
+        return lambda: self._view(fine, window, [wait() for wait in passes])
 
     def forward(self, image: Image.Image, rows: int, columns: int) -> BackboneOutput:
         return self._backbone.request(image, rows, columns)()
@@ -166,7 +167,8 @@ def find_candidates(head: Head, image: Image.Image, passes: Sequence[BackboneOut
     proposals += [proposal.mirrored() for mirrored in others for proposal in mirrored]
     tokens, grid = passes[0].tokens, passes[0].grid
     fine = decoding.MaskRefiner(image, len(tokens))
-    coarse = decoding.MaskRefiner(_within(image, grid, COARSE_PIXELS), len(tokens))
+    reduction = max(round(math.sqrt(math.prod(image.size) / len(tokens)) / COARSE_PIXELS), 1)
+    coarse = decoding.MaskRefiner(image.reduce(reduction), len(tokens))
     boxes, confidences, masks = [], [], []
     for proposal in decoding.matrix_nms(proposals, MIN_CONFIDENCE):
         confidence = proposal.confidence * decoding.wholeness(proposal.soft_mask)
@@ -185,11 +187,9 @@ def find_candidates(head: Head, image: Image.Image, passes: Sequence[BackboneOut
 def _within(image: Image.Image, grid: tuple[int, int], pixels: int) -> Image.Image:
     """Resize an image, if need be, to have from `COARSE_PIXELS` to `pixels` across a patch."""
     across = math.sqrt(image.width * image.height / (grid[0] * grid[1]))
-    scale = min(max(across, COARSE_PIXELS), pixels) / across
-    if scale == 1:
+    if COARSE_PIXELS <= across <= pixels:
         return image
-    size = (max(round(image.width * scale), 1), max(round(image.height * scale), 1))
-    return image.resize(size, Image.Resampling.BILINEAR, reducing_gap=2)
+    return Image.fromarray(pixels_for(image, *grid, pixels if across > pixels else COARSE_PIXELS))
 
 
 @functools.cache

@@ -33,7 +33,7 @@ class Features(Stage):
     """Read each image, and run DINOv2 and the instance head on the whole of it."""
 
     name = "features"
-    version = 5
+    version = 6
     supports_inference = True
     inputs = ("catalog",)
     reads_images = True
