@@ -1,4 +1,4 @@
-"""The options that runs share, declared once for the Python API and the command line.
+"""The options of the commands, declared once for the Python API and the command line.
 
 A function takes a group of them as `**options: Unpack[Group]`. `takes_options` makes each field a
 keyword of a Python function, and `cli.app.command` makes it an option of a command. This module
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, ParamSpec, TypedDict, TypeVar, get_
 
 from findling.cluster.flag import Flag as Flag
 from findling.cluster.kubernetes.options import KubernetesOptions
-from findling.pipeline.registry import DEFAULT_METHOD, METHODS, alternatives
+from findling.pipeline.registry import DEFAULT_METHOD, METHODS, alternatives, ranking_methods
 from findling.storage_schemas.io.locations import Location
 
 if TYPE_CHECKING:
@@ -43,7 +43,18 @@ Like = Annotated[
 AllowRemovals = Annotated[
     bool, Flag("Accept a source that has lost most of its files.", default=False)
 ]
+MinScore = Annotated[
+    float | None, Flag("Least score. By default, that of a usable label; 0 gives all.")
+]
 _METHOD_HELP = f"{alternatives(METHODS)}. By default the store's own, or else {DEFAULT_METHOD}."
+_FORMAT_HELP = (
+    "coco, yolo, voc, cvat, label-studio, parquet, csv, counts, crops or zarr. "
+    "By default, what OUT's suffix suggests."
+)
+_SHAPES_HELP = (
+    "boxes, polygons or masks. By default polygons in coco, masks in parquet, and otherwise boxes."
+)
+_FOR_RANKING = f"For --method {ranking_methods()}"
 
 
 class SetOption(TypedDict, total=False):
@@ -134,6 +145,43 @@ class TableOptions(SettingsOptions, ClusterOptions, total=False):
     self_supervised: Annotated[bool, Flag("Add rows with no supervised weights.", default=False)]
     boxes: Annotated[Location | None, Flag("Add rows with these boxes as the proposals.", "FILE")]
     stores: Annotated[Location | None, Flag("A folder or URL to keep the stores in.")]
+
+
+class ReportOptions(TypedDict, total=False):
+    min_score: MinScore
+    names: Annotated[Location | None, Flag("Start from the names that a gallery saved.", "FILE")]
+    max_images: Annotated[int, Flag("Of a larger collection, draw a sample.", default=2000)]
+
+
+class ExportOptions(TypedDict, total=False):
+    format: Annotated[str | None, Flag(_FORMAT_HELP)]
+    names: Annotated[Location | None, Flag("Name, merge and drop categories.", "FILE.json")]
+    min_score: MinScore
+    shapes: Annotated[str | None, Flag(_SHAPES_HELP)]
+    val_fraction: Annotated[
+        float | None, Flag("For yolo and voc: the share to hold out; 0.2 by default.")
+    ]
+    image_url: Annotated[str | None, Flag("For label-studio: where it will find OUT/images.")]
+    keep_metadata: Annotated[
+        bool, Flag("Copy images with their metadata, locations included.", default=False)
+    ]
+    stage: Annotated[str | None, Flag("For zarr: the stage to write; by default the results.")]
+
+
+class SearchOptions(TypedDict, total=False):
+    count: Annotated[int | None, Flag("How many to list: 20, or with --min-similarity all.")]
+    min_similarity: Annotated[float | None, Flag("The least cosine to list.")]
+    min_score: Annotated[float, Flag("Search only objects that score this much.", default=0)]
+
+
+class EvaluateOptions(TypedDict, total=False):
+    names: Annotated[Location | None, Flag("The gallery's names file.", "FILE")]
+    images: Annotated[Location | None, Flag("The images' folder, for their sizes.")]
+    count_crowds: Annotated[
+        bool, Flag("Count COCO's iscrowd annotations as objects.", default=False)
+    ]
+    clusters: Annotated[int, Flag(f"{_FOR_RANKING}: how many to score.", default=50)]
+    plot: Annotated[Location | None, Flag(f"{_FOR_RANKING}: purity by coverage.", "FILE.svg")]
 
 
 def split_signature(

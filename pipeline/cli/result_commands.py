@@ -8,12 +8,7 @@ from typer import Argument, Option
 import findling
 from findling.pipeline.cli.app import Json, Store, app, command
 from findling.pipeline.cli.terminal import say, say_json, say_table
-from findling.pipeline.results.options import (
-    EvaluateOptions,
-    ExportOptions,
-    ReportOptions,
-    SearchOptions,
-)
+from findling.pipeline.options import EvaluateOptions, ExportOptions, ReportOptions, SearchOptions
 from findling.storage_schemas.errors import UsageError
 
 

@@ -16,11 +16,10 @@ from findling.pipeline.evaluation import metrics
 from findling.pipeline.evaluation.metrics import Pair
 from findling.pipeline.evaluation.selection import ScoredImageCounts, select_images
 from findling.pipeline.exports.labels import labels_of
-from findling.pipeline.options import takes_options
+from findling.pipeline.options import EvaluateOptions, takes_options
 from findling.pipeline.output.plot import PurityCoverage, require_matplotlib
 from findling.pipeline.registry import load_method, ranking_methods
 from findling.pipeline.results import results
-from findling.pipeline.results.options import EvaluateOptions
 from findling.pipeline.snapshot.names import Names
 from findling.pipeline.snapshot.objects import FoundImage, FoundObject
 from findling.stages.annotations.masks import Rle, encode_rle, mask_from_box

@@ -6,17 +6,14 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from itertools import dropwhile, takewhile
-from typing import Any
 
 from findling.pipeline.exports.dataset import Dataset, class_ids
 from findling.pipeline.exports.labels import Label, Shape
 from findling.pipeline.output.files import open_output
-from findling.pipeline.output.text import write_json_list
+from findling.pipeline.output.text import Json, write_json_list
 from findling.storage_schemas.io.files import explained, filesystem
 
 SIGNATURE = '{"info": {"description": "Objects found by findling"'
-
-Record = dict[str, Any]
 
 
 def write(dataset: Dataset, out: str) -> None:
@@ -28,7 +25,7 @@ def write(dataset: Dataset, out: str) -> None:
         ids = class_ids(dataset, _earlier_ids(out))
         categories = [{"id": n, "name": name, "supercategory": ""} for name, n in ids.items()]
 
-        def annotations() -> Iterator[Record]:
+        def annotations() -> Iterator[Json]:
             for number, (image, labels) in enumerate(dataset):
                 size = {"width": image.width, "height": image.height}
                 record = {"id": image.id + 1, "file_name": image.key, **size}
@@ -60,11 +57,11 @@ def _earlier_ids(out: str) -> dict[str, int]:
     return {}
 
 
-def _annotation(label: Label, category_id: int, shapes: Shape) -> Record:
+def _annotation(label: Label, category_id: int, shapes: Shape) -> Json:
     x0, y0, x1, y1 = label.box
     segmentation: object = []
     area = (x1 - x0) * (y1 - y0)
-    extra: Record = {}
+    extra: Json = {}
     if shapes == "polygons":
         segmentation = [polygon.ravel().tolist() for polygon in label.polygons()]
         if label.has_mask:

@@ -11,10 +11,9 @@ from findling.pipeline.exports.dataset import VAL_FRACTION, Dataset
 from findling.pipeline.exports.labelling_tools import write_cvat, write_label_studio
 from findling.pipeline.exports.labels import Shape
 from findling.pipeline.exports.training_sets import write_crops, write_voc, write_yolo
-from findling.pipeline.options import takes_options
+from findling.pipeline.options import ExportOptions, takes_options
 from findling.pipeline.progress import log
 from findling.pipeline.results import results
-from findling.pipeline.results.options import ExportOptions
 from findling.storage_schemas.errors import UsageError, unknown
 from findling.storage_schemas.io.locations import Location, absolute, refuse_secret
 

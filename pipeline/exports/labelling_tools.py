@@ -10,7 +10,7 @@ import zipfile
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import IO, Any
+from typing import IO
 from urllib.parse import quote
 from xml.etree.ElementTree import Element
 
@@ -21,7 +21,7 @@ from findling.pipeline.exports.folder import open_folder
 from findling.pipeline.exports.labels import Label, Shape
 from findling.pipeline.exports.pictures import IMAGE_COLUMNS, IMAGE_LIST, Picture, map_pictures
 from findling.pipeline.output.files import open_binary_output, open_output
-from findling.pipeline.output.text import csv_rows, element, fields, write_json_list, xml
+from findling.pipeline.output.text import Json, csv_rows, element, fields, write_json_list, xml
 from findling.pipeline.progress import log
 from findling.pipeline.snapshot.objects import FoundImage
 from findling.storage_schemas.fingerprint import hash64
@@ -43,8 +43,6 @@ TASKS_PER_FILE = 50_000
 """Label Studio limits the size of one import."""
 
 _CONTROLS = {"boxes": "RectangleLabels", "polygons": "PolygonLabels"}
-
-Record = dict[str, Any]
 
 
 def write_cvat(dataset: Dataset, out: str) -> None:
@@ -147,7 +145,7 @@ def write_label_studio(dataset: Dataset, out: str) -> None:
     with open_folder(out, "label-studio") as folder:
         base = dataset.image_url or (f"{out}/images" if is_url(out) else LOCAL_FILES)
 
-        def task(picture: Picture) -> Record:
+        def task(picture: Picture) -> Json:
             name, data = picture.file()
             folder.write(f"images/{name}", data)
             # Bucket URLs are not percent-encoded.
@@ -180,10 +178,10 @@ def _studio_label(name: str) -> Element:
     return element("Label", value=name)
 
 
-def _studio_result(label: Label, shapes: Shape) -> Record:
+def _studio_result(label: Label, shapes: Shape) -> Json:
     kind = _CONTROLS[shapes].lower()
     percent = 100 / np.array([label.image.width, label.image.height])
-    geometry: Record
+    geometry: Json
     if shapes == "polygons":
         geometry = {"points": (label.polygon() * percent).round(4).tolist(), "closed": True}
     else:

@@ -4,9 +4,11 @@ import csv
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import IO
+from typing import IO, Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
+
+Json = dict[str, Any]
 
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _FORMULA = re.compile(r"\s*[-=+@＝＋－＠]")

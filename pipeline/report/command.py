@@ -14,21 +14,21 @@ from collections.abc import Collection, Iterator
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from threadpoolctl import threadpool_limits
 
-from findling.pipeline.options import takes_options
+from findling.pipeline.options import ReportOptions, takes_options
 from findling.pipeline.output.files import DRAFT, claiming, keep_access
+from findling.pipeline.output.text import Json
 from findling.pipeline.progress import log
 from findling.pipeline.registry import load_method
 from findling.pipeline.report.embeddings import tsne_layout
 from findling.pipeline.report.pictures import RenderedImage, Renderer
 from findling.pipeline.report.sample import Sample, level_of
 from findling.pipeline.results import results
-from findling.pipeline.results.options import ReportOptions
 from findling.pipeline.snapshot.corrections import edits_by_image
 from findling.pipeline.snapshot.file_statuses import image_statuses, unread_files
 from findling.pipeline.snapshot.names import MAX_BYTES, MAX_NAME_LENGTH, names_for, revisions
@@ -41,7 +41,6 @@ from findling.storage_schemas.schemas.common import HASHES, REASON
 IMAGE_LIMIT = 20_000
 MAX_FILES = 1000
 
-Json = dict[str, Any]
 _COMPACT: Json = {"separators": (",", ":"), "allow_nan": False}
 
 PAGE = "index.html"

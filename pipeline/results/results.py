@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from threadpoolctl import threadpool_limits
 
-from findling.pipeline.options import takes_options
-from findling.pipeline.results.options import SearchOptions
+from findling.pipeline.options import SearchOptions, takes_options
 from findling.pipeline.search.nearest import Boxes, Images, Match, labelled, nearest, query_for
 from findling.pipeline.snapshot.corrections import corrected
 from findling.pipeline.snapshot.drawing import cut_out
