@@ -43,7 +43,6 @@ class Dataset:
         """Yield every image that was read, by id, also if it has no labels."""
         total = self.results.snapshot.record.images.ok
         started = logged = time.monotonic()
-        self.written = 0
         for done, image in enumerate(self.results.images(self.min_score), start=1):
             labels = labels_of(image, self.results.names)
             self.written += len(labels)

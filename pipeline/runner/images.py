@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 
@@ -40,13 +40,12 @@ def read_images(rounds: Rounds, catalog: Table, extractor: FeatureExtractor) -> 
                 return catalog_rows(run.last_catalog[unit])
         return []
 
-    def files_in(block: int) -> tuple[ListedFile, ...]:
+    def files_in(block: int, rows_of: Callable[[int], list[ListedFile]]) -> tuple[ListedFile, ...]:
         unit, row = divmod(block * BLOCK_IMAGES, catalog.span)
-        return tuple(files_of(unit)[row : row + BLOCK_IMAGES])
+        return tuple(rows_of(unit)[row : row + BLOCK_IMAGES])
 
     def block_at(index: int) -> ImageBlock:
-        files, (unit, row) = files_in(index), divmod(index * BLOCK_IMAGES, catalog.span)
-        last = tuple(last_files_of(unit)[row : row + BLOCK_IMAGES])
+        files, last = files_in(index, files_of), files_in(index, last_files_of)
         pairs = zip(last, files, strict=False)
         unchanged = frozenset(now.key for before, now in pairs if is_same_file(before, now))
         earlier = previous[index] if index < len(previous) else None
@@ -64,7 +63,7 @@ def read_images(rounds: Rounds, catalog: Table, extractor: FeatureExtractor) -> 
         return rounds.stem("images", index, [files, limits.size_limits, *stretch])
 
     blocks = range(-(-catalog.rows(KEY) // BLOCK_IMAGES))
-    stems = [stem(i, files_in(i)) for i in blocks]
+    stems = [stem(i, files_in(i, files_of)) for i in blocks]
     reader = BlockReader(extractor, run.listing.base, limits, run.configuration.run.read_seconds)
     opened, parts = rounds.open("images", stems), {}
     if run.session.placement.is_parallel and 0 < len(opened.missing) <= MAX_SPLIT_BLOCKS:

@@ -240,7 +240,8 @@ def _latest_checkpoint(rounds: Rounds, plan: IterationPlan, prefix: str) -> list
     checkpoints = [found for stem in rounds.stored.stems if (found := pattern.match(stem))]
     rounds.scratch.update(path for one in checkpoints for path in rounds.stored.paths(one.string))
     for iterations in (None, *sorted({int(found[1]) for found in checkpoints}, reverse=True)):
-        units = rounds.stored.find_all(plan.stem(i, iterations) for i in range(plan.blocks))
+        stems = (plan.stem(index, iterations) for index in range(plan.blocks))
+        units = concurrently(rounds.stored.find, stems)
         if all(units):
             return list(filter(None, units))
     return []

@@ -11,7 +11,7 @@ from findling.pipeline.runner.run import Run
 from findling.pipeline.runner.stored_units import StoredUnits
 from findling.storage_schemas.errors import UnreachableError
 from findling.storage_schemas.fingerprint import fingerprint
-from findling.storage_schemas.io.files import Files
+from findling.storage_schemas.io.files import Files, concurrently
 from findling.storage_schemas.records import Manifest, RoundRecord, StageProgress, UnitMetadata
 from findling.storage_schemas.store import stage_folder
 from findling.storage_schemas.tables import Table
@@ -120,7 +120,7 @@ class Rounds:
         """Begin a round of tasks, and take over those of its units that are stored."""
         self.begin(round_name, len(stems))
         opened = Round(round_name, stems, scratch)
-        for index, unit in enumerate(self.stored.find_all(stems)):
+        for index, unit in enumerate(concurrently(self.stored.find, stems)):
             if unit and not self.run.wants_retry(unit):
                 opened.done[index] = unit
                 self.count(unit, is_scratch=scratch)

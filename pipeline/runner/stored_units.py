@@ -1,7 +1,6 @@
 """Finds the units that a stage has already stored, with one listing of its folder."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from functools import partial
 
 from findling.storage_schemas.io.files import Files, concurrently
@@ -49,6 +48,3 @@ class StoredUnits:
         """Return every finished unit, whatever inputs it was made from."""
         paths = [path for stem in self.stems for path in self.paths(stem)]
         return list(filter(None, concurrently(partial(read_marker, self._files), paths)))
-
-    def find_all(self, stems: Iterable[str]) -> list[UnitMetadata | None]:
-        return concurrently(self.find, stems)
