@@ -16,7 +16,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
 
-from findling.pipeline.method import Box
 from findling.pipeline.progress import log
 from findling.pipeline.snapshot.objects import UNCATEGORISED, FoundImage, category_name
 from findling.pipeline.snapshot.snapshot import Snapshot
@@ -32,6 +31,8 @@ MAX_NAME_LENGTH = 200
 _REMEDY = 'Save it from the gallery, or write {"names": {"3": "dog"}, "drop": [9]}.'
 _FAR = 1e9
 _ID = re.compile(r"(?:category )?(-1|\+?\d{1,9})(?:\.0+)?", re.ASCII)
+
+Box = tuple[float, float, float, float]
 
 
 @dataclass(frozen=True)
