@@ -16,7 +16,7 @@ def convert(config: Mapping[str, Any], tensors: Tensors, *, int8: bool) -> Built
     """Return the graphs: attention's two products, the embedding's, and each layer's four."""
     width = config["hidden_size"]
 
-    def layer(name: str, scale: Any = 1) -> NDArray[np.float32]:
+    def layer(name: str, scale: Any = 1) -> Any:
         """Return (input + 1, output): the weights, and below them the bias."""
         return np.vstack([tensors[f"{name}.weight"].T, tensors[f"{name}.bias"]]) * np.float32(scale)
 

@@ -80,7 +80,9 @@ class Transformer:
             some = slice(first, first + at_once)
             scores = _multiply(self._scores, x=queries[some], y=pairs[0, some])
             weights = np.empty(scores.shape, self._unsigned)
-            kernels.softmax(scores, own_ranges[some], *steps[:, some], dither, weights)
+            kernels.softmax(
+                scores, own_ranges[some], steps[0, some], steps[1, some], dither, weights
+            )
             means = _multiply(self._weigh, x=weights, y=pairs[1, some])
             kernels.join_heads(means, own_ranges[some], first, attended)
         return attended

@@ -268,8 +268,8 @@ def assemble(
 ) -> list[Array]:
     """Return `STUFF_MODEL`, given the trained mixtures, their `centre_moments`, and `DIAMONDS`."""
     mixtures, centres, swap = list(mixtures), list(centres), np.append(MIRRORED_CHANNELS, CHANNELS)
-    for shape, source in zip(SHAPES[TRAINED_SHAPES:], _OPPOSITE[TRAINED_SHAPES:], strict=True):
-        places, given = np.searchsorted(SHAPES[source], _ACROSS[shape]), mixtures[source]
+    for own, source in zip(SHAPES[TRAINED_SHAPES:], _OPPOSITE[TRAINED_SHAPES:], strict=True):
+        places, given = np.searchsorted(SHAPES[source], _ACROSS[own]), mixtures[source]
         order = np.add.outer(places * CHANNELS, MIRRORED_CHANNELS).ravel()
         mixtures.append(Mixture(given.means[:, order], given.variances[:, order]))
         centres.append(centres[source][:, swap[:, None], swap])

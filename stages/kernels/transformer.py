@@ -15,7 +15,9 @@ from numpy.typing import NDArray
 from findling.stages.kernels import simd
 from findling.stages.kernels.jit import kernel, leaf
 
-Floats, Levels, Sums = NDArray[np.float32], NDArray[Any], NDArray[Any]
+Floats = NDArray[np.float32]
+Levels = NDArray[Any]
+Sums = NDArray[Any]
 
 SIGNED_LIMIT = 63
 """Keys and values have 7 bits, as weights do."""

@@ -4,7 +4,7 @@ It decides without labels whether to try, and how much of the result to keep.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
@@ -79,20 +79,8 @@ def self_train(start: Head, tiles: Sequence[ScoredTile], forward: Forward, seed:
         ]
         examples += scene_examples(collection_scenes(labelled, SCENES, seed), forward, scaler)
         tuned = train(start, examples, scaler, TRAINING, seed)
-        step, agreement = safe_step(start, tuned, tiles)
-    if not step:
-        return start
-    provenance = {
-        "method": "self-training",
-        "start": start.checksum,
-        "tiles": len(tiles),
-        "scenes": SCENES,
-        "seed": seed,
-        "training": asdict(TRAINING),
-        "step": step,
-        "agreement": round(agreement, 3),
-    }
-    return replace(interpolate(start, tuned, step), provenance=provenance)
+        step = safe_step(start, tuned, tiles)
+    return interpolate(start, tuned, step) if step else start
 
 
 def collection_scenes(
@@ -156,17 +144,14 @@ def has_enough_objects(tiles: Sequence[ScoredTile]) -> bool:
     return sum(int((tile.found.scores > threshold).sum()) for tile in tiles) >= MIN_OBJECTS
 
 
-def safe_step(start: Head, tuned: Head, tiles: Sequence[ScoredTile]) -> tuple[float, float]:
-    """Return the first of `STEPS` whose head agrees with the sample, or else 0; and its agreement.
+def safe_step(start: Head, tuned: Head, tiles: Sequence[ScoredTile]) -> float:
+    """Return the first of `STEPS` whose head agrees with the sample, or else 0.
 
     Where the pseudo-labels are of one clear kind, tuning sharpens the same detections. Where they
     hold clutter it finds more clutter, and its detections no longer match those it was taught.
     """
-    for step in STEPS:
-        value = agreement(interpolate(start, tuned, step), tiles)
-        if value >= MIN_AGREEMENT:
-            return step, value
-    return 0, value
+    agreements = ((step, agreement(interpolate(start, tuned, step), tiles)) for step in STEPS)
+    return next((step for step, value in agreements if value >= MIN_AGREEMENT), 0)
 
 
 def interpolate(start: Head, tuned: Head, step: float) -> Head:

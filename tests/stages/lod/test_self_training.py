@@ -47,7 +47,6 @@ def test_a_head_that_comes_to_agree_with_the_sample_is_kept():
         >= self_training.MIN_AGREEMENT
         > self_training.agreement(START, tiles)
     )
-    assert head.provenance["start"] == START.checksum
 
 
 def test_a_head_is_refused_if_the_pseudo_labels_are_not_in_the_pictures():
