@@ -60,7 +60,8 @@ class Matching(Stage):
             for unit, ids in zip(neighbours, spans(images, neighbours.span), strict=True)
         ]
         fitting = MAX_TASK_NODES * images // (candidates.rows(stored.CANDIDATE_BOX) + 1) + 1
-        places = spans(images, min(max(images // 32, MIN_SPAN), MAX_SPAN, fitting))
+        least = min(MIN_SPAN, images // 4 + 1)  # a small collection, too, keeps its workers busy
+        places = spans(images, min(max(images // 32, least), MAX_SPAN, fitting))
         lists = shuffle(ctx, "byplace", _Lists, sources, places)
         link = partial(_link, self.entries, slots, directory)
         links = ctx.map("links", link, lists, scratch=True)
