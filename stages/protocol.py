@@ -105,7 +105,7 @@ class PowerIteration(ABC):
     @cached_property
     def first_nodes(self) -> Array:
         """Each block's first node, and lastly the number of nodes."""
-        return offsets(np.array([unit.metadata.shapes[DEGREE.name][0] for unit in self.graph]))
+        return offsets(self.graph.shapes(DEGREE.name)[:, 0])
 
 
 class StageContext(Protocol):

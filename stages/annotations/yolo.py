@@ -78,10 +78,8 @@ def read_yolo(paths: Sequence[Path], folder: Path) -> list[records.LabelledImage
         names = {str(number): name for number, name in enumerate(names)}
     if data.task in ("pose", "segment", "obb"):
         boxed = data.task == "pose"
-    elif data.kpt_shape or records.nearest_file(
-        folder, OUTPUT_MARKER
-    ):  # whose poses have a kpt_shape
-        boxed = data.kpt_shape is not None
+    elif data.kpt_shape or records.nearest_file(folder, OUTPUT_MARKER):
+        boxed = data.kpt_shape is not None  # findling's own poses always have one
     else:
         boxed = _begin_with_boxes([row for rows in files for row in rows])
     keypoint_values = data.kpt_shape[0] * data.kpt_shape[1] if boxed and data.kpt_shape else None

@@ -20,7 +20,7 @@ from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
 from findling.storage_schemas.schemas.common import HASHES
 from findling.storage_schemas.schemas.encodings import l2_normalise
 from findling.storage_schemas.schemas.graph import NEIGHBOUR_COSINE, NEIGHBOURS, PLACE
-from findling.storage_schemas.schemas.spec import Array, Arrays, offsets
+from findling.storage_schemas.schemas.spec import Array, offsets
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput, Unit
 
@@ -159,16 +159,12 @@ def _search(
     neighbours = np.where(best.I < 0, -1, best.I & 0xFFFFFFFF)
     kept = np.argsort(neighbours == ids[:, None], axis=1, kind="stable")[:, :count]
     neighbours, cosines = (np.take_along_axis(both, kept, 1) for both in (neighbours, best.D))
-    results = _results(_Found(ids, places, neighbours, np.where(neighbours < 0, 0, cosines)))
-    return TaskOutput({stored.IMAGE_ID: ids, **results})
+    results = {NEIGHBOURS: neighbours, NEIGHBOUR_COSINE: np.where(neighbours < 0, 0, cosines)}
+    return TaskOutput({stored.IMAGE_ID: ids, PLACE: places, **results})
 
 
 def _read_shard(unit: Unit) -> tuple[Array, Array]:
     return unit.view(stored.IMAGE_ID), unit.view(CLASS_TOKEN)
-
-
-def _results(found: _Found) -> Arrays:
-    return {PLACE: found.places, NEIGHBOURS: found.neighbours, NEIGHBOUR_COSINE: found.cosines}
 
 
 def _read_found(unit: Unit) -> _Found:
@@ -176,4 +172,6 @@ def _read_found(unit: Unit) -> _Found:
 
 
 def _by_id(partition: ShufflePartition[_Found]) -> TaskOutput:
-    return TaskOutput(_results(partition.read().sorted()))
+    rows = partition.read().sorted()
+    arrays = {PLACE: rows.places, NEIGHBOURS: rows.neighbours, NEIGHBOUR_COSINE: rows.cosines}
+    return TaskOutput(arrays)

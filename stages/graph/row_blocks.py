@@ -57,7 +57,7 @@ class Pairs(Records):
         return super().join([nothing, *parts])
 
     def arrays(self) -> Arrays:
-        return dict(zip(_PAIR_ARRAYS, self.arrays_by_field.values(), strict=True))
+        return dict(zip(_PAIR_ARRAYS, vars(self).values(), strict=True))
 
     def take(self, records: Array) -> Self:
         counts = self.counts[records]

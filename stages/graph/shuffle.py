@@ -6,7 +6,7 @@ holds about `GROUP_BYTES` at most, and each record is read once in each pass.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from typing import Generic, Self, TypeVar
@@ -29,20 +29,16 @@ class Records:
     """Each field is an array with a row for each record. The first holds their keys."""
 
     @property
-    def arrays_by_field(self) -> dict[str, Array]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
-
-    @property
     def keys(self) -> Array:
-        return next(iter(self.arrays_by_field.values()))
+        return np.asarray(next(iter(vars(self).values())))
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
-        columns = zip(*(part.arrays_by_field.values() for part in parts), strict=True)
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
         return cls(*map(np.concatenate, columns))
 
     def take(self, records: Array) -> Self:
-        return type(self)(*(values[records] for values in self.arrays_by_field.values()))
+        return type(self)(*(values[records] for values in vars(self).values()))
 
     def sorted(self) -> Self:
         return self.take(np.argsort(self.keys, kind="stable"))
@@ -136,7 +132,7 @@ def _split(job: tuple[ShufflePartition[R], list[range]]) -> TaskOutput:
     order = np.argsort(buckets.astype(np.uint8), kind="stable")
     bounds = np.searchsorted(buckets[order], range(len(ranges) + 1))
     packed = (
-        safetensors.numpy.save(records.take(order[start:stop]).arrays_by_field)
+        safetensors.numpy.save(vars(records.take(order[start:stop])))
         for start, stop in pairwise(bounds)
     )
     return TaskOutput(

@@ -142,7 +142,7 @@ def read_descriptors(
 
 def _partners(neighbours: Table, index: int) -> TaskOutput:
     """Assign each pair to one image. If both list each other, the parity of their ids decides."""
-    listed = neighbours[index].read(NEIGHBOURS).copy()
+    listed = neighbours[index].read(NEIGHBOURS)
     ids = np.broadcast_to(np.arange(len(listed))[:, None] + index * neighbours.span, listed.shape)
     may_defer = (listed >= 0) & ((ids < listed) == ((ids + listed) % 2 == 0))
     unit_of = listed // neighbours.span

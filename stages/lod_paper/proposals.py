@@ -51,7 +51,7 @@ class PaperProposals(Stage):
     file: Annotated[
         str,
         Field(description="Boxes to use instead: a box CSV or COCO JSON, or a folder of them."),
-        AfterValidator(lambda file: file and os.path.abspath(local_path(file, "proposals.file"))),
+        AfterValidator(lambda file: file and str(local_path(file, "proposals.file"))),
     ] = ""
 
     def identity(self) -> Mapping[str, object]:

@@ -29,7 +29,7 @@ def read_rows(
 
     The characters in `padding` are stripped from each cell; by default, all whitespace is.
     """
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=padding != "")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
             yield reader.line_num, [cell.strip(padding) for cell in row]

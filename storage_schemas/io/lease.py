@@ -146,13 +146,6 @@ class Lease:
         else:
             self.number = max(self.number, number)
 
-    def _raise_if_lost(self) -> None:
-        if self.lost:
-            raise LeaseLostError(
-                f"This run lost its lease on {self.files.url}: {self.lost}.",
-                "It has stopped writing. See `findling status`, and resume if nothing else runs.",
-            )
-
     def renew(self) -> None:
         with self._renewing:
             if not self.lost:
@@ -172,13 +165,17 @@ class Lease:
         """Raise unless it is still safe to write."""
         while not self.lost and self._age() > EXPIRY_SECONDS / 2:
             self.renew()  # this process was suspended, or storage was away
-        self._raise_if_lost()
+        self.confirm()
 
     def confirm(self) -> None:
         """Like `check`, but without renewing the lease."""
         if not self.lost and self._age() > EXPIRY_SECONDS / 2:
             self._reread()
-        self._raise_if_lost()
+        if self.lost:
+            raise LeaseLostError(
+                f"This run lost its lease on {self.files.url}: {self.lost}.",
+                "It has stopped writing. See `findling status`, and resume if nothing else runs.",
+            )
 
     def keep_renewing(self, released: threading.Event) -> None:
         while not released.wait(RENEW_SECONDS) and not self.lost:

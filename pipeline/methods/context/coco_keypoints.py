@@ -10,13 +10,13 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
-from findling.pipeline.output.files import open_output, refuse_foreign
+from findling.pipeline.output.files import open_output
 from findling.stages.annotations.coco_json import CocoId, CocoRecord, parse_coco
 from findling.stages.annotations.records import read_text
 from findling.storage_schemas.errors import UsageError
-from findling.storage_schemas.io.locations import Location, absolute
+from findling.storage_schemas.io.locations import Location
 
-_SIGNATURE = '{"info": {"description": "Keypoints transferred by findling"}'
+SIGNATURE = '{"info": {"description": "Keypoints transferred by findling"}'
 _SIDE = re.compile("left|right", re.IGNORECASE)
 
 
@@ -195,8 +195,8 @@ def write_keypoints(
             for number, ((key, _, category), points) in enumerate(by_object(categories, found), 1)
         ],
     }
-    with open_output(out, _SIGNATURE) as file:
-        file.write(f"{_SIGNATURE}, {json.dumps(content)[1:]}\n")
+    with open_output(out, SIGNATURE) as file:
+        file.write(f"{SIGNATURE}, {json.dumps(content)[1:]}\n")
 
 
 def _json_id(identifier: str) -> int | str:
@@ -220,8 +220,3 @@ def _annotation(category: KeypointCategory, points: Mapping[int, FoundKeypoint])
         "area": round(width * height, 2),
         "iscrowd": 0,
     }
-
-
-def check_output(out: Location) -> None:
-    """Fail early if `out` is an existing file that `write_keypoints` would refuse to replace."""
-    refuse_foreign(absolute(out, "The output"), _SIGNATURE)

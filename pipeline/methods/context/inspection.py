@@ -4,7 +4,7 @@ The functions that draw on a `picture` take the image at pyramid level 0, not mi
 """
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -109,24 +109,22 @@ class _FigureDrawer:
         self.pyramids = Pyramids(snapshot.table("hog"))
         self._settings = Verify(**snapshot.record.settings[Verify.name])
         self.cells = colours if "projection" in snapshot.manifest("hog").rounds else glyphs
-        self._pictures: dict[int, Image.Image] = {}
+        self.picture = cache(self._picture)
 
     @cached_property
     def _stuff(self) -> StuffModel:
         return StuffModel.read(self.snapshot.table("stuff"))
 
-    def picture(self, image: int) -> Image.Image:
+    def _picture(self, image: int) -> Image.Image:
         """Return the image at pyramid level 0, or a grey one if its file can no longer be read."""
-        if image not in self._pictures:
-            size = self.pyramids.working_size(image)
-            try:
-                read = self.snapshot.picture(image, min(size))
-            except DamagedError:
-                raise
-            except FindlingError:
-                read = Image.new("RGB", size, "grey")
-            self._pictures[image] = read.resize(size, Image.Resampling.BILINEAR)
-        return self._pictures[image]
+        size = self.pyramids.working_size(image)
+        try:
+            read = self.snapshot.picture(image, min(size))
+        except DamagedError:
+            raise
+        except FindlingError:
+            read = Image.new("RGB", size, "grey")
+        return read.resize(size, Image.Resampling.BILINEAR)
 
     def hit(self, place: Place) -> Image.Image:
         return fitted(oriented(boxed(self.picture(place.image), [place]), place))

@@ -14,7 +14,6 @@ from findling.stages.context.growth import member_images
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.common import KEY, STATUS, Status
-from findling.storage_schemas.schemas.spec import Array
 
 PATCHES = 10
 """Each cluster is scored on this many of its best patches."""
@@ -72,10 +71,10 @@ def purity_coverage(
     ranking, retrieval = snapshot.table("clusters"), snapshot.table("retrieval")
     best = np.flatnonzero(ranking.read(arrays.CLUSTER_CATEGORY) >= 0)[:count]
     images = ranking.read(arrays.CLUSTER_HITS)[best, :, 0]
-    members = _best_first(ranking.read(arrays.MEMBER_SCORE)[best])[:, :PATCHES]
+    members = np.argsort(-ranking.read(arrays.MEMBER_SCORE)[best], kind="stable")[:, :PATCHES]
     verified = np.take_along_axis(member_images(ranking)[best], members, axis=1).tolist()
     tightness = retrieval.read(arrays.HIT_SCORE)[:, 1:PATCHES].mean(axis=1)
-    tightest = _best_first(tightness)[: len(images)]
+    tightest = np.argsort(-tightness, kind="stable")[: len(images)]
     unverified = retrieval.read(arrays.HIT_PLACE)[tightest, :PATCHES, 0]
     return PurityCoverage(
         clusters=len(images),
@@ -85,7 +84,3 @@ def purity_coverage(
         retrieval_only=curve(unverified.tolist(), labels),
         shuffled_area=shuffled_area(verified, labels),
     )
-
-
-def _best_first(scores: Array) -> Array:
-    return np.argsort(-scores, axis=-1, kind="stable")

@@ -14,6 +14,7 @@ from findling.pipeline.methods.context.coco_keypoints import FoundKeypoint, True
 from findling.pipeline.methods.context.yolo_pose import write_yolo_pose
 from findling.pipeline.operations.discover import choose_placement
 from findling.pipeline.options import TransferOptions, takes_options
+from findling.pipeline.output.files import refuse_foreign
 from findling.pipeline.output.plot import require_matplotlib, write_curves
 from findling.pipeline.progress import LogObserver
 from findling.pipeline.results import results
@@ -132,7 +133,7 @@ def transfer(
     snapshot.manifest("categories")
     file = coco_keypoints.read_keypoints(local_path(keypoints, "--keypoints"))
     if format == "coco":
-        coco_keypoints.check_output(out)
+        refuse_foreign(absolute(out, "The output"), coco_keypoints.SIGNATURE)  # before any work
     images = _Images(snapshot)
     truth = images.true_keypoints(file)
     labelled = {point.key for point in truth}
