@@ -36,7 +36,8 @@ MIN_OBJECTS = 40
 """Pseudo-labels in the sample."""
 STEPS = (1, 0.5)
 """Shares of the way from the first head's weights to the tuned ones, tried in this order."""
-MIN_AGREEMENT = 0.775
+MIN_AGREEMENT, LOWEST_AGREEMENT, DRIFT = 0.775, 0.7, 0.03
+"""Where the first head itself agrees little, a tuned one need only come within `DRIFT` of it."""
 MIN_CONFIDENCE, SAME_BOX = 0.01, 0.5
 
 
@@ -150,8 +151,9 @@ def safe_step(start: Head, tuned: Head, tiles: Sequence[ScoredTile]) -> float:
     Where the pseudo-labels are of one clear kind, tuning sharpens the same detections. Where they
     hold clutter it finds more clutter, and its detections no longer match those it was taught.
     """
+    least = np.clip(agreement(start, tiles) - DRIFT, LOWEST_AGREEMENT, MIN_AGREEMENT)
     agreements = ((step, agreement(interpolate(start, tuned, step), tiles)) for step in STEPS)
-    return next((step for step, value in agreements if value >= MIN_AGREEMENT), 0)
+    return next((step for step, value in agreements if value >= least), 0)
 
 
 def interpolate(start: Head, tuned: Head, step: float) -> Head:

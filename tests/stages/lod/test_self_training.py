@@ -65,3 +65,19 @@ def test_a_sample_needs_some_tens_of_objects():
     tiles = [tile(seed) for seed in range(self_training.MIN_OBJECTS)]
     assert self_training.has_enough_objects(tiles)
     assert not self_training.has_enough_objects(tiles[1:])
+
+
+@pytest.mark.parametrize(
+    ("agreements", "step"),
+    [
+        ((0.9, 0.78, 0.85), 1),
+        ((0.9, 0.75, 0.8), 0.5),
+        ((0.9, 0.7, 0.76), 0),
+        ((0.75, 0.74, 0.75), 1),
+        ((0.5, 0.6, 0.6), 0),
+    ],
+)
+def test_drift_is_judged_against_the_first_head_s_own_agreement(agreements, step, monkeypatch):
+    of_start_whole_and_half = iter(agreements)
+    monkeypatch.setattr(self_training, "agreement", lambda *_: next(of_start_whole_and_half))
+    assert self_training.safe_step(START, START, []) == step
