@@ -11,15 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import (
-    Any,
-    ClassVar,
-    NamedTuple,
-    Protocol,
-    TypeVar,
-    dataclass_transform,
-    runtime_checkable,
-)
+from typing import Any, ClassVar, Protocol, TypeVar, dataclass_transform, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,8 +23,11 @@ from findling.storage_schemas.fingerprint import fingerprint
 from findling.storage_schemas.records import FORMAT_VERSION, StageProgress
 from findling.storage_schemas.schemas.graph import DEGREE
 from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, offsets
-from findling.storage_schemas.tables import Table
+from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput, Unit
+
+__all__ = ["Array", "ArraySpec", "Arrays", "Table", "TaskOutput", "Unit", "spans"]
+"""What a stage needs of the store, beside the names that are defined here."""
 
 T = TypeVar("T")
 Vector = NDArray[np.float64]
@@ -181,7 +176,8 @@ class StageContext(Protocol):
         """Store outputs that were made in the client, without starting a cluster."""
 
 
-class Growth(NamedTuple):
+@dataclass(frozen=True)
+class Growth:
     """The cost of a stage on a whole collection, as multiples of its cost on a sample."""
 
     seconds: float

@@ -9,15 +9,13 @@ from pydantic import Field
 
 from findling.stages.categories.clustering import Groups, Vectors
 from findling.stages.categories.stage import CategoryStage
-from findling.stages.protocol import StageContext
+from findling.stages.protocol import StageContext, Table, TaskOutput, Unit, spans
 from findling.stages.sampling import generator, key_hashes
 from findling.storage_schemas.records import Stats
 from findling.storage_schemas.schemas import categories as stored
 from findling.storage_schemas.schemas.common import EMBEDDING, OBJECT_COUNT, SCORE
 from findling.storage_schemas.schemas.encodings import l2_normalise
 from findling.storage_schemas.schemas.spec import Array, offsets
-from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import TaskOutput, Unit
 
 FROM_ONE_IMAGE = 8
 """The most that an image adds to the sample, unless there are too few images to fill it."""

@@ -8,13 +8,10 @@ from functools import partial
 import numpy as np
 
 from findling.stages.categories.id_registry import IdRegistry, ObjectScan, scan_objects
-from findling.stages.protocol import Stage, StageContext
+from findling.stages.protocol import Array, Arrays, Stage, StageContext, Table, TaskOutput, Unit
 from findling.storage_schemas.errors import DamagedError
 from findling.storage_schemas.schemas.categories import GROUP, GROUP_CATEGORY
 from findling.storage_schemas.schemas.common import CATEGORY
-from findling.storage_schemas.schemas.spec import Array, Arrays
-from findling.storage_schemas.tables import Table
-from findling.storage_schemas.units import TaskOutput, Unit
 
 
 class CategoryStage(Stage):

@@ -13,15 +13,13 @@ from findling.stages.context.growth import cluster_rows, patches_at, read_cluste
 from findling.stages.context.pyramid import Place, Pyramids, as_places
 from findling.stages.context.whitening import Whitening
 from findling.stages.instances import Instances
-from findling.stages.protocol import Stage, StageContext
+from findling.stages.protocol import Stage, StageContext, Table, TaskOutput, spans
 from findling.stages.sampling import span_for
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.categories import CATEGORY_ID_ARRAYS, GROUP
 from findling.storage_schemas.schemas.common import BOX, GEOMETRY, OBJECT_ARRAYS, OBJECT_COUNT
 from findling.storage_schemas.schemas.encodings import unpack_masks
 from findling.storage_schemas.schemas.spec import Array, Arrays, pack
-from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import TaskOutput
 
 HALF_SCORE = 200.0
 """The verification score that becomes an object score of ½."""

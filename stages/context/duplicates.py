@@ -11,14 +11,11 @@ from pydantic import Field
 
 from findling.stages.context.pyramid import Level, Pyramids, decode, mirror
 from findling.stages.context.verification import MIN_PREDICTORS
-from findling.stages.protocol import Stage, StageContext
+from findling.stages.protocol import Array, Stage, StageContext, Table, TaskOutput, spans
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.common import HASHES
 from findling.storage_schemas.schemas.encodings import l2_normalise
-from findling.storage_schemas.schemas.spec import Array
-from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import TaskOutput
 
 _SPAN = 4096
 

@@ -14,13 +14,11 @@ from findling.stages.backbone.runtime import GRAPH_VERSION, check_supported
 from findling.stages.backbone.weights import DEFAULT_MODEL, Model, find_weights
 from findling.stages.context import tokens
 from findling.stages.context.pyramid import CODES, PATCH, PATCH_PIXELS, Level, hog_level, pyramid
-from findling.stages.protocol import Stage, StageContext
+from findling.stages.protocol import Stage, StageContext, Table, TaskOutput, spans
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.common import GEOMETRY, HASHES, IMAGE_ARRAYS
 from findling.storage_schemas.schemas.context import PAGE_CELLS
 from findling.storage_schemas.schemas.spec import Array, Arrays, pack
-from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import TaskOutput
 
 _BLOCKS_A_SUM = 16
 _DESCRIPTION = (arrays.WORKING_SIZE, arrays.SIGNATURE)

@@ -23,11 +23,9 @@ from findling.stages.context.pyramid import CODES, PATCH, Place, Pyramids, as_pl
 from findling.stages.context.stuff import StuffModel
 from findling.stages.context.verification import MIN_PREDICTORS, Verification, VerifyParams
 from findling.stages.context.whitening import Whitening
-from findling.stages.protocol import Growth, Stage, StageContext
+from findling.stages.protocol import Growth, Stage, StageContext, Table, TaskOutput, Unit, spans
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.spec import Array, Arrays, split
-from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import TaskOutput, Unit
 
 _UNIT_VERIFICATIONS = 64
 _EFFORT = ("verifications", "cells", "cpu_seconds")

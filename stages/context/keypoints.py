@@ -28,11 +28,8 @@ from findling.stages.context.stuff import StuffModel
 from findling.stages.context.verification import Verification
 from findling.stages.context.whitening import Whiten, Whitening
 from findling.stages.kernels.context.hog import CELL
-from findling.stages.protocol import Stage, StageContext
+from findling.stages.protocol import Arrays, Stage, StageContext, Table, TaskOutput, spans
 from findling.storage_schemas.schemas import context as arrays
-from findling.storage_schemas.schemas.spec import Arrays
-from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import TaskOutput
 
 _MIN_DENSITY = 1e-4  # the density at the edge of a warp's window
 _LINKED_ABOVE = 0.2

@@ -14,12 +14,10 @@ from findling.stages.context.duplicates import Collection, Purpose
 from findling.stages.context.pyramid import CODES, PATCH, Level, Place, Pyramids, cut_windows
 from findling.stages.context.verification import MIN_PREDICTORS
 from findling.stages.context.whitening import HALF, Whitening, fold, lengths
-from findling.stages.protocol import Growth, Stage, StageContext
+from findling.stages.protocol import Growth, Stage, StageContext, Table, TaskOutput, spans
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.context import SEED_PATCH, SEED_PLACE
-from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import TaskOutput
 
 _SEED_UNIT_IMAGES = 256
 _LEVEL_STEP = 4

@@ -16,14 +16,12 @@ from findling.stages.context.duplicates import Collection, Purpose
 from findling.stages.context.pyramid import STEPS, decode, mirror, sample_windows
 from findling.stages.context.stuff import DIAMOND, DIMENSIONS, RADIUS, SHAPES, with_one
 from findling.stages.kernels.context.hog import CHANNELS, MIRRORED_CHANNELS
-from findling.stages.protocol import Growth, Stage, StageContext
+from findling.stages.protocol import Growth, Stage, StageContext, Table, TaskOutput, Unit, spans
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.context import DIAMONDS, STUFF_PROGRESS
 from findling.storage_schemas.schemas.spec import Array
 from findling.storage_schemas.store import Store
-from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import TaskOutput, Unit
 
 _VARIANCE_FLOOR = 1e-3
 _NEGLIGIBLE = 1e-5
@@ -34,7 +32,6 @@ _MAX_BLOCKS = 32
 _BLOCK_SAMPLES = 12_000
 _CENTRE_SAMPLE_RATIO = 4  # a full covariance needs more samples than a diagonal one
 _VARIANCE_SAMPLES = 10_000
-_STREAM_COMPONENTS = 3200  # consecutive dictionaries draw this many from one random stream
 _SAMPLES_AT_ONCE = 1024
 _TASK_WORK = 4 * 10**9  # samples × components × iterations between checkpoints: some minutes
 _RESTARTING, _SETTLING, _DONE = range(3)  # phases of EM
@@ -222,12 +219,11 @@ class Stuff(Stage):
 
     def _initial(self, blocks: Sequence[Array], components: int, shape: int) -> Mixture:
         """Take random samples for means, and the variance of many for variances."""
-        turn = shape % max(1, _STREAM_COMPONENTS // components)
-        rng = np.random.default_rng([self.seed, shape - turn])
+        rng = np.random.default_rng([self.seed, shape])
         share = max(_VARIANCE_SAMPLES, components) / sum(map(len, blocks))
         pool = np.concatenate([rng.permutation(b)[: int(share * len(b)) + 1] for b in blocks])
         features = decode(pool).reshape(len(pool), -1)
-        chosen = [rng.choice(len(pool), components, replace=False) for _ in range(turn + 1)][-1]
+        chosen = rng.choice(len(pool), components, replace=False)
         variances = np.maximum(features.var(axis=0), _VARIANCE_FLOOR)
         return Mixture(features[chosen], np.tile(variances, (components, 1)))
 

@@ -19,10 +19,8 @@ from findling.stages.context import sizes
 from findling.stages.context.duplicates import Collection, Purpose
 from findling.stages.context.pyramid import PATCH, decode, mirror, sample_windows
 from findling.stages.kernels.context.hog import CHANNELS
-from findling.stages.protocol import Growth, Stage, StageContext
+from findling.stages.protocol import Growth, Stage, StageContext, Table, TaskOutput, spans
 from findling.storage_schemas.schemas import context as arrays
-from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import TaskOutput
 
 Metric: TypeAlias = Literal["cosine", "lda"]
 """The cosine of whitened, normalised patches, or the paper's exemplar LDA on raw HOG."""

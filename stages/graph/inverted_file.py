@@ -14,15 +14,12 @@ from faiss.contrib import ivf_tools
 from scipy.cluster import hierarchy
 
 from findling.stages.graph.shuffle import Records, ShufflePartition, shuffle
-from findling.stages.protocol import StageContext
+from findling.stages.protocol import StageContext, Table, TaskOutput, Unit, spans
 from findling.storage_schemas.schemas import graph as stored
-from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
-from findling.storage_schemas.schemas.common import HASHES
+from findling.storage_schemas.schemas.common import CLASS_TOKEN, HASHES
 from findling.storage_schemas.schemas.encodings import l2_normalise
 from findling.storage_schemas.schemas.graph import NEIGHBOUR_COSINE, NEIGHBOURS, PLACE
 from findling.storage_schemas.schemas.spec import Array, offsets
-from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import TaskOutput, Unit
 
 SAMPLES_PER_LIST = 32
 SAMPLE_BYTES = 400e6

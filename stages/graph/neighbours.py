@@ -10,13 +10,9 @@ from pydantic import Field
 from threadpoolctl import threadpool_limits
 
 from findling.stages.kernels.graph import merge_best
-from findling.stages.protocol import Stage, StageContext
-from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
-from findling.storage_schemas.schemas.common import HASHES
+from findling.stages.protocol import ArraySpec, Stage, StageContext, Table, TaskOutput, Unit, spans
+from findling.storage_schemas.schemas.common import CLASS_TOKEN, HASHES
 from findling.storage_schemas.schemas.graph import NEIGHBOUR_COSINE, NEIGHBOURS, PLACE
-from findling.storage_schemas.schemas.spec import ArraySpec
-from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import TaskOutput, Unit
 
 SPAN = 4096
 PROBED_OVER_EXACT = 4

@@ -14,12 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from findling.stages.graph.shuffle import Records, ShufflePartition, shuffle
-from findling.stages.kernels.graph import Vector, add_pair_products, take_runs
-from findling.stages.protocol import StageContext
+from findling.stages.kernels.graph import Vector, add_pair_products
+from findling.stages.protocol import StageContext, Table, TaskOutput, Unit, spans
 from findling.storage_schemas.schemas import graph as stored
 from findling.storage_schemas.schemas.spec import Array, Arrays, offsets
-from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import TaskOutput, Unit
 
 MAX_NODES = 1 << 16
 """In one image."""
@@ -61,8 +59,9 @@ class Pairs(Records):
 
     def take(self, records: Array) -> Self:
         counts = self.counts[records]
-        runs = (offsets(self.counts)[records], counts.astype(np.int64))
-        by_entry = (take_runs(values, *runs) for values in (self.rows, self.columns, self.weights))
+        entries = np.repeat(offsets(self.counts)[records] - offsets(counts)[:-1], counts)
+        entries += np.arange(len(entries))
+        by_entry = (values[entries] for values in (self.rows, self.columns, self.weights))
         return type(self)(self.images[records], self.partners[records], counts, *by_entry)
 
 

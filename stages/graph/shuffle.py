@@ -14,10 +14,9 @@ from typing import Generic, Self, TypeVar
 import numpy as np
 import safetensors.numpy
 
-from findling.stages.protocol import StageContext
+from findling.stages.protocol import StageContext, TaskOutput, Unit
 from findling.storage_schemas.io.files import concurrently
 from findling.storage_schemas.schemas.spec import QUICK, Array, ArraySpec
-from findling.storage_schemas.units import TaskOutput, Unit
 
 GROUP_BYTES = 48 << 20
 MAX_FAN_OUT = 32

@@ -8,7 +8,7 @@ from itertools import chain, compress, count, groupby, islice
 
 import numpy as np
 
-from findling.stages.protocol import Stage, StageContext
+from findling.stages.protocol import Stage, StageContext, Table, TaskOutput, Unit
 from findling.stages.sources.containers import SourceSettings
 from findling.stages.sources.fetching import CONTAINERS
 from findling.stages.sources.rows import ListedFile, Listing, Row, SortedRows, UnreadFile, suffix
@@ -18,8 +18,6 @@ from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.schemas import common as arrays
 from findling.storage_schemas.schemas.common import Status
 from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec
-from findling.storage_schemas.tables import Table
-from findling.storage_schemas.units import TaskOutput, Unit
 
 UNIT_FILES = 64 * arrays.BLOCK_IMAGES
 REMOVED = -1

@@ -12,7 +12,7 @@ from PIL import Image
 from findling.stages.decoding import images as decoding
 from findling.stages.decoding.images import decode
 from findling.stages.ingest.catalog import REMOVED, Catalog, rows_at
-from findling.stages.protocol import AsyncExtractor, FeatureExtractor, StageContext
+from findling.stages.protocol import AsyncExtractor, FeatureExtractor, StageContext, Table
 from findling.stages.sources.fetching import Outcome, fetch
 from findling.stages.sources.rows import ListedFile, Refusal, locate, suffix
 from findling.storage_schemas import errors
@@ -21,7 +21,6 @@ from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.schemas import common as arrays
 from findling.storage_schemas.schemas.common import GEOMETRY, HASHES, REASON, STATUS, Status
 from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, pack, unpack
-from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput, Unit
 
 MIN_SIDE = 16

@@ -1,7 +1,5 @@
 """Kernels for the graph: top-k neighbours, and a sparse matrix grouped by pair of images."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -84,17 +82,3 @@ def add_pair_products(
             )
             entry += np.uint64(1)
     return int(entry)
-
-
-@kernel
-def take_runs(
-    values: NDArray[Any], starts: NDArray[np.int64], counts: NDArray[np.int64]
-) -> NDArray[Any]:
-    """Return the runs `values[start : start + count]`, end to end."""
-    taken, filled = np.empty(counts.sum(), values.dtype), 0
-    for run in range(len(counts)):
-        source, target = values[starts[run] :], taken[filled:]
-        for step in range(counts[run]):
-            target[step] = source[step]
-        filled += counts[run]
-    return taken

@@ -9,14 +9,11 @@ from pydantic import Field
 
 from findling.stages.lod.links import LINKS, LinkSearch, as_bytes, from_bytes, targets_of
 from findling.stages.lod.matching import read_nodes
-from findling.stages.protocol import Stage, StageContext
+from findling.stages.protocol import Array, Stage, StageContext, Table, TaskOutput, Unit, spans
 from findling.stages.sampling import generator, key_hashes, span_for
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.encodings import l2_normalise
 from findling.storage_schemas.schemas.graph import NODE_COUNT, RANK
-from findling.storage_schemas.schemas.spec import Array
-from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import TaskOutput, Unit
 
 SAMPLE_NODES = 100_000
 EXEMPLARS = 4096

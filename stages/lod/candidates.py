@@ -19,14 +19,11 @@ from findling.stages.lod.scale import read_scale
 from findling.stages.lod.stored import TOKEN_LEVELS, pack_candidates, unpack_candidates
 from findling.stages.lod.tiles import Size, sides_in_patches, tile_side, zoom
 from findling.stages.lod.tuning import tuned_head
-from findling.stages.protocol import Stage, StageContext
+from findling.stages.protocol import Array, Arrays, Stage, StageContext, Table, Unit
 from findling.storage_schemas.errors import SourceFileError
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.common import BLOCK_IMAGES, GEOMETRY, HASHES
 from findling.storage_schemas.schemas.encodings import l2_normalise, quantise
-from findling.storage_schemas.schemas.spec import Array, Arrays
-from findling.storage_schemas.tables import Table
-from findling.storage_schemas.units import Unit
 
 CROP_SHARE = 0.6
 """Of a small object's embedding, the most that comes from its crop."""

@@ -11,17 +11,13 @@ from pydantic import Field
 
 from findling.stages.categories.by_embedding import CategoriesByEmbedding, Cosine
 from findling.stages.categories.clustering import Groups, Vectors, find_centres, find_so_many
-from findling.stages.protocol import StageContext
+from findling.stages.protocol import Array, StageContext, Table, TaskOutput, Unit
 from findling.storage_schemas.errors import DamagedError
 from findling.storage_schemas.fingerprint import fingerprint
-from findling.storage_schemas.schemas.backbone import BACKBONE
 from findling.storage_schemas.schemas.categories import GROUP_CENTRES
-from findling.storage_schemas.schemas.common import CATEGORY, HASHES
+from findling.storage_schemas.schemas.common import BACKBONE, CATEGORY, HASHES
 from findling.storage_schemas.schemas.encodings import l2_normalise
 from findling.storage_schemas.schemas.lod import OBJECT_CLASS
-from findling.storage_schemas.schemas.spec import Array
-from findling.storage_schemas.tables import Table
-from findling.storage_schemas.units import TaskOutput, Unit
 
 SPARE_SHARE = 0.1
 """Of the most categories, the share that a first run leaves free for kinds that come later."""

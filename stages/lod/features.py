@@ -18,15 +18,11 @@ from findling.stages.lod.head.model import Head, anchored_head, read_head
 from findling.stages.lod.pyramid import begin_whole
 from findling.stages.lod.stored import no_candidates, pack_candidates
 from findling.stages.lod.tiles import Size
-from findling.stages.protocol import Stage, StageContext
+from findling.stages.protocol import Arrays, Stage, StageContext, Table, TaskOutput
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import lod as stored
-from findling.storage_schemas.schemas.backbone import BACKBONE, CLASS_TOKEN
-from findling.storage_schemas.schemas.common import IMAGE_ARRAYS
+from findling.storage_schemas.schemas.common import BACKBONE, CLASS_TOKEN, IMAGE_ARRAYS
 from findling.storage_schemas.schemas.encodings import quantise
-from findling.storage_schemas.schemas.spec import Arrays
-from findling.storage_schemas.tables import Table
-from findling.storage_schemas.units import TaskOutput
 
 
 class Features(Stage):
@@ -118,13 +114,10 @@ class Features(Stage):
             head_checksum=self._head.checksum,
         )
 
-    def extractor(self) -> "WholeImageExtractor":
-        return WholeImageExtractor(self.detector())
-
     def run(self, ctx: StageContext) -> Table:
         checksums = {BACKBONE: [self._head.backbone], stored.HEAD: [self._head.checksum]}
         ctx.put("backbone", [TaskOutput({spec: np.array(one) for spec, one in checksums.items()})])
-        return ctx.map_images(self.extractor())
+        return ctx.map_images(WholeImageExtractor(self.detector()))
 
 
 @dataclass(frozen=True)

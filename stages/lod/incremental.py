@@ -7,14 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from findling.stages.protocol import StageContext
+from findling.stages.protocol import StageContext, Table, TaskOutput, spans
 from findling.storage_schemas.errors import DamagedError
 from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.schemas.common import HASHES
 from findling.storage_schemas.schemas.lod import MADE_FROM
 from findling.storage_schemas.schemas.spec import Arrays, ArraySpec, pack
-from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import TaskOutput
 
 UNFINISHED = 0
 """The `MADE_FROM` of rows that the next run must compute again."""

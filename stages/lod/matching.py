@@ -15,15 +15,13 @@ from pydantic import Field
 from findling.stages.graph.row_blocks import WIDE_GRAPH_ARRAYS, Pairs, build_graph
 from findling.stages.graph.shuffle import Records, ShufflePartition, shuffle
 from findling.stages.lod import links as knn
-from findling.stages.protocol import Stage, StageContext
+from findling.stages.protocol import Stage, StageContext, Table, TaskOutput, Unit, spans
 from findling.storage_schemas.io.chunks import read_rows
 from findling.storage_schemas.io.files import concurrently
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.common import BLOCK_IMAGES, GEOMETRY
 from findling.storage_schemas.schemas.graph import NEIGHBOURS, NODE_COUNT, PLACE
 from findling.storage_schemas.schemas.spec import Array, Arrays
-from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import TaskOutput, Unit
 
 MIN_SPAN, MAX_SPAN = 512, 4096
 """Images in a task. The more there are, the more neighbours they share."""

@@ -24,13 +24,10 @@ from findling.stages.lod.teaching.classifier import (
     guesses,
 )
 from findling.stages.lod.teaching.labels import Labels, with_own_boxes
-from findling.stages.protocol import Stage, StageContext
+from findling.stages.protocol import Array, Arrays, Stage, StageContext, Table, Unit
 from findling.stages.sampling import span_for
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.common import GEOMETRY, HASHES, OBJECT_ARRAYS
-from findling.storage_schemas.schemas.spec import Array, Arrays
-from findling.storage_schemas.tables import Table
-from findling.storage_schemas.units import Unit
 
 
 class Objects(Stage):

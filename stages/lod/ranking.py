@@ -13,12 +13,11 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from findling.stages.protocol import PowerIteration, Stage, StageContext, Vector
+from findling.stages.protocol import PowerIteration, Stage, StageContext, Table, Vector
 from findling.stages.sampling import generator, key_hashes
 from findling.storage_schemas.schemas.graph import NODE_COUNT, RANK
 from findling.storage_schemas.schemas.lod import AFFINITY, CONFIDENCE, MADE_FROM, SUPPORT
 from findling.storage_schemas.schemas.spec import Array, Arrays
-from findling.storage_schemas.tables import Table
 
 DAMPING = 0.8
 """d: the share of a rank that comes from the links."""

@@ -13,15 +13,12 @@ from findling.stages.lod.detector import Detector, Picture
 from findling.stages.lod.features import run_detector
 from findling.stages.lod.stored import unpack_candidates
 from findling.stages.lod.tiles import Size, Window, tile_side, windows, zoom
-from findling.stages.protocol import Growth, Stage, StageContext
+from findling.stages.protocol import Array, Growth, Stage, StageContext, Table, TaskOutput, spans
 from findling.stages.sampling import generator, span_for
 from findling.storage_schemas.errors import SourceFileError
 from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.common import GEOMETRY, HASHES, STATUS, Status
-from findling.storage_schemas.schemas.spec import Array
-from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import TaskOutput
 
 SAMPLE_IMAGES = 512
 """About this many decide, or all if there are fewer."""

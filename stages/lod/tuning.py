@@ -24,13 +24,10 @@ from findling.stages.lod.scale import (
     unreadable_sample,
 )
 from findling.stages.lod.stored import pack_candidates
-from findling.stages.protocol import Stage, StageContext
+from findling.stages.protocol import Array, Stage, StageContext, Table, TaskOutput, Unit
 from findling.storage_schemas.fingerprint import fingerprint
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.common import GEOMETRY
-from findling.storage_schemas.schemas.spec import Array
-from findling.storage_schemas.tables import Table
-from findling.storage_schemas.units import TaskOutput, Unit
 
 MIN_LIKENESS = 0.5
 """The length of the candidates' mean token. Mixed photographs have about 0.35."""

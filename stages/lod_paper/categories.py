@@ -8,10 +8,7 @@ from pydantic import Field
 
 from findling.stages.categories.by_embedding import CategoriesByEmbedding, Cosine
 from findling.stages.categories.clustering import Groups, Vectors, find_centres, find_so_many
-from findling.stages.protocol import StageContext
-from findling.storage_schemas.schemas.spec import Array
-from findling.storage_schemas.tables import Table
-from findling.storage_schemas.units import TaskOutput
+from findling.stages.protocol import Array, StageContext, Table, TaskOutput
 
 TRUSTED_SIZE = 15
 """Members that a group needs before its spread is taken as known."""

@@ -12,27 +12,18 @@ import numpy as np
 from PIL import Image
 from pydantic import Field
 
-from findling.stages.backbone.runtime import (
-    GRAPH_VERSION,
-    Precision,
-    check_supported,
-    load_backbone,
-)
+from findling.stages.backbone import runtime
 from findling.stages.backbone.vgg import VGG_GRAPH_VERSION, VGG_MODEL, load_vgg, vgg_widths
 from findling.stages.backbone.weights import DEFAULT_MODEL, Model, find_weights
 from findling.stages.decoding.blank import is_blank
 from findling.stages.kernels.lod_paper.regions import STRIDE, Floats
 from findling.stages.lod_paper.affinity import Regions, seen_boxes
 from findling.stages.lod_paper.regions import Layer, propose
-from findling.stages.protocol import Stage, StageContext
+from findling.stages.protocol import Array, Arrays, Stage, StageContext, Table, TaskOutput
 from findling.storage_schemas.errors import FindlingError
 from findling.storage_schemas.schemas import lod_paper as stored
-from findling.storage_schemas.schemas.backbone import BACKBONE, CELL_COUNT
-from findling.storage_schemas.schemas.common import IMAGE_ARRAYS
+from findling.storage_schemas.schemas.common import BACKBONE, CELL_COUNT, IMAGE_ARRAYS
 from findling.storage_schemas.schemas.encodings import l2_normalise, quantise
-from findling.storage_schemas.schemas.spec import Array, Arrays
-from findling.storage_schemas.tables import Table
-from findling.storage_schemas.units import TaskOutput
 
 SUMMARY_LEVELS = 6
 
@@ -41,7 +32,7 @@ SUMMARY_LEVELS = 6
 class _Network:
     model: str
     checksum: str
-    precision: Precision
+    precision: runtime.Precision
     channels: int
     """The number of channels in the last feature map."""
     summary_channels: int
@@ -73,13 +64,15 @@ class SelfSupervised(_Network):
 
     def layers(self, image: Image.Image) -> list[Layer]:
         grid = (image.height // STRIDE, image.width // STRIDE)
-        output = load_backbone(self.model, self.checksum, self.precision).forward(image, *grid)
+        output = runtime.load_backbone(self.model, self.checksum, self.precision).forward(
+            image, *grid
+        )
         similarity = (output.tokens @ output.class_token).reshape(grid)
         cells = np.maximum(output.tokens, 0).reshape(*grid, -1)
         return [Layer(cells, similarity - similarity.min(), min_peak=0.5)]
 
     def summary(self, image: Image.Image) -> Floats:
-        backbone = load_backbone(self.model, self.checksum, self.precision)
+        backbone = runtime.load_backbone(self.model, self.checksum, self.precision)
         return backbone.forward(image, 16, 16).class_token
 
     def embed(self, descriptors: Floats) -> Floats:
@@ -121,7 +114,9 @@ class PaperFeatures(Stage):
         Model, Field(description="VGG16: a Hugging Face name, or a folder.")
     ] = VGG_MODEL
     self_supervised_model: Annotated[Model, Field(description="DINOv2, likewise.")] = DEFAULT_MODEL
-    precision: Annotated[Precision, Field(description="int8, or the slower float32.")] = "int8"
+    precision: Annotated[runtime.Precision, Field(description="int8, or the slower float32.")] = (
+        "int8"
+    )
     longest_side: Annotated[
         int, Field(ge=64, le=1024, description="Larger images are reduced to this many pixels.")
     ] = 1024
@@ -140,7 +135,7 @@ class PaperFeatures(Stage):
             return Supervised(self.supervised_model, weights.checksum, self.precision, *widths)
         model = self.self_supervised_model
         weights = find_weights(model, "features.self_supervised_model")
-        check_supported(weights)
+        runtime.check_supported(weights)
         channels = weights.config["hidden_size"]
         return SelfSupervised(model, weights.checksum, self.precision, channels, channels)
 
@@ -149,7 +144,7 @@ class PaperFeatures(Stage):
             "networks": [network.checksum for network in self.networks],
             "precision": self.precision,
             "longest_side": self.longest_side,
-            "backend": f"onnx-{GRAPH_VERSION}-{VGG_GRAPH_VERSION}",
+            "backend": f"onnx-{runtime.GRAPH_VERSION}-{VGG_GRAPH_VERSION}",
         }
 
     def run(self, ctx: StageContext) -> Table:

@@ -13,13 +13,11 @@ from findling.stages.graph.row_blocks import WIDE_GRAPH_ARRAYS, Pairs, build_gra
 from findling.stages.kernels.lod_paper.hough import Geometry, geometry_of, match
 from findling.stages.lod_paper.affinity import LowRankDescriptors, Regions, on_grid, principal_basis
 from findling.stages.lod_paper.proposals import block_regions
-from findling.stages.protocol import Growth, Stage, StageContext
+from findling.stages.protocol import Growth, Stage, StageContext, Table, TaskOutput, Unit, spans
 from findling.storage_schemas.schemas import lod_paper as stored
-from findling.storage_schemas.schemas.backbone import CELL_COUNT
+from findling.storage_schemas.schemas.common import CELL_COUNT
 from findling.storage_schemas.schemas.graph import NEIGHBOURS, NODE_COUNT
 from findling.storage_schemas.schemas.spec import Array, ArraySpec
-from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import TaskOutput, Unit
 
 ROWS_AT_ONCE = 16
 SPAN, EXACT_SPAN = 64, 8

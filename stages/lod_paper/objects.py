@@ -10,13 +10,11 @@ from findling.stages.boxes import pairwise_iou
 from findling.stages.instances import Instances
 from findling.stages.lod_paper.features import FeatureNetwork, PaperFeatures
 from findling.stages.lod_paper.proposals import block_regions
-from findling.stages.protocol import Stage, StageContext
+from findling.stages.protocol import Stage, StageContext, Table, TaskOutput, Unit, spans
 from findling.storage_schemas.schemas.common import BOX, OBJECT_ARRAYS
 from findling.storage_schemas.schemas.graph import NODE_COUNT, RANK
 from findling.storage_schemas.schemas.lod_paper import NODE_BOX, NODE_GROUP, TOP_RANK
 from findling.storage_schemas.schemas.spec import Array, pack, split
-from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import TaskOutput, Unit
 
 
 class PaperObjects(Stage):

@@ -17,18 +17,15 @@ from findling.stages.annotations.pairing import pair_names
 from findling.stages.annotations.records import LabelledImage, as_boxes
 from findling.stages.annotations.truth import files_under, read_predictions
 from findling.stages.lod_paper.affinity import Regions, on_grid, seen_boxes
-from findling.stages.protocol import Stage, StageContext
+from findling.stages.protocol import Stage, StageContext, Table, TaskOutput, Unit, spans
 from findling.stages.sampling import generator
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.io.locations import local_path
 from findling.storage_schemas.schemas import lod_paper as stored
-from findling.storage_schemas.schemas.backbone import CELL_COUNT
-from findling.storage_schemas.schemas.common import GEOMETRY, HASHES, KEY
+from findling.storage_schemas.schemas.common import CELL_COUNT, GEOMETRY, HASHES, KEY
 from findling.storage_schemas.schemas.graph import NODE_COUNT
 from findling.storage_schemas.schemas.lod_paper import NODE_BOX, NODE_GROUP, SEEN_SIZE
 from findling.storage_schemas.schemas.spec import Array, Arrays, offsets, pack, unpack
-from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import TaskOutput, Unit
 
 MAX_MEGABYTES = 250
 """The limit for one file, which is parsed whole. A folder may hold any number of files."""

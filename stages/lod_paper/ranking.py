@@ -13,7 +13,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from findling.stages.protocol import PowerIteration, Stage, StageContext, Vector
+from findling.stages.protocol import PowerIteration, Stage, StageContext, Table, Vector
 from findling.stages.sampling import generator, key_hashes
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import lod_paper as stored
@@ -21,7 +21,6 @@ from findling.storage_schemas.schemas.common import HASHES
 from findling.storage_schemas.schemas.graph import DEGREE, NODE_COUNT, RANK
 from findling.storage_schemas.schemas.lod_paper import BEST_KEY, BEST_NODE, BEST_SCORE, EIGENVECTOR
 from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, offsets
-from findling.storage_schemas.tables import Table
 from findling.storage_schemas.units import TaskOutput, Unit
 
 IterationCount = Annotated[int, Field(ge=1, le=100_000)]

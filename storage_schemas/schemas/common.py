@@ -98,3 +98,9 @@ CATEGORY = ArraySpec(
     ("object",),
     "A lasting id from 0, with gaps; -1 if in no group. Units and rows match those of the objects.",
 )
+
+BACKBONE = ArraySpec("backbone", "str", ("model",), "Checksum of the network's weights.")
+CELL_COUNT = ArraySpec("cell_count", "int32", ("image",), "Rows times columns.")
+CLASS_TOKEN = ArraySpec(
+    "class_token", "int8", ("image", "channel"), "The whole image's token, up to scale."
+)

@@ -4,7 +4,7 @@ An image's *seen* size is the size at which it enters the networks: its own, or 
 Feature maps have a cell for every 16 of those pixels. A *node* is a proposal in the graph.
 """
 
-from findling.storage_schemas.schemas.backbone import CELL_COUNT
+from findling.storage_schemas.schemas.common import CELL_COUNT
 from findling.storage_schemas.schemas.graph import NODE_COUNT
 from findling.storage_schemas.schemas.spec import ArraySpec
 

@@ -16,8 +16,7 @@ from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.graph import neighbours
 from findling.stages.lod import matching
 from findling.storage_schemas.schemas import lod as stored
-from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
-from findling.storage_schemas.schemas.common import HASHES
+from findling.storage_schemas.schemas.common import CLASS_TOKEN, HASHES
 from findling.storage_schemas.schemas.encodings import l2_normalise, quantise
 from findling.storage_schemas.schemas.graph import NEIGHBOUR_COSINE, NEIGHBOURS, PLACE
 from support.bare_stages import given, run_bare

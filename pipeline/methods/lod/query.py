@@ -21,9 +21,8 @@ from findling.stages.lod.pyramid import Scale
 from findling.stages.lod.stored import unpack_candidates
 from findling.stages.lod.tiles import Size, Window, windows
 from findling.storage_schemas.errors import UsageError
-from findling.storage_schemas.schemas.backbone import BACKBONE
 from findling.storage_schemas.schemas.categories import GROUP_CENTRES, GROUP_REACH
-from findling.storage_schemas.schemas.common import GEOMETRY, HASHES
+from findling.storage_schemas.schemas.common import BACKBONE, GEOMETRY, HASHES
 from findling.storage_schemas.schemas.spec import Array
 
 StageT = TypeVar("StageT")

@@ -5,7 +5,7 @@ from PIL.Image import Image
 from findling.pipeline.method import Box
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.lod_paper.features import PaperFeatures
-from findling.storage_schemas.schemas.backbone import BACKBONE
+from findling.storage_schemas.schemas.common import BACKBONE
 from findling.storage_schemas.schemas.spec import Array
 
 

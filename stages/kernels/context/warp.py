@@ -426,10 +426,6 @@ def optimise(query: WarpQuery, warp: Warp, swept: NDArray[np.int64], schedule: S
         sweeping = updates < len(swept)
         cell = swept[updates] if sweeping else -_largest(waiting) % _MAX_CELLS
         updates += 1
-        if updates < len(swept):  # the next cell's matches have left the cache since the last ring
-            tile = warp.tiles[swept[updates]]
-            for start in range(tile[4], tile[4] + tile[2] * tile[3], WIDTH):
-                simd.prefetch(warp.matches, start)
         move = update_cell(query, warp, cell, schedule)
         small_moves = 0 if sweeping or move >= _SMALL_MOVE else small_moves + 1
         queue[cell] = int(move * _TICKS) * _MAX_CELLS - cell

@@ -20,15 +20,13 @@ from findling.stages.lod.teaching.classifier import IMAGE_SPECS, examples_of, no
 from findling.stages.lod.teaching.labels import Kind, Labels, wanted
 from findling.stages.lod.tiles import sides_in_patches, tile_side, zoom
 from findling.stages.lod.tuning import tuned_head
-from findling.stages.protocol import Stage, StageContext
+from findling.stages.protocol import Stage, StageContext, Table, TaskOutput, Unit, spans
 from findling.stages.sampling import span_for
 from findling.storage_schemas.errors import SourceFileError
 from findling.storage_schemas.fingerprint import hash64
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.common import GEOMETRY, HASHES, STATUS, Status
 from findling.storage_schemas.schemas.spec import Array, Arrays
-from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import TaskOutput, Unit
 
 MAX_IMAGES = 128
 MIN_PATCHES = 1.8

@@ -27,14 +27,11 @@ from findling.stages.lod.teaching.classifier import (
 )
 from findling.stages.lod.teaching.labels import Kind, Labels, wanted
 from findling.stages.lod.tuning import tuned_head
-from findling.stages.protocol import Stage, StageContext
+from findling.stages.protocol import Array, Stage, StageContext, Table, TaskOutput, Unit, spans
 from findling.stages.sampling import span_for
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.common import HASHES, STATUS, Status
 from findling.storage_schemas.schemas.encodings import l2_normalise
-from findling.storage_schemas.schemas.spec import Array
-from findling.storage_schemas.tables import Table, spans
-from findling.storage_schemas.units import TaskOutput, Unit
 
 IMAGES_A_CLASS, UNLABELLED_IMAGES = 100, 100
 OTHERS_AN_IMAGE = 40

@@ -10,8 +10,7 @@ import numpy as np
 from findling.stages.lod.head.network import sigmoid
 from findling.stages.lod.stored import TOKEN_LEVELS
 from findling.storage_schemas.schemas import lod as stored
-from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
-from findling.storage_schemas.schemas.common import GEOMETRY, HASHES
+from findling.storage_schemas.schemas.common import CLASS_TOKEN, GEOMETRY, HASHES
 from findling.storage_schemas.schemas.encodings import l2_normalise, quantise
 from findling.storage_schemas.schemas.spec import Array, Arrays
 from findling.storage_schemas.units import Unit

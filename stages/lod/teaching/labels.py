@@ -9,13 +9,10 @@ import numpy as np
 from findling.stages.average_precision import MIN_IOU
 from findling.stages.boxes import pairwise_iou
 from findling.stages.instances import Instances
-from findling.stages.protocol import Stage, StageContext
+from findling.stages.protocol import Array, Stage, StageContext, Table, TaskOutput, Unit
 from findling.storage_schemas.schemas import lod as stored
 from findling.storage_schemas.schemas.categories import CLASS_ID, CLASS_NAME
 from findling.storage_schemas.schemas.encodings import pack_masks, unpack_masks
-from findling.storage_schemas.schemas.spec import Array
-from findling.storage_schemas.tables import Table
-from findling.storage_schemas.units import TaskOutput, Unit
 
 UNWANTED = -1
 SAME_LABEL_IOU = 0.7

@@ -28,7 +28,7 @@ SURE, POSSIBLE = 0.5, 0.08
 """Shares of the typical score, from which an object is a pseudo-label, and is ignored."""
 
 SCENES = 64
-TRAINING = TrainingSettings(epochs=2, learning_rate=1e-3)
+TRAINING = TrainingSettings(epochs=2, batch_size=5, learning_rate=1e-3)
 ALIKE = 8
 """A pasted crowd is drawn from this many nearest cut-outs."""
 

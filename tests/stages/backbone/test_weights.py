@@ -13,7 +13,7 @@ from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.backbone import weights
 from findling.stages.backbone.weights import DEFAULT_MODEL, find_weights
 from findling.stages.lod.head.model import Head, read_head
-from findling.storage_schemas.schemas.backbone import BACKBONE
+from findling.storage_schemas.schemas.common import BACKBONE
 from support import samples
 
 REVISION = "0d9846e56b43a21fa46d7f3f5070f0506a5795a9"

@@ -10,8 +10,7 @@ from findling.stages.lod.links import as_bytes, nodes_of
 from findling.storage_schemas.io.files import Files
 from findling.storage_schemas.records import RoundRecord
 from findling.storage_schemas.schemas import lod as stored
-from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
-from findling.storage_schemas.schemas.common import GEOMETRY, HASHES
+from findling.storage_schemas.schemas.common import CLASS_TOKEN, GEOMETRY, HASHES
 from findling.storage_schemas.schemas.encodings import l2_normalise, quantise
 from findling.storage_schemas.schemas.graph import ENTRY_COUNT, NODE_COUNT, PAIR_PARTNER
 from findling.storage_schemas.tables import Table

@@ -2,6 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from findling.stages.graph.row_blocks import Pairs
 from findling.stages.kernels import graph
 from findling.storage_schemas.schemas.spec import offsets
 
@@ -30,8 +31,9 @@ def test_the_product_matches_a_dense_one(seed, pairs):
     np.testing.assert_allclose(product, dense[starts[2] : starts[5]] @ vector, rtol=1e-12)
 
 
-@given(st.lists(st.tuples(st.integers(0, 20), st.integers(0, 10))))
-def test_runs_are_taken_in_the_order_given(runs):
-    starts, counts = np.array(runs, np.int64).reshape(-1, 2).T.copy()
-    taken = graph.take_runs(np.arange(30, dtype=np.uint8), starts, counts)
-    assert taken.tolist() == [start + step for start, count in runs for step in range(count)]
+@given(st.lists(st.integers(0, 4)))
+def test_pairs_are_taken_with_their_entries_in_the_order_given(order):
+    counts, entries = np.uint16([2, 0, 3, 1, 4]), np.arange(10)
+    taken = Pairs(np.arange(5), np.arange(5), counts, *[entries] * 3).take(np.array(order, int))
+    runs = np.split(entries, offsets(counts)[1:-1])
+    assert taken.weights.tolist() == [entry for pair in order for entry in runs[pair]]

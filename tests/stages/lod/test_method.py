@@ -7,7 +7,7 @@ from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.graph import neighbours
 from findling.stages.lod import calibration, matching, objects
 from findling.storage_schemas.io import chunks
-from findling.storage_schemas.schemas.backbone import CLASS_TOKEN
+from findling.storage_schemas.schemas.common import CLASS_TOKEN
 from findling.storage_schemas.schemas.encodings import l2_normalise
 from findling.storage_schemas.schemas.graph import NEIGHBOURS
 from support import samples
