@@ -1,11 +1,10 @@
 """Areas and intersection over union (IoU) of (n, 4) arrays of boxes."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from findling.storage_schemas.schemas.spec import Array
+from findling.storage_schemas.schemas.spec import Array, Doubles
 
-Boxes = NDArray[np.float64]
+Boxes = Doubles
 """(n, 4): x0, y0, x1, y1 in 0-based pixel edges."""
 
 

@@ -13,8 +13,6 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Protocol, TypeVar, dataclass_transform, runtime_checkable
 
-import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 from pydantic import ConfigDict
 
@@ -22,15 +20,14 @@ from findling.stages.sources.listing import Listing
 from findling.storage_schemas.fingerprint import fingerprint
 from findling.storage_schemas.records import FORMAT_VERSION, StageProgress
 from findling.storage_schemas.schemas.graph import DEGREE
-from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, offsets
+from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, Doubles, offsets
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput, Unit
 
-__all__ = ["Array", "ArraySpec", "Arrays", "Table", "TaskOutput", "Unit", "spans"]
+__all__ = ["Array", "ArraySpec", "Arrays", "Doubles", "Table", "TaskOutput", "Unit", "spans"]
 """What a stage needs of the store, beside the names that are defined here."""
 
 T = TypeVar("T")
-Vector = NDArray[np.float64]
 Given = Callable[[Table | None], TaskOutput]
 """Makes a round's one unit, from the round as it was."""
 
@@ -76,24 +73,24 @@ class PowerIteration(ABC):
     """The iteration ends early once its residual is below this."""
 
     @abstractmethod
-    def start(self, index: int, part: Vector) -> Sequence[float]:
+    def start(self, index: int, part: Doubles) -> Sequence[float]:
         """Write a block's initial entries into `part`, which is zero, and return its sums."""
 
     @abstractmethod
     def update(
-        self, index: int, constants: Array, totals: Vector, old: Vector, new: Vector
+        self, index: int, constants: Array, totals: Doubles, old: Doubles, new: Doubles
     ) -> Sequence[float]:
         """Turn `new` from a block's product into its next entries, and return its sums."""
 
     @abstractmethod
-    def finish(self, index: int, part: Vector, totals: Vector) -> Arrays:
+    def finish(self, index: int, part: Doubles, totals: Doubles) -> Arrays:
         """Return the arrays to store, given a block's entries of the final vector."""
 
     def constants(self, index: int) -> Array:
         """Return a value for each of a block's nodes, which is loaded with it for `update`."""
         return self.graph[index].view(DEGREE)
 
-    def residual(self, totals: Vector) -> float:
+    def residual(self, totals: Doubles) -> float:
         """Return the length of the last step. By default the first sum is its square."""
         return float(totals[0] ** 0.5)
 

@@ -19,7 +19,7 @@ import numpy as np
 from findling.cluster.executor import Leg
 from findling.pipeline.runner.rounds import TRANSIENT_ERRORS, Rounds
 from findling.stages.graph.row_blocks import RowBlock, node_starts, pair_bytes
-from findling.stages.protocol import PowerIteration, Vector
+from findling.stages.protocol import Doubles, PowerIteration
 from findling.storage_schemas.fingerprint import fingerprint
 from findling.storage_schemas.io.files import concurrently
 from findling.storage_schemas.records import UnitMetadata
@@ -41,8 +41,8 @@ VECTOR_COPIES = 2
 class VectorSlice:
     """A partition's entries of the vector, after some iterations."""
 
-    values: Vector
-    sums: Vector
+    values: Doubles
+    sums: Doubles
     """(block, sum). They are kept apart, so that no total depends on the number of workers."""
     iterations: int
     seconds: float
@@ -96,7 +96,7 @@ class LoadedPartition:
         self._iteration, self._stem = plan.iteration, plan.stem
         self._number, self._blocks, self._nbytes = number, blocks, nbytes
         self._node_starts = node_starts(plan.iteration.graph)
-        self._free_buffers: dict[range, Vector] = {}
+        self._free_buffers: dict[range, Doubles] = {}
         with ThreadPoolExecutor(IO_THREADS) as pool:
             self.resident = list(pool.map(self._load, fitting))
 
@@ -142,7 +142,7 @@ class LoadedPartition:
         residual = iteration.residual(totals)
         stats = {"rounds": own.iterations, "residual": residual, "finished": is_final}
 
-        def store(index: int, sums: Vector) -> UnitMetadata:
+        def store(index: int, sums: Doubles) -> UnitMetadata:
             started, part = time.perf_counter() - seconds, own.values[self._entries(index)]
             checkpoint = {CHECKPOINT_SLICE: part, CHECKPOINT_SUMS: sums}
             arrays = iteration.finish(index, part, totals) if is_final else checkpoint
@@ -153,7 +153,7 @@ class LoadedPartition:
         with ThreadPoolExecutor(IO_THREADS) as pool:
             return list(pool.map(store, self._blocks, own.sums))
 
-    def _gather(self, slices: Sequence[VectorSlice]) -> tuple[Vector, bool]:
+    def _gather(self, slices: Sequence[VectorSlice]) -> tuple[Doubles, bool]:
         """Return the totals of all the blocks' sums, and whether the vector is final."""
         iteration, done = self._iteration, slices[0].iterations
         totals = np.concatenate([each.sums for each in slices]).sum(axis=0)
@@ -178,7 +178,7 @@ class LoadedPartition:
         first_nodes = self._iteration.first_nodes
         return slice(*first_nodes[index : index + 2] - first_nodes[self._blocks.start])
 
-    def _zeros(self) -> Vector:
+    def _zeros(self) -> Doubles:
         """Reuse a buffer that nothing refers to: page faults would take a tenth of the time."""
         buffer = self._free_buffers.pop(self._blocks, None)
         if buffer is None:

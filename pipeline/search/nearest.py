@@ -8,7 +8,6 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from findling.pipeline.method import Box
@@ -26,6 +25,7 @@ from findling.storage_schemas.io.files import explained, filesystem
 from findling.storage_schemas.io.locations import Location, absolute
 from findling.storage_schemas.schemas.common import BOX, EMBEDDING, FILE_BYTES, HASHES, KEY
 from findling.storage_schemas.schemas.encodings import l2_normalise
+from findling.storage_schemas.schemas.spec import Doubles, Floats
 from findling.storage_schemas.units import Unit
 
 MIN_QUERY_IOU = 0.7
@@ -45,7 +45,7 @@ _ROWS_AT_ONCE = 2048
 
 @dataclass(frozen=True)
 class Query:
-    embeddings: NDArray[np.float32]
+    embeddings: Floats
     """(views, channels), of unit length. An object's similarity is that to the closest view."""
     image_ids: tuple[int, ...] = ()
     """The store's images that the examples are in."""
@@ -116,9 +116,7 @@ def _query_from_store(
     return Query(_embed(snapshot, picture, box, image.key), (image_id,))
 
 
-def _embed(
-    snapshot: Snapshot, picture: Image.Image, box: Box | None, name: str
-) -> NDArray[np.float32]:
+def _embed(snapshot: Snapshot, picture: Image.Image, box: Box | None, name: str) -> Floats:
     if not (embed := load_method(snapshot.record.method).embed):
         raise UsageError(
             f"--method {snapshot.record.method} can search only for the objects that it found.",
@@ -209,7 +207,7 @@ def nearest(
     Ties go to the examples' own images, and then to stored order.
     """
 
-    def compare(unit: Unit) -> NDArray[np.float64]:
+    def compare(unit: Unit) -> Doubles:
         stored = unit.view(EMBEDDING)
         cosines = np.empty(len(stored))
         for first in range(0, len(stored), _ROWS_AT_ONCE):
@@ -221,7 +219,7 @@ def nearest(
         image, rank = image_and_rank(found.id)
         return -found.similarity, image not in query.image_ids, image, rank
 
-    def in_unit(index: int, similarities: NDArray[np.float64]) -> Iterator[Match]:
+    def in_unit(index: int, similarities: Doubles) -> Iterator[Match]:
         """Yield matches, best first, after greedy NMS in each image. They have no keys yet."""
         chosen = select(snapshot, index, names, min_score)
         boxes = snapshot.table("objects")[index].read(BOX, chosen.rows)

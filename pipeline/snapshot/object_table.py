@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from findling.pipeline.snapshot.names import Names
 from findling.pipeline.snapshot.objects import FoundImage, FoundObject, image_and_rank, object_id
@@ -15,7 +14,7 @@ from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import common as arrays
 from findling.storage_schemas.schemas.common import Status
 from findling.storage_schemas.schemas.encodings import l2_normalise
-from findling.storage_schemas.schemas.spec import offsets
+from findling.storage_schemas.schemas.spec import Floats, Integers, offsets
 
 Rows = np.recarray[Any, Any]
 """With the columns of `_ROW`. `rows` are those in the unit, and `categories` are merged."""
@@ -83,7 +82,7 @@ def embedding_channels(snapshot: Snapshot) -> int:
     return max(unit.shapes[arrays.EMBEDDING.name][1] for unit in units)
 
 
-def embeddings_of(snapshot: Snapshot, ids: NDArray[np.int64]) -> NDArray[np.float32]:
+def embeddings_of(snapshot: Snapshot, ids: Integers) -> Floats:
     objects = snapshot.table("objects")
     images, ranks = image_and_rank(ids)
     for absent in ids[(ids < 0) | (images >= objects.rows(arrays.OBJECT_COUNT))]:

@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
 from findling.storage_schemas.schemas.encodings import Mask
+from findling.storage_schemas.schemas.spec import Floats, Integers
 
 UNCATEGORISED = -1
 _HUNDREDS = 10**12
 """What each hundred of an object's rank adds to its id."""
 
-Ids = TypeVar("Ids", int, NDArray[np.int64])
+Ids = TypeVar("Ids", int, Integers)
 
 
 def object_id(image_id: Ids, rank: Ids) -> Ids:
@@ -40,7 +40,7 @@ class FoundObject:
     score: float
     category: int
     """From 0, or `UNCATEGORISED`."""
-    embedding: NDArray[np.float32]
+    embedding: Floats
     """Of unit length."""
     box_mask: Mask | None
     """(row, column), stretched over exactly the box. None if the method has none."""

@@ -7,14 +7,9 @@ import numpy as np
 from defusedxml import ElementTree
 from PIL import Image
 
+from findling.stages.annotations import records
 from findling.stages.annotations.masks import Masks, mask_from_pixels
-from findling.stages.annotations.records import (
-    Annotation,
-    LabelledImage,
-    as_boxes,
-    parse_number,
-    rotated_bounds,
-)
+from findling.stages.annotations.records import LabelledImage
 from findling.storage_schemas.errors import UsageError
 
 IGNORED = 255
@@ -57,16 +52,18 @@ def _text(element: Element, path: str) -> str:
     return element.findtext(path, "").strip()
 
 
-def _voc_object(element: Element) -> Annotation:
+def _voc_object(element: Element) -> records.Annotation:
     edges = [_text(element, f"bndbox/{tag}") for tag in ("xmin", "ymin", "xmax", "ymax")]
     if not all(edges):
         raise ValueError("an <object> lacks a <bndbox> with xmin, ymin, xmax and ymax")
-    xmin, ymin, xmax, ymax = map(parse_number, edges)
+    xmin, ymin, xmax, ymax = map(records.parse_number, edges)
     if xmax < xmin - 1 or ymax < ymin - 1:
         raise ValueError(f"the box {', '.join(edges)} ends before it begins")
     box = xmin - 1, ymin - 1, xmax, ymax  # from 1-based pixels, both ends included
-    degrees = parse_number(_text(element, "attributes/attribute[name='rotation']/value") or "0")
-    return Annotation(rotated_bounds(box, degrees), _text(element, "name"))
+    degrees = records.parse_number(
+        _text(element, "attributes/attribute[name='rotation']/value") or "0"
+    )
+    return records.Annotation(records.rotated_bounds(box, degrees), _text(element, "name"))
 
 
 def read_voc_masks(path: Path, folder: Path) -> LabelledImage:
@@ -94,7 +91,9 @@ def read_voc_masks(path: Path, folder: Path) -> LabelledImage:
     return LabelledImage(
         path.relative_to(folder).as_posix(),
         classes=("object",) * len(objects),
-        boxes=as_boxes([(xs.start, ys.start, xs.stop, ys.stop) for ys, xs in objects.values()]),
+        boxes=records.as_boxes(
+            [(xs.start, ys.start, xs.stop, ys.stop) for ys, xs in objects.values()]
+        ),
         size=size,
         masks=Masks(masks, valid=mask_from_pixels(numbers != IGNORED)),
     )
@@ -111,7 +110,7 @@ def _cvat_image(image: Element) -> LabelledImage:
     for parts in objects.values():
         x0, y0, x1, y1 = zip(*map(_cvat_box, parts), strict=True)
         box = min(x0), min(y0), max(x1), max(y1)
-        annotations.append(Annotation(box, parts[0].get("label", "").strip()))
+        annotations.append(records.Annotation(box, parts[0].get("label", "").strip()))
     width, height = map(int, _numbers(image, "width", "height"))
     notes = (_OTHERS,) if any(shape.tag not in _CVAT_SHAPES for shape in image) else ()
     return LabelledImage.of(image.get("name", ""), annotations, size=(width, height), notes=notes)
@@ -119,7 +118,7 @@ def _cvat_image(image: Element) -> LabelledImage:
 
 def _cvat_box(shape: Element) -> tuple[float, float, float, float]:
     if shape.tag == "polygon":
-        edges = [*map(parse_number, shape.get("points", "").replace(";", ",").split(","))]
+        edges = [*map(records.parse_number, shape.get("points", "").replace(";", ",").split(","))]
         box = [min(edges[::2]), min(edges[1::2]), max(edges[::2]), max(edges[1::2])]
     elif shape.tag == "mask":
         left, top, width, height = _numbers(shape, "left", "top", "width", "height")
@@ -131,10 +130,10 @@ def _cvat_box(shape: Element) -> tuple[float, float, float, float]:
         box = _numbers(shape, "xtl", "ytl", "xbr", "ybr")
     if box[2] < box[0] or box[3] < box[1]:
         raise ValueError(f"a <{shape.tag}> ends before it begins")
-    return rotated_bounds(box, parse_number(shape.get("rotation") or "0"))
+    return records.rotated_bounds(box, records.parse_number(shape.get("rotation") or "0"))
 
 
 def _numbers(element: Element, *names: str) -> list[float]:
     if not all(map(element.get, names)):
         raise ValueError(f"a <{element.tag}> lacks one of {', '.join(names)}")
-    return [parse_number(element.attrib[name]) for name in names]
+    return [records.parse_number(element.attrib[name]) for name in names]

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 import yaml
-from numpy.typing import NDArray
 from pydantic import BaseModel, PositiveInt, ValidationError
 
 from findling.stages.annotations import records
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.io.locations import OUTPUT_MARKER
+from findling.storage_schemas.schemas.spec import Doubles
 
 MAX_YAML_CHARACTERS = 2_000_000
 _DATA_FILES = ("data.yaml", "data.yml", "dataset.yaml")
@@ -150,7 +150,7 @@ def _begin_with_boxes(rows: Sequence[_Row]) -> bool:
     return False
 
 
-def _looks_like_keypoints(values: NDArray[np.float64], each: int) -> bool:
+def _looks_like_keypoints(values: Doubles, each: int) -> bool:
     """Say whether most rows are a box around most of their points, which have `each` values."""
     count = (values.shape[1] - 4) // each
     points = values[:, 4 : 4 + count * each].reshape(len(values), count, each)[..., :2]

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 import transformers
-from numpy.typing import NDArray
 from PIL import Image
 
 from findling.stages.backbone.devices import own_device
@@ -23,14 +22,15 @@ from findling.stages.backbone.output import (
 from findling.stages.backbone.runtime import Precision
 from findling.stages.backbone.sessions import once_per_process
 from findling.stages.backbone.weights import Weights, same_weights
+from findling.storage_schemas.schemas.spec import Bytes, Floats
 
 GPU_BATCH, CPU_BATCH = 8, 1
 
 
 @dataclass
 class _Batch:
-    pixels: list[NDArray[np.uint8]] = field(default_factory=list)
-    output: Future[NDArray[np.float32]] | None = None
+    pixels: list[Bytes] = field(default_factory=list)
+    output: Future[Floats] | None = None
 
 
 class TorchBackbone:
@@ -66,19 +66,17 @@ class TorchBackbone:
 
         return wait
 
-    def tapped(
-        self, images: Sequence[Image.Image], rows: int, columns: int, tap: int
-    ) -> NDArray[np.float32]:
+    def tapped(self, images: Sequence[Image.Image], rows: int, columns: int, tap: int) -> Floats:
         waits = [self.request(image, rows, columns) for image in images]
         return np.stack([np.split(wait().layers, TAPS, axis=2)[tap] for wait in waits])
 
-    def _submit(self, grid: tuple[int, int]) -> Future[NDArray[np.float32]]:
+    def _submit(self, grid: tuple[int, int]) -> Future[Floats]:
         batch = self._open_batches.pop(grid)
         batch.output = self._thread.submit(self._run, batch.pixels)
         return batch.output
 
     @torch.inference_mode()
-    def _run(self, images: list[NDArray[np.uint8]]) -> NDArray[np.float32]:
+    def _run(self, images: list[Bytes]) -> Floats:
         # Always a full batch: its size picks the GPU's kernels, and so how they round.
         padded = np.stack(images + images[:1] * (self._batch - len(images)))
         pixels, mean, std = (

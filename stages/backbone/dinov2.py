@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from findling.stages.backbone import sessions
 from findling.stages.kernels import simd
 from findling.stages.kernels import transformer as kernels
-from findling.stages.kernels.transformer import Floats, Levels, Sums
+from findling.stages.kernels.transformer import Levels, Sums
+from findling.storage_schemas.schemas.spec import Bytes, Floats
 
 SCORES_AT_ONCE = 100_000
 """So that they stay in a core's own cache."""
@@ -34,7 +34,7 @@ class Transformer:
         self._is_rounded = self._weigh.get_inputs()[0].type == "tensor(uint8)"
         self._unsigned = np.uint8 if self._is_rounded else np.float32
 
-    def embed(self, patches: NDArray[np.uint8], tokens: Floats) -> None:
+    def embed(self, patches: Bytes, tokens: Floats) -> None:
         """Add the embeddings of (patch, value) pixels to `tokens`."""
         # The weights for the padding are 0, and repeats do not widen a range.
         values = np.pad(patches, [(0, 0), (0, -patches.shape[1] % simd.WIDTH)], "edge")

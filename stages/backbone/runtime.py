@@ -8,13 +8,13 @@ from typing import Any, Literal
 
 import numpy as np
 import safetensors.numpy
-from numpy.typing import NDArray
 from PIL import Image
 
 from findling.stages.backbone import sessions
 from findling.stages.backbone.output import TAPS, BackboneOutput, pixels_for, tapped_layers
 from findling.stages.backbone.weights import SIZE_FIELDS, Weights, same_weights
 from findling.storage_schemas.errors import UsageError
+from findling.storage_schemas.schemas.spec import Floats
 
 Precision = Literal["int8", "float32"]
 
@@ -55,7 +55,7 @@ class Backbone:
         self._taps = (*tapped_layers(config["num_hidden_layers"]), config["num_hidden_layers"])
         self._positions = functools.lru_cache(32)(self._stretch_positions)
 
-    def _stretch_positions(self, rows: int, columns: int) -> NDArray[np.float32]:
+    def _stretch_positions(self, rows: int, columns: int) -> Floats:
         """Resample the position embeddings to (patch, channel), as PyTorch's bicubic does."""
         square, antialias = self._outer["positions"], self._config["model_type"] != "dinov2"
         side, _, channels = square.shape
@@ -74,9 +74,7 @@ class Backbone:
             self._transformer.normalise(tokens, end, output, tap * tokens.shape[1])
         return BackboneOutput.of(output, rows, columns)
 
-    def tapped(
-        self, images: Sequence[Image.Image], rows: int, columns: int, tap: int
-    ) -> NDArray[np.float32]:
+    def tapped(self, images: Sequence[Image.Image], rows: int, columns: int, tap: int) -> Floats:
         """Return (image, row, column, channel): one tap, without running the layers after it."""
         tokens = self._embed(images, rows, columns)
         self._transformer.run(tokens, range(self._taps[tap]))
@@ -84,7 +82,7 @@ class Backbone:
         self._transformer.normalise(patches, self._taps[tap], patches)
         return patches.reshape(len(images), rows, columns, -1)
 
-    def _embed(self, images: Sequence[Image.Image], rows: int, columns: int) -> NDArray[np.float32]:
+    def _embed(self, images: Sequence[Image.Image], rows: int, columns: int) -> Floats:
         """Return (image, token, channel): the class token, any registers, and the patches."""
         side, leading = self._config["patch_size"], self._outer["leading"]
         pixels = np.stack([pixels_for(image, rows, columns, side) for image in images])
@@ -93,7 +91,7 @@ class Backbone:
         self._transformer.embed(patches.reshape(len(own), -1), own)
         return np.stack([np.vstack([leading, each]) for each in np.split(own, len(images))])
 
-    def trial(self) -> NDArray[np.float32]:
+    def trial(self) -> Floats:
         """Return the tokens of a synthetic image, with which each worker checks its graph."""
         size = (140, 112)
         bands = [
@@ -104,7 +102,7 @@ class Backbone:
         return self.forward(Image.merge("RGB", bands), 8, 10).tokens
 
 
-def _cubic_weights(old: int, new: int, antialias: bool) -> NDArray[np.float32]:
+def _cubic_weights(old: int, new: int, antialias: bool) -> Floats:
     """Return (new, old) weights. Antialiasing drops taps past the edge; else the edge repeats."""
     taps = np.arange(old) if antialias else np.arange(-2, old + 2)
     width, a = (max(old / new, 1), -0.5) if antialias else (1, -0.75)

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import safetensors
-from numpy.typing import NDArray
 from PIL import Image
 
 from findling.stages.backbone import sessions
@@ -21,8 +20,7 @@ from findling.stages.backbone.sessions import Tensors, open_session
 from findling.stages.backbone.weights import Weights, same_weights
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas.encodings import l2_normalise
-
-Floats = NDArray[np.float32]
+from findling.storage_schemas.schemas.spec import Array, Floats
 
 VGG_MODEL = "timm/vgg16.tv_in1k"
 VGG_GRAPH_VERSION = 1
@@ -142,7 +140,7 @@ def _convolutions(
     return graph.serialise({"x": np.float32}, x)
 
 
-def _scale(step: float, zero: int = 0) -> tuple[NDArray[Any], NDArray[Any]]:
+def _scale(step: float, zero: int = 0) -> tuple[Array, Array]:
     return np.array(step, np.float32), np.array(zero, np.uint8)
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from findling.storage_schemas.schemas.encodings import l2_normalise
-from findling.storage_schemas.schemas.spec import Array
+from findling.storage_schemas.schemas.spec import Array, Floats
 
-Vectors = NDArray[np.float32]
+Vectors = Floats
 Costs = Callable[[Array, Array, Array], Array]
 """Of merging each pair of groups, from their means' dot products, their spreads and their sizes."""
 

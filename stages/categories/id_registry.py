@@ -15,14 +15,13 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from findling.stages.boxes import pairwise_iou
 from findling.storage_schemas.fingerprint import content_digest
 from findling.storage_schemas.io.files import concurrently
 from findling.storage_schemas.schemas import categories as stored
 from findling.storage_schemas.schemas.common import BOX, HASHES, OBJECT_COUNT, SCORE
-from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, offsets
+from findling.storage_schemas.schemas.spec import Array, Arrays, ArraySpec, Integers, offsets
 from findling.storage_schemas.tables import Table, spans
 from findling.storage_schemas.units import TaskOutput, Unit
 
@@ -51,9 +50,9 @@ REVIVAL_SHARE = 0.95
 class ObjectScan:
     sample: Array
     """Up to `PER_GROUP` objects of each group, as `_OBJECT` records sorted by group."""
-    weights: NDArray[np.int64]
+    weights: Integers
     """(1 + groups,): the total weight of the ungrouped objects, then that of each group."""
-    current_groups: NDArray[np.int64]
+    current_groups: Integers
     """The group that each earlier exemplar is in now, or `NOT_FOUND`."""
 
     def exemplars(self, ids: Array) -> Arrays:

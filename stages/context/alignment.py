@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field
 
 from findling.stages.context.pyramid import PATCH, Level, Place
@@ -14,6 +13,7 @@ from findling.stages.kernels import simd
 from findling.stages.kernels.context import rings, warp
 from findling.stages.kernels.context.gaussians import Predictors, predict_thing
 from findling.stages.kernels.context.rings import MARGIN
+from findling.storage_schemas.schemas.spec import Array, Doubles, Floats, Integers
 
 _INITIAL_VARIANCE = 2.0
 _UPDATES_PER_RING_CELL = 200
@@ -57,10 +57,10 @@ class Alignment:
 
     def __init__(
         self,
-        whitened: NDArray[np.float32],
+        whitened: Floats,
         corner: tuple[int, int],
         predictors: Sequence[HitView],
-        thing_probs: Sequence[NDArray[np.float32] | None],
+        thing_probs: Sequence[Floats | None],
     ) -> None:
         """`whitened` is the query's (row, column, 31) cells; `corner` is its patch's (x, y)."""
         self.shape: tuple[int, int] = whitened.shape[0], whitened.shape[1]
@@ -90,27 +90,25 @@ class Alignment:
             field[self.patch, 2:] = *covariance, *covariance / _INITIAL_VARIANCE**2
         self.add(self.patch)
 
-    def flatten(self, grid: NDArray[Any]) -> NDArray[Any]:
+    def flatten(self, grid: Array) -> Array:
         """Return (cell, ...) of (row, column, ...), with zeros in the margin."""
         rows, columns = self.shape
         padded = np.zeros((rows + 2 * MARGIN, self.stride, *grid.shape[2:]), dtype=grid.dtype)
         padded[MARGIN : MARGIN + rows, MARGIN : MARGIN + columns] = grid
         return padded.reshape(-1, *grid.shape[2:])
 
-    def as_grid(self, flat: NDArray[Any]) -> NDArray[Any]:
+    def as_grid(self, flat: Array) -> Array:
         return flat.reshape(-1, self.stride, *flat.shape[1:])[MARGIN:-MARGIN, MARGIN:-MARGIN]
 
-    def coordinates(self, cells: NDArray[np.int64]) -> NDArray[np.int64]:
+    def coordinates(self, cells: Integers) -> Integers:
         """Return (cell, 2): x and y in the query's grid."""
         return np.column_stack([cells % self.stride, cells // self.stride]) - MARGIN
 
-    def cell_at(self, point: NDArray[np.float64]) -> int:
+    def cell_at(self, point: Doubles) -> int:
         x, y = np.rint(point).astype(int) + MARGIN
         return int(y * self.stride + x)
 
-    def align(
-        self, confidence: NDArray[np.float64], ring: NDArray[np.int64], params: WarpParams
-    ) -> None:
+    def align(self, confidence: Doubles, ring: Integers, params: WarpParams) -> None:
         """Optimise every warp, and extend it to `ring`.
 
         `confidence` weighs the data term of each known cell. Cells near the frontier weigh more.
@@ -125,7 +123,7 @@ class Alignment:
         warp.optimise_all(self.query, self.warps, swept, schedule)
         rings.extrapolate(self.fields, self.known, self.stride, ring)
 
-    def add(self, ring: NDArray[np.int64]) -> None:
+    def add(self, ring: Integers) -> None:
         self._newest = np.zeros_like(self.known)
         self.known[ring], self._newest[ring], self.unseen[ring] = True, True, False
         self.cells = np.flatnonzero(self.known)
@@ -133,7 +131,7 @@ class Alignment:
 
 def generate(
     predictors: Sequence[HitView], stuff: StuffModel, ring_count: int
-) -> tuple[NDArray[np.float32], Alignment]:
+) -> tuple[Floats, Alignment]:
     """Generative mode (figure 5): grow the predictors' mean patch by some rings, with no query.
 
     Each cell is the mean of the cells that it maps to, with equal weight for every predictor. After

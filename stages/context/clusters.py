@@ -4,7 +4,6 @@ from functools import partial
 from typing import Annotated
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 
 from findling.stages.categories.stage import CategoryStage
@@ -19,7 +18,7 @@ from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.categories import CATEGORY_ID_ARRAYS, GROUP
 from findling.storage_schemas.schemas.common import BOX, GEOMETRY, OBJECT_ARRAYS, OBJECT_COUNT
 from findling.storage_schemas.schemas.encodings import unpack_masks
-from findling.storage_schemas.schemas.spec import Array, Arrays, pack
+from findling.storage_schemas.schemas.spec import Array, Arrays, Integers, pack
 
 HALF_SCORE = 200.0
 """The verification score that becomes an object score of ½."""
@@ -134,7 +133,7 @@ class ContextCategories(CategoryStage):
         return ctx.map("groups", label, units, span=objects.span)
 
 
-def _members_by_image(clusters: Table, images: range) -> list[NDArray[np.int64]]:
+def _members_by_image(clusters: Table, images: range) -> list[Integers]:
     """Return the rows of each image's members, best first. Ties go to the better category."""
     image_ids = clusters.read(arrays.FIND_PLACE)[:, 0]
     order = np.argsort(-clusters.read(arrays.FIND_SCORE), kind="stable")

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Annotated
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 
 from findling.stages.context.pyramid import Level, Pyramids, decode, mirror
@@ -16,6 +15,7 @@ from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.common import HASHES
 from findling.storage_schemas.schemas.encodings import l2_normalise
+from findling.storage_schemas.schemas.spec import Floats
 
 _SPAN = 4096
 
@@ -62,7 +62,7 @@ class Duplicates(Stage):
         return TaskOutput({arrays.COPY_OF: original}, {"copies": (original >= 0).sum()})
 
 
-def signatures(codes: Array) -> NDArray[np.float32]:
+def signatures(codes: Array) -> Floats:
     """Turn whole-image HOG codes into (image, 1984) unit vectors, or zeros for a blank image.
 
     Each channel's mean over the image is subtracted, so that images which are merely busy, or

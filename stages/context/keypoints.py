@@ -14,7 +14,6 @@ from statistics import median
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 
 from findling.stages.context.alignment import Alignment
@@ -30,6 +29,7 @@ from findling.stages.context.whitening import Whiten, Whitening
 from findling.stages.kernels.context.hog import CELL
 from findling.stages.protocol import Arrays, Stage, StageContext, Table, TaskOutput, spans
 from findling.storage_schemas.schemas import context as arrays
+from findling.storage_schemas.schemas.spec import Doubles, Integers
 
 _MIN_DENSITY = 1e-4  # the density at the edge of a warp's window
 _LINKED_ABOVE = 0.2
@@ -44,15 +44,15 @@ _POSE_IMAGES, _POSE_EXAMPLES = 256, 32
 
 @dataclass(frozen=True, eq=False)
 class KnownKeypoints:
-    images: NDArray[np.int64]
-    labels: NDArray[np.int64]
-    points: NDArray[np.float64]
+    images: Integers
+    labels: Integers
+    points: Doubles
     """(keypoint, 2): x and y, in pixels of level 0."""
-    objects: NDArray[np.int64]
-    mirrored: NDArray[np.int64]
+    objects: Integers
+    mirrored: Integers
     """(label,): the label that each becomes in a mirror image, or -1 if that is not known."""
 
-    def for_transfer(self, source: Place, target: Place) -> tuple[list[int], NDArray[np.float64]]:
+    def for_transfer(self, source: Place, target: Place) -> tuple[list[int], Doubles]:
         """Return the keypoints of `source`'s image, relabelled if just one place is mirrored."""
         rows = np.flatnonzero(self.images == source.image)
         labels = self.labels[rows]
@@ -77,7 +77,7 @@ class HitKeypoints(NamedTuple):
     guesses: list[Guess]
 
 
-def to_cells(points: NDArray[np.float64], place: Place, columns: int) -> NDArray[np.float64]:
+def to_cells(points: Doubles, place: Place, columns: int) -> Doubles:
     """Convert (..., 2) pixels of level 0 to a `HitView`'s cells, with whole-number centres."""
     cells = points / cell_side(place.level) - 1.5
     if place.flip:
@@ -85,7 +85,7 @@ def to_cells(points: NDArray[np.float64], place: Place, columns: int) -> NDArray
     return np.asarray(cells)
 
 
-def to_pixels(cells: NDArray[np.float64], place: Place, columns: int) -> NDArray[np.float64]:
+def to_pixels(cells: Doubles, place: Place, columns: int) -> Doubles:
     """Invert `to_cells`."""
     stored = cells.astype(np.float64)
     if place.flip:
@@ -93,9 +93,7 @@ def to_pixels(cells: NDArray[np.float64], place: Place, columns: int) -> NDArray
     return np.asarray((stored + 1.5) * cell_side(place.level))
 
 
-def map_to_query(
-    alignment: Alignment, predictor: int, points: NDArray[np.float64]
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def map_to_query(alignment: Alignment, predictor: int, points: Doubles) -> tuple[Doubles, Doubles]:
     """Map (point, 2) cell coordinates from a predictor to the query; NaN where no warp reaches.
 
     A point's anchor is the mean of the known cells, weighted by their Gaussians' densities at the
@@ -203,7 +201,7 @@ def transfer_by_boxes(
 def suppress_in_boxes(proposals: Iterable[tuple[Place, Sequence[Guess]]]) -> list[Guess]:
     """The baseline's NMS: drop a guess that lies in the patch of a better one with its label."""
     pairs = [(guess, patch_box(patch)) for patch, guesses in proposals for guess in guesses]
-    accepted: list[tuple[Guess, NDArray[np.float64]]] = []
+    accepted: list[tuple[Guess, Doubles]] = []
     for guess, box in sorted(pairs, key=lambda pair: -pair[0].score):
         if not any(
             other.label == guess.label and x0 <= guess.x <= x1 and y0 <= guess.y <= y1
@@ -238,10 +236,8 @@ class Transfer(Stage):
     def run(self, ctx: StageContext) -> Table:
         task = ctx.put("task", [TaskOutput(vars(self)["_task"])])
         collection = Collection(ctx)
-        targets, has_tokens = (
-            task.rows(arrays.TARGETS),
-            ctx.settings("hog").get("features") == "dinov2",
-        )
+        targets = task.rows(arrays.TARGETS)
+        has_tokens = ctx.settings("hog").get("features") == "dinov2"
         if self.baseline and not has_tokens:
             lda = Whiten("lda", _LDA_RIDGE, seed=self.seed).learn(ctx, collection, scratch=True)
             by_boxes = partial(_by_boxes, collection, lda, task, self.seed)

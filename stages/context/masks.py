@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.special import expit
 
@@ -15,13 +14,13 @@ from findling.stages.context.pyramid import PATCH, Level, Place, cell_side, cell
 from findling.stages.kernels.context.hog import CELL
 from findling.stages.kernels.context.rings import BLUR_TAPS
 from findling.storage_schemas.schemas.encodings import Mask
-from findling.storage_schemas.schemas.spec import Array
+from findling.storage_schemas.schemas.spec import Array, Doubles, Floats
 
 _PATCH_LOG_RATIO = 20.0
 _MASK_THRESHOLD = 0.9  # where thing and stuff predict equally well, a mask is already 0.4 to 0.7
 
 
-def blur(values: NDArray[np.float64], present: NDArray[np.bool_]) -> NDArray[np.float64]:
+def blur(values: Doubles, present: Mask) -> Doubles:
     """Return the Gaussian-weighted mean of the `present` cells about each cell; NaN if none."""
     sums = np.stack([np.where(present, values, 0.0), present])
     for axis in (1, 2):
@@ -29,7 +28,7 @@ def blur(values: NDArray[np.float64], present: NDArray[np.bool_]) -> NDArray[np.
     return np.asarray(sums[0] / np.where(sums[1] > 0, sums[1], np.nan))
 
 
-def member_mask(place: Place, maps: NDArray[np.float32]) -> NDArray[np.float32]:
+def member_mask(place: Place, maps: Floats) -> Floats:
     """Return a soft object mask, from 0 to 1, on the cells of the level as stored (unmirrored)."""
     stored = (maps[:, ::-1] if place.flip else maps).astype(np.float64)
     stored[place.y : place.y + PATCH, place.x : place.x + PATCH] = _PATCH_LOG_RATIO, 1
@@ -40,9 +39,7 @@ def member_mask(place: Place, maps: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.asarray(np.nan_to_num(3.5 * strength - 0.5).clip(0, 1), dtype=np.float32)
 
 
-def box_and_mask(
-    place: Place, mask: NDArray[np.float32]
-) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+def box_and_mask(place: Place, mask: Floats) -> tuple[Doubles, Mask]:
     """Return an object's box, in pixels of level 0, and its binary mask on the cells of that box.
 
     The object is the patch, and every cell connected to it where `mask` is at least 0.9.
@@ -85,9 +82,9 @@ class HitRegion:
     """The region that a hit covers: its soft mask if it was verified, or else its patch's box."""
 
     place: Place
-    mask: NDArray[np.float32] | None
+    mask: Floats | None
 
-    def sample(self, x: NDArray[np.float64], y: NDArray[np.float64]) -> NDArray[np.float32]:
+    def sample(self, x: Doubles, y: Doubles) -> Floats:
         """Sample the mask at the level-0 pixels `y` × `x`, repeating the edge cells outside it."""
         assert self.mask is not None
         side = cell_side(self.place.level)
@@ -124,7 +121,7 @@ def overlap(a: HitRegion, b: HitRegion) -> float:
     return mask_overlap(a.sample(x, y), b.sample(x, y))
 
 
-def mask_overlap(a: NDArray[np.float32], b: NDArray[np.float32]) -> float:
+def mask_overlap(a: Floats, b: Floats) -> float:
     return float(np.minimum(a, b).sum() / max(np.maximum(a, b).sum(), 1e-30))
 
 

@@ -18,6 +18,7 @@ from findling.stages.protocol import Growth, Stage, StageContext, Table, TaskOut
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.context import SEED_PATCH, SEED_PLACE
+from findling.storage_schemas.schemas.spec import Bytes, Floats, Integers
 
 _SEED_UNIT_IMAGES = 256
 _LEVEL_STEP = 4
@@ -29,7 +30,7 @@ _MERGED_AT_ONCE = 32
 _FOUND = (arrays.FOUND_SCORE, arrays.FOUND_PLACE)
 _WINDOWS_AT_ONCE = 1024
 NO_HIT = np.finfo(np.float32).min
-Hits: TypeAlias = tuple[NDArray[np.float32], NDArray[np.int32]]
+Hits: TypeAlias = tuple[Floats, NDArray[np.int32]]
 """Scores (seed, hit) and places (seed, hit, 5)."""
 
 
@@ -75,9 +76,7 @@ class Seeds(Stage):
         )
 
 
-def sample_patches(
-    levels: Sequence[Level], count: int, rng: np.random.Generator
-) -> NDArray[np.int64]:
+def sample_patches(levels: Sequence[Level], count: int, rng: np.random.Generator) -> Integers:
     """Return up to `count` patches as (patch, 3): level, x and y.
 
     On every fourth level, eight candidates are drawn per patch-sized area, with probability
@@ -93,7 +92,7 @@ def sample_patches(
     return np.array(candidates, dtype=np.int64).reshape(-1, 3)[chosen]
 
 
-def _draw(level: Level, rng: np.random.Generator) -> NDArray[np.int64]:
+def _draw(level: Level, rng: np.random.Generator) -> Integers:
     corners = level.corners()
     if not len(corners):
         return corners
@@ -176,7 +175,7 @@ def keep_top(parts: Iterable[Hits], count: int) -> Hits:
 
 
 def search(
-    patches: NDArray[np.uint8],
+    patches: Bytes,
     own_images: NDArray[np.integer],
     pyramids: Pyramids,
     images: Iterable[int],
@@ -192,8 +191,8 @@ def search(
 
 
 def best_windows(
-    levels: Sequence[Level], whitening: Whitening, detectors: NDArray[np.float32], *, mirrors: bool
-) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
+    levels: Sequence[Level], whitening: Whitening, detectors: Floats, *, mirrors: bool
+) -> tuple[Floats, NDArray[np.int32]]:
     """Search one image's textured windows with `Whitening.detectors`.
 
     Returns scores (seed,), which are -inf if there is no such window, and (seed, 4): level, x, y
@@ -215,9 +214,7 @@ def best_windows(
     return best, places
 
 
-def _batches(
-    levels: Sequence[Level], whitening: Whitening
-) -> Iterator[tuple[NDArray[np.int64], NDArray[np.float32]]]:
+def _batches(levels: Sequence[Level], whitening: Whitening) -> Iterator[tuple[Integers, Floats]]:
     """Yield windows as (level, x, y), and folded and centred. Small levels share a batch."""
     windows = np.vstack([np.insert(one.corners(), 0, k, axis=1) for k, one in enumerate(levels)])
     mirrored = [level.mirrored() for level in levels]

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import linalg
 
 from findling.stages.kernels import simd
-from findling.stages.kernels.context.gaussians import RIDGE, Floats, predict_mixtures
+from findling.stages.kernels.context.gaussians import RIDGE, predict_mixtures
 from findling.stages.kernels.context.hog import CHANNELS
 from findling.storage_schemas.schemas.context import STUFF_MODEL
+from findling.storage_schemas.schemas.spec import Floats, Integers
 from findling.storage_schemas.tables import Table
 
 RADIUS = 4
@@ -64,7 +64,7 @@ class StuffModel:
         whitened = (features - self.cell_mean).reshape(-1, CHANNELS) @ self._cell_root
         return np.asarray(whitened).reshape(features.shape)
 
-    def predict(self, seen: Floats, stride: int, cells: NDArray[np.int64]) -> Floats:
+    def predict(self, seen: Floats, stride: int, cells: Integers) -> Floats:
         """Return the moments (cell, 32, 32) of the Gaussians predicted for `cells`.
 
         `seen` (grid cell, 32) is `with_one` where the grid is known and 0 elsewhere, which

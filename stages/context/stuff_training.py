@@ -7,7 +7,6 @@ from functools import cached_property, partial
 from typing import Annotated
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 from scipy import sparse
 
@@ -20,7 +19,7 @@ from findling.stages.protocol import Growth, Stage, StageContext, Table, TaskOut
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.context import DIAMONDS, STUFF_PROGRESS
-from findling.storage_schemas.schemas.spec import Array
+from findling.storage_schemas.schemas.spec import Array, Bytes, Doubles, Floats
 from findling.storage_schemas.store import Store
 
 _VARIANCE_FLOOR = 1e-3
@@ -55,17 +54,17 @@ class Mixture:
     linear in these, and their weighted sums are the sufficient statistics.
     """
 
-    means: NDArray[np.float32]
+    means: Floats
     """(component, dimension)."""
-    variances: NDArray[np.float32]
+    variances: Floats
 
     @cached_property
-    def _linear(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    def _linear(self) -> tuple[Floats, Floats]:
         means, variances = self.means, self.variances
         constants = -0.5 * (means**2 / variances + np.log(2 * np.pi * variances)).sum(axis=1)
         return np.concatenate([means / variances, -0.5 / variances], axis=1).T, constants
 
-    def responsibilities(self, powers: NDArray[np.float32], floor: float) -> sparse.csr_array:
+    def responsibilities(self, powers: Floats, floor: float) -> sparse.csr_array:
         """Soft-assign samples as (component, sample), dropping shares of at most `floor`."""
         logs = powers @ self._linear[0] + self._linear[1]
         logs -= logs.max(axis=1, keepdims=True)
@@ -76,9 +75,7 @@ class Mixture:
         kept = shares > floor
         return sparse.csr_array((shares[kept], (components[kept], samples[kept])), logs.shape[::-1])
 
-    def refit(
-        self, batches: Iterable[NDArray[np.float32]]
-    ) -> tuple["Mixture", NDArray[np.float64]]:
+    def refit(self, batches: Iterable[Floats]) -> tuple["Mixture", Doubles]:
         """Run one iteration of EM. Also returns each component's mass; one with none stays put."""
         mass, sums = np.zeros(len(self.means)), np.zeros(self._linear[0].T.shape)
         for powers in batches:
@@ -90,7 +87,7 @@ class Mixture:
         means[alive], variances[alive] = first, np.maximum(second - first**2, _VARIANCE_FLOOR)
         return Mixture(means, variances), mass
 
-    def restart_starved(self, mass: NDArray[np.float64], samples: NDArray[np.float32]) -> "Mixture":
+    def restart_starved(self, mass: Doubles, samples: Floats) -> "Mixture":
         """Move each component with under ¼ of the average mass next to one of the heaviest.
 
         `samples` (component, dimension) are random, and nudge the copies apart.
@@ -228,7 +225,7 @@ class Stuff(Stage):
         return Mixture(features[chosen], np.tile(variances, (components, 1)))
 
 
-def diamonds(windows: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np.uint8]:
+def diamonds(windows: Bytes, rng: np.random.Generator) -> Bytes:
     """Mirror half of the (sample, 9, 9, 32) codes at random, and cut them down to `DIAMONDS`."""
     flipped = rng.random(len(windows)) < 0.5
     windows[flipped] = mirror(windows[flipped])
@@ -236,7 +233,7 @@ def diamonds(windows: NDArray[np.uint8], rng: np.random.Generator) -> NDArray[np
     return np.ascontiguousarray(windows[:, y, x, :CHANNELS])
 
 
-def powers(blocks: Iterable[NDArray[np.uint8]]) -> Iterator[NDArray[np.float32]]:
+def powers(blocks: Iterable[Bytes]) -> Iterator[Floats]:
     """Yield blocks of (sample, cell, 31) codes as the batches that a `Mixture` takes."""
     for block in blocks:
         steps = np.tile(STEPS, block.shape[1])  # as `decode`, but in long rows, which is quicker
@@ -247,7 +244,7 @@ def powers(blocks: Iterable[NDArray[np.uint8]]) -> Iterator[NDArray[np.float32]]
             yield batch.reshape(len(codes), -1)
 
 
-def centre_moments(blocks: Iterable[Array], shape: int, mixture: Mixture) -> NDArray[np.float64]:
+def centre_moments(blocks: Iterable[Array], shape: int, mixture: Mixture) -> Doubles:
     """Return `CENTRE_MOMENTS` of blocks of `DIAMONDS`."""
     moments = np.zeros((len(mixture.means), (CHANNELS + 1) ** 2))
     for block in blocks:
@@ -284,7 +281,7 @@ def assemble(
     return [means, variances, *map(np.array, zip(*fitted, strict=True)), *_gaussians(average)]
 
 
-def _centres(block: NDArray[np.uint8]) -> NDArray[np.float32]:
+def _centres(block: Bytes) -> Floats:
     return with_one(decode(block[:, -1]))
 
 

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 from scipy.special import expit
 
 from findling.stages.context.alignment import Alignment, HitView, WarpParams
 from findling.stages.context.stuff import StuffModel, with_one
 from findling.stages.kernels.context import gaussians, rings
-from findling.stages.kernels.context.gaussians import Floats, log_densities, predict_thing
+from findling.stages.kernels.context.gaussians import log_densities, predict_thing
+from findling.storage_schemas.schemas.spec import Doubles, Floats, Integers
 
 MIN_PREDICTORS = 3
 """A predictor's weight is capped at 1/3, and the weights must sum to 1."""
@@ -56,9 +56,9 @@ class Forecast(NamedTuple):
     generic: Floats
     """The stuff model's prediction from its dictionaries alone, without `own_texture`."""
     stuff: Floats
-    allowance: NDArray[np.float64]
-    support: NDArray[np.float64]
-    trust: NDArray[np.float64]
+    allowance: Doubles
+    support: Doubles
+    trust: Doubles
 
 
 class Verification:
@@ -108,13 +108,13 @@ class Verification:
             self.observe(ring, self.forecast(ring))
         return len(ring) > 0
 
-    def next_ring(self) -> NDArray[np.int64]:
+    def next_ring(self) -> Integers:
         if self.predicted_cells >= self._params.max_cells:
             return np.empty(0, dtype=np.int64)
         alignment, promising = self.alignment, self.trust > self._params.grow_above
         return rings.next_ring(alignment.known, alignment.unseen, promising, alignment.stride)
 
-    def forecast(self, ring: NDArray[np.int64]) -> Forecast:
+    def forecast(self, ring: Integers) -> Forecast:
         """Realign, and predict `ring` from the known cells alone."""
         alignment = self.alignment
         known = alignment.cells
@@ -132,7 +132,7 @@ class Verification:
         allowance, trust = np.minimum(gain, self._params.allowance), support * self.confidence(ring)
         return Forecast(thing.moments, thing.expert_sums, generic, stuff, allowance, support, trust)
 
-    def observe(self, ring: NDArray[np.int64], forecast: Forecast) -> None:
+    def observe(self, ring: Integers, forecast: Forecast) -> None:
         """Score the forecast, and add `ring` to the known cells."""
         truth, masses = self._cells[ring, None, :-1], forecast.expert_sums[..., -1:]
         expert_means = forecast.expert_sums[..., :-1] / np.maximum(masses, _MIN_MASS)
@@ -153,18 +153,16 @@ class Verification:
         self._add_evidence(ring, stuff - generic, np.log(np.maximum(shares, _MIN_SHARE)))
         self.rings += 1
 
-    def _add_evidence(
-        self, cells: NDArray[np.int64], gains: NDArray[np.float64], log_shares: NDArray[np.float64]
-    ) -> None:
+    def _add_evidence(self, cells: Integers, gains: Doubles, log_shares: Doubles) -> None:
         self._seen[cells] = self._cells[cells]
         evidence = np.column_stack([np.ones(len(cells)), self.log_ratio[cells], gains, log_shares])
         rings.spread(self._evidence, self.alignment.stride, cells, evidence)
 
-    def confidence(self, cells: NDArray[np.int64]) -> NDArray[np.float64]:
+    def confidence(self, cells: Integers) -> Doubles:
         """Return c (equation 8): the probability of thing at each known or adjacent cell."""
         return np.asarray(expit(self._evidence[cells, _RATIO] / self._evidence[cells, _WEIGHT]))
 
-    def expert_weights(self, cells: NDArray[np.int64]) -> NDArray[np.float64]:
+    def expert_weights(self, cells: Integers) -> Doubles:
         """Return ω (cell, predictor): higher where a predictor did well nearby (appendix B)."""
         evidence = self._evidence[cells]
         return capped(np.exp(evidence[:, _SHARES:] / evidence[:, _WEIGHT, None]))
@@ -174,7 +172,7 @@ class Verification:
         return len(self.alignment.cells) - len(self.alignment.patch)
 
     @property
-    def scored_cells(self) -> NDArray[np.int64]:
+    def scored_cells(self) -> Integers:
         """The predicted cells at which the thing model did not mimic the stuff model."""
         scored = self.trust > self._params.mimic_below
         scored[self.alignment.patch] = False
@@ -190,7 +188,7 @@ class Verification:
         return float(self.log_ratio[self.scored_cells].sum())
 
     @property
-    def usage(self) -> NDArray[np.float64]:
+    def usage(self) -> Doubles:
         """(predictor,): expert weight × confidence, summed over the scored cells."""
         cells = self.scored_cells
         return np.asarray(self.confidence(cells) @ self.expert_weights(cells))
@@ -201,7 +199,7 @@ class Verification:
         return self.alignment.as_grid(both).astype(np.float32)
 
 
-def capped(raw: NDArray[np.float64]) -> NDArray[np.float64]:
+def capped(raw: Doubles) -> Doubles:
     """Scale each row of positive weights so that min(1/3, weight) sums to 1."""
     # The scale is the largest of those that would be right if 0, 1 or 2 weights were capped.
     uncapped = np.sort(raw).cumsum(axis=1)[:, : -MIN_PREDICTORS - 1 : -1]

@@ -10,7 +10,6 @@ from functools import partial
 from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 from scipy import linalg
 from scipy.linalg import blas
@@ -21,6 +20,7 @@ from findling.stages.context.pyramid import PATCH, decode, mirror, sample_window
 from findling.stages.kernels.context.hog import CHANNELS
 from findling.stages.protocol import Growth, Stage, StageContext, Table, TaskOutput, spans
 from findling.storage_schemas.schemas import context as arrays
+from findling.storage_schemas.schemas.spec import Bytes, Doubles, Floats
 
 Metric: TypeAlias = Literal["cosine", "lda"]
 """The cosine of whitened, normalised patches, or the paper's exemplar LDA on raw HOG."""
@@ -32,9 +32,7 @@ _WINDOWS_PER_IMAGE = 250
 _UNIT_WINDOWS = 25_000
 
 
-def fold(
-    plain: NDArray[np.float32], mirrored: NDArray[np.float32], metric: Metric
-) -> NDArray[np.float32]:
+def fold(plain: Floats, mirrored: Floats, metric: Metric) -> Floats:
     """Return (2, window, 992), given (window, 8, 8, 31) windows and their mirror images.
 
     With a and b their left halves, the parts are (a + b) / √2 and (a - b) / √2. That is a rotation,
@@ -51,7 +49,7 @@ def fold(
     return parts
 
 
-def lengths(parts: NDArray[np.float32]) -> NDArray[np.float32]:
+def lengths(parts: Floats) -> Floats:
     """Return the length of each of (2, window, 992), counted as at least 1e-7."""
     return np.asarray(np.maximum(np.sqrt(np.vecdot(parts, parts).sum(axis=0)), np.float32(1e-7)))
 
@@ -59,9 +57,9 @@ def lengths(parts: NDArray[np.float32]) -> NDArray[np.float32]:
 @dataclass(frozen=True, eq=False)
 class Whitening:
     metric: Metric
-    centre: NDArray[np.float32]
+    centre: Floats
     """(992,): the mean of the even part. The odd part's is 0."""
-    roots: NDArray[np.float32]
+    roots: Floats
     """(2, 992, 992), lower triangular: RᵀR is the inverse covariance of each part."""
 
     @classmethod
@@ -73,8 +71,8 @@ class Whitening:
     def fit(
         cls,
         metric: Metric,
-        centre: NDArray[np.float64],
-        products: NDArray[np.float64],
+        centre: Doubles,
+        products: Doubles,
         ridge: float,
     ) -> "Whitening":
         """Fit to the mean of the even parts, and each part's mean outer product."""
@@ -86,11 +84,11 @@ class Whitening:
         ]
         return cls(metric, centre.astype(np.float32), np.array(roots, dtype=np.float32))
 
-    def whiten_in_place(self, centred: NDArray[np.float32]) -> None:
+    def whiten_in_place(self, centred: Floats) -> None:
         for root, part in zip(self.roots, centred, strict=True):
             blas.strmm(1.0, root.T, part.T, trans_a=True, overwrite_b=True)
 
-    def embed(self, patches: NDArray[np.uint8]) -> NDArray[np.float32]:
+    def embed(self, patches: Bytes) -> Floats:
         """Embed (patch, 8, 8, 32) codes as (patch, 1984), of unit length under "cosine".
 
         This is Cholesky whitening. It differs from ZCA by a rotation, so dot products are the same.
@@ -104,7 +102,7 @@ class Whitening:
             parts /= lengths(parts)[:, None]
         return np.concatenate(list(parts), axis=1)
 
-    def detectors(self, patches: NDArray[np.uint8]) -> NDArray[np.float32]:
+    def detectors(self, patches: Bytes) -> Floats:
         """Return (2, patch, 992): linear filters that score folded, centred windows."""
         return np.stack(np.split(self.embed(patches), 2, axis=1)) @ self.roots
 

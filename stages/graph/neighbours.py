@@ -5,7 +5,6 @@ from functools import partial
 from typing import Annotated, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 from threadpoolctl import threadpool_limits
 
@@ -13,6 +12,7 @@ from findling.stages.kernels.graph import merge_best
 from findling.stages.protocol import ArraySpec, Stage, StageContext, Table, TaskOutput, Unit, spans
 from findling.storage_schemas.schemas.common import CLASS_TOKEN, HASHES
 from findling.storage_schemas.schemas.graph import NEIGHBOUR_COSINE, NEIGHBOURS, PLACE
+from findling.storage_schemas.schemas.spec import Floats
 
 SPAN = 4096
 PROBED_OVER_EXACT = 4
@@ -71,7 +71,7 @@ def _read_embeddings(images: Table, vector: ArraySpec, ids: range) -> TaskOutput
     return TaskOutput({CLASS_TOKEN: vectors, HASHES: hashes})
 
 
-def _tokens(unit: Unit) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+def _tokens(unit: Unit) -> tuple[Floats, Floats]:
     """Return tokens and their norms. Products of whole numbers are exact in any order."""
     tokens = unit.read(CLASS_TOKEN).astype(np.float32)
     return tokens, np.sqrt(np.einsum("ij,ij->i", tokens, tokens))

@@ -11,13 +11,12 @@ from itertools import pairwise
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from findling.stages.graph.shuffle import Records, ShufflePartition, shuffle
-from findling.stages.kernels.graph import Vector, add_pair_products
+from findling.stages.kernels.graph import add_pair_products
 from findling.stages.protocol import StageContext, Table, TaskOutput, Unit, spans
 from findling.storage_schemas.schemas import graph as stored
-from findling.storage_schemas.schemas.spec import Array, Arrays, offsets
+from findling.storage_schemas.schemas.spec import Array, Arrays, Doubles, Integers, offsets
 
 MAX_NODES = 1 << 16
 """In one image."""
@@ -100,7 +99,7 @@ def _row_block(nodes: Table, partition: ShufflePartition[Pairs]) -> TaskOutput:
     )
 
 
-def node_starts(graph: Table) -> NDArray[np.int64]:
+def node_starts(graph: Table) -> Integers:
     """Return each image's first node, and lastly the number of nodes."""
     return offsets(graph.read(stored.NODE_COUNT))
 
@@ -110,15 +109,15 @@ class RowBlock:
     nodes: range
     """Its rows, among all the graph's nodes."""
     pairs: Pairs
-    starts: NDArray[np.int64]
+    starts: Integers
 
     @classmethod
-    def read(cls, graph: Table, index: int, starts: NDArray[np.int64]) -> "RowBlock":
+    def read(cls, graph: Table, index: int, starts: Integers) -> "RowBlock":
         """`starts` is the graph's `node_starts`."""
         ends = np.minimum([index * graph.span, (index + 1) * graph.span], len(starts) - 1)
         return cls(range(*starts[ends]), Pairs.read(graph[index]), starts)
 
-    def times(self, *parts: Vector, into: Vector | None = None) -> Vector:
+    def times(self, *parts: Doubles, into: Doubles | None = None) -> Doubles:
         """Return this block's rows of the matrix-vector product, added to `into` if that is given.
 
         The vector may come in slices that are cut between images; the result is the same.

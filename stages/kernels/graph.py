@@ -4,9 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from findling.stages.kernels import simd
-from findling.stages.kernels.jit import kernel
-
-Vector = NDArray[np.float64]
+from findling.stages.kernels.jit import Doubles, Floats, Integers, kernel
 
 _PAIRS_AHEAD = 8
 _VALUES_PER_CACHE_LINE = 8
@@ -14,10 +12,10 @@ _VALUES_PER_CACHE_LINE = 8
 
 @kernel
 def merge_best(
-    scores: NDArray[np.float32],
+    scores: Floats,
     ids: NDArray[np.int32],
     ties: NDArray[np.uint64],
-    best_scores: NDArray[np.float32],
+    best_scores: Floats,
     best_ids: NDArray[np.int32],
     best_ties: NDArray[np.uint64],
 ) -> None:
@@ -51,11 +49,11 @@ def add_pair_products(
     counts: NDArray[np.uint16],
     rows: NDArray[np.uint16],
     columns: NDArray[np.uint16],
-    weights: NDArray[np.float32],
-    starts: NDArray[np.int64],
-    vector: Vector,
+    weights: Floats,
+    starts: Integers,
+    vector: Doubles,
     vector_start: int,
-    product: Vector,
+    product: Doubles,
     product_start: int,
 ) -> int:
     """Add the pairs' product with a vector to `product`, and return how many entries they have.

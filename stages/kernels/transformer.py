@@ -13,9 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from findling.stages.kernels import simd
-from findling.stages.kernels.jit import kernel, leaf
+from findling.stages.kernels.jit import Floats, kernel, leaf
 
-Floats = NDArray[np.float32]
 Levels = NDArray[Any]
 Sums = NDArray[Any]
 

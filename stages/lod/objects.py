@@ -14,15 +14,8 @@ from findling.stages.lod.candidates import SPECS, with_crops
 from findling.stages.lod.incremental import PerImageTask, map_incrementally
 from findling.stages.lod.links import nodes_of
 from findling.stages.lod.stored import TOKEN_LEVELS, unpack_candidates
-from findling.stages.lod.teaching.classifier import (
-    EVEN_CONFIDENCE,
-    EVEN_SCORE,
-    IMAGE_SPECS,
-    Classifier,
-    Guesses,
-    examples_of,
-    guesses,
-)
+from findling.stages.lod.teaching import classifier as ridge
+from findling.stages.lod.teaching.classifier import IMAGE_SPECS, Classifier, Guesses
 from findling.stages.lod.teaching.labels import Labels, with_own_boxes
 from findling.stages.protocol import Array, Arrays, Stage, StageContext, Table, Unit
 from findling.stages.sampling import span_for
@@ -102,8 +95,8 @@ class Models:
             rows = np.arange(len(scores))
             return stage.select(image, Guesses(rows, np.full(len(rows), -1), scores))
         classifier, labels = self._taught
-        odds = scores / (EVEN_CONFIDENCE if is_taught else EVEN_SCORE)
-        guessed = guesses(odds, *classifier.predict(examples_of(image)))
+        odds = scores / (ridge.EVEN_CONFIDENCE if is_taught else ridge.EVEN_SCORE)
+        guessed = ridge.guesses(odds, *classifier.predict(ridge.examples_of(image)))
         ids = np.array(list(labels.names))[guessed.classes]
         found = stage.select(image, guessed._replace(classes=ids))
         return with_own_boxes(found, labels.of(image[HASHES][1]))

@@ -9,19 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from findling.stages.instances import Instances
+from findling.stages.lod import tiles as tiling
 from findling.stages.lod.detector import Detector, Picture, View
 from findling.stages.lod.merging import merge, without_cut
-from findling.stages.lod.tiles import (
-    PATCHES,
-    Size,
-    Window,
-    by_tile,
-    is_cut,
-    sides_in_patches,
-    tile_side,
-    window_side,
-    windows,
-)
+from findling.stages.lod.tiles import Size, Window, sides_in_patches, tile_side, windows
 from findling.storage_schemas.schemas.encodings import l2_normalise
 from findling.storage_schemas.schemas.spec import Array
 
@@ -83,13 +74,13 @@ def begin_whole(detector: Detector, picture: Picture) -> Callable[[], View]:
 
 def small_side(detector: Detector) -> float:
     """Return the side, in patches, below which objects call for tiles. A finer pass lowers it."""
-    return SMALL_PATCHES * math.sqrt(PATCHES / max(PATCHES, detector.close_patches))
+    return SMALL_PATCHES * math.sqrt(tiling.PATCHES / max(tiling.PATCHES, detector.close_patches))
 
 
 def probe(found: Instances, views: Sequence[Window], small: float) -> Array:
     """Return the `PROBE_SUMS` of the candidates of some views that have one size."""
     mass = found.scores.astype(np.float64) ** 2
-    is_small = sides_in_patches(found.boxes, window_side(views[0])) < small
+    is_small = sides_in_patches(found.boxes, tiling.window_side(views[0])) < small
     return np.array([len(views), mass.sum(), mass @ is_small])
 
 
@@ -128,7 +119,8 @@ class Pyramid:
     def probe(self, tiles: Iterable[Window]) -> Array:
         small, size = small_side(self.detector), self.picture.size
         sums = [
-            probe(f[~is_cut(f.boxes, tile, size)], [tile], small) for tile, f in self.views(tiles)
+            probe(f[~tiling.is_cut(f.boxes, tile, size)], [tile], small)
+            for tile, f in self.views(tiles)
         ]
         return np.asarray(np.sum(sums, axis=0))
 
@@ -153,7 +145,9 @@ class Pyramid:
             # Further up, the objects are too small to leave even a hint.
             if level == depth and side <= BLIND_SIDE:
                 mass = above.scores**2 * (sides_in_patches(above.boxes, side) < HINT_PATCHES)
-                tiles = list(compress(tiles, by_tile(above.boxes, mass, size, level) >= HINT_MASS))
+                tiles = list(
+                    compress(tiles, tiling.by_tile(above.boxes, mass, size, level) >= HINT_MASS)
+                )
             views = list(self.views(tiles))
             above = Instances.concatenate([whole[:0], *(found for _, found in views)])
             uncut = [without_cut(found, tile, size, level) for tile, found in views]

@@ -13,7 +13,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from findling.stages.protocol import PowerIteration, Stage, StageContext, Table, Vector
+from findling.stages.protocol import Doubles, PowerIteration, Stage, StageContext, Table
 from findling.stages.sampling import generator, key_hashes
 from findling.storage_schemas.schemas.graph import NODE_COUNT, RANK
 from findling.storage_schemas.schemas.lod import AFFINITY, CONFIDENCE, MADE_FROM, SUPPORT
@@ -65,7 +65,7 @@ class PageRank(PowerIteration):
     """`CONFIDENCE`, `AFFINITY` and `MADE_FROM`, in the graph's row blocks."""
     first_ranks: "partial[Array]"
 
-    def start(self, index: int, part: Vector) -> Sequence[float]:
+    def start(self, index: int, part: Doubles) -> Sequence[float]:
         part[:] = self.first_ranks(index)
         return (0,)
 
@@ -73,14 +73,14 @@ class PageRank(PowerIteration):
         return _confidences(self.nodes, index)
 
     def update(
-        self, index: int, confidences: Array, totals: Vector, old: Vector, new: Vector
+        self, index: int, confidences: Array, totals: Doubles, old: Doubles, new: Doubles
     ) -> Sequence[float]:
         new *= DAMPING
         new += (1 - DAMPING) * confidences
         step = new - old
         return (float(step @ step),)
 
-    def finish(self, index: int, part: Vector, totals: Vector) -> Arrays:
+    def finish(self, index: int, part: Doubles, totals: Doubles) -> Arrays:
         support = (part - (1 - DAMPING) * _confidences(self.nodes, index)) / DAMPING
         copied = {spec: self.nodes[index].read(spec) for spec in (NODE_COUNT, AFFINITY, MADE_FROM)}
         return {**copied, RANK: part, SUPPORT: support.clip(0)}

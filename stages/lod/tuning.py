@@ -10,19 +10,12 @@ from pydantic import Field
 
 from findling.stages.ingest.reading import SourceImages
 from findling.stages.instances import Instances
+from findling.stages.lod import scale as probing
 from findling.stages.lod.calibration import Scorer, usual_strength
 from findling.stages.lod.detector import Detector, Picture
 from findling.stages.lod.features import run_detector
 from findling.stages.lod.links import LINKS, LinkSearch, nodes_of, targets_of
 from findling.stages.lod.ranking import DAMPING, ITERATIONS
-from findling.stages.lod.scale import (
-    Probe,
-    choose_tiles,
-    probed_pictures,
-    read_scale,
-    sample_images,
-    unreadable_sample,
-)
 from findling.stages.lod.stored import pack_candidates
 from findling.stages.protocol import Array, Stage, StageContext, Table, TaskOutput, Unit
 from findling.storage_schemas.fingerprint import fingerprint
@@ -66,15 +59,13 @@ class Tuning(Stage):
             return ctx.keep("head")
         if not self.tiles:
             return ctx.put("head", [_stored(b"", choice)])
-        depth, (drawn, sample) = (
-            read_scale(scale).depth,
-            sample_images(ctx, self.seed),
-        )
+        depth = probing.read_scale(scale).depth
+        drawn, sample = probing.sample_images(ctx, self.seed)
         if not depth and not _is_narrow(drawn):
             return ctx.put("head", [_stored(b"", choice)])
-        probes = choose_tiles(sample, range(depth + 1), self.tiles, self.seed)
+        probes = probing.choose_tiles(sample, range(depth + 1), self.tiles, self.seed)
         detector = run_detector(ctx)
-        pictures = partial(probed_pictures, SourceImages.of(ctx), detector, depth, probes)
+        pictures = partial(probing.probed_pictures, SourceImages.of(ctx), detector, depth, probes)
         return ctx.once("head", partial(_tune, pictures, detector, self.seed, choice))
 
 
@@ -94,7 +85,7 @@ def _stored(head: bytes, choice: int) -> TaskOutput:
 
 
 def _tune(
-    pictures: "partial[Iterator[tuple[Picture, Probe]]]",
+    pictures: "partial[Iterator[tuple[Picture, probing.Probe]]]",
     detector: Detector,
     seed: int,
     choice: int,
@@ -106,7 +97,7 @@ def _tune(
         seen += [detector.training_view(picture, tile) for tile in tiles]
         homes += [image_id] * len(tiles)
     if not seen:
-        raise unreadable_sample()
+        raise probing.unreadable_sample()
     strengths = _rank_sample([found for _, _, found in seen], homes)
     sample = [
         self_training.ScoredTile(image, features, replace(found, scores=scores))

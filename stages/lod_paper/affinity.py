@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from findling.stages.kernels.lod_paper.regions import SIDE, STRIDE, Floats, add_expanded, pool_bin
-from findling.storage_schemas.schemas.spec import Array
+from findling.stages.kernels.lod_paper.regions import SIDE, STRIDE, add_expanded, pool_bin
+from findling.storage_schemas.schemas.spec import Array, Floats
 
 MARGIN = 0.25
 """Context added around a box, as a share of its side, since the best box is often only a part."""

@@ -16,7 +16,7 @@ from findling.stages.backbone import runtime
 from findling.stages.backbone.vgg import VGG_GRAPH_VERSION, VGG_MODEL, load_vgg, vgg_widths
 from findling.stages.backbone.weights import DEFAULT_MODEL, Model, find_weights
 from findling.stages.decoding.blank import is_blank
-from findling.stages.kernels.lod_paper.regions import STRIDE, Floats
+from findling.stages.kernels.lod_paper.regions import STRIDE
 from findling.stages.lod_paper.affinity import Regions, seen_boxes
 from findling.stages.lod_paper.regions import Layer, propose
 from findling.stages.protocol import Array, Arrays, Stage, StageContext, Table, TaskOutput
@@ -24,6 +24,7 @@ from findling.storage_schemas.errors import FindlingError
 from findling.storage_schemas.schemas import lod_paper as stored
 from findling.storage_schemas.schemas.common import BACKBONE, CELL_COUNT, IMAGE_ARRAYS
 from findling.storage_schemas.schemas.encodings import l2_normalise, quantise
+from findling.storage_schemas.schemas.spec import Floats
 
 SUMMARY_LEVELS = 6
 

@@ -13,7 +13,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from findling.stages.protocol import PowerIteration, Stage, StageContext, Table, Vector
+from findling.stages.protocol import Doubles, PowerIteration, Stage, StageContext, Table
 from findling.stages.sampling import generator, key_hashes
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.schemas import lod_paper as stored
@@ -96,12 +96,12 @@ class Quadratic(PowerIteration):
 
     linked_nodes: float
 
-    def start(self, index: int, part: Vector) -> Sequence[float]:
+    def start(self, index: int, part: Doubles) -> Sequence[float]:
         part[:] = self.constants(index) > 0
         return part.sum(), part.sum(), 0, 0
 
     def update(
-        self, index: int, degrees: Array, totals: Vector, old: Vector, new: Vector
+        self, index: int, degrees: Array, totals: Doubles, old: Doubles, new: Doubles
     ) -> Sequence[float]:
         norm = totals[0] ** 0.5
         new *= (1 - LINKAGE) / norm
@@ -109,14 +109,14 @@ class Quadratic(PowerIteration):
         step = (new - old) / norm
         return np.square(new).sum(), new.sum(), np.square(step).sum(), (step * old).sum() / norm
 
-    def residual(self, totals: Vector) -> float:
+    def residual(self, totals: Doubles) -> float:
         """Return |v′ − v| for v′ = (v + δ)/|v + δ|, in a form that is exact for small δ."""
         moved, along = totals[2:]
         norm = max(1 + 2 * along + moved, 1e-300) ** 0.5
         excess = (2 * along + moved) / (norm + 1)
         return float(max(moved - 2 * excess * along + excess**2, 0) ** 0.5 / norm)
 
-    def finish(self, index: int, part: Vector, totals: Vector) -> Arrays:
+    def finish(self, index: int, part: Doubles, totals: Doubles) -> Arrays:
         counts = self.graph[index].read(NODE_COUNT)
         return {NODE_COUNT: counts, EIGENVECTOR: part / totals[0] ** 0.5}
 
@@ -144,13 +144,13 @@ class PageRank(PowerIteration):
         own = self._start_nodes[low:high] - self.first_nodes[index]
         return np.bincount(own, minlength=len(degrees)) / len(self._start_nodes)
 
-    def start(self, index: int, part: Vector) -> Sequence[float]:
+    def start(self, index: int, part: Doubles) -> Sequence[float]:
         degrees = self.constants(index)
         np.divide(self._prior(index, degrees), degrees, out=part, where=degrees > 0)
         return (0,)
 
     def update(
-        self, index: int, degrees: Array, totals: Vector, old: Vector, new: Vector
+        self, index: int, degrees: Array, totals: Doubles, old: Doubles, new: Doubles
     ) -> Sequence[float]:
         linkage = LINKAGE if self.starts else 0
         walked = (1 - linkage) * new + linkage / self.linked_nodes * (degrees > 0)
@@ -158,7 +158,7 @@ class PageRank(PowerIteration):
         np.divide(ranks, degrees, out=new, where=degrees > 0)
         return (np.square(ranks - old * degrees).sum(),)
 
-    def finish(self, index: int, part: Vector, totals: Vector) -> Arrays:
+    def finish(self, index: int, part: Doubles, totals: Doubles) -> Arrays:
         return {NODE_COUNT: self.graph[index].read(NODE_COUNT), RANK: part * self.constants(index)}
 
 

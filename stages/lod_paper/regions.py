@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from findling.stages.kernels.lod_paper.regions import first_roots, level_boxes, persistence
 from findling.storage_schemas.schemas.encodings import l2_normalise
-
-Integers = NDArray[np.int64]
+from findling.storage_schemas.schemas.spec import Floats, Integers
 
 PEAKS = 20
 LEVELS = 50
@@ -25,9 +24,9 @@ NEIGHBOUR_OFFSETS = ((-1, -1), (-1, 0), (-1, 1), (0, -1), (1, -1), (1, 0), (1, 1
 
 @dataclass(frozen=True)
 class Layer:
-    cells: NDArray[np.float32]
+    cells: Floats
     """(row, column, channel), never negative."""
-    saliency: NDArray[np.float32]
+    saliency: Floats
     """(row, column)."""
     min_peak: float
     """A peak must exceed this share of the greatest saliency."""

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from functools import cache, cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageOps
 from scipy import ndimage
 
@@ -24,6 +23,7 @@ from findling.stages.kernels.context.hog import CELL
 from findling.storage_schemas.errors import DamagedError, FindlingError
 from findling.storage_schemas.schemas import context as arrays
 from findling.storage_schemas.schemas.categories import GROUP_CATEGORY
+from findling.storage_schemas.schemas.spec import Doubles, Floats
 
 _SHOWN_CLUSTERS = 12
 _GENERATED_CLUSTERS = 4
@@ -205,7 +205,7 @@ def boxed(picture: Image.Image, places: list[Place]) -> Image.Image:
     return drawn
 
 
-def masked_member(picture: Image.Image, place: Place, mask: NDArray[np.float32]) -> Image.Image:
+def masked_member(picture: Image.Image, place: Place, mask: Floats) -> Image.Image:
     """Show three times the patch's box, faded to white by `mask`, and black beyond the image."""
     padded = Image.fromarray(np.rint(255 * np.pad(mask, (1, 2), mode="edge")).astype(np.uint8))
     shrink = 1 / cell_side(place.level)
@@ -220,14 +220,14 @@ def masked_member(picture: Image.Image, place: Place, mask: NDArray[np.float32])
     return ImageOps.expand(oriented(crop, place), 1, "black")
 
 
-def heat_map(log_ratio: NDArray[np.float64]) -> Image.Image:
+def heat_map(log_ratio: Doubles) -> Image.Image:
     """Show a grid from -20 (blue) through white to 20 (red)."""
     stops = [(30, 255, 200), (70, 255, 0), (200, 255, 20)]
     bands = [np.interp(log_ratio, (-HEAT_LIMIT, 0, HEAT_LIMIT), band) for band in stops]
     return _enlarged(Image.fromarray(np.stack(bands, axis=-1).astype(np.uint8)))
 
 
-def grey_map(values: NDArray[np.float64]) -> Image.Image:
+def grey_map(values: Doubles) -> Image.Image:
     """Show a grid from 0 (white) to 1 (black)."""
     return _enlarged(Image.fromarray((255 * (1 - values.clip(0, 1))).astype(np.uint8)))
 
@@ -237,12 +237,12 @@ def _enlarged(grid: Image.Image) -> Image.Image:
     return ImageOps.expand(grid.convert("RGB").resize(size, Image.Resampling.NEAREST), 1, "grey")
 
 
-def colours(features: NDArray[np.float32]) -> Image.Image:
+def colours(features: Floats) -> Image.Image:
     """Draw (row, column, 31) projected tokens by their three leading components."""
     return _enlarged(Image.fromarray((features[..., :3] * 640).clip(0, 255).astype(np.uint8)))
 
 
-def glyphs(features: NDArray[np.float32]) -> Image.Image:
+def glyphs(features: Floats) -> Image.Image:
     """Draw (row, column, 31) HOG features as the usual glyphs: a stroke per edge orientation."""
     y, x = np.mgrid[:_GLYPH, :_GLYPH] - _GLYPH // 2
     angles = np.radians(20 * np.arange(9))[:, None, None]
@@ -254,9 +254,7 @@ def glyphs(features: NDArray[np.float32]) -> Image.Image:
     return Image.fromarray((255 * scaled.clip(0, 1)).astype(np.uint8)).convert("RGB")
 
 
-def warped(
-    picture: Image.Image, place: Place, alignment: Alignment, index: int
-) -> NDArray[np.float64]:
+def warped(picture: Image.Image, place: Place, alignment: Alignment, index: int) -> Doubles:
     """Warp predictor `index` into the query's frame, as (height, width, 3) at 8 pixels per cell.
 
     The cells' means are interpolated. Pixels of unknown cells, or beyond the predictor, are NaN.
@@ -279,7 +277,7 @@ def warped(
     return result
 
 
-def average(layers: list[NDArray[np.float64]]) -> Image.Image:
+def average(layers: list[Doubles]) -> Image.Image:
     """Average `warped` predictors where they have pixels; white where none has."""
     counts = np.isfinite(layers).sum(axis=0)
     mean = np.where(counts > 0, np.nansum(layers, axis=0) / np.maximum(counts, 1), 255)

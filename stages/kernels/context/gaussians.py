@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 
 from findling.stages.kernels import simd
 from findling.stages.kernels.context.warp import MAX_WINDOW_SIDE, window_of
-from findling.stages.kernels.jit import kernel, leaf
+from findling.stages.kernels.jit import Doubles, Floats, Integers, kernel, leaf
 from findling.stages.kernels.simd import WIDTH
 
-Floats: TypeAlias = NDArray[np.float32]
 Samples: TypeAlias = tuple[NDArray[np.uint32], Floats]
 """A list of weighted cells: where each starts in a flat array of cells, and its weight."""
 
@@ -33,7 +32,7 @@ class Predictors(NamedTuple):
     """(cell, d + 1): every predictor's grid in turn. Cells without texture are left out."""
     thing_probs: Floats
     """(cell,): π, the probability of thing; ½ in an unverified predictor, and 0 without texture."""
-    grids: NDArray[np.int64]
+    grids: Integers
     """(predictor, 3): first cell, rows and columns."""
 
 
@@ -42,7 +41,7 @@ class ThingPrediction(NamedTuple):
     """(cell, d + 1, d + 1), or 0 where no predictor has a textured cell in reach."""
     expert_sums: Floats
     """(cell, predictor, d + 1): each predictor's own weighted sum of cells, not normalised."""
-    thing_probs: NDArray[np.float64]
+    thing_probs: Doubles
     """(cell, predictor): the mean of π over the window, with ½ outside the predictor."""
 
 
@@ -82,7 +81,7 @@ def _normalise(moments: Floats) -> None:
 def _list_window(
     predictors: Predictors,
     predictor: int,
-    field: NDArray[np.float64],
+    field: Doubles,
     cell: int,
     samples: Samples,
     count: int,
@@ -114,9 +113,9 @@ def _list_window(
 @kernel
 def predict_thing(
     predictors: Predictors,
-    fields: NDArray[np.float64],
-    cells: NDArray[np.int64],
-    expert_weights: NDArray[np.float64],
+    fields: Doubles,
+    cells: Integers,
+    expert_weights: Doubles,
 ) -> ThingPrediction:
     """Fit a Gaussian to the predictor cells that each of the query's `cells` maps to (equation 6).
 
@@ -157,7 +156,7 @@ def predict_thing(
 
 
 @kernel
-def own_texture(seen: Floats, stride: int, cells: NDArray[np.int64]) -> Floats:
+def own_texture(seen: Floats, stride: int, cells: Integers) -> Floats:
     """Return the moments of the `seen` (cell, d + 1) cells near each of `cells`.
 
     They are weighted by a 15×15 Gaussian of standard deviation 4. The grid has rows of `stride`.
@@ -178,7 +177,7 @@ def own_texture(seen: Floats, stride: int, cells: NDArray[np.int64]) -> Floats:
 
 @kernel
 def predict_mixtures(
-    terms: Floats, mixtures: NDArray[np.int64], coefficients: Floats, components: Floats
+    terms: Floats, mixtures: Integers, coefficients: Floats, components: Floats
 ) -> Floats:
     """Return each case's mix of `components` (mixture, component, d + 1, d + 1).
 
@@ -218,7 +217,7 @@ def _add_multiple(target: NDArray[np.floating], source: NDArray[np.floating], by
 
 
 @kernel
-def log_densities(moments: Floats, points: Floats) -> NDArray[np.float64]:
+def log_densities(moments: Floats, points: Floats) -> Doubles:
     """Return (case, point): the log density of `points` (case, point, d), with the ridge added."""
     cases, count, size = points.shape
     result = np.full((cases, count), -0.5 * size * math.log(2 * math.pi))

@@ -3,9 +3,8 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
-from findling.stages.kernels.jit import kernel
+from findling.stages.kernels.jit import Bytes, Floats, kernel
 
 CELL = 8
 """Pixels along the side of a cell."""
@@ -20,7 +19,7 @@ _BIN_EDGES = np.tan(np.radians([10.0, 30.0, 50.0, 70.0]))
 
 
 @kernel
-def hog(pixels: NDArray[np.uint8]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+def hog(pixels: Bytes) -> tuple[Floats, Floats]:
     """Compute the HOG features of (height, width, 3) pixels, whose sides are multiples of 8.
 
     Returns features (row, column, 31) and texture (row, column), both without the outer ring of
@@ -55,7 +54,7 @@ def hog(pixels: NDArray[np.uint8]) -> tuple[NDArray[np.float32], NDArray[np.floa
 
 
 @kernel
-def _histograms(pixels: NDArray[np.uint8]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+def _histograms(pixels: Bytes) -> tuple[Floats, Floats]:
     """Return orientation histograms (row, column, 18) and texture, padded by a cell all round."""
     height, width = pixels.shape[:2]
     histograms = np.zeros((height // CELL + 2, width // CELL + 2, 18), dtype=np.float32)

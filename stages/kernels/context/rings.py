@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.stages.kernels.jit import kernel, leaf
+from findling.stages.kernels.jit import Doubles, Integers, kernel, leaf
 
 Points: TypeAlias = NDArray[np.complex128]
 """Row + i × column."""
@@ -20,9 +20,7 @@ _ON_EDGE = 1e-9
 
 
 @kernel
-def spread(
-    sums: NDArray[np.float64], stride: int, cells: NDArray[np.int64], values: NDArray[np.float64]
-) -> None:
+def spread(sums: Doubles, stride: int, cells: Integers, values: Doubles) -> None:
     """Add `values` (len(cells), channel), blurred by `BLUR_TAPS`, to `sums` (cell, channel)."""
     for k, cell in enumerate(cells):
         for row in range(len(BLUR_TAPS)):
@@ -34,9 +32,7 @@ def spread(
 
 
 @kernel
-def distances(
-    marked: NDArray[np.bool_], stride: int, cells: NDArray[np.int64]
-) -> NDArray[np.float64]:
+def distances(marked: NDArray[np.bool_], stride: int, cells: Integers) -> Doubles:
     """Return how far each of `cells` is from the nearest marked one, or more than 4 if none is."""
     squares = np.full(len(cells), 2 * MARGIN**2)
     for dy in range(-MARGIN, MARGIN + 1):
@@ -79,7 +75,7 @@ def _hull_of(marked: NDArray[np.bool_], stride: int) -> Points:
 @kernel
 def next_ring(
     known: NDArray[np.bool_], unseen: NDArray[np.bool_], promising: NDArray[np.bool_], stride: int
-) -> NDArray[np.int64]:
+) -> Integers:
     """Return, in order, the unseen cells to predict next.
 
     They touch a known cell, and lie in the hull of the known cells and of the `promising` cells'
@@ -102,9 +98,7 @@ def next_ring(
 
 
 @leaf
-def extrapolate(
-    fields: NDArray[np.float64], known: NDArray[np.bool_], stride: int, ring: NDArray[np.int64]
-) -> None:
+def extrapolate(fields: Doubles, known: NDArray[np.bool_], stride: int, ring: Integers) -> None:
     """Extend every warp of `fields` (predictor, cell, 8) to `ring` by translation (equation 3)."""
     for cell in ring:
         for dx, dy in ((1, 0), (-1, 0), (0, 1), (0, -1)):

@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from findling.stages.kernels import simd
-from findling.stages.kernels.jit import leaf
+from findling.stages.kernels.jit import Doubles, Floats, Integers, leaf
 from findling.stages.kernels.simd import WIDTH, Lanes
 
 Symmetric: TypeAlias = tuple[float, float, float]
@@ -44,35 +44,35 @@ _VERTICAL = WIDTH // 2  # records hold the horizontal direction in the low lanes
 class WarpQuery(NamedTuple):
     """The query's state, which the warps to all its predictors share."""
 
-    whitened: NDArray[np.float32]
-    planes: NDArray[np.float32]
+    whitened: Floats
+    planes: Floats
     """Each whitened predictor as flat (row, channel, column), edge columns repeated 16 times."""
     known: NDArray[np.bool_]
-    data_weight: NDArray[np.float64]
+    data_weight: Doubles
     """(cell,): κ, the weight of each cell's data term in the energy."""
     stride: int
     """Cells in a row of the grid."""
-    edge_shares: NDArray[np.float64]
+    edge_shares: Doubles
     """(cell, 2): 1 / n for the edges right and down, if n affine maps share the edge; else 0."""
-    queue: NDArray[np.int64]
+    queue: Integers
     """(cell,): priority in `_TICKS`, times `_MAX_CELLS`, less the cell: a key tells its cell."""
 
 
 class Warp(NamedTuple):
     """The warp to one predictor or, with one more axis in front, those to all of them."""
 
-    field: NDArray[np.float64]
+    field: Doubles
     """(cell, 8): the Gaussian's mean μ (x, y), its covariance S and its precision S⁻¹."""
-    edge_records: NDArray[np.float32]
+    edge_records: Floats
     """16 per cell: W / n and W (μ_q - μ_p) / n for the edges right and down; W = S_p⁻¹ + S_q⁻¹."""
-    affine_records: NDArray[np.float32]
+    affine_records: Floats
     """16 a cell: each column a of the cell's affine map, as a, a aᵀ and 1."""
-    layout: NDArray[np.int64]
+    layout: Integers
     """(3,): where the predictor starts in `WarpQuery.planes`, its rows, and its padded columns."""
     tiles: NDArray[np.int32]
     """(cell, 5): the window of r that is cached for a cell, and where it starts in `matches`."""
-    matches: NDArray[np.float32]
-    used: NDArray[np.int64]
+    matches: Floats
+    used: Integers
     """(1,): how much of `matches` is in use. When it is full, the whole cache is cleared."""
 
 
@@ -87,10 +87,10 @@ class Schedule(NamedTuple):
 
 
 def new_warps(
-    whitened: NDArray[np.float32],
+    whitened: Floats,
     known: NDArray[np.bool_],
     stride: int,
-    predictors: Sequence[NDArray[np.float32]],
+    predictors: Sequence[Floats],
 ) -> tuple[WarpQuery, Warp]:
     """Return blank warps from a query's (cell, channel) to `predictors`, given `as_planes`."""
     cells, count, planes = len(known), len(predictors), np.concatenate(predictors, axis=None)
@@ -104,7 +104,7 @@ def new_warps(
     return WarpQuery(whitened, planes, known, weights, stride, shares, queue), warps
 
 
-def as_planes(whitened: NDArray[np.float32]) -> NDArray[np.float32]:
+def as_planes(whitened: Floats) -> Floats:
     """Lay out a predictor's (row, column, channel) whitened cells for `WarpQuery.planes`."""
     columns = np.arange(-WIDTH, whitened.shape[1] + WIDTH)
     return np.take(whitened.transpose(0, 2, 1), columns, axis=2, mode="clip")
@@ -141,17 +141,17 @@ def _sandwich(outer: Symmetric, inner: Symmetric) -> Symmetric:
 
 
 @leaf
-def _covariance(field: NDArray[np.float64], cell: int) -> Symmetric:
+def _covariance(field: Doubles, cell: int) -> Symmetric:
     return field[cell, 2], field[cell, 3], field[cell, 4]
 
 
 @leaf
-def _precision(field: NDArray[np.float64], cell: int) -> Symmetric:
+def _precision(field: Doubles, cell: int) -> Symmetric:
     return field[cell, 5], field[cell, 6], field[cell, 7]
 
 
 @leaf
-def window_of(field: NDArray[np.float64], cell: int, reach: float) -> Window:
+def window_of(field: Doubles, cell: int, reach: float) -> Window:
     """Return the window of predictor cells outside which a Gaussian is under about 1e-4."""
     reach_x = reach_y = reach
     if reach == 0:
@@ -211,7 +211,7 @@ def locate_matches(query: WarpQuery, warp: Warp, cell: int, window: Window) -> t
 
 @leaf
 def _moments(
-    matches: NDArray[np.float32],
+    matches: Floats,
     place: tuple[int, int],
     window: Window,
     x: float,
@@ -243,7 +243,7 @@ def _moments(
 
 
 @leaf
-def _line_sum(records: NDArray[np.float32], cell: int, step: int, count: int) -> Lanes:
+def _line_sum(records: Floats, cell: int, step: int, count: int) -> Lanes:
     sums = simd.load(records, cell * WIDTH)
     for k in range(1, count):
         sums += simd.load(records, (cell + k * step) * WIDTH)
@@ -283,7 +283,7 @@ def _refit_affine(query: WarpQuery, warp: Warp, cell: int) -> None:
 
 
 @leaf
-def refit_affines(query: WarpQuery, warp: Warp, cells: NDArray[np.int64]) -> None:
+def refit_affines(query: WarpQuery, warp: Warp, cells: Integers) -> None:
     """Give each of `cells` the affine map that minimises E; the identity where it has no edge."""
     for cell in cells:
         _record_edge(query, warp, cell, 0)
@@ -293,7 +293,7 @@ def refit_affines(query: WarpQuery, warp: Warp, cells: NDArray[np.int64]) -> Non
 
 
 @leaf
-def share_edges(query: WarpQuery, cells: NDArray[np.int64]) -> None:
+def share_edges(query: WarpQuery, cells: Integers) -> None:
     """Fill `query.edge_shares`. `cells` must include every known cell within 3 of a new one."""
     for cell in cells:
         for axis, (along, across) in enumerate(((1, query.stride), (query.stride, 1))):
@@ -408,7 +408,7 @@ def update_cell(query: WarpQuery, warp: Warp, cell: int, schedule: Schedule) -> 
 
 
 @leaf
-def optimise(query: WarpQuery, warp: Warp, swept: NDArray[np.int64], schedule: Schedule) -> int:
+def optimise(query: WarpQuery, warp: Warp, swept: Integers, schedule: Schedule) -> int:
     """Refit A at the `swept` cells and update each, then update those near the largest moves.
 
     `swept` must hold every known cell within 3 of one that is new since the last call. Ties in
@@ -445,16 +445,14 @@ def _one_of(warps: Warp, k: int) -> Warp:
 
 
 @leaf
-def optimise_all(
-    query: WarpQuery, warps: Warp, swept: NDArray[np.int64], schedule: Schedule
-) -> None:
+def optimise_all(query: WarpQuery, warps: Warp, swept: Integers, schedule: Schedule) -> None:
     share_edges(query, swept)
     for k in range(len(warps.field)):
         optimise(query, _one_of(warps, k), swept, schedule)
 
 
 @leaf
-def _largest(keys: NDArray[np.int64]) -> int:
+def _largest(keys: Integers) -> int:
     """The compiler vectorises this scan, which makes it quicker than keeping a heap."""
     largest = keys[0]
     for k in range(len(keys)):

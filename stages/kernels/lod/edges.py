@@ -1,12 +1,9 @@
 """Moves a soft mask's outline to where the picture's colours change."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from findling.stages.kernels import simd
-from findling.stages.kernels.jit import kernel, leaf
-
-Floats = NDArray[np.float32]
+from findling.stages.kernels.jit import Floats, kernel, leaf
 
 REACH = 3
 """A pixel looks at a square lattice that reaches this many steps each way."""

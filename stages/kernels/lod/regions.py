@@ -3,13 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from findling.stages.kernels.jit import kernel
+from findling.stages.kernels.jit import Floats, Integers, kernel
 
 
 @kernel
-def group_boxes(
-    boxes: NDArray[np.float32], order: NDArray[np.int64], overlap: float, most: int
-) -> NDArray[np.int64]:
+def group_boxes(boxes: Floats, order: Integers, overlap: float, most: int) -> Integers:
     """Return each box's group, or -1.
 
     Each box of `order` that is still free starts a group, up to `most`, and takes into it every
@@ -33,7 +31,7 @@ def group_boxes(
 
 
 @kernel
-def containment(boxes: NDArray[np.float32], scores: NDArray[np.float32]) -> NDArray[np.float32]:
+def containment(boxes: Floats, scores: Floats) -> Floats:
     """Return (2, box): how far each box lies within a larger box of a higher score, and how far it
     lies around a smaller one. Both are shares of the smaller box's area.
     """
@@ -51,9 +49,7 @@ def containment(boxes: NDArray[np.float32], scores: NDArray[np.float32]) -> NDAr
 
 
 @kernel
-def cover_patches(
-    mask: NDArray[np.bool_], box: NDArray[np.float32], rows: int, columns: int
-) -> NDArray[np.float32]:
+def cover_patches(mask: NDArray[np.bool_], box: Floats, rows: int, columns: int) -> Floats:
     """Return how much of each patch a mask covers, when stretched over a box within 0..1.
 
     Each of the mask's pixels counts wholly for the patch that holds its centre.

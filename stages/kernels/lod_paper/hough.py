@@ -8,13 +8,8 @@ votes. Boxes are sorted by aspect ratio, so a box's valid matches are a consecut
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from findling.stages.kernels.jit import kernel, leaf
-
-Floats = NDArray[np.float32]
-Doubles = NDArray[np.float64]
-Integers = NDArray[np.int64]
+from findling.stages.kernels.jit import Doubles, Floats, Integers, kernel, leaf
 
 POSITION_BINS = 8000
 MIN_CELL = 5

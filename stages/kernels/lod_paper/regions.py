@@ -4,16 +4,12 @@ Saliency maps are flat in column-major order (cell = column × rows + row), whic
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
-from findling.stages.kernels.jit import kernel
+from findling.stages.kernels.jit import Floats, Integers, kernel
 
 STRIDE = 16
 """Pixels to a cell of the feature map."""
 SIDE = 7
-
-Floats = NDArray[np.float32]
-Integers = NDArray[np.int64]
 
 
 @kernel

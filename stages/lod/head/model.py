@@ -73,10 +73,8 @@ class Head:
         """`features` is (row, column, channel): the backbone's tapped layers for one picture."""
         grid = (features.shape[0], features.shape[1])
         out = network.Outputs.of(network.forward(network.Parameters(self.tensors), features)[0])
-        keys, boxes = (
-            out.keys.reshape(-1, 4, network.CODE),
-            network.decode_boxes(out.log_distances, grid)[0],
-        )
+        keys = out.keys.reshape(-1, 4, network.CODE)
+        boxes, _ = network.decode_boxes(out.log_distances, grid)
         confidence = network.sigmoid(out.confidence_logits)
         return Prediction(grid, out.queries, keys, boxes, out.bias, out.box_weight, confidence)
 

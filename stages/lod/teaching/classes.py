@@ -10,21 +10,8 @@ import numpy as np
 
 from findling.stages.average_precision import MIN_IOU, Overlaps, ap50
 from findling.stages.boxes import pairwise_intersection, pairwise_iou
-from findling.stages.lod.teaching.classifier import (
-    ANY_CLASS,
-    BACKGROUND,
-    CANDIDATE_SPECS,
-    EVEN_CONFIDENCE,
-    IMAGE_SPECS,
-    Classifier,
-    Guesses,
-    examples_of,
-    guesses,
-    no_examples,
-    parts_of,
-    read_examples,
-    to_arrays,
-)
+from findling.stages.lod.teaching import classifier as ridge
+from findling.stages.lod.teaching.classifier import BACKGROUND, Classifier, Guesses, parts_of
 from findling.stages.lod.teaching.labels import Kind, Labels, wanted
 from findling.stages.lod.tuning import tuned_head
 from findling.stages.protocol import Array, Stage, StageContext, Table, TaskOutput, Unit, spans
@@ -84,27 +71,29 @@ def _gather(
 ) -> TaskOutput:
     labels, contents = Labels.read(stored_labels), images.at(HASHES, np.array(ids))[:, 1]
     is_wanted = np.isin(contents, chosen) | (contents / 2.0**64 < share)
-    found = [no_examples(images[0].metadata.shapes[stored.CANDIDATE_TOKEN.name][1])]
+    found = [ridge.no_examples(images[0].metadata.shapes[stored.CANDIDATE_TOKEN.name][1])]
     for row in np.flatnonzero(is_wanted & (images.at(STATUS, np.array(ids)) == Status.OK)):
         one = ids[row : row + 1]
-        (about,) = images.each_image(IMAGE_SPECS, one)
-        examples = examples_of({**about, **candidates.each_image(CANDIDATE_SPECS, one)[0]})
+        (about,) = images.each_image(ridge.IMAGE_SPECS, one)
+        examples = ridge.examples_of(
+            {**about, **candidates.each_image(ridge.CANDIDATE_SPECS, one)[0]}
+        )
         iou = pairwise_iou(examples["box"], labels.of(contents[row])["box"])
         is_near = (iou >= NEAR_IOU).any(axis=1)
         found.append(examples[is_near | ((~is_near).cumsum() <= OTHERS_AN_IMAGE)])
-    return TaskOutput(to_arrays(np.concatenate(found)))
+    return TaskOutput(ridge.to_arrays(np.concatenate(found)))
 
 
 def _fit(
     stored_labels: Unit, gathered: Table, teaching: Table, known: Sequence[Unit], network: float
 ) -> TaskOutput:
-    labels, examples = Labels.read(stored_labels), read_examples(gathered)
+    labels, examples = Labels.read(stored_labels), ridge.read_examples(gathered)
     if known:  # labelled images may have left the source, or have been those of another store
-        old = read_examples(known)
+        old = ridge.read_examples(known)
         is_absent = ~np.isin(old["content"], examples["content"])
         is_labelled = np.isin(old["content"], labels.rows["content"])
         examples = np.hstack([examples, old[is_absent & is_labelled]])
-    classifier, held_back = fit(labels, examples, read_examples(teaching))
+    classifier, held_back = fit(labels, examples, ridge.read_examples(teaching))
     stats = {"network": network, "has_head": tuned_head(teaching) is not None}
     return TaskOutput({**classifier.to_arrays(), stored.HELD_BACK: held_back}, stats)
 
@@ -138,8 +127,8 @@ def fit(labels: Labels, found: Array, trial: Array) -> tuple[Classifier, Array]:
         rows = is_tried & (folds == fold)
         is_wanted[rows], classes[rows] = fitted(folds != fold).predict(examples[rows])
     is_right = (classes.argmax(axis=1) == targets) & (is_wanted >= 0.5 * is_partial)
-    odds = trial["confidence"] / EVEN_CONFIDENCE
-    guessed = guesses(odds, is_wanted[len(found) :], classes[len(found) :])
+    odds = trial["confidence"] / ridge.EVEN_CONFIDENCE
+    guessed = ridge.guesses(odds, is_wanted[len(found) :], classes[len(found) :])
 
     boxes, report = wanted(labels.rows)["class"], []
     for index, category in enumerate(labels.names):
@@ -198,7 +187,7 @@ def _guess_targets(unlabelled: Array, labelled: Array, targets: Array) -> Array:
     cosines = others @ queries.T
     is_alike = (cosines.max(axis=1) >= ALIKE) & (targets[cosines.argmax(axis=1)] >= 0)
     is_unlike = cosines[:, targets >= 0].max(axis=1, initial=0) < UNLIKE
-    return np.select([is_alike, is_unlike], [ANY_CLASS, BACKGROUND], UNKNOWN)
+    return np.select([is_alike, is_unlike], [ridge.ANY_CLASS, BACKGROUND], UNKNOWN)
 
 
 def _ap50(labels: Labels, trial: Array, guessed: Guesses, index: int) -> float:

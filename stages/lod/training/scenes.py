@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 from scipy import ndimage
 
@@ -18,7 +17,7 @@ from findling.stages.lod.head.network import Floats
 from findling.stages.lod.tiles import Size
 from findling.stages.lod.training.examples import IGNORE_LABEL, PATCH
 from findling.storage_schemas.schemas.encodings import Mask, l2_normalise
-from findling.storage_schemas.schemas.spec import Array
+from findling.storage_schemas.schemas.spec import Array, Bytes, Doubles
 
 MAX_LABELS = 150
 """In one picture, which leaves labels for the objects that are pasted on it."""
@@ -97,7 +96,7 @@ def _cut_out(image: Image.Image, mask: Mask, tokens: Floats) -> CutOut | None:
 @dataclass
 class Scene:
     image: Image.Image
-    labels: NDArray[np.uint8]
+    labels: Bytes
     last_label: int = MAX_LABELS
 
     def add_crowd(
@@ -107,7 +106,7 @@ class Scene:
         turn = random.choice([0, 12, 180], p=[0.45, 0.35, 0.2])
         variety, huddle = random.choice([0.03, 0.15, 0.35]), random.uniform(0.3, 1)
         feather = ImageFilter.GaussianBlur(random.uniform(0.3, 1.2))
-        frame, placed = np.array(self.image.size), list[tuple[NDArray[np.float64], Size]]()
+        frame, placed = np.array(self.image.size), list[tuple[Doubles, Size]]()
         for _ in range(count):
             cut = objects[int(random.integers(len(objects)))]
             scale = side * np.exp(random.normal(0, variety)) / np.sqrt(cut.width * cut.height)
@@ -150,10 +149,6 @@ class Scene:
         self.last_label += 1
         labels[mask] = self.last_label
         return True
-
-
-def log_uniform(random: Generator, low: float, high: float) -> float:
-    return float(np.exp(random.uniform(np.log(low), np.log(high))))
 
 
 def random_crop(random: Generator, photos: Photos, size: Size, least: float) -> Scene:

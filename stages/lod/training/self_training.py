@@ -120,7 +120,7 @@ def scene_examples(
 
 def _add_crowd(random: Generator, scene: pasting.Scene, objects: Sequence[Image.Image]) -> None:
     """Paste up to ten, at about the first one's own size or smaller."""
-    side = (objects[0].width * objects[0].height) ** 0.5 * pasting.log_uniform(random, 0.6, 1.3)
+    side = np.prod(objects[0].size) ** 0.5 * np.exp(random.uniform(*np.log([0.6, 1.3])))
     count = np.clip(random.uniform(0.03, 0.25) * scene.labels.size / side**2, 1, 10)
     scene.add_crowd(random, objects, int(count), side)
 

@@ -15,13 +15,8 @@ from findling.stages.lod.detector import Detector, Picture, find_candidates
 from findling.stages.lod.head.decoding import InstanceMask
 from findling.stages.lod.head.model import Head
 from findling.stages.lod.tiles import windows
-from findling.stages.lod.training.examples import (
-    IGNORE_LABEL,
-    PATCH,
-    Example,
-    FeatureScaler,
-    Targets,
-)
+from findling.stages.lod.training import examples
+from findling.stages.lod.training.examples import IGNORE_LABEL, PATCH, Example, Targets
 from findling.stages.lod.training.scenes import placed
 from findling.stages.lod.training.training import TrainingSettings, train
 from findling.storage_schemas.schemas.encodings import Mask
@@ -59,7 +54,7 @@ def learn_boxes(
     if not views:
         return None
     # Each view was packed by a scaler of its own, so that none is ever held as floats.
-    scaler = FeatureScaler.fit(own.unpack(example.features) for own, example in views)
+    scaler = examples.FeatureScaler.fit(own.unpack(example.features) for own, example in views)
     for own, example in views:
         example.features[:] = scaler.pack(own.unpack(example.features))
     return train(detector.loaded_head, [example for _, example in views], scaler, TRAINING, seed)
@@ -67,7 +62,7 @@ def learn_boxes(
 
 def _views(
     detector: Detector, lesson: Lesson, depth: int, random: Generator
-) -> Iterator[tuple[FeatureScaler, Example]]:
+) -> Iterator[tuple[examples.FeatureScaler, Example]]:
     frame, objects = np.array(lesson.picture.size, float), lesson.objects
     chances = 2.0 ** np.arange(depth + 1)
     for level in random.choice(depth + 1, lesson.views, p=chances / chances.sum()).tolist():
@@ -92,7 +87,7 @@ def _views(
         labels = np.zeros(image.size[::-1], np.uint8)
         if not lesson.is_complete:
             boxes, masks = _with_pseudo_labels(labels, boxes[: len(masks)], masks, found, output)
-        scaler = FeatureScaler.fit([output.layers])
+        scaler = examples.FeatureScaler.fit([output.layers])
         yield scaler, Example(scaler.pack(output.layers), _targets(labels, boxes, masks, found))
 
 
