@@ -111,6 +111,8 @@ class StageContext(Protocol):
     """The lowest score of a confident object. Only a `stateful` stage may use it."""
     next_category_id: int
     """The lowest id that no category of this store has ever had."""
+    read_seconds: float
+    """The longest that one file's read may take."""
     given: Given | None
     """What the command that started the run has for this stage, as `teach` has labels."""
 
@@ -128,8 +130,8 @@ class StageContext(Protocol):
     def table(self, stage: str, round_name: str | None = None) -> Table:
         """Return a round of one of the stage's `inputs`; by default its result."""
 
-    def settings(self, stage: str) -> Mapping[str, Any]:
-        """Return the settings of one of the stage's `inputs`, as this run was given them."""
+    def stage(self, kind: type[T]) -> T:
+        """Return one of the stage's `inputs` itself, with its settings and what it has loaded."""
 
     def previous(self, round_name: str) -> Table | None:
         """Return this round as the stage last finished it, from whatever inputs."""

@@ -1,9 +1,9 @@
 """The runner's implementation of `StageContext`. `stages/protocol.py` documents each method."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from findling.pipeline.runner import frozen
 from findling.pipeline.runner.images import read_images
@@ -24,6 +24,7 @@ class RunningStage(Rounds):
         self.listing, self.given = self.run.listing, self.run.given.get(self.progress.name)
         self.frozen, self.label_score = record.frozen, record.label_score
         self.next_category_id = record.next_category_id
+        self.read_seconds = self.run.configuration.run.read_seconds
 
     @property
     def images(self) -> Table:
@@ -44,8 +45,8 @@ class RunningStage(Rounds):
     def table(self, stage: str, round_name: str | None = None) -> Table:
         return self.run.store.table(self.input_manifests[stage], round_name)
 
-    def settings(self, stage: str) -> Mapping[str, Any]:
-        return self.run.record.settings[stage]
+    def stage(self, kind: type[T]) -> T:
+        return next(one for one in self.run.configuration.stages if isinstance(one, kind))
 
     def map(
         self,

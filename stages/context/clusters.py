@@ -8,6 +8,7 @@ from pydantic import Field
 
 from findling.stages.categories.stage import CategoryStage
 from findling.stages.context import masks
+from findling.stages.context.features import Hog
 from findling.stages.context.growth import cluster_rows, patches_at, read_clusters
 from findling.stages.context.pyramid import Place, Pyramids, as_places
 from findling.stages.context.whitening import Whitening
@@ -114,7 +115,7 @@ class ContextObjects(Stage):
     def run(self, ctx: StageContext) -> Table:
         hog = ctx.table("hog")
         span = span_for(hog.rows(GEOMETRY))
-        has_tokens = ctx.settings("hog")["features"] == "dinov2"
+        has_tokens = ctx.stage(Hog).features == "dinov2"
         collect = partial(_objects, hog, has_tokens, ctx.table("whitening"), ctx.table("clusters"))
         return ctx.map("objects", collect, spans(hog.rows(GEOMETRY), span), span=span)
 

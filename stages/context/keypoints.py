@@ -18,6 +18,7 @@ from scipy.sparse.csgraph import connected_components
 
 from findling.stages.context.alignment import Alignment
 from findling.stages.context.duplicates import Collection, Purpose
+from findling.stages.context.features import Hog
 from findling.stages.context.growth import ClusterGrower, Verify, patches_at, read_clusters
 from findling.stages.context.masks import HitRegion, mask_overlap
 from findling.stages.context.poses import Pose, PoseModel, token_maps
@@ -237,7 +238,7 @@ class Transfer(Stage):
         task = ctx.put("task", [TaskOutput(vars(self)["_task"])])
         collection = Collection(ctx)
         targets = task.rows(arrays.TARGETS)
-        has_tokens = ctx.settings("hog").get("features") == "dinov2"
+        has_tokens = ctx.stage(Hog).features == "dinov2"
         if self.baseline and not has_tokens:
             lda = Whiten("lda", _LDA_RIDGE, seed=self.seed).learn(ctx, collection, scratch=True)
             by_boxes = partial(_by_boxes, collection, lda, task, self.seed)

@@ -229,8 +229,7 @@ class SourceImages:
     @classmethod
     def of(cls, ctx: StageContext) -> "SourceImages":
         """The stage's inputs must include the catalog, and the stage that reads the images."""
-        limit = ctx.settings(Catalog.name)["max_pixels"]
-        seconds = ctx.settings("run")["read_seconds"]
+        limit, seconds = ctx.stage(Catalog).max_pixels, ctx.read_seconds
         return cls(ctx.listing.base, ctx.table(Catalog.name), ctx.images, limit, seconds)
 
     def files(self, ids: Array) -> Iterator[bytes | SourceFileError]:

@@ -155,4 +155,4 @@ def _arrays(view: View) -> Arrays:
 
 def run_detector(ctx: StageContext) -> Detector:
     """Return the detector of this run's `features`, for a later stage."""
-    return Features(**ctx.settings("features")).detector()
+    return ctx.stage(Features).detector()

@@ -32,7 +32,7 @@ class PaperObjects(Stage):
         features, _, ranks = tables = [ctx.table(name) for name in self.inputs]
         tops = ctx.map("tops", _top_ranks, list(ranks), scratch=True)
         mean_top_rank = tops.total("sum") / max(tops.total("ranked"), 1) or 1.0
-        network = PaperFeatures(**ctx.settings("features")).networks[0]
+        network = ctx.stage(PaperFeatures).networks[0]
         find, span = partial(self._find, network, mean_top_rank, tables), features.span
         return ctx.map("objects", find, spans(ranks.rows(NODE_COUNT), span), span=span)
 

@@ -12,6 +12,7 @@ from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.boxes import pairwise_iou
 from findling.stages.decoding import images
 from findling.stages.ingest import reading
+from findling.stages.lod import features
 from findling.stages.lod.detector import Detector
 from findling.stages.lod.pyramid import Scale
 from findling.storage_schemas.errors import StorageError
@@ -229,3 +230,10 @@ def test_a_giant_among_pictures_of_tiny_objects_goes_one_level_deeper():
     giant, usual = (1272, 603), (256, 256)
     assert [Scale(2, 256**2).depth_of(size) for size in (usual, giant)] == [2, 3]
     assert Scale(1, 256**2).depth_of(giant) == 1
+
+
+def test_later_stages_do_not_hash_the_weights_again(store, monkeypatch):
+    found, find = [], features.find_weights
+    monkeypatch.setattr(features, "find_weights", lambda name: found.append(name) or find(name))
+    findling.resume(store, redo="scale", workers=0)
+    assert len(found) == 1
