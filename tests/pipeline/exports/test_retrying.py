@@ -112,7 +112,9 @@ def test_what_a_killed_command_leaves_is_removed_by_the_next(made, tmp_path, kin
 
 @pytest.mark.slow
 def test_a_hang_up_interrupts_it_unless_under_nohup(made, tmp_path):
+    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may be under nohup too
     ended = signalled(signal.SIGHUP, made, tmp_path / "out", "coco")
+    signal.signal(signal.SIGHUP, inherited)
     assert (ended.returncode, names(tmp_path)) == (1, [])
     assert "interrupted" in ended.stderr
     ended = signalled(signal.SIGHUP, made, tmp_path / "out", "coco", ["nohup"])
