@@ -132,7 +132,7 @@ def write_store(folder, files, *, channels=32, size=SIZE, revisions=(1,)):
         base=str(source),
         method="lod",
         label_score=0.3,
-        settings={"catalog": {"max_pixels": 10**8}},
+        settings={stage: {} for stage in manifests} | {"catalog": {"max_pixels": 10**8}},
         versions={},
         state="complete",
         images=ImageCounts(listed=len(files), **statuses(files)),
