@@ -10,7 +10,6 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field, TypeAdapter, ValidationError
 
 from findling.pipeline.registry import load_method
-from findling.stages.ingest.catalog import Catalog
 from findling.stages.protocol import Stage
 from findling.storage_schemas.errors import UsageError, unknown
 from findling.storage_schemas.io.locations import Location, refuse_secret
@@ -45,10 +44,8 @@ class Configuration:
     stages: tuple[Stage, ...]
     run: RunSettings
 
-    @property
-    def limits(self) -> Catalog:
-        """The catalog stage, whose settings limit the size of the files that are read."""
-        return next(stage for stage in self.stages if isinstance(stage, Catalog))
+    def stage(self, kind: type[T]) -> T:
+        return next(stage for stage in self.stages if isinstance(stage, kind))
 
     def worker_bytes(self, images: int) -> float:
         return max(

@@ -16,6 +16,7 @@ from findling.pipeline.progress import Observer, log
 from findling.pipeline.registry import DEFAULT_METHOD
 from findling.pipeline.runner.launch import launch
 from findling.pipeline.snapshot.snapshot import Snapshot
+from findling.stages.ingest.catalog import Catalog
 from findling.stages.sources.listing import Listing, list_source
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.io.locations import Location, absolute
@@ -65,7 +66,7 @@ def estimate(source: Location, **options: Unpack[EstimateOptions]) -> Estimate:
         raise UsageError(f"There cannot be {workers} workers.", "Give 1 or more.")
     started = time.monotonic()
     source_url = absolute(source, "The source")
-    listing = list_source(source_url, settings=configuration.limits)
+    listing = list_source(source_url, settings=configuration.stage(Catalog))
     images = len(listing.files)
     sample = random.Random(seed or 0).sample(
         listing.files, min(images, LIKE_IMAGES if like else BLOCK_IMAGES)

@@ -12,7 +12,7 @@ from findling.cluster.executor import WorkerDiedError
 from findling.pipeline.progress import log
 from findling.pipeline.runner.rounds import Rounds
 from findling.pipeline.snapshot.file_statuses import troubled_images
-from findling.stages.ingest.catalog import catalog_rows, is_same_file, warn_of_kept
+from findling.stages.ingest.catalog import Catalog, catalog_rows, is_same_file, warn_of_kept
 from findling.stages.ingest.reading import STRETCH_VERSION, BlockReader, ImageBlock, may_be_deep
 from findling.stages.protocol import FeatureExtractor
 from findling.stages.sources.rows import ListedFile
@@ -29,7 +29,7 @@ MAX_POISON_IMAGES = 4
 
 
 def read_images(rounds: Rounds, catalog: Table, extractor: FeatureExtractor) -> Table:
-    run, limits = rounds.run, rounds.run.configuration.limits
+    run, limits = rounds.run, rounds.run.configuration.stage(Catalog)
     files_of = lru_cache(1)(lambda unit: catalog_rows(catalog[unit]))
     previous = rounds.previous("images") or ()
 

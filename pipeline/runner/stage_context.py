@@ -46,7 +46,7 @@ class RunningStage(Rounds):
         return self.run.store.table(self.input_manifests[stage], round_name)
 
     def stage(self, kind: type[T]) -> T:
-        return next(one for one in self.run.configuration.stages if isinstance(one, kind))
+        return self.run.configuration.stage(kind)
 
     def map(
         self,

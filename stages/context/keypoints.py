@@ -4,13 +4,11 @@ They follow the warps (Doersch et al., section 4.3), or boxes in the baseline (a
 store of tokens, the warps give first guesses of poses, and the baseline is the nearest token.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import InitVar, dataclass
 from functools import cache, partial
 from itertools import compress
-from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +21,7 @@ from findling.stages.context.growth import ClusterGrower, Verify, patches_at, re
 from findling.stages.context.masks import HitRegion, mask_overlap
 from findling.stages.context.poses import Pose, PoseModel, token_maps
 from findling.stages.context.pyramid import Place, Pyramids, as_places, cell_side, patch_box
-from findling.stages.context.retrieval import NO_HIT, keep_top, sample_patches, search
+from findling.stages.context.retrieval import NO_HIT, Seeds, keep_top, sample_patches, search
 from findling.stages.context.stuff import StuffModel
 from findling.stages.context.verification import Verification
 from findling.stages.context.whitening import Whiten, Whitening
@@ -121,7 +119,7 @@ def transfer_by_warps(
     A vote weighs support × confidence × expert weight at its anchor, times √(unclipped score). The
     paper keeps only the heaviest vote, but a predictor that matches well may show another part.
     """
-    alignment, strength = done.alignment, math.sqrt(done.unclipped_score)
+    alignment, strength = done.alignment, np.sqrt(done.unclipped_score)
     certainty = done.support.copy()
     certainty[alignment.patch] = 1
     certainty[alignment.cells] *= done.confidence(alignment.cells)
@@ -155,7 +153,7 @@ def merge_hits(per_hit: Sequence[HitKeypoints], size: tuple[int, int]) -> list[l
     objects = []
     for number in range(count):
         own = list(compress(per_hit, numbers == number))
-        side = median(cell_side(one.region.place.level) for one in own)
+        side = float(np.median([cell_side(one.region.place.level) for one in own]))
         winners = consensus([guess for one in own for guess in one.guesses], side)
         objects.append([guess._replace(score=guess.score * share) for guess, share in winners])
     return objects
@@ -216,20 +214,17 @@ class Transfer(Stage):
     """Verify every hit in the target images, and carry keypoints along the warps."""
 
     name = "transfer"
-    version = 2
+    version = 3
     inputs = ("hog", "duplicates", "stuff", "verification", "clusters")
     outputs = (*arrays.TRANSFER_TASK, *arrays.GUESSES)
 
     task: InitVar[Arrays]
     """`TRANSFER_TASK`: the known keypoints, and the images to predict."""
     task_digest: str
-    verification: Verify
-    """The verification settings with which the store was made."""
     least_score: float
     """A hit gives keypoints only if its unclipped score is above this, which must be 0 or more."""
     baseline: bool
     """Whether also to run a baseline: the paper's exemplar LDA, or the nearest token."""
-    seed: int
 
     def __post_init__(self, task: Arrays) -> None:
         object.__setattr__(self, "_task", task)  # not a field, since fields are settings
@@ -238,15 +233,15 @@ class Transfer(Stage):
         task = ctx.put("task", [TaskOutput(vars(self)["_task"])])
         collection = Collection(ctx)
         targets = task.rows(arrays.TARGETS)
-        has_tokens = ctx.stage(Hog).features == "dinov2"
+        has_tokens, seed = ctx.stage(Hog).features == "dinov2", ctx.stage(Seeds).seed
         if self.baseline and not has_tokens:
-            lda = Whiten("lda", _LDA_RIDGE, seed=self.seed).learn(ctx, collection, scratch=True)
-            by_boxes = partial(_by_boxes, collection, lda, task, self.seed)
+            lda = Whiten("lda", _LDA_RIDGE, seed=seed).learn(ctx, collection, scratch=True)
+            by_boxes = partial(_by_boxes, collection, lda, task, seed)
             ctx.map("baseline", by_boxes, spans(targets, _BASELINE_UNIT_IMAGES))
         tables = {"task": task, **{name: ctx.table(name) for name in self.inputs}}
         count, hits, _ = tables["clusters"][0].metadata.shapes[arrays.CLUSTER_HITS.name]
         units = spans(targets, max(1, _UNIT_VERIFICATIONS * len(collection) // (count * hits)))
-        by_warps = partial(_by_warps, self.verification, self.least_score, tables)
+        by_warps = partial(_by_warps, ctx.stage(Verify), self.least_score, tables)
         if not has_tokens:
             return ctx.map("guesses", by_warps, units)
         warps, units = ctx.map("warps", by_warps, units, scratch=True), spans(targets, _POSE_IMAGES)
@@ -334,17 +329,24 @@ def _by_tokens(images: Table, task: Table, warps: Table | None, positions: range
         return PoseModel.fit(shapes[homes != without], [maps[i] for i in homes[homes != without]])
 
     ids, objects, *columns = (warps.read(spec) if warps else np.zeros(0) for spec in arrays.GUESSES)
-    found = []
+    found: dict[int, list[Pose]] = {}
     for image, tokens in token_maps(images, task.read(arrays.TARGETS)[positions]):
         if (homes != image).any():
             own = [(ids == image) & (objects == k) for k in np.unique(objects[ids == image])]
             guesses = [Pose(*(column[rows] for column in columns)) for rows in own]
-            fitted = model(image if image in maps else -1)
-            poses = fitted.poses(tokens, guesses) if warps else [fitted.nearest_tokens(tokens)]
-            found.append(
-                (image, [list(map(Guess, p.labels, *p.points.T, p.scores)) for p in poses])
-            )
-    return _guess_output(found)
+            first = model(image if image in maps else -1)
+            poses = first.poses(tokens, guesses) if warps else [first.nearest_tokens(tokens)]
+            found[image] = list(poses)
+    if warps and (new := [image for image, own in found.items() if own and image not in maps]):
+        new.sort(key=lambda image: -found[image][0].scores.mean())
+        best = [(t, found[i][0]) for i, t in token_maps(images, np.array(new[:_POSE_EXAMPLES]))]
+        adapted = model(-1).adapted([maps[i] for i in homes], best)
+        for image, tokens in token_maps(images, np.array(new)):
+            found[image] = [adapted.moved(tokens, pose) for pose in found[image]]
+    return _guess_output(
+        (image, [list(map(Guess, p.labels, *p.points.T, p.scores)) for p in poses])
+        for image, poses in found.items()
+    )
 
 
 def _guess_output(images: Iterable[tuple[int, Sequence[Sequence[Guess]]]]) -> TaskOutput:

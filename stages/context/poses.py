@@ -5,7 +5,7 @@ others. That is a pictorial structure, which is fitted from a first guess by alt
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -101,6 +101,20 @@ class PoseModel:
         detectors = np.linalg.solve(covariance, (prototypes - background).T)
         detectors /= np.vecdot(detectors.T, prototypes - background) + 1e-9
         return cls(shapes, prototypes, background, detectors)
+
+    def adapted(self, maps: list[TokenMap], found: list[tuple[TokenMap, Pose]]) -> "PoseModel":
+        """Self-training: learn the detectors again, from the examples' `maps` and found poses."""
+        shapes = np.full((len(found), *self.shapes.shape[1:]), np.nan)
+        for shape, (_, pose) in zip(shapes, found, strict=True):
+            shape[pose.labels] = pose.points
+        model = self.fit(np.vstack([self.shapes, shapes]), maps + [own for own, _ in found])
+        return replace(model, shapes=self.shapes)
+
+    def moved(self, image: TokenMap, pose: Pose) -> Pose:
+        """Fit `pose` again. Its scores stay, since self-training raises those of mistakes too."""
+        responses = (image.tokens - self.background) @ self.detectors
+        again = self._refine(image, responses, pose.labels, pose.points) or pose
+        return pose._replace(points=again.points[np.searchsorted(again.labels, pose.labels)])
 
     def nearest_tokens(self, image: TokenMap) -> Pose:
         """The baseline: each keypoint goes to the token that is most like its examples."""

@@ -12,7 +12,7 @@ from pydantic import Field
 from findling.stages.ingest.reading import SourceImages
 from findling.stages.instances import Instances
 from findling.stages.lod.detector import Detector, Picture
-from findling.stages.lod.features import run_detector
+from findling.stages.lod.features import Features
 from findling.stages.lod.incremental import UNFINISHED, PerImageTask, map_incrementally
 from findling.stages.lod.pyramid import Pyramid, Scale, begin_whole
 from findling.stages.lod.scale import read_scale
@@ -53,7 +53,7 @@ class Candidates(Stage):
     ] = 3000
 
     def run(self, ctx: StageContext) -> Table:
-        closer = CloserLook.of(ctx.table, run_detector(ctx), self.max_objects)
+        closer = CloserLook.of(ctx.table, ctx.stage(Features).detector(), self.max_objects)
         scale, tuned = closer.scale, closer.detector.tuned_head
         # The path holds the hash of the features' settings.
         models = [ctx.table("features", "backbone")[0].metadata.path, scale]

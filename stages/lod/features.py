@@ -151,8 +151,3 @@ class WholeImageExtractor:
 
 def _arrays(view: View) -> Arrays:
     return {CLASS_TOKEN: quantise(view.class_token, levels=16), **pack_candidates(view.candidates)}
-
-
-def run_detector(ctx: StageContext) -> Detector:
-    """Return the detector of this run's `features`, for a later stage."""
-    return ctx.stage(Features).detector()

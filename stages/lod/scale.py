@@ -10,10 +10,10 @@ from pydantic import Field
 from findling.stages.ingest.reading import SourceImages
 from findling.stages.lod import pyramid
 from findling.stages.lod.detector import Detector, Picture
-from findling.stages.lod.features import run_detector
+from findling.stages.lod.features import Features
 from findling.stages.lod.stored import unpack_candidates
 from findling.stages.lod.tiles import Size, Window, tile_side, windows, zoom
-from findling.stages.protocol import Array, Growth, Stage, StageContext, Table, TaskOutput, spans
+from findling.stages.protocol import Array, Stage, StageContext, Table, TaskOutput, spans
 from findling.stages.sampling import generator, span_for
 from findling.storage_schemas.errors import SourceFileError
 from findling.storage_schemas.fingerprint import hash64
@@ -34,6 +34,7 @@ class ChooseScale(Stage):
 
     name = "scale"
     version = 1
+    fixed_cost = True
     inputs = ("catalog", "features")
     backed_up = ("scale",)
     outputs = (stored.SCALE,)
@@ -47,9 +48,6 @@ class ChooseScale(Stage):
         ),
     ] = -1
     seed: Annotated[int, Field(ge=0, description="Follows --seed.")] = 0
-
-    def growth(self, stages: Sequence[Stage], sample: int, images: int) -> Growth:
-        return Growth(1.0)
 
     def summary(self, result: Table) -> str:
         depth, how = int(result.total("depth")), "chosen" if self.depth < 0 else "set"
@@ -77,7 +75,7 @@ class ChooseScale(Stage):
 
         sample = sample[is_usual(sample)]
         sizes = [(width, height) for _, width, height in sample.tolist()]
-        source, detector = SourceImages.of(ctx), run_detector(ctx)
+        source, detector = SourceImages.of(ctx), ctx.stage(Features).detector()
 
         def probe_level(level: int) -> Array:
             if level:
@@ -111,7 +109,7 @@ def unreadable_sample() -> SourceFileError:
 def sample_images(ctx: StageContext, seed: int) -> tuple[Table, Array]:
     """Run the round "sample". Return it, and its `SAMPLE_IMAGE` rows in a random order."""
     images, ids = ctx.images, ctx.images.rows(STATUS)
-    small = pyramid.small_side(run_detector(ctx))
+    small = pyramid.small_side(ctx.stage(Features).detector())
     draw = partial(_sample, images, SAMPLE_IMAGES / images.total("ok"), small, seed)
     drawn = ctx.map("sample", draw, spans(ids, span_for(ids)), scratch=True)
     return drawn, drawn.read(stored.SAMPLE_IMAGE)[np.argsort(drawn.read(stored.SAMPLE_DRAW))]

@@ -13,7 +13,7 @@ from findling.stages.instances import Instances
 from findling.stages.lod import scale as probing
 from findling.stages.lod.calibration import Scorer, usual_strength
 from findling.stages.lod.detector import Detector, Picture
-from findling.stages.lod.features import run_detector
+from findling.stages.lod.features import Features
 from findling.stages.lod.links import LINKS, LinkSearch, nodes_of, targets_of
 from findling.stages.lod.ranking import DAMPING, ITERATIONS
 from findling.stages.lod.stored import pack_candidates
@@ -64,7 +64,7 @@ class Tuning(Stage):
         if not depth and not _is_narrow(drawn):
             return ctx.put("head", [_stored(b"", choice)])
         probes = probing.choose_tiles(sample, range(depth + 1), self.tiles, self.seed)
-        detector = run_detector(ctx)
+        detector = ctx.stage(Features).detector()
         pictures = partial(probing.probed_pictures, SourceImages.of(ctx), detector, depth, probes)
         return ctx.once("head", partial(_tune, pictures, detector, self.seed, choice))
 

@@ -63,7 +63,6 @@ def readers(timer, store, source, folder):
     decoded = (Image.open(path).convert("RGB").size for path in paths[:2000])
     timer.both("status", read, store)
     timer.both("inspect", read, store)
-    timer.both("verify", read, store)
     timer.both("search", walk, store, key)
     timer.both("duplicates", walk, store)
     for format in ("csv", "coco", "parquet", "zarr"):
@@ -83,6 +82,7 @@ def real(name, count, folder):
     store = folder / "python.zarr-store"
     timer.both("discover", network, source, folder / "{who}.zarr-store")
     walk, read = readers(timer, store, source, folder)
+    timer.both("verify", read, store)  # a made-up store is not whole enough to pass
     timer.both("resume", read, store)
     timer.both("evaluate", walk, store, truth=truth)
     timer.both("clean", read, store)

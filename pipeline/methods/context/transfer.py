@@ -21,7 +21,6 @@ from findling.pipeline.results import results
 from findling.pipeline.runner.launch import run_post_stage
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.annotations.pairing import pair_names
-from findling.stages.context.growth import Verify
 from findling.stages.context.keypoints import Transfer
 from findling.storage_schemas.errors import UsageError, unknown
 from findling.storage_schemas.fingerprint import fingerprint
@@ -144,10 +143,8 @@ def transfer(
 
     task = images.task(truth, file.mirrored, targets)
     digest = fingerprint([values.tolist() for values in task.values()])
-    seed = snapshot.record.settings["seeds"]["seed"]
     configuration = configure("context", recorded_settings(snapshot.record))
-    verification = next(stage for stage in configuration.stages if isinstance(stage, Verify))
-    stage = Transfer(task, digest, verification, least_score, leave_one_out, seed)
+    stage = Transfer(task, digest, least_score, leave_one_out)
     placement, observer = choose_placement(options), options["observer"] or LogObserver()
     manifest = run_post_stage(snapshot, configuration, stage, placement, observer)
 

@@ -13,6 +13,7 @@ from findling.pipeline.config import Configuration, configure, flatten
 from findling.pipeline.output.files import open_binary_output
 from findling.stages.decoding.blank import is_blank
 from findling.stages.decoding.images import NotAnImageError, TooLargeError, UndecodableError, decode
+from findling.stages.ingest.catalog import Catalog
 from findling.stages.lod.features import Features
 from findling.stages.sources.fetching import fetch
 from findling.stages.sources.listing import list_source
@@ -41,7 +42,7 @@ def learn_head(
     configuration = configure("lod", flatten(settings or {}), seed)
     if not 10 <= scenes <= MAX_SCENES:
         raise UsageError(f"There cannot be {scenes} scenes.", f"Give 10 to {MAX_SCENES:,}.")
-    features = next(stage for stage in configuration.stages if isinstance(stage, Features))
+    features = configuration.stage(Features)
     with open_binary_output(out, _SIGNATURE) as file:
         found = list(_pictures(absolute(source, "The source"), configuration))
         if not found:
@@ -67,7 +68,7 @@ def learn_head(
 
 def _pictures(source: str, configuration: Configuration) -> Iterator[tuple[bytes, Image.Image]]:
     """Yield the SHA-256 of each usable file, and its picture."""
-    limits = configuration.limits
+    limits = configuration.stage(Catalog)
     listing = list_source(source, settings=limits)
     fitting = (file for file in listing.files if file.size <= limits.max_megabytes * 1e6)
     files = heapq.nsmallest(MAX_PHOTOGRAPHS, fitting, key=lambda file: hash64(file.key.encode()))

@@ -1,7 +1,6 @@
 """Finds the objects of one picture, or embeds a box of it, with a store's models."""
 
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 from PIL import Image
@@ -25,16 +24,15 @@ from findling.storage_schemas.schemas.categories import GROUP_CENTRES, GROUP_REA
 from findling.storage_schemas.schemas.common import BACKBONE, GEOMETRY, HASHES
 from findling.storage_schemas.schemas.spec import Array
 
-StageT = TypeVar("StageT")
-
 
 def lod_objects(snapshot: Snapshot, image: Image.Image, content: int) -> Instances:
     if "classes" not in snapshot.finished:
         cause = f"{snapshot.store.url} was made by an earlier release, with other models."
         raise UsageError(cause, "Run `findling resume --no-frozen` first.")
-    detector, selecting = _detector(snapshot), _stage(snapshot, Objects)
+    stage = configure("lod", recorded_settings(snapshot.record)).stage
+    detector, selecting = _detector(snapshot), stage(Objects)
     whole = WholeImageExtractor(detector).extract(image, image.size)
-    closer = CloserLook.of(snapshot.table, detector, _stage(snapshot, Candidates).max_objects)
+    closer = CloserLook.of(snapshot.table, detector, stage(Candidates).max_objects)
     seen = closer.look(unpack_candidates(whole), Picture(image, image.size))
     about = {GEOMETRY: np.array([*image.size, 1]), HASHES: np.array([0, content], np.uint64)}
     found = Models.of(snapshot.table).objects(selecting, {**whole, **seen, **about})
@@ -59,16 +57,12 @@ def lod_query(snapshot: Snapshot, image: Image.Image, box: Box | None) -> Array:
     return unpack_candidates(whole).embeddings[:1]
 
 
-def _stage(snapshot: Snapshot, kind: type[StageT]) -> StageT:
-    stages = configure("lod", recorded_settings(snapshot.record)).stages
-    return next(stage for stage in stages if isinstance(stage, kind))
-
-
 def _detector(snapshot: Snapshot) -> Detector:
     # For one picture, PyTorch would take longer to load than ONNX takes to answer. With the
     # store's checksum, other weights under the same name are refused.
     checksum = str(snapshot.table("features", "backbone")[0].read(BACKBONE)[0])
-    return replace(_stage(snapshot, Features).detector(), backend="onnx", checksum=checksum)
+    features = configure("lod", recorded_settings(snapshot.record)).stage(Features)
+    return replace(features.detector(), backend="onnx", checksum=checksum)
 
 
 def _embed_box(detector: Detector, picture: Picture, box: Array, scale: Scale | None) -> Array:

@@ -24,6 +24,7 @@ from findling.pipeline.snapshot.objects import UNCATEGORISED, FoundImage, FoundO
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.annotations.pairing import pair_names
 from findling.stages.annotations.truth import read_truth
+from findling.stages.ingest.catalog import Catalog
 from findling.stages.sources.listing import Listing, list_source
 from findling.storage_schemas.errors import UsageError
 from findling.storage_schemas.fingerprint import fingerprint
@@ -92,7 +93,7 @@ def table(
     placement = choose_placement(options)
     source_url, out = absolute(source, "The source"), local_path(folder, "The table's folder")
     root = absolute(options["stores"] or out / "stores", "--stores")
-    listing = list_source(source_url, root, configure(METHOD, values, seed).limits)
+    listing = list_source(source_url, root, configure(METHOD, values, seed).stage(Catalog))
     parts = _nested_samples(listing, sizes, seed or 0)
     truths = [truth] if isinstance(truth, str | os.PathLike) else truth
     paths = [local_path(path, "The truth") for path in truths]

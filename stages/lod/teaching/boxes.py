@@ -12,7 +12,7 @@ from pydantic import Field
 from findling.stages.ingest.reading import SourceImages
 from findling.stages.lod.candidates import Candidates, CloserLook
 from findling.stages.lod.detector import Detector, Picture
-from findling.stages.lod.features import run_detector
+from findling.stages.lod.features import Features
 from findling.stages.lod.pyramid import MAX_DEPTH, Scale
 from findling.stages.lod.scale import read_scale
 from findling.stages.lod.stored import no_candidates
@@ -82,7 +82,7 @@ class Teaching(Stage):
             start = tuned_head(earlier) or start
             if not len(images):
                 return ctx.keep("head")
-        detector = replace(run_detector(ctx), tuned_head=start)
+        detector = replace(ctx.stage(Features).detector(), tuned_head=start)
         if not len(images):
             return ctx.put("head", [TaskOutput(_arrays(no_examples(detector.channels)))])
         task = _Task(self, SourceImages.of(ctx), detector, stored_labels, images, read_scale(scale))

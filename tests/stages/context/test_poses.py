@@ -64,3 +64,23 @@ def test_examples_may_lack_keypoints_or_have_only_one():
     (pose,) = PoseModel.fit(shapes, maps).poses(target, [])
     assert pose.labels.tolist() == [2]
     np.testing.assert_allclose(pose.points, pixels(SHAPE[2:3] + 9), atol=2)
+
+
+def test_self_training_mends_a_part_that_looks_otherwise_than_in_the_examples(model):
+    def restyled(seed, cells):
+        image = picture(seed, cells[:4])
+        for token, cell in ((np.roll(PARTS[4], 7), cells[4]), (PARTS[5], cells[5])):
+            near = np.exp(-0.5 * image.squares(pixels(cell)[None]) / STEP**2)
+            image.tokens[:] += 0.055 * near * token
+        return image
+
+    others = [restyled(seed, SHAPE + seed) for seed in range(10, 18)]
+    examples = [picture(seed, cells / STEP - 0.5) for seed, cells in enumerate(model.shapes)]
+    adapted = model.adapted(examples, [(own, next(model.poses(own, []))) for own in others])
+    cells = SHAPE + 12
+    cells[4] += 2
+    (first,) = model.poses(restyled(9, cells), [])
+    moved = adapted.moved(restyled(9, cells), first)
+    errors = [np.linalg.norm(pose.points[4] - pixels(cells[4])) for pose in (first, moved)]
+    assert errors[1] < STEP < errors[0]
+    assert moved.scores.tolist() == first.scores.tolist()
