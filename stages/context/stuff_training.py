@@ -69,7 +69,7 @@ class Mixture:
         logs = powers @ self._linear[0] + self._linear[1]
         logs -= logs.max(axis=1, keepdims=True)
         # In hundreds of dimensions a sample has a few near components, and the rest are far behind.
-        samples, components = np.nonzero(logs > np.log(floor) - 5)
+        samples, components = divmod(np.flatnonzero(logs > np.log(floor) - 5), logs.shape[1])
         shares = np.exp(logs[samples, components])
         shares /= np.bincount(samples, shares, len(powers))[samples]
         kept = shares > floor
