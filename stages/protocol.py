@@ -131,7 +131,7 @@ class StageContext(Protocol):
         """Return a round of one of the stage's `inputs`; by default its result."""
 
     def stage(self, kind: type[T]) -> T:
-        """Return one of the stage's `inputs` itself, with its settings and what it has loaded."""
+        """Return one of the `inputs`, or a stage that they were made from, as this run has it."""
 
     def previous(self, round_name: str) -> Table | None:
         """Return this round as the stage last finished it, from whatever inputs."""

@@ -17,7 +17,6 @@ from findling.pipeline.runner.stages import discard_damaged, run_stage, run_stag
 from findling.pipeline.runner.worker_check import WorkerCheck
 from findling.pipeline.snapshot.snapshot import Snapshot
 from findling.stages.ingest import catalog as catalogs
-from findling.stages.ingest.catalog import Catalog
 from findling.stages.protocol import Given, Stage
 from findling.stages.sources.listing import Listing, list_source
 from findling.storage_schemas.errors import FindlingError, UsageError
@@ -64,7 +63,7 @@ def launch(
     record.frozen = is_frozen or bool(last and not last.stages and last.frozen)
     if record.frozen:
         frozen.refuse_unusable_models(store, stages, last, like)
-    listing = listing or _list(source, store, last, configuration.stage(Catalog))
+    listing = listing or _list(source, store, last, configuration.stage(catalogs.Catalog))
     record.base = listing.base
     for stage in stages:
         stage.check_with(stages)

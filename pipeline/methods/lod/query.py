@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from findling.pipeline.config import configure, recorded_settings
+from findling.pipeline.config import Configuration, configure, recorded_settings
 from findling.pipeline.method import Box
 from findling.pipeline.snapshot.names import read_registry
 from findling.pipeline.snapshot.snapshot import Snapshot
@@ -29,10 +29,10 @@ def lod_objects(snapshot: Snapshot, image: Image.Image, content: int) -> Instanc
     if "classes" not in snapshot.finished:
         cause = f"{snapshot.store.url} was made by an earlier release, with other models."
         raise UsageError(cause, "Run `findling resume --no-frozen` first.")
-    stage = configure("lod", recorded_settings(snapshot.record)).stage
-    detector, selecting = _detector(snapshot), stage(Objects)
+    configuration = configure("lod", recorded_settings(snapshot.record))
+    detector, selecting = _detector(snapshot, configuration), configuration.stage(Objects)
     whole = WholeImageExtractor(detector).extract(image, image.size)
-    closer = CloserLook.of(snapshot.table, detector, stage(Candidates).max_objects)
+    closer = CloserLook.of(snapshot.table, detector, configuration.stage(Candidates).max_objects)
     seen = closer.look(unpack_candidates(whole), Picture(image, image.size))
     about = {GEOMETRY: np.array([*image.size, 1]), HASHES: np.array([0, content], np.uint64)}
     found = Models.of(snapshot.table).objects(selecting, {**whole, **seen, **about})
@@ -44,25 +44,25 @@ def lod_objects(snapshot: Snapshot, image: Image.Image, content: int) -> Instanc
 
 
 def lod_query(snapshot: Snapshot, image: Image.Image, box: Box | None) -> Array:
-    detector, is_current = _detector(snapshot), "classes" in snapshot.finished
-    if is_blank(image):
+    is_current, blank = "classes" in snapshot.finished, is_blank(image)
+    if is_current and box is None and not blank:
+        return lod_objects(snapshot, image, 0).embeddings[:1]
+    detector = _detector(snapshot, configure("lod", recorded_settings(snapshot.record)))
+    if blank:
         return np.zeros((0, detector.channels))
     if box is not None:
         # A store of release 0.1.0 has neither tiles nor crops.
         scale = CloserLook.of(snapshot.table, detector, 0).scale if is_current else None
         return _embed_box(detector, Picture(image, image.size), np.array([box]), scale)
-    if is_current:
-        return lod_objects(snapshot, image, 0).embeddings[:1]
     whole = WholeImageExtractor(detector).extract(image, image.size)
     return unpack_candidates(whole).embeddings[:1]
 
 
-def _detector(snapshot: Snapshot) -> Detector:
+def _detector(snapshot: Snapshot, configuration: Configuration) -> Detector:
     # For one picture, PyTorch would take longer to load than ONNX takes to answer. With the
     # store's checksum, other weights under the same name are refused.
     checksum = str(snapshot.table("features", "backbone")[0].read(BACKBONE)[0])
-    features = configure("lod", recorded_settings(snapshot.record)).stage(Features)
-    return replace(features.detector(), backend="onnx", checksum=checksum)
+    return replace(configuration.stage(Features).detector(), backend="onnx", checksum=checksum)
 
 
 def _embed_box(detector: Detector, picture: Picture, box: Array, scale: Scale | None) -> Array:
